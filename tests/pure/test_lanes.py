@@ -37,3 +37,27 @@ def test_calls_that_hang_give_up_their_lanes_once():
         return await most_at_once(lanes, 20)
 
     assert asyncio.run(run()) == 2
+
+
+def test_a_server_that_is_slow_for_every_call_is_not_sent_more_at_once():
+    async def run():
+        loop, lanes, clock = asyncio.get_running_loop(), Lanes(2), [0.0]
+        loop.time = lambda: clock[0]
+        inside, counts = set(), []
+
+        async def call(number):
+            async with lanes.one():
+                inside.add(number)
+                counts.append(len(inside))
+                await asyncio.sleep(0.75)
+                inside.remove(number)
+
+        calls = asyncio.gather(*map(call, range(40)))
+        while not calls.done():
+            clock[0] += 1 / 256
+            await asyncio.sleep(0)
+        return counts
+
+    counts = asyncio.run(run())
+    assert max(counts[:10]) > 2  # until some have ended, they look as if they hang
+    assert max(counts[-20:]) == 2
