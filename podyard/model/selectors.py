@@ -63,10 +63,10 @@ class LabelSelector(Wire, frozen=True):
         ]
 
     def matches(self, labels: Labels) -> bool:
-        return self.match_labels.items() <= labels.items() and all(
-            requirement.accepts(labels.get(requirement.key))
-            for requirement in self.match_expressions
-        )
+        for requirement in self.match_expressions:
+            if not requirement.accepts(labels.get(requirement.key)):
+                return False
+        return self.match_labels.items() <= labels.items()
 
 
 class NodeSelectorTerm(Wire, frozen=True):

@@ -117,10 +117,10 @@ def choose(cluster: Cluster, pod: Pod) -> str | Wait:
     streak = cluster.ledger(Streak)
     node = streak.node_for(pod)
     if node is None or not allows(cluster, pod, node, _DURING_STREAK):
-        refused = refused_nodes(cluster, pod)
-        if refused.all():
+        allowed = ~refused_nodes(cluster, pod)
+        if not np.count_nonzero(allowed):
             return no_node(cluster, pod)
-        node = cluster.table.nodes[best_row(cluster, pod, ~refused)].name
+        node = cluster.table.nodes[best_row(cluster, pod, allowed)].name
     streak.chose(pod, node)
     return node
 

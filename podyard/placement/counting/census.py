@@ -28,8 +28,10 @@ class Selection(Value, frozen=True, cache_hash=True):
     terminating: bool = True  # whether such pods count
 
     def matches(self, pod: Pod, store: Store) -> bool:
-        counts = self.terminating or not pod.terminating
-        return counts and all(pods.matches(pod, store) for pods in self.filters)
+        for pods in self.filters:
+            if not pods.matches(pod, store):
+                return False
+        return self.terminating or not pod.terminating
 
 
 class Counted(NamedTuple):
@@ -44,10 +46,9 @@ class Census:
         self._holders: dict[str, dict[str, dict[str, str]]] = {}  # key, value, UID: node
         self._counted: OrderedDict[Selection, Counted] = OrderedDict()
         self._listeners: dict[Anchor, dict[Selection, Tally]] = defaultdict(dict)
-        self._namespaces_seen = cluster.store.revision(Namespace)
+        cluster.store.follow(Namespace, self._namespace_changed)
 
     def of(self, selection: Selection) -> Counted:
-        self._follow_namespaces()
         if counted := self._counted.get(selection):
             self._counted.move_to_end(selection)
             return counted
@@ -66,7 +67,6 @@ class Census:
         return counted
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
-        self._follow_namespaces()
         self._tell(None, pod, node, sign)
         for key, value in pod.labels.items():
             holders = self._holders.get(key)
@@ -113,12 +113,9 @@ class Census:
         holders = self._holders[anchor[0]].get(anchor[1], {})
         return ((occupants[node][uid], node) for uid, node in holders.items())
 
-    def _follow_namespaces(self) -> None:
-        revision = self._cluster.store.revision(Namespace)
-        if revision != self._namespaces_seen:
-            self._namespaces_seen = revision
-            for selection in list(filter(_reads_namespaces, self._counted)):
-                self._drop(selection)
+    def _namespace_changed(self, *_: Namespace | None) -> None:
+        for selection in list(filter(_reads_namespaces, self._counted)):
+            self._drop(selection)
 
     def _drop(self, selection: Selection) -> None:
         for anchor in self._counted.pop(selection).anchors:

@@ -30,8 +30,8 @@ class Domains:
         self._one_each = self.size == len(table)
 
     def by_node(self, by_domain: NDArray[T]) -> NDArray[T]:
-        """The value of each node's domain."""
-        return by_domain if self._one_each else by_domain.take(self.codes)
+        """The value of each node's domain. No code wraps, but that mode skips a slow check."""
+        return by_domain if self._one_each else by_domain.take(self.codes, mode="wrap")
 
 
 def domains_of(table: NodeTable, key: str | None) -> Domains:
