@@ -14,7 +14,7 @@ from podyard.daemon.leading import takeover
 from podyard.logs import Log
 from podyard.placement.cluster import Claim, ClaimKind
 from podyard.placement.waits import SCHEDULER_ERROR, Wait
-from podyard.tasks import wait_for_event
+from podyard.tasks import to_tick, wait_for_event
 
 log = Log(__name__)
 
@@ -55,7 +55,7 @@ class Decider(Component):
             if hub.may_act and self._binder.room and (self._decide_a_while() or self._refresh()):
                 await asyncio.sleep(0)
             else:
-                await wait_for_event(hub.changed, _REFRESH_SECONDS)
+                await wait_for_event(hub.changed, to_tick(_REFRESH_SECONDS))
 
     def metrics(self) -> Iterable[prometheus_client.Metric]:
         engine = self._hub.engine

@@ -23,7 +23,7 @@ from podyard.model.pod import Pod
 from podyard.queues import ledger
 from podyard.queues.jobs import Order, Sender
 from podyard.queues.store import RedisDown, Store
-from podyard.tasks import until
+from podyard.tasks import until, wait_for_event
 from podyard.text import some
 from podyard.workers.table import QUEUES
 from podyard.workers.task import P, R, Task
@@ -76,6 +76,7 @@ class Dispatcher:
         self.on_failure: list[Callable[[str], None]] = []
         self._store, self._digest, self._leadership = store, settings_digest, leadership
         self._name = secrets.token_hex(8)
+        self._sending = asyncio.Event()
         for queue in QUEUES:  # from zero, or an alert on its increase would miss the first
             JOBS.labels(queue, "failed")
 
@@ -118,13 +119,20 @@ class Dispatcher:
                 self.give_up(job, Loss("paused", "called off"))
         return await until(lambda: self.sent.keys().isdisjoint(jobs), 2.0)
 
-    async def read_replies(self) -> None:
+    async def read_replies(self, on_silence: Callable[[], None]) -> None:
+        """`on_silence` is called when work is out, and a second has passed with no reply."""
         while True:
+            if not self.sent:
+                await wait_for_event(self._sending)
             try:
-                for reply in await self._store.run(ledger.next_replies, self._name):
-                    self._answer(reply.job, reply)
+                replies = await self._store.run(ledger.next_replies, self._name)
             except RedisDown:
                 await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            for reply in replies:
+                self._answer(reply.job, reply)
+            if self.sent and not replies:
+                on_silence()
 
     def _answer(self, job: str, answer: ledger.Reply | Loss) -> None:
         sent = self.sent.get(job)
@@ -138,6 +146,7 @@ class Dispatcher:
         try:
             await self._store.run(self.sender.send, order)
             sent.enqueued = True
+            self._sending.set()
             return await sent.answer
         except RedisDown as error:
             self.note_problem(str(error))

@@ -16,7 +16,7 @@ from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.placement.cluster import Claim
 from podyard.placement.waits import SCHEDULER_ERROR, Wait
-from podyard.tasks import Tasks
+from podyard.tasks import Tasks, to_tick
 from podyard.workers.preempt import PREEMPT, Outcome, Preemption
 
 log = Log(__name__)
@@ -67,7 +67,7 @@ class Preemptor(Component):
     async def lead(self) -> None:
         try:
             while True:
-                await asyncio.sleep(_RETRY_SECONDS)
+                await asyncio.sleep(to_tick(_RETRY_SECONDS))
                 if self._hub.may_act and not self._hub.settings.dry_run:
                     await asyncio.gather(*map(self._withdraw, list(self._shown_nominated)))
         finally:  # the binder releases every claim

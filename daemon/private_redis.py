@@ -16,6 +16,7 @@ from podyard.errors import BadInput, PodyardError, Unreachable
 from podyard.logs import Log
 from podyard.queues.store import RedisDown, Store, ping
 from podyard.sandbox import programs
+from podyard.tasks import to_tick
 from podyard.text import one_line
 
 log = Log(__name__)
@@ -27,6 +28,7 @@ _OPTIONS = {
     "save": "",
     "appendonly": "yes",
     "auto-aof-rewrite-min-size": "16mb",
+    "hz": "2",  # its chores ten times a second would be a fifth of what podyard uses at rest
     "loglevel": "warning",
 }
 
@@ -94,7 +96,7 @@ class _Server:
     async def keep_running(self) -> None:
         failures = 0
         while True:
-            await asyncio.sleep(backoff(failures + 1, 0.5, 10.0))
+            await asyncio.sleep(backoff(failures + 1, 0.5, 10.0) if failures else to_tick(0.5))
             if self._child and self._child.poll() is not None:
                 log.warning("restarting the private Redis", status=self._child.returncode)
                 try:

@@ -19,7 +19,7 @@ from podyard.errors import PodyardError
 from podyard.logs import Log
 from podyard.queues import ledger, roster
 from podyard.queues.store import Store, mark_as_ours
-from podyard.tasks import wait_for_event
+from podyard.tasks import to_tick, wait_for_event
 from podyard.workers.table import QUEUES
 
 log = Log(__name__)
@@ -27,7 +27,7 @@ log = Log(__name__)
 STALE, ABNORMAL = "stale", "abnormal"
 # How long a suspect must stay one. A busy worker can be slow to say that it has taken a job.
 _CONFIRM_SECONDS = {STALE: 0.1, ABNORMAL: 0.7}
-_BUSY_SWEEP, _IDLE_SWEEP = 0.25, 1.0
+_BUSY_SWEEP, _IDLE_SWEEP = 0.25, 2.0
 _PATIENCE_SECONDS = 10.0
 
 RECOVERIES = Counter("podyard_recoveries", "Jobs taken back, and why.", ["kind", "cause"])
@@ -43,7 +43,7 @@ class Reconciler(Component):
 
     async def run(self) -> None:
         dispatcher = self._hub.dispatcher
-        replies = asyncio.create_task(dispatcher.read_replies())
+        replies = asyncio.create_task(dispatcher.read_replies(self.sweep_now.set))
         try:
             while True:
                 before = dispatcher.problem, dispatcher.workers
@@ -55,7 +55,7 @@ class Reconciler(Component):
                 if before != (dispatcher.problem, dispatcher.workers):
                     self._hub.changed.set()
                 busy = dispatcher.sent or dispatcher.problem or not dispatcher.workers
-                await wait_for_event(self.sweep_now, _BUSY_SWEEP if busy else _IDLE_SWEEP)
+                await wait_for_event(self.sweep_now, _BUSY_SWEEP if busy else to_tick(_IDLE_SWEEP))
         finally:
             replies.cancel()
 

@@ -15,7 +15,7 @@ from podyard.placement.rules.gates import GATED
 from podyard.placement.waits import Wait
 from podyard.queues.ledger import PodRef
 from podyard.rate import RateLimit
-from podyard.tasks import wait_for_event
+from podyard.tasks import to_tick, wait_for_event
 from podyard.workers.report import REPORT, Report, Unscheduled
 
 log = Log(__name__)
@@ -108,7 +108,7 @@ class Reporter(Component):
             await asyncio.sleep(_GATHER_SECONDS)
             self._to_review |= dict.fromkeys(self._hub.engine.take_news())
             if not self._to_review:
-                await wait_for_event(self._stirred, _IDLE_SECONDS)
+                await wait_for_event(self._stirred, to_tick(_IDLE_SECONDS))
                 continue
             await self._binder.until_idle(_CONDITIONS_YIELD)
             uids, self._to_review = list(self._to_review), {}

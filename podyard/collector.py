@@ -1,8 +1,23 @@
 """Python's cycle collector, tuned for a process that makes many objects and few cycles."""
 
 import gc
+import threading
+import time
+
+_SWEEP_SECONDS = 300
 
 
 def collect_seldom() -> None:
     """At the default of every 700 objects, it would go over each batch and each list many times."""
     gc.set_threshold(50_000)
+
+
+def collect_by_the_clock() -> None:
+    """A steady process takes hours to reach that count, and its cycles would pile up meanwhile."""
+
+    def sweep() -> None:
+        while True:
+            time.sleep(_SWEEP_SECONDS)
+            gc.collect()
+
+    threading.Thread(target=sweep, name="collector", daemon=True).start()

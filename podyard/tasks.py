@@ -37,6 +37,14 @@ async def wait_for_event(event: asyncio.Event, timeout: float | None = None) -> 
     event.clear()
 
 
+def to_tick(period: float) -> float:
+    """The seconds to the next multiple of `period`.
+
+    Waking costs an idle process more than its chores do, and those that wait so wake together.
+    """
+    return period - time.monotonic() % period
+
+
 async def until(condition: Callable[[], object], timeout: float) -> bool:
     """Poll until the condition holds or the time is up. Whether it holds."""
     deadline = time.monotonic() + timeout

@@ -12,7 +12,7 @@ from typing import Any
 import multiprocess
 
 from podyard.children import die_with
-from podyard.collector import collect_seldom
+from podyard.collector import collect_by_the_clock, collect_seldom
 
 
 class Recruit:
@@ -44,6 +44,7 @@ def _main(parent: int, pipe: Any) -> None:
     die_with(parent)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops us in turn
     collect_seldom()
+    collect_by_the_clock()
     from podyard.workers import process
 
     with suppress(EOFError):  # the parent did not need us after all

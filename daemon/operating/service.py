@@ -14,6 +14,7 @@ from msgspec.structs import fields, replace
 from podyard.errors import PodyardError
 from podyard.logs import Log
 from podyard.settings.schema import Settings
+from podyard.tasks import to_tick
 from podyard.text import one_line
 from podyard.workers.pool import Pool
 
@@ -65,6 +66,6 @@ async def report_to_systemd(status: Callable[[], tuple[bool, str]]) -> None:
             while True:
                 ready, text = status()
                 send("WATCHDOG=1", f"STATUS={one_line(text)}", *(["READY=1"] if ready else []))
-                await asyncio.sleep(interval)
+                await asyncio.sleep(to_tick(interval))
         finally:
             send("STOPPING=1")

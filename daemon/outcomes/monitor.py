@@ -27,11 +27,11 @@ from podyard.model.trouble import Trouble
 from podyard.queues import checkpoint, outcomes
 from podyard.queues.checkpoint import Watched
 from podyard.queues.store import RedisDown
-from podyard.tasks import until
+from podyard.tasks import to_tick, until
 
 log = Log(__name__)
 
-_CHECKPOINT_SECONDS = 0.25
+_CHECKPOINT_SECONDS = 0.5
 _TIDY_SECONDS = 5.0
 
 
@@ -260,7 +260,7 @@ class Monitor(Component):
                         await hub.store.run(
                             outcomes.save, [], settings.keep_for, settings.max_bytes
                         )
-            await asyncio.sleep(_CHECKPOINT_SECONDS)
+            await asyncio.sleep(to_tick(_CHECKPOINT_SECONDS))
 
     async def _checkpoint(self) -> None:
         # When stopping, the mirror goes on past the last change that we took in.

@@ -1,10 +1,13 @@
 """Telling when a monitored pod is stuck, and when it no longer is.
 
-Pods are reviewed in passes, so one that is healthy costs nothing as it changes.
+Pods are reviewed in passes, so one that is healthy costs nothing as it changes. A pass is left out
+if nothing has changed and nothing is due.
 """
 
 import asyncio
+import math
 import time
+from collections.abc import Hashable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -29,6 +32,7 @@ log = Log(__name__)
 _SLICE_SECONDS = 0.01
 _JOBS_AT_ONCE = 8
 _LOG_PATIENCE = 10.0
+_NEVER_FITS = "NeverFits"
 # The kubelet goes back and forth between these while one cause lasts.
 _SAME_CAUSE = {"ErrImagePull": "ImagePullBackOff", "RunContainerError": CRASH_LOOP}
 
@@ -47,15 +51,23 @@ class StuckPods(Component):
         self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._tasks = Tasks()
         hub.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
+        self._changes = 0
+        for mirror in (hub.pods, hub.nodes):
+            mirror.subscribe(self._count_change, self._count_change)
 
     async def lead(self) -> None:
+        reviewed, due = None, 0.0
         try:
             while True:
                 await asyncio.sleep(review_seconds(self._settings.stuck_after))
-                await self._review_all()
+                if reviewed != (grounds := self._grounds()) or time.time() >= due:
+                    reviewed, due = grounds, await self._review_all()
         finally:
             self._tasks.cancel()
             self._busy.clear()
+
+    def _count_change(self, _: object) -> None:
+        self._changes += 1
 
     def _forget(self, uid: str) -> None:
         self._last_crash.pop(uid, None)
@@ -68,21 +80,36 @@ class StuckPods(Component):
         if watched and watched.trouble and self._monitor.leading and not has_ended(pod):
             self._review(pod, watched)
 
-    async def _review_all(self) -> None:
+    def _grounds(self) -> Hashable:
+        engine, monitor = self._hub.engine, self._monitor
+        return self._changes, engine.cluster.store.changes, len(monitor.watched), monitor.caught_up
+
+    async def _review_all(self) -> float:
+        """The time by which another pass is needed, even if nothing changes."""
         hub, watched = self._hub, self._monitor.watched
-        pause_at = 0.0
+        pause_at, due = 0.0, math.inf
         for uid in list(watched):
             if time.monotonic() > pause_at:
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + _SLICE_SECONDS
             if hub.pods.problem or hub.nodes.problem:
-                return
+                return 0.0
             pod = hub.pods.items.get(uid)
             if pod and uid in watched and not has_ended(pod):
                 self._review(pod, watched[uid])
                 if watched[uid].stuck and self._may_delete(pod) and uid not in self._busy:
                     self._busy.add(uid)
                     self._tasks.start(self._delete(pod))
+                due = min(due, self._next_look(watched[uid]))
+        return due
+
+    def _next_look(self, watched: Watched) -> float:
+        """Only pods that never fit come in thousands, so any other trouble is always looked at."""
+        if watched.stuck and self._settings.delete_stuck:
+            return 0.0
+        if watched.trouble == _NEVER_FITS:
+            return math.inf if watched.stuck else watched.trouble_since + self._settings.stuck_after
+        return 0.0 if watched.trouble else math.inf
 
     def _review(self, pod: Pod, watched: Watched) -> None:
         if watched.stuck and not watched.trouble:
@@ -125,7 +152,7 @@ class StuckPods(Component):
         except Exception:  # one strange pod must not stop the rest
             log.exception("cannot judge a pod", pod=pod.full_name)
             return None
-        return Trouble("NeverFits", shortage) if shortage else None
+        return Trouble(_NEVER_FITS, shortage) if shortage else None
 
     async def _declare(self, pod: Pod, trouble: Trouble, cause: str) -> None:
         try:

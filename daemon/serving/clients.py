@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler
 
 from podyard.daemon.serving.certificates import Certificates
 from podyard.daemon.serving.replies import NotYet
+from podyard.tasks import to_tick
 
 SEND_SECONDS = 10.0  # for a handshake, and the most that a request may fall behind _SLOWEST
 # To take a reply and begin the next request. kube-scheduler drops an idle connection after 90 s,
@@ -33,7 +34,7 @@ class Clients:
         # Counting ticks, not reading the clock, so that a stall of ours is not held against them.
         tick = SEND_SECONDS / 20
         while True:
-            await asyncio.sleep(tick)
+            await asyncio.sleep(to_tick(tick))
             for client in list(self._open):
                 if client.out_of_time(tick):
                     client.transport.abort()

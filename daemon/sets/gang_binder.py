@@ -19,7 +19,7 @@ from podyard.placement.cluster import Claim, ClaimKind
 from podyard.placement.gangs.roster import Gang
 from podyard.placement.table import NodeTable
 from podyard.placement.waits import SCHEDULER_ERROR, Wait
-from podyard.tasks import Tasks, wait_for_event
+from podyard.tasks import Tasks, to_tick, wait_for_event
 from podyard.workers.bind import Binding, Failure
 from podyard.workers.rehearse import REHEARSE
 
@@ -61,7 +61,7 @@ class GangBinder(Component):
     async def lead(self) -> None:
         try:
             while True:
-                await wait_for_event(self._due, _REVIEW_SECONDS)
+                await wait_for_event(self._due, to_tick(_REVIEW_SECONDS))
                 if self._engine.gangs.of_pod or self._held:
                     self._review_all()
         finally:  # the binder gives every claim back

@@ -21,7 +21,7 @@ from podyard.logs import Log
 from podyard.model.gang import STARTED
 from podyard.model.pod import Pod
 from podyard.placement.gangs.roster import Gang
-from podyard.tasks import Tasks, until
+from podyard.tasks import Tasks, to_tick, until
 
 log = Log(__name__)
 
@@ -71,7 +71,7 @@ class GangKeeper(Component):
         short_for: dict[Gang, float] = {}
         while True:
             began = time.monotonic()
-            await asyncio.sleep(_REVIEW_SECONDS)
+            await asyncio.sleep(to_tick(_REVIEW_SECONDS))
             if not self._hub.may_act:
                 continue
             step = min(time.monotonic() - began, 2 * _REVIEW_SECONDS)
@@ -139,7 +139,7 @@ class GangKeeper(Component):
         """So that a later leader can tell a gang that lost members from one that never had them."""
         hub = self._hub
         while True:
-            await asyncio.sleep(_REVIEW_SECONDS)
+            await asyncio.sleep(to_tick(_REVIEW_SECONDS))
             if not self._changed:
                 continue
             changed, self._changed = self._changed, set()

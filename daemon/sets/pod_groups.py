@@ -9,7 +9,7 @@ from podyard.kube.errors import ApiError
 from podyard.logs import Log
 from podyard.model.gang import VOLCANO, PodGroup
 from podyard.model.kinds import POD_GROUPS
-from podyard.tasks import wait_for_event
+from podyard.tasks import to_tick, wait_for_event
 
 log = Log(__name__)
 
@@ -31,7 +31,7 @@ class PodGroups(Component):
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(_REVIEW_SECONDS)
+            await asyncio.sleep(to_tick(_REVIEW_SECONDS))
             for dialect in self._gangs.dialects_waiting() & self._mirrors.keys():
                 mirror = self._mirrors[dialect]
                 mirror.expect()

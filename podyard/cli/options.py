@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from podyard.collector import collect_seldom
+from podyard.collector import collect_by_the_clock, collect_seldom
 from podyard.connection import DEFAULT_SERVER, Connection
 
 Command = Callable[..., Any]
@@ -95,6 +95,7 @@ def with_connection(command: Command) -> Command:
 def become_daemon() -> None:
     """Call it before the daemon's code is imported, which takes about a second."""
     collect_seldom()
+    collect_by_the_clock()
     # Until the daemon has handlers of its own:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)

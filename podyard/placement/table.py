@@ -25,7 +25,7 @@ MOST = 2**63 - 2
 
 _NOTHING: Mapping[str, int] = {}
 _MAX_CACHED = 512
-_MAX_TOUCHES = 65536
+_MAX_TOUCHES = 8192
 _WORTH_PATCHING = 6  # with more rows to patch than this, one pass over all is quicker
 
 

@@ -7,7 +7,7 @@ import msgspec
 from podyard.queues.ledger import parse
 from podyard.queues.store import Store, check_identity, seconds
 
-BEAT_SECONDS = 1.0
+BEAT_SECONDS = 2.0
 SILENT_SECONDS = 8.0  # after so long with no beat, a worker is taken for dead
 
 
