@@ -33,9 +33,8 @@ def ask(link, verb, body):
 def place(link, pod, names):
     """As kube-scheduler would if it offered every node. The seconds of filter and prioritize."""
     passed, filtering = ask(link, "filter", {"Pod": pod, "NodeNames": names})
-    scores, scoring = ask(link, "prioritize", {"Pod": pod, "NodeNames": names})
-    allowed = set(passed["NodeNames"])
-    best = max((each for each in scores if each["Host"] in allowed), key=lambda each: each["Score"])
+    scores, scoring = ask(link, "prioritize", {"Pod": pod, "NodeNames": passed["NodeNames"]})
+    best = max(scores, key=lambda each: each["Score"])
     who = pod["metadata"]
     bind = {"PodNamespace": who["namespace"], "PodName": who["name"], "PodUID": who["uid"]}
     if error := ask(link, "bind", {**bind, "Node": best["Host"]})[0]["Error"]:
