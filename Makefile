@@ -14,7 +14,7 @@ test: $(INSTALLED)  ## Run every test
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-pure: $(INSTALLED)  ## Run the tests that need no server
-	$(BIN)/pytest tests/pure $(ARGS)
+	$(BIN)/pytest --numprocesses auto tests/pure $(ARGS)
 
 lint: $(INSTALLED)  ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from benchmarks.parts.scaling import DELAY_SECONDS, THREADINESS
+from benchmarks.parts.scaling import DELAYS_MS, THREADINESS, label
 
 _RACES = ("plain", "spread", "anti-affinity", "alibaba")
 _COLOURS = {"podyard": "tab:blue", "kube-scheduler": "tab:grey"}
@@ -48,8 +48,12 @@ def _races(axes: Any, races: dict[str, dict[str, float]]) -> None:
 
 
 def _scaling(axes: Any, figures: dict[str, float]) -> None:
-    rates = [figures[f"threadiness {count}"] for count in THREADINESS]
-    axes.bar_label(axes.bar(list(map(str, THREADINESS)), rates, 0.6), fmt="{:,.0f}")
-    title = f"With {DELAY_SECONDS * 1000:.0f} ms added to each API call"
+    for shift, delay in zip((-0.2, 0.2), DELAYS_MS, strict=True):
+        rates = [figures[label(delay, count)] for count in THREADINESS]
+        places = [n + shift for n in range(len(THREADINESS))]
+        axes.bar_label(axes.bar(places, rates, 0.4, label=f"{delay} ms"), fmt="{:,.0f}")
+    axes.set_xticks(range(len(THREADINESS)), map(str, THREADINESS))
+    title = "With a delay added to each API call"
     axes.set(title=title, xlabel="threadiness", ylabel="pods bound a second")
-    axes.margins(y=0.1)
+    axes.margins(y=0.3)
+    axes.legend(frameon=False, ncols=2, loc="upper left")
