@@ -482,3 +482,48 @@ def test_a_mark_for_eviction_that_comes_late_or_is_copied_means_nothing():
     assert observe(engine, third) == {"g2": "wide"}
     copy = replace(abandoned(first), uid="copy")
     assert settle(engine_with([node("wide")], [copy, third])) == {"g2": "wide"}
+
+
+def test_a_gang_with_a_choice_of_members_is_woken_when_its_cap_allows_the_larger_ones():
+    metadata, other = member_of("g", 2), pod("other", nodeName="small", priority=9)
+    members = [pod(name, "3", metadata=metadata) for name in "ab"]
+    members.append(pod("nowhere", "2", metadata=metadata, priority=1, nodeSelector={"no": "no"}))
+    shares = {"default": Share(caps={"cpu": "6"})}
+    engine = engine_with([node("wide", "8"), node("small", "1")], [other, *members], shares=shares)
+    assert settle(engine) == {}
+    engine.forget(other)
+    assert settle(engine) == {"a": "wide", "b": "wide"}
+
+
+def test_a_late_member_is_woken_when_its_gang_is_no_longer_tied_to_a_domain():
+    cluster = [node(rack, cpu, labels={"rack": rack}) for rack, cpu in (("a", "1"), ("b", "2"))]
+    first = pod("first", nodeName="a", metadata=member_of("g", 1, "rack"))
+    engine = engine_with(cluster, [first, pod("late", "2", metadata=member_of("g", 1, "rack"))])
+    assert settle(engine) == {}
+    assert observe(engine, replace(first, phase="Succeeded")) == {"late": "b"}
+
+
+@pytest.mark.parametrize("waiting", [[pod("high", "2", priority=5)], gang("h", 2, priority=5)])
+@pytest.mark.parametrize("shield", [{"priority": 9}, {"schedulerName": "default-scheduler"}])
+def test_a_preemptor_is_woken_when_the_member_that_shielded_a_gang_has_gone(waiting, shield):
+    worker = pod("worker", "2", nodeName="wide", metadata=member_of("g", 2))
+    leader = pod("leader", "100m", nodeName="small", metadata=member_of("g", 2), **shield)
+    engine = engine_with([node("wide", "2"), node("small", "100m")], [leader, worker, *waiting])
+    settle(engine)
+    assert not victims(engine)
+    observe(engine, replace(leader, phase="Succeeded"))
+    assert victims(engine) == {"worker"}
+
+
+def test_a_gang_evicts_nobody_while_one_member_needs_a_pod_that_is_leaving():
+    cache = pod("cache", nodeName="n0", labels={"app": "cache"}, priority=9)
+    near = affinity(near=[selecting({"app": "cache"}, HOST)])
+    fields = {"metadata": member_of("g", 2), "priority": 5}
+    members = [pod("near", **fields, **near), pod("far", "2", **fields)]
+    running = [replace(cache, terminating=True), pod("low", "2", nodeName="n1")]
+    engine = engine_with(nodes(2, "2"), [*running, *members])
+    assert settle(engine) == {}
+    assert not victims(engine)
+    engine.forget(cache)
+    observe(engine, replace(cache, uid="new"))
+    assert victims(engine) == {"low"}

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 from podyard.model.budget import DisruptionBudget
 from podyard.model.selectors import LabelSelector
 from podyard.placement.cluster import ClaimKind
+from podyard.placement.waits import Wait
 from podyard.settings.placement import PreemptionSettings
 from tests.builders import container, node, pod
-from tests.pure.yard import HOST, affinity, engine_with, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread
 
 WEB = {"app": "web"}
 PORT = {"containers": [container(ports=[{"containerPort": 80, "hostPort": 80}])]}
@@ -148,6 +149,35 @@ def test_a_zone_is_cleared_only_if_all_that_bar_it_are_on_one_node(nodes, expect
     pods = [running(f"web-{i}", on=on, labels=WEB) for i, on in enumerate(nodes)]
     pods.append(urgent(**affinity(apart=[selecting(WEB, "zone")])))
     assert victims(engine_with([node(n, labels={"zone": "x"}) for n in "ab"], pods)) == expected
+
+
+def test_nobody_is_evicted_to_make_room_beside_a_pod_that_is_terminating():
+    """More nodes than are compared would have been cheaper."""
+    zones = {f"n{i}": "old" for i in range(30)} | {"dear": "new"}
+    pods = [running(f"on-{on}", "4", on, priority=int(on == "dear")) for on in zones]
+    leaving, staying = (running(f"web-{on}", "0", on, labels=WEB) for on in ("n0", "dear"))
+    pods += [replace(leaving, terminating=True), staying]
+    pods.append(urgent(**affinity(near=[selecting(WEB, "zone")])))
+    engine = engine_with([node(on, labels={"zone": zones[on]}) for on in zones], pods)
+    assert victims(engine) == {"on-dear"}
+
+
+@pytest.mark.parametrize("members", [0, 2])
+@pytest.mark.parametrize(
+    "rule", [affinity(near=[selecting(WEB, "zone")]), spread(WEB, HOST)], ids=["near", "spread"]
+)
+def test_nobody_is_evicted_on_the_strength_of_another_s_victim_unless_it_is_spared(members, rule):
+    web = running("web", "4", "a", labels=WEB, priority=150)
+    pods = [web, running("low", "4", "b"), urgent("first", "4", 200, nodeSelector={HOST: "a"})]
+    fields = {"metadata": member_of("g", members) if members else {}, **rule}
+    waiting = [urgent(f"second{i}", **fields) for i in range(members or 1)]
+    if "affinity" not in rule:  # with `web` gone, these two skew node b
+        pods += [running(f"peer{i}", "0", "b", labels=WEB, priority=150) for i in range(2)]
+    engine = engine_with([node(on, labels={"zone": "x"}) for on in "ab"], pods + waiting)
+    assert victims(engine) == {"web"}
+    engine.release("first", Wait("SchedulerError", ""))
+    engine.spare([web])
+    assert victims(engine) == {"low"}
 
 
 def test_a_victim_that_leaves_wakes_no_pod_nominated_elsewhere():

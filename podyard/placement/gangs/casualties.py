@@ -21,6 +21,8 @@ class Casualties:
 
     Members that another preemption has doomed may yet be spared, so they are not taken for gone:
     whoever breaks a gang names all of it.
+
+    The class is the topic of a change to an uneven gang, after which more of it may be evictable.
     """
 
     def __init__(self, cluster: Cluster, preemptor: Pod) -> None:

@@ -11,7 +11,7 @@ from podyard.placement.gangs import room, search
 from podyard.placement.gangs.room import Role
 from podyard.placement.gangs.roster import Roster
 from podyard.placement.gangs.trial import Places, first_refusing, orders, trying
-from podyard.placement.preempting import preemption
+from podyard.placement.preempting import leavers, preemption
 from podyard.placement.preempting.budgets import Budgets
 from podyard.placement.preempting.nominations import WAITING_FOR_PREEMPTION, room_freed
 from podyard.placement.waits import Wait
@@ -93,4 +93,7 @@ def _in_turn(cluster: Cluster, roles: Sequence[Role], need: int) -> Plan | None:
                 return None
             places = trial.places.copy()
         # One member's victim may be the very pod that an earlier member has to run beside.
-        return None if first_refusing(cluster, places) else Plan(places, victims)
+        if first_refusing(cluster, places):
+            return None
+        with cluster.without(*leavers.counted_by(cluster, (role[0] for role in roles))):
+            return None if first_refusing(cluster, places) else Plan(places, victims)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -24,6 +24,11 @@ INVALID_GANG = "InvalidGang"
 T = TypeVar("T")
 
 
+def domain_left(key: str) -> Hashable:
+    """The topic of a gang's last member leaving its node, which frees the gang to go anywhere."""
+    return Roster, key
+
+
 class Gang:
     def __init__(self, cluster: Cluster, pod: Pod, membership: Membership) -> None:
         self.key, self.namespace, self.name = membership.key, pod.namespace, membership.name
@@ -39,6 +44,7 @@ class Gang:
         self.lapsed = False  # it has been short for too long to have first claim on room
         self.trying: str | None = None  # the topology domain to which a search confines it
         self._cluster = cluster
+        self._standings: set[tuple[int, str]] = set()  # priorities and schedulers; it only grows
         self._declared: Counter[Membership] = Counter()  # this and the next: by unfinished members
         self._owners: Counter[str] = Counter()
         self._successes: Counter[str] = Counter()  # by owner
@@ -108,6 +114,11 @@ class Gang:
         return first is not None and self._cluster.looks_after(first)
 
     @property
+    def uneven(self) -> bool:
+        """Whether a preemptor that could evict one member may have been barred by another."""
+        return len(self._standings) > 1
+
+    @property
     def age(self) -> tuple[float, str]:
         """Lower for older."""
         return min((pod.created for pod in self.running.values()), default=0), self.key
@@ -145,6 +156,7 @@ class Gang:
 
     def _enter(self, pod: Pod) -> None:
         self.members[pod.uid] = pod
+        self._standings.add((pod.priority, pod.scheduler))
         if _has_succeeded(pod):
             self._successes[_owner(pod)] += 1
         elif pod.finished or pod.terminating or not pod.gang:
@@ -201,6 +213,8 @@ class Roster:
                 gang.present[pod.uid] = pod
             else:
                 del gang.present[pod.uid]
+                if not gang.present:
+                    self._cluster.changed.add(domain_left(gang.key))
                 self.tidy(gang)
 
     def tidy(self, gang: Gang) -> None:

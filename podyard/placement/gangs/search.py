@@ -22,6 +22,7 @@ from podyard.placement.gangs.trial import Places, orders, trying
 from podyard.placement.ranking import best_row
 from podyard.placement.rules import caps
 from podyard.placement.table import Column
+from podyard.placement.turns.shares import use_fell
 from podyard.placement.waits import Wait
 
 # The bound is on work and not on a clock, so that one state always has one answer.
@@ -64,6 +65,8 @@ def take(cluster: Cluster, pods: Sequence[Pod], need: int) -> Found:
         return found
     until: set[Hashable] = {topic for wait in (found.wait, *holds) for topic in wait.until}
     until.update(topic for role in roles for topic in judge.topics(cluster, role[0]))
+    if need < len(pods):  # a cap that allows the smallest members may have stopped the larger
+        until.add(use_fell(pods[0].namespace))
     return found._replace(wait=replace(found.wait, until=tuple(until)))
 
 

@@ -14,6 +14,7 @@ from podyard.model.pod import Pod
 from podyard.placement import judge
 from podyard.placement.cluster import Claim, ClaimKind
 from podyard.placement.gangs import preempting, reasons, search, seats
+from podyard.placement.gangs.casualties import Casualties
 from podyard.placement.gangs.roster import Gang, Roster
 from podyard.placement.gangs.trial import Places
 from podyard.placement.preempting import preemption
@@ -124,6 +125,8 @@ class Gangs:
             self.short[key] = gang
         else:
             self.short.pop(key, None)
+        if gang.uneven and gang.present:
+            self._line.wake_for([Casualties])
         need = gang.missing(minimum) if isinstance(minimum, int) else 1
         if (need == 0) != (key in self._open):
             self._open ^= {key}
@@ -239,7 +242,8 @@ class Gangs:
         with without_backfill(cluster):
             plan = preempting.plan(cluster, pods, need)
         if plan is None or not self._engine.grant_nomination(gang.key):
-            return replace(outcome, until=(*outcome.until, Booking))
+            until = *outcome.until, Booking, *preemption.topics(cluster, pods)
+            return replace(outcome, until=until)
         return self._nominate(gang, plan)
 
     def _nominate(self, gang: Gang, plan: preempting.Plan) -> list[Claim]:

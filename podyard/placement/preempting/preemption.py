@@ -3,7 +3,7 @@
 Arrays sift the nodes and put the likeliest first, and only some of those are worked out in full.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,9 +12,12 @@ from podyard.model.pod import Pod
 from podyard.placement import judge
 from podyard.placement.cluster import Cluster
 from podyard.placement.gangs.casualties import Casualties
+from podyard.placement.preempting import leavers
 from podyard.placement.preempting.budgets import Budgets
 from podyard.placement.preempting.evictable import Evictable
+from podyard.placement.preempting.nominations import room_freed
 from podyard.placement.preempting.victims import Plan, fits_without, plan_on
+from podyard.placement.rules import pod_affinity
 from podyard.placement.table import MOST, Mask
 from podyard.placement.turns.forecast import without_backfill
 from podyard.placement.waits import Wait
@@ -29,8 +32,16 @@ def plan_or_wait(cluster: Cluster, pod: Pod, wait: Wait) -> Plan | Wait:
     if no_use := ruled_out(cluster, pod, wait):
         return no_use
     with without_backfill(cluster):
+        if plan := best_plan(cluster, pod):
+            return plan
         # An eviction may cure a node's first refusal, so a change to any later one matters too.
-        return best_plan(cluster, pod) or replace(wait, until=judge.topics(cluster, pod))
+        return replace(wait, until=(*judge.topics(cluster, pod), *topics(cluster, [pod])))
+
+
+def topics(cluster: Cluster, pods: Iterable[Pod]) -> tuple[Hashable, ...]:
+    """Of the changes that no rule knows of, after which there may be victims for these pods."""
+    spared = map(room_freed, set(leavers.counted_by(cluster, pods).values()))
+    return Casualties, *spared
 
 
 def ruled_out(cluster: Cluster, pod: Pod, wait: Wait) -> Wait | None:
@@ -51,7 +62,8 @@ def best_plan(
     plans: list[Plan] = []
     within_budgets = contained = False
     compare = min(compare, _PLANS_TO_COMPARE)
-    for plan in _plans(cluster, pod, budgets):
+    leaving = leavers.counted_by(cluster, [pod]).keys()
+    for plan in _plans(cluster, pod, budgets, leaving):
         plans.append(plan)
         within_budgets |= not plan.breaks_a_budget
         contained |= not plan.spills
@@ -59,14 +71,21 @@ def best_plan(
             break
     for plan in sorted(plans, key=lambda plan: plan.cost):
         # A victim may be the very pod that this one has to run beside.
-        if fits_without(cluster, pod, plan.node, (victim.uid for victim in plan.victims)):
+        victims = frozenset(victim.uid for victim in plan.victims)
+        outlooks = {victims, victims.union(leaving)}
+        if all(fits_without(cluster, pod, plan.node, gone) for gone in outlooks):
             return plan
     return None
 
 
-def _plans(cluster: Cluster, pod: Pod, budgets: Budgets | None) -> Iterator[Plan]:
+def _plans(
+    cluster: Cluster, pod: Pod, budgets: Budgets | None, leaving: Collection[str]
+) -> Iterator[Plan]:
     table, evictable = cluster.table, cluster.ledger(Evictable)
     possible = np.ones(len(table), dtype=np.bool_)
+    if leaving:
+        with cluster.without(*leaving):
+            possible &= ~judge.refused_nodes(cluster, pod, [pod_affinity.refusals])
     curable = []
     for rule in judge.BESIDES_RESOURCES:
         for refusal in rule(cluster, pod):

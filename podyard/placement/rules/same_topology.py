@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from podyard.model.pod import Pod
 from podyard.placement.cluster import Cluster
-from podyard.placement.gangs.roster import Roster
+from podyard.placement.gangs.roster import Roster, domain_left
 from podyard.placement.waits import Refusal
 
 
@@ -21,7 +21,8 @@ def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
             found.append(Refusal(f"node(s) were outside the gang's {key}", elsewhere))
         return found
 
-    return table.fixed(("same topology", key, domain), compute)
+    until = (domain_left(pod.gang.key),)
+    return [no._replace(until=until) for no in table.fixed(("same topology", key, domain), compute)]
 
 
 def trait(cluster: Cluster, pod: Pod) -> Hashable:
