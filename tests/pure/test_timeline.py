@@ -6,6 +6,7 @@ import pytest
 from podyard.errors import BadInput
 from tests.builders import node_manifest, pod_manifest
 from tests.simulating import report, run, workload
+from tests.storage_builders import claim, ephemeral, mounts, storage_class, volume
 
 ROOT = Path(__file__).parents[2]
 
@@ -62,6 +63,30 @@ def test_a_victim_is_cut_short_and_what_never_starts_is_a_negative_answer():
     assert "Cut short: default/low\n  It was preempted by default/high." in result.stdout
     assert "Never started: default/vast\n  0/1 nodes are available" in result.stdout
     assert result.return_value == 1
+
+
+LOCAL_DISK = storage_class(provisioner="kubernetes.io/no-provisioner"), volume("disk", on="node")
+
+
+def test_a_volume_stays_with_the_claim_that_took_it():
+    users = {"first": "a", "rival": "b", "again": "a"}
+    pods = [task(name, "4", "1m", volumes=mounts(used)) for name, used in users.items()]
+    _, times = played(*LOCAL_DISK, claim("a"), claim("b"), *pods)
+    assert times == {"first": (0, 60), "rival": (None, None), "again": (60, 120)}
+
+
+@pytest.mark.parametrize("storage", [LOCAL_DISK, [storage_class(mode="Immediate")]])
+def test_a_job_s_later_pods_get_ephemeral_volumes_too(storage):
+    pods = {"activeDeadlineSeconds": 10, "volumes": [ephemeral()]}
+    _, times = played(*storage, workload("Job", "j", "1", pods, completions=3))
+    assert sorted(times.values(), key=str) == [(0, 10), (10, 20), (20, 30)]
+
+
+def test_a_job_s_deadline_does_not_start_with_another_workload_of_its_name():
+    job = workload("Job", "j", activeDeadlineSeconds=100)
+    job["spec"]["template"]["metadata"]["annotations"] = {"podyard/arrives-after": "5m"}
+    _, times = played(workload("StatefulSet", "j"), job)
+    assert (300, 400) in times.values()
 
 
 def test_a_bad_duration_names_its_pod():

@@ -12,15 +12,22 @@ from msgspec.structs import replace
 
 from podyard.errors import BadInput
 from podyard.model.duration import Duration
-from podyard.model.lifetime import Job
 from podyard.model.pod import Pod
 from podyard.placement.cluster import Claim, ClaimKind
 from podyard.placement.engine import Engine
 from podyard.placement.planned.rehearsal import Rehearsal
 from podyard.placement.rules import booked
 from podyard.placement.simulating import binding
+from podyard.placement.simulating.volumes import Volumes
+from podyard.placement.storage.plan import Step
 from podyard.placement.turns.booking import Deadline
-from podyard.placement.turns.time_limits import UNKNOWN, enforced_end, job_deadline, stated_end
+from podyard.placement.turns.time_limits import (
+    UNKNOWN,
+    enforced_end,
+    job_deadline,
+    job_of,
+    stated_end,
+)
 from podyard.settings.schema import Settings
 
 ARRIVES_AFTER, RUNS_FOR = "podyard/arrives-after", "podyard/runs-for"
@@ -53,6 +60,7 @@ class Timeline:
         """
         self.engine = Engine(settings)
         self._sets = Rehearsal(self.engine)
+        self._volumes = Volumes(self.engine)
         self.runs: dict[str, Run] = {}
         self.origin = self.engine.cluster.now = origin
         self._further = Counter(further)
@@ -123,7 +131,7 @@ class Timeline:
 
     def _arrive(self, pod: Pod) -> None:
         cluster = self.engine.cluster
-        job = pod.controller and cluster.store.get(Job, pod.controller.name, pod.namespace)
+        job = job_of(cluster, pod)
         if job and job.started is None:
             self.engine.observe(replace(job, started=cluster.now))
         self.engine.observe(pod)
@@ -150,6 +158,8 @@ class Timeline:
         for thing in claim.reserved:
             if isinstance(thing, Deadline):
                 pod = replace(pod, lifetime=replace(pod.lifetime, deadline=thing.seconds))
+            elif isinstance(thing, Step):
+                self._volumes.bind(thing)
         self.runs[pod.uid].backfilled = booked.backfills(cluster, pod, claim.node)
         self._start(replace(pod, node=claim.node, started=cluster.now, phase="Running"))
 
@@ -174,6 +184,7 @@ class Timeline:
             return
         run.ended, run.reason, pod = cluster.now, reason, run.pod
         self._sets.forget(pod)
+        self._volumes.release(pod)
         if reason:
             self.engine.forget(pod)
             return
@@ -181,7 +192,9 @@ class Timeline:
         job = pod.controller
         if job and self._further[job.uid] > 0:
             self._further[job.uid] -= 1
-            self._expect(self._successor(pod, job.name))
+            successor = self._successor(pod, job.name)
+            self._volumes.hand_on(pod, successor)
+            self._expect(successor)
 
     def _successor(self, model: Pod, job: str) -> Pod:
         self._made[job] += 1

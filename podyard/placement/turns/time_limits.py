@@ -9,12 +9,17 @@ from podyard.placement.cluster import Cluster
 UNKNOWN = math.inf
 
 
-def job_deadline(cluster: Cluster, pod: Pod) -> float | None:
+def job_of(cluster: Cluster, pod: Pod) -> Job | None:
     owner = pod.controller
     if owner is None or owner.kind != "Job":
         return None
     job = cluster.store.get(Job, owner.name, pod.namespace)
-    return job.deadline if job and job.uid == owner.uid else None
+    return job if job and job.uid == owner.uid else None
+
+
+def job_deadline(cluster: Cluster, pod: Pod) -> float | None:
+    job = job_of(cluster, pod)
+    return job.deadline if job else None
 
 
 def may_end(pod: Pod) -> bool:
