@@ -10,7 +10,7 @@ from podyard.model.quantity import show_amount
 from podyard.model.resources import is_bytes
 from podyard.placement import judge
 from podyard.placement.explaining import explain
-from podyard.placement.explaining.steps import figure
+from podyard.placement.explaining.amounts import figure
 from podyard.placement.simulating.simulation import Outcome, Simulation, Use
 from podyard.text import counted, printable, some
 

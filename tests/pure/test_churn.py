@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from podyard.model.planning import decode_trigger
 from podyard.placement.cluster import ClaimKind
-from podyard.placement.planned.rehearsal import Rehearsal
+from podyard.placement.simulating.sets import SimulatedSets
 from podyard.placement.waits import Wait
 from podyard.settings.shares import Share
 from tests.builders import node, pod, stored
@@ -31,7 +31,7 @@ class World:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.engine = engine_with([], shares={"capped": Share(caps={"cpu": "6"})})
-        self.cluster, self.sets = self.engine.cluster, Rehearsal(self.engine)
+        self.cluster, self.sets = self.engine.cluster, SimulatedSets(self.engine)
         self.pods, self.made = {}, 0
         self.binds, self.preemptions = {}, []
         self.sets.observe(decode_trigger(msgspec.json.encode(stored(trigger("s", "Schedule")))))

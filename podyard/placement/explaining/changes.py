@@ -13,13 +13,21 @@ from podyard.model.constraints import Toleration
 from podyard.model.pod import Pod
 from podyard.placement import judge
 from podyard.placement.cluster import Cluster
-from podyard.placement.explaining import steps
-from podyard.placement.explaining.steps import Edit, reshaped
+from podyard.placement.explaining.edits import (
+    Edit,
+    recovering,
+    reshaped,
+    shrinking,
+    tolerating,
+    towards_nodes,
+    towards_pods,
+    unholding,
+)
 from podyard.placement.rules.cordon import CORDON
 from podyard.placement.table import MOST, Mask, NodeTable
-from podyard.text import counted
+from podyard.text import counted, some
 
-NODES_TRIED = 6
+_NODES_TRIED = 6
 _PODS_NAMED = 3
 
 
@@ -36,10 +44,8 @@ class Change(NamedTuple):
     def text(self) -> str:
         parts = [edit.text for edit in self.edits]
         if self.ending:
-            names = sorted(pod.full_name for pod in self.ending)
-            if len(names) > _PODS_NAMED:
-                names[_PODS_NAMED:] = [f"{len(names) - _PODS_NAMED} more"]
-            parts.append(f"wait for {counted(len(self.ending), 'pod')} to end ({', '.join(names)})")
+            names = some(sorted(pod.full_name for pod in self.ending), _PODS_NAMED)
+            parts.append(f"wait for {counted(len(self.ending), 'pod')} to end ({names})")
         return ", and ".join(parts)
 
 
@@ -47,7 +53,7 @@ def smallest_changes(cluster: Cluster, pod: Pod) -> list[Change]:
     """One to the pod and one to the cluster, smaller first. If neither will do, one to both."""
     with cluster.trial():
         of_pod = _search(cluster, pod, edit_pod=True, end_pods=False)
-        if of_pod and of_pod.size == len(list(steps.unholding(pod))):  # nothing else is in its way
+        if of_pod and of_pod.size == len(list(unholding(pod))):  # nothing else is in its way
             return [of_pod] if of_pod.size else []
         of_cluster = _search(cluster, pod, edit_pod=False, end_pods=True)
         found = [change for change in (of_pod, of_cluster) if change]
@@ -61,12 +67,12 @@ def _search(cluster: Cluster, pod: Pod, *, edit_pod: bool, end_pods: bool) -> Ch
     found = []
     for row in _promising_rows(cluster, pod, edit_pod, end_pods):
         node = table.nodes[row]
-        edits = list(steps.unholding(pod))
+        edits = list(unholding(pod))
         ending: list[Pod] = []
         if edit_pod:
-            edits += [*steps.towards_nodes(pod), *steps.towards_pods(pod), *steps.tolerating(node)]
+            edits += [*towards_nodes(pod), *towards_pods(pod), *tolerating(node)]
         if end_pods:
-            edits += steps.recovering(pod, node)
+            edits += recovering(pod, node)
             occupants = filter(_may_end, cluster.occupants.get(node.name, {}).values())
             ending = sorted(occupants, key=lambda other: _relief(other, pod, table, row))
         if edit_pod:
@@ -79,7 +85,7 @@ def _search(cluster: Cluster, pod: Pod, *, edit_pod: bool, end_pods: bool) -> Ch
 def _promising_rows(cluster: Cluster, pod: Pod, edit_pod: bool, end_pods: bool) -> list[int]:
     """By how many kinds of change each node would call for, and then by how far it falls short."""
     table = cluster.table
-    taints = {t for some in table.grouped("taints", lambda node: node.taints).code_of for t in some}
+    taints = {t for each in table.grouped("taints", lambda node: node.taints).code_of for t in each}
     liftable = {t for t in taints | {CORDON} if (end_pods if t.is_passing else edit_pod)}
     # By key alone, since some values are timestamps, of which there may be thousands.
     lifted = tuple(Toleration(key, "Exists") for key in sorted({taint.key for taint in liftable}))
@@ -89,7 +95,7 @@ def _promising_rows(cluster: Cluster, pod: Pod, edit_pod: bool, end_pods: bool) 
         loose = reshaped(_edited(pod, edits), requests=(), tolerations=tolerations)
         return judge.refused_nodes(cluster, loose)
 
-    allowed = [*steps.towards_pods(pod), *(steps.towards_nodes(pod) if edit_pod else ())]
+    allowed = [*towards_pods(pod), *(towards_nodes(pod) if edit_pod else ())]
     hopeless = refused(allowed, lifted)
     kinds = refused(allowed, ()).astype(np.int64)
     for edit in allowed:
@@ -102,7 +108,7 @@ def _promising_rows(cluster: Cluster, pod: Pod, edit_pod: bool, end_pods: bool) 
         hopeless |= room < (1 if edit_pod else amount)
         kinds += free < amount
         shortfall += np.maximum(amount - free, 0) / amount
-    return [int(row) for row in np.lexsort((shortfall, kinds, hopeless))[:NODES_TRIED]]
+    return [int(row) for row in np.lexsort((shortfall, kinds, hopeless))[:_NODES_TRIED]]
 
 
 def _may_end(pod: Pod) -> bool:
@@ -119,7 +125,7 @@ def _relief(other: Pod, pod: Pod, table: NodeTable, row: int) -> float:
 
 def _shrinking_without(cluster: Cluster, pod: Pod, row: int, gone: Sequence[Pod]) -> list[Edit]:
     with cluster.without(*(other.uid for other in gone)):
-        return list(steps.shrinking(pod, cluster.table, row))
+        return list(shrinking(pod, cluster.table, row))
 
 
 def _pared(

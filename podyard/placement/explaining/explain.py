@@ -7,10 +7,11 @@ from podyard.model.pod import Pod
 from podyard.placement import judge
 from podyard.placement.cluster import Claim, ClaimKind, Cluster
 from podyard.placement.engine import Engine
+from podyard.placement.explaining.amounts import figure, in_words, rounded_down
 from podyard.placement.explaining.changes import smallest_changes
-from podyard.placement.explaining.steps import figure, in_words, reshaped, rounded_down
+from podyard.placement.explaining.edits import reshaped
+from podyard.placement.explaining.gang import gang_facts, gang_wait
 from podyard.placement.explaining.turn import reservation_facts, share_facts
-from podyard.placement.gangs.explaining import gang_facts, gang_wait
 from podyard.placement.storage.plan import Step
 from podyard.placement.turns import estimates
 from podyard.placement.waits import Wait
@@ -60,19 +61,17 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
 
     choice = judge.choose(cluster, pod)
     ours = pod.uid in engine.pending
-    wait = choice if isinstance(choice, Wait) else engine.wait_of(pod.uid)
-    if wait is None or (wait is not choice and _is_parked(engine, pod)):
-        wait = Wait("InLine", f"It would fit on {choice} now.")
+    # A pod is set aside for a cause that no rule knows of.
+    alone = choice if isinstance(choice, Wait) else engine.set_aside.get(pod.uid)
     gang = gang_wait(engine, pod)
-    wait = gang or wait
+    wait = gang or alone or Wait("InLine", f"It would fit on {choice} now.")
     if not ours:
         whose = f"Its schedulerName is {pod.scheduler}, not {cluster.settings.scheduler_name}."
         wait = Wait("OtherScheduler", f"{whose} {wait.message}")
     blocked = isinstance(choice, Wait)
     facts = (*gang_facts(engine, pod), *(shortages(cluster, pod) if blocked else ()))
     if ours:
-        facts += (*share_facts(cluster, pod, {unit.pods[0].namespace for unit in engine.line}),)
-        facts += (*reservation_facts(engine, pod),)
+        facts += (*share_facts(engine, pod), *reservation_facts(engine, pod))
     return Explanation(
         pod.namespace,
         pod.name,
@@ -147,11 +146,6 @@ def _estimated_start(engine: Engine, pod: Pod) -> str | None:
     want = estimates.want_of(cluster, unit) if unit else estimates.copies_of(cluster, pod, 1)
     start = estimates.start_of(cluster, pod, want) if want else None
     return None if start is None else estimates.as_date(start)
-
-
-def _is_parked(engine: Engine, pod: Pod) -> bool:
-    """As against set aside, which is for a cause that no rule knows of."""
-    return engine.line.get(pod.uid) is not None
 
 
 def _ahead_of(engine: Engine, pod: Pod) -> Ahead:

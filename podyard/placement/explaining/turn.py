@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from podyard.model.duration import spell
 from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod
-from podyard.placement.cluster import Cluster
 from podyard.placement.engine import Engine
-from podyard.placement.explaining.steps import figure
+from podyard.placement.explaining.amounts import figure
 from podyard.placement.rules import booked
 from podyard.placement.turns.shares import Shares
+from podyard.text import some
 
 _NODES_NAMED = 3
 
 
-def share_facts(cluster: Cluster, pod: Pod, rivals: set[str]) -> Iterator[str]:
-    """`rivals` are the namespaces that have pods in line. With no other, a share is no news."""
-    shares, namespace = cluster.ledger(Shares), pod.namespace
-    others = rivals - {namespace}
+def share_facts(engine: Engine, pod: Pod) -> Iterator[str]:
+    """While no other namespace has pods in line, a share is no news."""
+    cluster, namespace = engine.cluster, pod.namespace
+    shares = cluster.ledger(Shares)
+    others = {unit.pods[0].namespace for unit in engine.line} - {namespace}
     if others or namespace in cluster.settings.shares:
         yield _share_of(shares, namespace)
     if others:
@@ -43,9 +44,7 @@ def reservation_facts(engine: Engine, pod: Pod) -> Iterator[str]:
     if booking is None or holder is None:
         return
     names = sorted(booking.nodes)
-    if len(names) > _NODES_NAMED:
-        names[_NODES_NAMED:] = [f"{len(names) - _NODES_NAMED} more"]
-    reserved = f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} reserved for"
+    reserved = f"{some(names, _NODES_NAMED)} {'is' if len(names) == 1 else 'are'} reserved for"
     if pod.uid in booking.pods:
         unknown = ", behind a pod that has no time limit" if booking.start is None else ""
         yield f"{reserved} it{unknown}"

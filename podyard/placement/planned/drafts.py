@@ -14,6 +14,7 @@ from podyard.model.pod import Pod
 from podyard.placement import judge
 from podyard.placement.cluster import Cluster
 from podyard.placement.gangs import search, seats
+from podyard.placement.gangs.room import roles_of
 from podyard.placement.gangs.roster import Roster
 from podyard.placement.preempting import preemption
 from podyard.placement.waits import Wait
@@ -60,7 +61,7 @@ def _afresh(cluster: Cluster, pods: Sequence[Pod]) -> Iterator[None]:
 def first_eligible(cluster: Cluster, pods: Sequence[Pod]) -> tuple[Pod, list[str]] | None:
     """The first pod that has anywhere to go: free room, or else the cheapest node to preempt on."""
     with _afresh(cluster, pods):
-        for pod, *_ in _alike(cluster, pods):
+        for pod, *_ in roles_of(cluster, pods):
             if len(rows := np.flatnonzero(~judge.refused_nodes(cluster, pod))):
                 return pod, [cluster.table.nodes[row].name for row in rows]
             if not isinstance(plan := preemption.plan_or_wait(cluster, pod, _NO_ROOM), Wait):
@@ -99,13 +100,6 @@ def own(
         return trial.draft({})
 
 
-def _alike(cluster: Cluster, pods: Sequence[Pod]) -> list[list[Pod]]:
-    groups: dict[Hashable, list[Pod]] = defaultdict(list)
-    for pod in pods:
-        groups[judge.likeness(cluster, pod)].append(pod)
-    return list(groups.values())
-
-
 def _domains_in_turn(cluster: Cluster, pods: list[Pod], assignments: Assignments) -> list[Pod]:
     """Taken one domain after another, a hard spread would let only a few through on each pass."""
     taken: Counter[Hashable] = Counter()
@@ -137,7 +131,7 @@ class _Trial(ExitStack):
             return [p for p in self._left.values() if assignments.get(p.name) in cluster.nodes]
 
         def on_free_room(candidates: list[Pod]) -> None:
-            for pods in _alike(cluster, candidates):
+            for pods in map(list, roles_of(cluster, candidates)):
                 # A spread may allow these only in another order than the one that they came in.
                 rows = np.array([cluster.table.row_of[assignments[pod.name]] for pod in pods])
                 while pods and not judge.held(cluster, pods[0]):
@@ -174,7 +168,7 @@ class _Trial(ExitStack):
     def draft(self, assignments: Assignments) -> Draft:
         left_out: dict[str, Wait | None] = {}
         refused = {}
-        for pods in _alike(self._cluster, list(self._left.values())):
+        for pods in roles_of(self._cluster, self._left.values()):
             choice = judge.choose(self._cluster, pods[0])
             wait = Wait(choice.reason, choice.message) if isinstance(choice, Wait) else None
             refusals = [no for rule in judge.RULES for no in rule(self._cluster, pods[0])]

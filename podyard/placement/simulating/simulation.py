@@ -12,9 +12,9 @@ from podyard.model.meta import Value
 from podyard.model.pod import Pod
 from podyard.placement import judge
 from podyard.placement.engine import Engine
-from podyard.placement.planned.rehearsal import Rehearsal
 from podyard.placement.plugging import before_bind
 from podyard.placement.simulating import binding
+from podyard.placement.simulating.sets import SimulatedSets
 from podyard.placement.waits import Wait
 from podyard.settings.schema import Settings
 
@@ -43,7 +43,7 @@ class Simulation:
     ) -> None:
         """`refused` says why some of the pods, by UID, would never reach the scheduler."""
         self.engine = Engine(settings)
-        self._sets = Rehearsal(self.engine)
+        self._sets = SimulatedSets(self.engine)
         for item in objects:
             self.engine.observe(item)
             self._sets.observe(item)

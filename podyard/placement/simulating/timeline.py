@@ -15,9 +15,9 @@ from podyard.model.duration import Duration
 from podyard.model.pod import Pod
 from podyard.placement.cluster import Claim, ClaimKind
 from podyard.placement.engine import Engine
-from podyard.placement.planned.rehearsal import Rehearsal
 from podyard.placement.rules import booked
 from podyard.placement.simulating import binding
+from podyard.placement.simulating.sets import SimulatedSets
 from podyard.placement.simulating.volumes import Volumes
 from podyard.placement.storage.plan import Step
 from podyard.placement.turns.booking import Deadline
@@ -59,7 +59,7 @@ class Timeline:
         more pods each Job, by UID, makes as others succeed.
         """
         self.engine = Engine(settings)
-        self._sets = Rehearsal(self.engine)
+        self._sets = SimulatedSets(self.engine)
         self._volumes = Volumes(self.engine)
         self.runs: dict[str, Run] = {}
         self.origin = self.engine.cluster.now = origin

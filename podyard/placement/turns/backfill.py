@@ -15,7 +15,7 @@ from podyard.placement import judge
 from podyard.placement.rules import pool
 from podyard.placement.turns.booking import Booking
 from podyard.placement.turns.estimates import want_of
-from podyard.placement.turns.forecast import Opening, booked, soonest
+from podyard.placement.turns.forecast import Opening, soonest, with_booking
 from podyard.placement.turns.time_limits import UNKNOWN, stated_end
 from podyard.placement.units import Unit
 
@@ -100,7 +100,7 @@ class Backfill:
         if want is None:
             return None
         prefer = cluster.booking.nodes if cluster.booking else ()
-        with booked(cluster, None):
+        with with_booking(cluster, None):
             opening = soonest(cluster, want, prefer=prefer)
         if opening:
             ours = np.count_nonzero(~judge.refused_nodes(cluster, pod, [pool.refusals]))

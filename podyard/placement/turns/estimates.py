@@ -9,7 +9,7 @@ from podyard.placement.cluster import Cluster
 from podyard.placement.gangs import room, search
 from podyard.placement.gangs.roster import Roster
 from podyard.placement.rules.booked import ends_in_time, exempt
-from podyard.placement.turns.forecast import Want, booked, soonest, without_backfill
+from podyard.placement.turns.forecast import Want, soonest, with_booking, without_backfill
 from podyard.placement.units import Unit
 from podyard.placement.waits import Wait
 from podyard.text import timestamp
@@ -54,7 +54,7 @@ def start_of(cluster: Cluster, pod: Pod, want: Want) -> float | None:
         return None
     if booking and pod.uid in booking.pods:
         return None if booking.start is None else max(booking.start, cluster.now)
-    with booked(cluster, None):
+    with with_booking(cluster, None):
         free = soonest(cluster, want, timed=True)
     if free is None:
         return None

@@ -50,7 +50,7 @@ class _Release(NamedTuple):
 
 
 @contextmanager
-def booked(cluster: Cluster, booking: Booking | None) -> Iterator[None]:
+def with_booking(cluster: Cluster, booking: Booking | None) -> Iterator[None]:
     """Look at the cluster with another reservation, or none."""
     real, cluster.booking = cluster.booking, booking
     try:
@@ -61,7 +61,7 @@ def booked(cluster: Cluster, booking: Booking | None) -> Iterator[None]:
 
 def without_backfill(cluster: Cluster) -> AbstractContextManager[None]:
     """For choosing victims: by the time they had left, a limit might no longer end in time."""
-    return booked(cluster, cluster.booking and replace(cluster.booking, start=None))
+    return with_booking(cluster, cluster.booking and replace(cluster.booking, start=None))
 
 
 def soonest(

@@ -11,7 +11,7 @@ from podyard.placement.planned.rounds import Round
 from podyard.placement.planned.sets import PodSet, Sets
 
 
-class Rehearsal:
+class SimulatedSets:
     """Tell it of each object after the engine."""
 
     def __init__(self, engine: Engine) -> None:

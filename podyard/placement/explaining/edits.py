@@ -1,4 +1,4 @@
-"""The single changes from which `explain` builds its advice, and the words for amounts."""
+"""The single changes from which `explain` builds its advice."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,41 +8,14 @@ from msgspec.structs import replace
 from podyard.model.constraints import Taint, Toleration
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.model.quantity import show_amount
-from podyard.model.resources import is_bytes
+from podyard.placement.explaining.amounts import figure, in_words, rounded_down
 from podyard.placement.rules.cordon import CORDON
 from podyard.placement.table import NodeTable
-from podyard.text import counted
-
-_MIB = 2**20
 
 
 class Edit(NamedTuple):
     text: str
     apply: Callable[[Pod], Pod]
-
-
-def rounded_down(resource: str, amount: int) -> int:
-    """To a figure that a person would write."""
-    step = _MIB if is_bytes(resource) and amount > _MIB else 1
-    return max(amount - amount % step, 0)
-
-
-def figure(resource: str, amount: int) -> str:
-    """Exact, and still a quantity that a manifest would take."""
-    if resource == "cpu" and amount > 1000:
-        return f"{amount // 1000}.{amount % 1000:03}".rstrip("0").rstrip(".")
-    return show_amount(resource, amount)
-
-
-def in_words(resource: str, amount: int) -> str:
-    if resource.endswith("/gpu"):
-        return counted(amount, "GPU")
-    if resource == "pods":
-        return f"room for {counted(amount, 'pod')}"
-    if resource == "cpu":
-        return f"{figure(resource, amount)} CPU{'s' if amount > 1000 else ''}"
-    return f"{show_amount(resource, amount)} of {resource}"
 
 
 def reshaped(pod: Pod, **fields: Any) -> Pod:
