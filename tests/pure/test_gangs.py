@@ -527,3 +527,27 @@ def test_a_gang_evicts_nobody_while_one_member_needs_a_pod_that_is_leaving():
     engine.forget(cache)
     observe(engine, replace(cache, uid="new"))
     assert victims(engine) == {"low"}
+
+
+@pytest.mark.parametrize("metadata", [{}, member_of("h", 1)])
+def test_a_nomination_is_not_taken_to_make_room_beside_another_of_the_same_gang(metadata):
+    fields = {"metadata": member_of("g", 2, app="x")}
+    members = [pod("strong", priority=5, **fields), pod("weak", priority=1, **fields)]
+    engine = engine_with(nodes(1, "2"), [pod("low", "2", nodeName="n0"), *members])
+    settle(engine)
+    near = affinity(near=[selecting({"app": "x"}, HOST)])
+    assert observe(engine, pod("near", priority=3, metadata=metadata, **near)) == {}
+    assert set(engine.cluster.claims) == {"strong", "weak"}
+
+
+def test_a_gang_that_is_over_its_cap_preempts_nothing_and_gets_no_reservation():
+    low = pod("low", "2", nodeName="n0", restartPolicy="Never")
+    shares = {"default": Share(caps={"cpu": "3"})}
+    engine = engine_with(nodes(1, "2"), [low, *gang("g", 2, priority=5)], shares=shares)
+    assert settle(engine) == {}
+    assert told(engine, "g0").startswith("OverCap")
+    engine.cluster.now = low.created + 3600
+    engine.backfill.review()
+    assert engine.cluster.booking is None
+    engine.forget(low)
+    assert len(settle(engine)) == 2

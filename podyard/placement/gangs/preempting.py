@@ -27,7 +27,7 @@ class Plan(NamedTuple):
 
 def plan(cluster: Cluster, pods: Sequence[Pod], need: int) -> Plan | None:
     roles, _ = search.unheld(cluster, pods)
-    if sum(map(len, roles)) < need:
+    if sum(map(len, roles)) < need or room.over_cap(cluster, roles, need):
         return None
     reach = [room.capacity(cluster, role[0], evicting=True) for role in roles]
     viable = {a.domain for a in room.areas(cluster, roles, reach, evicting=True) if a.most >= need}
@@ -73,6 +73,7 @@ def review(
 
 def _in_turn(cluster: Cluster, roles: Sequence[Role], need: int) -> Plan | None:
     victims: list[Pod] = []
+    leaving = set(leavers.counted_by(cluster, (role[0] for role in roles)))
     budgets = Budgets(cluster)
 
     def make_room(cluster: Cluster, pod: Pod) -> str | Wait:
@@ -83,6 +84,7 @@ def _in_turn(cluster: Cluster, roles: Sequence[Role], need: int) -> Plan | None:
         if best is None:
             return choice
         victims.extend(best.victims)
+        leaving.update(leavers.withdrawn_with(cluster, best.victims))
         budgets.charge(victim for victim in best.victims if victim.uid not in cluster.doomed)
         absences.enter_context(cluster.without(*(victim.uid for victim in best.victims)))
         return best.node
@@ -95,5 +97,5 @@ def _in_turn(cluster: Cluster, roles: Sequence[Role], need: int) -> Plan | None:
         # One member's victim may be the very pod that an earlier member has to run beside.
         if first_refusing(cluster, places):
             return None
-        with cluster.without(*leavers.counted_by(cluster, (role[0] for role in roles))):
-            return None if first_refusing(cluster, places) else Plan(places, victims)
+        with cluster.without(*leaving):
+            return None if leaving and first_refusing(cluster, places) else Plan(places, victims)

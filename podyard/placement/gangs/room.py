@@ -15,7 +15,7 @@ from podyard.placement.counting.tally import domains_of
 from podyard.placement.counting.terms import terms_of
 from podyard.placement.gangs.roster import Roster
 from podyard.placement.preempting.evictable import Evictable, Room
-from podyard.placement.rules import pod_affinity, resources, same_topology, spread
+from podyard.placement.rules import caps, pod_affinity, resources, same_topology, spread
 from podyard.placement.table import MOST, Column, Mask
 from podyard.placement.waits import Refusal, Wait
 
@@ -40,14 +40,15 @@ def roles_of(cluster: Cluster, pods: Iterable[Pod]) -> list[Role]:
     return list(alike.values())
 
 
-def least_together(roles: Sequence[Role], need: int) -> Pod:
-    """One pod that asks for the least that any `need` of the members would."""
+def over_cap(cluster: Cluster, roles: Sequence[Role], need: int) -> Wait | None:
+    """The hold on one pod that asks for the least that any `need` of the members would."""
     asked = [dict(role[0].shape.requests) for role in roles]
     totals = {}
     for resource in sorted({name for requests in asked for name in requests}):
         sizes = (a.get(resource, 0) for a, role in zip(asked, roles, strict=True) for _ in role)
         totals[resource] = sum(sorted(sizes)[:need])
-    return replace(roles[0][0], shape=Shape(tuple((r, n) for r, n in totals.items() if n)))
+    least = Shape(tuple((resource, amount) for resource, amount in totals.items() if amount))
+    return caps.hold(cluster, replace(roles[0][0], shape=least))
 
 
 def capacity(cluster: Cluster, pod: Pod, evicting: bool = False) -> Column:

@@ -20,7 +20,6 @@ from podyard.placement.gangs.room import Area, Role
 from podyard.placement.gangs.roster import Roster
 from podyard.placement.gangs.trial import Places, orders, trying
 from podyard.placement.ranking import best_row
-from podyard.placement.rules import caps
 from podyard.placement.table import Column
 from podyard.placement.turns.shares import use_fell
 from podyard.placement.waits import Wait
@@ -57,7 +56,7 @@ def take(cluster: Cluster, pods: Sequence[Pod], need: int) -> Found:
     roles, holds = unheld(cluster, pods)
     if sum(map(len, roles)) < need:
         found = Found([], holds[0])
-    elif over_cap := caps.hold(cluster, room.least_together(roles, need)):
+    elif over_cap := room.over_cap(cluster, roles, need):
         found = Found([], over_cap)
     else:
         found = _search(cluster, roles, need)

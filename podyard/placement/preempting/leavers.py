@@ -10,6 +10,7 @@ from podyard.placement.cluster import Cluster
 from podyard.placement.counting.census import Selection
 from podyard.placement.counting.spreading import peers_of
 from podyard.placement.counting.terms import terms_of
+from podyard.placement.gangs.roster import Roster
 
 
 class Terminating:
@@ -37,3 +38,10 @@ def counted_by(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, str]:
         for selection in selections
         if selection.matches(leaver, cluster.store)
     }
+
+
+def withdrawn_with(cluster: Cluster, victims: Iterable[Pod]) -> set[str]:
+    """The UIDs of the nominations that would end too: a gang gives up all of its own with one."""
+    nominated = (victim for victim in victims if victim.gang and cluster.nomination(victim.uid))
+    gangs = {cluster.ledger(Roster).of(victim) for victim in nominated}
+    return {uid for gang in gangs if gang for uid in gang.present if cluster.nomination(uid)}

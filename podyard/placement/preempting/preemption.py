@@ -72,7 +72,7 @@ def best_plan(
     for plan in sorted(plans, key=lambda plan: plan.cost):
         # A victim may be the very pod that this one has to run beside.
         victims = frozenset(victim.uid for victim in plan.victims)
-        outlooks = {victims, victims.union(leaving)}
+        outlooks = {victims, victims.union(leaving, leavers.withdrawn_with(cluster, plan.victims))}
         if all(fits_without(cluster, pod, plan.node, gone) for gone in outlooks):
             return plan
     return None

@@ -27,10 +27,13 @@ def want_of(cluster: Cluster, unit: Unit) -> Want | None:
     gang = cluster.ledger(Roster).gangs[unit.gang]
     if len(pods) < unit.need or isinstance(gang.terms, Wait) or (gang.short and not gang.lapsed):
         return None
+    roles = room.roles_of(cluster, pods)
+    if room.over_cap(cluster, roles, unit.need):
+        return None
     asked = [dict(requests) for requests in {pod.shape.requests for pod in pods}]
     least = ((name, min(each.get(name, 0) for each in asked)) for name, _ in first.shape.requests)
     return Want(
-        first if len(room.roles_of(cluster, pods)) == 1 else None,
+        first if len(roles) == 1 else None,
         tuple((name, amount) for name, amount in least if amount),
         unit.need,
         lambda: [node for _, node in search.find(cluster, pods, unit.need).places],
