@@ -24,7 +24,7 @@ class Terminating:
 
 def counted_by(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, str]:
     """The leavers that a required affinity or hard spread of these pods counts: nodes by UID."""
-    selections = set()
+    selections: set[Selection] = set()
     for pod in pods:
         selections.update(peers_of(spread, pod) for spread in pod.shape.spreads if spread.is_hard)
         if near := terms_of(pod.namespace, pod.shape).near:
