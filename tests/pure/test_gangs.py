@@ -551,3 +551,12 @@ def test_a_gang_that_is_over_its_cap_preempts_nothing_and_gets_no_reservation():
     assert engine.cluster.booking is None
     engine.forget(low)
     assert len(settle(engine)) == 2
+
+
+def test_a_gang_does_not_take_over_the_eviction_of_its_own_member():
+    fields = {"metadata": member_of("g", 1)}
+    weak, strong = pod("weak", "2", nodeName="n0", **fields), pod("strong", priority=1, **fields)
+    engine = engine_with(nodes(1, "2"), [weak, pod("high", priority=5)])
+    settle(engine)
+    assert observe(engine, strong) == {}
+    assert observe(engine, replace(weak, terminating=True)) == {"strong": "n0"}

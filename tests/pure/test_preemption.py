@@ -267,3 +267,13 @@ def test_under_churn_nothing_is_over_committed_and_no_pod_that_could_preempt_wai
             ]
             clash = seed % 2 and waiting.labels and any(p.labels for p in staying)
             assert clash or cpus([waiting, *staying]) > 6000
+
+
+def test_a_nomination_stands_beside_that_of_the_pod_which_it_needs():
+    near = urgent("near", **affinity(near=[selecting(WEB, HOST)]))
+    low = running("low", "4")
+    engine = engine_with([node()], [low, urgent("web", labels=WEB), near])
+    settle(engine)
+    assert engine.wait_of("near").reason == "WaitingForPreemption"
+    engine.forget(low)
+    assert bound_for(engine) == {"web": "node", "near": "node"}

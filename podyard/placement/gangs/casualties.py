@@ -66,7 +66,7 @@ class Casualties:
     def _work_out(self, key: str) -> _Stake:
         cluster, preemptor = self._cluster, self._preemptor
         if preemptor.gang and preemptor.gang.key == key:
-            return _Stake([], 0, may_go_whole=False)
+            return _Stake([], -1, may_go_whole=False)  # not even those that are doomed
         gang, includes = cluster.ledger(Roster).gangs[key], cluster.ledger(Evictable).includes
         members, minimum = list(filter(self._is_placed, gang.present.values())), gang.minimum
         staying = sum(1 for _ in gang.placed())

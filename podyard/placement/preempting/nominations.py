@@ -5,6 +5,7 @@ pod stays in line, and goes to any node that has room for it sooner.
 """
 
 from collections.abc import Hashable
+from itertools import product
 
 from podyard.model.pod import Pod
 from podyard.placement import judge
@@ -35,8 +36,9 @@ def review(cluster: Cluster, claim: Claim, pod: Pod) -> str | Wait | None:
             return choice
         leaving = {o.uid for o in others if o.terminating or o.uid in cluster.doomed}
         victims = {victim.uid for victim in claim.victims} & cluster.doomed  # on any node
-        for gone in (victims, victims | leaving):
-            if fits_without(cluster, pod, claim.node, [*gone, *rivals]):
+        # A rival may be the very pod that this one has to run beside.
+        for aside, gone in product((rivals, ()), (victims, victims | leaving)):
+            if fits_without(cluster, pod, claim.node, [*gone, *aside]):
                 message = f"Waiting for pods of lower priority to leave node {claim.node}."
                 until = room_freed(claim.node), *judge.topics(cluster, pod)
                 return Wait(WAITING_FOR_PREEMPTION, message, until)
