@@ -16,8 +16,16 @@ class Setbacks:
 
     def stand_aside(self, pod: Pod, wait: Wait, at_least: float = 0.0) -> None:
         """End the pod's claim, so that those behind it get a chance at the room."""
-        count = self._counts[pod.uid] = self._counts.get(pod.uid, 0) + 1
-        self._hub.stand_aside(pod, wait, max(at_least, backoff(count, 1.0, self._longest)))
+        self._hub.stand_aside(pod, wait, max(at_least, self.note(pod.uid)))
+
+    def note(self, uid: str) -> float:
+        """Count one more. The seconds for which the pod should now wait."""
+        count = self._counts[uid] = self._counts.get(uid, 0) + 1
+        return backoff(count, 1.0, self._longest)
+
+    def readmit_all(self) -> None:
+        for uid in self._counts:
+            self._hub.engine.readmit(uid)
 
     def _pod_changed(self, pod: Pod) -> None:
         if self._counts and pod.uid not in self._hub.engine.pending:

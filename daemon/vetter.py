@@ -4,8 +4,8 @@ import asyncio
 
 from prometheus_client import Counter
 
-from podyard.backoff import backoff
 from podyard.daemon.hub import Hub
+from podyard.daemon.setbacks import Setbacks
 from podyard.model.meta import Pairs
 from podyard.model.node import NodeAnnotations
 from podyard.model.pod import Pod
@@ -19,8 +19,7 @@ STOPPED = Counter("podyard_binds_stopped", "Times that a plug-in stopped a bind.
 class Vetter:
     def __init__(self, hub: Hub) -> None:
         self._hub, self._engine = hub, hub.engine
-        self._refusals: dict[str, int] = {}  # by UID
-        hub.pods.subscribe(self._pod_changed, self._pod_changed)
+        self._refusals = Setbacks(hub, 30.0)
         if any(named.load().node_annotations for named in hub.settings.plugins):
             hub.nodes.subscribe(
                 lambda node: hub.engine.observe(NodeAnnotations.of(node)),
@@ -41,19 +40,13 @@ class Vetter:
         return before_bind.looks(cluster, one) == before_bind.looks(cluster, other)
 
     def let_all_back(self) -> None:
-        for uid in self._refusals:
-            self._engine.readmit(uid)
-
-    def _pod_changed(self, pod: Pod) -> None:
-        if self._refusals and pod.uid not in self._engine.pending:
-            self._refusals.pop(pod.uid, None)
+        self._refusals.readmit_all()
 
     def _keep_back(self, uid: str, node: str, wait: Wait) -> None:
         STOPPED.labels(wait.reason).inc()
-        refusals = self._refusals[uid] = self._refusals.get(uid, 0) + 1
         self._engine.release(uid, wait)
         self._hub.changed.set()
-        delay = backoff(refusals, 1.0, 30.0)
+        delay = self._refusals.note(uid)
         asyncio.get_running_loop().call_later(delay, self._let_back, uid, node, wait)
 
     def _let_back(self, uid: str, node: str, wait: Wait) -> None:

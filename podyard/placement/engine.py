@@ -109,28 +109,13 @@ class Engine:
             return self.gangs.decide(unit)
         if nomination := self.cluster.nomination(unit.key):
             return self._review(unit, nomination)
-        outcome = self.place(unit)
-        if isinstance(outcome, Wait):
-            return self._preempt_or_park(unit, outcome)
-        self.line.remove(unit.key)
-        return outcome
+        choice = judge.choose(self.cluster, unit.pods[0])
+        if isinstance(choice, Wait):
+            return self._preempt_or_park(unit, choice)
+        return self._place(unit, choice)
 
     def next_unit(self) -> Unit | None:
         return self.gangs.first() or self.line.first()
-
-    def place(self, unit: Unit) -> list[Claim] | Wait:
-        """Claim room for all of the unit's pods, or for none."""
-        self._wake_for_topics()
-        claims: list[Claim] = []
-        for pod in unit.pods:
-            choice = judge.choose(self.cluster, pod)
-            if isinstance(choice, Wait):
-                for claim in claims:
-                    self.cluster.vacate(claim.pod.uid)
-                self.cluster.changed.clear()  # all is as it was
-                return choice
-            claims.append(self.claim(pod, choice))
-        return claims
 
     def convert(self, uid: str, kind: ClaimKind) -> Claim:
         """Keep a claim's room and reservations for its next stage, with the pod as it is now."""
@@ -261,17 +246,21 @@ class Engine:
             alike = judge.likeness(self.cluster, pod), nominated and uid
             self.line.add(Unit(uid, (pod,), alike, self.first_seen[uid]))
 
+    def _place(self, unit: Unit, node: str) -> list[Claim]:
+        claim = self.claim(unit.pods[0], node)
+        self.line.remove(unit.key)
+        return [claim]
+
     def _preempt_or_park(self, unit: Unit, wait: Wait) -> list[Claim]:
         cluster, pod = self.cluster, unit.pods[0]
-        plan = preemption.plan_or_wait(cluster, pod, wait) if len(unit.pods) == 1 else wait
+        plan = preemption.plan_or_wait(cluster, pod, wait)
         if isinstance(plan, Wait) or not self.grant_nomination(unit.key):
             wait = plan if isinstance(plan, Wait) else wait
             self.line.park(unit, wait, spread.barrier(cluster, pod, wait))
             return []
         victims = self.doom(plan.victims)
         if not victims:
-            self.line.remove(unit.key)
-            return [self.claim(pod, plan.node)]
+            return self._place(unit, plan.node)
         claim = cluster.claim(pod, plan.node, ClaimKind.NOMINATION, victims=victims)
         self.join_line(pod.uid)  # in a group of its own, to be reviewed and parked
         return [claim]
@@ -281,8 +270,7 @@ class Engine:
         outcome = nominations.review(self.cluster, nomination, pod)
         if isinstance(outcome, str):
             self.vacate(pod.uid)
-            self.line.remove(unit.key)
-            return [self.claim(pod, outcome)]
+            return self._place(unit, outcome)
         if outcome is None:
             self.release(pod.uid)
         else:

@@ -8,7 +8,6 @@ from podyard.model.meta import Value
 from podyard.placement import judge
 from podyard.placement.cluster import ClaimKind
 from podyard.placement.store import topic
-from podyard.placement.units import Unit
 from podyard.placement.waits import Wait
 from tests.builders import node, pod
 from tests.pure.yard import engine_with, settle
@@ -43,14 +42,6 @@ def test_other_schedulers_pods_and_terminating_pods_are_left_alone():
 
 def test_a_pod_that_cannot_fit_holds_up_no_other():
     assert settle(engine_with([node()], [pod("big", "9"), pod("small")])) == {"small": "node"}
-
-
-def test_a_unit_is_placed_whole_or_leaves_no_claim():
-    engine = engine_with([node("a"), node("b")])
-    pods = tuple(pod(name, "3") for name in "xyz")
-    assert isinstance(engine.place(Unit("three", pods, "three", 0)), Wait)
-    assert not engine.cluster.claims
-    assert {claim.node for claim in engine.place(Unit("two", pods[:2], "two", 0))} == {"a", "b"}
 
 
 def test_a_waiting_pod_is_tried_again_only_after_a_change_that_could_help():
