@@ -127,14 +127,14 @@ class Binder(Component):
 
     async def settle(self, cause: str) -> bool:
         """Give the binds in flight a second, and reset the rest. Whether none is left."""
-        await self.until_idle(1.0)
+        await until(lambda: not self._flights, 1.0)
         for flight in list(self._flights.values()):
             self._recall(flight, cause)
-        return await self.until_idle(1.5)
+        return await until(lambda: not self._flights, 1.5)
 
-    async def until_idle(self, seconds: float) -> bool:
-        """Wait at most so long for a moment with no bind in flight."""
-        return await until(lambda: not self._flights, seconds)
+    async def until_keeping_up(self, seconds: float) -> None:
+        """Wait at most so long for a moment with less than a batch of binds in flight."""
+        await until(lambda: len(self._flights) < self._batch, seconds)
 
     async def lead(self) -> None:
         try:

@@ -90,10 +90,10 @@ class Reporter(Component):
             await asyncio.gather(*(self._write_events(_EVENTS_YIELD) for _ in range(2)))
 
     async def _write_events(self, patience: float = 0.0) -> None:
-        """Each batch waits for a lull in the binds, until its oldest is `patience` seconds old."""
+        """A batch waits while binds are backed up, until its oldest is `patience` seconds old."""
         events = self._hub.events
         while events:
-            await self._binder.until_idle(patience - events[0].age)
+            await self._binder.until_keeping_up(patience - events[0].age)
             if not events:
                 return
             batch = [Report(events.popleft()) for _ in range(min(_BATCH, len(events)))]
@@ -110,7 +110,7 @@ class Reporter(Component):
             if not self._to_review:
                 await wait_for_event(self._stirred, to_tick(_IDLE_SECONDS))
                 continue
-            await self._binder.until_idle(_CONDITIONS_YIELD)
+            await self._binder.until_keeping_up(_CONDITIONS_YIELD)
             uids, self._to_review = list(self._to_review), {}
             due = filter(self._wait_to_write, uids)
             while batch := list(itertools.islice(due, size)):
