@@ -68,6 +68,7 @@ class Worker:
             listener.start()
         while not stop.is_set():
             accepting = await self._beat()
+            await self._context.api.fresh_credentials()  # so that the next binds need not wait
             with suppress(TimeoutError):
                 await asyncio.wait_for(
                     stop.wait(), roster.BEAT_SECONDS if accepting else _UNSETTLED_BEAT

@@ -17,7 +17,8 @@ class Lanes:
     def __init__(self, count: int, patience: float = 0.25) -> None:
         self._free = asyncio.Semaphore(count)
         self._least_patience = patience
-        self._usual = 0.0  # seconds: a moving average over the calls that succeeded
+        # A moving average over the calls that succeeded. The first are slow, for they must connect.
+        self._usual = patience
 
     @asynccontextmanager
     async def one(self) -> AsyncIterator[None]:

@@ -49,12 +49,12 @@ def test_a_server_that_is_slow_for_every_call_is_not_sent_more_at_once():
             async with lanes.one():
                 inside.add(number)
                 counts.append(len(inside))
-                await asyncio.sleep(0.75)
+                await asyncio.sleep(1.5)
                 inside.remove(number)
 
         calls = asyncio.gather(*map(call, range(40)))
         while not calls.done():
-            clock[0] += 1 / 256
+            clock[0] += 1 / 64
             await asyncio.sleep(0)
         return counts
 
