@@ -115,7 +115,8 @@ def test_reservations_outlast_contradictions_and_every_fault_of_redis(kube, pody
     kube.create(pod_manifest("rival", "4"))
     redis.delete("rq:queue:podyard.bind")
     recovered("job gone")
-    redis.hset(LEDGER, redis.lindex("rq:queue:podyard.bind", 0), "{broken")
+    sent_again = wait_for(lambda: redis.lindex("rq:queue:podyard.bind", 0), "the next job")
+    redis.hset(LEDGER, sent_again, "{broken")
     recovered("unreadable entry")
 
     mover = pod_manifest("mover", nodeSelector={"for": "mover"})

@@ -139,7 +139,7 @@ async def next_job(dispatcher, seen):
 def test_lost_work_is_checked_again_and_a_late_reply_is_ignored(store, tmp_path):
     async def story():
         dispatcher, _ = await dispatcher_for(store, tmp_path)
-        replies, seen = asyncio.create_task(dispatcher.read_replies()), []
+        replies, seen = asyncio.create_task(dispatcher.read_replies(lambda: None)), []
         doing = asyncio.create_task(dispatcher.do(ECHO, Work(1), lambda loss: Work(2)))
         dispatcher.give_up(await next_job(dispatcher, seen), Loss("stale", "worker gone"))
         await next_job(dispatcher, seen)
