@@ -14,6 +14,7 @@ from podyard.model.stdin import awaiting_stdin
 from podyard.model.trouble import Trouble, trouble_of
 
 WITHDRAWN = "podyard/withdrawn"  # an annotation, and a finalizer, while its Job is being delegated
+_MIRROR = "kubernetes.io/config.mirror"
 
 
 class Pod(Value, frozen=True):
@@ -40,6 +41,9 @@ class Pod(Value, frozen=True):
     trouble: Trouble | None
     awaits_stdin: str  # the name of an init container that does
     gang: Membership | None = None
+    mirror: bool = False  # it stands for a static pod, which the API cannot stop
+    owner_pods: tuple[str, ...] = ()  # the UIDs of the pods that own it
+    deletion_due: float | None = None  # when its grace period ends
 
     @property
     def full_name(self) -> str:
@@ -66,6 +70,7 @@ class Pod(Value, frozen=True):
 def pod_from(manifest: PodManifest) -> Pod:
     """Raises ValueError for a quantity that does not parse."""
     metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
+    deletion = metadata.deletion_timestamp
     return Pod(
         uid=metadata.uid,
         namespace=intern(metadata.namespace),
@@ -89,11 +94,14 @@ def pod_from(manifest: PodManifest) -> Pod:
         node=intern(spec.node_name),
         nominated_node=status.nominated_node_name,
         phase=intern(status.phase),
-        terminating=metadata.deletion_timestamp is not None,
+        terminating=deletion is not None,
         scheduled=None if spec.node_name else status.condition("PodScheduled"),
         trouble=trouble_of(manifest),
         awaits_stdin=awaiting_stdin(manifest),
         gang=membership_of(metadata),
+        mirror=_MIRROR in metadata.annotations,
+        owner_pods=tuple([o.uid for o in metadata.owner_references if o.kind == "Pod"]),
+        deletion_due=deletion.timestamp() if deletion else None,
     )
 
 
