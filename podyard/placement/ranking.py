@@ -1,7 +1,8 @@
 """Which of the nodes that can take a pod is best.
 
 Each tier of scores decides only among the nodes that the tiers before it left level. So what a
-pod's author asked for always comes before what the scheduler would like.
+pod's author asked for comes before what the scheduler would like. Only a node that has been
+failing pods or refusing binds is put last whatever the author prefers.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,15 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.placement.cluster import Cluster
 from podyard.placement.counting.tally import Counts
-from podyard.placement.scores import accelerators, fullness, images, plugins, preferences, replicas
+from podyard.placement.scores import (
+    accelerators,
+    avoided,
+    fullness,
+    images,
+    plugins,
+    preferences,
+    replicas,
+)
 from podyard.placement.table import Mask, Scores
 
 Preference = Callable[[Cluster, Pod, Mask], Scores | None]
@@ -26,11 +35,18 @@ PREFERENCES: tuple[tuple[float, Preference], ...] = (
     (1, plugins.weighted),  # these have weights of their own
 )
 # A tier each, and fewer is better.
-DRAWBACKS: tuple[Drawback, ...] = (accelerators.unwanted, replicas.siblings, accelerators.starved)
+DRAWBACKS: tuple[Drawback, ...] = (
+    avoided.shuffled,
+    accelerators.unwanted,
+    replicas.siblings,
+    accelerators.starved,
+)
 _LEVEL = 1e-4  # sums that differ by less differ only by rounding
 
 
 def best_row(cluster: Cluster, pod: Pod, allowed: Mask) -> int:
+    if (times := avoided.times(cluster, pod)) is not None:
+        allowed = _fewest(times, allowed)
     if (stated := stated_scores(cluster, pod, allowed)) is not None:
         allowed = allowed & (stated >= stated[allowed].max() - _LEVEL)
     for drawback in DRAWBACKS:
@@ -46,7 +62,9 @@ def tiers(cluster: Cluster, pod: Pod, allowed: Mask) -> list[Scores]:
     """What `best_row` goes by, short of images, for ranking every node. Higher is better."""
     stated = stated_scores(cluster, pod, allowed)
     drawbacks = (drawback(cluster, pod) for drawback in DRAWBACKS)
+    times = avoided.times(cluster, pod)
     return [
+        *([] if times is None else [-times.astype(np.float64)]),
         *([] if stated is None else [np.round(stated / _LEVEL)]),
         *(-counts.astype(np.float64) for counts in drawbacks if counts is not None),
         fullness.scores(cluster, pod),

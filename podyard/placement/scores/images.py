@@ -8,6 +8,7 @@ from podyard.placement.cluster import Cluster
 from podyard.placement.table import Scores
 
 _FULL_SCORE = 1000 * 2**20  # bytes for each container
+_MOST = 2**63  # a file may state any size, and a float cannot hold them all
 
 
 def scores(cluster: Cluster, pod: Pod) -> Scores | None:
@@ -21,7 +22,9 @@ def scores(cluster: Cluster, pod: Pod) -> Scores | None:
             sizes = index.sizes_by_node(_with_tag(name))
             # An image that few nodes have counts for little, or those few would draw every pod.
             share = len(sizes) / len(table)
-            saved[[table.row_of[node] for node in sizes]] += np.array([*sizes.values()]) * share
+            saved[[table.row_of[node] for node in sizes]] += [
+                min(size, _MOST) * share for size in sizes.values()
+            ]
         if not saved.any():
             return None
         return ((saved - SMALLEST_IMAGE) / (_FULL_SCORE * len(names) - SMALLEST_IMAGE)).clip(0, 1)

@@ -8,6 +8,8 @@ from podyard.model.quantity import to_amount
 from podyard.placement.cluster import Cluster
 from podyard.placement.table import NodeTable
 
+_LARGEST_PART = 2**40  # a pod that names its node may ask for more than a float can hold
+
 
 def use_fell(namespace: str) -> Hashable:
     """The topic of a pod leaving a namespace that has caps."""
@@ -49,11 +51,13 @@ class Shares:
         return share.weight if share else 1
 
     def dominant(self, namespace: str) -> tuple[float, str]:
-        """The largest part that it holds of any one resource, and that resource."""
+        """Return the largest part that the namespace holds of any one resource, and which."""
         capacity, most, which = self.capacity(), 0.0, ""
         for resource, amount in self.used.get(namespace, {}).items():
-            if (whole := capacity.get(resource)) and amount / whole > most:
-                most, which = amount / whole, resource
+            if whole := capacity.get(resource):
+                part = amount / whole if amount < _LARGEST_PART * whole else _LARGEST_PART
+                if part > most:
+                    most, which = part, resource
         return most, which
 
     def weighted(self, namespace: str) -> float:
