@@ -27,8 +27,10 @@ class NodeSpec(Wire, frozen=True):
 
 class NodeStatus(Wire, frozen=True):
     allocatable: dict[str, Quantity] = field(default_factory=dict)
+    capacity: dict[str, Quantity] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
     images: tuple[Image, ...] = ()
+    declared_features: frozenset[str] = frozenset()
 
 
 class NodeManifest(Wire, frozen=True):
@@ -48,6 +50,10 @@ class Node(Value, frozen=True):
     ready: bool  # for reports only: placement goes by taints, as kube-scheduler's does
     images: tuple[Image, ...] = ()
     annotations: Labels = field(default_factory=lambda: _NO_ANNOTATIONS)  # those that plug-ins read
+    declared_features: frozenset[str] = frozenset()
+    # The capacity of each device that is out of service in part or in whole. The kubelet reports
+    # a capacity of 0 while it waits for a device plug-in to come back.
+    ailing_devices: tuple[tuple[str, int], ...] = ()
 
     def same_as(self, other: "Node") -> bool:
         """To the node table."""
@@ -75,18 +81,23 @@ class NodeAnnotations(Value, frozen=True):
 def node_from(manifest: NodeManifest) -> Node:
     """Raises ValueError for a quantity that does not parse."""
     status, annotations = manifest.status, manifest.metadata.annotations
+    allocatable = {name: to_amount(name, q) for name, q in status.allocatable.items()}
+    devices = {name: to_amount(name, q) for name, q in status.capacity.items() if "/" in name}
+    ailing = ((name, n) for name, n in devices.items() if not n or allocatable.get(name, 0) < n)
     return Node(
         uid=manifest.metadata.uid,
         name=manifest.metadata.name,
         version=manifest.metadata.version,
         labels=manifest.metadata.labels,
-        allocatable={name: to_amount(name, q) for name, q in status.allocatable.items()},
+        allocatable=allocatable,
         taints=manifest.spec.taints,
         cordoned=manifest.spec.unschedulable,
         ready=all(c.status == "True" for c in status.conditions if c.type == "Ready"),
         images=tuple(_shared(i) for i in status.images if i.size_bytes >= SMALLEST_IMAGE),
         annotations={k: annotations[k] for k in kept.ON_NODES if k in annotations}
         or _NO_ANNOTATIONS,
+        declared_features=status.declared_features,
+        ailing_devices=tuple(sorted(ailing)),
     )
 
 
