@@ -9,12 +9,14 @@ from podyard.model.lifetime import Job
 from podyard.placement.checking.journal import Journal, Page, replay
 from podyard.placement.cluster import Cluster
 from podyard.placement.explaining.explain import explain
+from podyard.placement.turns import backfill
 from podyard.placement.turns.booking import Deadline
 from podyard.placement.turns.estimates import as_date
+from podyard.placement.turns.forecast import soonest
 from podyard.settings.shares import BackfillSettings, Share
 from podyard.workers.check_desk import answer
 from tests.builders import node, pod
-from tests.pure.yard import engine_with, member_of, settle
+from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle
 
 NOW = 1_800_000_000
 
@@ -256,3 +258,36 @@ def test_nobody_is_evicted_for_backfill_whose_limit_may_stop_fitting(metadata):
     assert not engine.cluster.doomed
     engine.forget(holder)
     assert settle(engine) == {"late": "a"}
+
+
+def never_fitting_gang(number, together):
+    """Two pods of over 3 CPUs that must share a node of 4."""
+    marks = member_of(f"never{number}", 2, HOST if together == "by topology" else None)
+    near = affinity([selecting(marks["labels"], HOST)]) if together == "by affinity" else {}
+    cpu = f"{3000 + number}m"
+    return [task(f"n{number}-{i}", cpu, age=500, metadata=marks, **near) for i in range(2)]
+
+
+@pytest.mark.parametrize("together", ["by topology", "by affinity"])
+def test_gangs_that_never_fit_are_reviewed_a_few_at_a_time(together, monkeypatch):
+    names = [f"x{i:02}" for i in range(40)]
+    running = [task(f"{n}-{i}", "500m", on=n, limit=100 + i) for n in names for i in range(8)]
+    hopeless = [each for number in range(30) for each in never_fitting_gang(number, together)]
+    engine = engine_with(map(node, names), [*running, *hopeless, big()])
+    engine.cluster.now = NOW
+    assert settle(engine) == {}
+    looks = []
+    monkeypatch.setattr(backfill, "soonest", lambda *a, **k: looks.append(0) or soonest(*a, **k))
+
+    def review():
+        looks.clear()
+        unfinished = engine.backfill.review()
+        assert 0 < len(looks) <= 12
+        return unfinished
+
+    assert not all(review() for _ in range(31))
+    assert engine.cluster.booking.key == "big"
+    engine.cluster.now += 31  # they are all due another look, which must not cost it its place
+    assert not review()
+    assert engine.cluster.booking.key == "big"
+    assert len(engine.cluster.bound) == len(running)

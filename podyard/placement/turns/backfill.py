@@ -15,7 +15,7 @@ from podyard.placement import judge
 from podyard.placement.rules import pool
 from podyard.placement.turns.booking import Booking
 from podyard.placement.turns.estimates import want_of
-from podyard.placement.turns.forecast import Opening, soonest, with_booking
+from podyard.placement.turns.forecast import Budget, Opening, soonest, with_booking
 from podyard.placement.turns.time_limits import UNKNOWN, stated_end
 from podyard.placement.units import Unit
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from podyard.placement.engine import Engine
 
 _LONGEST_MEMORY = 30.0  # seconds for which what could not fit is not looked at again
+_WORK_PER_STEP = 2000  # about 20 ms
+_COST_OF_A_LOOK = 10  # at a unit, however soon it is ruled out
 
 
 class Backfill:
@@ -30,8 +32,7 @@ class Backfill:
         self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
         self._engine, self._cluster, self._line = engine, engine.cluster, engine.line
         self._settings = engine.cluster.settings.backfill
-        self._hopeless: set[Hashable] = set()  # likenesses
-        self._forget_at = 0.0
+        self._hopeless: dict[Hashable, float] = {}  # by likeness: since when, oldest first
         self._needless: Hashable = None  # the likeness at which the last review stopped, as it fit
         self._jobs_changed: set[str] = set()
         engine.cluster.store.follow(Job, self._job_changed)
@@ -55,58 +56,83 @@ class Backfill:
             self.review()
         return True
 
-    def review(self) -> None:
-        """Call it as time passes: it makes the reservation, or brings it up to date."""
+    def review(self) -> bool:
+        """Make the reservation, or bring it up to date. Call this as time passes.
+
+        One call does a bounded amount of work. Return whether units are left that it has never
+        looked at, in which case the next call should come soon.
+        """
         if not self._settings.max_share:
-            return
-        now = self._cluster.now
-        if now >= self._forget_at:
-            self._hopeless.clear()
-            self._forget_at = now + min(self._settings.reserve_after, _LONGEST_MEMORY)
+            return False
         self._needless = None
         if self._engine.gangs.stale:
             self._engine.gangs.line_up()
-        self._set(self._choose())
+        heads = self._line.heads()
+        self._recheck_hopeless(heads, Budget(_WORK_PER_STEP))
+        booking, unfinished = self._choose(heads, Budget(_WORK_PER_STEP))
+        self._set(booking)
+        return unfinished
 
-    def _choose(self) -> Booking | None:
+    def _recheck_hopeless(self, heads: list[Unit], budget: Budget) -> None:
+        """Look again at the units that were ruled out longest ago, as far as the budget goes."""
+        stale = self._cluster.now - min(self._settings.reserve_after, _LONGEST_MEMORY)
+        due = [likeness for likeness, since in self._hopeless.items() if since <= stale]
+        waiting = {unit.likeness: unit for unit in heads} if due else {}
+        for likeness in due:
+            if likeness not in waiting:
+                del self._hopeless[likeness]
+            elif budget.left > 0:
+                del self._hopeless[likeness]
+                self._opening(waiting[likeness], budget)
+
+    def _choose(self, heads: list[Unit], budget: Budget) -> tuple[Booking | None, bool]:
+        """Return the reservation, and whether the budget ran out before the choice was certain."""
         current = self._cluster.booking
         holder = self._line.get(current.key) if current else None
-        opening = self._opening(holder) if holder else None
+        opening = self._opening(holder, Budget(0)) if holder else None
         kept = self._booking(holder, opening) if holder and opening else None
-        heads = self._line.heads()
         last_due = max((at for at, unit in enumerate(heads) if self._is_due(unit)), default=-1)
         passed = None
         for unit in heads[: last_due + 1]:
             priority = unit.pods[0].priority
             if kept and priority <= kept.priority:
                 break
-            if priority == passed or not (opening := self._opening(unit)):
+            if priority == passed or unit.likeness in self._hopeless:
+                continue
+            # Only what is remembered is charged, so that the next call gets further.
+            charged = Budget(budget.left)
+            if not (opening := self._opening(unit, charged)):
+                if charged.left <= 0:
+                    return kept, True
+                budget = charged
                 continue
             if not self._is_due(unit):
                 passed = priority  # or old pods would take every opening from a smaller share
             elif opening.awaits or not self._line.is_woken(unit.likeness):
-                return self._booking(unit, opening)
+                return self._booking(unit, opening), False
             else:
                 self._needless = unit.likeness
                 break
-        return kept
+        return kept, False
 
     def _is_due(self, unit: Unit) -> bool:
         return self._cluster.now - unit.pods[0].created >= self._settings.reserve_after
 
-    def _opening(self, unit: Unit) -> Opening | None:
+    def _opening(self, unit: Unit, budget: Budget) -> Opening | None:
+        """Return when and where the unit would fit. One that never would is remembered."""
         cluster, pod = self._cluster, unit.pods[0]
         want = None if unit.likeness in self._hopeless else want_of(cluster, unit)
         if want is None:
             return None
+        budget.left -= _COST_OF_A_LOOK
         prefer = cluster.booking.nodes if cluster.booking else ()
         with with_booking(cluster, None):
-            opening = soonest(cluster, want, prefer=prefer)
+            opening = soonest(cluster, want, prefer=prefer, budget=budget)
         if opening:
             ours = np.count_nonzero(~judge.refused_nodes(cluster, pod, [pool.refusals]))
             if len(opening.nodes) / ours <= self._settings.max_share:
                 return opening
-        self._hopeless.add(unit.likeness)
+        self._hopeless[unit.likeness] = cluster.now
         return None
 
     def _booking(self, unit: Unit, opening: Opening) -> Booking:

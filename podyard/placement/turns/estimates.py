@@ -37,6 +37,7 @@ def want_of(cluster: Cluster, unit: Unit) -> Want | None:
         tuple((name, amount) for name, amount in least if amount),
         unit.need,
         lambda: [node for _, node in search.find(cluster, pods, unit.need).places],
+        cluster.ledger(Roster).topology_of(first),
     )
 
 

@@ -5,8 +5,10 @@ then find how few of them have to go.
 """
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +30,14 @@ Rows = NDArray[np.intp]
 _NODES_FOR_ONE = 32  # a lone pod is tried on so many of the nodes that free soonest
 _ORDER_SECONDS = 30  # how long that choice of nodes may be reused
 _NO_TIME = 2**62  # in a column of milliseconds
+_COST_OF_A_GANG_SEARCH = 500
+
+
+@dataclass(slots=True)
+class Budget:
+    """Work that may still be done, in units of taking one pod off its node and putting it back."""
+
+    left: int
 
 
 class Want(NamedTuple):
@@ -35,6 +45,7 @@ class Want(NamedTuple):
     least: Amounts  # that any of them asks for
     need: int
     nodes: Callable[[], Collection[str]]  # where they would go as things are, or none
+    topology: str = ""  # a node label of which they must all share one value
 
 
 class Opening(NamedTuple):
@@ -46,6 +57,7 @@ class Opening(NamedTuple):
 class _Release(NamedTuple):
     at: float
     uid: str
+    node: str
     places: int  # that its end adds, by resources alone
 
 
@@ -65,39 +77,80 @@ def without_backfill(cluster: Cluster) -> AbstractContextManager[None]:
 
 
 def soonest(
-    cluster: Cluster, want: Want, *, timed: bool = False, prefer: Collection[str] = ()
+    cluster: Cluster,
+    want: Want,
+    *,
+    timed: bool = False,
+    prefer: Collection[str] = (),
+    budget: Budget | None = None,
 ) -> Opening | None:
     """None if no ending pods would do. If `timed`, only pods with a limit are counted on.
 
-    Between nodes that free at the same time, those in `prefer` come first.
+    Between nodes that free at the same time, those in `prefer` come first. The work done is taken
+    from the `budget`, which may be overdrawn: the answer is always whole.
     """
+    budget = budget or Budget(0)
     nodes = _worth_a_look(cluster, want, timed, prefer)
     if not nodes:
         return None
     places, releases = _releases(cluster, want.least, nodes, prefer)
+    budget.left -= len(nodes) + len(releases) // 2
     if timed:
         releases = [release for release in releases if release.at < UNKNOWN]
-    low = 0
-    while places < want.need:
-        if low == len(releases):
-            return None
-        places, low = places + releases[low].places, low + 1
+    low = _fewest_by_resources(cluster, want, places, releases)
+    found = None if low is None else _fewest_by_rules(cluster, want, releases, low, budget)
+    if found is None:
+        return None
+    count, chosen = found
+    at = releases[count - 1].at if count else cluster.now
+    return Opening(at, frozenset(chosen), awaits=count > 0)
 
+
+def _fewest_by_resources(
+    cluster: Cluster, want: Want, places: dict[str, int], releases: Sequence[_Release]
+) -> int | None:
+    """Return how many releases give one topology domain enough places, if any number does."""
+    in_domain: Counter[str | None] = Counter()
+
+    def suffices(node: str, more: int) -> bool:
+        domain = cluster.nodes[node].labels.get(want.topology) if want.topology else None
+        in_domain[domain] += more
+        return in_domain[domain] >= want.need
+
+    if any(suffices(node, count) for node, count in places.items()):
+        return 0
+    return next((n for n, each in enumerate(releases, 1) if suffices(each.node, each.places)), None)
+
+
+def _fewest_by_rules(
+    cluster: Cluster, want: Want, releases: Sequence[_Release], low: int, budget: Budget
+) -> tuple[int, Collection[str]] | None:
+    """Return how many releases, from `low` up, make the rules allow the pods, and on which nodes.
+
+    Pods whose ends were not enough stay off the cluster for the later tries, which all need them.
+    """
     found: dict[int, Collection[str]] = {}
+    gone = 0
 
     def enough(count: int) -> bool:
-        with cluster.without(*(release.uid for release in releases[:count])):
+        nonlocal gone
+        budget.left -= count - gone + (_COST_OF_A_GANG_SEARCH if want.need > 1 else 0)
+        with ExitStack() as more:
+            more.enter_context(cluster.without(*(each.uid for each in releases[gone:count])))
             found[count] = want.nodes()
+            if not found[count]:
+                removed.push(more.pop_all())
+                gone = count
         return bool(found[count])
 
-    high, step = low, 1
-    while not enough(high):
-        if high == len(releases):
-            return None
-        low, high, step = high + 1, min(high + step, len(releases)), step * 4
-    count = bisect_left(range(high), True, low, key=enough)
-    at = releases[count - 1].at if count else cluster.now
-    return Opening(at, frozenset(found[count]), awaits=count > 0)
+    with ExitStack() as removed:
+        high, step = low, 1
+        while not enough(high):
+            if high == len(releases):
+                return None
+            low, high, step = high + 1, min(high + step, len(releases)), step * 8
+        count = bisect_left(range(high), True, low, key=enough)
+    return count, found[count]
 
 
 def _worth_a_look(cluster: Cluster, want: Want, timed: bool, prefer: Collection[str]) -> list[str]:
@@ -176,18 +229,18 @@ def _as_number(time: float) -> int:
 
 def _releases(
     cluster: Cluster, requests: Amounts, nodes: Sequence[str], prefer: Collection[str]
-) -> tuple[int, list[_Release]]:
-    """The places that there are now, and the ends, none earlier than its node's first place."""
-    total, ordered = 0, []
+) -> tuple[dict[str, int], list[_Release]]:
+    """Return each node's places now, and the ends, none earlier than its node's first place."""
+    on_node, ordered = {}, []
     for node in nodes:
         places, releases = _on_node(cluster, requests, node)
-        total += places
+        on_node[node] = places
         first = next((count for count, release in enumerate(releases) if release.places), 0)
         useful = releases[first].at if releases and not places else cluster.now
         for count, release in enumerate(releases):
             at = max(release.at, useful)
             ordered.append((at, node not in prefer, first, node, count, release._replace(at=at)))
-    return total, [entry[-1] for entry in sorted(ordered)]
+    return on_node, [entry[-1] for entry in sorted(ordered)]
 
 
 def _on_node(cluster: Cluster, requests: Amounts, node: str) -> tuple[int, list[_Release]]:
@@ -205,6 +258,6 @@ def _on_node(cluster: Cluster, requests: Amounts, node: str) -> tuple[int, list[
             if name in free:
                 free[name] += amount
         after = places()
-        releases.append(_Release(at, uid, after - before))
+        releases.append(_Release(at, uid, node, after - before))
         before = after
     return at_first, releases
