@@ -10,6 +10,7 @@ from podyard.daemon.outcomes.notices import Kind, Notices
 from podyard.daemon.outcomes.stuck import review_seconds
 from podyard.model.node import Node
 from podyard.model.pod import Pod
+from podyard.placement.scores.avoided import AVOID_SECONDS, Avoided, AvoidedFor
 from podyard.placement.waits import SCHEDULER_ERROR, UNSCHEDULABLE
 
 _FAILURES_IN_A_ROW = 5
@@ -19,6 +20,7 @@ _KIND_OF_REASON: dict[str, Kind] = {UNSCHEDULABLE: "unschedulable", SCHEDULER_ER
 class Lookout(Component):
     def __init__(self, hub: Hub, monitor: Monitor, notices: Notices) -> None:
         self._hub, self._monitor, self._notices = hub, monitor, notices
+        self._avoided = hub.engine.cluster.ledger(Avoided)
         self._leading = False
         self._forget_all()
         hub.pods.subscribe(self._pod_changed, self._pod_gone)
@@ -71,15 +73,25 @@ class Lookout(Component):
         self._running.discard(pod.uid)
 
     def _count_end(self, pod: Pod) -> None:
-        once = f"failing:{pod.node}"
+        """Count a pod's end for its node, and give notice of a node on which pods keep failing."""
+        once, once_avoided = f"failing:{pod.node}", f"avoided:{pod.node}"
+        avoided_for = self._avoided.ended(pod)
         if pod.phase == "Succeeded":
             if self._failures.get(pod.node) != 0:  # unknown too: an earlier leader may have told
                 self._notices.rearm(once)
+                self._notices.rearm(once_avoided)
             self._failures[pod.node] = 0
             return
         self._failures[pod.node] += 1
-        if self._failures[pod.node] == _FAILURES_IN_A_ROW:
-            message = f"{_FAILURES_IN_A_ROW} pods in a row failed here, lastly {pod.full_name}."
+        tried_last = f"The node is tried last for {AVOID_SECONDS / 60:g} minutes"
+        if avoided_for is AvoidedFor.OWNER and (owner := pod.controller):
+            name = f"{owner.kind} {pod.namespace}/{owner.name}"
+            message = f"Pods of {name} keep failing here. {tried_last} for that owner's pods."
+            self._notices.post("badNode", "NodeAvoided", message, node=pod.node, once=once_avoided)
+        if (failures := self._failures[pod.node]) >= _FAILURES_IN_A_ROW:
+            message = f"{failures} pods in a row failed here, lastly {pod.full_name}."
+            if avoided_for is AvoidedFor.EVERYONE:
+                message += f" {tried_last}."
             self._notices.post("badNode", "FailingPods", message, node=pod.node, once=once)
 
     def _node_changed(self, node: Node) -> None:
@@ -103,6 +115,7 @@ class Lookout(Component):
                 self._report_lost(node, "The node was deleted with pods still on it.")
             self._node_forgotten(node)
             self._failures.pop(node.name, None)
+        self._avoided.forget_node(node.name)
 
     def _report_lost(self, node: Node, message: str) -> None:
         self._node_forgotten(node)
