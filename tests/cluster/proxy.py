@@ -40,7 +40,7 @@ class Proxy:
     """Set `choose` to a function from a Call to a Fault or None."""
 
     def __init__(self, plane):
-        self.url = f"http://127.0.0.1:{free_port()}"
+        self.url = f"https://127.0.0.1:{free_port()}"
         self.choose = lambda call: None
         self.calls = []
         self._plane = plane
@@ -90,7 +90,10 @@ class Proxy:
             web.Server(self._serve, access_log=None), shutdown_timeout=0.01
         )
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", int(self.url.rpartition(":")[2])).start()
+        serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        serving.load_cert_chain(self._plane.ca_file, self._plane.ca_file.with_suffix(".key"))
+        port = int(self.url.rpartition(":")[2])
+        await web.TCPSite(self._runner, "127.0.0.1", port, ssl_context=serving).start()
 
     async def _stop(self):
         await self._runner.cleanup()
