@@ -55,16 +55,16 @@ class Worker:
             q: threading.Semaphore(_JOBS_PER_SLOW_QUEUE if q in SLOW_QUEUES else _JOBS_PER_QUEUE)
             for q in QUEUES
         }
-        self._listeners = [
-            Listener(context.store, queue, name, functools.partial(self._handle, queue))
+        self._listeners = {
+            queue: Listener(context.store, queue, name, functools.partial(self._handle, queue))
             for queue in QUEUES
-        ]
+        }
         self._accepting = self._leaving = False
         self._problem: str | None = None
 
     async def run(self, stop: asyncio.Event) -> None:
         """Serve until `stop` is set, and then finish the jobs in hand."""
-        for listener in self._listeners:
+        for listener in self._listeners.values():
             listener.start()
         while not stop.is_set():
             accepting = await self._beat()
@@ -83,10 +83,10 @@ class Worker:
             await self._context.store.run(roster.strike, self._name, QUEUES)
 
     async def _drain(self) -> None:
-        for listener in self._listeners:
+        for listener in self._listeners.values():
             listener.stopping.set()
         await self._ring()
-        for listener in self._listeners:
+        for listener in self._listeners.values():
             await in_thread(listener.join)
         await self._jobs.wait()
 
@@ -101,6 +101,7 @@ class Worker:
                 roster.beat, self._name, self._digest, self._leaving, counts
             )
             context.counts -= counts
+            await context.store.run(ledger.disown, self._name, self._in_hand)
         except RedisDown as error:
             leaders, problem = None, str(error)
         if leaders not in (None, self._digest):
@@ -109,23 +110,30 @@ class Worker:
             log.error("taking no jobs", worker=self._name, error=problem)
         self._problem = problem
         accepted, self._accepting = self._accepting, leaders == self._digest
-        for listener in self._listeners:
+        for listener in self._listeners.values():
             (listener.accepting.set if self._accepting else listener.accepting.clear)()
         if accepted and not self._accepting:
             await self._ring()
         return self._accepting
 
+    def _in_hand(self, job: str) -> bool:
+        return any(job in listener.in_hand for listener in self._listeners.values())
+
     async def _ring(self) -> None:
         with suppress(RedisDown):  # then their waits fail, or run out
-            await self._context.store.run(ring, self._listeners)
+            await self._context.store.run(ring, self._listeners.values())
 
     def _handle(self, queue: str, job: Delivery) -> None:
         """Runs on the queue's listener thread."""
         slot = self._slots[queue]
 
+        def ended(_: object) -> None:
+            self._listeners[queue].in_hand.discard(job.id)
+            slot.release()
+
         async def start() -> None:
             task = self._jobs.start(self._perform(job))
-            task.add_done_callback(lambda _: slot.release())
+            task.add_done_callback(ended)
             await asyncio.wait([task], timeout=0 if queue in SLOW_QUEUES else _PATIENCE)
 
         slot.acquire()

@@ -5,7 +5,7 @@ in one transaction. It is only a hint: the supervisor can send everything in it 
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -56,6 +56,18 @@ class Snapshot(msgspec.Struct, frozen=True):
 def take(store: Store, job: str, worker: str) -> None:
     taken = Taken(worker, seconds(store.client.time()))
     store.client.hset(store.key("taken"), job, msgspec.json.encode(taken))
+
+
+def disown(store: Store, worker: str, in_hand: Callable[[str], bool]) -> None:
+    """Unmark the jobs that the ledger says a worker has, and that it has not.
+
+    A replica that was promoted may have seen a job taken and missed its reply. The supervisor
+    would wait for that job until its deadline.
+    """
+    for job, text in store.client.hgetall(store.key("taken")).items():
+        taken = parse(text, Taken)
+        if taken and taken.worker == worker and not in_hand(_text(job)):
+            store.client.hdel(store.key("taken"), job)
 
 
 def settle(store: Store, reply_to: str, reply: Reply) -> None:

@@ -9,15 +9,15 @@ from typing import Any
 import msgspec
 import rq
 from rq import worker_registration
-from rq.exceptions import DequeueTimeout, NoSuchJobError
+from rq.exceptions import NoSuchJobError
 from rq.job import Job
-from rq.utils import as_text, now
+from rq.utils import now
 from rq.worker import WorkerStatus
 
 from podyard.logs import Log
 from podyard.queues import ledger
 from podyard.queues.jobs import PlainJob, rq_queue
-from podyard.queues.store import RedisDown, Store
+from podyard.queues.store import RedisDown, Store, blocking_pop
 
 log = Log(__name__)
 
@@ -36,7 +36,7 @@ class Delivery(msgspec.Struct, frozen=True):
 
 
 class Listener(threading.Thread):
-    """Passes each job to `handle`, which must see that it is settled in the ledger."""
+    """Passes each job to `handle`, which must settle it and then remove it from `in_hand`."""
 
     def __init__(
         self, store: Store, queue: str, worker: str, handle: Callable[[Delivery], None]
@@ -45,13 +45,14 @@ class Listener(threading.Thread):
         self.accepting = threading.Event()
         self.stopping = threading.Event()
         self.bell = store.key(f"bell:{self.name}")  # a list that it waits on besides its queue
+        self.in_hand: set[str] = set()  # ids of the jobs that it has taken and are not yet settled
         self._store, self._queue, self._worker, self._handle = store, queue, worker, handle
 
     def run(self) -> None:
         while not self.stopping.is_set():
             if self.accepting.wait(_RECONNECT_SECONDS):
                 try:
-                    # A client of its own, because RQ changes its timeouts.
+                    # A client of its own, because RQ names the connection after the worker.
                     with self._store.faults(), self._store.new_client() as client:
                         _Worker(self, rq_queue(self._store, self._queue, client)).work()
                 except RedisDown:
@@ -67,7 +68,12 @@ class Listener(threading.Thread):
         except (LookupError, TypeError, ValueError):
             log.warning("dropping a job that podyard did not write", job=job.id, queue=self._queue)
             return
-        ledger.take(self._store, job.id, self._worker)
+        self.in_hand.add(job.id)
+        try:
+            ledger.take(self._store, job.id, self._worker)
+        except Exception:
+            self.in_hand.discard(job.id)
+            raise
         self._handle(delivery)
 
 
@@ -98,20 +104,24 @@ class _Worker(rq.SimpleWorker):
         self._listener = listener
         self._announced = 0.0
 
+    @property
+    def connection_timeout(self) -> int:
+        """RQ raises the client's timeout to this, and `blocking_pop` needs no such help."""
+        return 0
+
     def work(self, *_: Any, **__: Any) -> bool:
         self.birth_date = self.last_heartbeat = now()
         while self._listener.accepting.is_set() and not self._listener.stopping.is_set():
             self._announce()
-            # Nothing came, or no job that can be read.
-            with suppress(DequeueTimeout, NoSuchJobError, ValueError):
+            with suppress(NoSuchJobError, ValueError):  # the job cannot be read
                 self._work_once(self.queues[0])
         self.register_death()  # type: ignore[no-untyped-call]
         return True
 
     def _work_once(self, queue: rq.Queue) -> None:
-        found = queue.lpop([self._listener.bell, queue.key], _POLL_SECONDS, self.connection)
-        if as_text(found[0]) == queue.key:
-            job = PlainJob.fetch(as_text(found[1]), self.connection, self.serializer)
+        found = blocking_pop(self.connection, [self._listener.bell, queue.key], _POLL_SECONDS)
+        if found and found[0] == queue.key:
+            job = PlainJob.fetch(found[1].decode(), self.connection, self.serializer)
             self.execute_job(job, queue)
 
     def perform_job(self, job: Job, queue: rq.Queue) -> bool:

@@ -12,6 +12,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from podyard.errors import BadInput, Unreachable
+from podyard.queues.failover import Sockets
 from podyard.text import one_line, without_secrets
 
 FORMAT = 1
@@ -42,6 +43,7 @@ class Store:
         self.cluster = cluster
         self.address = without_secrets(url)
         self._url = url
+        self._sockets = Sockets()
         self.client = self.new_client()
         self._threads = ThreadPoolExecutor(max_workers=6, thread_name_prefix="redis")
 
@@ -54,6 +56,7 @@ class Store:
                 socket_connect_timeout=_TIMEOUT,
                 retry=Retry(NoBackoff(), 0),  # callers know which writes are safe to repeat
             )
+            self._sockets.track(client.connection_pool)
             client.connection_pool.make_connection()  # so that a misspelt option fails now
         except (ValueError, TypeError, redis.RedisError):
             # The library's message may quote a piece of the password.
@@ -121,6 +124,20 @@ def mark_as_ours(store: Store) -> bool:
     identity = msgspec.json.encode(_Identity(FORMAT, store.cluster))
     store.client.set(store.key("identity"), identity, nx=True)
     return check_identity(store)
+
+
+def blocking_pop(client: Any, keys: list[str], wait: int) -> tuple[str, bytes] | None:
+    """Return a key and the first entry of its list, or None if all stay empty for `wait` seconds.
+
+    Only this call gets the longer timeout, so any other notices a silent server as soon as ever.
+    """
+    connection = client.connection_pool.get_connection()
+    try:
+        connection.send_command("BLPOP", *keys, wait)
+        found = connection.read_response(timeout=wait + _TIMEOUT)
+    finally:
+        client.connection_pool.release(connection)
+    return (found[0].decode(), found[1]) if found else None
 
 
 def seconds(time_reply: tuple[int, int]) -> float:
