@@ -11,14 +11,14 @@ import msgspec
 from podyard.cli import options, simulate_report, timeline_report
 from podyard.errors import BadInput
 from podyard.manifests import files
-from podyard.manifests.manifest import CUSTOM_KINDS, POLICY_KINDS, manifests_of
+from podyard.manifests.manifest import CUSTOM_KINDS, POLICY_KINDS, manifests_of, passed_over
 from podyard.manifests.scene import MAX_NEW_PODS, Live, Scene
 from podyard.model.kinds import JOBS, NODES, PLACEMENT_KINDS, PODS, Kind
 from podyard.model.planning import PLANS, SET_LABEL, TRIGGERS, Trigger
 from podyard.placement.simulating.simulation import Simulation
 from podyard.placement.simulating.timeline import RUNS_FOR, Timeline
 from podyard.settings.schema import Settings
-from podyard.text import counted, one_line
+from podyard.text import counted, one_line, printable, some
 
 _WARNINGS_SHOWN = 20
 
@@ -43,7 +43,7 @@ def simulate(
     """Place manifests offline, and say why the rest would wait.
 
     Each FILE is YAML or JSON, a folder of such files, or - for standard input. The exit status is
-    1 if any pod is left without a node.
+    1 if any pod is left without a node, or if an object that makes pods could not be read.
     """
     if each and timeline:
         raise BadInput("--each and --timeline cannot be used together")
@@ -54,7 +54,11 @@ def simulate(
     gc.disable()  # nearly all that is read is kept to the end, so collecting only costs time
     click.get_current_context().call_on_close(gc.enable)
     warnings: list[str] = []
-    manifests = manifests_of(files.read(paths, warnings), namespace, warnings)
+    found = files.read(paths, warnings)
+    manifests, unread = manifests_of(found, namespace, warnings), passed_over(found)
+    del found  # a large dump's raw form need not be kept beside the checked one
+    if unread:
+        warnings.insert(0, f"cannot tell what pods these would make: {some(unread)}")
     if not manifests and not from_cluster:
         raise BadInput("; ".join(["the input holds nothing to simulate", *warnings[:1]]))
     live = asyncio.run(_read_cluster(settings, warnings)) if from_cluster else {}
@@ -64,18 +68,25 @@ def simulate(
     if any(isinstance(item, Trigger) for item in scene.objects.values()):
         warnings.append("no planner is called: the engine plans what no SchedulePlan covers")
     if timeline:
-        return _play(scene, settings, from_cluster, output, warnings)
+        return _play(scene, settings, from_cluster, output, warnings, unread)
     simulation = Simulation(settings, scene.objects.values(), scene.refused)
     outcomes = simulation.judge_each() if each else simulation.place_all()
     _warn(warnings)
     if output == "json":
-        sys.stdout.buffer.writelines(simulate_report.as_json(simulation, outcomes))
+        sys.stdout.buffer.writelines(simulate_report.as_json(simulation, outcomes, unread))
     else:
-        click.echo("\n".join(simulate_report.as_text(simulation, outcomes)))
-    return int(any(outcome.node is None for outcome in outcomes))
+        click.echo("\n".join(simulate_report.as_text(simulation, outcomes)) + _but(unread))
+    return int(bool(unread) or any(outcome.node is None for outcome in outcomes))
 
 
-def _play(scene: Scene, settings: Settings, live: bool, output: str, warnings: list[str]) -> int:
+def _play(
+    scene: Scene,
+    settings: Settings,
+    live: bool,
+    output: str,
+    warnings: list[str],
+    unread: list[str],
+) -> int:
     if sum(scene.further.values()) > MAX_NEW_PODS:
         raise BadInput(f"Jobs' completions make more than the limit of {MAX_NEW_PODS:,} pods")
     gc.enable()  # a long run makes much that it does not keep
@@ -88,10 +99,14 @@ def _play(scene: Scene, settings: Settings, live: bool, output: str, warnings: l
     _warn(warnings)
     found = timeline_report.report(timeline)
     if output == "json":
-        click.echo(msgspec.json.encode(found))
+        click.echo(msgspec.json.encode(found | {"passedOver": unread}))
     else:
-        click.echo("\n".join(timeline_report.as_text(found)))
-    return int(any(run.node is None for run in runs))
+        click.echo("\n".join(timeline_report.as_text(found)) + _but(unread))
+    return int(bool(unread) or any(run.node is None for run in runs))
+
+
+def _but(unread: list[str]) -> str:
+    return f"\nNot simulated, so it may not fit: {printable(some(unread))}." if unread else ""
 
 
 def _warn(warnings: list[str]) -> None:

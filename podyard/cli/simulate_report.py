@@ -17,7 +17,9 @@ from podyard.text import counted, printable, some
 _GROUPS_ADVISED = 20
 
 
-def as_json(simulation: Simulation, outcomes: Sequence[Outcome]) -> Iterator[bytes]:
+def as_json(
+    simulation: Simulation, outcomes: Sequence[Outcome], passed_over: Sequence[str]
+) -> Iterator[bytes]:
     """In pieces, one pod a line, since `feasible` may name thousands of nodes for each."""
     yield b'{"pods":['
     for index, outcome in enumerate(outcomes):
@@ -44,6 +46,7 @@ def as_json(simulation: Simulation, outcomes: Sequence[Outcome]) -> Iterator[byt
         for use in simulation.use(outcomes)
     }
     yield b'\n],\n"evictions":' + msgspec.json.encode(evictions)
+    yield b',\n"passedOver":' + msgspec.json.encode(passed_over)
     yield b',\n"resources":' + msgspec.json.encode(resources) + b"}\n"
 
 

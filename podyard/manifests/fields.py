@@ -16,6 +16,10 @@ from podyard.text import suggest
 Json = dict[str, Any]
 Outline = Any
 
+_SURELY_MISSPELT = (
+    0.85  # stricter than usual, since the word may be a real field that is not listed
+)
+
 
 class BadField(ValueError):
     def __init__(self, steps: Steps, problem: str) -> None:
@@ -27,7 +31,14 @@ class BadField(ValueError):
 class MapOf:
     """An object whose keys are the user's own."""
 
-    value: Callable[[Any], Any]
+    value: Outline
+
+
+class Partial(dict[str, Outline]):
+    """The outline of an object that has many more fields than those that we read.
+
+    The others are left out, unless one holds pods or looks like a misspelling.
+    """
 
 
 def spell(steps: Steps) -> str:
@@ -85,7 +96,7 @@ def anything(value: Any) -> Any:
 
 
 def checked(value: Any, outline: Outline, unknown: list[Steps], at: Steps = ()) -> Any:
-    """A clean copy. Fields that the outline lacks are left out and added to `unknown`."""
+    """Return a clean copy. Fields that the outline lacks are kept, and added to `unknown`."""
     if isinstance(outline, list):
         if not isinstance(value, list):
             raise BadField(at, "it must be a list")
@@ -102,18 +113,47 @@ def checked(value: Any, outline: Outline, unknown: list[Steps], at: Steps = ()) 
     clean = {}
     for key, item in value.items():
         inner = outline.get(key, outline.get(...))
-        if inner is None:
-            unknown.append((*at, key))
-        elif item is not None:
+        if item is None:
+            continue
+        if inner is not None:
             clean[key] = checked(item, inner, unknown, (*at, key))
+        elif not isinstance(outline, Partial):
+            unknown.append((*at, key))
+            clean[key] = anything(item)
+        elif is_near(key, outline, _SURELY_MISSPELT):
+            raise BadField((*at, key), f"unknown field{suggest(key[:80], outline)}")
+        elif any(inside.get("containers") for inside in objects_in({key: item})):
+            raise BadField((*at, key), "unknown field, and it holds a pod template")
     return clean
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """Return what the keys lead to, or None if they lead nowhere."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def objects_in(value: Any) -> Iterator[Json]:
+    """Yield every object within a value, at any depth."""
+    stack = [value]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, dict):
+            yield value
+            stack += value.values()
+        elif isinstance(value, list):
+            stack += value
 
 
 def slip(steps: Steps, outline: Outline) -> str | None:
     """What an unknown field was meant to be. None if it may be one that a later version added."""
     inner = outline
     for step in steps[:-1]:
-        inner = inner[0 if isinstance(step, int) else step]
+        if isinstance(inner, MapOf):
+            inner = inner.value
+        else:
+            inner = inner[0 if isinstance(step, int) else step]
     word = str(steps[-1])[:80]
     if word != word.strip():
         return "unknown field; it is indented with something other than plain spaces"
@@ -124,14 +164,17 @@ def slip(steps: Steps, outline: Outline) -> str | None:
     return None
 
 
-def is_near(word: str, names: Iterable[str]) -> bool:
+def is_near(word: str, names: Iterable[str], similarity: float = 0.8) -> bool:
     """Near enough to one of the names to be taken for a slip of the hand."""
-    return bool(difflib.get_close_matches(word[:80].lower(), list(map(str.lower, names)), 1, 0.8))
+    known = list(map(str.lower, names))
+    return bool(difflib.get_close_matches(word[:80].lower(), known, 1, similarity))
 
 
 def _names(outline: Outline) -> Iterator[str]:
     if isinstance(outline, list):
         yield from _names(outline[0])
+    elif isinstance(outline, MapOf):
+        yield from _names(outline.value)
     elif isinstance(outline, dict):
         for name, inner in outline.items():
             yield name

@@ -10,8 +10,9 @@ import msgspec
 
 from podyard.documents import Steps
 from podyard.errors import BadInput
-from podyard.manifests.fields import BadField, Json, checked, is_near, slip, spell
+from podyard.manifests.fields import BadField, Json, checked, is_near, objects_in, slip, spell
 from podyard.manifests.files import Found, Origin
+from podyard.manifests.operators import OPERATORS
 from podyard.manifests.outlines import ANY_KIND, OUTLINES
 from podyard.model.kinds import PLACEMENT_KINDS, POD_GROUPS, Kind
 from podyard.model.planning import PLANS, TRIGGERS
@@ -31,6 +32,7 @@ WORKLOAD_VERSIONS = {
     **dict.fromkeys(("Job", "CronJob"), "batch/v1"),
     "ReplicationController": "v1",
 }
+WORKLOAD_KINDS = (*WORKLOAD_VERSIONS, *OPERATORS)
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ _HARMLESS = re.compile(
     r"ConfigMap|Secret|Service(Account)?|(Cluster)?Role(Binding)?|Ingress|NetworkPolicy|Event"
     r"|Endpoints|EndpointSlice|Lease|ControllerRevision|CustomResourceDefinition|PodTemplate"
 )
+_QUALIFIED = {*CUSTOM_KINDS, *OPERATORS}
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,12 @@ class Manifest:
     @property
     def key(self) -> Key:
         return self.kind, self.metadata.get("namespace", ""), self.metadata["name"]
+
+    @property
+    def owners(self) -> list[Key]:
+        """The objects that own it, by their kinds without a group."""
+        references = self.metadata.get("ownerReferences", ())
+        return [(each.get("kind", ""), self.key[1], each.get("name", "")) for each in references]
 
     @property
     def title(self) -> str:
@@ -137,10 +146,39 @@ def manifests_of(found: Iterable[Found], namespace: str, warnings: list[str]) ->
     return list(manifests.values())
 
 
+def passed_over(found: Iterable[Found]) -> list[str]:
+    """Return the titles of the objects that would make pods, and whose kinds we cannot read."""
+    return [
+        _title(body)
+        for body, origin in found
+        if not (_is_read(body, origin) or _HARMLESS.fullmatch(body["kind"]))
+        and any(map(_describes_pods, objects_in(body)))
+    ]
+
+
+def _describes_pods(part: Json) -> bool:
+    """Recognize a pod template, or what operators take in place of one."""
+    amounts = (part.get(name) for name in ("requests", "limits"))
+    steps = (part.get(name) for name in ("container", "script"))  # of an Argo workflow
+    return (
+        isinstance(part.get("containers"), list)
+        or "runtimeRef" in part  # a Kubeflow TrainJob, whose template is in another object
+        or {"image", "resources"} <= part.keys()
+        or any(isinstance(step, dict) and "image" in step for step in steps)
+        or any(isinstance(each, dict) and each.keys() - {"storage"} for each in amounts)
+    )
+
+
+def _title(body: Json) -> str:
+    metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
+    name = metadata.get("name") or metadata.get("generateName") or ""
+    return f"{body['kind'][:80]} {str(name)[:253]}".strip()
+
+
 def _is_read(body: Json, origin: Origin) -> bool:
     """A custom resource may share a built-in kind's name, as Volcano's Job does."""
     kind, group = body["kind"], _group(body.get("apiVersion") or "")
-    if _kind_of(body) in CUSTOM_KINDS:
+    if _kind_of(body) in _QUALIFIED:
         return True
     if kind in _VERSIONS:
         return "." not in group or group == _group(_VERSIONS[kind])
@@ -153,7 +191,7 @@ def _is_read(body: Json, origin: Origin) -> bool:
 
 def _kind_of(body: Json) -> str:
     qualified = f"{body['kind']}.{_group(body.get('apiVersion') or '')}"
-    return qualified if qualified in CUSTOM_KINDS else str(body["kind"])
+    return qualified if qualified in _QUALIFIED else str(body["kind"])
 
 
 def _group(api_version: Any) -> str:
@@ -161,9 +199,10 @@ def _group(api_version: Any) -> str:
 
 
 def _checked(body: Json, origin: Origin, warnings: list[str]) -> Json:
-    outline = OUTLINES.get(body["kind"], ANY_KIND)
+    kind = _kind_of(body)
+    outline = OPERATORS[kind].outline if kind in OPERATORS else OUTLINES.get(kind, ANY_KIND)
     metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
-    title = f"{body['kind']} {str(metadata.get('name') or '')[:253]}".strip()
+    title = _title(body)
     unknown: list[Steps] = []
     try:
         clean: Json = checked(body, outline, unknown)

@@ -1,4 +1,4 @@
-"""The fields of each kind that we read, as of Kubernetes 1.34.
+"""The fields of each kind that we read, as of Kubernetes 1.34, and later ones that we act on.
 
 Where a misspelt field would change a placement, the outline names every field that there is.
 """
@@ -28,15 +28,15 @@ def _open(**fields: Outline) -> Outline:
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
-_LABELS = MapOf(text)
+LABELS = MapOf(text)
 _AMOUNTS = MapOf(quantity)
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _PREEMPTION = one_of("PreemptLowerPriority", "Never")
 
-_METADATA = {
+METADATA = {
     **dict.fromkeys(("name", "generateName", "namespace", "uid"), text),
-    "labels": _LABELS,
-    "annotations": _LABELS,
+    "labels": LABELS,
+    "annotations": LABELS,
     "creationTimestamp": text,
     "ownerReferences": [_open(kind=text, name=text, controller=flag)],
     **_unread(
@@ -46,7 +46,7 @@ _METADATA = {
     "managedFields": lambda _: [],  # often most of a dump, and of no use here
 }
 _SELECTOR = {
-    "matchLabels": _LABELS,
+    "matchLabels": LABELS,
     "matchExpressions": [{"key": text, "operator": one_of(*_OPERATORS), "values": [text]}],
 }
 _NODE_REQUIREMENTS = [{"key": text, "operator": one_of(*_OPERATORS, "Gt", "Lt"), "values": [text]}]
@@ -63,7 +63,7 @@ _POD_AFFINITY = {
 }
 _TOLERATION = {
     "key": text,
-    "operator": one_of("", "Equal", "Exists"),
+    "operator": one_of("", "Equal", "Exists", "Gt", "Lt"),
     "value": text,
     "effect": one_of("", *EFFECTS),
     "tolerationSeconds": anything,
@@ -78,7 +78,7 @@ _SPREAD = {
     "nodeAffinityPolicy": one_of("Honor", "Ignore"),
     "nodeTaintsPolicy": one_of("Honor", "Ignore"),
 }
-_RESOURCES = {"requests": _AMOUNTS, "limits": _AMOUNTS, "claims": anything}
+RESOURCES = {"requests": _AMOUNTS, "limits": _AMOUNTS, "claims": anything}
 _PORT = {
     "containerPort": count,
     "hostPort": count,
@@ -86,9 +86,9 @@ _PORT = {
     "name": text,
     "protocol": one_of("TCP", "UDP", "SCTP"),
 }
-_CONTAINER = {
+CONTAINER = {
     **dict.fromkeys(("name", "image", "restartPolicy"), text),
-    "resources": _RESOURCES,
+    "resources": RESOURCES,
     "ports": [_PORT],
     **_unread(
         "args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe"
@@ -97,7 +97,7 @@ _CONTAINER = {
     ),
 }
 _CLAIM = {
-    "metadata": _METADATA,
+    "metadata": METADATA,
     "spec": {
         "accessModes": [text],
         "resources": {"requests": _AMOUNTS, "limits": _AMOUNTS},
@@ -106,12 +106,12 @@ _CLAIM = {
         **_unread("dataSource dataSourceRef volumeAttributesClassName"),
     },
 }
-_POD_SPEC = {
-    "containers": [_CONTAINER],
-    "initContainers": [_CONTAINER],
-    "resources": _RESOURCES,
+POD_SPEC = {
+    "containers": [CONTAINER],
+    "initContainers": [CONTAINER],
+    "resources": RESOURCES,
     "overhead": _AMOUNTS,
-    "nodeSelector": _LABELS,
+    "nodeSelector": LABELS,
     "affinity": {
         "nodeAffinity": {
             REQUIRED: {"nodeSelectorTerms": [_NODE_TERM]},
@@ -132,23 +132,24 @@ _POD_SPEC = {
     **_unread(
         "automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks"
         " ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname hostnameOverride"
-        " imagePullSecrets os readinessGates resourceClaims schedulingGates"
+        " imagePullSecrets os readinessGates resourceClaims schedulingGates schedulingGroup"
         " securityContext serviceAccount serviceAccountName setHostnameAsFQDN"
-        " shareProcessNamespace subdomain terminationGracePeriodSeconds"
+        " shareProcessNamespace subdomain terminationGracePeriodSeconds workloadRef"
     ),
 }
-_TEMPLATE = {"metadata": _METADATA, "spec": _POD_SPEC}
-_WORKLOAD = {"template": _TEMPLATE, "selector": anything, "minReadySeconds": anything}
+TEMPLATE = {"metadata": METADATA, "spec": POD_SPEC}
+_WORKLOAD = {"template": TEMPLATE, "selector": anything, "minReadySeconds": anything}
 _REPLICAS = _WORKLOAD | {"replicas": count}
-_JOB_SPEC = {
-    "template": _TEMPLATE,
+JOB_SPEC = {
+    "template": TEMPLATE,
     "parallelism": count,
     "completions": count,
     "completionMode": one_of("NonIndexed", "Indexed"),
     "suspend": flag,
+    "backoffLimit": count,
     "activeDeadlineSeconds": count,
     **_unread(
-        "backoffLimit backoffLimitPerIndex managedBy manualSelector"
+        "backoffLimitPerIndex managedBy manualSelector"
         " maxFailedIndexes podFailurePolicy podReplacementPolicy selector successPolicy"
         " ttlSecondsAfterFinished"
     ),
@@ -156,14 +157,15 @@ _JOB_SPEC = {
 _LIMITS = ("default", "defaultRequest", "max", "min", "maxLimitRequestRatio")
 
 
-def _object(**fields: Outline) -> Outline:
-    return {"apiVersion": text, "kind": text, "metadata": _METADATA, "status": _open(), **fields}
+def top_level(**fields: Outline) -> Outline:
+    return {"apiVersion": text, "kind": text, "metadata": METADATA, "status": _open(), **fields}
 
 
-ANY_KIND = _object() | _open()
+CLAIM_TEMPLATES = [top_level(**_CLAIM)]
+ANY_KIND = top_level() | _open()
 OUTLINES: dict[str, Outline] = {
-    "Pod": _object(spec=_POD_SPEC),
-    "Node": _object(
+    "Pod": top_level(spec=POD_SPEC),
+    "Node": top_level(
         spec={
             "unschedulable": flag,
             "taints": [
@@ -176,42 +178,42 @@ OUTLINES: dict[str, Outline] = {
             "allocatable": _AMOUNTS,
             **_unread(
                 "addresses conditions config daemonEndpoints features images nodeInfo phase"
-                " runtimeHandlers volumesAttached volumesInUse"
+                " declaredFeatures runtimeHandlers volumesAttached volumesInUse"
             ),
         },
     ),
-    "Job": _object(
-        spec=_JOB_SPEC, status=_open(succeeded=count, conditions=[_open(type=text, status=text)])
+    "Job": top_level(
+        spec=JOB_SPEC, status=_open(succeeded=count, conditions=[_open(type=text, status=text)])
     ),
-    "CronJob": _object(
-        spec=_open(suspend=flag, jobTemplate={"metadata": _METADATA, "spec": _JOB_SPEC})
+    "CronJob": top_level(
+        spec=_open(suspend=flag, jobTemplate={"metadata": METADATA, "spec": JOB_SPEC})
     ),
-    "Deployment": _object(
+    "Deployment": top_level(
         spec=_REPLICAS | _unread("paused progressDeadlineSeconds revisionHistoryLimit strategy")
     ),
-    "ReplicaSet": _object(spec=_REPLICAS),
-    "ReplicationController": _object(spec=_REPLICAS),
-    "DaemonSet": _object(spec=_WORKLOAD | _unread("revisionHistoryLimit updateStrategy")),
-    "StatefulSet": _object(
+    "ReplicaSet": top_level(spec=_REPLICAS),
+    "ReplicationController": top_level(spec=_REPLICAS),
+    "DaemonSet": top_level(spec=_WORKLOAD | _unread("revisionHistoryLimit updateStrategy")),
+    "StatefulSet": top_level(
         spec=_REPLICAS
-        | {"ordinals": {"start": count}, "volumeClaimTemplates": [_object(**_CLAIM)]}
+        | {"ordinals": {"start": count}, "volumeClaimTemplates": CLAIM_TEMPLATES}
         | _unread(
             "persistentVolumeClaimRetentionPolicy podManagementPolicy revisionHistoryLimit"
             " serviceName updateStrategy"
         )
     ),
-    "PriorityClass": _object(
+    "PriorityClass": top_level(
         value=whole, globalDefault=flag, preemptionPolicy=_PREEMPTION, description=anything
     ),
-    "RuntimeClass": _object(
+    "RuntimeClass": top_level(
         handler=anything,
         overhead={"podFixed": _AMOUNTS},
-        scheduling={"nodeSelector": _LABELS, "tolerations": [_TOLERATION]},
+        scheduling={"nodeSelector": LABELS, "tolerations": [_TOLERATION]},
     ),
-    "LimitRange": _object(spec={"limits": [{"type": text, **dict.fromkeys(_LIMITS, _AMOUNTS)}]}),
-    "PersistentVolumeClaim": _object(**_CLAIM),
-    "PersistentVolume": _object(spec=_open(capacity=_AMOUNTS, claimRef=_open())),
-    "PodDisruptionBudget": _object(
+    "LimitRange": top_level(spec={"limits": [{"type": text, **dict.fromkeys(_LIMITS, _AMOUNTS)}]}),
+    "PersistentVolumeClaim": top_level(**_CLAIM),
+    "PersistentVolume": top_level(spec=_open(capacity=_AMOUNTS, claimRef=_open())),
+    "PodDisruptionBudget": top_level(
         spec={
             "selector": _SELECTOR,
             **_unread("maxUnavailable minAvailable unhealthyPodEvictionPolicy"),

@@ -3,10 +3,12 @@
 One that was dumped from a cluster ends no pod. One that a user wrote is an update to apply.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from podyard.manifests.workloads import Workload, node_of_daemon
+from podyard.model.meta import Labels
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.placement import judge
@@ -20,6 +22,25 @@ class Plan(NamedTuple):
     ended: list[Pod]
     missing: int
     suffixes: Iterable[int | str]  # for the new pods' names: numbers, or a DaemonSet's nodes
+
+
+class PodsByLabels:
+    """Finds pods as operators do. Every pod must be added before the first is looked for."""
+
+    def __init__(self) -> None:
+        self._pods: list[Pod] = []
+        self._indexes: dict[tuple[str, ...], dict[tuple[str | None, ...], list[Pod]]] = {}
+
+    def add(self, pod: Pod) -> None:
+        self._pods.append(pod)
+
+    def find(self, namespace: str, labels: Labels) -> list[Pod]:
+        keys = tuple(labels)
+        if keys not in self._indexes:
+            self._indexes[keys] = index = defaultdict(list)
+            for pod in self._pods:
+                index[pod.namespace, *map(pod.labels.get, keys)].append(pod)
+        return self._indexes[keys].get((namespace, *labels.values()), [])
 
 
 def plan(

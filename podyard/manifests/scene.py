@@ -8,16 +8,26 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from podyard.manifests import completion, replicas
+from podyard.manifests import completion, kubelet, replicas
 from podyard.manifests.admission import Admission, Refused, apply_defaults, with_label_keys
 from podyard.manifests.fields import Json
-from podyard.manifests.manifest import KINDS, POLICY_KINDS, WORKLOAD_VERSIONS, Key, Manifest, Policy
+from podyard.manifests.manifest import KINDS, POLICY_KINDS, WORKLOAD_KINDS, Key, Manifest, Policy
+from podyard.manifests.operators import OPERATORS
 from podyard.manifests.pods import check_spec, check_time_limit
-from podyard.manifests.workloads import Workload, owners_of, pinned
+from podyard.manifests.workloads import (
+    Workload,
+    has_ended,
+    is_scheduled,
+    is_suspended,
+    owners_of,
+    pinned,
+    workloads_of,
+)
 from podyard.model.kinds import Kind
 from podyard.model.node import Node
 from podyard.model.pod import Pod, decode_pod
 from podyard.settings.schema import Settings
+from podyard.text import some
 
 MAX_NEW_PODS = 150_000  # the most that Kubernetes supports in one cluster
 
@@ -27,7 +37,7 @@ _NAMES = {kind: name for name, kind in KINDS.items()}
 _CLAIM, _VOLUME = "PersistentVolumeClaim", "PersistentVolume"
 # Other kinds go first. Workloads count the nodes and pods that there are, and take names that
 # StatefulSets have left. Budgets count all the pods.
-_TURNS = dict.fromkeys(WORKLOAD_VERSIONS, 3) | {
+_TURNS = dict.fromkeys(WORKLOAD_KINDS, 3) | {
     "Pod": 1,
     "StatefulSet": 2,
     "PodDisruptionBudget": 4,
@@ -49,7 +59,10 @@ class Scene:
         self._undated: set[Key] = set()
         self._room = MAX_NEW_PODS
         self._given = {manifest.key for manifest in manifests}
+        self._parents = {key for m in manifests if m.kind != "Pod" for key in m.owners}
         self._owned: dict[Key, list[Pod]] = defaultdict(list)
+        self._labelled = replicas.PodsByLabels()
+        self._assigned: list[Pod] = []  # new pods that name their own node
 
         policies: dict[Key, Json] = {}
         for kind, items in live.items():
@@ -59,6 +72,8 @@ class Scene:
                     policies[kind.name, who.get("namespace", ""), who["name"]] = item.body
                 else:
                     self._put(_NAMES.get(kind, kind.name), item)
+                if isinstance(item, Pod):
+                    self._labelled.add(item)
         consulted = {kind.name for kind in POLICY_KINDS}
         policies |= {m.key: m.body for m in manifests if m.kind in consulted}
         self._admission = Admission(policies.values())
@@ -74,6 +89,7 @@ class Scene:
                 self._apply(manifest)
             except ValueError as error:
                 raise manifest.error(str(error).replace("`$.", "`")) from None
+        self._admit_to_nodes()
         for name in {namespace for _, namespace, _ in self.objects if namespace}:
             if ("Namespace", "", name) not in self.objects:
                 self._add_namespace({"metadata": {"name": name}})
@@ -93,8 +109,8 @@ class Scene:
 
     def _apply(self, manifest: Manifest) -> None:
         kind, body = manifest.kind, manifest.body
-        if kind in WORKLOAD_VERSIONS:
-            self._add_workload(Workload(manifest))
+        if kind in WORKLOAD_KINDS:
+            self._add_workloads(manifest)
         elif kind == "Pod":
             self._add_given_pod(manifest)
         elif kind == "Node":
@@ -129,23 +145,56 @@ class Scene:
     def _add_given_pod(self, manifest: Manifest) -> None:
         if manifest.stored:
             apply_defaults(manifest.spec)
-            self._add_pod(manifest.body, None)
+            self._add_pod(manifest.body, None, new=False)
         else:
             check_spec(manifest, manifest.spec, ("spec",), self._warnings)
             refusal = self._admit(manifest.spec, manifest.metadata["namespace"])
             spec = with_label_keys(manifest.spec, manifest.metadata.get("labels", {}))
-            self._add_pod(manifest.body | {"spec": spec}, refusal)
+            new = manifest.body.get("status", {}).get("phase", "Pending") == "Pending"
+            self._add_pod(manifest.body | {"spec": spec}, refusal, new)
+        self._labelled.add(self.objects[manifest.key])
 
-    def _add_workload(self, workload: Workload) -> None:
+    def _add_workloads(self, manifest: Manifest) -> None:
+        if not self._makes_pods(manifest):
+            return
+        workloads = [(w, self._pods_of(w)) for w in workloads_of(manifest, self._warnings)]
+        # The pods that a cluster has are in the operator's own PodGroup, so they would not count.
+        begun = {w.gang for w, owned in workloads if any(not pod.finished for pod in owned)}
+        for workload, owned in workloads:
+            if workload.gang in begun:
+                workload.gang = None
+            self._add_workload(workload, owned)
+
+    def _makes_pods(self, manifest: Manifest) -> bool:
+        if any(key[0] == "Deployment" and key in self._given for key in manifest.owners):
+            return False  # a ReplicaSet whose Deployment speaks for it
+        if not manifest.stored:
+            if is_suspended(manifest):
+                self._warnings.append(f"{manifest.title} is suspended, and is taken as resumed")
+            return True
+        if is_suspended(manifest) or is_scheduled(manifest):
+            state = "is suspended" if is_suspended(manifest) else "runs on its schedule"
+            self._warnings.append(f"{manifest.title} {state} in its cluster, so it starts no pods")
+            return False
+        is_parent = (manifest.body["kind"], *manifest.key[1:]) in self._parents
+        # The Jobs, StatefulSets and RayClusters that an operator has made speak for its object.
+        return not (has_ended(manifest) or (manifest.kind in OPERATORS and is_parent))
+
+    def _pods_of(self, workload: Workload) -> list[Pod]:
+        if workload.role:
+            pods = self._labelled.find(workload.namespace, workload.role.selector)
+            if workload.kind == "StatefulSet":  # a leader and its workers differ in no fixed label
+                pods = [pod for pod in pods if pod.name.rpartition("-")[0] == workload.name]
+        else:
+            pods = self._owned[workload.manifest.key]
+        return [pod for pod in pods if self.objects.get(_key(pod)) is pod]
+
+    def _add_workload(self, workload: Workload, owned: list[Pod]) -> None:
         manifest, namespace = workload.manifest, workload.namespace
-        owners = manifest.metadata.get("ownerReferences", ())
-        if any(("Deployment", namespace, o.get("name")) in self._given for o in owners):
-            return  # a ReplicaSet whose Deployment speaks for it
         spec = workload.pod_spec()
         check_spec(manifest, spec, workload.steps, self._warnings)
         refusal = self._admit(spec, namespace)
         model = decode_pod(msgspec.json.encode({"spec": spec}))
-        owned = [p for p in self._owned[manifest.key] if self.objects.get(_key(p)) is p]
         nodes = None
         if workload.kind == "DaemonSet":
             nodes = replicas.nodes_for(model, self._of_kind("Node"))
@@ -153,10 +202,10 @@ class Scene:
         for pod in plan.ended:
             del self.objects[_key(pod)]
         if workload.is_job:
-            self.further[manifest.metadata["uid"]] = workload.further(owned)
+            self.further[workload.uid] = workload.further(owned)
             if workload.spec.get("activeDeadlineSeconds"):
                 self._put("Job", workload.as_job())
-        self._room -= plan.missing
+        self._room -= max(plan.missing, 1)  # an empty workload takes time too
         if self._room < 0:
             raise manifest.error(f"workloads make more than the limit of {MAX_NEW_PODS:,} pods")
 
@@ -196,8 +245,22 @@ class Scene:
             return f"The API server would refuse it: {refusal}."
         return None
 
-    def _add_pod(self, body: Json, refusal: str | None) -> None:
+    def _admit_to_nodes(self) -> None:
+        """Turn each new pod that its own node would not run into one that is not placed."""
+        nodes = {node.name: node for node in self._of_kind("Node")}
+        new = [pod for pod in self._assigned if self.objects.get(_key(pod)) is pod]
+        uids = {pod.uid for pod in new}
+        running = [p for p in self._of_kind("Pod") if p.holds_room and p.uid not in uids]
+        if lost := [f"{pod.full_name} on {pod.node}" for pod in running if pod.node not in nodes]:
+            self._warnings.append(f"pods on unknown nodes were left out: {some(lost)}")
+        for pod, reason in kubelet.rejections(nodes, running, new):
+            self.refused[pod.uid] = reason
+            self.objects[_key(pod)] = replace(pod, node="", scheduler=self._settings.scheduler_name)
+
+    def _add_pod(self, body: Json, refusal: str | None, new: bool = True) -> None:
         pod: Pod = self._decode("Pod", body)
+        if refusal and new:
+            pod = replace(pod, node="")
         check_time_limit(pod, self._warnings)
         if not pod.created:
             pod = replace(pod, created=self._now)
@@ -208,6 +271,8 @@ class Scene:
                 self._make_claim(claim)
             if refusal:
                 self.refused[pod.uid] = refusal
+        elif new and pod.holds_room:
+            self._assigned.append(pod)
         self._put("Pod", pod)
 
     def _add(self, kind: str, body: Json) -> None:

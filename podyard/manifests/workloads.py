@@ -7,26 +7,40 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from podyard.documents import Steps
 from podyard.manifests.admission import NODE_LOST
-from podyard.manifests.fields import Json, anything
+from podyard.manifests.fields import Json, anything, dig
 from podyard.manifests.manifest import Key, Manifest
+from podyard.manifests.operators import OPERATORS
+from podyard.manifests.operators.roles import Role
 from podyard.manifests.outlines import REQUIRED
+from podyard.model.gang import DIALECTS
 from podyard.model.lifetime import Job, decode_job
 from podyard.model.pod import Pod
 
 _DAEMONS_BEAR = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 _JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+_OUR_GANGS = DIALECTS[0]
 
 
 class Workload:
-    """Any kind that has a pod template. A CronJob stands for one run of its Job."""
+    """The pods of one template: a built-in kind's, or one role of an operator's object.
 
-    def __init__(self, manifest: Manifest) -> None:
-        self.manifest = manifest
+    A CronJob stands for one run of its Job. Suspension is left to the caller.
+    """
+
+    def __init__(self, manifest: Manifest, role: Role | None = None) -> None:
+        self.manifest, self.role = manifest, role
         self.kind, self.namespace, self.name = manifest.key
+        self.uid: str = manifest.metadata["uid"]
         self.spec = manifest.spec
-        self.steps: tuple[str, ...] = ("spec", "template", "spec")  # to the pods' spec
-        if self.kind == "CronJob":
+        self.steps: Steps = ("spec", "template", "spec")  # to the pods' spec
+        self.gang = role.gang if role else None
+        self._status: Json = manifest.body.get("status", {}) if self.kind == "Job" else {}
+        if role:
+            self.kind, self.spec, self.steps = role.controller or self.kind, role.spec, role.steps
+            self.name, self.uid = self.name + role.suffix, self.uid + role.suffix
+        elif self.kind == "CronJob":
             self.spec = self.spec.get("jobTemplate", {}).get("spec", {})
             self.steps = ("spec", "jobTemplate", *self.steps)
         self.template: Json = self.spec.get("template", {})
@@ -39,12 +53,10 @@ class Workload:
     def wanted(self, pods: Sequence[Pod] = ()) -> int:
         """How many it keeps alive at once, given the pods it has had. Not for a DaemonSet."""
         if not self.is_job:
-            return int(self.spec.get("replicas", 1))
-        status = self.manifest.body.get("status", {})
-        conditions = status.get("conditions", ()) if self.kind == "Job" else ()
-        ended = any(c.get("type") in _JOB_ENDS and c.get("status") == "True" for c in conditions)
-        on_its_clock = self.kind == "CronJob" and self.manifest.stored
-        if ended or on_its_clock or self.spec.get("suspend") or self.manifest.spec.get("suspend"):
+            done = self._succeeded(pods) if self.role else 0
+            return max(int(self.spec.get("replicas", 1)) - done, 0)
+        conditions = self._status.get("conditions", ())
+        if any(c.get("type") in _JOB_ENDS and c.get("status") == "True" for c in conditions):
             return 0
         succeeded = self._succeeded(pods)
         parallelism = int(self.spec.get("parallelism", 1))
@@ -59,13 +71,14 @@ class Workload:
 
     def as_job(self) -> Job:
         """One that is to be run afresh has no start yet."""
-        body = self.manifest.body if self.kind == "Job" else {"metadata": self.manifest.metadata}
-        job = decode_job(msgspec.json.encode(body | {"spec": self.spec}))
+        metadata = self.manifest.metadata | {"name": self.name, "uid": self.uid}
+        spec = self.spec | {"suspend": False}
+        body = {"metadata": metadata, "spec": spec, "status": self._status}
+        job = decode_job(msgspec.json.encode(body))
         return job if self.manifest.stored else replace(job, started=None)
 
     def _succeeded(self, pods: Sequence[Pod]) -> int:
-        status = self.manifest.body.get("status", {}) if self.kind == "Job" else {}
-        succeeded = int(status.get("succeeded", 0))
+        succeeded = int(self._status.get("succeeded", 0))
         if self.manifest.stored:  # else it is to be run afresh
             succeeded = max(succeeded, sum(pod.phase == "Succeeded" for pod in pods))
         return succeeded
@@ -91,9 +104,10 @@ class Workload:
         return spec
 
     def pod_metadata(self, suffix: int | str) -> Json:
-        name, uid = f"{self.name}-{suffix}", self.manifest.metadata["uid"]
-        owner = {"kind": self.kind, "name": self.name, "uid": uid, "controller": True}
-        labels: dict[str, str] = {}
+        name, uid = f"{self.name}-{suffix}", self.uid
+        kind = self.kind.partition(".")[0]
+        owner = {"kind": kind, "name": self.name, "uid": uid, "controller": True}
+        labels = self.role.selector | self.role.labels if self.role else {}
         if self.is_job:
             owner["kind"] = "Job"
             if not self.spec.get("manualSelector"):
@@ -110,13 +124,19 @@ class Workload:
             labels["apps.kubernetes.io/pod-index"] = str(suffix)
         elif self.kind == "DaemonSet":
             labels["controller-revision-hash"] = self._digest
+        if self.role and self.role.index_label:
+            labels[self.role.index_label] = str(suffix)
         given = self.template.get("metadata", {})
+        labels, annotations = given.get("labels", {}) | labels, given.get("annotations", {})
+        if self.gang and not any(d.joins_by in labels | annotations for d in DIALECTS):
+            labels[_OUR_GANGS.joins_by] = f"{self.manifest.body['kind'].lower()}-{self.gang.name}"
+            annotations = annotations | {_OUR_GANGS.minimum_key: str(self.gang.minimum)}
         return {
             "name": name,
             "namespace": self.namespace,
             "uid": f"Pod/{self.namespace}/{name}/of/{self.kind}",
-            "labels": given.get("labels", {}) | labels,
-            "annotations": given.get("annotations", {}),
+            "labels": labels,
+            "annotations": annotations,
             "ownerReferences": [owner],
         }
 
@@ -133,6 +153,38 @@ class Workload:
             volume = given.get("name", "")
             metadata = given | {"name": f"{volume}-{pod_name}", "namespace": self.namespace}
             yield volume, {"metadata": metadata, "spec": dict(template.get("spec", {}))}
+
+
+def workloads_of(manifest: Manifest, warnings: list[str]) -> list[Workload]:
+    """Return what an object of the WORKLOAD_KINDS runs. Raises BadInput."""
+    if manifest.kind not in OPERATORS:
+        return [Workload(manifest)]
+    try:
+        roles = list(OPERATORS[manifest.kind].roles(manifest.body | {"spec": manifest.spec}))
+    except ValueError as error:
+        raise manifest.error(error, "spec") from None
+    if not roles:
+        raise manifest.error("it describes no pods", "spec")
+    warnings += {f"{manifest.title}: {role.caveat}": 0 for role in roles if role.caveat}
+    return [Workload(manifest, role) for role in roles]
+
+
+def is_suspended(manifest: Manifest) -> bool:
+    spec = manifest.spec
+    if manifest.kind == "CronJob":
+        return bool(spec.get("suspend") or dig(spec, "jobTemplate", "spec", "suspend"))
+    return bool(spec.get("suspend") or dig(spec, "runPolicy", "suspend"))
+
+
+def is_scheduled(manifest: Manifest) -> bool:
+    """Return whether it starts its work by the clock."""
+    return manifest.body["kind"] in ("CronJob", "ScheduledSparkApplication")
+
+
+def has_ended(manifest: Manifest) -> bool:
+    """Return whether an operator has said that its object needs no more pods."""
+    operator = OPERATORS.get(manifest.kind)
+    return bool(operator and manifest.stored and operator.has_ended(manifest.body))
 
 
 def owners_of(pod: Pod) -> list[Key]:

@@ -180,7 +180,6 @@ def test_workloads_make_the_pods_and_claims_that_their_controllers_make():
         workload("Job", "few", parallelism=5, completions=2, completionMode="Indexed"),
         workload("Job", "many", completions=9),
         workload("Job", "queue", parallelism=3),
-        workload("Job", "held", suspend=True),
         workload("Deployment", "web", replicas=2),
         workload("ReplicaSet", "lone"),
         workload("DaemonSet", "agent", pod={"hostNetwork": True}),

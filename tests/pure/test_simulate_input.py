@@ -131,11 +131,11 @@ def test_input_past_the_size_limit_is_refused_before_any_is_parsed(tmp_path):
 @pytest.mark.parametrize(
     ("extra", "warning"),
     [
-        (workload("Job", "j") | {"apiVersion": "batch.volcano.sh/v1"}, "not simulated: 1 Job"),
+        (thing("Job", "j") | {"apiVersion": "example.com/v1"}, "not simulated: 1 Job"),
         (thing("DeploymentConfig", "d"), "not simulated: 1 DeploymentConfig"),
         (thing("ResourceQuota", "q"), "not simulated: 1 ResourceQuota"),
         (pod_manifest(cpu="2"), "Pod pod is given twice; the last"),
-        (pod_manifest(workloadRef={}), "skipped the unknown field spec.workloadRef"),
+        (pod_manifest(novelty={}), "skipped the unknown field spec.novelty"),
         (thing("Node", "node", status={"capacity": {"cpu": 2}}), "is taken to hold 110"),
     ],
 )

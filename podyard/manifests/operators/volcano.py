@@ -1,0 +1,49 @@
+"""Volcano's Job, whose tasks are always one gang."""
+
+from collections.abc import Iterator
+
+from podyard.manifests.fields import Json, Partial, count, dig, text
+from podyard.manifests.operators.roles import Gang, Operator, Role, with_spec
+from podyard.manifests.outlines import TEMPLATE
+
+_SPEC = Partial(
+    minAvailable=count,
+    priorityClassName=text,
+    volumes=[Partial(volumeClaimName=text, volumeClaim=Partial())],
+    tasks=[Partial(name=text, replicas=count, minAvailable=count, template=TEMPLATE)],
+)
+
+
+def _roles(job: Json) -> Iterator[Role]:
+    name, spec = job["metadata"]["name"], job["spec"]
+    tasks = spec.get("tasks", ())
+    needed = sum(task.get("minAvailable", task.get("replicas", 0)) for task in tasks)
+    gang = Gang(name, max(spec.get("minAvailable") or needed, 1))
+    claims = [
+        {"name": claim, "persistentVolumeClaim": {"claimName": claim}}
+        for volume in spec.get("volumes", ())
+        if (claim := volume.get("volumeClaimName")) and "volumeClaim" not in volume
+    ]
+    for index, task in enumerate(tasks):
+        task_name, template = task.get("name") or f"default{index}", task.get("template", {})
+        template = with_spec(
+            template,
+            volumes=[*(dig(template, "spec", "volumes") or ()), *claims],
+            priorityClassName=dig(template, "spec", "priorityClassName")
+            or spec.get("priorityClassName"),
+        )
+        yield Role(
+            f"-{task_name}",
+            {"replicas": task.get("replicas", 0), "template": template},
+            ("spec", "tasks", index, "template", "spec"),
+            {"volcano.sh/job-name": name, "volcano.sh/task-spec": task_name},
+            index_label="volcano.sh/task-index",
+            gang=gang,
+        )
+
+
+KINDS = {
+    "Job.batch.volcano.sh": Operator(
+        _SPEC, _roles, ("state", "phase"), ("Completed", "Failed", "Terminated", "Aborted")
+    )
+}
