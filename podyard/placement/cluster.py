@@ -5,7 +5,7 @@ seen before its node, and a node may go and come back.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any, Protocol, TypeVar
@@ -14,6 +14,7 @@ from podyard.model.meta import Value
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.placement.image_index import ImageIndex
+from podyard.placement.nominees import Nominees
 from podyard.placement.store import Store
 from podyard.placement.table import NodeTable
 from podyard.placement.turns.booking import Booking
@@ -73,6 +74,9 @@ class Cluster:
         self.occupants: dict[str, dict[str, Pod]] = defaultdict(dict)  # bound or claiming, by node
         self.used: dict[str, dict[str, int]] = defaultdict(dict)
         self.images = ImageIndex()
+        self.nominees = Nominees()
+        # Whether a BIND claim is still kept from the binder. Whoever keeps such claims sets it.
+        self.held_back: Callable[[Claim], bool] = lambda claim: False
         self.doomed: set[str] = set()  # the UIDs of victims, until they are gone or spared
         self.guests: set[str] = set()  # the UIDs of kube-scheduler's pods that we look after
         self.steering: dict[str, Course] = {}  # by UID, for pods of planned sets
@@ -178,6 +182,17 @@ class Cluster:
                     self._enter(claim)
                 for pod in pods:
                     self.add_bound(pod)
+
+    @contextmanager
+    def supposing(self, places: Iterable[tuple[Pod, str]]) -> Iterator[None]:
+        """Look at the cluster as it would be with these pods, which take no room yet, on nodes."""
+        with self.trial():
+            claims = [self._enter(Claim(pod, node, ClaimKind.NOMINATION)) for pod, node in places]
+            try:
+                yield
+            finally:
+                for claim in claims:
+                    self.vacate(claim.pod.uid)
 
     def vacate(self, uid: str) -> None:
         """The one way that room is given back, a claim's or a bound pod's. Safe to repeat."""

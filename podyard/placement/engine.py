@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.placement import guests, judge, likeness
-from podyard.placement.cluster import Claim, ClaimKind, Cluster
+from podyard.placement.cluster import Claim, ClaimKind, Cluster, counts_alike
 from podyard.placement.freed import FreedRoom
 from podyard.placement.gangs.turns import Gangs
 from podyard.placement.line import Line
@@ -88,12 +88,15 @@ class Engine:
             self.join_line(pod.uid)
         else:
             self._drop(pod.uid)
+        if pod.nominated_node or self.cluster.nominees.pods:
+            self._follow_nominee(pod)
 
     def remove_pod(self, pod: Pod) -> None:
         self.pod_changes += 1
         if pod.uid in self.gangs.of_pod:
             self.gangs.see(pod.uid, None)
         self._drop(pod.uid)
+        self._drop_nominee(pod.uid)
         self.cluster.guests.discard(pod.uid)
 
     def decide(self) -> list[Claim] | None:
@@ -105,6 +108,12 @@ class Engine:
         if unit is None:
             self._nominated.clear()
             return None
+        claims = self._try(unit)
+        for claim in claims if self.cluster.nominees.pods else ():
+            self._drop_nominee(claim.pod.uid)
+        return claims
+
+    def _try(self, unit: Unit) -> list[Claim]:
         if unit.gang:
             return self.gangs.decide(unit)
         if nomination := self.cluster.nomination(unit.key):
@@ -227,6 +236,7 @@ class Engine:
         self.vacate(pod.uid)
         self.line.remove(pod.uid)
         self.set_aside.pop(pod.uid, None)
+        self._drop_nominee(pod.uid)
         claim = cluster.claim(pod, node, kind, reserved, victims)
         self.join_line(pod.uid)  # a nomination is reviewed there
         return claim
@@ -243,7 +253,8 @@ class Engine:
         nominated = self.cluster.nomination(uid) is not None
         if (nominated or uid not in self.cluster.claims) and uid not in self.set_aside:
             pod = self.pending[uid]
-            alike = judge.likeness(self.cluster, pod), nominated and uid
+            apart = nominated or (pod.nominated_node and uid in self.cluster.nominees.pods)
+            alike = judge.likeness(self.cluster, pod), uid if apart else None
             self.line.add(Unit(uid, (pod,), alike, self.first_seen[uid]))
 
     def _place(self, unit: Unit, node: str) -> list[Claim]:
@@ -276,6 +287,26 @@ class Engine:
         else:
             self.line.park(unit, outcome)
         return []
+
+    def _follow_nominee(self, pod: Pod) -> None:
+        """Keep room for another scheduler's nominee, unless it is a guest that has a claim."""
+        cluster, node = self.cluster, pod.nominated_node
+        theirs = pod.scheduler != cluster.settings.scheduler_name and pod.uid not in cluster.claims
+        if not (node and theirs and pod.needs_node):
+            self._drop_nominee(pod.uid)
+            return
+        known = cluster.nominees.pods.get(pod.uid)
+        if not (known and known.nominated_node == node and counts_alike(known, pod)):
+            self._drop_nominee(pod.uid)
+            cluster.nominees.put(pod)
+            cluster.changed.add(nominations.room_freed(node))  # ours there may now be in vain
+            if pod.uid in self.pending:
+                self.join_line(pod.uid)
+
+    def _drop_nominee(self, uid: str) -> None:
+        if nominee := self.cluster.nominees.pods.get(uid):
+            self.cluster.nominees.remove(uid)
+            self.freed.add(nominee.nominated_node)
 
     def _drop(self, uid: str) -> None:
         self._leave_line(uid)

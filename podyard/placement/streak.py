@@ -9,7 +9,7 @@ from podyard.model.pod import Pod
 from podyard.placement.cluster import Cluster
 from podyard.placement.counting.wishes import Wishes
 from podyard.placement.rules import plugins
-from podyard.placement.scores import accelerators, replicas
+from podyard.placement.scores import accelerators, avoided, replicas
 
 
 class Streak:
@@ -46,6 +46,7 @@ class Streak:
         if (
             cluster.settings.scoring.strategy != "pack"
             or pod.uid in cluster.steering
+            or cluster.nominees.pods
             or shape.spreads
             or shape.volumes
             or shape.affinity.concerns_pods
@@ -54,6 +55,6 @@ class Streak:
             or wishes.apart.selecting(pod)
         ):
             return None
-        looks = plugins.trait(cluster, pod)
+        looks, last = plugins.trait(cluster, pod), avoided.key(cluster, pod)
         readings = looks and cluster.store.revision(NodeAnnotations)
-        return shape, cluster.table, cluster.images.revision, looks, readings
+        return shape, cluster.table, cluster.images.revision, looks, readings, last

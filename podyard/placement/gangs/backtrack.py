@@ -23,7 +23,8 @@ class Backtrack:
         shapes = [role[0].shape for role in roles]
         self._resources = sorted({name for shape in shapes for name, _ in shape.requests})
         self._order_matters = any(s.spreads or s.affinity.pod_affinity.required for s in shapes)
-        self._nodes_differ = any(entangled(role[0]) for role in roles)
+        nominees = bool(self._cluster.nominees.pods)
+        self._nodes_differ = nominees or any(entangled(role[0]) for role in roles)
 
     def run(self) -> bool:
         """If it succeeds, the trial holds the places."""

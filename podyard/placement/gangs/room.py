@@ -63,7 +63,7 @@ def capacity(cluster: Cluster, pod: Pod, evicting: bool = False) -> Column:
             room = _within_reach(cluster, resource, pod.priority) * _ROUNDING / min(amount, MOST)
             np.minimum(each, room.clip(0, _PLENTY).astype(np.int64), out=each)
         else:
-            np.minimum(each, cluster.table.free(resource) // min(amount, MOST + 1), out=each)
+            np.minimum(each, _copies(cluster, pod, resource, amount), out=each)
     return np.maximum(each, 0, out=each)
 
 
@@ -101,13 +101,12 @@ def areas(
 
 def once_full(cluster: Cluster, pod: Pod) -> Wait:
     """Why no node would take one more, once each has as many like this pod as it could."""
-    table, each = cluster.table, capacity(cluster, pod)
+    each = capacity(cluster, pod)
 
     def used_up(cluster: Cluster, pod: Pod) -> list[Refusal]:
-        asked = zip(resources.refusals(cluster, pod), pod.shape.requests, strict=True)
         return [
-            refusal._replace(nodes=table.free(resource) // min(amount, MOST + 1) <= each)
-            for refusal, (resource, amount) in asked
+            Refusal(resources.cause(resource), _copies(cluster, pod, resource, amount) <= each)
+            for resource, amount in pod.shape.requests
         ]
 
     def taken(cluster: Cluster, pod: Pod) -> list[Refusal]:
@@ -115,6 +114,10 @@ def once_full(cluster: Cluster, pod: Pod) -> Wait:
         return [Refusal(cause, each > 0)]
 
     return judge.no_node(cluster, pod, [*_LASTING, used_up, taken])
+
+
+def _copies(cluster: Cluster, pod: Pod, resource: str, amount: int) -> Column:
+    return resources.free(cluster, pod, resource) // min(amount, MOST + 1)
 
 
 def _one_to_a_node(cluster: Cluster, pod: Pod) -> Mask:

@@ -156,7 +156,8 @@ class Gangs:
             return None
         kinds = frozenset(Counter(judge.likeness(self._cluster, pod) for pod in pods).items())
         nominated = tuple(pod.uid for pod in pods if pod.uid in self._cluster.claims)
-        own = (gang.key, first_claim, len(absent), nominated) if gang.present else None
+        apart = gang.present or (pods and self._cluster.nominees.own_key(pods[0]))
+        own = (gang.key, first_claim, len(absent), nominated) if apart else None
         alike = Gang, self._impediment(gang, pods), gang.terms, need, gang.topology, kinds, own
         first_seen = min((engine.first_seen[pod.uid] for pod in pods), default=0)
         return Unit(gang.key, tuple(pods or absent), alike, first_seen, gang.key, need)

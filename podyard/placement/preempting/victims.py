@@ -78,6 +78,11 @@ def _not_spared(
     """Resources take only arithmetic. The other rules are asked about the `blocking` pods."""
     allocatable, used = cluster.nodes[node].allocatable, cluster.used[node]
     spare = {r: allocatable.get(r, 0) - used.get(r, 0) - n for r, n in pod.shape.requests}
+    if cluster.nominees.pods:
+        table = cluster.table
+        for resource in spare:
+            kept = cluster.nominees.kept_from(pod, resource, table)
+            spare[resource] -= int(kept[table.row_of[node]])
     sizes = [[(r, n) for r, n in other.shape.requests if r in spare] for other in candidates]
     for size in sizes:
         for resource, amount in size:

@@ -1,22 +1,32 @@
 """A node must have every requested resource free. An exact fit passes."""
 
+import numpy as np
+
 from podyard.model.pod import Pod
 from podyard.placement.cluster import Cluster
-from podyard.placement.table import MOST, Mask, NodeTable
+from podyard.placement.table import MOST, Column
 from podyard.placement.waits import Refusal
+
+_NOMINATED = "node(s) had their room kept for a pod that another scheduler nominated"
 
 
 def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
-    table = cluster.table
-    return [
-        Refusal(_cause(resource), _short_of(table, resource, amount))
-        for resource, amount in pod.shape.requests
-    ]
+    table, requests = cluster.table, pod.shape.requests
+    found = [Refusal(cause(r), table.free(r) < min(n, MOST + 1)) for r, n in requests]
+    if cluster.nominees.pods:
+        short = np.any([free(cluster, pod, r) < min(n, MOST + 1) for r, n in requests], axis=0)
+        found.append(Refusal(_NOMINATED, short & ~np.any([no.nodes for no in found], axis=0)))
+    return found
 
 
-def _short_of(table: NodeTable, resource: str, amount: int) -> Mask:
-    return table.free(resource) < min(amount, MOST + 1)
+def free(cluster: Cluster, pod: Pod, resource: str) -> Column:
+    """Return what the pod may use on each node: what is free, less what nominees keep from it."""
+    column = cluster.table.free(resource)
+    if not cluster.nominees.pods:
+        return column
+    kept = cluster.nominees.kept_from(pod, resource, cluster.table)
+    return np.maximum(column, kept - MOST) - kept  # the clamp prevents an overflow
 
 
-def _cause(resource: str) -> str:
+def cause(resource: str) -> str:
     return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
