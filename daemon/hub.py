@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from aiohttp import web
@@ -34,6 +34,7 @@ class Hub:
         self.changed = asyncio.Event()  # set it when the decider may have something to do
         self.fenced = False  # no earlier leader's bind can land any more
         self.stopping = False
+        self.on_unresettable: list[Callable[[Pod, str], None]] = []  # given what to say of the pod
 
         self.mirrors: dict[str, Mirror[Any]] = {k.name: Mirror(api, k) for k in PLACEMENT_KINDS}
         self.pods: Mirror[Pod] = self.mirrors[PODS.name]
