@@ -22,6 +22,14 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
+  # Events tell a volume that will not mount from a slow image pull. podyard runs without this.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # These say which extended resources come from DRA. podyard runs without this too.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods/status, persistentvolumes, persistentvolumeclaims]
     verbs: [patch]

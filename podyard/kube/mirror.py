@@ -121,7 +121,10 @@ class Mirror(Generic[T]):
         if self.problem is not None:
             self.problem = None
             for call in self._on_recovery:
-                call()
+                try:
+                    call()
+                except Exception:
+                    log.exception("cannot handle a recovery", kind=self.kind.plural)
 
     def _apply(self, event: Event[T]) -> None:
         if self._ahead and event.version < self._ahead.get(event.uid, 0):

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import msgspec
-
+from podyard.model.decoding import decode
 from podyard.model.meta import Metadata, Wire
 
 
@@ -17,4 +16,4 @@ def exactly(uid: str, version: int) -> dict[str, Any]:
 
 
 def version_in(reply: bytes) -> int:
-    return msgspec.json.decode(reply, type=_Reply).metadata.version
+    return decode(reply, _Reply).metadata.version

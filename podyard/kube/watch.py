@@ -11,8 +11,10 @@ import msgspec
 from podyard.kube.api import Api, Query
 from podyard.kube.errors import ApiError
 from podyard.logs import Log
+from podyard.model.decoding import decode
 from podyard.model.kinds import Kind, T
 from podyard.model.meta import Wire
+from podyard.model.salvage import salvage
 
 log = Log(__name__)
 
@@ -25,7 +27,7 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 class Event(Generic[T]):
     version: int
     uid: str  # empty for a bookmark
-    item: T | None  # None for a bookmark, or if the object could not be read
+    item: T | None  # None for a bookmark, or for an unreadable object that counts as deleted
     deleted: bool
 
 
@@ -61,11 +63,6 @@ class _Anything(msgspec.Struct):
         return int(self.metadata.resource_version)
 
 
-_page = msgspec.json.Decoder(_Page)
-_line = msgspec.json.Decoder(_Line)
-_anything = msgspec.json.Decoder(_Anything)
-
-
 async def list_all(
     api: Api, kind: Kind[T], only: Query | None = None
 ) -> tuple[list[Event[T]], int]:
@@ -75,7 +72,7 @@ async def list_all(
     while True:
         body = await api.call("GET", kind.path, query=query, timeout=_PAGE_SECONDS, tries=3)
         try:
-            page = _page.decode(body)
+            page = decode(body, _Page)
             found += [_event(kind, raw, deleted=False) for raw in page.items or ()]
             if not page.metadata.next_page:
                 return found, int(page.metadata.resource_version)
@@ -102,7 +99,7 @@ async def read_one(api: Api, kind: Kind[T], name: str, namespace: str) -> Event[
 
 async def newest_version(api: Api, kind: Kind[Any]) -> int:
     """Of the objects that exist. Unlike a list's own version, it is one that a watch will show."""
-    bare = Kind(kind.name, kind.plural, _anything.decode, kind.api_version)
+    bare = Kind(kind.name, kind.plural, lambda raw: decode(raw, _Anything), kind.api_version)
     found, _ = await list_all(api, bare)
     return max((event.version for event in found), default=0)
 
@@ -141,10 +138,10 @@ async def watch(
 
 def _read_line(kind: Kind[T], text: bytes) -> Event[T]:
     try:
-        line = _line.decode(text)
+        line = decode(text, _Line)
         if line.type not in ("BOOKMARK", "ERROR"):
             return _event(kind, line.object, deleted=line.type == "DELETED")
-        found = _anything.decode(line.object)
+        found = decode(line.object, _Anything)
         if line.type == "ERROR":
             raise ApiError(found.code, found.message)
         return Event(int(found.metadata.resource_version), "", None, deleted=False)
@@ -156,9 +153,11 @@ def _read_line(kind: Kind[T], text: bytes) -> Event[T]:
 def _event(kind: Kind[T], raw: msgspec.Raw, deleted: bool) -> Event[T]:
     try:
         item = kind.decode(raw)
-    except ValueError as error:
-        who = _anything.decode(raw).metadata
+    except Exception as error:
+        who = decode(raw, _Anything).metadata
+        stand_in, field = salvage(kind.decode, raw)
         name = f"{who.namespace}/{who.name}".lstrip("/")
-        log.warning("skipping an unreadable object", kind=kind.plural, name=name, error=error)
-        return Event(int(who.resource_version), who.uid, None, deleted)
+        if field or stand_in is None:
+            log.warning("cannot read all of an object", kind=kind.plural, name=name, error=error)
+        return Event(int(who.resource_version), who.uid, stand_in, deleted or stand_in is None)
     return Event(item.version, item.uid, item, deleted)

@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import field
 
+from podyard.model.decoding import decode
 from podyard.model.meta import Metadata, Value, Wire
 from podyard.model.pod import Pod
 from podyard.model.selectors import LabelSelector
@@ -33,7 +34,7 @@ class _Spec(Wire, frozen=True):
 
 class _Status(Wire, frozen=True):
     disruptions_allowed: int = 0
-    disrupted_pods: dict[str, str] = field(default_factory=dict)
+    disrupted_pods: dict[str, str | None] = field(default_factory=dict)
 
 
 class _Manifest(Wire, frozen=True):
@@ -43,7 +44,7 @@ class _Manifest(Wire, frozen=True):
 
 
 def decode_budget(json: bytes | msgspec.Raw) -> DisruptionBudget:
-    manifest = msgspec.json.decode(json, type=_Manifest)
+    manifest = decode(json, _Manifest)
     metadata = manifest.metadata
     return DisruptionBudget(
         uid=metadata.uid,

@@ -1,14 +1,39 @@
 """What a pod's spec can say about where it runs."""
 
+import re
+
 from msgspec import field
 
 from podyard.model.meta import Wire
-from podyard.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
+from podyard.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, int64
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
+# Taints that Kubernetes, a node's agents or its provisioner set for a while and lift by themselves.
+_PASSING_PREFIXES = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "readiness.k8s.io/",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "aws-node-termination-handler/",
+)
+_PASSING_SUFFIXES = ("not-ready", "NotReady", "/uninitialized")  # Cilium, Istio, CSI drivers
+_PASSING_KEYS = {
+    "karpenter.sh/unregistered",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "cloud.google.com/impending-node-termination",
+    "weave.works/kured-node-reboot",
+    "podyard/unreadable",
+}
 
 
 class Taint(Wire, frozen=True):
@@ -19,7 +44,12 @@ class Taint(Wire, frozen=True):
     @property
     def is_passing(self) -> bool:
         """It stands for a node's present state, and not for what the node is for."""
-        return self.key.startswith(("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"))
+        key = self.key
+        return (
+            key in _PASSING_KEYS
+            or key.startswith(_PASSING_PREFIXES)
+            or key.endswith(_PASSING_SUFFIXES)
+        )
 
 
 class Toleration(Wire, frozen=True):
@@ -33,7 +63,17 @@ class Toleration(Wire, frozen=True):
             return False
         if self.operator == "Exists":
             return True
+        if self.operator in ("Gt", "Lt"):
+            have, bound = _decimal(taint.value), _decimal(self.value)
+            if have is None or bound is None:
+                return False
+            return have > bound if self.operator == "Gt" else have < bound
         return self.operator in ("", "Equal") and self.value == taint.value
+
+
+def _decimal(text: str) -> int | None:
+    """Read a 64-bit number. Unlike a selector's, it may have no plus sign or leading zero."""
+    return int64(text) if _DECIMAL.fullmatch(text) else None
 
 
 class PreferredNodes(Wire, frozen=True):

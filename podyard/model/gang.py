@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import msgspec
 
+from podyard.model.decoding import decode
 from podyard.model.meta import Metadata, Value, Wire
 
 SAME_TOPOLOGY = "podyard/same-topology"
@@ -114,7 +115,7 @@ class _Manifest(Wire, frozen=True):
 
 
 def decode_pod_group(dialect: Dialect, json: bytes | msgspec.Raw) -> PodGroup:
-    manifest = msgspec.json.decode(json, type=_Manifest)
+    manifest = decode(json, _Manifest)
     metadata = manifest.metadata
     return PodGroup(
         uid=metadata.uid,

@@ -5,8 +5,9 @@ from datetime import datetime
 import msgspec
 from msgspec import field
 
+from podyard.model.decoding import decode
 from podyard.model.duration import Duration
-from podyard.model.meta import Metadata, Value, Wire
+from podyard.model.meta import Metadata, Value, Wire, epoch_seconds
 from podyard.model.pod_manifest import PodManifest
 
 TIME_LIMIT = "podyard/time-limit"
@@ -40,7 +41,7 @@ def lifetime_of(pod: PodManifest) -> Lifetime:
     if pod.spec.node_name:
         scheduled = pod.status.condition("PodScheduled")
         at = (scheduled and scheduled.last_transition_time) or metadata.creation_timestamp
-        bound = at.timestamp() if at else None
+        bound = epoch_seconds(at) if at else None
     return Lifetime(True, deadline or None, stated, bound)
 
 
@@ -82,8 +83,8 @@ class _JobManifest(Wire, frozen=True):
 
 
 def decode_job(json: bytes | msgspec.Raw) -> Job:
-    job = msgspec.json.decode(json, type=_JobManifest)
-    metadata = job.metadata
+    job = decode(json, _JobManifest)
+    metadata, seconds = job.metadata, job.spec.active_deadline_seconds
     # The controller makes a Job's first pods before it writes the start time.
     started = job.status.start_time or metadata.creation_timestamp
     return Job(
@@ -91,6 +92,6 @@ def decode_job(json: bytes | msgspec.Raw) -> Job:
         namespace=metadata.namespace,
         name=metadata.name,
         version=metadata.version,
-        seconds=None if job.spec.suspend else job.spec.active_deadline_seconds,
-        started=started.timestamp() if started else None,
+        seconds=None if job.spec.suspend or seconds is None else min(seconds, LONGEST),
+        started=epoch_seconds(started) if started else None,
     )

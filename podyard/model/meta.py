@@ -8,6 +8,8 @@ import msgspec
 Labels = Mapping[str, str]
 Pairs = tuple[tuple[str, str], ...]
 
+_LAST_SECOND = 2.0**34  # in the year 2514
+
 
 class Wire(msgspec.Struct, frozen=True, rename="camel", gc=False):
     """Part of an object as the API spells it. Fields that we do not declare are skipped."""
@@ -51,6 +53,12 @@ class Condition(Wire, frozen=True):
     reason: str = ""
     message: str = ""
     last_transition_time: datetime | None = None
+
+
+def epoch_seconds(time: datetime) -> float:
+    """Return the seconds since 1970, within bounds that leave room to add any time limit."""
+    seconds = time.timestamp()
+    return seconds if 0 <= seconds <= _LAST_SECOND else (0.0 if seconds < 0 else _LAST_SECOND)
 
 
 def pairs(labels: Labels) -> Pairs:

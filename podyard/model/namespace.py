@@ -2,6 +2,7 @@
 
 import msgspec
 
+from podyard.model.decoding import decode
 from podyard.model.meta import Labels, Metadata, Value, Wire
 
 NAME_LABEL = "kubernetes.io/metadata.name"  # the API server puts it on every namespace
@@ -19,6 +20,6 @@ class _Manifest(Wire, frozen=True):
 
 
 def decode_namespace(json: bytes | msgspec.Raw) -> Namespace:
-    metadata = msgspec.json.decode(json, type=_Manifest).metadata
+    metadata = decode(json, _Manifest).metadata
     labels = {**metadata.labels, NAME_LABEL: metadata.name}
     return Namespace(metadata.uid, metadata.name, metadata.version, labels)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import msgspec
 
+from podyard.model.decoding import decode
 from podyard.model.duration import Duration
 from podyard.model.kinds import Kind
 from podyard.model.meta import Metadata, Value, Wire
@@ -83,7 +84,7 @@ class _Manifest(Wire, frozen=True):
 
 
 def decode_trigger(json: bytes | msgspec.Raw) -> Trigger:
-    manifest = msgspec.json.decode(json, type=_Manifest)
+    manifest = decode(json, _Manifest)
     who, labels = manifest.metadata, manifest.metadata.labels
     is_open = manifest.spec.state == SCHEDULE
     pod_set, quiet_time = labels.get(SET_LABEL, ""), labels.get(QUIET_LABEL, "")
@@ -91,7 +92,7 @@ def decode_trigger(json: bytes | msgspec.Raw) -> Trigger:
 
 
 def decode_plan(json: bytes | msgspec.Raw) -> SchedulePlan:
-    manifest = msgspec.json.decode(json, type=_Manifest)
+    manifest = decode(json, _Manifest)
     who = manifest.metadata
     marks = dict(word.partition("=")[::2] for word in who.annotations.get(MARKS, "").split())
     entries = {p.pod: Entry(p.node, marks.get(p.pod, "")) for p in manifest.spec.plan or ()}

@@ -5,13 +5,15 @@ from sys import intern
 import msgspec
 
 from podyard.model import kept
+from podyard.model.decoding import decode
 from podyard.model.gang import Membership, membership_of
 from podyard.model.lifetime import Lifetime, lifetime_of
-from podyard.model.meta import Condition, Labels, Owner, Value
+from podyard.model.meta import Condition, Labels, Owner, Value, epoch_seconds
 from podyard.model.pod_manifest import PodManifest
 from podyard.model.shape import Shape, shape_of
 from podyard.model.stdin import awaiting_stdin
 from podyard.model.trouble import Trouble, trouble_of
+from podyard.model.unknown_fields import unknown_fields
 
 WITHDRAWN = "podyard/withdrawn"  # an annotation, and a finalizer, while its Job is being delegated
 _MIRROR = "kubernetes.io/config.mirror"
@@ -67,7 +69,7 @@ class Pod(Value, frozen=True):
         return WITHDRAWN in self.annotations and not self.node
 
 
-def pod_from(manifest: PodManifest) -> Pod:
+def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
     """Raises ValueError for a quantity that does not parse."""
     metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
     deletion = metadata.deletion_timestamp
@@ -76,7 +78,7 @@ def pod_from(manifest: PodManifest) -> Pod:
         namespace=intern(metadata.namespace),
         name=metadata.name,
         version=metadata.version,
-        shape=shape_of(manifest),
+        shape=shape_of(manifest, unknown),
         labels=metadata.labels,
         annotations={
             k: v
@@ -84,8 +86,8 @@ def pod_from(manifest: PodManifest) -> Pod:
             if k.startswith("podyard/") or k in kept.ON_PODS
         },
         controller=metadata.controller,
-        created=metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0.0,
-        started=status.start_time.timestamp() if status.start_time else None,
+        created=epoch_seconds(metadata.creation_timestamp) if metadata.creation_timestamp else 0.0,
+        started=epoch_seconds(status.start_time) if status.start_time else None,
         lifetime=lifetime_of(manifest),
         scheduler=intern(spec.scheduler_name),
         priority=spec.priority,
@@ -101,12 +103,11 @@ def pod_from(manifest: PodManifest) -> Pod:
         gang=membership_of(metadata),
         mirror=_MIRROR in metadata.annotations,
         owner_pods=tuple([o.uid for o in metadata.owner_references if o.kind == "Pod"]),
-        deletion_due=deletion.timestamp() if deletion else None,
+        deletion_due=epoch_seconds(deletion) if deletion else None,
     )
 
 
-_decoder = msgspec.json.Decoder(PodManifest)
-
-
 def decode_pod(json: bytes | msgspec.Raw) -> Pod:
-    return pod_from(_decoder.decode(json))
+    manifest = decode(json, PodManifest)
+    # The second look is spared the bound pods, which are most, and which no field can hold back.
+    return pod_from(manifest, () if manifest.spec.node_name else unknown_fields(json))

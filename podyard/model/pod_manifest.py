@@ -8,7 +8,15 @@ from podyard.model.constraints import Affinity, Port, Spread, Toleration
 from podyard.model.container_status import ContainerStatus, Resources
 from podyard.model.meta import Condition, Metadata, Wire
 from podyard.model.quantity import Quantity
-from podyard.model.volumes import Volume
+from podyard.model.volumes import Present, Volume
+
+
+class RestartRule(Wire, frozen=True):
+    action: str = ""
+
+
+class VolumeMount(Wire, frozen=True):
+    bind_mount_options: tuple[str, ...] = ()
 
 
 class Container(Wire, frozen=True):
@@ -17,6 +25,8 @@ class Container(Wire, frozen=True):
     resources: Resources = field(default_factory=Resources)
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
     stdin: bool = False
 
     @property
@@ -47,6 +57,16 @@ class PodSpec(Wire, frozen=True):
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
+    host_network: bool = False
+    host_users: bool = True
+    scheduling_group: Present | None = None
+    workload_ref: Present | None = None  # as Kubernetes 1.35 spelled it
+
+    @property
+    def native_group(self) -> str:
+        if self.scheduling_group:
+            return "spec.schedulingGroup"
+        return "spec.workloadRef" if self.workload_ref else ""
 
 
 class PodStatus(Wire, frozen=True):
@@ -58,6 +78,8 @@ class PodStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] | None = None
 
     def condition(self, kind: str) -> Condition | None:
         return next((found for found in self.conditions if found.type == kind), None)

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from podyard.model.container_status import ContainerStatus
-from podyard.model.pod_manifest import Container, PodManifest
+from podyard.model.container_status import ContainerStatus, Resources
+from podyard.model.pod_manifest import PodManifest, PodStatus
 from podyard.model.quantity import Quantity, from_milli, to_milli
 
 # Sorted (resource, amount) pairs, all above zero. CPU is in millicores, the rest in whole units.
@@ -16,12 +16,26 @@ _Milli = dict[str, int]
 def pod_requests(pod: PodManifest) -> Amounts:
     total = _container_requests(pod)
     if pod.spec.resources:
-        for name, milli in _read(pod.spec.resources.requests).items():
-            if name in ("cpu", "memory") or name.startswith("hugepages-"):
-                total[name] = milli
+        total |= _pod_level_requests(pod, pod.spec.resources)
     total = _add(total, _read(pod.spec.overhead))
     total["pods"] = 1000
     return tuple(sorted((name, from_milli(name, n)) for name, n in total.items() if n > 0))
+
+
+def _pod_level_requests(pod: PodManifest, resources: Resources) -> _Milli:
+    """Return the amounts that replace the containers' sums."""
+    held = _held(resources, pod.status, _resize_refused(pod))
+    return {
+        name: milli
+        for name, milli in held.items()
+        if name in resources.requests
+        and (name in ("cpu", "memory") or name.startswith("hugepages-"))
+    }
+
+
+def _resize_refused(pod: PodManifest) -> bool:
+    resize = pod.status.condition("PodResizePending")
+    return resize is not None and resize.reason == "Infeasible"
 
 
 def _container_requests(pod: PodManifest) -> _Milli:
@@ -29,28 +43,30 @@ def _container_requests(pod: PodManifest) -> _Milli:
     statuses = {
         s.name: s for s in pod.status.container_statuses + pod.status.init_container_statuses
     }
-    resize = pod.status.condition("PodResizePending")
-    infeasible = resize is not None and resize.reason == "Infeasible"
+    infeasible = _resize_refused(pod)
 
     sidecars: _Milli = {}
     peak: _Milli = {}
     for container in pod.spec.init_containers:
         if container.is_sidecar:
-            sidecars = _add(sidecars, _held(container, statuses.get(container.name), infeasible))
+            held = _held(container.resources, statuses.get(container.name), infeasible)
+            sidecars = _add(sidecars, held)
         else:  # it runs alone, but for the sidecars that were started before it
             peak = _larger(peak, _add(sidecars, _read(container.resources.requests)))
     running = sidecars
     for container in pod.spec.containers:
-        running = _add(running, _held(container, statuses.get(container.name), infeasible))
+        running = _add(
+            running, _held(container.resources, statuses.get(container.name), infeasible)
+        )
     return _larger(running, peak)
 
 
-def _held(container: Container, status: ContainerStatus | None, infeasible: bool) -> _Milli:
-    """In a resize a container holds the larger size, unless the node has refused the new one."""
-    wanted = _read(container.resources.requests)
+def _held(spec: Resources, status: ContainerStatus | PodStatus | None, infeasible: bool) -> _Milli:
+    """Return the larger size during a resize, unless the node has refused the new one."""
+    wanted = _read(spec.requests)
     if status is None or status.resources is None:
         return wanted
-    granted = _larger(_read(status.resources.requests), _read(status.allocated_resources))
+    granted = _larger(_read(status.resources.requests), _read(status.allocated_resources or {}))
     return granted if infeasible else _larger(granted, wanted)
 
 

@@ -26,14 +26,14 @@ class Requirement(Wire, frozen=True):
             case "DoesNotExist":
                 return value is None
             case "Gt" | "Lt" if len(self.values) == 1:
-                have, bound = _integer(value), _integer(self.values[0])
+                have, bound = int64(value), int64(self.values[0])
                 if have is None or bound is None:
                     return False
                 return have > bound if self.operator == "Gt" else have < bound
         return False
 
 
-def _integer(text: str | None) -> int | None:
+def int64(text: str | None) -> int | None:
     if text is None or not _INTEGER.fullmatch(text):
         return None
     return int(text) if -(2**63) <= int(text) < 2**63 else None

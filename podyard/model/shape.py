@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from podyard.model.constraints import Affinity, Port, Spread, Toleration
+from podyard.model.features import features_needed
 from podyard.model.meta import Pairs, Value, pairs
 from podyard.model.pod_manifest import PodManifest
 from podyard.model.requests import Amounts, pod_requests
@@ -21,9 +22,13 @@ class Shape(Value, frozen=True, cache_hash=True):
     volumes: tuple[Volume, ...] = ()
     images: tuple[str, ...] = ()
     claims_devices: bool = False
+    node_features: tuple[str, ...] = ()  # that its node must declare
+    native_group: str = ""  # the field by which it joins a group of scheduling.k8s.io
+    unknown_fields: tuple[str, ...] = ()  # that may bear on placement; only while it is unbound
+    unreadable: str = ""  # the first field that had to be left out
 
 
-def shape_of(pod: PodManifest) -> Shape:
+def shape_of(pod: PodManifest, unknown_fields: tuple[str, ...] = ()) -> Shape:
     spec = pod.spec
     lasting = spec.containers + tuple(c for c in spec.init_containers if c.is_sidecar)
     return shared(
@@ -37,6 +42,9 @@ def shape_of(pod: PodManifest) -> Shape:
             volumes=tuple(volume for volume in spec.volumes if volume.limits_placement),
             images=tuple(c.image for c in spec.init_containers + spec.containers),
             claims_devices=bool(spec.resource_claims),
+            node_features=features_needed(spec),
+            native_group=spec.native_group,
+            unknown_fields=unknown_fields,
         )
     )
 

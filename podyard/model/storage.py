@@ -3,8 +3,9 @@
 import msgspec
 from msgspec import field
 
+from podyard.model.decoding import decode
 from podyard.model.meta import Labels, Metadata, Value, Wire
-from podyard.model.quantity import Quantity, to_amount
+from podyard.model.quantity import Quantity, to_amount, to_capacity
 from podyard.model.selectors import LabelSelector, NodeSelector
 from podyard.model.storage_migration import Disk, Terms, in_tree_disk
 from podyard.model.volumes import InTreeSources
@@ -60,7 +61,7 @@ class VolumeClaim(Value, frozen=True):
 
 
 def decode_claim(json: bytes | msgspec.Raw) -> VolumeClaim:
-    manifest = msgspec.json.decode(json, type=ClaimManifest)
+    manifest = decode(json, ClaimManifest)
     metadata, spec = manifest.metadata, manifest.spec
     return VolumeClaim(
         uid=metadata.uid,
@@ -150,7 +151,7 @@ class PersistentVolume(Value, frozen=True):
 
 
 def decode_volume(json: bytes | msgspec.Raw) -> PersistentVolume:
-    manifest = msgspec.json.decode(json, type=VolumeManifest)
+    manifest = decode(json, VolumeManifest)
     metadata, spec = manifest.metadata, manifest.spec
     required, csi = spec.node_affinity.required, spec.csi
     # Only a volume from a file has no phase, and in a cluster it would become available.
@@ -163,7 +164,7 @@ def decode_volume(json: bytes | msgspec.Raw) -> PersistentVolume:
         labels=metadata.labels,
         storage_class=metadata.annotations.get(_BETA_CLASS, spec.storage_class_name),
         attributes_class=spec.volume_attributes_class_name or "",
-        size=to_amount("storage", spec.capacity.get("storage", 0)),
+        size=to_capacity("storage", spec.capacity.get("storage", 0)),
         access_modes=frozenset(spec.access_modes),
         volume_mode=spec.volume_mode,
         affinity=(required.node_selector_terms or ()) if required else None,

@@ -3,12 +3,17 @@
 import msgspec
 from msgspec import field
 
+from podyard.model.decoding import decode
 from podyard.model.meta import Metadata, Value, Wire
-from podyard.model.quantity import Quantity, to_amount
+from podyard.model.quantity import Quantity, to_capacity
 from podyard.model.selectors import LabelSelector, NodeSelectorTerm, Requirement
 from podyard.model.storage_migration import Terms
 
 _MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
+_DEFAULT_MARKS = (
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+)
 
 
 class _Manifest(Wire, frozen=True):
@@ -39,6 +44,7 @@ class StorageClass(_Object, frozen=True):
     provisioner: str
     waits_for_consumer: bool
     topologies: Terms | None  # None if it provisions anywhere
+    is_default: bool = False
 
     @property
     def provisions(self) -> bool:
@@ -46,7 +52,7 @@ class StorageClass(_Object, frozen=True):
 
 
 def decode_class(json: bytes | msgspec.Raw) -> StorageClass:
-    manifest = msgspec.json.decode(json, type=_ClassManifest)
+    manifest = decode(json, _ClassManifest)
     terms = tuple(
         NodeSelectorTerm(
             tuple(Requirement(r.key, "In", r.values) for r in t.match_label_expressions)
@@ -54,11 +60,13 @@ def decode_class(json: bytes | msgspec.Raw) -> StorageClass:
         for t in manifest.allowed_topologies
     )
     waits = manifest.volume_binding_mode == "WaitForFirstConsumer"
-    return StorageClass(*manifest.identity, manifest.provisioner, waits, terms or None)
+    default = any(manifest.metadata.annotations.get(key) == "true" for key in _DEFAULT_MARKS)
+    return StorageClass(*manifest.identity, manifest.provisioner, waits, terms or None, default)
 
 
 class _DriverSpec(Wire, frozen=True):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class _DriverManifest(_Manifest, frozen=True):
@@ -67,11 +75,14 @@ class _DriverManifest(_Manifest, frozen=True):
 
 class CsiDriver(_Object, frozen=True):
     reports_capacity: bool
+    required_on_node: bool = False  # its volumes need a node whose CSINode lists it
 
 
 def decode_driver(json: bytes | msgspec.Raw) -> CsiDriver:
-    manifest = msgspec.json.decode(json, type=_DriverManifest)
-    return CsiDriver(*manifest.identity, manifest.spec.storage_capacity)
+    manifest = decode(json, _DriverManifest)
+    spec = manifest.spec
+    required = spec.prevent_pod_scheduling_if_missing
+    return CsiDriver(*manifest.identity, spec.storage_capacity, required)
 
 
 class _CapacityManifest(_Manifest, frozen=True):
@@ -89,14 +100,14 @@ class StorageCapacity(_Object, frozen=True):
 
 
 def decode_capacity(json: bytes | msgspec.Raw) -> StorageCapacity:
-    manifest = msgspec.json.decode(json, type=_CapacityManifest)
+    manifest = decode(json, _CapacityManifest)
     largest = manifest.maximum_volume_size
     return StorageCapacity(
         *manifest.identity,
         manifest.metadata.namespace,
         manifest.storage_class_name,
         manifest.node_topology,
-        to_amount("storage", (manifest.capacity or 0) if largest is None else largest),
+        to_capacity("storage", (manifest.capacity or 0) if largest is None else largest),
     )
 
 
@@ -122,14 +133,15 @@ class CsiNode(_Object, frozen=True):
 
     limits: dict[str, int]  # how many disks each driver can attach
     migrated: frozenset[str]  # the in-tree plugins whose work CSI drivers do there
+    drivers: frozenset[str] = frozenset()
 
 
 def decode_csi_node(json: bytes | msgspec.Raw) -> CsiNode:
-    manifest = msgspec.json.decode(json, type=_CsiNodeManifest)
+    manifest = decode(json, _CsiNodeManifest)
     counts = {driver.name: driver.allocatable.count for driver in manifest.spec.drivers or ()}
     limits = {driver: count for driver, count in counts.items() if count is not None}
     migrated = manifest.metadata.annotations.get(_MIGRATED_PLUGINS, "").split(",")
-    return CsiNode(*manifest.identity, limits, frozenset(filter(None, migrated)))
+    return CsiNode(*manifest.identity, limits, frozenset(filter(None, migrated)), frozenset(counts))
 
 
 class _AttachmentSource(Wire, frozen=True):
@@ -155,7 +167,7 @@ class Attachment(_Object, frozen=True):
 
 
 def decode_attachment(json: bytes | msgspec.Raw) -> Attachment:
-    manifest = msgspec.json.decode(json, type=_AttachmentManifest)
+    manifest = decode(json, _AttachmentManifest)
     spec = manifest.spec
     volume = spec.source.persistent_volume_name
     return Attachment(*manifest.identity, spec.attacher, spec.node_name, volume)

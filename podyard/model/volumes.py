@@ -10,7 +10,7 @@ class ClaimSource(Wire, frozen=True):
 
 
 class Present(Wire, frozen=True):
-    """A volume source of which only the presence matters."""
+    """A field of which only the presence matters."""
 
 
 class DiskById(Wire, frozen=True):

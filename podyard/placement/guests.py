@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from podyard.model.planning import SET_LABEL
@@ -18,6 +19,7 @@ from podyard.placement.gangs.roster import Gang
 from podyard.placement.plugging import before_bind
 from podyard.placement.rules import (
     booked,
+    device_classes,
     pod_affinity,
     pool,
     resources,
@@ -39,11 +41,32 @@ TOP_MARK = 10
 # It binds volumes itself, and spread and affinity turn on its choices that we have yet to hear of.
 _LEFT_TO_KUBE_SCHEDULER = (
     *(pool.hold, unsupported.hold, volume_claims.hold),
-    *(pool.refusals, spread.refusals, pod_affinity.refusals),
+    *(pool.refusals, spread.refusals, pod_affinity.refusals, device_classes.refusals),
     *(volume_affinity.refusals, volume_binding.refusals, volume_zone.refusals),
 )
 _HOLDS = tuple(hold for hold in judge.HOLDS if hold not in _LEFT_TO_KUBE_SCHEDULER)
-_RULES = tuple(rule for rule in judge.RULES if rule not in _LEFT_TO_KUBE_SCHEDULER)
+
+
+def _resource_refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    """Judge resources, but for those that kube-scheduler allocates through a DeviceClass."""
+    backed = device_classes.backed(cluster, pod)
+    if not backed:
+        return resources.refusals(cluster, pod)
+    found = []
+    for resource, amount in pod.shape.requests:
+        asking = replace(pod, shape=replace(pod.shape, requests=((resource, amount),)))
+        counted = resource not in backed or cluster.table.allocatable(resource) > 0
+        found += [
+            no._replace(nodes=no.nodes & counted) for no in resources.refusals(cluster, asking)
+        ]
+    return found
+
+
+_RULES = tuple(
+    _resource_refusals if rule is resources.refusals else rule
+    for rule in judge.RULES
+    if rule not in _LEFT_TO_KUBE_SCHEDULER
+)
 _BESIDES_BOOKING = tuple(rule for rule in _RULES if rule is not booked.refusals)
 _ASK_US = "`podyard explain` says why"
 
@@ -145,6 +168,6 @@ def _hold(cluster: Cluster, pod: Pod) -> Wait | None:
 
 def _refusals_by(rule: judge.Rule, cluster: Cluster, pod: Pod) -> Sequence[Refusal]:
     found = rule(cluster, pod)
-    if rule is resources.refusals:  # preemption knows that any pod may free some, and needs no test
+    if rule is _resource_refusals:  # preemption knows that any pod may free some, and needs no test
         return [refusal._replace(blocker=lambda _: True) for refusal in found]
     return found

@@ -12,9 +12,11 @@ from podyard.placement.rules import (
     booked,
     caps,
     cordon,
+    device_classes,
     gates,
     host_ports,
     node_affinity,
+    node_features,
     plugins,
     pod_affinity,
     pod_anti_affinity,
@@ -67,8 +69,10 @@ RULES: tuple[Rule, ...] = (
     cordon.refusals,
     taints.refusals,
     node_affinity.refusals,
+    device_classes.refusals,
     plugins.refusals,
     same_topology.refusals,
+    node_features.refusals,
     host_ports.refusals,
     resources.refusals,
     volume_sharing.refusals,
@@ -88,6 +92,7 @@ BESIDES_BOOKING = tuple(rule for rule in RULES if rule is not booked.refusals)
 # While a streak lasts, these cannot turn against its node, and the streak sees to resources.
 _SETTLED_BY_STREAK = (
     *(pool.refusals, cordon.refusals, taints.refusals, node_affinity.refusals, resources.refusals),
+    *(device_classes.refusals, node_features.refusals),
     *(volume_sharing.refusals, volume_limits.refusals, volume_affinity.refusals),
     *(volume_binding.refusals, volume_zone.refusals, spread.refusals, pod_affinity.refusals),
     *(pod_anti_affinity.refusals, pod_anti_affinity.refusals_by_occupants, steering.refusals),
@@ -178,5 +183,6 @@ def no_node(cluster: Cluster, pod: Pod, rules: Sequence[Rule] = RULES) -> Wait:
     refusals = list(first_refusals((rule(cluster, pod) for rule in rules), node_count))
     until = tuple({topic for refusal in refusals for topic in refusal.until})
     reason = WAITING_FOR_NAMED_NODE if node_affinity.names_its_nodes(pod) else UNSCHEDULABLE
+    reason = device_classes.reason(cluster, pod) or reason
     reason = steering.reason(refusals) or storage_reasons.reason(cluster, pod) or reason
     return Wait(reason, no_node_message(count_causes(refusals), node_count), until)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from podyard.model.node import Node
+from podyard.model.quantity import MOST as MOST
 from podyard.model.requests import Amounts
 
 Mask = NDArray[np.bool_]
@@ -19,9 +20,6 @@ Scores = NDArray[np.floating[Any]]
 Rows = int | slice
 T = TypeVar("T")
 V = TypeVar("V", bound=Hashable)
-
-# Columns are clamped to this and requests to one more, so a vast request fits nowhere.
-MOST = 2**63 - 2
 
 _NOTHING: Mapping[str, int] = {}
 _MAX_CACHED = 512

@@ -38,6 +38,7 @@ class GangSettings(Section, frozen=True):
 
 class PlacementSettings(Section, frozen=True):
     node_selector: dict[str, str] = field(default_factory=dict)
+    ignored_pod_fields: tuple[str, ...] = ()  # unknown ones that are no reason to hold a pod
     scoring: ScoringSettings = ScoringSettings()
     preemption: PreemptionSettings = PreemptionSettings()
     gang: GangSettings = GangSettings()

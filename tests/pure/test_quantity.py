@@ -55,7 +55,7 @@ def test_agrees_with_exact_fractions(whole, fraction, unit):
 
 
 @given(
-    st.sampled_from(["cpu", "memory", "nvidia.com/gpu"]), st.integers(0, 2**40), st.integers(0, 30)
+    st.sampled_from(["cpu", "memory", "nvidia.com/gpu"]), st.integers(0, 2**40), st.integers(0, 22)
 )
 def test_a_shown_amount_reads_back(resource, number, shift):
     assert to_amount(resource, show_amount(resource, number << shift)) == number << shift
@@ -68,7 +68,7 @@ def test_durations(text, seconds):
     assert Duration.parse(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "90", "1d", "-5s", "s", "1h 30m"])
+@pytest.mark.parametrize("text", ["", "90", "1w", "-5s", "s", "1h 30m"])
 def test_other_durations_are_refused(text):
     with pytest.raises(ValueError, match="is not a duration"):
         Duration.parse(text)

@@ -1,4 +1,4 @@
-"""A node's CSI drivers must be able to attach the pod's disks. A shared disk counts once."""
+"""A node's CSI drivers must be there, with room for the pod's disks. A shared disk counts once."""
 
 from collections import defaultdict
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from podyard.model.pod import Pod
 from podyard.model.storage import PersistentVolume, VolumeClaim
-from podyard.model.storage_drivers import Attachment, CsiNode, StorageClass
+from podyard.model.storage_drivers import Attachment, CsiDriver, CsiNode, StorageClass
 from podyard.placement.cluster import Cluster
 from podyard.placement.storage.attached import Attached, disks_of
 from podyard.placement.storage.claims import migrating
 from podyard.placement.table import Mask
 from podyard.placement.waits import Refusal
 
-_UNTIL = CsiNode, Attachment, VolumeClaim, PersistentVolume, StorageClass
+_UNTIL = CsiDriver, CsiNode, Attachment, VolumeClaim, PersistentVolume, StorageClass
 
 
 def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
@@ -34,4 +34,17 @@ def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
     def blocker(other: Pod) -> bool:
         return any(disk.driver in new for disk in disks_of(other, cluster.store.get))
 
-    return [Refusal("node(s) exceed max volume count", refused, _UNTIL, blocker)]
+    full = Refusal("node(s) exceed max volume count", refused, _UNTIL, blocker)
+    drivers = filter(None, (cluster.store.get(CsiDriver, name) for name in new))
+    return [*(_without(cluster, each.name) for each in drivers if each.required_on_node), full]
+
+
+def _without(cluster: Cluster, driver: str) -> Refusal:
+    store, table = cluster.store, cluster.table
+
+    def compute() -> Mask:
+        having = (each.name for each in store.all(CsiNode).values() if driver in each.drivers)
+        return ~table.names().among(having)
+
+    nodes = table.fixed(("CSI driver", driver, store.revision(CsiNode)), compute)
+    return Refusal(f"node(s) didn't have the CSI driver {driver}", nodes, _UNTIL)
