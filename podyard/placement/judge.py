@@ -17,6 +17,7 @@ from podyard.placement.rules import (
     host_ports,
     node_affinity,
     node_features,
+    nominated,
     plugins,
     pod_affinity,
     pod_anti_affinity,
@@ -84,6 +85,7 @@ RULES: tuple[Rule, ...] = (
     pod_affinity.refusals,
     pod_anti_affinity.refusals,
     pod_anti_affinity.refusals_by_occupants,
+    nominated.refusals,
     booked.refusals,
     steering.refusals,
 )
@@ -92,7 +94,7 @@ BESIDES_BOOKING = tuple(rule for rule in RULES if rule is not booked.refusals)
 # While a streak lasts, these cannot turn against its node, and the streak sees to resources.
 _SETTLED_BY_STREAK = (
     *(pool.refusals, cordon.refusals, taints.refusals, node_affinity.refusals, resources.refusals),
-    *(device_classes.refusals, node_features.refusals),
+    *(device_classes.refusals, node_features.refusals, nominated.refusals),
     *(volume_sharing.refusals, volume_limits.refusals, volume_affinity.refusals),
     *(volume_binding.refusals, volume_zone.refusals, spread.refusals, pod_affinity.refusals),
     *(pod_anti_affinity.refusals, pod_anti_affinity.refusals_by_occupants, steering.refusals),
