@@ -6,11 +6,11 @@ class PodyardError(Exception):
 
 
 class BadInput(PodyardError):
-    """A setting, flag or file is wrong."""
+    """A setting, flag or file is wrong. systemd does not start the daemon again after this."""
 
 
 class Unreachable(PodyardError):
-    """A service could not be reached, or would not let us in."""
+    """A service could not be reached or would not let us in, or some other fault may pass."""
 
     exit_status = 3
 

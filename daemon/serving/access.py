@@ -1,19 +1,24 @@
 """Who may call which route."""
 
 import hmac
+import os
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
 from podyard.connection import read_token
-from podyard.daemon.serving import credentials
-from podyard.daemon.serving.certificates import Certificate, Certificates, common_names
+from podyard.daemon.serving import credentials, local_users
 from podyard.daemon.serving.replies import Refused
 from podyard.errors import BadInput
 from podyard.logs import Log
+from podyard.settings.extender import KUBE_SCHEDULER_NAMES
 from podyard.settings.schema import Settings
 from podyard.text import is_loopback
+
+if TYPE_CHECKING:
+    from podyard.daemon.serving.certificates import Certificates
 
 log = Log(__name__)
 
@@ -30,13 +35,16 @@ class Door(Enum):
     def to(cls, path: str) -> "Door":
         if path in ("/healthz", "/readyz", "/metrics"):
             return cls.OPEN
-        if path.startswith(("/job/", "/system/services/")):
+        if (
+            path.startswith(("/job/", "/system/services/", "/system/logs/"))
+            or path == "/system/status"
+        ):
             return cls.SELF_GUARDED
         return cls.SCHEDULER if path.startswith("/scheduler/") else cls.API
 
 
 class Access:
-    def __init__(self, settings: Settings, certificates: Certificates | None) -> None:
+    def __init__(self, settings: Settings, certificates: "Certificates | None") -> None:
         self.token = read_token(settings.token_file) if settings.token_file else None
         self._certificates = certificates
         self._schedulers = frozenset(settings.extender.client_names)
@@ -46,7 +54,7 @@ class Access:
             self._require_open_to_local_programs()
 
     def _require_open_to_local_programs(self) -> None:
-        if self._schedulers:
+        if self._schedulers != frozenset(KUBE_SCHEDULER_NAMES):
             raise BadInput("extender.clientNames needs tls.clientCaFile")
         if self.token or not self._on_loopback:
             when = "tokenFile is set" if self.token else "listen is not a loopback address"
@@ -70,39 +78,65 @@ class Access:
         if foreign or (origin is not None and origin.partition("://")[2] != request.host):
             raise Refused(403, "requests from other sites' pages are not accepted")
         if self._has_credentials:
-            certificate = request.get_extra_info("peercert")
             if door is Door.SCHEDULER:
-                self._check_scheduler(certificate)
+                self._check_scheduler(request)
             elif not self._has_token(request):
-                self._check_api_client(certificate)
+                self._check_api_client(request)
         elif not self._on_loopback:
             raise Refused(403, "this needs tokenFile or tls.clientCaFile in the daemon's settings")
         elif not _names_loopback(request.host):  # a page whose name was pointed at 127.0.0.1
             raise Refused(403, "the Host header must name a loopback address")
+        else:
+            _check_local_user(request)
 
-    def _check_scheduler(self, certificate: Certificate | None) -> None:
-        if not certificate:
+    def _check_scheduler(self, request: web.Request) -> None:
+        if not request.get_extra_info("peercert"):
             raise Refused(403, "this needs a client certificate")
-        if self._schedulers and not (self._is_listed(certificate) or self._is_standby(certificate)):
-            name = ", ".join(common_names(certificate))
-            raise Refused(403, f"the common name {name!r} is not in extender.clientNames")
+        names = common_names(request)
+        if self._schedulers.isdisjoint(names) and not self._is_standby(request):
+            raise Refused(
+                403, f"the common name {', '.join(names)!r} is not in extender.clientNames"
+            )
 
-    def _check_api_client(self, certificate: Certificate | None) -> None:
-        if not certificate:
+    def _check_api_client(self, request: web.Request) -> None:
+        if not request.get_extra_info("peercert"):
             challenge = {"WWW-Authenticate": 'Basic realm="podyard"'}
             raise Refused(401, "this needs the API token or a client certificate", challenge)
-        if self._is_listed(certificate) and not self._is_standby(certificate):
-            raise Refused(403, "a certificate in extender.clientNames opens only /scheduler/")
+        for name in common_names(request):
+            if name in self._schedulers and not self._is_standby(request):
+                raise Refused(403, "a certificate in extender.clientNames opens only /scheduler/")
+            # kube-scheduler's own certificate comes from the cluster's CA, as every kubelet's does.
+            if name.startswith("system:") and not self._is_standby(request):
+                raise Refused(403, f"{name!r} names a part of Kubernetes, which may not call this")
 
-    def _is_listed(self, certificate: Certificate) -> bool:
-        return not self._schedulers.isdisjoint(common_names(certificate))
-
-    def _is_standby(self, certificate: Certificate) -> bool:
-        return self._certificates is not None and self._certificates.is_like_ours(certificate)
+    def _is_standby(self, request: web.Request) -> bool:
+        link = request.get_extra_info("ssl_object")
+        return self._certificates is not None and self._certificates.is_like_ours(link)
 
     def _has_token(self, request: web.Request) -> bool:
         offered = credentials.bearer(request) or credentials.basic(request).partition(b":")[2]
         return self.token is not None and hmac.compare_digest(offered, self.token.encode())
+
+
+def common_names(request: web.Request) -> list[str]:
+    """Return the common names in the caller's verified certificate."""
+    subject = (request.get_extra_info("peercert") or {}).get("subject", ())
+    return [value for part in subject for key, value in part if key == "commonName"]
+
+
+def _check_local_user(request: web.Request) -> None:
+    client, server = request.get_extra_info("peername"), request.get_extra_info("sockname")
+    uid = local_users.owner(client, server) if client and server else None
+    if not local_users.is_trusted(uid):
+        caller = "a user that the kernel did not name" if uid is None else f"UID {uid}"
+        raise Refused(
+            401,
+            f"with no credentials set, only root and the daemon's own user (UID {os.geteuid()}) "
+            f"are served, and this call came from {caller}: call as one of them, such as with "
+            "sudo, or set tokenFile in the daemon's settings and give --token-file",
+            # Not Basic, which would have a browser ask for a password that does not exist.
+            {"WWW-Authenticate": 'Bearer realm="podyard"'},
+        )
 
 
 def _names_loopback(host: str) -> bool:

@@ -1,24 +1,23 @@
-"""The TLS files, read again when they change. Files that cannot be used replace nothing."""
+"""The TLS files, read again when they change. Files that cannot be used replace nothing.
+
+Import it only where TLS is in use, since `cryptography` is slow to load.
+"""
 
 import asyncio
-import re
 import ssl
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
+from podyard.daemon.serving import x509
 from podyard.errors import BadInput
 from podyard.logs import Log
-from podyard.settings.schema import TlsSettings
 from podyard.tasks import in_thread
 
 log = Log(__name__)
 
 POLL_SECONDS = 1.0
-_NO_CHECK_TIME = 0x200000  # OpenSSL's X509_V_FLAG_NO_CHECK_TIME, which `ssl` does not name
 
-Certificate = dict[str, Any]  # as `getpeercert` gives it
 _Contents = dict[Path, bytes | str]  # of each file, or why it cannot be read
 
 
@@ -26,7 +25,7 @@ class _Loaded(NamedTuple):
     serving: ssl.SSLContext
     anonymous: ssl.SSLContext
     identified: ssl.SSLContext
-    own: Certificate
+    own: x509.Names
     authorities: frozenset[bytes]
 
 
@@ -41,22 +40,19 @@ class Certificates:
         self.serving = _Newest(ssl.PROTOCOL_TLS_SERVER)
         self.serving.source = self
 
-    @classmethod
-    def of(cls, tls: TlsSettings) -> "Certificates | None":
-        if tls.cert_file and tls.key_file:
-            return cls(tls.cert_file, tls.key_file, tls.client_ca_file)
-        return None
-
     def calling(self, identified: bool) -> ssl.SSLContext:
         """For calling the leader, with or without our certificate as a client certificate."""
         return self._now.identified if identified else self._now.anonymous
 
-    def is_like_ours(self, other: Certificate) -> bool:
-        """By name, since two supervisors do not get a renewed certificate at the same moment."""
-        own = self._now.own
-        if names := common_names(own):
-            return names == common_names(other)
-        return bool(hosts := own.get("subjectAltName")) and hosts == other.get("subjectAltName")
+    def is_like_ours(self, link: ssl.SSLObject) -> bool:
+        """Return whether the client's certificate has the names of our own.
+
+        It goes by name, since two supervisors do not get a renewed certificate at the same moment.
+        """
+        own, other = self._now.own, x509.names(link.getpeercert(binary_form=True) or b"")
+        if own.common:
+            return own.common == other.common
+        return bool(own.alternative) and own.alternative == other.alternative
 
     def outdated(self, link: ssl.SSLObject) -> bool:
         """Whether its client's certificate may come from a CA that has since been removed."""
@@ -99,30 +95,33 @@ class Certificates:
         return contents
 
     def _load(self, contents: _Contents) -> _Loaded:
+        def certificates_in(path: Path) -> list[bytes]:
+            return x509.read_pem(cast(bytes, contents[path]))
+
         for path, content in contents.items():
             if isinstance(content, str):
                 raise BadInput(f"cannot use {path} for TLS: {content}")
+        authorities: list[bytes] = []
         serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         serving.minimum_version = ssl.TLSVersion.TLSv1_2
         files = f"{self._cert} and {self._key}"
         try:
             serving.load_cert_chain(self._cert, self._key, password="")
-            own = _shown_by(serving, _trusting(self._cert))
+            own = certificates_in(self._cert)[0]
+            x509.require_fit_to_serve(own)
             if self._client_ca:
                 files = str(self._client_ca)
                 serving.load_verify_locations(self._client_ca)
+                authorities = certificates_in(self._client_ca)
                 serving.verify_mode = ssl.CERT_OPTIONAL  # health and metrics need none
             anonymous, identified = (_trusting(self._cert, self._client_ca) for _ in range(2))
             anonymous.load_default_certs()
             identified.load_default_certs()
             if self._client_ca:
                 identified.load_cert_chain(self._cert, self._key, password="")
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise BadInput(f"cannot use {files} for TLS: {_cause(error)}") from None
-        listed = contents[self._client_ca] if self._client_ca else b""
-        assert isinstance(listed, bytes)
-        authorities = re.findall(rb"CERTIFICATE-----([^-]+)-----END", b"".join(listed.split()))
-        return _Loaded(serving, anonymous, identified, own, frozenset(authorities))
+        return _Loaded(serving, anonymous, identified, x509.names(own), frozenset(authorities))
 
 
 class _Newest(ssl.SSLContext):
@@ -134,11 +133,6 @@ class _Newest(ssl.SSLContext):
         return self.source._now.serving.wrap_bio(*args, **kwargs)
 
 
-def common_names(certificate: Certificate) -> list[str]:
-    fields = (field for part in certificate.get("subject", ()) for field in part)
-    return [value for key, value in fields if key == "commonName"]
-
-
 def _trusting(*files: Path | None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -147,21 +141,9 @@ def _trusting(*files: Path | None) -> ssl.SSLContext:
     return context
 
 
-def _shown_by(serving: ssl.SSLContext, calling: ssl.SSLContext) -> Certificate:
-    """`ssl` decodes only a peer's certificate, so shake hands with ourselves, in memory."""
-    calling.check_hostname = False
-    calling.verify_flags |= _NO_CHECK_TIME
-    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    client, server = calling.wrap_bio(down, up), serving.wrap_bio(up, down, server_side=True)
-    for side in (client, server) * 3:
-        with suppress(ssl.SSLWantReadError):
-            side.do_handshake()
-    return client.getpeercert() or {}
-
-
-def _cause(error: OSError) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"no client would accept the certificate: {error.verify_message}"
+def _cause(error: OSError | ValueError) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
     if not isinstance(error, ssl.SSLError):
         return str(error.strerror)
     if error.reason == "KEY_VALUES_MISMATCH":

@@ -6,14 +6,16 @@ The clock runs only while it is the client's turn, so a route may take as long a
 import asyncio
 import math
 from collections.abc import Callable
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from podyard.daemon.serving.certificates import Certificates
 from podyard.daemon.serving.replies import NotYet
 from podyard.tasks import to_tick
+
+if TYPE_CHECKING:
+    from podyard.daemon.serving.certificates import Certificates
 
 SEND_SECONDS = 10.0  # for a handshake, and the most that a request may fall behind _SLOWEST
 # To take a reply and begin the next request. kube-scheduler drops an idle connection after 90 s,
@@ -23,7 +25,7 @@ _SLOWEST = 16 * 2**10  # bytes a second
 
 
 class Clients:
-    def __init__(self, certificates: Certificates | None) -> None:
+    def __init__(self, certificates: "Certificates | None") -> None:
         self._certificates = certificates
         self._open: set[_Client] = set()
 

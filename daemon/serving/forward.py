@@ -2,23 +2,30 @@
 
 import asyncio
 import io
+from typing import TYPE_CHECKING
 
 import aiohttp
 from aiohttp import web
+from yarl import URL
 
 from podyard.daemon.serving.access import Door
-from podyard.daemon.serving.certificates import Certificates
 from podyard.daemon.serving.replies import NotYet, Refused
 from podyard.peers.replica import FROM, JOB_ID, LOOP, NOT_CONNECTED, VIA
 from podyard.text import one_line
 
+if TYPE_CHECKING:
+    from podyard.daemon.serving.certificates import Certificates
+
 _FORWARDED = "Podyard-Forwarded"
-_PASSED_ON = ("Content-Type", "Accept", "Last-Event-ID", "Authorization", JOB_ID, FROM, VIA)
+_PASSED_ON = (
+    *("Content-Type", "Accept", "Last-Event-ID", "User-Agent"),
+    *("Authorization", "Podyard-Token", JOB_ID, FROM, VIA),
+)
 _PASSED_BACK = ("Content-Type", "Cache-Control", "Retry-After", "WWW-Authenticate", JOB_ID, LOOP)
 
 
 class Forwarder:
-    def __init__(self, token: str | None, certificates: Certificates | None) -> None:
+    def __init__(self, token: str | None, certificates: "Certificates | None") -> None:
         self._token, self._certificates = token, certificates
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -56,7 +63,8 @@ class Forwarder:
                 try:
                     answer = await self._session.request(
                         request.method,
-                        leader.rstrip("/") + request.rel_url.raw_path_qs,
+                        # As it came, or `..` could lead to a route that is guarded differently.
+                        URL(leader.rstrip("/") + request.rel_url.raw_path_qs, encoded=True),
                         data=io.BytesIO(body) if body else None,
                         headers=headers,
                         ssl=tls or True,

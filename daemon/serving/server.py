@@ -4,7 +4,8 @@ import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -14,13 +15,15 @@ from aiohttp.typedefs import Handler
 from podyard.daemon.hub import Hub
 from podyard.daemon.serving import bodies, clients
 from podyard.daemon.serving.access import Access, Door
-from podyard.daemon.serving.certificates import Certificates
 from podyard.daemon.serving.forward import Forwarder
 from podyard.daemon.serving.replies import NotYet, errors_as_json
-from podyard.errors import BadInput
+from podyard.errors import BadInput, Unreachable
 from podyard.logs import Log
-from podyard.settings.schema import Settings
+from podyard.settings.schema import Settings, TlsSettings
 from podyard.tasks import Tasks
+
+if TYPE_CHECKING:
+    from podyard.daemon.serving.certificates import Certificates
 
 log = Log(__name__)
 
@@ -32,16 +35,16 @@ class Server:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._certificates = Certificates.of(settings.tls)
+        self._certificates = _certificates(settings.tls)
         self._access = Access(settings, self._certificates)
         self._clients = clients.Clients(self._certificates)
-        host, port = settings.listen_address
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            self._socket = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+            self._socket = _listen(*settings.listen_address)
         except OSError as error:
             cause = (error.strerror or str(error)).partition(" (while")[0]
-            raise BadInput(f"cannot listen on {settings.listen}: {cause}") from None
+            # A port comes free, and an address or a name comes up late in a boot.
+            kind = BadInput if isinstance(error, PermissionError) else Unreachable
+            raise kind(f"cannot listen on {settings.listen}: {cause}") from None
 
     def address(self, api_server: str) -> str:
         """The URL by which a standby can reach us."""
@@ -49,7 +52,7 @@ class Server:
             return self._settings.advertise
         host, port = self._socket.getsockname()[:2]
         if host in ("0.0.0.0", "::"):
-            host = _own_address_towards(api_server, self._socket.family)
+            host = _own_address_towards(api_server, ipv6=host == "::")
         scheme = "https" if self._certificates else "http"
         return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
@@ -111,17 +114,35 @@ class Server:
             await chores.wait()
 
 
+def _certificates(tls: TlsSettings) -> "Certificates | None":
+    if not (tls.cert_file and tls.key_file):
+        return None
+    from podyard.daemon.serving.certificates import Certificates  # it is slow to import
+
+    return Certificates(tls.cert_file, tls.key_file, tls.client_ca_file)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Return a listening socket. For `::` it takes both address families, or the one there is."""
+    if host == "::" and not socket.has_dualstack_ipv6():
+        host = "0.0.0.0"
+    ipv6 = ":" in host
+    family = socket.AF_INET6 if ipv6 else socket.AF_INET
+    both = ipv6 and socket.has_dualstack_ipv6()
+    return socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+
+
 def _is_our_fault(record: logging.LogRecord) -> bool:
     """A malformed request gets a 400. Its traceback would quote the bad line, token and all."""
     error = record.exc_info and record.exc_info[1]
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
 
 
-def _own_address_towards(url: str, family: int) -> str:
-    # Connecting a datagram socket sends nothing; it only has the kernel choose a route.
-    with socket.socket(family, socket.SOCK_DGRAM) as probe:
-        try:
+def _own_address_towards(url: str, ipv6: bool) -> str:
+    """Return our address on the route to the URL's host, in a family that we listen on."""
+    for family in (socket.AF_INET, socket.AF_INET6) if ipv6 else (socket.AF_INET,):
+        # Connecting a datagram socket sends nothing; it only has the kernel choose a route.
+        with socket.socket(family, socket.SOCK_DGRAM) as probe, suppress(OSError):
             probe.connect((urlsplit(url).hostname, 443))
-        except OSError:
-            return socket.gethostname()
-        return str(probe.getsockname()[0])
+            return str(probe.getsockname()[0])
+    return socket.gethostname()

@@ -5,11 +5,13 @@ It remembers nothing between calls, so any number of copies can stand behind one
 
 import asyncio
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import grpc
 
 from podyard.daemon import permissions, startup
-from podyard.errors import BadInput
+from podyard.daemon.serving import local_users
+from podyard.errors import Unreachable
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
 from podyard.kube.mirror import Mirror
@@ -24,6 +26,7 @@ from podyard.placement.engine import Engine
 from podyard.placement.planned import drafts
 from podyard.settings.schema import Settings, TlsSettings
 from podyard.tasks import until
+from podyard.text import is_loopback
 
 log = Log(__name__)
 
@@ -35,10 +38,17 @@ class Planner:
     def __init__(self, settings: Settings, api: Api) -> None:
         self.mirrors: dict[str, Mirror[Any]] = {k.name: Mirror(api, k) for k in PLACEMENT_KINDS}
         self._api, self._engine = api, Engine(settings)
+        self.local_addresses: list[local_users.Address] = []  # if any, callers' users are checked
         for mirror in self.mirrors.values():
             mirror.subscribe(self._engine.observe, self._engine.forget)
 
     async def build(self, request: Any, call: "grpc.aio.ServicerContext[Any, Any]") -> Any:
+        if self.local_addresses and not self._is_trusted(call.peer()):
+            await call.abort(
+                grpc.StatusCode.UNAUTHENTICATED,
+                "on loopback only root and the planner's own user are served: "
+                "call as one of them, or set tls.clientCaFile and show a certificate",
+            )
         if not (request.namespace and request.podSet):
             await call.abort(grpc.StatusCode.INVALID_ARGUMENT, "namespace and podSet are required")
         try:
@@ -51,6 +61,14 @@ class Planner:
         name = f"{request.namespace}/{request.podSet}"
         log.info("planned", set=name, pods=len(members), assigned=len(assignments))
         return wire.Response(assignments=assignments)
+
+    def _is_trusted(self, peer: str) -> bool:
+        """Return whether a peer such as `ipv4:127.0.0.1:4000` is root's or our own user's."""
+        url = urlsplit("//" + unquote(peer).partition(":")[2])
+        client = (url.hostname or "", url.port or 0)
+        # gRPC does not say which of our addresses was called.
+        owners = (local_users.owner(client, server) for server in self.local_addresses)
+        return any(map(local_users.is_trusted, owners))
 
     async def _members(self, namespace: str, pod_set: str) -> list[Pod]:
         """Listed afresh, since the caller's watch may be ahead of ours."""
@@ -95,6 +113,7 @@ async def serve(settings: Settings) -> None:
             for mirror in planner.mirrors.values():
                 await mirror.synced.wait()
             port = _listen(server, settings, credentials)
+            planner.local_addresses = _local_addresses(settings, port)
             await server.start()
             log.info("listening", port=port)
             await watches
@@ -111,6 +130,17 @@ def _credentials(tls: TlsSettings) -> grpc.ServerCredentials | None:
     return grpc.ssl_server_credentials([(key, certificate)], clients, bool(clients))
 
 
+def _local_addresses(settings: Settings, port: int) -> list[local_users.Address]:
+    """Return where we listen, if that is on loopback and callers show no certificates."""
+    host = settings.listen_address[0]
+    if settings.tls.client_ca_file or not is_loopback(host):
+        return []
+    # gRPC resolves localhost to both families, whatever /etc/hosts says.
+    return [
+        (each, port) for each in (("127.0.0.1", "::1") if host.lower() == "localhost" else (host,))
+    ]
+
+
 def _listen(
     server: grpc.aio.Server, settings: Settings, credentials: grpc.ServerCredentials | None
 ) -> int:
@@ -124,4 +154,4 @@ def _listen(
         causes = "it is in use or not this machine's" + (
             ", or the key is bad" if credentials else ""
         )
-        raise BadInput(f"cannot listen on {address}: {causes}") from None
+        raise Unreachable(f"cannot listen on {address}: {causes}") from None

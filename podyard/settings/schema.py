@@ -150,4 +150,4 @@ def _split_address(address: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:\[(.+)\]|([^:/]*)):([0-9]{1,5})", address)
     if not match or int(match[3]) > 65535:
         raise ValueError(f"listen {address[:80]!r} must be HOST:PORT, such as 127.0.0.1:9470")
-    return match[1] or match[2] or "0.0.0.0", int(match[3])
+    return match[1] or match[2] or "::", int(match[3])

@@ -19,8 +19,8 @@ class Certificates:
     def __init__(self, folder):
         self._folder, authority = folder, trustme.CA()
         authority.cert_pem.write_to_path(folder / "ca.crt")
-        for name in ("server", "client"):
-            issued = authority.issue_cert("127.0.0.1", "localhost", common_name=name)
+        for name, common_name in (("server", "podyard"), ("client", "system:kube-scheduler")):
+            issued = authority.issue_cert("127.0.0.1", "localhost", common_name=common_name)
             issued.cert_chain_pems[0].write_to_path(folder / f"{name}.crt")
             issued.private_key_pem.write_to_path(folder / f"{name}.key")
 

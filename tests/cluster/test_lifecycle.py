@@ -150,6 +150,6 @@ def test_bad_usage_is_named_in_one_line(run_flags, control_plane):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         assert failure(*run_flags, "--listen", address) == (
-            2,
+            3,
             f"podyard: cannot listen on {address}: Address already in use",
         )

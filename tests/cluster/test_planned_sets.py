@@ -268,6 +268,6 @@ def test_the_planner_command_serves_any_client_over_mutual_tls(kube, podyard, tm
     assert len(server.logged("planned")) == 2
 
     taken = command("planner", "--kubeconfig", podyard.kubeconfig, "--listen", f"127.0.0.1:{port}")
-    assert taken.returncode == 2
+    assert taken.returncode == 3
     assert taken.stderr.splitlines()[-1].startswith(f"podyard: cannot listen on 127.0.0.1:{port}")
     assert server.stop() == 0

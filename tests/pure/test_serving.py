@@ -1,6 +1,7 @@
 """Malformed requests and addresses get a plain answer, from a leader and from a standby alike."""
 
 import asyncio
+import socket
 from unittest.mock import Mock
 
 import pytest
@@ -56,6 +57,32 @@ def test_a_malformed_request_gets_a_400_and_stays_out_of_the_log(header, caplog)
 def test_a_standby_takes_only_the_path_and_query_from_a_request():
     for reply in post("http://127.0.0.1/job/a?b=c", "Accept: */*"):
         assert '"/job/a?b=c"' in reply
+
+
+def test_a_standby_does_not_resolve_dots_into_another_route():
+    for reply in post("/job/..", "Accept: */*"):
+        assert '"/job/.."' in reply
+
+
+@pytest.mark.parametrize("listen", [":0", "[::]:0"])
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="this machine has no IPv6")
+def test_with_no_host_both_address_families_are_served(listen):
+    async def run():
+        server = Server(Settings(listen=listen))
+        urls = [server.address(f"https://{api}:6443") for api in ("127.0.0.1", "[::1]")]
+        hub = Mock(**{"api.credentials.server": "https://127.0.0.1"})
+        async with server.serving(hub, [web.get("/healthz", echo)]):
+            asked = [asyncio.to_thread(Connection(url).ask, "GET", "/healthz") for url in urls]
+            return [url.rpartition(":")[0] for url in urls], await asyncio.gather(*asked)
+
+    assert asyncio.run(run()) == (["http://127.0.0.1", "http://[::1]"], ["/healthz"] * 2)
+
+
+def test_with_no_host_a_machine_without_ipv6_is_served(monkeypatch):
+    monkeypatch.setattr(socket, "has_dualstack_ipv6", lambda: False)
+    server = Server(Settings(listen=":0"))
+    with server._socket:
+        assert server.address("https://127.0.0.1").startswith("http://127.0.0.1:")
 
 
 def test_a_servers_path_may_hold_any_text():

@@ -6,6 +6,8 @@ import http.client
 import json
 import socket
 import ssl
+import subprocess
+import sys
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
@@ -14,8 +16,11 @@ from unittest.mock import Mock
 import pytest
 import trustme
 from aiohttp import web
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from podyard.daemon.serving import certificates, clients
+from podyard.daemon.serving import access, certificates, clients
 from podyard.daemon.serving.server import Server
 from podyard.errors import BadInput
 from podyard.settings.extender import ExtenderSettings
@@ -23,7 +28,7 @@ from podyard.settings.schema import Settings, TlsSettings
 
 BIND, API, JOB = "/scheduler/bind", "/v1/resume", "/job/a"
 JSON = {"Content-Type": "application/json"}
-NAMED = ExtenderSettings(enabled=True, client_names=("kube-scheduler",))
+NAMED = ExtenderSettings(enabled=True, client_names=("kube-scheduler", "second-scheduler"))
 MIB = 2**20
 
 
@@ -36,7 +41,7 @@ def until(condition):
 
 async def echo(request):
     await asyncio.sleep(float(request.query.get("wait", 0)))
-    caller = certificates.common_names(request.get_extra_info("peercert") or {})
+    caller = access.common_names(request)
     return web.json_response({"size": len(await request.read()), "caller": caller})
 
 
@@ -167,11 +172,24 @@ def test_a_standby_with_a_token_needs_no_certificate_from_the_client_ca(site, to
     assert site.status(standby, site.client(), API, headers=headers) == 200
 
 
-def test_without_names_any_certificate_from_the_ca_will_do(site):
-    port = site.serve(tls=site.tls)
-    assert site.status(port, site.client("alice")) == 200
-    with pytest.raises(OSError):  # noqa: PT011
-        site.status(port, site.client("alice", trustme.CA()))
+def test_by_default_only_kube_scheduler_binds_and_it_does_nothing_else(site):
+    settings = {"tls": site.tls, "extender": ExtenderSettings(enabled=True)}
+    leader = site.serve(**settings)
+    for port in (leader, site.serve(leader, **settings)):
+        for name, expected in [
+            ("system:kube-scheduler", [200, 403]),
+            ("kube-scheduler", [200, 403]),
+            ("system:node:gpu-1", [403, 403]),
+            ("alice", [403, 200]),
+        ]:
+            assert [site.status(port, site.client(name), p) for p in (BIND, API)] == expected, name
+        with pytest.raises(OSError):  # noqa: PT011
+            site.status(port, site.client("kube-scheduler", trustme.CA()))
+
+
+def test_an_extender_needs_some_client_name():
+    with pytest.raises(ValueError, match="nobody could call"):
+        ExtenderSettings(enabled=True, client_names=())
 
 
 def test_on_loopback_local_programs_may_call_and_pages_may_not(site):
@@ -203,6 +221,33 @@ def test_a_file_that_cannot_be_used_stops_the_start(site, name):
         site.serve(tls=site.tls)
 
 
+@pytest.mark.parametrize(
+    ("extension", "cause"),
+    [
+        (x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]), "lacks server authentication"),
+        (x509.KeyUsage(*[False] * 5, True, *[False] * 3), "does not allow a TLS handshake"),
+        (x509.UnrecognizedExtension(x509.ObjectIdentifier("1.2.3"), b"\5\0"), "extension 1.2.3"),
+    ],
+)
+def test_a_certificate_that_no_client_would_accept_stops_the_start(site, extension, cause):
+    old = x509.load_pem_x509_certificate(site.tls.cert_file.read_bytes())
+    key = serialization.load_pem_private_key(site.tls.key_file.read_bytes(), None)
+    dates = old.not_valid_before_utc, old.not_valid_after_utc
+    unfit = x509.CertificateBuilder(old.subject, old.subject, key.public_key(), 1, *dates)
+    signed = unfit.add_extension(extension, critical=True).sign(key, hashes.SHA256())
+    site.tls.cert_file.write_bytes(signed.public_bytes(serialization.Encoding.PEM))
+    with pytest.raises(BadInput, match=f"no client would accept the certificate: .*{cause}"):
+        site.serve(tls=site.tls)
+
+
+def test_a_daemon_without_tls_does_not_load_the_certificate_library():
+    code = (
+        "import sys, podyard.daemon.supervisor as s; s.Server(s.Settings(listen='127.0.0.1:0')); "
+        "print('cryptography.x509' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 def test_a_wrong_method_type_or_size_gets_its_own_status(site):
     leader = site.serve()
     for port in (leader, site.serve(leader)):
@@ -223,11 +268,12 @@ def test_a_wrong_method_type_or_size_gets_its_own_status(site):
 
 
 def test_half_a_new_pair_changes_nothing_and_the_whole_is_taken(site, caplog):
-    port, tls = site.serve(tls=site.tls), site.client("alice")
+    port, tls = site.serve(tls=site.tls), site.client("kube-scheduler")
     kept = site.connect(port, tls)
 
     def served_as():
-        return certificates.common_names(site.connect(port, tls).sock.getpeercert())
+        subject = site.connect(port, tls).sock.getpeercert()["subject"]
+        return [value for [(key, value)] in subject if key == "commonName"]
 
     renewed = site.ca.issue_cert("127.0.0.1", common_name="renewed")
     renewed.cert_chain_pems[0].write_to_path(site.tls.cert_file)
@@ -275,7 +321,7 @@ def test_a_ca_is_replaced_in_steps_and_then_opens_nothing(site, caplog, version)
 def wire(request, site, monkeypatch):
     """The settings of a server with little patience, and a client's context for it."""
     monkeypatch.setattr(clients, "SEND_SECONDS", 0.3)
-    return ({"tls": site.tls}, site.client("alice")) if request.param == "tls" else ({}, None)
+    return ({"tls": site.tls}, site.client("podyard")) if request.param == "tls" else ({}, None)
 
 
 def drip(link, start):
