@@ -1,11 +1,10 @@
 """Calls to the API server: raw JSON over aiohttp, rate limited, each with a timeout.
 
-The `kubernetes` package supplies the credentials. Its client is not used for calls, because it
-blocks and its models cost some thirty times as much to decode.
+The `kubernetes` package's client is not used, because it blocks and its models cost some thirty
+times as much to decode.
 """
 
 import asyncio
-import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -20,14 +19,15 @@ import msgspec
 
 from podyard import __version__
 from podyard.backoff import backoff
-from podyard.errors import BadInput
+from podyard.errors import PodyardError, Unreachable
+from podyard.kube import proxies
 from podyard.kube.errors import ApiError, error_from
 from podyard.kube.login import Credentials
 from podyard.logs import Log
 from podyard.rate import RateLimit
 from podyard.settings.schema import ApiSettings, Settings
 from podyard.tasks import in_thread
-from podyard.text import is_loopback, one_line, without_secrets
+from podyard.text import is_loopback, without_secrets
 
 log = Log(__name__)
 
@@ -74,7 +74,7 @@ class Api:
             await self._load_credentials()
         local = is_loopback(urlsplit(self.credentials.server).hostname or "")
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
+            connector=proxies.Connector(limit=0, keepalive_timeout=60),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={
                 "User-Agent": f"podyard/{__version__}",
@@ -137,9 +137,6 @@ class Api:
         if self._read_only and method != "GET" and not path.endswith("accessreviews"):
             raise ApiError(403, "a dry run writes nothing to the cluster")
         credentials = await self.fresh_credentials()
-        headers = {"Content-Type": content_type}
-        if credentials.authorization:
-            headers["Authorization"] = credentials.authorization
         seconds = timeout or self.settings.timeout
         status = 0
         try:
@@ -148,7 +145,7 @@ class Api:
                 credentials.server + path,
                 params=query,
                 data=data,
-                headers=headers,
+                headers=[("Content-Type", content_type), *credentials.headers],
                 ssl=credentials.tls,
                 server_hostname=credentials.tls_server_name,
                 proxy=credentials.proxy,
@@ -164,8 +161,8 @@ class Api:
         except (aiohttp.ClientError, OSError) as error:
             if isinstance(error, aiohttp.ClientSSLError):  # the CA may have been rotated
                 self._reload_soon()
-            server = without_secrets(credentials.server)
-            raise ApiError(0, f"cannot reach the API server at {server}: {_cause(error)}") from None
+            server, cause = without_secrets(credentials.server), proxies.describe(error)
+            raise ApiError(0, f"cannot reach the API server at {server}: {cause}") from None
         finally:
             self.calls[method, status] += 1
 
@@ -180,7 +177,7 @@ class Api:
     async def _reload(self) -> None:
         try:
             await self._load_credentials()
-        except BadInput as error:
+        except PodyardError as error:
             log.warning("keeping the old credentials", error=error)
             self._loaded_at = time.monotonic()
             self._reload_at = self._loaded_at + 10 * _RELOAD_GAP
@@ -193,7 +190,7 @@ class Api:
             async with asyncio.timeout(_PLUGIN_SECONDS):
                 self._adopt(await in_thread(lambda: self._load()))
         except TimeoutError:
-            raise BadInput("the kubeconfig's credential plugin did not answer") from None
+            raise Unreachable("the kubeconfig's credential plugin did not answer") from None
 
     def _adopt(self, credentials: Credentials) -> None:
         self.credentials = credentials
@@ -204,18 +201,3 @@ class Api:
         from podyard.kube.credentials import CredentialSource  # it would slow a worker's start
 
         return CredentialSource(self._kubeconfig, self._context, self._known).load
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "no answer in time"
-    # These two would quote a proxy's URL, password and all.
-    if isinstance(error, aiohttp.ClientResponseError):
-        return f"HTTP {error.status} {one_line(error.message)}"
-    if isinstance(error, aiohttp.InvalidURL):
-        return "its URL or the proxy's is malformed"
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return one_line(error.certificate_error)
-    if type(error) is aiohttp.ClientConnectorError and (error.errno or 0) > 0:
-        return os.strerror(error.errno or 0).lower()
-    return one_line(error) or type(error).__name__

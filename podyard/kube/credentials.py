@@ -4,24 +4,26 @@ The order is the `kubeconfig` setting, KUBECONFIG, the pod's service account, ~/
 Each load reads everything afresh, which is how rotated tokens and certificates are picked up.
 """
 
-import logging
+import base64
 import os
-import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import urlsplit
+from typing import NamedTuple
+from urllib.parse import quote
 
-from kubernetes.config import incluster_config, kube_config
+from kubernetes.config import ConfigException, incluster_config
 
-from podyard.errors import BadInput
-from podyard.kube.login import Certificates, Credentials, tls_context
-from podyard.text import is_loopback, one_line, suggest
+from podyard.errors import BadInput, Unreachable
+from podyard.kube import exec_plugin, oidc, proxies
+from podyard.kube.kubeconfig import Context, User, read_context
+from podyard.kube.login import Certificates, Credentials, basic_authorization, tls_context
+from podyard.text import one_line
 
 _REREAD_SECONDS = 60.0
+_HEADER_NAME_SYMBOLS = "!#$&'*+-.^_`|~"
 
 
 class CredentialSource:
@@ -34,66 +36,132 @@ class CredentialSource:
             raise BadInput(f"context {context} needs a kubeconfig, and none was given")
 
     def load(self) -> Credentials:
-        """It blocks, for as long as an exec plugin takes."""
+        """Read the credentials, blocking for as long as a plugin or an issuer takes.
+
+        It raises Unreachable if one of those fails, and BadInput for a file that cannot be used.
+        """
         origin = os.pathsep.join(self._paths) or "the pod's service account"
-        found = SimpleNamespace(api_key={}, verify_ssl=True, host="", proxy=None)
-        found.ssl_ca_cert = found.cert_file = found.key_file = found.tls_server_name = None
         try:
-            # The library writes keys to files; this folder keeps them only as long as needed.
-            with tempfile.TemporaryDirectory() as scratch, _logged_errors_raised():
-                if self._paths:
-                    context, good_for = self._read_kubeconfig(found, scratch)
-                else:
-                    context, good_for = self._read_service_account(found)
-                certificates = _certificates(found)
-            tls_context(certificates)  # so that a bad file fails here
-            if not found.host:
-                raise ValueError(f"context {context} names no server")
-        except Exception as error:  # the library raises whatever a malformed file trips over
-            raise BadInput(f"cannot use {origin}: {_cause(error)}") from None
-        server = found.host if "://" in found.host else f"https://{found.host}"
-        return Credentials(
-            context=context,
-            server=server,
-            authorization=found.api_key.get("BearerToken", "").strip(),
-            certificates=certificates,
-            tls_server_name=found.tls_server_name,
-            proxy=found.proxy or _proxy_from_environment(server),
-            good_for=good_for,
-        )
+            credentials = self._from_kubeconfig() if self._paths else _from_service_account()
+            tls_context(credentials.certificates)  # so that a bad file fails here
+        except Unreachable as error:
+            raise Unreachable(f"cannot use {origin}: {error}") from None
+        except (AttributeError, LookupError, TypeError):
+            raise BadInput(f"cannot use {origin}: it is not a kubeconfig") from None
+        except (ConfigException, OSError, RecursionError, ValueError) as error:
+            raise BadInput(f"cannot use {origin}: {one_line(error)}") from None
+        return credentials
 
-    def _read_kubeconfig(self, found: SimpleNamespace, scratch: str) -> tuple[str, float]:
-        merger = kube_config.KubeConfigMerger(os.pathsep.join(self._paths))
-        names = [context["name"] for context in merger.config["contexts"]]
-        # Of several files the first to name a context wins, as with kubectl.
-        chosen = (file.get("current-context") for file in merger.config_files.values())
-        context = self._context or next(filter(None, chosen), None)
-        if context is None:
-            raise ValueError("it has no current context; choose one with --context")
-        if context not in names:
-            raise ValueError(f"it has no context {context}{suggest(context, names)}")
+    def _from_kubeconfig(self) -> Credentials:
+        context = read_context([Path(path).absolute() for path in self._paths], self._context)
         # `kubectl config use-context` must not move a running daemon to another cluster.
-        self._context = context
-        loader = kube_config.KubeConfigLoader(
-            merger.config, context, config_base_path=None, temp_file_path=scratch
+        self._context = context.name
+        cluster = context.cluster
+        if not cluster.server:
+            raise ValueError(f"context {context.name} names no server")
+        server = cluster.server if "://" in cluster.server else f"http://{cluster.server}"
+        authority, login = None, _Login()
+        if server.lower().startswith("https:"):  # kubectl sends no secret in the clear
+            authority = _pem(
+                cluster.certificate_authority_data,
+                cluster.certificate_authority,
+                context.cluster_file,
+            )
+            login = _log_in(context, authority)
+        return Credentials(
+            context=context.name,
+            server=server.rstrip("/"),
+            authorization=login.authorization,
+            impersonation=tuple(_impersonation(context.user)),
+            certificates=Certificates(not cluster.insecure_skip_tls_verify, authority, login.own),
+            tls_server_name=cluster.tls_server_name or None,
+            proxy=cluster.proxy_url or proxies.from_environment(server),
+            good_for=login.good_for,
         )
-        loader.load_and_set(found)
-        if expiry := getattr(loader, "expiry", None):
-            return context, max((expiry.timestamp() - time.time()) / 2, 1.0)
-        return context, _REREAD_SECONDS
-
-    def _read_service_account(self, found: SimpleNamespace) -> tuple[str, float]:
-        incluster_config.load_incluster_config(found, try_refresh_token=False)
-        return "in-cluster", _REREAD_SECONDS
 
 
-def _certificates(found: SimpleNamespace) -> Certificates:
-    authority = Path(found.ssl_ca_cert).read_bytes() if found.ssl_ca_cert else None
+def _from_service_account() -> Credentials:
+    found = SimpleNamespace(api_key={}, ssl_ca_cert=None)
+    incluster_config.load_incluster_config(found, try_refresh_token=False)
+    return Credentials(
+        context="in-cluster",
+        server=found.host,
+        authorization=found.api_key["BearerToken"].strip(),
+        impersonation=(),
+        certificates=Certificates(True, Path(found.ssl_ca_cert).read_bytes(), None),
+        tls_server_name=None,
+        proxy=proxies.from_environment(found.host),
+        good_for=_REREAD_SECONDS,
+    )
+
+
+class _Login(NamedTuple):
+    authorization: str = ""
+    own: bytes | None = None  # the client's certificate and its key
+    good_for: float = _REREAD_SECONDS
+
+
+def _log_in(context: Context, authority: bytes | None) -> _Login:
+    """Return the credentials that kubectl would choose from those that the user has."""
+    user, file = context.user, context.user_file
+    own = _pem(user.client_certificate_data, user.client_certificate, file)
+    if own:
+        own += b"\n" + (_pem(user.client_key_data, user.client_key, file) or b"")
+    if token := _token(user, file):
+        return _Login(f"Bearer {token}", own)
+    if user.username:
+        return _Login(basic_authorization(user.username, user.password), own)
+    if provider := user.auth_provider:
+        if provider.name != "oidc":
+            raise ValueError(f"auth-provider {provider.name} has been replaced by an exec plugin")
+        token = oidc.id_token(context, provider.config)
+        good_for = min(_halfway(oidc.seconds_left(token)), _REREAD_SECONDS)
+        return _Login(f"Bearer {token}", own, good_for)
+    if user.exec and not own:
+        return _login_from(exec_plugin.run(context, authority))
+    return _Login(own=own)
+
+
+def _login_from(issued: exec_plugin.Issued) -> _Login:
+    authorization = f"Bearer {issued.token.strip()}" if issued.token else ""
     own = None
-    if found.cert_file:
-        files = filter(None, (found.cert_file, found.key_file))
-        own = b"\n".join(Path(file).read_bytes() for file in files)
-    return Certificates(found.verify_ssl, authority, own)
+    if issued.client_certificate_data:
+        own = f"{issued.client_certificate_data}\n{issued.client_key_data}".encode()
+    if expiry := issued.expiration_timestamp:
+        return _Login(authorization, own, _halfway(expiry.timestamp() - time.time()))
+    return _Login(authorization, own)
+
+
+def _halfway(seconds: float) -> float:
+    return max(seconds / 2, 1.0)
+
+
+def _token(user: User, kubeconfig: Path) -> str:
+    """Return the token in `tokenFile`. `token` stands in while that is missing or empty."""
+    if user.token_file:
+        with suppress(*[OSError] if user.token else []):
+            if token := (kubeconfig.parent / user.token_file).read_text().strip():
+                return token
+    return user.token.strip()
+
+
+def _pem(data: str, path: str, kubeconfig: Path) -> bytes | None:
+    """Return PEM that a kubeconfig holds in base64, or else names by its path."""
+    if data:
+        return base64.b64decode(data)
+    return (kubeconfig.parent / path).read_bytes() if path else None
+
+
+def _impersonation(user: User) -> Iterator[tuple[str, str]]:
+    if user.as_user:
+        yield "Impersonate-User", user.as_user
+    if user.as_uid:
+        yield "Impersonate-Uid", user.as_uid
+    for group in user.as_groups:
+        yield "Impersonate-Group", group
+    for key, values in user.as_user_extra.items():
+        for value in values:
+            yield f"Impersonate-Extra-{quote(key, safe=_HEADER_NAME_SYMBOLS)}", value
 
 
 def _kubeconfig_paths(given: Path | None) -> list[str]:
@@ -115,38 +183,3 @@ def _kubeconfig_paths(given: Path | None) -> list[str]:
         "no cluster credentials: give --kubeconfig, set KUBECONFIG, run in a pod or create "
         "~/.kube/config; `podyard sandbox` starts a cluster to try"
     )
-
-
-def _proxy_from_environment(server: str) -> str | None:
-    url = urlsplit(server)
-    if is_loopback(url.hostname or "") or urllib.request.proxy_bypass(url.hostname or ""):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
-
-
-def _cause(error: Exception) -> str:
-    # A YAML error quotes the line, which may hold a token.
-    if mark := getattr(error, "problem_mark", None):
-        return f"line {mark.line + 1} is not valid YAML"
-    if isinstance(error, AttributeError | KeyError | TypeError):
-        return "it is not a kubeconfig"
-    return one_line(error)
-
-
-@contextmanager
-def _logged_errors_raised() -> Iterator[None]:
-    """The library only logs an exec plugin's failure, and goes on with no credentials."""
-    errors: list[str] = []
-
-    def keep(record: logging.LogRecord) -> bool:
-        if record.module == "kube_config":
-            errors.append(record.getMessage())
-        return record.module != "kube_config"
-
-    logging.root.addFilter(keep)
-    try:
-        yield
-    finally:
-        logging.root.removeFilter(keep)
-    if errors:
-        raise ValueError(f"its credential plugin failed: {errors[0]}")

@@ -1,5 +1,6 @@
 """Where a cluster is and who we are in it, as plain values that a worker can be handed."""
 
+import base64
 import ssl
 import tempfile
 import time
@@ -21,11 +22,18 @@ class Credentials:
     context: str
     server: str
     authorization: str = field(repr=False)
+    impersonation: tuple[tuple[str, str], ...]  # headers
     certificates: Certificates
     tls_server_name: str | None
     proxy: str | None = field(repr=False)
     good_for: float  # seconds until they should be loaded again
     loaded_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def headers(self) -> list[tuple[str, str]]:
+        """Return the headers that say who we are. Every request must carry them all."""
+        authorization = [("Authorization", self.authorization)] if self.authorization else []
+        return [*authorization, *self.impersonation]
 
     @property
     def tls(self) -> ssl.SSLContext:
@@ -34,6 +42,10 @@ class Credentials:
     @property
     def stale_at(self) -> float:
         return self.loaded_at + self.good_for
+
+
+def basic_authorization(user: str, password: str) -> str:
+    return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
 
 
 @lru_cache(maxsize=64)
@@ -54,6 +66,7 @@ def tls_context(certificates: Certificates) -> ssl.SSLContext:
         if certificates.own is not None:
             tls.load_cert_chain(saved("own", certificates.own))
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many cluster CAs lack key identifiers
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the CA may be an intermediate
     if not certificates.verify:
         tls.check_hostname = False
         tls.verify_mode = ssl.CERT_NONE

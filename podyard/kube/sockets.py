@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
+from podyard.kube import proxies
 from podyard.kube.api import Api, Query
 from podyard.kube.errors import ApiError
-from podyard.text import one_line
 
 Socket = aiohttp.ClientWebSocketResponse
 
@@ -17,15 +17,15 @@ Socket = aiohttp.ClientWebSocketResponse
 async def opened(api: Api, path: str, query: Query, protocol: str) -> AsyncIterator[Socket]:
     """Raises ApiError, which names the subresource that the path ends in."""
     credentials, what = await api.fresh_credentials(), path.rpartition("/")[2]
-    headers = {"Authorization": credentials.authorization} if credentials.authorization else {}
-    async with aiohttp.ClientSession(middlewares=[_no_redirects]) as session:
+    connector = proxies.Connector()
+    async with aiohttp.ClientSession(connector=connector, middlewares=[_no_redirects]) as session:
         try:
             async with asyncio.timeout(api.settings.timeout):
                 socket = await session.ws_connect(
                     credentials.server + path,
                     params=query,
                     protocols=[protocol],
-                    headers=headers,
+                    headers=credentials.headers,
                     ssl=credentials.tls,
                     server_hostname=credentials.tls_server_name,
                     proxy=credentials.proxy,
@@ -33,7 +33,7 @@ async def opened(api: Api, path: str, query: Query, protocol: str) -> AsyncItera
         except aiohttp.ClientResponseError as error:
             raise ApiError(error.status, f"{what} was refused (HTTP {error.status})") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(0, f"cannot {what}: {one_line(error) or 'no answer'}") from None
+            raise ApiError(0, f"cannot {what}: {proxies.describe(error)}") from None
         yield socket
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import trustme
 
-from podyard.errors import BadInput
+from podyard.errors import BadInput, Unreachable
 from podyard.kube import credentials
 from podyard.kube.credentials import CredentialSource
 
@@ -22,7 +22,7 @@ def kubeconfig(path, name="main", user=None, current=None):
     config = {
         "current-context": current or name,
         "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        "clusters": [{"name": name, "cluster": {"server": f"http://{name}.test"}}],
+        "clusters": [{"name": name, "cluster": {"server": f"https://{name}.test"}}],
         "users": [{"name": name, "user": user or {"token": f"{name}-token"}}],
     }
     path.write_text(json.dumps(config))
@@ -87,9 +87,16 @@ def test_a_plugins_token_is_renewed_before_it_expires(tmp_path):
     assert 0 < loaded.good_for <= 300
 
 
-def test_a_failing_plugin_is_an_error(tmp_path):
+def test_a_missing_plugin_is_bad_input_with_its_hint(tmp_path):
+    user = plugin("")
+    user["exec"] |= {"command": "./absent", "installHint": "Install it first."}
+    with pytest.raises(BadInput, match=r"absent cannot be run: No such file.* Install it first"):
+        CredentialSource(kubeconfig(tmp_path / "config", user=user), None).load()
+
+
+def test_a_failing_plugin_is_a_fault_that_may_pass(tmp_path):
     path = kubeconfig(tmp_path / "config", user=plugin("raise SystemExit('please log in')"))
-    with pytest.raises(BadInput, match=r"credential plugin failed: .*please log in"):
+    with pytest.raises(Unreachable, match=r"credential plugin failed: .*please log in"):
         CredentialSource(path, None).load()
 
 
