@@ -29,7 +29,7 @@ x-podyard: &podyard
 services:
   podyard:
     <<: *podyard
-    command: [run, --threadiness, "0", --listen, "0.0.0.0:9470"]
+    command: [run, --threadiness, "0", --listen, ":9470"]
     ports: ["127.0.0.1:9470:9470"]
     healthcheck:
       test:
@@ -86,13 +86,15 @@ services:
       test: [CMD, wget, -q, --spider, "http://127.0.0.1:9090/-/ready"]
     restart: unless-stopped
 
-  # It has no login, so it is published on loopback alone.
   dashboard:
     build: {context: ., target: dashboard}
     entrypoint: [rq-dashboard]
     command: [--json, --disable-delete, --bind, "0.0.0.0", --port, "9181"]
     environment:
       RQ_DASHBOARD_REDIS_URL: *redis
+      # Every user of the machine can reach its port.
+      RQ_DASHBOARD_USERNAME: podyard
+      RQ_DASHBOARD_PASSWORD: ${REDIS_PASSWORD:?}
     ports: ["127.0.0.1:9181:9181"]
     depends_on:
       redis:
@@ -102,7 +104,7 @@ services:
         - CMD
         - python
         - -c
-        - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:9181/")
+        - import socket; socket.create_connection(("127.0.0.1", 9181))
     read_only: true
     restart: unless-stopped
 

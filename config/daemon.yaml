@@ -30,7 +30,7 @@ spec:
       containers:
         - name: podyard
           image: podyard
-          args: [run, --listen, "0.0.0.0:9470"]
+          args: [run, --listen, ":9470"]
           env:
             - {name: PODYARD_CONFIG, value: /etc/podyard/podyard.yaml}
             - {name: PODYARD_TOKEN_FILE, value: /etc/podyard/token}

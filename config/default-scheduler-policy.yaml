@@ -1,5 +1,6 @@
 # Opt-in: in namespaces labelled podyard/schedule=true, new pods that name no other scheduler
-# become podyard's. docs/recipes.md says what the API server needs for it.
+# become podyard's. This file is for Kubernetes 1.34 and 1.35, which need the flags in
+# docs/recipes.md. From 1.36, use default-scheduler-policy-v1.yaml.
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicy
 metadata:

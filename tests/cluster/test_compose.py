@@ -3,12 +3,14 @@ import re
 import shutil
 import subprocess
 import sys
+import urllib.error
 import urllib.request
 from contextlib import ExitStack
 
 import pytest
 import yaml
 
+from podyard.kube.login import basic_authorization
 from podyard.sandbox import programs
 from podyard.sandbox.process import Process
 from podyard.sandbox.scratch import free_port
@@ -20,8 +22,10 @@ from tests.waiting import wait_for
 _FETCH = "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])"
 
 
-def get(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
+def get(url, password="secret"):
+    login = {"Authorization": basic_authorization("podyard", password)}
+    request = urllib.request.Request(url, headers=login)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
         return json.load(reply)
 
 
@@ -55,7 +59,7 @@ def test_the_whole_stack_runs_on_its_sandbox(tmp_path):
         flags = yaml.safe_load(text)["services"]["redis"]["command"][1:]
         redis = stack.enter_context(RedisServer(tmp_path, *flags))
         places = dict.fromkeys(["/etc/podyard", "/etc/prometheus", "=/prometheus"], tmp_path)
-        places |= dict.fromkeys(["0.0.0.0:9470", "127.0.0.1:9470", "podyard:9470"], daemon)
+        places |= dict.fromkeys([":9470", "127.0.0.1:9470", "podyard:9470"], daemon)
         places |= {"=/prometheus": f"={tmp_path}/data", "redis:6379": f"127.0.0.1:{redis.port}"}
         places |= {"127.0.0.1:9090": prometheus}
         places |= {"0.0.0.0": "127.0.0.1", "9181": dashboard.rpartition(":")[2], "15s": "1s"}
@@ -103,6 +107,9 @@ def test_the_whole_stack_runs_on_its_sandbox(tmp_path):
         assert (
             "bind default/hello" in wait_for(lambda: get(jobs)["jobs"], "the job")[0]["description"]
         )
+
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            get(jobs, password="")
 
         def alerts():
             found = get(f"http://{prometheus}/api/v1/alerts")["data"]["alerts"]

@@ -74,9 +74,7 @@ def test_install_upgrade_and_removal(tmp_path):
 
         def replica():
             address = f"127.0.0.1:{free_port()}"
-            [main] = json.loads(
-                moved(json.dumps(pod["containers"]), places | {"0.0.0.0:9470": address})
-            )
+            [main] = json.loads(moved(json.dumps(pod["containers"]), places | {":9470": address}))
             variables = {each["name"]: each["value"] for each in main["env"] if "value" in each}
             variables |= {"KUBECONFIG": str(account), "PODYARD_THREADINESS": "1"}
             words = [sys.executable, "-m", "podyard", *main["args"]]

@@ -1,7 +1,6 @@
 import re
 import shlex
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -49,6 +48,7 @@ class Unit:
         text = (etc / name).read_text()
         variables = (etc / re.search("^EnvironmentFile=(.*)", text, re.M)[1]).read_text()
         self.heard = []
+        self._reload = re.search("^ExecReload=(.*)", text, re.M)[1]
         self._socket = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
         self._socket.bind(address := f"\0podyard-test-{free_port()}")
         self._socket.settimeout(60)
@@ -66,7 +66,8 @@ class Unit:
 
     def reload(self, expected):
         before = self.process.log.read_text().count(expected)
-        self.process.child.send_signal(signal.SIGHUP)
+        command = self._reload.replace("$MAINPID", str(self.process.child.pid))
+        subprocess.run(shlex.split(command), env={"PATH": ""}, check=True)
         wait_for(lambda: self.process.log.read_text().count(expected) > before, expected)
 
 

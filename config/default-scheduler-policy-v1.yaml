@@ -1,0 +1,30 @@
+# Opt-in: in namespaces labelled podyard/schedule=true, new pods that name no other scheduler
+# become podyard's. This file is for Kubernetes 1.36 and later.
+# For 1.34 and 1.35, use default-scheduler-policy.yaml.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmissionPolicy
+metadata:
+  name: podyard-default-scheduler
+spec:
+  failurePolicy: Ignore
+  reinvocationPolicy: Never
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  matchConditions:
+    - name: names-no-other-scheduler
+      expression: object.spec.schedulerName == "default-scheduler"
+  mutations:
+    - patchType: ApplyConfiguration
+      applyConfiguration:
+        expression: 'Object{spec: Object.spec{schedulerName: "podyard"}}'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  name: podyard-default-scheduler
+spec:
+  policyName: podyard-default-scheduler
+  matchResources:
+    namespaceSelector:
+      matchLabels: {podyard/schedule: "true"}
