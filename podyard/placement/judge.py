@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from podyard.model.pod import Pod
+from podyard.placement import binds
 from podyard.placement.cluster import ClaimKind, Cluster
 from podyard.placement.likeness import labels_read
 from podyard.placement.ranking import best_row
@@ -63,6 +64,7 @@ HOLDS: tuple[Hold, ...] = (
     plugins.hold,
     steering.hold,
     caps.hold,
+    binds.hold,
 )
 # In the order that a node's refusal is put down to them.
 RULES: tuple[Rule, ...] = (
@@ -76,6 +78,7 @@ RULES: tuple[Rule, ...] = (
     node_features.refusals,
     host_ports.refusals,
     resources.refusals,
+    binds.refusals,
     volume_sharing.refusals,
     volume_limits.refusals,
     volume_affinity.refusals,
@@ -109,6 +112,7 @@ TRAITS: tuple[Trait, ...] = (
     withdrawn.trait,
     same_topology.trait,
     plugins.trait,
+    binds.trait,
 )
 # What a pod needs set aside on its node besides room, and the kind of claim that this makes.
 RESERVERS: tuple[Reserver, ...] = (volume_binding.reserve,)
