@@ -38,6 +38,7 @@ class Notices(Component):
         self._written = asyncio.Event()  # set and replaced, to wake all who follow
         self._writing = asyncio.Lock()
         hub.dispatcher.on_failure.append(lambda message: self.post("error", "JobFailed", message))
+        hub.on_unresettable.append(lambda pod, text: self.post("error", "CannotReset", text, pod))
 
     def post(
         self,

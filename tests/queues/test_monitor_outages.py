@@ -25,7 +25,9 @@ def test_a_job_that_is_given_up_becomes_a_notice_even_if_redis_is_away_at_the_ti
     server = fakeredis.FakeServer()
     store = Store("redis://127.0.0.1", "podyard", "cluster")
     store.client = fakeredis.FakeRedis(server=server)
-    hub = SimpleNamespace(store=store, dispatcher=SimpleNamespace(on_failure=[]))
+    hub = SimpleNamespace(
+        store=store, dispatcher=SimpleNamespace(on_failure=[]), on_unresettable=[]
+    )
     board = Notices(hub)
     server.connected = False
     for call in hub.dispatcher.on_failure:
