@@ -1,12 +1,13 @@
 """Reading YAML and JSON files as people save them. Whatever passes a limit is refused at once."""
 
-import codecs
 import json
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 
@@ -18,12 +19,6 @@ MAX_ALIASED_VALUES = 1_000_000
 Steps = tuple[str | int, ...]  # keys and indexes that lead to a value
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH}"
 _CHARACTERS_A_VALUE = 64  # long text counts as several values towards the limit on aliases
 _WORDS = {
@@ -33,10 +28,14 @@ _WORDS = {
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
 _NUMBER = re.compile(
-    r"[+-]?(?:(?P<octal>0[0-7]{1,20})|(?P<whole>(0|[1-9][0-9_]{0,30})|0x[0-9a-fA-F]{1,16})"
-    r"|([0-9]{1,30}\.[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?)"
+    r"[+-]?(?:(?P<octal>0[0-7]{1,20})"
+    r"|(?P<whole>0|[1-9][0-9]{0,30}|0x[0-9a-f]{1,16}|0o[0-7]{1,21}|0b[01]{1,64})"
+    r"|([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?)",
+    re.IGNORECASE,
 )
 _SPACE = re.compile(r"\s*")
+_GLUED_COMMENT = re.compile(r"^---#.*", re.MULTILINE)  # kubectl splits a file there too
+_MERGE = object()  # the key `<<`, unless it is in quotes
 
 
 def read_text(path: Path, max_mib: int) -> str:
@@ -50,161 +49,209 @@ def read_text(path: Path, max_mib: int) -> str:
     return decode(data, str(path))
 
 
-def decode(data: bytes, name: str) -> str:
-    encoding = next((found for mark, found in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:2].count(0) == 1:  # UTF-16 with no mark
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
+def decode(data: bytes, name: str, errors: str = "strict") -> str:
+    """Return the text of UTF-8, UTF-16 or UTF-32. `errors` is as for `bytes.decode`."""
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{name}, line {line}: not valid text; save the file as UTF-8") from None
     # Files that were joined keep their marks, and `copy` on Windows ends them with Ctrl-Z.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 
 
-def compose(text: str, name: str) -> list[yaml.Node]:
-    """The documents that are not empty, as trees that know their lines."""
-    for _ in _events(text, name):
-        pass
-    try:
-        return [tree for tree in yaml.compose_all(text, _Loader) if not is_null(tree)]
-    except yaml.YAMLError as error:
-        raise _syntax_error(error, text, name) from None
+def load_manifests(text: str, name: str, warnings: list[str]) -> list[Any]:
+    """Return every document as kubectl reads it, and None for an empty one.
+
+    Scalars have their types, and of two values for one key the later stands.
+    """
+    return _Reader(text, name, warnings).documents()
 
 
-def is_null(node: yaml.Node) -> bool:
-    return node.tag == "tag:yaml.org,2002:null"
+def load_settings(text: str, name: str) -> list[Any]:
+    """Return every document with its scalars as text, or None for null. No key may repeat."""
+    return _Reader(text, name, None).documents()
 
 
-def load(text: str, name: str) -> list[Any]:
-    """Every document as JSON values, None for an empty one. Aliases share what they name."""
-    named_json = name.lower().endswith(".json")
-    if not (named_json or text.lstrip().startswith(("{", "["))):
-        return _load_yaml(text, name)
-    try:
-        return _load_json(text, name)
-    except json.JSONDecodeError as error:
-        try:  # it may be in YAML's flow style, or JSON documents between `---` lines
-            return _load_yaml(text, name)
-        except BadInput:
-            if not named_json:
-                raise
-        raise BadInput(f"{name}, line {error.lineno}: not valid JSON: {error.msg}") from None
+def spell(steps: Steps) -> str:
+    return "".join(f"[{s}]" if isinstance(s, int) else f".{s[:80]}" for s in steps).lstrip(".")
 
 
 def line_of(text: str, document: int, steps: Steps) -> int | None:
-    """Where a value that `load` gave was written, or else the nearest thing that holds it."""
-    events: Iterator[Any] = yaml.parse(text, _Loader)
+    """Return where a loaded value was written, or else the nearest thing that holds it."""
+    events = _parse(text)
     starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
     try:
         next(islice(starts, document, None))
-        value = found = next(events)
-        for step in steps:
-            entry = next((e for key, *e in _entries(value, events) if key == step), None)
-            if entry is None:
-                break
-            found, value = entry
+        top = next(events)
+        return int((_find(top, events, steps) or top).start_mark.line) + 1
     except (yaml.YAMLError, StopIteration):  # JSON values one after another are not YAML
         return None
-    return int(found.start_mark.line) + 1
 
 
-def _entries(start: Any, events: Iterator[Any]) -> Iterator[tuple[str | int, Any, Any]]:
-    """Of a collection: each key or index, the event that begins it, and that of its value."""
+def _find(start: Any, events: Iterator[Any], steps: Steps) -> Any:
+    """Consume one value, and return the event of the last key or item that the steps reach."""
+    found = None
     for index, first in enumerate(events if isinstance(start, yaml.CollectionStartEvent) else ()):
         if isinstance(first, yaml.CollectionEndEvent):
-            return
+            break
         keyed = isinstance(start, yaml.MappingStartEvent)
-        value = next(events) if keyed else first
-        yield getattr(first, "value", "") if keyed else index, first, value
-        for _ in _entries(value, events):
-            pass
+        on_path = steps[:1] == (getattr(first, "value", "") if keyed else index,)
+        inner = _find(next(events) if keyed else first, events, steps[1:] if on_path else ())
+        if on_path:
+            found = inner or first
+    return found
 
 
-def _load_json(text: str, name: str) -> list[Any]:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found = dict(pairs)
-        if len(found) < len(pairs):
-            _load_yaml(text, name)  # which names the key and its line, if it can read this far
-            raise BadInput(f"{name}: an object has one key twice")
+@dataclass
+class _Reader:
+    text: str
+    name: str
+    warnings: list[str] | None  # None for settings, which are untyped and strict
+
+    def documents(self) -> list[Any]:
+        named_json = self.name.lower().endswith(".json")
+        if not (named_json or self.text.lstrip().startswith(("{", "["))):
+            return self._yaml()
+        try:
+            return self._json()
+        except json.JSONDecodeError as error:
+            try:  # it may be in YAML's flow style, or JSON documents between `---` lines
+                return self._yaml()
+            except BadInput:
+                if not named_json:
+                    raise
+            where = f"{self.name}, line {error.lineno}"
+            raise BadInput(f"{where}: not valid JSON: {error.msg}") from None
+
+    def _json(self) -> list[Any]:
+        def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            found = dict(pairs)
+            return found if len(found) == len(pairs) else self._mapping((*p, None) for p in pairs)
+
+        typed = self.warnings is not None
+        decoder = json.JSONDecoder(
+            object_pairs_hook=mapping,
+            parse_int=_typed if typed else str,
+            parse_float=float if typed else str,
+        )
+        documents: list[Any] = []
+        end = 0
+        try:
+            while (space := _SPACE.match(self.text, end)) and space.end() < len(self.text):
+                document, end = decoder.raw_decode(self.text, space.end())
+                documents.append(document)
+        except RecursionError:
+            raise BadInput(f"{self.name}: {_TOO_DEEP}") from None
+        level: list[Any] = [documents]
+        for _ in range(MAX_DEPTH + 1):
+            inside = (item.values() if type(item) is dict else item for item in level)
+            level = [value for values in inside for value in values if type(value) in (dict, list)]
+        if level:
+            raise BadInput(f"{self.name}: {_TOO_DEEP}")
+        return documents
+
+    def _yaml(self) -> list[Any]:
+        """Build straight from the parser's events, several times quicker than PyYAML does."""
+        events = _events(self.text, self.name)
+        anchors: dict[str | None, Any] = {}  # aliases share what they name
+        scalar = _untyped if self.warnings is None else _typed
+
+        def members() -> Iterator[Any]:
+            while not isinstance(event := next(events), yaml.CollectionEndEvent):
+                yield event
+
+        def key_of(event: Any) -> Any:
+            if isinstance(event, yaml.ScalarEvent):
+                anchors[event.anchor] = event.value
+                return _MERGE if event.value == "<<" and event.implicit[0] else event.value
+            if isinstance(event, yaml.AliasEvent) and isinstance(anchors[event.anchor], str):
+                return anchors[event.anchor]
+            raise _at(self.name, event, "a key must be plain text; is this a template to render?")
+
+        def build(event: Any) -> Any:
+            if isinstance(event, yaml.ScalarEvent):
+                tagged = event.tag and event.tag.endswith(("int", "float", "bool", "null"))
+                value = scalar(event.value) if event.implicit[0] or tagged else event.value
+            elif isinstance(event, yaml.AliasEvent):
+                return anchors[event.anchor]
+            elif isinstance(event, yaml.MappingStartEvent):
+                value = self._mapping([(key_of(at), build(next(events)), at) for at in members()])
+            else:
+                value = [build(member) for member in members()]
+            anchors[event.anchor] = value
+            return value
+
+        starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
+        return [build(next(events)) for _ in starts]
+
+    def _mapping(self, entries: Iterable[tuple[Any, Any, Any]]) -> dict[str, Any]:
+        """Resolve merges and repeated keys. An entry is a key, its value, and its event if any."""
+        found: dict[str, Any] = {}
+        written: set[str] = set()
+        repeated: dict[str, Any] = {}
+        for key, value, event in entries:
+            if key is not _MERGE:
+                if key in written:
+                    repeated[key] = event
+                written.add(key)
+                found[key] = value
+                continue
+            for other in reversed(value) if isinstance(value, list) else [value]:
+                if not isinstance(other, dict):
+                    raise _at(self.name, event, "`<<` can merge only `key: value` pairs")
+                # YAML keeps the keys above a merge, but kubectl lets the merge replace them.
+                for name, merged in other.items():
+                    if name not in written:
+                        found[name] = merged
+                    elif self.warnings is not None:
+                        found[name], repeated[name] = merged, event
+        for key, event in repeated.items():
+            if repeated.keys() >= {"kind", "metadata"}:  # two objects, and the first would be lost
+                raise _at(
+                    self.name, event, f"{key[:80]} is set twice; is a `---` missing above it?"
+                )
+            if self.warnings is None:
+                raise _at(self.name, event, f"{key[:80]} is set twice")
+            self.warnings.append(
+                str(_at(self.name, event, f"{key[:80]} is set twice; the last is used"))
+            )
         return found
 
-    decoder = json.JSONDecoder(object_pairs_hook=unique, parse_int=_scalar)
-    documents: list[Any] = []
-    end = 0
-    try:
-        while (space := _SPACE.match(text, end)) and space.end() < len(text):
-            document, end = decoder.raw_decode(text, space.end())
-            documents.append(document)
-    except RecursionError:
-        raise BadInput(f"{name}: {_TOO_DEEP}") from None
-    level: list[Any] = [documents]
-    for _ in range(MAX_DEPTH + 1):
-        inside = (item.values() if type(item) is dict else item for item in level)
-        level = [value for values in inside for value in values if type(value) in (dict, list)]
-    if level:
-        raise BadInput(f"{name}: {_TOO_DEEP}")
-    return documents
 
-
-def _load_yaml(text: str, name: str) -> list[Any]:
-    """Built straight from the parser's events, which is several times quicker than PyYAML's way."""
-    events = _events(text, name)
-    anchors: dict[str | None, Any] = {}
-
-    def members() -> Iterator[Any]:
-        while not isinstance(event := next(events), yaml.CollectionEndEvent):
-            yield event
-
-    def mapping() -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
-        for event in members():
-            if not isinstance(event, yaml.ScalarEvent):
-                raise _at(name, event, "a key must be plain text; is this a template to render?")
-            anchors[event.anchor] = key = event.value
-            value = build(next(events))
-            if key == "<<":
-                for other in reversed(value) if isinstance(value, list) else [value]:
-                    if not isinstance(other, dict):
-                        raise _at(name, event, "`<<` can merge only `key: value` pairs")
-                    merged |= other
-            elif key in found:
-                hint = "; is a `---` missing above it?" if key in ("apiVersion", "kind") else ""
-                raise _at(name, event, f"{key[:80]} is set twice{hint}")
-            else:
-                found[key] = value
-        return merged | found if merged else found
-
-    def build(event: Any) -> Any:
-        if isinstance(event, yaml.ScalarEvent):
-            typed = event.implicit[0] or (event.tag or "").endswith(
-                ("int", "float", "bool", "null")
-            )
-            value = _scalar(event.value) if typed else event.value
-        elif isinstance(event, yaml.AliasEvent):
-            return anchors[event.anchor]
-        elif isinstance(event, yaml.MappingStartEvent):
-            value = mapping()
-        else:
-            value = [build(member) for member in members()]
-        anchors[event.anchor] = value
-        return value
-
-    return [build(next(events)) for event in events if isinstance(event, yaml.DocumentStartEvent)]
-
-
-def _scalar(text: str) -> Any:
-    """YAML 1.1's truth values and numbers, as kubectl has them. Times stay text."""
+def _typed(text: str) -> Any:
+    """Return YAML 1.1's truth values and numbers, as kubectl has them. Times stay text."""
     if text in _WORDS:
         return _WORDS[text]
-    number = _NUMBER.fullmatch(text)
-    if number is None:
+    digits = text.replace("_", "")
+    if text[0] == "_" or not (number := _NUMBER.fullmatch(digits)):
         return text
-    if number["octal"]:
-        return int(text, 8)
-    return int(text.replace("_", ""), 0) if number["whole"] else float(text)
+    if number["octal"] or number["whole"]:
+        return int(digits, 8 if number["octal"] else 0)
+    return float(digits) if math.isfinite(float(digits)) else text
+
+
+def _untyped(text: str) -> str | None:
+    return None if _WORDS.get(text, text) is None else text
+
+
+class _GoEscapes(yaml.SafeLoader):
+    """PyYAML's slow parser, with the one escape that only kubectl's has."""
+
+    ESCAPE_REPLACEMENTS: ClassVar = yaml.SafeLoader.ESCAPE_REPLACEMENTS | {"'": "'"}
+
+
+def _parse(text: str) -> Iterator[Any]:
+    text = _GLUED_COMMENT.sub(lambda line: "---".ljust(len(line[0])), text)
+    done = 0
+    try:
+        for event in yaml.parse(text, _Loader):
+            done += 1
+            yield event
+    except yaml.scanner.ScannerError as error:
+        if "unknown escape" not in str(error.problem):
+            raise
+        yield from islice(yaml.parse(text, _GoEscapes), done, None)
 
 
 def _events(text: str, name: str) -> Iterator[Any]:
@@ -213,7 +260,7 @@ def _events(text: str, name: str) -> Iterator[Any]:
     open_at: list[tuple[str | None, int, int]] = []
     values = aliased = deepest = 0
     try:
-        for event in yaml.parse(text, _Loader):
+        for event in _parse(text):
             if isinstance(event, yaml.ScalarEvent):
                 size = 1 + len(event.value) // _CHARACTERS_A_VALUE
                 anchored[event.anchor] = size, 0
@@ -244,7 +291,8 @@ def _events(text: str, name: str) -> Iterator[Any]:
 
 
 def _at(name: str, event: Any, problem: str) -> BadInput:
-    return BadInput(f"{name}, line {event.start_mark.line + 1}: {problem}")
+    line = f", line {event.start_mark.line + 1}" if event else ""
+    return BadInput(f"{name}{line}: {problem}")
 
 
 def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> BadInput:

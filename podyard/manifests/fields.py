@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from podyard.documents import Steps
+from podyard.documents import Steps, spell
 from podyard.model.quantity import to_milli
 from podyard.text import suggest
 
@@ -41,10 +41,6 @@ class Partial(dict[str, Outline]):
     """
 
 
-def spell(steps: Steps) -> str:
-    return "".join(f"[{s}]" if isinstance(s, int) else f".{s[:80]}" for s in steps).lstrip(".")
-
-
 def text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
@@ -52,6 +48,8 @@ def text(value: Any) -> str:
 
 
 def flag(value: Any) -> bool:
+    if value in ("y", "Y", "n", "N"):  # kubectl's truth values, which we read as text elsewhere
+        return bool(value.lower() == "y")
     if not isinstance(value, bool):
         raise ValueError("it must be true or false, without quotes")
     return value

@@ -51,8 +51,8 @@ def read(paths: Iterable[str], warnings: list[str]) -> list[Found]:
     found: list[Found] = []
     for file in files:
         name = "standard input" if file == _STDIN else file
-        text = documents.decode(contents.pop(file), name)
-        loaded = documents.load(text, name)
+        text = documents.decode(contents.pop(file), name, errors="replace")  # as kubectl does
+        loaded = documents.load_manifests(text, name, warnings)
         empty = all(document is None for document in loaded)
         if empty or (file not in named and not any(map(_may_be_manifest, loaded))):
             warnings.append(f"{name} holds no Kubernetes object, and was skipped")

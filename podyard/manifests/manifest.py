@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from podyard.documents import Steps
+from podyard.documents import Steps, spell
 from podyard.errors import BadInput
-from podyard.manifests.fields import BadField, Json, checked, is_near, objects_in, slip, spell
+from podyard.manifests.fields import BadField, Json, checked, dig, is_near, objects_in, slip
 from podyard.manifests.files import Found, Origin
 from podyard.manifests.operators import OPERATORS
 from podyard.manifests.outlines import ANY_KIND, OUTLINES
@@ -158,7 +158,7 @@ def passed_over(found: Iterable[Found]) -> list[str]:
 
 def _describes_pods(part: Json) -> bool:
     """Recognize a pod template, or what operators take in place of one."""
-    amounts = (part.get(name) for name in ("requests", "limits"))
+    amounts = (dig(part, "resources", name) for name in ("requests", "limits"))
     steps = (part.get(name) for name in ("container", "script"))  # of an Argo workflow
     return (
         isinstance(part.get("containers"), list)

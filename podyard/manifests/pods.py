@@ -5,9 +5,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from podyard.documents import Steps
+from podyard.documents import Steps, spell
 from podyard.manifests.admission import Admission, Refused, containers, with_label_keys
-from podyard.manifests.fields import Json, spell
+from podyard.manifests.fields import Json
 from podyard.manifests.files import Origin
 from podyard.manifests.manifest import Manifest, manifests_of
 from podyard.manifests.workloads import Workload

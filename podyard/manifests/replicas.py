@@ -37,9 +37,9 @@ class PodsByLabels:
     def find(self, namespace: str, labels: Labels) -> list[Pod]:
         keys = tuple(labels)
         if keys not in self._indexes:
-            self._indexes[keys] = index = defaultdict(list)
+            self._indexes[keys] = defaultdict(list)
             for pod in self._pods:
-                index[pod.namespace, *map(pod.labels.get, keys)].append(pod)
+                self._indexes[keys][pod.namespace, *map(pod.labels.get, keys)].append(pod)
         return self._indexes[keys].get((namespace, *labels.values()), [])
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import msgspec
 import msgspec.inspect as types
-import yaml
 
-from podyard.documents import compose, read_text
+from podyard.documents import load_settings, read_text
 from podyard.errors import BadInput
 from podyard.settings.schema import Settings
 from podyard.settings.values import Origin, read, required
@@ -59,11 +58,16 @@ def variable_for(key: str) -> str:
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    documents = compose(read_text(path, _MAX_MIB), str(path))
-    origin = Origin(str(path), path.absolute().parent)
+    text = read_text(path, _MAX_MIB)
+    documents = [
+        (document, Origin(str(path), path.absolute().parent, text, number))
+        for number, document in enumerate(load_settings(text, str(path)))
+        if document is not None
+    ]
     if len(documents) > 1:
-        raise origin.error(documents[1], "a settings file holds one document")
-    tree: dict[str, Any] = read(documents[0], _SCHEMA, "", origin) if documents else {}
+        raise documents[1][1].error((), "a settings file holds one document")
+    document, origin = documents[0] if documents else ({}, Origin(str(path)))
+    tree: dict[str, Any] = read(document, _SCHEMA, (), origin)
     return tree
 
 
@@ -73,22 +77,25 @@ def _override(
     *sections, last = key.split(".")
     for section in sections:
         tree = tree.setdefault(section, {})
-    tree[last] = read(_node_for(text.strip(), keys[key], origin), keys[key], key, origin)
+    value = _value_of(text.strip(), keys[key], origin)
+    tree[last] = read(value, keys[key], (*sections, last), origin)
 
 
-def _node_for(text: str, kind: types.Type, origin: Origin) -> yaml.Node:
+def _value_of(text: str, kind: types.Type, origin: Origin) -> Any:
     """A map is `a=b,c=d`, a list is `a,b`, and either may be inline YAML or JSON."""
     if not isinstance(kind, types.DictType | types.CollectionType):
-        return _word(text)
+        return text
     if text.startswith(("{", "[")):
-        return compose(text, origin.name)[0]
+        first, *others = load_settings(text, origin.name)
+        if others:
+            raise BadInput(f"{origin.name}: it holds more than one value")
+        return first
     if isinstance(kind, types.CollectionType):
-        return yaml.SequenceNode("", [_word(item) for item in text.split(",")])
+        return text.split(",")
     pairs = [item.partition("=") for item in text.split(",")]
     if not all(equals for _, equals, _ in pairs):
         raise BadInput(f"{origin.name}: write it as key=value,key=value")
-    return yaml.MappingNode("", [(_word(name), _word(value)) for name, _, value in pairs])
-
-
-def _word(text: str) -> yaml.Node:
-    return yaml.ScalarNode("", text.strip())
+    entries = {name.strip(): value for name, _, value in pairs}
+    if len(entries) < len(pairs):
+        raise BadInput(f"{origin.name}: a key is set twice")
+    return entries

@@ -11,14 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec.inspect as types
-import yaml
 
-from podyard.documents import is_null
+from podyard.documents import Steps, line_of, spell
 from podyard.errors import BadInput
 from podyard.model.duration import Duration
 from podyard.text import suggest
-
-_Entries = dict[str, tuple[yaml.Node, yaml.Node]]
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -30,9 +27,14 @@ class Origin:
     name: str  # of a file, a variable or a flag
     folder: Path | None = None  # a file's relative paths start from its own folder
 
-    def error(self, node: yaml.Node, problem: str) -> BadInput:
-        line = f", line {node.start_mark.line + 1}" if self.folder else ""
-        return BadInput(f"{self.name}{line}: {problem}")
+    text: str = ""  # of a file
+    document: int = 0
+
+    def error(self, steps: Steps, problem: str) -> BadInput:
+        line = line_of(self.text, self.document, steps)
+        return BadInput(
+            f"{self.name}, line {line}: {problem}" if line else f"{self.name}: {problem}"
+        )
 
 
 def required(kind: types.Type) -> types.Type:
@@ -40,68 +42,47 @@ def required(kind: types.Type) -> types.Type:
     return kind.types[0] if isinstance(kind, types.UnionType) else kind
 
 
-def read(node: yaml.Node, kind: types.Type, key: str, origin: Origin) -> Any:
+def read(value: Any, kind: types.Type, at: Steps, origin: Origin) -> Any:
     """Sections come back as dicts, so that several sources can be merged before one is built."""
-    kind = required(kind)
+    kind, key = required(kind), spell(at) or "the file"
     if isinstance(kind, types.StructType | types.DictType):
+        if not isinstance(value, dict):
+            raise origin.error(at, f"{key} must hold `key: value` pairs")
+        members = {name: _member(kind, (*at, name), origin) for name in value}
         return {
-            name: read(value, _member(kind, name_node, key, origin), _join(key, name), origin)
-            for name, (name_node, value) in _entries(node, kind, key, origin).items()
+            name: read(value[name], member, (*at, name), origin)
+            for name, member in members.items()
+            # An empty setting keeps its default, but an empty entry of a map is a value.
+            if value[name] is not None or isinstance(kind, types.DictType)
         }
     if isinstance(kind, types.CollectionType):
-        if not isinstance(node, yaml.SequenceNode):
-            raise origin.error(node, f"{key} must be a list")
-        return [
-            read(item, kind.item_type, f"{key}[{i}]", origin) for i, item in enumerate(node.value)
-        ]
-    if not isinstance(node, yaml.ScalarNode):
-        raise origin.error(node, f"{key} must be a single value")
+        if not isinstance(value, list):
+            raise origin.error(at, f"{key} must be a list")
+        return [read(item, kind.item_type, (*at, i), origin) for i, item in enumerate(value)]
+    if isinstance(value, dict | list):
+        raise origin.error(at, f"{key} must be a single value")
+    if not isinstance(value, str):  # a null, or one of JSON's truth values
+        value = "" if value is None else str(value).lower()
     try:
-        return _scalar(node.value.strip(), kind, origin)
+        return _scalar(value.strip(), kind, origin)
     except ValueError as error:
-        raise origin.error(node, f"{key}: {error}") from None
+        raise origin.error(at, f"{key}: {error}") from None
 
 
-def _join(key: str, name: str) -> str:
-    return f"{key}.{name}" if key else name
-
-
-def _entries(node: yaml.Node, kind: types.Type, key: str, origin: Origin) -> _Entries:
-    if not isinstance(node, yaml.MappingNode):
-        raise origin.error(node, f"{key or 'the file'} must hold `key: value` pairs")
-    merged: _Entries = {}
-    entries: _Entries = {}
-    for name, value in node.value:
-        if not isinstance(name, yaml.ScalarNode):
-            raise origin.error(name, "a key must be a single word")
-        if name.value == "<<":
-            for other in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
-                merged |= _entries(other, kind, key, origin)
-        elif name.value in entries:
-            raise origin.error(name, f"{_join(key, name.value)} is set twice")
-        else:
-            _member(kind, name, key, origin)
-            entries[name.value] = (name, value)
-    # An empty setting keeps its default, but an empty entry of a map is a value.
-    keep_empty = isinstance(kind, types.DictType)
-    return {k: pair for k, pair in (merged | entries).items() if keep_empty or not is_null(pair[1])}
-
-
-def _member(kind: types.Type, name: yaml.Node, key: str, origin: Origin) -> types.Type:
+def _member(kind: types.StructType | types.DictType, at: Steps, origin: Origin) -> types.Type:
     if isinstance(kind, types.DictType):
         return kind.value_type
-    assert isinstance(kind, types.StructType)
+    name = str(at[-1])
     fields = {field.encode_name: field.type for field in kind.fields}
-    if name.value in fields:
-        return fields[name.value]
+    if name in fields:
+        return fields[name]
     nested = [
         f"{outer}.{field.encode_name}"
         for outer, inner in fields.items()
         if isinstance(inner, types.StructType)
         for field in inner.fields
     ]
-    near = suggest(name.value, [*fields, *nested])
-    raise origin.error(name, f"unknown setting {_join(key, name.value[:80])}{near}")
+    raise origin.error(at, f"unknown setting {spell(at)}{suggest(name[:80], [*fields, *nested])}")
 
 
 def _scalar(text: str, kind: types.Type, origin: Origin) -> Any:

@@ -7,12 +7,16 @@ from podyard import documents
 from podyard.errors import BadInput
 
 
+def load(text, name):
+    return documents.load_manifests(text, name, [])
+
+
 def test_yaml_reads_as_pyyaml_reads_it():
     text = """
 base: &base {a: 1, b: [x, 0.5, -3, 0644, 0x1F, 1_000, 1.5e+3]}
 other: &other {a: 2, c: "3", d: 'yes', e: !!str 4}
 merged: {<<: [*base, *other], c: own}
-words: [yes, No, ON, false, null, ~, nope, 1e3, 09, 500m]
+words: [yes, No, ON, false, null, ~, nope, 500m]
 empty:
 block: |
   two
@@ -21,11 +25,56 @@ block: |
 ---
 - last
 """
-    assert documents.load(text, "f") == list(yaml.safe_load_all(text))
+    assert load(text, "f") == list(yaml.safe_load_all(text))
+
+
+AS_KUBECTL = {
+    "a: [1e3, 09, 0o14, 0b101, 0X1f, 0_7, 1_0.5]": [1000, 9, 12, 5, 31, 7, 10.5],
+    "a: [_1, 1e, 1e400]": ["_1", "1e", "1e400"],
+    "a: {x: 1}\na: {z: 2}": {"z": 2},
+    '{"a": {"x": 1}, "a": {"z": 2}}': {"z": 2},
+    "b: &b {x: 1, z: 1}\na: {x: 2, <<: *b, z: 2}": {"x": 1, "z": 2},
+    "a: {<<: {x: 1}, <<: {x: 2}}": {"x": 2},
+    "a: {'<<': 1}": {"<<": 1},
+    "b: &k x\na: {*k : 1}": {"x": 1},
+    'b: 1\na: "it\\\'s"': "it's",
+    "b: 1\n---# next\na: 2": 2,
+}
+
+
+@pytest.mark.parametrize(("text", "value"), AS_KUBECTL.items())
+def test_where_yaml_readers_differ_manifests_read_as_with_kubectl(text, value):
+    assert load(text, "f")[-1]["a"] == value
+
+
+def test_a_repeated_key_is_a_warning_in_a_manifest_and_a_mistake_in_settings():
+    text, warnings = "kind: A\nkind: B", []
+    documents.load_manifests(text, "f", warnings)
+    assert warnings == ["f, line 2: kind is set twice; the last is used"]
+    assert documents.line_of(text, 0, ("kind",)) == 2
+    with pytest.raises(BadInput, match="line 2: kind is set twice"):
+        documents.load_settings(text, "f")
+
+
+def test_settings_stay_text_and_keep_their_own_keys_over_merged_ones():
+    text = "a: 1.10\nb: no\nc: ~\n<<: {a: 2, d: 010}"
+    assert documents.load_settings(text, "f") == [{"a": "1.10", "b": "no", "c": None, "d": "010"}]
+
+
+@pytest.mark.parametrize("duration", ["2d", "02:00:00", "12:30", "2-00:00:00"])
+def test_durations_stay_text(duration):
+    text = f"a: {duration}\nb: {{c: {duration}}}"
+    expected = [{"a": duration, "b": {"c": duration}}]
+    assert load(text, "f") == documents.load_settings(text, "f") == expected
+
+
+def test_bytes_that_are_not_text_are_named_by_their_line():
+    with pytest.raises(BadInput, match="f, line 2: not valid text"):
+        documents.decode(b"\xef\xbb\xbfa:\n\xe9", "f")
 
 
 def test_times_and_keys_stay_text():
-    assert documents.load("on: 2024-01-02T03:04:05Z\n1: 12:30", "f") == [
+    assert load("on: 2024-01-02T03:04:05Z\n1: 12:30", "f") == [
         {"on": "2024-01-02T03:04:05Z", "1": "12:30"}
     ]
 
@@ -34,7 +83,7 @@ def test_times_and_keys_stay_text():
     "text", ['{"a": 1}\n{"a": 2}', '{"a": 1}\n---\n{"a": 2}', "{a: 1}\n---\na: 2"]
 )
 def test_json_values_may_follow_one_another(text):
-    assert documents.load(text, "f") == [{"a": 1}, {"a": 2}]
+    assert load(text, "f") == [{"a": 1}, {"a": 2}]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +95,7 @@ def test_every_unicode_encoding_reads_alike(encoding):
 
 def test_joined_files_lose_their_marks():
     data = "a: 1\n---\n".encode("utf-8-sig") + "a: 2\n".encode("utf-8-sig")
-    assert documents.load(documents.decode(data, "f"), "f") == [{"a": 1}, {"a": 2}]
+    assert load(documents.decode(data, "f"), "f") == [{"a": 1}, {"a": 2}]
 
 
 LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))
@@ -60,8 +109,8 @@ REFUSED = {
     "deep json": ("[" * 101 + "]" * 101, "nested deeper"),
     "deeper json": ("[" * 100_000, "nested deeper"),
     "no anchor": ("a: 1\nb: *c", "line 2: no anchor is named c"),
-    "twice": ("kind: A\nx: 1\nkind: B", "line 3: kind is set twice; is a `---` missing"),
-    "twice in json": ('{"a": 1,\n"a": 2}', "line 2: a is set twice"),
+    "two objects": ("kind: A\nmetadata:\n" * 2, "line 3: kind is set twice; is a `---` missing"),
+    "escape": ('a: 1\nb: "\\d"', "line 2: found unknown escape"),
     "tab": ("é: é\na:\n\tb: 1", "line 3: a tab"),
     "template": ("a: 1\nb: {{ .Values.b }}", "line 2: a key must be plain text"),
     "control": ("a: 1\nb: \x01", "line 2: it holds control characters"),
@@ -80,13 +129,13 @@ REFUSED = {
 def test_what_cannot_be_read_is_refused_by_name(text, problem):
     name = "f.json" if "JSON" in problem else "f.yaml"
     with pytest.raises(BadInput, match=f"^{name}") as error:
-        documents.load(text, name)
+        load(text, name)
     assert problem in str(error.value)
 
 
 def test_nesting_up_to_the_limit_is_read():
     text = "[" * 100 + "]" * 100
-    assert documents.load(text, "f") == documents.load(f"---\n{text}", "f") == [json.loads(text)]
+    assert load(text, "f") == load(f"---\n{text}", "f") == [json.loads(text)]
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ JOB = {key: value for key, value in OBJECTS[0].items() if key not in ("kind", "a
 FORMS = {
     "crlf and a mark": WORK.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": WORK.replace("\n", "\r\n").encode("utf-16"),
+    "a comment in Latin-1": f"# café\n{WORK}".encode("cp1252"),
     "empty documents": f"---\n# nothing\n---\n{WORK}\n---\n...\n",
     "millicores": WORK.replace("cpu: 0.5", "cpu: 500m"),
     "nulls": WORK.replace("  name: train", "  name: train\n  labels:\n  creationTimestamp: null"),
