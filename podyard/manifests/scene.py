@@ -45,19 +45,30 @@ _TURNS = dict.fromkeys(WORKLOAD_KINDS, 3) | {
 
 
 class Scene:
-    """`live` holds a cluster's objects by kind, over which the manifests are laid."""
+    """`live` holds a cluster's objects by kind, over which the manifests are laid.
+
+    With `fold`, one pod stands for all of a workload's that are alike. It makes at `most` so many.
+    """
 
     def __init__(
-        self, manifests: Sequence[Manifest], live: Live, settings: Settings, warnings: list[str]
+        self,
+        manifests: Sequence[Manifest],
+        live: Live,
+        settings: Settings,
+        warnings: list[str],
+        *,
+        fold: bool = False,
+        most: int = MAX_NEW_PODS,
     ) -> None:
         self.objects: dict[Key, Any] = {}  # values of the PLACEMENT_KINDS
         self.refused: dict[str, str] = {}  # why the API server would not create a pod, by UID
         self.further: dict[str, int] = {}  # the pods that each Job, by UID, would make later
+        self.copies: dict[str, int] = {}  # how many pods each folded one, by UID, stands for
         self._settings = settings
         self._warnings = warnings
         self._now = time.time()
         self._undated: set[Key] = set()
-        self._room = MAX_NEW_PODS
+        self._fold, self._most, self._room = fold, most, most
         self._given = {manifest.key for manifest in manifests}
         self._parents = {key for m in manifests if m.kind != "Pod" for key in m.owners}
         self._owned: dict[Key, list[Pod]] = defaultdict(list)
@@ -205,17 +216,20 @@ class Scene:
             self.further[workload.uid] = workload.further(owned)
             if workload.spec.get("activeDeadlineSeconds"):
                 self._put("Job", workload.as_job())
-        self._room -= max(plan.missing, 1)  # an empty workload takes time too
+        making = min(plan.missing, 1) if self._fold and _are_alike(workload, spec) else plan.missing
+        self._room -= max(making, 1)  # an empty workload takes time too
         if self._room < 0:
-            raise manifest.error(f"workloads make more than the limit of {MAX_NEW_PODS:,} pods")
+            raise manifest.error(f"workloads make more than the limit of {self._most:,} pods")
 
         def is_free(suffix: int | str) -> bool:
             known = self.objects.get(("Pod", namespace, f"{workload.name}-{suffix}"))
             return known is None or (known.finished and workload.kind != "Job")
 
         free = filter(is_free, plan.suffixes)
-        for _, suffix in zip(range(plan.missing), free, strict=False):
+        for _, suffix in zip(range(making), free, strict=False):
             metadata = workload.pod_metadata(suffix)
+            if making < plan.missing:
+                self.copies[metadata["uid"]] = plan.missing
             own = with_label_keys(spec, metadata["labels"])
             if isinstance(suffix, str):
                 own = pinned(own, suffix)
@@ -290,6 +304,17 @@ class Scene:
         self.objects[kind, getattr(item, "namespace", ""), item.name] = item
         for owner in owners_of(item) if isinstance(item, Pod) else ():
             self._owned[owner].append(item)
+
+
+def _are_alike(workload: Workload, spec: Json) -> bool:
+    """Return whether nothing that bears on placement differs between a workload's pods."""
+    return not (
+        workload.kind == "DaemonSet"
+        or spec.get("nodeName")
+        or workload.spec.get("volumeClaimTemplates")
+        or any("ephemeral" in volume for volume in spec.get("volumes", ()))
+        or with_label_keys(spec, {}) is not spec
+    )
 
 
 def _key(pod: Pod) -> Key:

@@ -7,9 +7,11 @@ from collections import Counter
 import pytest
 
 from podyard.errors import BadInput
-from podyard.manifests.demand import read_demand
 from podyard.manifests.files import Origin
+from podyard.manifests.manifest import manifests_of
+from podyard.manifests.scene import Scene
 from podyard.model.quantity import to_milli
+from podyard.settings.schema import Settings
 from tests.builders import node_manifest, pod_manifest
 from tests.simulating import placements, report, run, thing, workload
 
@@ -77,8 +79,12 @@ def mpi(**worker):
     return kubeflow("MPIJob", "mpiReplicaSpecs", mpiReplicaSpecs=roles)
 
 
-def demand(*objects):
-    return read_demand([(copy.deepcopy(each), Origin("file")) for each in objects])
+def folded(given):
+    """Return one pod of each template, with how many it stands for."""
+    manifests = manifests_of([(given, Origin("file"))], "default", [])
+    scene = Scene(manifests, {}, Settings(), [], fold=True)
+    pods = (item for key, item in scene.objects.items() if key[0] == "Pod")
+    return [(pod, scene.copies.get(pod.uid, 1)) for pod in pods]
 
 
 SPARK = {
@@ -139,9 +145,8 @@ def test_every_command_counts_the_pods_that_the_operator_makes(given, pods, cpu)
     assert (len(found["pods"]), found["resources"]["cpu"]["after"]) == (pods, cpu)
     assert report("--timeline", given=[node(), given])["started"] == pods
     assert run(given=[node(cpu="100m"), given]).return_value == 1
-    sets = demand(given).workloads[0].pod_sets
-    assert sum(each.count for each in sets) == pods
-    assert sum(s.count * dict(s.pod.shape.requests)["cpu"] for s in sets) == to_milli(cpu)
+    assert sum(copies for _, copies in folded(given)) == pods
+    assert sum(n * dict(pod.shape.requests)["cpu"] for pod, n in folded(given)) == to_milli(cpu)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +166,7 @@ def test_spark_pods_get_their_devices_selectors_and_sidecars():
     sidecars = template(2)["spec"]["containers"]
     executor = {"gpu": {"name": "nvidia.com/gpu", "quantity": 2}, "sidecars": sidecars}
     given = spark(nodeSelector={"pool": "a"}, executor=executor)
-    shape = demand(given).workloads[0].pod_sets[1].pod.shape
+    shape = folded(given)[1][0].shape
     assert dict(shape.requests).items() >= {"cpu": 3000, "nvidia.com/gpu": 2}.items()
     assert shape.node_selector == (("pool", "a"),)
 
@@ -183,7 +188,7 @@ def test_a_gang_starts_whole_or_not_at_all(given, placed):
 
 
 def test_the_roles_of_a_gang_share_it_for_a_check():
-    ps, worker = (each.pod.gang for each in demand(volcano()).workloads[0].pod_sets)
+    ps, worker = (pod.gang for pod, _ in folded(volcano()))
     assert (ps, ps.minimum) == (worker, "4")
 
 
@@ -237,7 +242,6 @@ def test_a_dump_counts_an_object_and_what_was_made_from_it_once():
         ray(metadata=STORED | owner, **TWO_WORKERS),
     ]
     assert len(placements(given=[node(), *given])) == 3
-    assert [each.title for each in demand(*given).workloads] == ["RayService x"]
 
 
 @pytest.mark.parametrize(
@@ -276,7 +280,6 @@ def test_no_value_of_the_wrong_type_gives_a_traceback():
             kept, holder[key] = holder[key], rng.choice([None, 7, "x", [], [None], {"a": []}])
             try:
                 run(given=[node(), given])
-                demand(given)
             except BadInput:
                 refused += 1
             holder[key] = kept
@@ -298,9 +301,7 @@ def test_work_that_cannot_be_read_is_never_a_yes(spec, flags):
     result = run(*flags, given=given)
     assert result.return_value == 1
     assert "Experiment x" in result.stdout
-    assert (
-        report(*flags, given=given)["passedOver"] == demand(*given).passed_over == ["Experiment x"]
-    )
+    assert report(*flags, given=given)["passedOver"] == ["Experiment x"]
 
 
 def test_an_object_that_makes_no_pods_is_no_obstacle():
@@ -329,19 +330,3 @@ def test_what_a_dump_holds_and_does_not_run_is_named():
     result = run(given=[node("other"), held, running("lost", 1, {})])
     assert "Job held is suspended in its cluster" in result.stderr
     assert "unknown nodes were left out: default/lost on node" in result.stderr
-
-
-def test_a_check_gets_what_the_files_bring_beside_the_work():
-    group = custom("scheduling.x-k8s.io/v1alpha1", "PodGroup", minMember=2)
-    job = workload("Job", "j", pod={"priorityClassName": "high"})
-    found = demand(
-        node(), group, thing("PriorityClass", "high", value=7), job, workload("DaemonSet", "d")
-    )
-    assert [each.minimum for each in found.objects] == [2]
-    (job,), (daemon,) = (each.pod_sets for each in found.workloads)
-    assert (job.pod.priority, job.in_waves, daemon.in_waves, daemon.per_node) == (
-        7,
-        True,
-        False,
-        True,
-    )
