@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -11,6 +12,7 @@ import pytest
 from podyard.sandbox import programs
 from podyard.sandbox.process import Process
 from podyard.sandbox.scratch import free_port
+from tests.cluster.launcher import command
 from tests.cluster.shipped import ROOT, assert_binds, moved
 from tests.waiting import wait_for
 
@@ -41,6 +43,24 @@ def test_systemd_finds_the_unit_sound_and_well_confined(etc, name):
     assert re.search(r"\d (OK|SAFE|PERFECT)", verdict), verdict
 
 
+def test_a_failing_credential_plugin_is_tried_again_and_a_bad_kubeconfig_is_not(etc):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "false"}
+    config = {
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}],
+        "users": [{"name": "a", "user": {"exec": plugin}}],
+    }
+
+    def status(text):
+        (etc / "kubeconfig").write_text(text)
+        flags = ["--kubeconfig", etc / "kubeconfig", "--listen", "127.0.0.1:0", "--threadiness", 0]
+        return command("run", *flags).returncode
+
+    assert (status(json.dumps(config)), status("just words")) == (3, 2)
+    assert all("\nRestartPreventExitStatus=2\n" in (etc / name).read_text() for name in UNITS)
+
+
 class Unit:
     """Does for a unit what systemd would."""
 
@@ -54,8 +74,8 @@ class Unit:
         self._socket.settimeout(60)
         environment = dict(re.findall(r"^(\w+)=(.*)", variables, re.M)) | overrides
         environment |= {"PATH": str(programs.fetch()), "NOTIFY_SOCKET": address.replace("\0", "@")}
-        command = shlex.split(re.search("^ExecStart=(.*)", text, re.M)[1])
-        self.process = stack.enter_context(Process(name, command, etc / f"{name}.log", environment))
+        words = shlex.split(re.search("^ExecStart=(.*)", text, re.M)[1])
+        self.process = stack.enter_context(Process(name, words, etc / f"{name}.log", environment))
 
     def hear(self, pattern):
         def heard():
@@ -66,8 +86,8 @@ class Unit:
 
     def reload(self, expected):
         before = self.process.log.read_text().count(expected)
-        command = self._reload.replace("$MAINPID", str(self.process.child.pid))
-        subprocess.run(shlex.split(command), env={"PATH": ""}, check=True)
+        words = self._reload.replace("$MAINPID", str(self.process.child.pid))
+        subprocess.run(shlex.split(words), env={"PATH": ""}, check=True)
         wait_for(lambda: self.process.log.read_text().count(expected) > before, expected)
 
 
