@@ -11,7 +11,7 @@ from podyard.daemon import permissions, private_redis
 from podyard.daemon.delegation import parts as delegation
 from podyard.daemon.leading.election import PAUSED
 from podyard.daemon.serving.access import Access
-from podyard.daemon.serving.certificates import Certificates
+from podyard.daemon.serving.server import load_certificates
 from podyard.errors import PodyardError
 from podyard.kube import access
 from podyard.kube.access import Need
@@ -62,7 +62,7 @@ async def examine(settings: Settings) -> AsyncIterator[Finding]:
 
 def _settings(settings: Settings) -> Finding:
     try:
-        Access(settings, Certificates.of(settings.tls))
+        Access(settings, load_certificates(settings.tls))
     except PodyardError as error:  # only a warning, since the daemon may read files that we cannot
         return Finding("settings", "warning", f"`podyard run` would stop here: {error}")
     return Finding("settings", "ok", f"scheduler {settings.scheduler_name}")

@@ -35,7 +35,7 @@ class Server:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._certificates = _certificates(settings.tls)
+        self._certificates = load_certificates(settings.tls)
         self._access = Access(settings, self._certificates)
         self._clients = clients.Clients(self._certificates)
         try:
@@ -64,6 +64,9 @@ class Server:
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             door = Door.to(request.path)
+            if request.path == "/readyz" and not (hub.leadership.leading or hub.problems):
+                # A standby can serve only what its leader can, by the way that API calls take.
+                return await forwarder.forward(request, hub.leadership.leader_address, Door.API)
             if door is Door.OPEN or request.match_info.http_exception:
                 return await handler(request)
             if door is not Door.SELF_GUARDED:
@@ -114,7 +117,8 @@ class Server:
             await chores.wait()
 
 
-def _certificates(tls: TlsSettings) -> "Certificates | None":
+def load_certificates(tls: TlsSettings) -> "Certificates | None":
+    """Return the TLS files, or None if TLS is off. Raises BadInput."""
     if not (tls.cert_file and tls.key_file):
         return None
     from podyard.daemon.serving.certificates import Certificates  # it is slow to import

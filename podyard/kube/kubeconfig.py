@@ -123,5 +123,5 @@ class _Dumper(yaml.SafeDumper):
     """Quotes the text that PyYAML would leave bare and kubectl would take for another type."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Dumper.add_implicit_resolver("!quoted", re.compile(r"[yYnN]$|[-+.]*[0-9][\w.+-]*$"), None)

@@ -61,9 +61,10 @@ def seconds_left(token: str | None) -> float:
         return 0
 
 
-def _provider_config(document: Json, user: str) -> Any:
+def _provider_config(document: Json, user: str) -> dict[str, str]:
     by_name = {entry.get("name", ""): entry for entry in document["users"]}
-    return by_name[user]["user"]["auth-provider"]["config"]
+    config: dict[str, str] = by_name[user]["user"]["auth-provider"]["config"]
+    return config
 
 
 async def _refresh(config: dict[str, str]) -> dict[str, str]:
