@@ -76,7 +76,7 @@ class Lookout(Component):
         """Count a pod's end for its node, and give notice of a node on which pods keep failing."""
         once, once_avoided = f"failing:{pod.node}", f"avoided:{pod.node}"
         avoided_for = self._avoided.ended(pod)
-        if pod.phase == "Succeeded":
+        if pod.phase == "Succeeded" and not pod.trouble:
             if self._failures.get(pod.node) != 0:  # unknown too: an earlier leader may have told
                 self._notices.rearm(once)
                 self._notices.rearm(once_avoided)

@@ -14,8 +14,8 @@ from podyard.placement.turns.booking import Deadline
 from podyard.placement.turns.estimates import as_date
 from podyard.placement.turns.forecast import soonest
 from podyard.settings.shares import BackfillSettings, Share
-from podyard.workers.check_desk import answer
 from tests.builders import node, pod
+from tests.pure.asking import answer
 from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle
 
 NOW = 1_800_000_000

@@ -58,7 +58,7 @@ class Avoided:
         One owner's failures count only for that owner, since its program may fail anywhere.
         """
         node, owner = pod.node, _owner(pod)
-        if pod.phase == "Succeeded":
+        if pod.phase == "Succeeded" and not pod.trouble:
             self._failed.pop(node, None)
             self._unmark(owner, node)
             self._unmark(_EVERYONE, node)
