@@ -31,7 +31,9 @@ from podyard.workers.task import Context
 log = logs.Log(__name__)
 
 _PATIENCE = 0.25
-_JOBS_PER_QUEUE, _JOBS_PER_SLOW_QUEUE = 16, 512
+_FEW_JOBS, _MANY_JOBS = 16, 512  # of one queue at once
+# Calls that hang for one namespace must not use these up. The supervisor bounds their jobs.
+_WIDE_QUEUES = SLOW_QUEUES | {"bind", "volume", "report"}
 _UNSETTLED_BEAT = 0.1  # while there is no leader or no Redis, so that work starts promptly
 
 
@@ -52,8 +54,7 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         self._jobs = Tasks()
         self._slots = {
-            q: threading.Semaphore(_JOBS_PER_SLOW_QUEUE if q in SLOW_QUEUES else _JOBS_PER_QUEUE)
-            for q in QUEUES
+            q: threading.Semaphore(_MANY_JOBS if q in _WIDE_QUEUES else _FEW_JOBS) for q in QUEUES
         }
         self._listeners = {
             queue: Listener(context.store, queue, name, functools.partial(self._handle, queue))
