@@ -1,17 +1,22 @@
 """An independent check that no bind ever over-commits a node. It shares no code with podyard.
 
 It replays every write to pods and nodes in the order of their versions, which one etcd makes a
-single order, so it judges each bind against the cluster as it stood at that moment.
+single order, so it judges each bind against the cluster as it stood at that moment. It also follows
+each of podyard's evictions to the bind that it was for.
 """
 
 import http.client
 import threading
+import time
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from kubernetes.utils import parse_quantity
 
 from tests.cluster.kube import NODES, PODS, Refused
 from tests.waiting import wait_for
+
+USEFUL, OVERTAKEN, WASTED = "led to a bind", "other room came first", "led to no bind"
 
 
 def requests_of(pod):
@@ -44,10 +49,77 @@ def version_of(item):
     return int(item["metadata"]["resourceVersion"])
 
 
+class PodState(NamedTuple):
+    """What is kept of one version of a pod. A long run sees too many to keep them whole."""
+
+    uid: str
+    name: str
+    phase: str
+    node: str | None
+    requests: dict | None  # None unless it holds room
+    nominated: str | None  # the node, if the pod is podyard's
+    preempted: bool  # by podyard
+
+    @classmethod
+    def of(cls, pod):
+        metadata, spec, status = pod["metadata"], pod["spec"], pod["status"]
+        preempted = "deletionTimestamp" in metadata and any(
+            c.get("reason") == "PreemptionByScheduler"
+            and c.get("message", "").startswith("podyard")
+            for c in status.get("conditions", ())
+        )
+        return cls(
+            metadata["uid"],
+            metadata["name"],
+            status["phase"],
+            spec.get("nodeName"),
+            requests_of(pod) if holds_room(pod) else None,
+            status.get("nominatedNodeName") if spec["schedulerName"] == "podyard" else None,
+            preempted,
+        )
+
+
+class NodeState(NamedTuple):
+    name: str
+    allocatable: dict
+
+    @classmethod
+    def of(cls, node):
+        return cls(node["metadata"]["name"], allocatable_of(node))
+
+
+_STATE_OF = {PODS: PodState.of, NODES: NodeState.of}
+
+
+def audit_evictions(pods):
+    """Return the victims' names by what came of their eviction, given pod states in order.
+
+    An eviction is for the pods that are then nominated to the victim's node. A slow one may come
+    after its nomination has ended, and is then for the last pod that was.
+    """
+    nominated, last_nominee, bound, evictions = {}, {}, {}, {}
+    for at, pod in enumerate(pods):
+        nominated.pop(pod.uid, None)
+        if pod.node:
+            bound.setdefault(pod.uid, (pod.node, at))
+        elif pod.nominated:
+            nominated[pod.uid], last_nominee[pod.nominated] = pod.nominated, pod.uid
+        if pod.preempted and pod.uid not in evictions:
+            nominees = [uid for uid, node in nominated.items() if node == pod.node]
+            evictions[pod.uid] = pod, at, nominees or [last_nominee.get(pod.node)]
+    results = {USEFUL: [], OVERTAKEN: [], WASTED: []}
+    for victim, evicted_at, nominees in evictions.values():
+        binds = [bound[uid] for uid in nominees if uid in bound]
+        used = any(node == victim.node and at > evicted_at for node, at in binds)
+        results[USEFUL if used else OVERTAKEN if binds else WASTED].append(victim.name)
+    return results
+
+
 class Auditor:
     def __init__(self, kube):
         self.violations = []
         self.binds = 0
+        self.evictions = {}  # victims' names, by what came of it
         self.phases = {}  # each pod's last, by UID
         self.seen_bound = set()  # UIDs, as the watch shows them; the rest is worked out at the end
         self.gaps = 0  # times that a watch could not be resumed, so that some steps went unseen
@@ -75,6 +147,10 @@ class Auditor:
             self._done.set()
             self._replay()
 
+    def history(self):
+        """Return every step in order: its version, when it was seen, its change, path and states."""
+        return sorted(self._steps, key=lambda step: step[0])
+
     def _catch_up(self):
         try:
             newest = {
@@ -86,8 +162,11 @@ class Auditor:
 
     def _relist(self, path):
         found = self._kube.call("GET", path)
-        self._steps.append((version_of(found), path, "LISTED", found["items"]))
-        self._seen[path] = version_of(found)
+        self._note(path, version_of(found), "LISTED", found["items"])
+
+    def _note(self, path, version, change, items):
+        self._steps.append((version, time.time(), change, path, [*map(_STATE_OF[path], items)]))
+        self._seen[path] = version
 
     def _follow(self, path):
         while not self._done.is_set():
@@ -99,44 +178,44 @@ class Auditor:
                         self.gaps += 1
                         self._relist(path)
                         break
-                    self._steps.append((version_of(item), path, change, item))
-                    self._seen[path] = version_of(item)
+                    self._note(path, version_of(item), change, [item])
                     if item["spec"].get("nodeName"):
                         self.seen_bound.add(item["metadata"]["uid"])
             except (OSError, ValueError, Refused, http.client.HTTPException):
                 self._done.wait(0.05)  # the API server is restarting
 
     def _replay(self):
-        nodes, unbound, residents = {}, set(), defaultdict(dict)
-        for version, path, change, item in sorted(self._steps, key=lambda step: step[0]):
-            items = item if change == "LISTED" else [item]
+        nodes, unbound, residents, pods = {}, set(), defaultdict(dict), []
+        for version, _, change, path, states in self.history():
             if path == NODES:
-                nodes |= {node["metadata"]["name"]: allocatable_of(node) for node in items}
+                nodes |= dict(states)
                 continue
+            pods += (
+                [pod._replace(nominated=None) for pod in states] if change == "DELETED" else states
+            )
             if change == "LISTED":
                 residents.clear()
             landed = []
-            for pod in items:
-                uid, node = pod["metadata"]["uid"], pod["spec"].get("nodeName")
-                residents[node].pop(uid, None)
-                self.phases[uid] = pod["status"]["phase"]
-                if not node:
-                    unbound.add(uid)
-                elif change != "DELETED" and holds_room(pod):
-                    residents[node][uid] = requests_of(pod)
-                    if uid in unbound or (change == "LISTED" and self.gaps):
-                        unbound.discard(uid)
+            for pod in states:
+                residents[pod.node].pop(pod.uid, None)
+                self.phases[pod.uid] = pod.phase
+                if not pod.node:
+                    unbound.add(pod.uid)
+                elif change != "DELETED" and pod.requests:
+                    residents[pod.node][pod.uid] = pod.requests
+                    if pod.uid in unbound or (change == "LISTED" and self.gaps):
+                        unbound.discard(pod.uid)
                         landed.append(pod)
             for pod in landed:
                 self._judge(version, pod, nodes, residents)
+        self.evictions = audit_evictions(pods)
 
     def _judge(self, version, pod, nodes, residents):
         self.binds += 1
-        node = pod["spec"]["nodeName"]
-        used = sum(residents[node].values(), Counter())
-        for resource in requests_of(pod):
-            if used[resource] > (room := nodes.get(node, {}).get(resource, 0)):
+        used = sum(residents[pod.node].values(), Counter())
+        for resource in pod.requests:
+            if used[resource] > (room := nodes.get(pod.node, {}).get(resource, 0)):
                 self.violations.append(
-                    f"version {version}: {pod['metadata']['name']} takes {node} "
+                    f"version {version}: {pod.name} takes {pod.node} "
                     f"to {used[resource]} {resource} of {room}"
                 )

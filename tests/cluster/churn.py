@@ -10,9 +10,10 @@ from contextlib import suppress
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.auditor import holds_room, requests_of
 from tests.cluster.gang_churn import GangChurn, gang_of
-from tests.cluster.kube import PODS, Refused, pod_path
+from tests.cluster.kube import Refused, pod_path
 
 NODE_COUNT, NODE_CPUS = 12, 8
+CHURN_PODS = "/api/v1/namespaces/default/pods"
 _WAITING = 12
 _STEP_SECONDS = 0.15
 _API_IS_DOWN = (OSError, Refused, http.client.HTTPException)
@@ -20,6 +21,15 @@ _API_IS_DOWN = (OSError, Refused, http.client.HTTPException)
 
 def name_of(pod):
     return pod["metadata"]["name"]
+
+
+def priority_class(name, value, **fields):
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return {**kind, "metadata": {"name": name}, "value": value, **fields}
+
+
+def may_preempt(pod):
+    return pod["spec"].get("priorityClassName") == "preempting"
 
 
 class Churn:
@@ -33,8 +43,8 @@ class Churn:
 
     def __enter__(self):
         # A later pod that outranks the rest makes a new leader choose differently from the old.
-        urgent = {"metadata": {"name": "urgent"}, "value": 9, "preemptionPolicy": "Never"}
-        self._kube.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", **urgent})
+        self._kube.create(priority_class("urgent", 9, preemptionPolicy="Never"))
+        self._kube.create(priority_class("preempting", 5))  # below the gangs, which it must spare
         self._kube.create_many(
             node_manifest(f"node-{i}", str(NODE_CPUS)) for i in range(NODE_COUNT)
         )
@@ -47,13 +57,32 @@ class Churn:
 
     def left_out(self):
         """The pods and gangs that wait although there is room for them, and partial gangs."""
-        pods, used = self._kube.list(PODS), Counter()
+        pods, used = self._without_victims(self._kube.list(CHURN_PODS)), Counter()
         for pod in filter(holds_room, pods):
             used[pod["spec"]["nodeName"]] += requests_of(pod)["cpu"]
         most_free = NODE_CPUS - min(used[f"node-{i}"] for i in range(NODE_COUNT))
         waiting = (pod for pod in pods if not (pod["spec"].get("nodeName") or gang_of(pod)))
-        gangs = self.gangs.unsettled(NODE_COUNT * NODE_CPUS - used.total())
+        gangs = self.gangs.unsettled(pods, NODE_COUNT * NODE_CPUS - used.total())
         return gangs + [name_of(pod) for pod in waiting if requests_of(pod)["cpu"] <= most_free]
+
+    def make_way(self):
+        """Delete all but the waiting pods that may preempt, and return whether none is left.
+
+        Any other pod may take room that was made for one of these while no daemon led. Once each
+        has been bound, an eviction with no bind cannot be put down to the end of the run.
+        """
+        pods = self._kube.list(CHURN_PODS)
+        for pod in pods:
+            if pod["spec"].get("nodeName") or not may_preempt(pod):
+                self._kube.delete(pod_path(name_of(pod)))
+        return not pods
+
+    def _without_victims(self, pods):
+        """End the pods that were preempted, as their kubelets would, and return the others."""
+        victims = [p for p in pods if "deletionTimestamp" in p["metadata"] and not gang_of(p)]
+        for victim in victims:
+            self._kube.delete(pod_path(name_of(victim)))
+        return [pod for pod in pods if pod not in victims]
 
     def _run(self):
         while not self._stop.wait(_STEP_SECONDS):
@@ -62,31 +91,35 @@ class Churn:
 
     def _step(self):
         kube, rng = self._kube, self._random
-        pods = kube.list(PODS)
+        pods = self._without_victims(kube.list(CHURN_PODS))
         self.gangs.step(pods)
         pods = [pod for pod in pods if not gang_of(pod)]
-        running = [name_of(pod) for pod in pods if holds_room(pod)]
-        waiting = [name_of(pod) for pod in pods if not pod["spec"].get("nodeName")]
+        running = {name_of(pod): pod for pod in pods if holds_room(pod)}
+        waiting = {name_of(pod): pod for pod in pods if not pod["spec"].get("nodeName")}
         for name in {name_of(pod) for pod in pods}.difference(running, waiting):
             kube.delete(pod_path(name))
         for _ in range(_WAITING - len(waiting)):
             self._create(f"pod-{next(self._numbers)}")
         if len(running) > 2 * NODE_COUNT:
-            for name in rng.sample(running, 2):
+            for name in rng.sample(list(running), 2):
                 if rng.random() < 0.7:
-                    kube.set_phase(name, rng.choice(["Succeeded", "Failed"]))
+                    # At this version, since a pod that was preempted first counts as deleted.
+                    metadata = {"resourceVersion": running[name]["metadata"]["resourceVersion"]}
+                    status = {"phase": rng.choice(["Succeeded", "Failed"])}
+                    kube.patch(pod_path(name), {"metadata": metadata, "status": status}, "status")
                 else:
                     kube.delete(pod_path(name))
         if waiting and (luck := rng.random()) < 0.3:
-            name = rng.choice(waiting)
-            if luck < 0.1:
+            name = rng.choice(list(waiting))
+            if luck < 0.1 and not may_preempt(waiting[name]):
                 kube.delete(pod_path(name))
                 self._create(name)
             else:
                 kube.patch(pod_path(name), {"metadata": {"annotations": {"edit": str(luck)}}})
 
     def _create(self, name):
-        rank = {"priorityClassName": "urgent"} if self._random.random() < 0.3 else {}
-        pod = self._kube.create(pod_manifest(name, str(self._random.randint(1, 4)), **rank))
+        [rank] = self._random.choices(["urgent", "preempting", None], [3, 1, 6])
+        cpu = str(self._random.randint(1, 4))
+        pod = self._kube.create(pod_manifest(name, cpu, priorityClassName=rank))
         self.created += 1
         self._on_create(pod)

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from tests.builders import pod_manifest
 from tests.cluster.auditor import holds_room
-from tests.cluster.kube import PODS, pod_path
+from tests.cluster.kube import pod_path
 from tests.pure.yard import member_of
 
 SETTINGS = {"gang": {"completeWithin": "5s"}}
@@ -51,10 +51,10 @@ class GangChurn:
         if len(gangs) < _AT_ONCE:
             self._add_member(f"gang-{next(self._numbers)}")
 
-    def unsettled(self, free_cpus):
+    def unsettled(self, pods, free_cpus):
         """The gangs that are partial and never started, or that wait although they would fit."""
         found = []
-        for gang, members in self._observe(self._kube.list(PODS)).items():
+        for gang, members in self._observe(pods).items():
             running = sum(1 for member in members if holds_room(member))
             fits = len(members) >= _SIZE and 0 < _SIZE - running <= free_cpus
             if fits or (running and gang not in self._started):

@@ -178,6 +178,7 @@ class Launcher:
         self.kubeconfig = kubeconfig
         self.started = []
         self._folder = folder
+        self._taken = set()
 
     def run(self, *flags, environment=None, **settings):
         """A daemon that is serving HTTP. It has one worker, unless told otherwise."""
@@ -204,13 +205,15 @@ class Launcher:
         """Kill them all, and fail if any logged a fault of its own."""
         for each in self.started:
             each.kill()
-        faults = [
-            line
-            for each in self.started
-            for line in each.output.splitlines()
-            if "Traceback" in line
-        ]
+        faults = self.take_tracebacks()
         assert not faults, faults[0]
+
+    def take_tracebacks(self):
+        """Return the log lines with a traceback that no earlier call has returned."""
+        lines = (line for each in self.started for line in each.output.splitlines())
+        new = [line for line in lines if "Traceback" in line and line not in self._taken]
+        self._taken.update(new)
+        return new
 
     def print_logs(self):
         for each in self.started[-8:]:

@@ -9,6 +9,7 @@ from tests.cluster.auditor import Auditor
 from tests.cluster.kube import Kube
 from tests.cluster.launcher import Launcher, Podyard, grant_shipped_roles
 from tests.cluster.proxy import Proxy
+from tests.cluster.redis_pair import RedisPair
 from tests.cluster.redis_server import RedisServer
 from tests.waiting import wait_for
 
@@ -19,7 +20,7 @@ LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/podyard"
 class Rig:
     plane: ControlPlane
     kube: Kube
-    redis: RedisServer
+    redis: RedisServer | RedisPair
     proxy: Proxy
     auditor: Auditor
     launcher: Launcher
@@ -46,6 +47,16 @@ class Rig:
 
         wait_for(serving, "both supervisors to serve", 120)
 
+    def worker_pids(self):
+        """The process of each supervisor's worker and of the remote one, once all three run."""
+
+        def find():
+            self.revive()
+            found = [each.worker_pids() for each in (*self.supervisors.values(), self.remote)]
+            return all(found) and [pid for pids in found for pid in pids]
+
+        return wait_for(find, "every worker to run", 120)
+
     def leader(self):
         """The running supervisor that the Lease names, once there is one."""
 
@@ -59,12 +70,12 @@ class Rig:
 
 
 @contextmanager
-def rig(through_proxy=True, api_flags=(), **settings):
+def rig(through_proxy=True, api_flags=(), redis_kind=RedisServer, **settings):
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
         plane = stack.enter_context(ControlPlane(api_flags=api_flags))
         kube = stack.enter_context(closing(Kube(plane)))
-        redis = stack.enter_context(RedisServer(folder))
+        redis = stack.enter_context(redis_kind(folder))
         proxy = stack.enter_context(Proxy(plane))
         auditor = stack.enter_context(Auditor(kube))
         server = proxy.url if through_proxy else plane.server
