@@ -148,7 +148,7 @@ class Auditor:
             self._replay()
 
     def history(self):
-        """Return every step in order: its version, when it was seen, its change, path and states."""
+        """Return every step in order: its version, when it was seen, change, path and states."""
         return sorted(self._steps, key=lambda step: step[0])
 
     def _catch_up(self):

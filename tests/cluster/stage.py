@@ -97,7 +97,7 @@ class Stage:
         self.wait(lambda: self.node_of(pod), f"{name_of(pod)} to be bound {when}")
 
     def wait_seen(self):
-        """Wait until the leader has seen every write to a pod so far. One watch carries them all."""
+        """Wait until the leader has seen every write to a pod so far, which come in order."""
         marker = self.pod("marker", "nowhere", schedulerName="nobody")
         path = f"/v1/pods/{NAMESPACE}/{name_of(marker)}/explain"
 
