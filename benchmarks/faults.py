@@ -13,7 +13,7 @@ from tests.cluster.faults import run_faults
 @click.command()
 @click.option("--faults", default=300, show_default=True, help="A round of every kind has 30.")
 @click.option("--seed", default=1, show_default=True)
-@click.option("--only", default="", help="Do only the kinds whose names contain this.")
+@click.option("--only", default="", help="Do only the kinds whose names match this pattern.")
 @click.option(
     "--crowd",
     default=1600,

@@ -17,6 +17,8 @@ import click
 
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.launcher import Podyard
+from tests.cluster.redis_pair import RedisPair
+from tests.cluster.redis_server import RedisServer
 from tests.cluster.rig import Rig, rig
 from tests.waiting import wait_for
 
@@ -29,6 +31,11 @@ class Fault(NamedTuple):
     target: str
     to_worker: bool = False
     remote: bool = False  # the harm is done to the remote worker, and not to the leader
+    failover: bool = False  # it needs a replica of Redis
+
+
+def _failover(old_primary: str) -> Fault:
+    return Fault(lambda _, rig: rig.redis.fail_over(old_primary), "10 s", failover=True)
 
 
 FAULTS = {
@@ -41,10 +48,15 @@ FAULTS = {
     "redis-flushed": Fault(lambda _, rig: rig.redis.client().flushall(), "5 s"),
     "leader-killed": Fault(lambda p, _: p.kill(), "20 s"),
     "leader-stopped": Fault(lambda p, _: p.process.terminate(), "3 s"),
+    "redis-demoted": _failover("is demoted"),
+    "redis-died": _failover("dies"),
+    "redis-hung": _failover("hangs"),
 }
 
 
 def measure(installation: Rig, fault: Fault, count: int) -> float:
+    if fault.failover:
+        installation.redis.replicate()
     leader = _at_rest(installation)
     leader.request("/v1/pause", b"")
     pods = installation.kube.create_many(
@@ -55,6 +67,8 @@ def measure(installation: Rig, fault: Fault, count: int) -> float:
     worker = victim.logged("worker started")[-1]["worker"]
 
     leader.request("/v1/resume", b"")
+    if fault.failover:  # the new primary will have missed the first jobs
+        installation.redis.stop_replicating()
     held = wait_for(lambda: _pods_held(installation, worker), "the worker to hold a job")
     began = time.monotonic()
     fault.harm(victim, installation)
@@ -94,7 +108,12 @@ def _pods_held(installation: Rig, worker: str) -> set[str]:
 @click.option("--runs", default=3, show_default=True)
 def main(faults: tuple[str, ...], pods: int, runs: int) -> None:
     chosen = faults or tuple(FAULTS)
-    with rig(through_proxy=False) as installation:
+    for failover, group in itertools.groupby(chosen, lambda name: FAULTS[name].failover):
+        _report(list(group), RedisPair if failover else RedisServer, pods, runs)
+
+
+def _report(chosen: list[str], redis_kind: type, pods: int, runs: int) -> None:
+    with rig(through_proxy=False, redis_kind=redis_kind) as installation:
         nodes = range(len(chosen) * runs * pods // _PODS_PER_NODE + 1)
         installation.kube.create_many(
             node_manifest(f"node-{i}", str(_PODS_PER_NODE)) for i in nodes

@@ -9,6 +9,7 @@ The sleeps here are how long a fault lasts; nothing is judged by them.
 import itertools
 import os
 import random
+import re
 import shutil
 import signal
 import threading
@@ -196,7 +197,7 @@ class Run:
         """Yield the name of each fault, and the call that does it."""
 
         def shuffled(kinds):
-            names = sorted(name for name in kinds if only in name)
+            names = sorted(name for name in kinds if re.search(only, name))
             return self._random.sample(names, len(names))
 
         assert shuffled([*self._saboteur.faults, *SCENARIOS]), f"no fault is named like {only!r}"
@@ -224,7 +225,7 @@ class Run:
 def run_faults(
     seed, count, longest_freeze=14, crowd=_SMALL_CROWD, only="", logs=None, say=print, **settings
 ):
-    """Do `count` faults whose names contain `only`, and return the run's figures.
+    """Do `count` faults whose names match `only`, and return the run's figures.
 
     `crowd` is how many pods a hostile namespace has at most. If anything goes wrong, the daemons'
     logs and the auditor's history are copied to the folder `logs`.

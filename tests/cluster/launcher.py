@@ -22,6 +22,8 @@ from tests.waiting import wait_for
 PODYARD = [sys.executable, "-m", "podyard"]
 QUICK_LEASE = {"duration": "3s", "renewEvery": "400ms", "renewDeadline": "2s"}
 
+# No test calls a public server, and reading the system's authorities is a tenth of each start.
+_NO_PUBLIC_CAS = {"SSL_CERT_FILE": os.devnull}
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -55,7 +57,7 @@ def clean_environment():
 
 def command(*arguments, **options):
     """Run a command that ends by itself."""
-    options = {"env": clean_environment(), "timeout": 60, **options}
+    options = {"env": clean_environment() | _NO_PUBLIC_CAS, "timeout": 60, **options}
     return subprocess.run(
         [*PODYARD, *map(str, arguments)], capture_output=True, text=True, **options
     )
@@ -92,7 +94,7 @@ class Podyard:
                 stdout=log,
                 stderr=log,
                 cwd=folder,
-                env=clean_environment() | (environment or {}),
+                env=clean_environment() | _NO_PUBLIC_CAS | (environment or {}),
             )
 
     @property
