@@ -1,4 +1,7 @@
 from hypothesis import HealthCheck, settings
+from xdist.scheduler import LoadFileScheduling
+
+_KUBELET_TIER = "tests/kubelet/"
 
 settings.register_profile(
     "seeded",
@@ -8,3 +11,19 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+class _KubeletTierAsOneFile(LoadFileScheduling):
+    """One process runs that whole tier, so any other that got a file of it would only wait."""
+
+    def _split_scope(self, nodeid):
+        return _KUBELET_TIER if nodeid.startswith(_KUBELET_TIER) else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return _KubeletTierAsOneFile(config, log) if config.getvalue("dist") == "loadfile" else None
+
+
+def pytest_collection_modifyitems(items):
+    """Start the kubelet tier first, so that no run ends with one process still at it."""
+    items.sort(key=lambda item: not item.nodeid.startswith(_KUBELET_TIER))
