@@ -1,9 +1,12 @@
-"""Durations as Go writes them: `90s`, `1h30m`, `500ms`."""
+"""Durations as in Go (`90s`, `1h30m`), with days (`2d`), or as in Slurm (`2-00:00:00`)."""
 
 import re
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_PART = re.compile(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)")
+_SECONDS["d"] = 86400
+_PART = re.compile(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h|d)")
+# `12:30` is left out, since Slurm reads it as minutes and seconds and most people do not.
+_CLOCK = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])")
 
 
 class Duration(float):
@@ -14,8 +17,12 @@ class Duration(float):
         spelled = str(text).strip()
         if spelled == "0":
             return cls(0)
+        if clock := _CLOCK.fullmatch(spelled):
+            parts = zip(clock.groups("0"), "dhms", strict=True)
+            return cls(sum(int(number) * _SECONDS[unit] for number, unit in parts))
         if len(spelled) > 100 or not re.fullmatch(f"(?:{_PART.pattern})+", spelled):
-            raise ValueError(f"{spelled[:40]!r} is not a duration; write one like 90s or 1h30m")
+            advice = "write one like 90s or 1h30m, 2d, 02:00:00 or 2-00:00:00"
+            raise ValueError(f"{spelled[:40]!r} is not a duration; {advice}")
         return cls(sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(spelled)))
 
 
