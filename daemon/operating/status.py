@@ -16,7 +16,7 @@ from podyard.model.outcome import FAILED
 from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount
 from podyard.model.resources import is_bytes
-from podyard.placement.explaining.explain import explain
+from podyard.placement.explaining.explain import estimated_start
 from podyard.placement.turns.estimates import as_date
 from podyard.queues import inspection, notices, outcomes
 from podyard.queues.store import RedisDown
@@ -100,7 +100,7 @@ class StatusPage(Component):
         engine = self._hub.engine
         engine.cluster.now = time.time()
         current = engine.pending.get(pod.uid)
-        return explain(engine, current).estimated_start if current else None
+        return estimated_start(engine, current) if current and engine.wait_of(pod.uid) else None
 
     def _reservation(self) -> html.Html:
         engine, rows = self._hub.engine, []

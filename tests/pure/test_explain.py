@@ -4,10 +4,10 @@ import pytest
 
 from podyard.placement import judge
 from podyard.placement.explaining.changes import smallest_changes
-from podyard.placement.explaining.explain import explain
+from podyard.placement.explaining.explain import explain, explaining
 from podyard.placement.waits import Wait
 from tests.builders import container, node, pod
-from tests.pure.yard import engine_with, feasible, settle
+from tests.pure.yard import HOST, affinity, engine_with, feasible, member_of, selecting, settle
 
 GPU = "nvidia.com/gpu"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -35,7 +35,7 @@ def test_it_says_in_numbers_what_is_short_what_is_ahead_and_what_would_do():
     nodes = [node(f"gpu-{n}", "64", allocatable={GPU: "8"}) for n in (16, 17)]
     others = [
         *(pod(f"one-{n}", requests={GPU: "1"}, nodeName="gpu-16") for n in range(6)),
-        pod("three", requests={GPU: "3"}, nodeName="gpu-17"),
+        pod("three", requests={GPU: "3"}, nodeName="gpu-17", restartPolicy="Never"),
         pod("helper", nodeName="gpu-17"),
         pod("older", requests={GPU: "8"}),
         pod("humble", requests={GPU: "8"}, priority=-1),
@@ -113,7 +113,7 @@ def test_a_shortage_is_measured_on_the_nodes_that_the_pod_may_use(nodes, asked, 
     ],
 )
 def test_the_smallest_change(on_node, other, asked, changes):
-    others = [pod("other", nodeName="node", **other)] if other else []
+    others = [pod("other", nodeName="node", restartPolicy="Never", **other)] if other else []
     found = explained([node(**on_node)], others, pod(**asked))
     assert [advice.change for advice in found.changes] == changes
 
@@ -179,3 +179,47 @@ def test_every_change_works_in_a_fresh_engine_has_no_spare_part_and_leaves_no_tr
             assert not any(fits([e for e in edits if e is not x], ending, where) for x in edits)
             assert not any(fits(edits, [p for p in ending if p is not x], where) for x in ending)
     assert tried > 30
+
+
+def test_nobody_is_told_to_wait_for_a_service():
+    owner = {"ownerReferences": [{"kind": "ReplicaSet", "name": "w", "controller": True}]}
+    web = pod("web", "2", nodeName="node", metadata=owner)
+    task = pod("task", "2", nodeName="node", restartPolicy="Never")
+
+    def advice(cpu):
+        return [each.change for each in explained([node()], [web, task], pod(cpu=cpu)).changes]
+
+    assert advice("2") == ["wait for 1 pod to end (default/task)"]
+    assert advice("4") == [
+        "wait for 1 pod to end (default/task), and scale down or move 1 pod (default/web)"
+    ]
+
+
+def test_the_cluster_may_change_between_the_steps_of_an_explanation():
+    nodes = [node(name) for name in "abcd"]
+    running = [pod(f"on-{name}", "3", nodeName=name) for name in "abcd"]
+    waiting = pod(cpu="2")
+    engine = engine_with(nodes, [*running, waiting])
+    for number, _ in enumerate(explaining(engine, waiting)):
+        assert (len(engine.cluster.bound), engine.cluster.claims) == (4, {})
+        if number > 1 and nodes:
+            engine.forget(nodes.pop(0))
+    assert not nodes
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"nodeSelector": {f"k{n}": "v" for n in range(300)}},
+        {"metadata": member_of("g", 30)}
+        | affinity(apart=[selecting({f"k{n}": "v"}, HOST) for n in range(100)]),
+    ],
+)
+def test_the_work_of_an_explanation_is_bounded(fields, monkeypatch):
+    waiting = [pod(f"p{n}", "500m", **fields) for n in range(30)]
+    engine = engine_with([node(cpu="14")], waiting)
+    settle(engine)
+    passes, real = [], judge.refused_nodes
+    monkeypatch.setattr(judge, "refused_nodes", lambda *each: passes.append(1) or real(*each))
+    assert explain(engine, waiting[0]).reason == "Unschedulable"
+    assert len(passes) < 10

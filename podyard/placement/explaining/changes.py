@@ -1,6 +1,7 @@
 """The smallest changes that would let a pod run. The cluster is left as it was found.
 
 Each is tried against the rules before it is offered, and none has a part that could be left out.
+The search goes in steps of bounded work, between which the cluster may change.
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from podyard.model.constraints import Toleration
 from podyard.model.pod import Pod
 from podyard.placement import judge
+from podyard.placement.checking.effort import steps_for
 from podyard.placement.cluster import Cluster
 from podyard.placement.explaining.edits import (
     Edit,
@@ -23,12 +25,16 @@ from podyard.placement.explaining.edits import (
     towards_pods,
     unholding,
 )
+from podyard.placement.explaining.steps import Steps, to_the_end
+from podyard.placement.rules import resources
 from podyard.placement.rules.cordon import CORDON
 from podyard.placement.table import MOST, Mask, NodeTable
+from podyard.placement.turns.time_limits import may_end
 from podyard.text import counted, some
 
 _NODES_TRIED = 6
 _PODS_NAMED = 3
+_MAX_WORK = 5000  # in one step: passes of the rules, times the size of the pod's constraints
 
 
 class Change(NamedTuple):
@@ -41,45 +47,78 @@ class Change(NamedTuple):
         return len(self.edits) + len(self.ending)
 
     @property
+    def services(self) -> list[Pod]:
+        """Those of `ending` that would not end by themselves."""
+        return [pod for pod in self.ending if not may_end(pod)]
+
+    @property
     def text(self) -> str:
         parts = [edit.text for edit in self.edits]
-        if self.ending:
-            names = some(sorted(pod.full_name for pod in self.ending), _PODS_NAMED)
-            parts.append(f"wait for {counted(len(self.ending), 'pod')} to end ({names})")
+        if tasks := list(filter(may_end, self.ending)):
+            parts.append(f"wait for {counted(len(tasks), 'pod')} to end ({_names(tasks)})")
+        if services := self.services:
+            parts.append(f"scale down or move {counted(len(services), 'pod')} ({_names(services)})")
         return ", and ".join(parts)
+
+
+def _names(pods: Sequence[Pod]) -> str:
+    return some(sorted(pod.full_name for pod in pods), _PODS_NAMED)
 
 
 def smallest_changes(cluster: Cluster, pod: Pod) -> list[Change]:
     """One to the pod and one to the cluster, smaller first. If neither will do, one to both."""
-    with cluster.trial():
-        of_pod = _search(cluster, pod, edit_pod=True, end_pods=False)
-        if of_pod and of_pod.size == len(list(unholding(pod))):  # nothing else is in its way
-            return [of_pod] if of_pod.size else []
-        of_cluster = _search(cluster, pod, edit_pod=False, end_pods=True)
-        found = [change for change in (of_pod, of_cluster) if change]
-        if not found and (of_both := _search(cluster, pod, edit_pod=True, end_pods=True)):
-            found = [of_both]
+    return to_the_end(seeking_changes(cluster, pod))
+
+
+def seeking_changes(cluster: Cluster, pod: Pod) -> Steps[list[Change]]:
+    """Do the work of `smallest_changes` in steps."""
+    of_pod = yield from _search(cluster, pod, edit_pod=True, end_pods=False)
+    if of_pod and of_pod.size == len(list(unholding(pod))):  # nothing else is in its way
+        return [of_pod] if of_pod.size else []
+    of_cluster = yield from _search(cluster, pod, edit_pod=False, end_pods=True)
+    found = [change for change in (of_pod, of_cluster) if change]
+    if not found and (of_both := (yield from _search(cluster, pod, edit_pod=True, end_pods=True))):
+        found = [of_both]
     return sorted(found, key=lambda change: change.size)
 
 
-def _search(cluster: Cluster, pod: Pod, *, edit_pod: bool, end_pods: bool) -> Change | None:
-    table = cluster.table
-    found = []
+def _search(cluster: Cluster, pod: Pod, *, edit_pod: bool, end_pods: bool) -> Steps[Change | None]:
+    yield
+    if not _affordable(pod, len([*towards_nodes(pod), *towards_pods(pod)])):
+        return None
+    table, found = cluster.table, []
     for row in _promising_rows(cluster, pod, edit_pod, end_pods):
-        node = table.nodes[row]
-        edits = list(unholding(pod))
-        ending: list[Pod] = []
-        if edit_pod:
-            edits += [*towards_nodes(pod), *towards_pods(pod), *tolerating(node)]
-        if end_pods:
-            edits += recovering(pod, node)
-            occupants = filter(_may_end, cluster.occupants.get(node.name, {}).values())
-            ending = sorted(occupants, key=lambda other: _relief(other, pod, table, row))
-        if edit_pod:
-            edits += _shrinking_without(cluster, pod, row, ending)
-        if change := _pared(cluster, pod, row, edits, ending):
-            found.append(change)
-    return min(found, key=lambda change: change.size, default=None)
+        yield
+        row_now = cluster.table.row_of.get(table.nodes[row].name)
+        if row_now is not None:
+            with cluster.trial():
+                found.append(_on_node(cluster, pod, row_now, edit_pod, end_pods))
+    changes = filter(None, found)
+    return min(changes, key=lambda change: (len(change.services), change.size), default=None)
+
+
+def _on_node(cluster: Cluster, pod: Pod, row: int, edit_pod: bool, end_pods: bool) -> Change | None:
+    table = cluster.table
+    node, edits = table.nodes[row], list(unholding(pod))
+    ending: list[Pod] = []
+    if edit_pod:
+        edits += [*towards_nodes(pod), *towards_pods(pod), *tolerating(node)]
+    if end_pods:
+        edits += recovering(pod, node)
+        occupants = filter(_may_leave, cluster.occupants.get(node.name, {}).values())
+        # Those that come first are the first to be spared.
+        ending = sorted(occupants, key=lambda o: (may_end(o), _relief(o, pod, table, row)))
+    if edit_pod:
+        edits += _shrinking_without(cluster, pod, row, ending)
+    if not _affordable(pod, len(edits) + len(ending)):
+        return None
+    return _pared(cluster, pod, row, edits, ending)
+
+
+def _affordable(pod: Pod, passes: int) -> bool:
+    shape = pod.shape
+    size = steps_for(pod) + len(shape.node_selector) + len(shape.tolerations) // 8
+    return passes * size <= _MAX_WORK
 
 
 def _promising_rows(cluster: Cluster, pod: Pod, edit_pod: bool, end_pods: bool) -> list[int]:
@@ -103,7 +142,7 @@ def _promising_rows(cluster: Cluster, pod: Pod, edit_pod: bool, end_pods: bool) 
     shortfall = np.zeros(len(table))
     for resource, amount in pod.shape.requests:
         amount = min(amount, MOST)
-        free = np.maximum(table.free(resource), 0)
+        free = np.maximum(resources.free(cluster, pod, resource), 0)
         room = table.allocatable(resource) if end_pods else free
         hopeless |= room < (1 if edit_pod else amount)
         kinds += free < amount
@@ -111,7 +150,7 @@ def _promising_rows(cluster: Cluster, pod: Pod, edit_pod: bool, end_pods: bool) 
     return [int(row) for row in np.lexsort((shortfall, kinds, hopeless))[:_NODES_TRIED]]
 
 
-def _may_end(pod: Pod) -> bool:
+def _may_leave(pod: Pod) -> bool:
     """Daemons and static pods stay as long as their node."""
     return pod.controller is None or pod.controller.kind not in ("DaemonSet", "Node")
 
@@ -125,7 +164,7 @@ def _relief(other: Pod, pod: Pod, table: NodeTable, row: int) -> float:
 
 def _shrinking_without(cluster: Cluster, pod: Pod, row: int, gone: Sequence[Pod]) -> list[Edit]:
     with cluster.without(*(other.uid for other in gone)):
-        return list(shrinking(pod, cluster.table, row))
+        return list(shrinking(cluster, pod, row))
 
 
 def _pared(

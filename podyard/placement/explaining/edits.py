@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from podyard.model.constraints import Taint, Toleration
 from podyard.model.node import Node
 from podyard.model.pod import Pod
+from podyard.placement.cluster import Cluster
 from podyard.placement.explaining.amounts import figure, in_words, rounded_down
+from podyard.placement.rules import resources
 from podyard.placement.rules.cordon import CORDON
-from podyard.placement.table import NodeTable
 
 
 class Edit(NamedTuple):
@@ -72,10 +73,10 @@ def recovering(pod: Pod, node: Node) -> Iterator[Edit]:
             yield Edit(f"clear {taint.key}:{taint.effect} from {node.name}", _bearing(taint))
 
 
-def shrinking(pod: Pod, table: NodeTable, row: int) -> Iterator[Edit]:
+def shrinking(cluster: Cluster, pod: Pod, row: int) -> Iterator[Edit]:
     """To what the node has free, where that is anything."""
     for resource, amount in pod.shape.requests:
-        free = rounded_down(resource, int(table.free(resource)[row]))
+        free = rounded_down(resource, int(resources.free(cluster, pod, resource)[row]))
         if 0 < free < amount:
             yield _lowering(resource, amount, free)
 

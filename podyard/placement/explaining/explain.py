@@ -8,10 +8,12 @@ from podyard.placement import judge
 from podyard.placement.cluster import Claim, ClaimKind, Cluster
 from podyard.placement.engine import Engine
 from podyard.placement.explaining.amounts import figure, in_words, rounded_down
-from podyard.placement.explaining.changes import smallest_changes
+from podyard.placement.explaining.changes import Change, seeking_changes, smallest_changes
 from podyard.placement.explaining.edits import reshaped
-from podyard.placement.explaining.gang import gang_facts, gang_wait
+from podyard.placement.explaining.gang import gang_facts, gang_wait, quick_to_place
+from podyard.placement.explaining.steps import Steps, to_the_end
 from podyard.placement.explaining.turn import reservation_facts, share_facts
+from podyard.placement.rules import resources
 from podyard.placement.storage.plan import Step
 from podyard.placement.turns import estimates
 from podyard.placement.waits import Wait
@@ -45,6 +47,11 @@ class Explanation(Wire, frozen=True):
 
 def explain(engine: Engine, pod: Pod) -> Explanation:
     """For any pod, ours or not."""
+    return to_the_end(explaining(engine, pod))
+
+
+def explaining(engine: Engine, pod: Pod) -> Steps[Explanation]:
+    """Do the work of `explain` in steps."""
     cluster = engine.cluster
 
     def plainly(waiting: bool, reason: str, message: str, node: str = pod.node) -> Explanation:
@@ -72,6 +79,10 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
     facts = (*gang_facts(engine, pod), *(shortages(cluster, pod) if blocked else ()))
     if ours:
         facts += (*share_facts(engine, pod), *reservation_facts(engine, pod))
+    ahead = _ahead_of(engine, pod)
+    yield
+    start = estimated_start(engine, pod) if blocked or gang else None
+    changes = (yield from seeking_changes(cluster, pod)) if blocked else []
     return Explanation(
         pod.namespace,
         pod.name,
@@ -79,9 +90,9 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
         wait.reason,
         wait.message,
         facts=facts,
-        ahead=_ahead_of(engine, pod),
-        changes=advice(cluster, pod) if blocked else (),
-        estimated_start=_estimated_start(engine, pod) if blocked or gang else None,
+        ahead=ahead,
+        changes=_as_advice(changes),
+        estimated_start=start,
     )
 
 
@@ -100,7 +111,11 @@ def _reserved(cluster: Cluster, claim: Claim) -> str:
 
 
 def advice(cluster: Cluster, pod: Pod) -> tuple[Advice, ...]:
-    return tuple(Advice(change.text, change.node) for change in smallest_changes(cluster, pod))
+    return _as_advice(smallest_changes(cluster, pod))
+
+
+def _as_advice(changes: list[Change]) -> tuple[Advice, ...]:
+    return tuple(Advice(change.text, change.node) for change in changes)
 
 
 def shortages(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
@@ -116,7 +131,7 @@ def shortages(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
     facts, scarce = [], []
     enough = np.ones(len(rows), dtype=np.bool_)
     for resource, amount in pod.shape.requests:
-        free = table.free(resource)[rows]
+        free = resources.free(cluster, pod, resource)[rows]
         enough &= free >= amount
         if int(free.min()) < amount:
             scarce.append(in_words(resource, amount))
@@ -141,8 +156,12 @@ def _shown(resource: str, amount: int) -> str:
     return figure(resource, rounded_down(resource, amount))
 
 
-def _estimated_start(engine: Engine, pod: Pod) -> str | None:
+def estimated_start(engine: Engine, pod: Pod) -> str | None:
+    """Return when a waiting pod could start, if time limits tell and it is quick to work out."""
     cluster, unit = engine.cluster, engine.unit_of(pod.uid)
+    reserved = cluster.booking and pod.uid in cluster.booking.pods  # its start is known already
+    if cluster.place_of(pod.uid) or not (reserved or quick_to_place(unit.pods if unit else [pod])):
+        return None
     want = estimates.want_of(cluster, unit) if unit else estimates.copies_of(cluster, pod, 1)
     start = estimates.start_of(cluster, pod, want) if want else None
     return None if start is None else estimates.as_date(start)

@@ -1,11 +1,19 @@
 """What `explain` adds for a member of a gang. It changes nothing."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from podyard.model.pod import Pod
+from podyard.placement.checking.effort import steps_for
 from podyard.placement.engine import Engine
 from podyard.placement.waits import Wait
+
+_MAX_STEPS = 1000
+
+
+def quick_to_place(pods: Iterable[Pod]) -> bool:
+    """Return whether a search for their places may run in the supervisor's loop for any caller."""
+    return sum(map(steps_for, pods)) <= _MAX_STEPS
 
 
 def gang_wait(engine: Engine, pod: Pod) -> Wait | None:
@@ -13,6 +21,8 @@ def gang_wait(engine: Engine, pod: Pod) -> Wait | None:
     gang = engine.gangs.of_pod.get(pod.uid)
     if gang is None or engine.gangs.key_of(pod.uid) == pod.uid or pod.uid in engine.set_aside:
         return None
+    if not quick_to_place(gang.waiting.values()):
+        return engine.wait_of(pod.uid) or Wait("InLine", "Its gang has yet to be tried.")
     return engine.gangs.assess(gang) or Wait("InLine", "Its gang would fit now.")
 
 
