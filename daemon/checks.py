@@ -4,24 +4,30 @@ import asyncio
 import secrets
 import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import msgspec
 from aiohttp import web
 from prometheus_client import Counter
 
 from podyard import documents
+from podyard.daemon.check_manifests import Surroundings
+from podyard.daemon.check_request import fields_of, has_manifests, question_from
 from podyard.daemon.dispatch import Work
 from podyard.daemon.hub import Component, Hub
 from podyard.daemon.serving.replies import NotYet, Refused, as_json
 from podyard.errors import BadInput, PodyardError
 from podyard.placement.checking.journal import Journal
-from podyard.queues import pages
-from podyard.tasks import until
+from podyard.queues import pages, withdrawals
+from podyard.queues.store import RedisDown
+from podyard.tasks import Tasks, until
 from podyard.workers.check import CHECK, Answer, Questions
 
 MAX_REQUESTS = 10_000
 
 _PER_JOB = 250
+_READ_IN_ONE_STEP = 50
 _JOBS_AT_ONCE = 16
 _JOBS_PER_CALL = 4  # so that a long list leaves room for other callers
 _FRESH_SECONDS = 0.1
@@ -38,6 +44,8 @@ class Checks(Component):
         self._writing = asyncio.Lock()
         self._end: pages.Position | None = None  # of the journal, if Redis is known to hold it
         self._written_at = 0.0
+        self._readers = ThreadPoolExecutor(max_workers=2, thread_name_prefix="manifests")
+        self._withdrawals = Tasks()
 
     def routes(self) -> Iterable[web.RouteDef]:
         return [web.post("/v1/check", self._check)]
@@ -47,11 +55,15 @@ class Checks(Component):
         if self._hub.settings.threadiness:  # our own may be starting, or being replaced
             await until(lambda: self._hub.dispatcher.workers, _WORKER_START_SECONDS)
         self._require_service()
-        share = asyncio.Semaphore(_JOBS_PER_CALL)
+        share, reading = asyncio.Semaphore(_JOBS_PER_CALL), asyncio.Lock()
 
         async def ask(at: int) -> list[Answer]:
-            async with share, self._jobs:
-                return await self._ask(requests[at : at + _PER_JOB], at if is_list else None)
+            offset = at if is_list else None
+            async with share:
+                async with reading:
+                    questions = await self._read(requests[at : at + _PER_JOB], offset)
+                async with self._jobs:
+                    return await self._ask(questions, offset)
 
         jobs = [asyncio.create_task(ask(at)) for at in range(0, len(requests), _PER_JOB)]
         try:
@@ -79,16 +91,41 @@ class Checks(Component):
                 raise NotYet(f"no worker answered in {_PATIENCE_SECONDS:.0f} s")
         return job.result()
 
+    async def _read(self, requests: list[str], offset: int | None) -> list[str]:
+        """Return each request's question as JSON. Manifests are read off the loop."""
+        around, questions = Surroundings.of(self._hub.engine.cluster), []
+        for index, request in enumerate(requests):
+            try:
+                if has_manifests(given := fields_of(request)):
+                    reading = self._readers.submit(question_from, given, around)
+                    question = await asyncio.wrap_future(reading)
+                else:
+                    question = question_from(given, around)
+            except BadInput as error:
+                raise _mistake(str(error), offset, index) from None
+            questions.append(msgspec.json.encode(question).decode())
+            if len(questions) % _READ_IN_ONE_STEP == 0:
+                await asyncio.sleep(0)
+        return questions
+
+    async def _withdraw(self, ticket: str) -> None:
+        with suppress(RedisDown):  # then the job's deadline ends it
+            await self._hub.store.run(withdrawals.withdraw, ticket)
+
     async def _ask(self, requests: list[str], offset: int | None) -> list[Answer]:
+        ticket = secrets.token_hex(8)
         while True:
-            state = await self._fresh_state()
-            reply = await self._hub.dispatcher.do(CHECK, Work(Questions(state, requests)))
+            work = Work(Questions(await self._fresh_state(), requests, ticket))
+            try:
+                reply = await self._hub.dispatcher.do(CHECK, work)
+            except asyncio.CancelledError:
+                self._withdrawals.start(self._withdraw(ticket))
+                raise
             if reply.mistake:
-                where = "" if offset is None else f"request [{offset + len(reply.answers)}]: "
-                raise BadInput(where + reply.mistake)
+                raise _mistake(reply.mistake, offset, len(reply.answers))
             if len(reply.answers) == len(requests):
                 return reply.answers
-            if self._end and self._end.edition == state.edition:  # Redis has lost it
+            if self._end and self._end.edition == work.payload.state.edition:  # Redis has lost it
                 self._end = None
 
     async def _fresh_state(self) -> pages.Position:
@@ -118,8 +155,12 @@ class Checks(Component):
                 return error
 
 
+def _mistake(problem: str, offset: int | None, index: int) -> BadInput:
+    return BadInput(problem if offset is None else f"request [{offset + index}]: {problem}")
+
+
 def _split(body: bytes) -> tuple[list[str], bool]:
-    """The requests, each as JSON that a worker will read, and whether they came as a list."""
+    """The requests, each as JSON, and whether they came as a list."""
     text = documents.decode(body, "the body").strip()
     try:
         if not text.startswith("["):

@@ -101,16 +101,17 @@ class Client:
         resources: Mapping[str, _Amount] | None = None,
         count: int | None = None,
         other: Mapping[str, str] | None = None,
+        namespace: str | None = None,
     ) -> Check:
         """Whether `count` pods of this size fit now, later or never. No room is held."""
         request: dict[str, object] = {"cores": cores, "ram": ram, "disk": disk, "time": time}
         request |= {"resources": resources and dict(resources), "other": other and dict(other)}
-        request |= {"count": count}
+        request |= {"count": count, "namespace": namespace}
         given = {key: value for key, value in request.items() if value is not None}
         return _typed(Check, self._caller.check(given))
 
     def check_pod(self, manifest: Mapping[str, Any]) -> Check:
-        """The same for the manifest of a Pod or a Job."""
+        """The same for the manifest of a Pod, a Job or another workload."""
         return _typed(Check, self._caller.check({"pod": dict(manifest)}))
 
     def check_many(self, requests: Iterable[Mapping[str, Any]]) -> list[Check]:

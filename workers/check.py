@@ -1,21 +1,32 @@
-"""The `check` queue. Checks run on a thread of their own, so that none holds up a bind."""
+"""The `check` queue. Checks run on threads of their own, so that none holds up a bind.
+
+One thread answers them in short slices. A check that outlasts its slice begins again on another
+thread, with a copy of the state to itself, and stops there if its caller goes.
+"""
 
 import asyncio
-import functools
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from podyard.model.meta import Value
+from podyard.queues import withdrawals
 from podyard.queues.pages import Position
+from podyard.queues.store import RedisDown
 from podyard.workers.task import Context, Task
 
 if TYPE_CHECKING:
-    from podyard.workers.check_desk import Desk
+    from podyard.workers.check_desk import Desk, LongCheck
+
+_LONG_AT_ONCE = 2
+_POLL_SECONDS = 0.1
 
 
 class Questions(Value, frozen=True):
     state: Position  # how far the journal must have been read
-    requests: list[str]  # each as JSON
+    requests: list[str]  # each a Question, as JSON
+    ticket: str  # by which they are withdrawn
 
 
 class Answer(Value, frozen=True, omit_defaults=True, rename="camel"):
@@ -28,7 +39,7 @@ class Answer(Value, frozen=True, omit_defaults=True, rename="camel"):
 
 
 class Answers(Value, frozen=True):
-    """They stop short at a mistake, or with none if the journal has gone from Redis."""
+    """They stop short at a mistake, if they are withdrawn, or if Redis has lost the journal."""
 
     answers: list[Answer]
     mistake: str | None = None
@@ -37,19 +48,27 @@ class Answers(Value, frozen=True):
 class _Clerk:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="check")
+        self._long = ThreadPoolExecutor(_LONG_AT_ONCE, thread_name_prefix="long-check")
         self._desk: Desk | None = None
 
     async def __call__(self, context: Context, questions: Questions) -> Answers:
-        run = functools.partial(asyncio.get_running_loop().run_in_executor, self._thread)
+        run, gone = asyncio.get_running_loop().run_in_executor, threading.Event()
+        watcher = asyncio.create_task(_watch(context, questions.ticket, gone))
         answers: list[Answer] = []
-        while len(answers) < len(questions.requests):
-            more: Answers = await run(self._answer, context, questions, len(answers))
-            answers += more.answers
-            if more.mistake or not more.answers:
-                return Answers(answers, more.mistake)
-        return Answers(answers)
+        try:
+            while len(answers) < len(questions.requests) and not gone.is_set():
+                more = await run(self._thread, self._answer, context, questions, len(answers))
+                if not isinstance(more, Answers):
+                    more = await run(self._long, more.answer, gone.is_set)
+                answers += more.answers
+                if more.mistake or not more.answers:
+                    return Answers(answers, more.mistake)
+            return Answers(answers)
+        finally:
+            gone.set()  # as when the job's deadline has passed
+            watcher.cancel()
 
-    def _answer(self, context: Context, questions: Questions, done: int) -> Answers:
+    def _answer(self, context: Context, questions: Questions, done: int) -> "Answers | LongCheck":
         if self._desk is None:
             from podyard.workers.check_desk import Desk  # NumPy would delay the first bind
 
@@ -57,6 +76,15 @@ class _Clerk:
         if not self._desk.catch_up(questions.state):
             return Answers([])
         return self._desk.answer_some(questions.requests[done:])
+
+
+async def _watch(context: Context, ticket: str, gone: threading.Event) -> None:
+    """Set `gone` once the caller has withdrawn its questions."""
+    while not gone.is_set():
+        await asyncio.sleep(_POLL_SECONDS)
+        with suppress(RedisDown):
+            if await context.store.run(withdrawals.is_withdrawn, ticket):
+                gone.set()
 
 
 CHECK = Task("check", "check", _Clerk(), Questions, Answers, deadline=10.0)

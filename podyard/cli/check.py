@@ -5,7 +5,10 @@ import click
 
 from podyard.cli import options
 from podyard.connection import Connection
-from podyard.text import printable
+from podyard.errors import BadInput
+from podyard.text import printable, some
+
+_GPU = "nvidia.com/gpu"
 
 
 def _pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -15,18 +18,22 @@ def _pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) ->
 
 
 @click.command()
-@click.argument("file", required=False)
+@click.argument("paths", nargs=-1, metavar="[FILE]...")
 @click.option("--cores", metavar="QUANTITY", help="Such as 2 or 500m.")
 @click.option("--ram", metavar="QUANTITY", help="Such as 4Gi.")
 @click.option("--disk", metavar="QUANTITY", help="Ephemeral storage, such as 20Gi.")
-@click.option("--time", metavar="DURATION", help="How long it runs at most, such as 1h30m.")
+@click.option("--gpus", type=click.IntRange(0), metavar="N", help=f"How many of {_GPU}.")
+@click.option("--time", metavar="DURATION", help="Its time limit, such as 1h30m, 2d or 02:00:00.")
+@click.option(
+    "--tolerate", metavar="KEY[=VALUE][:EFFECT]", multiple=True, help="A taint. Repeatable."
+)
 @click.option(
     "--resource",
     "resources",
     metavar="NAME=QUANTITY",
     multiple=True,
     callback=_pairs,
-    help="Such as nvidia.com/gpu=1. Repeatable.",
+    help="Such as amd.com/gpu=1. Repeatable.",
 )
 @click.option(
     "--other",
@@ -36,20 +43,35 @@ def _pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) ->
     help="nodeSelector.LABEL=VALUE or toleration.KEY=VALUE. Repeatable.",
 )
 @click.option("--count", type=int, metavar="N", help="Copies that must fit together.")
+@click.option("-n", "--namespace", help="For work that names none. Default: default.")
 @options.with_connection
 @options.output
-def check(connection: Connection, output: str, file: str | None, **flags: Any) -> int:
+def check(
+    connection: Connection,
+    output: str,
+    paths: tuple[str, ...],
+    gpus: int | None,
+    tolerate: tuple[str, ...],
+    **flags: Any,
+) -> int:
     """Ask whether work fits the cluster now, later or never.
 
-    Describe it with flags, or give a FILE with one Pod or Job (- for standard input).
-    The exit status is 0 for now and later, and 1 for never.
+    Describe it with flags, or give manifests: each FILE is YAML or JSON, a folder of such files, or
+    - for standard input. The exit status is 0 for now and later, and 1 for never.
     """
+    if gpus is not None:
+        if _GPU in flags["resources"]:
+            raise click.UsageError(f"give --gpus or --resource {_GPU}, not both")
+        flags["resources"][_GPU] = gpus
+    flags["other"] |= dict(map(_toleration, tolerate))
     request = {field: value for field, value in flags.items() if value not in (None, {})}
-    if file is not None:
-        if request.keys() - {"count"}:
-            raise click.UsageError("beside a FILE, only --count can describe the work")
-        request["pod"] = _manifest_in(file)
+    warnings: list[str] = []
+    if paths:
+        if request.keys() - {"count", "namespace"}:
+            raise click.UsageError("beside a FILE, only --count and -n can describe the work")
+        request["manifests"] = _manifests_in(paths, request.get("namespace", "default"), warnings)
     answer = connection.ask("POST", "/v1/check", request)
+    answer["warnings"] = list(dict.fromkeys(warnings + answer["warnings"]))
     if output == "json":
         click.echo(json.dumps(answer))
     else:
@@ -63,13 +85,22 @@ def check(connection: Connection, output: str, file: str | None, **flags: Any) -
     return int(answer["verdict"] == "never")
 
 
-def _manifest_in(file: str) -> dict[str, Any]:
-    from podyard.manifests import files  # slow to import, and most checks have no file
+def _toleration(taint: str) -> tuple[str, str]:
+    """Return the entry of `other` for a taint as `kubectl taint` spells it."""
+    rest, colon, effect = taint.partition(":")
+    key, _, value = rest.partition("=")
+    if not key:
+        raise click.BadParameter("give the key of a taint", param_hint="--tolerate")
+    return f"toleration.{key}", value + colon + effect
 
-    found = [body for body, _ in files.read([file], []) if body["kind"] in ("Pod", "Job")]
-    if len(found) != 1:
-        raise click.UsageError(
-            f"{file} must hold one Pod or Job, and it holds {len(found)}; "
-            "`podyard simulate` takes any number"
-        )
-    return found[0]
+
+def _manifests_in(paths: tuple[str, ...], namespace: str, warnings: list[str]) -> list[Any]:
+    """Return the objects that bear on placement. Secrets and the like stay on this machine."""
+    # These are slow to import, and most checks have no file.
+    from podyard.manifests import files
+    from podyard.manifests.manifest import manifests_of, passed_over
+
+    found = files.read(paths, warnings)
+    if unread := passed_over(found):
+        raise BadInput(f"cannot tell which pods these would make: {some(unread)}")
+    return [manifest.body for manifest in manifests_of(found, namespace, warnings)]

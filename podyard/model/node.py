@@ -7,11 +7,13 @@ from msgspec import field
 
 from podyard.model import kept
 from podyard.model.constraints import Taint
+from podyard.model.decoding import decode
 from podyard.model.meta import Condition, Labels, Metadata, Value, Wire
-from podyard.model.quantity import Quantity, to_amount
+from podyard.model.quantity import Quantity, to_capacity
 
 SMALLEST_IMAGE = 23 * 2**20  # a smaller one is pulled too quickly to matter
 
+_LARGEST_IMAGE = 2**50
 _NO_ANNOTATIONS: Labels = {}
 
 
@@ -81,8 +83,8 @@ class NodeAnnotations(Value, frozen=True):
 def node_from(manifest: NodeManifest) -> Node:
     """Raises ValueError for a quantity that does not parse."""
     status, annotations = manifest.status, manifest.metadata.annotations
-    allocatable = {name: to_amount(name, q) for name, q in status.allocatable.items()}
-    devices = {name: to_amount(name, q) for name, q in status.capacity.items() if "/" in name}
+    allocatable = {name: to_capacity(name, q) for name, q in status.allocatable.items()}
+    devices = {name: to_capacity(name, q) for name, q in status.capacity.items() if "/" in name}
     ailing = ((name, n) for name, n in devices.items() if not n or allocatable.get(name, 0) < n)
     return Node(
         uid=manifest.metadata.uid,
@@ -104,11 +106,8 @@ def node_from(manifest: NodeManifest) -> Node:
 @lru_cache(maxsize=4096)
 def _shared(image: Image) -> Image:
     """Most nodes list the same images."""
-    return image
-
-
-_decoder = msgspec.json.Decoder(NodeManifest)
+    return msgspec.structs.replace(image, size_bytes=min(image.size_bytes, _LARGEST_IMAGE))
 
 
 def decode_node(json: bytes | msgspec.Raw) -> Node:
-    return node_from(_decoder.decode(json))
+    return node_from(decode(json, NodeManifest))

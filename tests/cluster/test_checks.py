@@ -6,6 +6,7 @@ from tests.builders import node_manifest, pod_manifest
 from tests.cluster.launcher import command
 from tests.waiting import wait_for
 
+GPU = "nvidia.com/gpu"
 JOURNAL = "podyard:podyard:journal"
 SHAPE = {"allocatable": {"cpu": "32", "memory": "64Gi"}, "maxNodes": 1}
 
@@ -65,11 +66,20 @@ def test_checks_follow_the_cluster_whatever_befalls_redis_or_the_workers(
         ["only 1 of the 2 copies fit the free room"],
     )
 
+    gpus = {"allocatable": {GPU: "2"}, "taints": [{"key": GPU, "effect": "NoSchedule"}]}
+    kube.create(node_manifest("g", "1", **gpus))
+    tolerant = {"resources": {GPU: 2}, "other": {f"toleration.{GPU}": ""}}
+    wait_for(lambda: verdict(**tolerant) == "now", "the node to count")
+    assert f"must tolerate the taint {GPU}" in command(*check, "--gpus", 2).stdout
+    flags = ("--gpus", 2, "--tolerate", f"{GPU}:NoSchedule", "--time", "2-00:00:00", "-n", "lab")
+    assert command(*check, *flags).stdout == "now\n"
+
     redis.flushall()
     kube.create(node_manifest("b", "8"))
     wait_for(lambda: verdict(cores=8) == "now", "the state to be written again")
 
     worker.freeze()
     assert daemon.request("/v1/check", {})[0] == 503
+    wait_for(lambda: redis.keys("podyard:podyard:withdrawn:*"), "the check to be withdrawn")
     worker.thaw()
     redis.close()

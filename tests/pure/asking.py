@@ -1,7 +1,18 @@
 """Putting a check to a cluster, as the supervisor and a worker do between them."""
 
+import msgspec
+
+from podyard.daemon.check_manifests import Surroundings
+from podyard.daemon.check_request import fields_of, question_from
+from podyard.placement.checking.question import Question
 from podyard.workers import check_desk
 
 
+def as_sent(cluster, request):
+    """What goes through Redis for a request, which is given as JSON."""
+    question = question_from(fields_of(request), Surroundings.of(cluster))
+    return msgspec.json.encode(question).decode()
+
+
 def answer(cluster, request):
-    return check_desk.answer(cluster, request)
+    return check_desk.answer(cluster, msgspec.json.decode(as_sent(cluster, request), type=Question))

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podyard.errors import BadInput
-from podyard.workers.check_desk import answer
 from tests.builders import container, node, pod, pod_manifest
+from tests.pure.asking import answer
 from tests.pure.yard import HOST, affinity, engine_with, selecting
 
 GPU = "nvidia.com/gpu"
@@ -55,7 +55,7 @@ def job(template, **spec):
         ({"pod": pod_manifest(cpu="3")}, "now"),
         ({"pod": pod_manifest(cpu="2"), "count": 2}, "later"),
         ({"pod": job(pod_manifest(), parallelism=9, completions=3)}, "now"),
-        ({"pod": job(pod_manifest(), parallelism=5, suspend=True)}, "never"),
+        ({"pod": job(pod_manifest(), parallelism=5, suspend=True)}, "later"),
         ({"pod": {"spec": {"containers": [{"resources": {"limits": {"cpu": 5}}}]}}}, "never"),
     ],
 )
@@ -64,12 +64,12 @@ def test_verdicts(request_, verdict):
     assert (found.verdict, found.ephemeral, found.warnings) == (verdict, True, ())
 
 
-def test_disk_is_not_checked_if_no_node_reports_it():
+def test_disk_is_refused_as_the_scheduler_would_if_no_node_reports_it():
     for request in ({"disk": "1Ti"}, {"pod": pod_manifest(requests={"ephemeral-storage": "1Ti"})}):
         found = ask(request, NODES[:1])
-        assert (found.verdict, found.ephemeral) == ("now", False)
-        assert found.warnings == ("disk was not checked: no node reports ephemeral storage",)
-    assert ask({"disk": 0}, NODES[:1]).warnings == ()
+        assert (found.verdict, found.ephemeral) == ("never", False)
+        assert "ephemeral-storage is short" in found.error
+    assert ask({"disk": 0}, NODES[:1]).verdict == "now"
 
 
 @pytest.mark.parametrize(
@@ -77,11 +77,8 @@ def test_disk_is_not_checked_if_no_node_reports_it():
     [
         ({"other": {"cloud_os": "x", "cloud_script": "y"}}, "cloud_os, cloud_script"),
         ({"ram": 4096}, "in bytes"),
-        ({"pod": pod_manifest(nodeName="special")}, "nodeName"),
-        ({"pod": pod_manifest(schedulingGates=[{"name": "g"}])}, "schedulingGates"),
-        ({"pod": pod_manifest(resourceClaims=[{"name": "c"}])}, "resourceClaims"),
         ({"pod": pod_manifest(runtimeClassName="kata")}, "runtimeClassName"),
-        ({"pod": pod_manifest(volumes=[{"name": "tmp", "ephemeral": {}}])}, "volume tmp"),
+        ({"pod": pod_manifest(volumes=[{"name": "tmp", "ephemeral": {}}]), "count": 2}, "tmp"),
     ],
 )
 def test_what_has_no_effect_is_named(request_, named):
@@ -107,11 +104,11 @@ def test_what_has_no_effect_is_named(request_, named):
         ({"other": {"a": 1}}, "other: it must be a map of strings"),
         ({"other": {"toleration.a": "b:Never"}}, "other.toleration.a: the effect"),
         ({"pod": pod_manifest(), "ram": "1Gi"}, "ram: it cannot be given beside pod"),
-        ({"pod": {"kind": "Service"}}, "pod: the manifest: its kind must be Pod or Job"),
+        ({"pod": {"kind": "Service"}}, "pod: there is no pod to place"),
         ({"pod": pod_manifest(containers=[container(requests={"cpu": "x"})])}, "requests.cpu"),
         (
-            {"pod": job(pod_manifest(**affinity(apart=[selecting({}, HOST)])), parallelism=1001)},
-            "pod.spec.parallelism: at most 1,000",
+            {"pod": job(pod_manifest(**affinity(apart=[selecting({}, HOST)])), parallelism=10_000)},
+            "limit of 100,000 steps",
         ),
     ],
 )
@@ -130,6 +127,7 @@ WORDS = [
     "other",
     "resources",
     "pod",
+    "manifests",
     "kind",
     "spec",
     "metadata",
@@ -148,7 +146,7 @@ JSON = st.recursive(
 )
 
 
-@given(st.dictionaries(st.sampled_from(WORDS[:8]), JSON, max_size=2))
+@given(st.dictionaries(st.sampled_from(WORDS[:9]), JSON, max_size=2))
 def test_any_json_is_answered_or_refused(request_):
     try:
         verdict = ask(request_).verdict

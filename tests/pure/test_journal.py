@@ -3,6 +3,7 @@ import random
 import msgspec
 import pytest
 
+from podyard.model.gang import PodGroup
 from podyard.placement.checking.journal import Journal, Page, replay
 from podyard.placement.checking.outlook import outlook
 from podyard.placement.cluster import Cluster
@@ -79,3 +80,16 @@ def test_a_journal_that_nobody_reads_stops_growing(monkeypatch):
     copy = Cluster(engine.cluster.settings)
     follow(copy, journal.begin())
     assert copy.bound == engine.cluster.bound
+
+
+def test_a_copy_follows_other_schedulers_nominations_and_pod_groups():
+    nominee = pod(cpu="3", schedulerName="other", status={"nominatedNodeName": "node"})
+    group = PodGroup("g", "default", "volcano/g", 1, 2, "")
+    engine = engine_with([node(), group], [nominee])
+    journal, copy = engine.cluster.ledger(Journal), Cluster(engine.cluster.settings)
+    follow(copy, journal.begin())
+    assert list(copy.store.all(PodGroup).values()) == [group]
+    assert [outlook(copy, pod("asked"), n).verdict for n in (1, 2)] == ["now", "later"]
+    engine.forget(nominee)
+    follow(copy, journal.changes())
+    assert outlook(copy, pod("asked"), 4).verdict == "now"

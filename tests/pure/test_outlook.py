@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podyard.placement.checking.outlook import never_fits, outlook, why_never
+from podyard.placement.checking.never import never_alone, never_fits
+from podyard.placement.checking.outlook import outlook
 from podyard.settings.node_shapes import NodeShape, ShapeTaint
 from tests.builders import container, node, pod
 from tests.pure.yard import HOST, affinity, engine_with, selecting, settle
@@ -75,36 +76,36 @@ def test_it_follows_nodes_and_the_pods_that_last_as_long_as_they_do():
     engine = engine_with([node("a")], [pod("job", nodeName="a", metadata=owned_by("Job"))])
     agent = pod("agent", "250m", nodeName="a", metadata=owned_by("DaemonSet"))
     whole = pod(cpu="4")
-    assert why_never(engine.cluster, whole) is None
+    assert never_alone(engine.cluster, whole) is None
     engine.observe(agent)
-    assert "the largest that would fit is 3750m" in why_never(engine.cluster, whole)
+    assert "the largest that would fit is 3750m" in never_alone(engine.cluster, whole)
     engine.observe(node("b"))
-    assert why_never(engine.cluster, whole) is None
+    assert never_alone(engine.cluster, whole) is None
     engine.forget(node("b"))
-    assert why_never(engine.cluster, whole)
+    assert never_alone(engine.cluster, whole)
     engine.forget(agent)
-    assert why_never(engine.cluster, whole) is None
+    assert never_alone(engine.cluster, whole) is None
 
 
 def test_the_error_names_what_is_short_on_a_node_that_the_pod_could_use():
-    tainted = node("c", "96", taints=[{"key": "dedicated", "effect": "NoSchedule"}])
+    tainted = node("c", "48", taints=[{"key": "dedicated", "effect": "NoSchedule"}])
     cluster = engine_with(
         [node("a", "32"), node("b", allocatable={"memory": "1Ti"}), tainted]
     ).cluster
-    assert why_never(cluster, pod(cpu="64")) == (
+    assert never_alone(cluster, pod(cpu="64")) == (
         "No node is large enough: cpu is short (64 asked, and the largest that would fit is 32)."
     )
-    assert "cpu is short (5 asked, and the largest that would fit is 4)." in why_never(
+    assert "cpu is short (5 asked, and the largest that would fit is 4)." in never_alone(
         cluster, pod(cpu="5", requests={"memory": "512Gi"})
     )
-    assert "the most that would fit together is 9" in why_never(cluster, pod(cpu="4"), 10)
-    assert "no nodes" in why_never(engine_with([]).cluster, pod())
+    assert "the most that would fit together is 9" in outlook(cluster, pod(cpu="4"), 10).error
+    assert "no nodes" in never_alone(engine_with([]).cluster, pod())
 
 
 def test_the_pool_confines_only_our_own_pods():
     nodes = [node("ours", labels={"pool": "batch"}), node("theirs", "8")]
     cluster = engine_with(nodes, node_selector={"pool": "batch"}).cluster
-    assert "would fit is 4" in never_fits(cluster, pod(cpu="8"))
+    assert "outside the scheduler's pool" in never_fits(cluster, pod(cpu="8"))
     assert "rules out the pool" in never_fits(cluster, pod(nodeSelector={"pool": "web"}))
     assert never_fits(cluster, pod(cpu="8", schedulerName="default-scheduler")) is None
 
@@ -120,7 +121,7 @@ def test_node_shapes_turn_never_into_later():
     two = pod(requests={GPU: "2"}, **tolerant)
     assert [outlook(cluster, two, n).verdict for n in (1, 6, 7)] == ["later", "later", "never"]
     assert outlook(cluster, pod(requests={GPU: "2"})).verdict == "never"
-    assert "would fit is 4" in why_never(cluster, pod(requests={GPU: "5"}, **tolerant))
+    assert "would fit is 4" in never_alone(cluster, pod(requests={GPU: "5"}, **tolerant))
 
 
 @given(

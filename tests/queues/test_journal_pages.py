@@ -8,6 +8,7 @@ from podyard.queues import pages
 from podyard.queues.store import Store
 from podyard.workers.check_desk import Desk
 from tests.builders import node, pod
+from tests.pure.asking import as_sent
 from tests.pure.yard import engine_with
 
 
@@ -19,7 +20,8 @@ def store():
 
 
 def verdict(desk, **request):
-    return desk.answer_some([json.dumps(request)]).answers[0].verdict
+    question = as_sent(engine_with([]).cluster, json.dumps(request))
+    return desk.answer_some([question]).answers[0].verdict
 
 
 def test_a_worker_that_waited_long_reads_on_past_where_its_job_pointed(store, monkeypatch):

@@ -9,6 +9,7 @@ from podyard.model.pod import Pod
 from podyard.placement import judge
 from podyard.placement.cluster import Cluster
 from podyard.placement.ranking import best_row
+from podyard.placement.rules import resources
 from podyard.placement.table import Mask
 
 
@@ -39,7 +40,7 @@ def fitting(cluster: Cluster, pod: Pod, wanted: int, rules: Sequence[judge.Rule]
 def _by_division(cluster: Cluster, pod: Pod, wanted: int, feasible: Mask) -> int:
     each = feasible * wanted
     for resource, amount in pod.shape.requests:
-        np.minimum(each, cluster.table.free(resource) // amount, out=each, where=feasible)
+        np.minimum(each, resources.free(cluster, pod, resource) // amount, out=each, where=feasible)
     return min(int(each.sum()), wanted)
 
 

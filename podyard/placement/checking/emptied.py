@@ -1,19 +1,26 @@
 """The cluster at its roomiest: every node back in service, and all work that can end ended."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from podyard.model.constraints import Taint
+from podyard.model.features import NODE_FEATURES
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.model.quantity import to_amount
-from podyard.placement.cluster import ClaimKind, Cluster
+from podyard.model.quantity import to_capacity
+from podyard.placement.cluster import Cluster
+from podyard.placement.preempting.evictable import Evictable
 from podyard.placement.table import NodeTable
 from podyard.settings.node_shapes import NodeShape
 
+HOSTNAME = "kubernetes.io/hostname"
+
 _PERMANENT_OWNERS = ("DaemonSet", "Node")  # a Node owns its static pods
 _KUBELET_PODS = "110"
+_ANY_NUMBER = 2**31
 
 
 class Site(NamedTuple):
@@ -36,35 +43,67 @@ class Emptied:
             self._sites[-1].cluster.set_node(_node_of(shape, f"node-shape-{number}"))
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
-        if pod.controller and pod.controller.kind in _PERMANENT_OWNERS:
+        if pod.controller and pod.controller.kind in _PERMANENT_OWNERS and not pod.terminating:
             self.revision += 1
             if sign > 0:
-                self._own.claim(pod, node, ClaimKind.BIND)
+                self._own.add_bound(replace(pod, node=node))
             else:
                 self._own.vacate(pod.uid)
             self._own.changed.clear()  # nothing waits here
 
-    def sites(self) -> list[Site]:
-        """The cluster's own nodes, and then one new node of each shape."""
-        if self._followed is not self._live.table:
-            self._followed, nodes = self._live.table, self._live.nodes
-            for name in self._nodes.keys() - nodes.keys():
-                self._own.remove_node(name)
-            for name, node in nodes.items():
-                if self._nodes.get(name) is not node:
-                    self._own.set_node(_in_service(node))
-            self._nodes = nodes.copy()
-        return self._sites
+    @contextmanager
+    def sites_for(self, pods: Sequence[Pod]) -> Iterator[list[Site]]:
+        """Give the cluster's own nodes, and then one new node of each shape.
+
+        The daemons that these pods may preempt, or are to replace, are left out.
+        """
+        self._follow_nodes()
+        live, occupants = self._live, self._own.bound.values()
+        owners = {p.controller for p in pods if p.controller and p.controller.kind == "DaemonSet"}
+        leaving = [other.uid for other in occupants if other.controller in owners] if owners else []
+        ours = (pod for pod in pods if pod.scheduler == live.settings.scheduler_name)
+        priority = max((pod.priority for pod in ours if pod.may_preempt), default=None)
+        if priority is not None and live.settings.preemption.victims != "none":
+            evictable = self._own.ledger(Evictable)
+            if evictable.levels_below(priority):
+                lower = (other for other in occupants if other.priority < priority)
+                leaving += [o.uid for o in lower if evictable.includes(o) and not o.mirror]
+        with self._own.without(*leaving):
+            yield self._sites
+
+    def _follow_nodes(self) -> None:
+        if self._followed is self._live.table:
+            return
+        self._followed, nodes = self._live.table, self._live.nodes
+        for name in self._nodes.keys() - nodes.keys():
+            self._own.remove_node(name)
+        for name, node in nodes.items():
+            if self._nodes.get(name) is not node or node.ailing_devices:
+                self._own.set_node(_in_service(node, self._followed))
+        self._nodes = nodes.copy()
 
     def _sibling(self) -> Cluster:
-        cluster = Cluster(self._live.settings)
+        # A plug-in may change its mind at any time, so none is asked here.
+        cluster = Cluster(replace(self._live.settings, plugins=()))
         cluster.store = self._live.store
         return cluster
 
 
-def _in_service(node: Node) -> Node:
-    taints = tuple(taint for taint in node.taints if not taint.is_passing)
-    return replace(node, taints=taints, cordoned=False, ready=True, images=())
+def _in_service(node: Node, table: NodeTable) -> Node:
+    """Return the node with its devices healthy, and without the taints that will be lifted."""
+    devices = {
+        # A node that has lost count of a device is taken to have as many as any other.
+        name: capacity or int(table.allocatable(name).max()) or _ANY_NUMBER
+        for name, capacity in node.ailing_devices
+    }
+    return replace(
+        node,
+        allocatable=node.allocatable | devices,
+        taints=tuple(taint for taint in node.taints if not taint.is_passing),
+        cordoned=False,
+        ready=True,
+        images=(),
+    )
 
 
 def _node_of(shape: NodeShape, name: str) -> Node:
@@ -73,9 +112,10 @@ def _node_of(shape: NodeShape, name: str) -> Node:
         uid=name,
         name=name,
         version=0,
-        labels={"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"} | shape.labels,
-        allocatable={resource: to_amount(resource, q) for resource, q in allocatable.items()},
+        labels={HOSTNAME: name, "kubernetes.io/os": "linux"} | shape.labels,
+        allocatable={resource: to_capacity(resource, q) for resource, q in allocatable.items()},
         taints=tuple(Taint(taint.key, taint.value, taint.effect) for taint in shape.taints),
         cordoned=False,
         ready=True,
+        declared_features=frozenset(NODE_FEATURES),  # a new node may declare any
     )

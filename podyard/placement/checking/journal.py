@@ -10,7 +10,8 @@ from typing import Any, get_type_hints
 import msgspec
 from msgspec.structs import replace
 
-from podyard.model.kinds import JOBS, NODES, PLACEMENT_KINDS, PODS
+from podyard.model.gang import PodGroup
+from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS
 from podyard.model.meta import Value
 from podyard.model.node import Node, NodeAnnotations
 from podyard.model.pod import Pod
@@ -19,11 +20,11 @@ from podyard.placement.cluster import Claim, ClaimKind, Cluster
 from podyard.placement.storage.plan import Step
 from podyard.placement.turns.booking import Booking
 
-_STORED: dict[str, type] = {
+STORED: dict[str, type] = {
     kind.name: get_type_hints(kind.decode)["return"]
-    for kind in (*PLACEMENT_KINDS, JOBS)
+    for kind in (*PLACEMENT_KINDS, JOBS, DEVICE_CLASSES)
     if kind not in (NODES, PODS)
-} | {"NodeAnnotations": NodeAnnotations}
+} | {"NodeAnnotations": NodeAnnotations, "PodGroup": PodGroup}
 _PER_PAGE = 2000
 _SLACK = 20_000  # changes that a journal may hold beyond twice the size of the state
 
@@ -41,6 +42,8 @@ class Page(Value, frozen=True, omit_defaults=True):
     bound: tuple[Pod, ...] = ()
     claims: tuple[Held, ...] = ()
     left: tuple[str, ...] = ()  # UIDs
+    nominees: tuple[Pod, ...] = ()  # other schedulers'
+    nominees_gone: tuple[str, ...] = ()
     stored: tuple[tuple[str, Any], ...] = ()  # each with its kind's name
     stored_gone: tuple[tuple[str, Any], ...] = ()
     bookings: tuple[Booking | None, ...] = ()  # one, if the reservation has changed
@@ -53,8 +56,9 @@ class Journal:
         self._cluster = cluster
         self._room = 0  # for more changes, before it is cheaper to begin again
         self._moved: set[str] = set()
-        self._nodes: dict[str, Node] = {}  # this and the next three: as they were last written
+        self._nodes: dict[str, Node] = {}  # this and the next four: as they were last written
         self._claims: dict[str, Claim] = {}
+        self._nominees: dict[str, Pod] = {}
         self._booking: Booking | None = None
         self._stored: dict[str, tuple[int, Mapping[Any, Any]]] = {}
 
@@ -71,6 +75,7 @@ class Journal:
         """The whole state, for a copy that starts empty."""
         cluster = self._cluster
         self._nodes, self._claims, self._booking, self._stored = {}, {}, None, {}
+        self._nominees = {}
         self._moved = {*cluster.bound, *cluster.claims}
         self._room = 3 * (len(self._moved) + len(cluster.nodes)) + _SLACK
         pages = self.changes()
@@ -88,10 +93,12 @@ class Journal:
             "bound": [cluster.bound[uid] for uid in moved if uid in cluster.bound],
             "claims": [_held(cluster.claims[uid]) for uid in moved if uid in cluster.claims],
             "left": [u for u in moved if u not in cluster.bound and u not in cluster.claims],
+            "nominees": list(_new(cluster.nominees.pods, self._nominees)),
+            "nominees_gone": list(self._nominees.keys() - cluster.nominees.pods.keys()),
             "bookings": [cluster.booking] if cluster.booking is not self._booking else [],
             **self._stored_changes(),
         }
-        self._booking = cluster.booking
+        self._booking, self._nominees = cluster.booking, cluster.nominees.pods.copy()
         self._nodes, self._claims, self._moved = cluster.nodes.copy(), cluster.claims.copy(), set()
         self._room -= sum(map(len, fields.values()))
         return [
@@ -101,7 +108,7 @@ class Journal:
 
     def _stored_changes(self) -> dict[str, list[Any]]:
         store, stored, gone = self._cluster.store, [], []
-        for name, kind in _STORED.items():
+        for name, kind in STORED.items():
             revision, before = self._stored.get(name, (0, {}))
             if revision != store.revision(kind):
                 now: Mapping[Any, Any] = store.all(kind)
@@ -122,10 +129,14 @@ def replay(copy: Cluster, page: Page) -> None:
         copy.claim(held.pod, held.node, held.kind, held.steps)
     for uid in page.left:
         copy.vacate(uid)
+    for pod in page.nominees:
+        copy.nominees.put(pod)
+    for uid in page.nominees_gone:
+        copy.nominees.remove(uid)
     for name, item in page.stored:
-        copy.store.put(msgspec.convert(item, _STORED[name]))
+        copy.store.put(msgspec.convert(item, STORED[name]))
     for name, item in page.stored_gone:
-        copy.store.remove(msgspec.convert(item, _STORED[name]))
+        copy.store.remove(msgspec.convert(item, STORED[name]))
     for booking in page.bookings:
         copy.booking = booking
     copy.changed.clear()  # nothing waits in a copy

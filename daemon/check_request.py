@@ -1,5 +1,9 @@
-"""Reading one request of POST /v1/check. Any mistake is a BadInput that names the field."""
+"""Reading one request of POST /v1/check. Any mistake is a BadInput that names the field.
 
+The supervisor does this, so that what a request holds besides its question never reaches Redis.
+"""
+
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,55 +11,80 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from podyard.daemon.check_manifests import Surroundings, question_about
 from podyard.errors import BadInput
-from podyard.manifests.pods import Asked, pod_of, without_ephemeral_volumes
 from podyard.model.constraints import EFFECTS, Toleration
 from podyard.model.duration import Duration
 from podyard.model.lifetime import Lifetime
 from podyard.model.meta import pairs
-from podyard.model.pod import Pod, pod_from
+from podyard.model.pod import pod_from
 from podyard.model.pod_manifest import PodManifest
 from podyard.model.quantity import Quantity, to_amount, to_milli
 from podyard.model.resources import is_resource
 from podyard.model.shape import Shape
 from podyard.placement.checking.copies import entangled
+from podyard.placement.checking.effort import MAX_STEPS, TooMuchWork, steps_for
+from podyard.placement.checking.question import Batch, Question
 from podyard.text import suggest
 
-DISK = "ephemeral-storage"
-MAX_COUNT, MAX_ENTANGLED = 1_000_000, 1000  # the second kind are placed one by one
+MAX_COUNT = 1_000_000
 
 _MAX_ENTRIES = 64
-_SHORTHANDS = {"cores": "cpu", "ram": "memory", "disk": DISK}
-_BLANK = pod_from(msgspec.convert({"metadata": {"namespace": "default"}}, PodManifest))
+_SHORTHANDS = {"cores": "cpu", "ram": "memory", "disk": "ephemeral-storage"}
+_BLANK = pod_from(msgspec.convert({"metadata": {"uid": "check"}}, PodManifest))
 _FIELDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(_SHORTHANDS, (Quantity, "a quantity, such as 2, 500m or 4Gi")),
     "time": (str | float, "a duration, such as 90s or 1h30m"),
     "resources": (dict[str, Quantity], "a map of resource names to quantities"),
     "other": (dict[str, str], "a map of strings to strings"),
     "count": (int, "a whole number"),
-    "pod": (dict[str, Any], "a Pod or Job manifest"),
+    "namespace": (str, "the name of a namespace"),
+    "pod": (dict[str, Any], "the manifest of a Pod or a workload"),
+    "manifests": (list[dict[str, Any]], "a list of manifests"),
 }
+_WITH_MANIFESTS = ("pod", "manifests")
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
-def read_request(text: str) -> Asked:
-    given = _fields(text)
-    count = given.pop("count", None)
+def has_manifests(given: dict[str, Any]) -> bool:
+    """Return whether the request may be slow to read."""
+    return not given.keys().isdisjoint(_WITH_MANIFESTS)
+
+
+def question_from(given: dict[str, Any], around: Surroundings) -> Question:
+    """Return what the fields of a request ask."""
+    count, namespace = given.get("count"), given.get("namespace", "default")
     if count is not None and not 1 <= count <= MAX_COUNT:
         raise BadInput(f"count: it must be from 1 to {MAX_COUNT:,}")
-    if "pod" not in given:
-        pod, copies, warnings = _from_amounts(given)
-    elif beside := sorted(given.keys() - {"pod"}):
-        raise BadInput(f"{beside[0]}: it cannot be given beside pod")
+    if not _NAMESPACE.fullmatch(namespace):
+        raise BadInput(f"namespace: {namespace[:80]!r} is not the name of a namespace")
+    field = next((name for name in _WITH_MANIFESTS if name in given), None)
+    if field is None:
+        question = _from_amounts(given, namespace, around.settings.scheduler_name)
+    elif beside := sorted(given.keys() - {field, "count", "namespace"}):
+        raise BadInput(f"{beside[0]}: it cannot be given beside {field}")
     else:
-        pod, copies, warnings = _from_manifest(given["pod"])
-    copies = count or copies
-    if copies > (most := MAX_ENTANGLED if entangled(pod) else MAX_COUNT):
-        field = "count" if count else "pod.spec.parallelism"
-        raise BadInput(f"{field}: at most {most:,} copies of such a pod can be checked")
-    return Asked(pod, copies, warnings)
+        bodies = [_named(given[field])] if field == "pod" else given[field]
+        with _reading(field):
+            question = question_about(bodies, namespace, count, around)
+    batches = question.batches
+    if sum(batch.copies for batch in batches) > MAX_COUNT:
+        raise BadInput(f"{field}: at most {MAX_COUNT:,} pods can be checked")
+    if sum(b.copies * steps_for(b.pod) for b in batches if entangled(b.pod)) > MAX_STEPS:
+        raise TooMuchWork
+    return question
 
 
-def _fields(text: str) -> dict[str, Any]:
+def _named(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return the manifest with the kind and name that a request may leave out."""
+    metadata = manifest.get("metadata") or {}
+    if isinstance(metadata, dict):
+        metadata = {"name": "unnamed"} | metadata
+    return {"kind": "Pod"} | manifest | {"metadata": metadata}
+
+
+def fields_of(text: str) -> dict[str, Any]:
+    """Return the fields that are given, each of its right type."""
     try:
         body = msgspec.json.decode(text)
     except (ValueError, RecursionError) as error:
@@ -81,9 +110,11 @@ def _reading(field: str) -> Iterator[None]:
         yield
     except (ValueError, BadInput) as error:
         raise BadInput(f"{field[:100]}: {error}") from None
+    except RecursionError:
+        raise BadInput(f"{field[:100]}: it is nested too deeply") from None
 
 
-def _from_amounts(given: dict[str, Any]) -> Asked:
+def _from_amounts(given: dict[str, Any], namespace: str, scheduler: str) -> Question:
     warnings: list[str] = []
     amounts = _amounts(given)
     for name in ("ram", "disk"):
@@ -106,7 +137,8 @@ def _from_amounts(given: dict[str, Any]) -> Asked:
     requests = tuple(sorted((name, amount) for name, amount in amounts.items() if amount))
     shape = Shape(requests, pairs(selector), tolerations=tuple(tolerations))
     lifetime = Lifetime(ends=True, stated=float(seconds) or None)
-    return Asked(replace(_BLANK, shape=shape, lifetime=lifetime), 1, warnings)
+    pod = replace(_BLANK, namespace=namespace, scheduler=scheduler, shape=shape, lifetime=lifetime)
+    return Question((Batch(pod, given.get("count", 1)),), warnings=tuple(warnings))
 
 
 def _amounts(given: dict[str, Any]) -> dict[str, int]:
@@ -141,24 +173,3 @@ def _toleration(key: str, text: str) -> Toleration:
     if effect and effect not in EFFECTS:
         raise ValueError(f"the effect after the colon must be one of {', '.join(EFFECTS)}")
     return Toleration(key, "Equal" if value else "Exists", value, effect)
-
-
-def _from_manifest(manifest: dict[str, Any]) -> Asked:
-    try:
-        with _reading("pod"):
-            pod, copies, warnings = pod_of(manifest)
-    except RecursionError:
-        raise BadInput("pod: it is nested too deeply") from None
-    warnings += [f"{rule} was not evaluated" for rule in _not_evaluated(pod)]
-    shape = replace(without_ephemeral_volumes(pod).shape, claims_devices=False)
-    return Asked(replace(pod, shape=shape, gates=(), node=""), max(copies, 1), warnings)
-
-
-def _not_evaluated(pod: Pod) -> list[str]:
-    used = {
-        "nodeName": pod.node,
-        "schedulingGates": pod.gates,
-        "resourceClaims": pod.shape.claims_devices,
-        **{f"the ephemeral volume {v.name[:80]}": v.ephemeral for v in pod.shape.volumes},
-    }
-    return [rule for rule, present in used.items() if present]

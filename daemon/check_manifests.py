@@ -1,0 +1,171 @@
+"""Turning the manifests of a check into its question, with the reader that `simulate` uses.
+
+Each workload is judged as if it were submitted afresh, for podyard to place.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from podyard.errors import BadInput
+from podyard.manifests.fields import Json, objects_in
+from podyard.manifests.files import Origin
+from podyard.manifests.manifest import (
+    KINDS,
+    POLICY_KINDS,
+    Manifest,
+    Policy,
+    manifests_of,
+    passed_over,
+)
+from podyard.manifests.pods import without_ephemeral_volumes
+from podyard.manifests.scene import Live, Scene
+from podyard.manifests.workloads import owners_of
+from podyard.model.constraints import NodeAffinity, Toleration
+from podyard.model.kinds import NODES
+from podyard.model.node import Node
+from podyard.model.pod import Pod
+from podyard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from podyard.model.storage_drivers import StorageClass
+from podyard.placement.checking.journal import STORED
+from podyard.placement.checking.question import Batch, Question
+from podyard.placement.cluster import Cluster
+from podyard.settings.schema import Settings
+from podyard.text import some
+
+# Pods that differ, as a StatefulSet's do, are made one by one from a copy of their manifest.
+_MAX_PODS_MADE, _MAX_BYTES_COPIED = 10_000, 8 * 2**20
+_MAX_WARNINGS = 20
+_HISTORY = ("uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")
+_CLASS_FIELDS = {"priorityClassName": "PriorityClass", "runtimeClassName": "RuntimeClass"}
+_POLICY_KIND = {kind.name: kind for kind in POLICY_KINDS}
+_NAME_OF = {kind: name for name, kind in STORED.items()}
+
+
+class Surroundings(NamedTuple):
+    """What reading manifests needs of the cluster, as values that another thread may use."""
+
+    settings: Settings
+    nodes: Sequence[Node]
+    storage_classes: Sequence[StorageClass]
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> "Surroundings":
+        classes = cluster.store.all(StorageClass).values()
+        return cls(cluster.settings, list(cluster.nodes.values()), list(classes))
+
+
+def question_about(
+    bodies: Sequence[Json], namespace: str, count: int | None, around: Surroundings
+) -> Question:
+    """Return the question that the manifests ask. Raises BadInput."""
+    warnings: list[str] = []
+    manifests = _manifests(bodies, namespace, warnings)
+    largest = max((len(msgspec.json.encode(body)) for body in bodies), default=1)
+    most = len(manifests) + min(_MAX_PODS_MADE, _MAX_BYTES_COPIED // largest)
+    live = _live(manifests, around, warnings)
+    scene = Scene(manifests, live, around.settings, warnings, fold=True, most=most)
+    pods = [item for item in scene.objects.values() if isinstance(item, Pod)]
+    if not pods:
+        raise BadInput("there is no pod to place, nor any workload that would make one")
+    several = len(set(map(_title, pods))) > 1
+    batches = []
+    for pod in sorted(pods, key=lambda pod: pod.version):
+        in_waves = pod.lifetime.ends or (pod.controller and pod.controller.kind == "Job")
+        copies, title = scene.copies.get(pod.uid, 1), _title(pod) if several else ""
+        refusal = scene.refused.get(pod.uid, "")
+        batches.append(Batch(_unplaced(pod, around.settings), copies, not in_waves, title, refusal))
+    if count:
+        if several:
+            raise BadInput("count can be given only with one Pod or workload")
+        pod = _for_copying(batches[0].pod, warnings)
+        batches = [replace(batches[0], pod=pod, copies=count, together=True)]
+    stored = [(_NAME_OF[type(i)], i) for i in scene.objects.values() if type(i) in _NAME_OF]
+    return Question(tuple(batches), tuple(stored), tuple(dict.fromkeys(warnings))[:_MAX_WARNINGS])
+
+
+def _manifests(bodies: Sequence[Json], namespace: str, warnings: list[str]) -> list[Manifest]:
+    found = []
+    for number, body in enumerate(bodies):
+        origin = Origin("the manifest" if len(bodies) == 1 else f"manifest [{number}]")
+        if not isinstance(kind := body.get("kind"), str) or not kind:
+            raise origin.error("it has no kind")
+        if kind == "Node":
+            warnings.append("Nodes are left out; `podyard simulate --from-cluster` adds them")
+        else:
+            found.append((body if kind in KINDS and kind != "Pod" else _afresh(body), origin))
+    if unread := passed_over(found):
+        raise BadInput(f"cannot tell which pods these would make: {some(unread)}")
+    return manifests_of(found, namespace, warnings)
+
+
+def _afresh(body: Json) -> Json:
+    """Return a Pod or a workload without what a cluster has recorded of an earlier run."""
+    metadata, spec = body.get("metadata"), body.get("spec")
+    if not (isinstance(metadata, dict) and isinstance(spec, dict)):
+        return body
+    past = ("suspend", "nodeName") if "resourceVersion" in metadata else ("suspend",)
+    return _without(body, "status") | {
+        "metadata": _without(metadata, *_HISTORY),
+        "spec": _without(spec, *past),
+    }
+
+
+def _without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def _live(manifests: Sequence[Manifest], around: Surroundings, warnings: list[str]) -> Live:
+    """Return the objects that admission consults. A class that we cannot read has no effect."""
+    policies = list(map(_as_manifest, around.storage_classes))
+    given = {manifest.key for manifest in manifests}
+    parts = [part for manifest in manifests for part in objects_in(manifest.body)]
+    for field, kind in _CLASS_FIELDS.items():
+        for name in sorted({part[field] for part in parts if isinstance(part.get(field), str)}):
+            built_in = kind == "PriorityClass" and name.startswith("system-")
+            if name and not built_in and (kind, "", name) not in given:
+                warnings.append(f"{field} {name[:80]} was not evaluated; give its {kind} too")
+                policies.append({"kind": kind, "metadata": {"name": name}})
+    live: dict[Any, list[Any]] = {}
+    for body in policies:
+        live.setdefault(_POLICY_KIND[body["kind"]], []).append(Policy("", 0, body))
+    if any(part.get("kind") == "DaemonSet" or "nodeName" in part for part in parts):
+        live[NODES] = list(around.nodes)
+    return live
+
+
+def _as_manifest(known: StorageClass) -> Json:
+    default = {"storageclass.kubernetes.io/is-default-class": "true"} if known.is_default else {}
+    return {
+        "kind": "StorageClass",
+        "metadata": {"name": known.name, "annotations": default},
+        "provisioner": known.provisioner,
+        "volumeBindingMode": "WaitForFirstConsumer" if known.waits_for_consumer else "Immediate",
+    }
+
+
+def _title(pod: Pod) -> str:
+    kind, _, name = (owners_of(pod) or [("Pod", "", pod.name)])[-1]
+    return f"{kind} {name}"
+
+
+def _unplaced(pod: Pod, settings: Settings) -> Pod:
+    """Return a pod that names its node as one that may use no other, by the kubelet's rules."""
+    if not pod.node:
+        return pod
+    term = NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (pod.node,)),))
+    shape = replace(
+        pod.shape,
+        affinity=replace(pod.shape.affinity, node_affinity=NodeAffinity(NodeSelector((term,)))),
+        tolerations=(*pod.shape.tolerations, Toleration(operator="Exists", effect="NoSchedule")),
+    )
+    return replace(pod, node="", shape=shape, scheduler=settings.scheduler_name)
+
+
+def _for_copying(pod: Pod, warnings: list[str]) -> Pod:
+    for volume in pod.shape.volumes:
+        if volume.ephemeral:
+            warnings.append(f"the ephemeral volume {volume.name[:80]} is not evaluated with count")
+    return without_ephemeral_volumes(pod)

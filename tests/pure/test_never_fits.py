@@ -1,0 +1,124 @@
+"""The judgement behind NeverFits, on which `monitor.deleteStuck` deletes a pod."""
+
+import msgspec
+import pytest
+
+from podyard.model.node import NodeManifest, node_from
+from podyard.placement.checking.outlook import outlook
+from podyard.placement.checking.shortages import Shortages
+from podyard.settings.node_shapes import NodeShape
+from tests.builders import node, node_manifest, pod, stored
+from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle
+
+GPU = "nvidia.com/gpu"
+DAEMON = {"ownerReferences": [{"kind": "DaemonSet", "name": "d", "uid": "d", "controller": True}]}
+
+
+def shortage(objects, waiting, **settings):
+    return Shortages(engine_with(objects, [waiting], **settings).cluster).of(waiting)
+
+
+def reporting(capacity, allocatable):
+    manifest = node_manifest(allocatable=allocatable)
+    manifest["status"]["capacity"] = manifest["status"]["allocatable"] | capacity
+    return node_from(msgspec.convert(stored(manifest), NodeManifest))
+
+
+@pytest.mark.parametrize(("capacity", "healthy"), [("8", "0"), ("8", "7"), ("0", "0")])
+def test_devices_that_are_out_of_service_may_come_back(capacity, healthy):
+    ailing, waiting = reporting({GPU: capacity}, {GPU: healthy}), pod(requests={GPU: "8"})
+    engine = engine_with([ailing], [waiting])
+    assert Shortages(engine.cluster).of(waiting) is None
+    assert (outlook(engine.cluster, pod("asked", requests={GPU: "8"})).verdict) == "later"
+    engine.observe(reporting({}, {GPU: "8"}))
+    assert settle(engine) == {"pod": "node"}
+
+
+def test_devices_that_were_never_there_and_reserved_cpu_do_not():
+    assert "is 8" in shortage([reporting({GPU: "8"}, {GPU: "0"})], pod(requests={GPU: "9"}))
+    assert "is 3" in shortage([reporting({"cpu": "4"}, {"cpu": "3"})], pod(cpu="4"))
+
+
+@pytest.mark.parametrize(
+    ("key", "passes"),
+    [
+        ("node.cilium.io/agent-not-ready", True),
+        ("ebs.csi.aws.com/agent-not-ready", True),
+        ("karpenter.sh/unregistered", True),
+        ("node.cluster.x-k8s.io/uninitialized", True),
+        ("ToBeDeletedByClusterAutoscaler", True),
+        ("dedicated", False),
+    ],
+)
+def test_taints_that_are_lifted_by_themselves(key, passes):
+    nodes = [node(taints=[{"key": key, "effect": "NoSchedule"}])]
+    assert (shortage(nodes, pod()) is None) == passes
+    assert outlook(engine_with(nodes).cluster, pod()).verdict == ("later" if passes else "never")
+
+
+def test_a_cluster_with_no_node_is_a_passing_trouble():
+    assert shortage([], pod()) is None
+
+
+def test_a_daemon_counts_unless_it_is_leaving_being_replaced_or_preemptible():
+    daemon, whole = pod("daemon", nodeName="node", metadata=DAEMON), pod(cpu="4")
+    assert "would fit is 3" in shortage([node(), daemon], whole)
+    leaving = msgspec.structs.replace(daemon, terminating=True)
+    assert shortage([node(), leaving], whole) is None
+    assert shortage([node(), daemon], pod(cpu="4", metadata=DAEMON)) is None
+    assert shortage([node(), daemon], pod(cpu="4", priority=10)) is None
+    assert shortage([node(), daemon], pod(cpu="4", priority=10, preemptionPolicy="Never"))
+
+
+def gang_shortages(nodes, sizes, minimum, topology=None, settings=None, **spec):
+    metadata = member_of("g", minimum, topology, app="g")
+    members = [pod(f"m{n}", size, metadata=metadata, **spec) for n, size in enumerate(sizes)]
+    known = Shortages(engine_with(nodes, members, **(settings or {})).cluster)
+    (found,) = {known.of(member) for member in members}
+    return found
+
+
+TWO = [node("a", labels={"zone": "1"}), node("b", labels={"zone": "2"})]
+
+
+def test_a_gang_is_judged_as_a_whole():
+    assert (
+        gang_shortages(TWO, "444", 3) == "Its gang needs 3 at once, and at most 2 would ever fit."
+    )
+    assert gang_shortages(TWO, "444", 2) is None
+    assert gang_shortages(TWO, "444", 4) is None  # it lacks a member, which is another trouble
+    assert gang_shortages([*TWO, pod("old", nodeName="a")], "44", 2) is None
+    assert "in one zone" in gang_shortages(TWO, "44", 2, "zone")
+    assert gang_shortages(TWO, "332", 3)  # the sums allow it, but no arrangement does
+    assert gang_shortages(TWO, "3311", 4) is None
+    many = [node(f"n{n}", labels={"zone": str(n % 2)}) for n in range(400)]
+    assert gang_shortages(many, "111", 3, **affinity(apart=[selecting({"app": "g"}, "zone")]))
+
+
+def test_nodes_that_could_be_added_count_for_a_gang():
+    settings = {"node_shapes": (NodeShape(allocatable={"cpu": "4", "memory": "1Gi"}),)}
+    assert gang_shortages(TWO, "444", 3, "zone", settings) is None
+    assert gang_shortages(TWO, "44", 2, HOST, settings)
+
+
+def test_a_gangs_answer_follows_its_members_and_the_nodes():
+    members = [pod(f"m{n}", "4", metadata=member_of("g", 3)) for n in range(3)]
+    engine = engine_with(TWO, members[:2])
+    known = Shortages(engine.cluster)
+    assert known.of(members[0]) is None
+    engine.observe(members[2])
+    assert known.of(members[0])
+    engine.observe(node("c"))
+    assert known.of(members[0]) is None
+
+
+def test_the_cause_that_a_person_can_act_on_comes_first():
+    gpu_node = node("g", allocatable={GPU: "2"}, taints=[{"key": GPU, "effect": "NoSchedule"}])
+    cluster = engine_with([node("plain", labels={"pool": "cpu"}), gpu_node]).cluster
+    advice = f"It must tolerate the taint {GPU} to use the nodes that could hold it."
+    found = outlook(cluster, pod(requests={GPU: "1"}))
+    assert (found.error, "untolerated taint" in found.reasons[0]) == (advice, True)
+    assert outlook(cluster, pod(cpu="4"), 2).error.startswith(advice)
+    tolerant = {"tolerations": [{"operator": "Exists"}], "nodeSelector": {"pool": "cpu"}}
+    error = outlook(cluster, pod(requests={GPU: "1"}, **tolerant)).error
+    assert error.startswith("It may not use the nodes that are large enough: 1 node(s) didn't")

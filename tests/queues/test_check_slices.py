@@ -1,0 +1,88 @@
+import asyncio
+import itertools
+import json
+import threading
+
+import fakeredis
+import pytest
+
+from podyard.errors import BadInput
+from podyard.placement.checking import effort
+from podyard.placement.checking.journal import Journal
+from podyard.queues import pages, withdrawals
+from podyard.queues.store import Store
+from podyard.workers import check, check_desk
+from podyard.workers.task import Context
+from tests.builders import node, pod_manifest
+from tests.pure.asking import as_sent
+from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting
+
+
+def with_terms(terms, count, **fields):
+    apart = affinity(apart=[selecting({f"k{n}": "v"}, HOST) for n in range(terms)])
+    return {"pod": pod_manifest(cpu=None, **apart, **fields), "count": count}
+
+
+class Yard:
+    def __init__(self):
+        self.cluster = engine_with([node("a"), node("b")]).cluster
+        self.store = Store("unix:///nowhere", "podyard", "cluster")
+        self.store.client = fakeredis.FakeRedis()
+        whole = self.cluster.ledger(Journal).begin()
+        self.end = pages.append(self.store, pages.Position("one"), whole)
+        self.desk = check_desk.Desk(self.cluster.settings, self.store)
+        assert self.desk.catch_up(self.end)
+
+    def sent(self, request):
+        return [as_sent(self.cluster, json.dumps(request))]
+
+
+def test_work_past_the_limit_is_refused_before_it_is_sent():
+    with pytest.raises(BadInput, match="limit of 100,000 steps"):
+        Yard().sent(with_terms(600, 1000))
+
+
+def test_a_search_stops_at_the_limit(monkeypatch):
+    yard = Yard()
+    requests = yard.sent(with_terms(1, 30))
+    monkeypatch.setattr(effort, "MAX_STEPS", 200)
+    monkeypatch.setattr(check_desk, "_LONG_SECONDS", 60)
+    assert "steps to check" in yard.desk.answer_some(requests).mistake
+
+
+@pytest.mark.parametrize("fields", [{}, {"metadata": member_of("g", 20)}])
+def test_a_check_that_outlasts_its_slice_leaves_no_trace_and_is_answered_apart(monkeypatch, fields):
+    yard, ticks = Yard(), itertools.count()
+    with monkeypatch.context() as patch:
+        patch.setattr(check_desk.time, "thread_time", lambda: next(ticks) / 100)
+        long = yard.desk.answer_some(yard.sent(with_terms(1, 20, **fields)))
+    assert isinstance(long, check_desk.LongCheck)
+    assert yard.desk.answer_some(yard.sent({"count": 220})).answers[0].verdict == "now"
+    assert long.answer(lambda: False).answers[0].verdict == "now"
+    steps = itertools.count()
+    assert long.answer(lambda: next(steps) > 5).answers == []
+    assert next(steps) == 7
+
+
+def test_a_long_check_holds_up_no_other_and_stops_when_it_is_withdrawn(monkeypatch):
+    yard, clerk, begun = Yard(), check._Clerk(), threading.Event()
+    context, real = Context(yard.cluster.settings, None, yard.store), check_desk.outlook_of
+
+    def endless(cluster, batches):
+        while batches[0].copies > 1:
+            begun.set()
+            cluster.spend(0)
+        return real(cluster, batches)
+
+    monkeypatch.setattr(check_desk, "outlook_of", endless)
+
+    async def scenario():
+        questions = check.Questions(yard.end, yard.sent(with_terms(600, 100)), "long")
+        long = asyncio.create_task(clerk(context, questions))
+        assert await asyncio.to_thread(begun.wait, 20)
+        short = await clerk(context, check.Questions(yard.end, yard.sent({}), "short"))
+        assert (short.answers[0].verdict, long.done()) == ("now", False)
+        withdrawals.withdraw(yard.store, "long")
+        assert (await long).answers == []
+
+    asyncio.run(asyncio.wait_for(scenario(), 30))
