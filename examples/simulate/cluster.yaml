@@ -29,6 +29,7 @@ metadata:
   name: notebook
 spec:
   nodeName: gpu-1
+  restartPolicy: Never
   containers:
     - name: main
       image: notebook

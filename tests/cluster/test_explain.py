@@ -13,7 +13,9 @@ GPU = "nvidia.com/gpu"
 def test_a_waiting_pod_is_explained_and_runs_once_the_advice_is_taken(kube, podyard):
     for name, used, holder in (("gpu-16", 6, "busy"), ("gpu-17", 3, "notebook")):
         kube.create(node_manifest(name, allocatable={GPU: "8"}))
-        kube.create(pod_manifest(holder, requests={GPU: used}, nodeName=name))
+        kube.create(
+            pod_manifest(holder, requests={GPU: used}, nodeName=name, restartPolicy="Never")
+        )
     for name, gpus in (("older", 9), ("train", 8)):
         kube.create(pod_manifest(name, requests={GPU: gpus}))
     daemon = podyard.run().wait_scheduling()

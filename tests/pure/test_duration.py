@@ -21,7 +21,7 @@ from tests.builders import pod
 )
 def test_days_and_clock_forms_are_read_everywhere_without_quotes(text, seconds, tmp_path):
     assert Duration.parse(text) == parse_timeout(text) == seconds
-    (annotations,) = documents.load(f"podyard/time-limit: {text}", "a file")
+    (annotations,) = documents.load_manifests(f"podyard/time-limit: {text}", "a file", [])
     assert pod(metadata={"annotations": annotations}).lifetime.stated == seconds
     (file := tmp_path / "settings.yaml").write_text(f"monitor:\n  stuckAfter: {text}")
     assert sources.load(file, {}, {}).monitor.stuck_after == seconds
