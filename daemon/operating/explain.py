@@ -1,6 +1,5 @@
 """The route behind `podyard explain`. It reads the engine, and calls neither the API nor Redis."""
 
-import asyncio
 import time
 from collections.abc import Iterable, Iterator
 
@@ -9,14 +8,12 @@ from aiohttp import web
 
 from podyard.daemon.hub import Component, Hub
 from podyard.daemon.serving.replies import NotYet, Refused, as_json
-from podyard.placement.explaining.explain import Explanation, explaining
-from podyard.placement.explaining.steps import Steps
+from podyard.placement.explaining.explain import explain
 
 
 class Explainer(Component):
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._turn = asyncio.Lock()
 
     def routes(self) -> Iterable[web.RouteDef]:
         return [web.get("/v1/pods/{namespace}/{name}/explain", self._explain)]
@@ -26,27 +23,15 @@ class Explainer(Component):
         if not all(mirror.synced.is_set() for mirror in hub.mirrors.values()):
             raise NotYet("the cluster has not been read yet")
         namespace, name = request.match_info["namespace"], request.match_info["name"]
-        steps = self._explaining(namespace, name)
-        while True:
-            # However many ask, the loop takes one step of one explanation in each of its rounds.
-            async with self._turn:
-                await asyncio.sleep(0)
-                hub.engine.cluster.now = time.time()
-                try:
-                    next(steps)
-                except StopIteration as end:
-                    return as_json(end.value)
-
-    def _explaining(self, namespace: str, name: str) -> Steps[Explanation]:
-        hub = self._hub
         pods = hub.pods.items.values()
         pod = next((p for p in pods if p.name == name and p.namespace == namespace), None)
         if pod is None:
             raise Refused(404, f"there is no pod {name} in namespace {namespace}")
-        found = yield from explaining(hub.engine, pod)
+        hub.engine.cluster.now = time.time()
+        found = explain(hub.engine, pod)
         if pod.uid in hub.engine.pending:
             found = msgspec.structs.replace(found, facts=(*found.facts, *self._standstill()))
-        return found
+        return as_json(found)
 
     def _standstill(self) -> Iterator[str]:
         """What keeps every pod of ours waiting."""
