@@ -11,6 +11,7 @@ from podyard.workers.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN
 from podyard.workers.preempt import PREEMPT
 from podyard.workers.rehearse import REHEARSE
 from podyard.workers.report import REPORT
+from podyard.workers.setup_events import READ_SETUP_EVENTS
 from podyard.workers.stage import STAGE
 from podyard.workers.task import Task
 from podyard.workers.volume import ASK
@@ -29,6 +30,7 @@ _ALL: tuple[Task[Any, Any], ...] = (
     RELEASE,
     SAVE,
     READ_LOGS,
+    READ_SETUP_EVENTS,
     DELETE_STUCK,
     ASK_PLANNERS,
     OPEN_TRIGGER,

@@ -7,6 +7,7 @@ if nothing has changed and nothing is due.
 import asyncio
 import math
 import time
+from collections import defaultdict
 from collections.abc import Hashable
 from contextlib import suppress
 
@@ -14,25 +15,25 @@ from msgspec.structs import replace
 
 from podyard.daemon.dispatch import JobFailed, Work, ref
 from podyard.daemon.hub import Component, Hub
+from podyard.daemon.outcomes.diagnosis import Diagnosis
 from podyard.daemon.outcomes.monitor import Monitor
 from podyard.daemon.outcomes.notices import Notices
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.outcome import STUCK, Outcome, has_ended, troubled
 from podyard.model.pod import Pod
-from podyard.model.trouble import CRASH_LOOP, Trouble
-from podyard.placement.checking.shortages import Shortages
-from podyard.placement.rules.gates import GATED
+from podyard.model.trouble import CRASH_LOOP, NOT_SET_UP, Trouble
 from podyard.queues.checkpoint import Watched
 from podyard.tasks import Tasks
 from podyard.workers.alive import DELETE_STUCK, READ_LOGS
+from podyard.workers.setup_events import READ_SETUP_EVENTS, Pods
 
 log = Log(__name__)
 
 _SLICE_SECONDS = 0.01
 _JOBS_AT_ONCE = 8
 _LOG_PATIENCE = 10.0
-_NEVER_FITS = "NeverFits"
+_EVENT_LIFETIME = 3600.0  # the API server's default
 # The kubelet goes back and forth between these while one cause lasts.
 _SAME_CAUSE = {"ErrImagePull": "ImagePullBackOff", "RunContainerError": CRASH_LOOP}
 
@@ -46,8 +47,9 @@ class StuckPods(Component):
         self._hub, self._monitor, self._notices = hub, monitor, notices
         self._settings = hub.settings.monitor
         self._last_crash: dict[str, float] = {}
-        self._shortages = Shortages(hub.engine.cluster)
+        self._diagnosis = Diagnosis(hub.engine)
         self._busy: set[str] = set()  # pods with a job under way
+        self._reading: set[str] = set()  # namespaces whose events are being read
         self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._tasks = Tasks()
         hub.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
@@ -65,17 +67,18 @@ class StuckPods(Component):
         finally:
             self._tasks.cancel()
             self._busy.clear()
+            self._reading.clear()
 
     def _count_change(self, _: object) -> None:
         self._changes += 1
 
     def _forget(self, uid: str) -> None:
         self._last_crash.pop(uid, None)
-        self._shortages.forget(uid)
+        self._diagnosis.forget(uid)
 
     def _pod_changed(self, pod: Pod) -> None:
         if not pod.needs_node:
-            self._shortages.forget(pod.uid)
+            self._diagnosis.forget(pod.uid)
         watched = self._monitor.watched.get(pod.uid)
         if watched and watched.trouble and self._monitor.leading and not has_ended(pod):
             self._review(pod, watched)
@@ -85,37 +88,49 @@ class StuckPods(Component):
         return self._changes, engine.cluster.store.changes, len(monitor.watched), monitor.caught_up
 
     async def _review_all(self) -> float:
-        """The time by which another pass is needed, even if nothing changes."""
+        """Review every monitored pod, and return the time by which another pass is needed."""
         hub, watched = self._hub, self._monitor.watched
         pause_at, due = 0.0, math.inf
+        not_set_up: dict[str, list[Pod]] = defaultdict(list)
+        self._diagnosis.begin_pass()
         for uid in list(watched):
             if time.monotonic() > pause_at:
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + _SLICE_SECONDS
             if hub.pods.problem or hub.nodes.problem:
                 return 0.0
-            pod = hub.pods.items.get(uid)
-            if pod and uid in watched and not has_ended(pod):
-                self._review(pod, watched[uid])
-                if watched[uid].stuck and self._may_delete(pod) and uid not in self._busy:
-                    self._busy.add(uid)
-                    self._tasks.start(self._delete(pod))
-                due = min(due, self._next_look(watched[uid]))
+            pod, entry = hub.pods.items.get(uid), watched.get(uid)
+            if not (pod and entry) or has_ended(pod):
+                continue
+            self._review(pod, entry)
+            if entry.trouble == NOT_SET_UP.reason and self._is_overdue(entry):
+                not_set_up[pod.namespace].append(pod)
+            elif entry.stuck and uid not in self._busy and self._may_delete(pod):
+                self._busy.add(uid)
+                self._diagnosis.note_deletion(pod)
+                self._tasks.start(self._delete(pod))
+            due = min(due, self._next_look(pod, entry))
+        for namespace in not_set_up.keys() - self._reading:
+            self._reading.add(namespace)
+            self._tasks.start(self._review_setup(namespace, not_set_up[namespace]))
         return due
 
-    def _next_look(self, watched: Watched) -> float:
-        """Only pods that never fit come in thousands, so any other trouble is always looked at."""
+    def _is_overdue(self, watched: Watched) -> bool:
+        return time.time() - watched.trouble_since >= self._settings.stuck_after
+
+    def _next_look(self, pod: Pod, watched: Watched) -> float:
+        """Only unbound pods come in thousands, so any other trouble is always looked at."""
         if watched.stuck and self._settings.delete_stuck:
             return 0.0
-        if watched.trouble == _NEVER_FITS:
+        if watched.trouble and not pod.node:
             return math.inf if watched.stuck else watched.trouble_since + self._settings.stuck_after
         return 0.0 if watched.trouble else math.inf
 
     def _review(self, pod: Pod, watched: Watched) -> None:
         if watched.stuck and not watched.trouble:
             return
-        trouble, now = self._diagnose(pod), time.time()
-        cause, patience = self._cause(pod, trouble, now), self._settings.stuck_after
+        trouble, now = self._diagnosis.of(pod), time.time()
+        cause = self._cause(pod, trouble, now)
         if cause != watched.trouble:
             watched.trouble, watched.trouble_since = cause, now if cause else 0.0
             watched.stuck = None
@@ -124,9 +139,42 @@ class StuckPods(Component):
             if not trouble:
                 watched.stuck = None
                 self._monitor.note_change(pod.uid)
-        elif trouble and now - watched.trouble_since >= patience and pod.uid not in self._busy:
+        elif trouble and self._is_overdue(watched) and pod.uid not in self._busy:
+            if trouble is NOT_SET_UP:  # only its events can tell
+                return
             self._busy.add(pod.uid)
             self._tasks.start(self._declare(pod, trouble, cause))
+
+    async def _review_setup(self, namespace: str, pods: list[Pod]) -> None:
+        """Tell from their events which of these pods cannot be set up, and which are only slow."""
+        work = Work(Pods(namespace, frozenset(pod.uid for pod in pods)))
+        try:
+            async with self._slots:
+                events = await self._hub.dispatcher.do(READ_SETUP_EVENTS, work)
+        except JobFailed:
+            return
+        finally:
+            self._reading.discard(namespace)
+        if events.error:
+            message = f"Cannot tell a pod that cannot be set up from a slow pull: {events.error}"
+            self._notices.post("error", "EventsUnreadable", message, once="events-unreadable")
+            return
+        self._notices.rearm("events-unreadable")
+        for pod in pods:
+            watched = self._monitor.watched.get(pod.uid)
+            if not watched or watched.trouble != NOT_SET_UP.reason:
+                continue
+            trouble = events.failures.get(pod.uid, NOT_SET_UP)
+            expired = pod.started and time.time() - pod.started > _EVENT_LIFETIME
+            if pod.uid in events.progressing:
+                watched.trouble_since, watched.stuck = time.time(), None
+            elif trouble is NOT_SET_UP and expired:  # it may be pulling, and its event be gone
+                watched.trouble_since = time.time()
+            elif watched.stuck and watched.stuck.reason == trouble.reason:
+                continue
+            else:
+                watched.stuck = troubled(pod, STUCK, trouble, self._monitor.is_ours(pod))
+            self._monitor.note_change(pod.uid)
 
     def _cause(self, pod: Pod, trouble: Trouble | None, now: float) -> str:
         """A restart is part of a crash loop, until the container has stayed up for a good while."""
@@ -138,22 +186,6 @@ class StuckPods(Component):
             self._last_crash[pod.uid] = now
         return cause
 
-    def _diagnose(self, pod: Pod) -> Trouble | None:
-        cluster = self._hub.engine.cluster
-        if pod.node:
-            node = cluster.nodes.get(pod.node)
-            if node and node.ready:
-                return pod.trouble
-            return Trouble("NodeLost", f"Node {pod.node} is {'not ready' if node else 'gone'}.")
-        if not pod.scheduled or pod.scheduled.reason == GATED or pod.uid in cluster.claims:
-            return None
-        try:
-            shortage = self._shortages.of(pod)
-        except Exception:  # one strange pod must not stop the rest
-            log.exception("cannot judge a pod", pod=pod.full_name)
-            return None
-        return Trouble(_NEVER_FITS, shortage) if shortage else None
-
     async def _declare(self, pod: Pod, trouble: Trouble, cause: str) -> None:
         try:
             stuck = troubled(pod, STUCK, trouble, self._monitor.is_ours(pod))
@@ -162,7 +194,7 @@ class StuckPods(Component):
         finally:
             self._busy.discard(pod.uid)
         watched, current = self._monitor.watched.get(pod.uid), self._hub.pods.items.get(pod.uid)
-        if watched and current and watched.trouble == cause and self._diagnose(current):
+        if watched and current and watched.trouble == cause and self._diagnosis.of(current):
             watched.stuck = stuck
             self._monitor.note_change(pod.uid)
 
@@ -176,17 +208,21 @@ class StuckPods(Component):
         return replace(stuck, logs_error=dispatcher.problem or "no worker collected it in time")
 
     def _may_delete(self, pod: Pod) -> bool:
-        """Waiting on a pod gives no right to have it deleted."""
-        hub = self._hub
-        wanted = self._settings.delete_stuck and not hub.settings.dry_run
-        return wanted and hub.may_act and self._monitor.is_ours(pod)
+        """Return whether the pod is stuck for good. Waiting on it gives no right to delete it."""
+        hub, watched = self._hub, self._monitor.watched.get(pod.uid)
+        wanted = self._settings.delete_stuck and not hub.settings.dry_run and hub.may_act
+        if not (wanted and watched and watched.stuck and self._monitor.is_ours(pod)):
+            return False
+        if not watched.trouble:  # its files were not staged, unless it got past waiting for them
+            return bool(pod.awaits_stdin or (pod.trouble and pod.trouble.deletable))
+        trouble = self._diagnosis.of(pod)
+        return trouble is not None and trouble.deletable
 
     async def _delete(self, pod: Pod) -> None:
         work = Work(Target.of(pod), [ref(pod)])
 
         def recheck(_: object) -> Work[Target]:
-            watched = self._monitor.watched.get(pod.uid)
-            if not (watched and watched.stuck and self._may_delete(pod)):
+            if not self._may_delete(pod):
                 raise JobFailed("no longer wanted")
             return work
 

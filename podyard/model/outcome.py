@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from podyard.model.meta import Wire
 from podyard.model.pod import Pod
-from podyard.model.trouble import Trouble
+from podyard.model.trouble import OOM_KILLED, Trouble
 from podyard.text import timestamp
 
 SUCCEEDED, FAILED, DELETED, DELEGATED = "succeeded", "failed", "deleted", "delegated"
@@ -61,7 +61,7 @@ def outcome_of(pod: Pod, may_read: bool, stuck: Outcome | None = None) -> Outcom
         return replace(about(pod, DELETED), reason="Withdrawn", message=message)
     if pod.finished == pod.terminating:  # with both, which came first is unknown
         return replace(end_not_seen(pod, pod.uid), node=pod.node or None)
-    if pod.phase == "Succeeded":
+    if pod.phase == "Succeeded" and not pod.trouble:
         return replace(about(pod, SUCCEEDED), exit_code=0)
     if pod.finished:
         return troubled(pod, FAILED, pod.trouble or Trouble("Error"), may_read)
@@ -80,7 +80,7 @@ def troubled(pod: Pod, outcome: str, trouble: Trouble, may_read: bool) -> Outcom
         no_logs = "logs are collected only for podyard's pods and those that match monitor.selector"
     elif not trouble.container:
         no_logs = "no container is at fault" if outcome == STUCK else "no container was started"
-    elif outcome == STUCK and trouble.exit_code is None:
+    elif outcome == STUCK and trouble.exit_code is None and trouble.reason != OOM_KILLED:
         no_logs = "the container has not started"
     else:
         no_logs = None

@@ -1,14 +1,28 @@
 """What has gone wrong with a pod, read from its status. A healthy pod costs nothing here."""
 
 import math
+import re
+
+from msgspec.structs import replace
 
 from podyard.model.container_status import ContainerStatus, Terminated
 from podyard.model.meta import Value
-from podyard.model.pod_manifest import PodManifest
+from podyard.model.pod_manifest import PodManifest, PodStatus
 
 CRASH_LOOP = "CrashLoopBackOff"
+OOM_KILLED = "OOMKilled"
 
 _ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
+# The reasons that the kubelet gives a pod which it stops. The last two are a node's shutdown.
+_STOPPED = ("Evicted", "Preempting", "DeadlineExceeded", "Terminated", "NodeShutdown")
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+# A registry that is down or rationing pulls, as opposed to one that has no such image.
+_REGISTRY_OUTAGE = re.compile(
+    r"RegistryUnavailable|QPS exceeded|too ?many ?requests|\b50[0234] [A-Z]|i/o timeout"
+    r"|handshake timeout|deadline exceeded|connection re(fused|set)|server misbehaving"
+    r"|network is unreachable|no route to host",
+    re.IGNORECASE,
+)
 _LONGEST_TEXT = 1024
 
 
@@ -18,45 +32,109 @@ class Trouble(Value, frozen=True):
     container: str = ""
     exit_code: int | None = None
     last_words: str = ""  # the termination message, which is as private as the container's log
+    deletable: bool = False  # it will not pass by itself, and deleting the pod loses no work
+
+
+# The status is the same during an image pull, so only the pod's events can confirm this one.
+NOT_SET_UP = Trouble("SetupStalled", "The kubelet has not set up the pod's volumes and sandbox.")
 
 
 def trouble_of(manifest: PodManifest) -> Trouble | None:
-    """Why it is being deleted, why it failed, or what keeps a container from running."""
+    """Return why it is being deleted, why it failed, or what keeps a container from running."""
     status = manifest.status
     if manifest.metadata.deletion_timestamp:
-        cause = status.condition("DisruptionTarget")
-        if cause and cause.status == "True":
-            return Trouble(cause.reason, cause.message[:_LONGEST_TEXT])
-        return None
+        return _disruption(status)
     if status.phase == "Failed":
         return _failure(manifest)
-    if status.phase != "Succeeded":
-        for container in status.init_container_statuses + status.container_statuses:
-            if trouble := _hindrance(container):
-                return trouble
+    if status.phase == "Succeeded":
+        return _interruption(manifest)
+    return _obstacle(manifest)
+
+
+def _disruption(status: PodStatus) -> Trouble | None:
+    cause = status.condition("DisruptionTarget")
+    if cause and cause.status == "True":
+        return Trouble(cause.reason, cause.message[:_LONGEST_TEXT])
     return None
+
+
+def _interruption(manifest: PodManifest) -> Trouble | None:
+    """Return what cut short the work of a pod whose containers all exited with 0."""
+    status, disruption = manifest.status, _disruption(manifest.status)
+    if status.reason in _STOPPED or any(map(_crash, _without_sidecars(manifest))):
+        return _failure(manifest)
+    # Other disruptions work by deletion, so a pod that was never deleted ran to its end.
+    if disruption and disruption.reason == "TerminationByKubelet":
+        message = disruption.message or "The kubelet stopped the pod."
+        return Trouble(disruption.reason, message, _failure(manifest).container)
+    return None
+
+
+def _obstacle(manifest: PodManifest) -> Trouble | None:
+    """Return what keeps a pod that has not ended from succeeding."""
+    status = manifest.status
+    for container in status.init_container_statuses + status.container_statuses:
+        if trouble := _hindrance(container):
+            return replace(trouble, deletable=False) if _main_has_run(manifest) else trouble
+    for container in status.container_statuses:
+        if (end := _crash(container)) and _never_restarts(manifest, container.name):
+            trouble = _blame(container.name, end)
+            message = f"{trouble.message} It will not be restarted, and the pod has not ended."
+            deletable = container.name == _main_container(manifest)
+            return replace(trouble, message=message, deletable=deletable)
+    sandbox = status.condition("PodReadyToStartContainers")
+    return NOT_SET_UP if sandbox and sandbox.status == "False" else None
+
+
+def _main_container(manifest: PodManifest) -> str:
+    """Return the name of the container that kubectl takes for the main one."""
+    names = [container.name for container in manifest.spec.containers]
+    chosen = manifest.metadata.annotations.get(_DEFAULT_CONTAINER, "")
+    return chosen if chosen in names else next(iter(names), "")
+
+
+def _main_has_run(manifest: PodManifest) -> bool:
+    """Return whether the main container runs, or has done its work."""
+    name = _main_container(manifest)
+    return any(
+        main.name == name and (main.state.running or (main.state.terminated and not _crash(main)))
+        for main in manifest.status.container_statuses
+    )
+
+
+def _never_restarts(manifest: PodManifest, name: str) -> bool:
+    own = (each.restart_policy for each in manifest.spec.containers if each.name == name)
+    return (next(own, "") or manifest.spec.restart_policy) == "Never"
+
+
+def _without_sidecars(manifest: PodManifest) -> list[ContainerStatus]:
+    """Sidecars are killed when the pod ends, so their exit codes explain nothing."""
+    status = manifest.status
+    sidecars = {each.name for each in manifest.spec.init_containers if each.is_sidecar}
+    containers = status.init_container_statuses + status.container_statuses
+    return [each for each in containers if each.name not in sidecars]
 
 
 def _failure(manifest: PodManifest) -> Trouble:
     """The pod's own reason, such as Evicted, says more than that of a container it killed."""
     status = manifest.status
     message = status.message[:_LONGEST_TEXT]
-    # Sidecars are killed when the pod ends, so their exit codes explain nothing.
-    sidecars = {each.name for each in manifest.spec.init_containers if each.is_sidecar}
-    containers = status.init_container_statuses + status.container_statuses
-    containers = tuple(each for each in containers if each.name not in sidecars)
+    containers = _without_sidecars(manifest)
     crashes = [(end, each.name) for each in containers if (end := _crash(each))]
     if not crashes:
         ran = (c.name for c in reversed(containers) if c.state.running or c.state.terminated)
         return Trouble(status.reason or "Error", message, next(ran, ""))
     end, name = min(crashes, key=lambda crash: _blame_order(crash[0]))
-    return Trouble(
-        status.reason or end.reason or "Error",
-        message or f"Container {name} exited with code {end.exit_code}.",
-        name,
-        end.exit_code,
-        end.message[-_LONGEST_TEXT:],
-    )
+    blamed = _blame(name, end)
+    return replace(blamed, reason=status.reason or blamed.reason, message=message or blamed.message)
+
+
+def _blame(name: str, end: Terminated) -> Trouble:
+    """An exit code of 0 is left out, so that no caller takes it for the result."""
+    how = "exited" if end.exit_code else "ran out of memory, though it exited"
+    message = f"Container {name} {how} with code {end.exit_code}."
+    last_words = end.message[-_LONGEST_TEXT:]
+    return Trouble(end.reason or "Error", message, name, end.exit_code or None, last_words)
 
 
 def _blame_order(end: Terminated) -> float:
@@ -67,13 +145,15 @@ def _blame_order(end: Terminated) -> float:
 def _crash(container: ContainerStatus) -> Terminated | None:
     state = container.state
     end = container.last_state.terminated if state.waiting else state.terminated
-    return end if end and end.exit_code else None
+    return end if end and (end.exit_code or end.reason == OOM_KILLED) else None
 
 
 def _hindrance(container: ContainerStatus) -> Trouble | None:
     waiting, name = container.state.waiting, container.name
     if waiting and waiting.reason not in (*_ON_ITS_WAY, CRASH_LOOP):
-        return Trouble(waiting.reason, waiting.message[:_LONGEST_TEXT], name)
+        message = waiting.message[:_LONGEST_TEXT]
+        outage = _REGISTRY_OUTAGE.search(f"{waiting.reason} {message}")
+        return Trouble(waiting.reason, message, name, deletable=not outage)
     backing_off = waiting is not None and waiting.reason == CRASH_LOOP
     # Between restarts the kubelet may show the last exit in place of the back-off.
     last = container.last_state.terminated
@@ -81,5 +161,8 @@ def _hindrance(container: ContainerStatus) -> Trouble | None:
     if end:
         message = f"Container {name} keeps exiting, last with code {end.exit_code}"
         message += f" ({end.reason})." if end.reason else "."
-        return Trouble(CRASH_LOOP, message, name, end.exit_code, end.message[-_LONGEST_TEXT:])
-    return Trouble(CRASH_LOOP, f"Container {name} keeps exiting.", name) if backing_off else None
+        last_words = end.message[-_LONGEST_TEXT:]
+        return Trouble(CRASH_LOOP, message, name, end.exit_code, last_words, deletable=True)
+    if backing_off:
+        return Trouble(CRASH_LOOP, f"Container {name} keeps exiting.", name, deletable=True)
+    return None

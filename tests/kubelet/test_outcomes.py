@@ -1,9 +1,11 @@
 """Exit codes and logs, from real containers."""
 
+import socket
+
 from podyard.client import Client
 from tests.cluster.kube import pod_path
 from tests.cluster.launcher import command
-from tests.cluster.outcomes import in_background
+from tests.cluster.outcomes import ask, in_background
 from tests.kubelet.node import NODE, real_container, real_pod
 from tests.waiting import wait_for
 
@@ -61,3 +63,56 @@ def test_real_ends_are_told_with_their_logs_which_outlive_the_pods(kube, podyard
     done = command("wait", "bad", "--server", daemon.url)
     assert done.returncode == 1
     assert done.stdout.endswith("  99\n  \\x1b[2J\ufffdend\n")
+
+
+def test_a_dead_container_and_a_missing_secret_are_stuck_and_a_slow_pull_is_not(kube, podyard):
+    daemon = podyard.run(monitor={"stuckAfter": "1s", "deleteStuck": True})
+
+    def beside(name, main, helper):
+        return real_pod(
+            name, "", containers=[real_container("main", main), real_container("helper", helper)]
+        )
+
+    def wait(name, *flags):
+        done = command("wait", name, "--server", daemon.url, *flags)
+        return done.returncode, done.stdout
+
+    unmounted = real_pod(
+        "unmounted", "true", volumes=[{"name": "key", "secret": {"secretName": "late"}}]
+    )
+    unmounted["spec"]["containers"][0]["volumeMounts"] = [{"name": "key", "mountPath": "/key"}]
+    with socket.create_server(("127.0.0.1", 0)) as registry:  # it never answers
+        slow = real_pod("slow", "true")
+        image = f"127.0.0.1:{registry.getsockname()[1]}/large"
+        slow["spec"]["containers"][0] |= {"image": image, "imagePullPolicy": "Always"}
+        kube.create_many(
+            [
+                beside("dead", "echo no input; exit 3", "sleep 99"),
+                beside("unhelped", "sleep 99", "exit 4"),
+                beside("helped", "sleep 99", "true"),
+                unmounted,
+                slow,
+            ]
+        )
+        registry.settimeout(120)
+        with registry.accept()[0]:
+            conditions = kube.pod("slow")["status"]["conditions"]
+            print(conditions)
+            assert wait("slow", "--timeout", "3s") == (1, "default/slow has not ended\n")
+            kube.delete(pod_path("slow"))
+
+    status, text = wait("dead", "--final")
+    assert status == 1
+    assert text.startswith("default/dead deleted (DeletedWhileStuck, exit code 3, on ")
+    assert text.endswith("  no input\n")
+    assert wait("unhelped")[1].startswith("default/unhelped stuck (Error, exit code 4, on ")
+    assert ask(daemon, "helped")[0] == 202
+    status, text = wait("unmounted")
+    assert status == 1
+    assert text.startswith("default/unmounted stuck (FailedMount, on ")
+    assert 'secret "late" not found' in text
+
+    secret = {"metadata": {"name": "late"}}
+    kube.call("POST", "/api/v1/namespaces/default/secrets", secret)
+    assert wait("unmounted", "--final")[0] == 0
+    assert "deletionTimestamp" not in kube.pod("unhelped")["metadata"]

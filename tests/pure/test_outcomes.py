@@ -59,7 +59,7 @@ def test_the_container_that_failed_first_is_blamed(given, blamed):
     ("given", "reason"),
     [
         (waiting("a", "ContainerCreating"), None),
-        (exited("a", 1), None),  # beside one that still runs, and never to be restarted
+        (exited("a", 1), None),  # it is about to be restarted
         (waiting("a", "ErrImagePull"), "ErrImagePull"),
         (waiting("a", "CreateContainerConfigError"), "CreateContainerConfigError"),
         (waiting("a", "CrashLoopBackOff", after=0), "CrashLoopBackOff"),
@@ -84,6 +84,78 @@ def test_what_keeps_a_container_from_running(given, reason):
 def test_an_end_is_never_guessed(phase, metadata, reason):
     outcome = outcome_of(pod(status={"phase": phase}, metadata=metadata), may_read=True)
     assert (outcome.outcome, outcome.reason, outcome.exit_code) == ("deleted", reason, None)
+
+
+def disrupted(reason, holds="True"):
+    return {"conditions": [{"type": "DisruptionTarget", "status": holds, "reason": reason}]}
+
+
+DONE = exited("a", 0, reason="Completed")
+KILLED = exited("a", 0, reason="OOMKilled")
+
+
+@pytest.mark.parametrize(
+    ("given", "reason"),
+    [
+        (status("Succeeded", DONE, **disrupted("TerminationByKubelet")), "TerminationByKubelet"),
+        (status("Succeeded", **disrupted("TerminationByKubelet")), "TerminationByKubelet"),
+        (status("Succeeded", DONE, reason="Terminated"), "Terminated"),
+        (status("Succeeded", DONE, reason="Evicted"), "Evicted"),
+        (status("Succeeded", KILLED), "OOMKilled"),
+        (status("Succeeded", DONE, init=[KILLED | {"name": "i"}]), "OOMKilled"),
+        (status("Succeeded", DONE, init=[KILLED | {"name": "sidecar"}]), None),
+        (status("Succeeded", DONE | {"lastState": KILLED["state"]}), None),
+        (status("Succeeded", DONE, **disrupted("PreemptionByScheduler")), None),
+        (status("Succeeded", DONE, **disrupted("TerminationByKubelet", "False")), None),
+    ],
+)
+def test_work_that_was_cut_short_fails_whatever_its_exit_code(given, reason):
+    sidecar = container("sidecar", restartPolicy="Always")
+    outcome = outcome_of(pod(status=given, initContainers=[sidecar]), may_read=True)
+    expected = ("failed", reason, None) if reason else ("succeeded", None, 0)
+    assert (outcome.outcome, outcome.reason, outcome.exit_code) == expected
+
+
+def running(name):
+    return {"name": name, "state": {"running": {}}}
+
+
+@pytest.mark.parametrize(
+    ("main", "helper", "default", "expected"),
+    [
+        (exited("a", 1), running("b"), "", ("Error", "a", True)),
+        (KILLED, running("b"), "", ("OOMKilled", "a", True)),
+        (exited("a", 1), running("b"), "b", ("Error", "a", False)),
+        (running("a"), exited("b", 1), "", ("Error", "b", False)),
+        (running("a"), exited("b", 0), "", None),
+        (running("a"), waiting("b", "ErrImagePull"), "", ("ErrImagePull", "b", False)),
+        (waiting("a", "ErrImagePull"), running("b"), "", ("ErrImagePull", "a", True)),
+    ],
+)
+def test_a_dead_container_is_trouble_but_a_live_main_one_is_kept(main, helper, default, expected):
+    trouble = pod(
+        status=status("Running", main, helper),
+        metadata={"annotations": {"kubectl.kubernetes.io/default-container": default}},
+        containers=[container("a"), container("b")],
+        restartPolicy="Never",
+    ).trouble
+    assert (trouble and (trouble.reason, trouble.container, trouble.deletable)) == expected
+
+
+@pytest.mark.parametrize(
+    ("message", "deletable"),
+    [
+        ("failed to resolve reference: example.org/tool:503: not found", True),
+        ("unexpected status: 401 Unauthorized", True),
+        ("unexpected status: 429 Too Many Requests", False),
+        ("unexpected status: 503 Service Unavailable", False),
+        ("dial tcp: i/o timeout", False),
+        ("pull QPS exceeded", False),
+    ],
+)
+def test_an_outage_of_the_registry_may_pass(message, deletable):
+    state = {"waiting": {"reason": "ImagePullBackOff", "message": message}}
+    assert pod(status=status("Pending", {"state": state})).trouble.deletable == deletable
 
 
 def test_an_empty_selector_selects_nothing():
