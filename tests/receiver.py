@@ -17,9 +17,9 @@ class Post(NamedTuple):
 
 
 class Receiver:
-    """Set `choose` to a function from a Post to a status to refuse it with, DROP or None.
+    """Set `choose` to a function from a Post to a status, a status and a body, DROP or None.
 
-    Like OSCAR it names a job by its id, so `jobs` holds each id once.
+    It names a job by its id, so `jobs` holds each id once. As OSCAR it answers a repeat with 500.
     """
 
     def __init__(self, tls=None):
@@ -63,13 +63,26 @@ class _Handler(BaseHTTPRequestHandler):
         post = Post(self.path, dict(self.headers), body.decode())
         receiver.posts.append(post)
         oscar = "/job/" in self.path
-        if oscar and self.headers.get_all("Authorization") != [f"Bearer {receiver.token}"]:
-            return self._answer(401)
-        fate = receiver.choose(post)
+        fate = (oscar and self._refusal_of_token()) or receiver.choose(post)
         if isinstance(fate, int):
             return self._answer(fate)
-        receiver.jobs[self.headers["X-Delegated-Job-ID"]] = post.body
+        if isinstance(fate, tuple):
+            return self._answer(*fate)
+        name = self.headers["X-Delegated-Job-ID"]
+        if oscar and name in receiver.jobs and fate != DROP:
+            return self._answer(500, f'jobs.batch "{name}" already exists')
+        receiver.jobs[name] = post.body
         return None if fate == DROP else self._answer(201 if oscar else 202)
+
+    def _refusal_of_token(self):
+        """OSCAR takes a token of any length but 64 for a JWT, and this one trusts no issuer."""
+        _, bearer, token = self.headers.get("Authorization", "").partition("Bearer ")
+        if not bearer or len(token) == 64:
+            return None if token == self.server.receiver.token else 401
+        no_issuer = "Error getting oidc manager for issuer ''"
+        if token.count(".") == 2:
+            return 400, no_issuer
+        return 502, f"token contains an invalid number of segments{no_issuer}"
 
     def _answer(self, status, text=""):
         self.send_response(status)

@@ -11,12 +11,13 @@ from aiohttp import web
 from prometheus_client import Counter
 
 from podyard.connection import read_token
+from podyard.daemon.delegation import status
 from podyard.daemon.delegation.admission import Admission
 from podyard.daemon.delegation.courses import Courses
 from podyard.daemon.delegation.template import Template
 from podyard.daemon.hub import Component, Hub
-from podyard.daemon.serving import credentials
-from podyard.daemon.serving.replies import Refused
+from podyard.daemon.serving import credentials, queries
+from podyard.daemon.serving.replies import NotYet, Refused, as_json
 from podyard.errors import BadInput
 from podyard.kube.errors import ApiError
 from podyard.model.names import DNS_LABEL
@@ -28,6 +29,8 @@ from podyard.workers.delegate.job import Json, LiveJob, Record, Stage, jobs_in
 
 _CREATE_TRIES = 3
 _MAX_VISITED = 32
+_TOKEN_HEADER = "Podyard-Token"  # for OSCAR, which puts its own caller's token in Authorization
+_OSCAR_AGENT = "Go-http-client/"
 
 SUBMITTED = Counter("podyard_submitted_jobs", "Jobs taken by POST /job.", ["service"])
 
@@ -63,10 +66,12 @@ class Intake(Component):
         return [
             web.post("/job/{service}", self._submit),
             web.get("/system/services/{service}", self._describe),
+            web.get("/system/status", self._status),
+            web.get("/system/logs/{service}", self._list_jobs),
         ]
 
     async def _describe(self, request: web.Request) -> web.Response:
-        if not (self._login and hmac.compare_digest(credentials.basic(request), self._login)):
+        if not self._is_logged_in(request):
             message = "this needs delegation.user, and the password in delegation.passwordFile"
             raise Refused(401, message, {"WWW-Authenticate": 'Basic realm="podyard services"'})
         inlet = self._inlet(request)
@@ -75,10 +80,19 @@ class Intake(Component):
             about | {"token": inlet.token}, headers={"Cache-Control": "no-store"}
         )
 
+    async def _status(self, request: web.Request) -> web.Response:
+        hub, inlets = self._hub, self._authorize(request, self._inlets.values())
+        if not hub.may_act:
+            raise NotYet("no pod is being placed at the moment")
+        pods = (inlet.template.needs.pod for inlet in inlets)
+        return as_json(status.room_for(hub.engine.cluster, pods))
+
+    async def _list_jobs(self, request: web.Request) -> web.Response:
+        [inlet] = self._authorize(request, [self._inlet(request)])
+        return as_json(status.unfinished_jobs(self._hub.pods.items.values(), inlet.service))
+
     async def _submit(self, request: web.Request) -> web.Response:
-        inlet = self._inlet(request)
-        if not hmac.compare_digest(credentials.bearer(request), inlet.token.encode()):
-            raise Refused(401, "this needs the service's token", {"WWW-Authenticate": "Bearer"})
+        [inlet] = self._authorize(request, [self._inlet(request)])
         given = request.headers.get(JOB_ID)
         if given and not DNS_LABEL.fullmatch(given):
             raise BadInput(f"{JOB_ID} must be at most 63 lower-case letters, digits and '-'")
@@ -87,6 +101,7 @@ class Intake(Component):
         except event.TooLarge as error:
             raise Refused(413, str(error)) from None
         visited = self._visited(request, text)
+        success = _success_status(request, text)
         name = given or str(uuid.uuid4())
         if not (given and await self._has(inlet.service, name)):
             record = Record(self._stage(inlet, name, visited), visited, named=bool(given))
@@ -94,7 +109,29 @@ class Intake(Component):
             creating = self._create(inlet.service, inlet.template.job(name, text, record))
             if refusal := await asyncio.shield(self._creations.start(creating)):
                 raise refusal
-        return web.Response(status=201, headers={JOB_ID: name})
+        return web.Response(status=success, headers={JOB_ID: name})
+
+    def _is_logged_in(self, request: web.Request) -> bool:
+        return bool(self._login and hmac.compare_digest(credentials.basic(request), self._login))
+
+    def _authorize(self, request: web.Request, inlets: Iterable[_Inlet]) -> list[_Inlet]:
+        """Return those of the services that the caller may use, or refuse it if there are none.
+
+        Only the first Authorization header counts. OSCAR adds a second one after a 401, but then
+        runs the job elsewhere whatever the answer.
+        """
+        if self._is_logged_in(request):
+            return list(inlets)
+        own = request.headers.get(_TOKEN_HEADER, "").encode(errors="surrogateescape")
+        offered = credentials.bearer(request), own
+        allowed = [
+            inlet
+            for inlet in inlets
+            if any(hmac.compare_digest(token, inlet.token.encode()) for token in offered)
+        ]
+        if not allowed:
+            raise Refused(401, "this needs the service's token", {"WWW-Authenticate": "Bearer"})
+        return allowed
 
     def _inlet(self, request: web.Request) -> _Inlet:
         if inlet := self._inlets.get(name := request.match_info["service"]):
@@ -145,3 +182,22 @@ class Intake(Component):
             return Refused(504, f"the Job may or may not have been created: {failure}")
         self._admission.release(f"{service.namespace}/{job['metadata']['name']}")
         return Refused(503 if failure.transient else 500, f"cannot create the Job: {failure}")
+
+
+def _success_status(request: web.Request, text: str) -> int:
+    """Return the status that tells this sender that its job is taken.
+
+    OSCAR runs the job again elsewhere unless it gets 200 from an `endpoint` and 201 from an `oscar`
+    member. Without an id the two look alike, so the URL must say which.
+    """
+    stated = queries.matching("status", request.query.get("status", ""), "200|201|", "200 or 201")
+    is_go = request.headers.get("User-Agent", "").startswith(_OSCAR_AGENT)
+    if not text and (FROM in request.headers or (is_go and stated == "200")):
+        raise BadInput("the event is empty; OSCAR 4.1 loses one that is not a JSON object")
+    may_be_oscar = is_go and (not text or event.wrappers(text))
+    if may_be_oscar and not stated and JOB_ID not in request.headers:
+        raise BadInput(
+            "end the URL with ?status=200 for OSCAR's replicas of type endpoint, "
+            "or with ?status=201 for those of type oscar before version 4.1"
+        )
+    return int(stated or 201)

@@ -28,6 +28,14 @@ LOOP = "Podyard-Loop"  # on a refusal that every send of this job gets
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 _MAX_SERVICE_BYTES = 2**22
+_MAX_ERROR_BYTES = 4096
+# OSCAR passes on the errors of its JWT parser with 502, and those of its API server with 500.
+_BAD_TOKEN = re.compile(
+    rb"token is malformed|invalid number of segments|Error getting oidc manager for issuer"
+)
+_CREATION_UNCLEAR = re.compile(
+    rb'Post "[^"]*/jobs": (?!dial )|etcdserver: request timed out|request did not complete'
+)
 
 Headers = dict[str, str]
 
@@ -51,6 +59,17 @@ def verdict_of(status: int) -> Verdict:
     if status == 303 or status in (502, 504) or status > 511:
         return Verdict.UNCLEAR
     return Verdict.REFUSED
+
+
+def _oscar_answer(status: int, body: bytes, job_id: str) -> Answer | None:
+    """Return the meaning of those errors of OSCAR's that their status alone would mistake."""
+    if status == 502 and _BAD_TOKEN.search(body):
+        return Answer(Verdict.REFUSED, "it takes the token for neither a service's nor a JWT")
+    if status == 500 and f'jobs.batch "{job_id}" already exists'.encode() in body:
+        return Answer(Verdict.TAKEN, "it has the job already")
+    if status == 500 and _CREATION_UNCLEAR.search(body):
+        return Answer(Verdict.UNCLEAR, "its API server did not say whether the Job was made")
+    return None
 
 
 class _Service(msgspec.Struct):
@@ -96,27 +115,30 @@ class Courier:
         """`via` lists the clusters that the job has been in, and ends with ours."""
         about = {JOB_ID: job_id, FROM: via[-1], VIA: ",".join(via)}
         try:
-            reply = await self._post(_with(credentials, about), wrapped)
+            reply, body = await self._post(_with(credentials, about), wrapped)
             if reply.status == 401 and self._replica.password_file:
                 credentials = await self.credentials(rejected=credentials["Authorization"])
-                reply = await self._post(_with(credentials, about), wrapped)
+                reply, body = await self._post(_with(credentials, about), wrapped)
         except (PodyardError, *NOT_CONNECTED) as error:
             return Answer(Verdict.REFUSED, _cause(error))
         except (aiohttp.ClientError, OSError) as error:
             return Answer(Verdict.UNCLEAR, _cause(error))
         if reply.status == 508 and LOOP in reply.headers:
             return Answer(Verdict.LOOP, "the job has been there already")
-        return Answer(verdict_of(reply.status), f"it answered HTTP {reply.status}")
+        plain = Answer(verdict_of(reply.status), f"it answered HTTP {reply.status}")
+        return _oscar_answer(reply.status, body, job_id) or plain
 
-    async def _post(self, headers: Headers, body: str) -> aiohttp.ClientResponse:
-        url = self._replica.url
-        if self._replica.type == "oscar":
+    async def _post(self, headers: Headers, body: str) -> tuple[aiohttp.ClientResponse, bytes]:
+        """Return the reply, and the start of its body if that may be one of OSCAR's errors."""
+        url, is_oscar = self._replica.url, self._replica.type == "oscar"
+        if is_oscar:
             url = f"{url.rstrip('/')}/job/{self._service}"
         async with (
             self._session() as session,
             session.post(url, data=body.encode(), headers=headers, allow_redirects=False) as reply,
         ):
-            return reply
+            wanted = is_oscar and reply.status in (500, 502)
+            return reply, await _read(reply, _MAX_ERROR_BYTES) if wanted else b""
 
     async def _fetch_token(self, headers: Headers, password_file: Path) -> str:
         login = base64.b64encode(f"{self._replica.user}:{read_token(password_file)}".encode())
@@ -128,9 +150,7 @@ class Courier:
         ):
             if reply.status != 200:
                 raise Unreachable(f"cannot fetch the service's token: HTTP {reply.status}")
-            body = b""
-            while len(body) < _MAX_SERVICE_BYTES and (more := await reply.content.readany()):
-                body += more
+            body = await _read(reply, _MAX_SERVICE_BYTES)
         try:
             token = msgspec.json.decode(body, type=_Service).token
         except (ValueError, RecursionError):
@@ -169,6 +189,13 @@ class Courier:
             if not value.isprintable():
                 raise BadInput(f"the header {name} of {self._replica.name} must be one line")
         return headers
+
+
+async def _read(reply: aiohttp.ClientResponse, limit: int) -> bytes:
+    body = b""
+    while len(body) < limit and (more := await reply.content.read(limit - len(body))):
+        body += more
+    return body
 
 
 @lru_cache(maxsize=64)

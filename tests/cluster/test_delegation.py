@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from podyard.sandbox.scratch import free_port
+from tests import oscar_sender as oscar
 from tests.cluster.kube import PODS
 from tests.cluster.overflow import run_overflow
 from tests.cluster.proxy import Fault, Proxy
@@ -89,6 +90,39 @@ def test_two_full_clusters_that_list_each_other_do_not_bounce_a_job(home, away, 
     away.set_room(1)
     wait_for(lambda: away.runs, "the job to run")
     assert (list(away.runs.values()), home.runs) == ([wrapped("one")], {})
+
+
+def test_oscar_counts_as_taken_exactly_the_jobs_that_run_here(home, enter):
+    home.set_room(4)
+    settings = {
+        "redis": enter(RedisServer(home.folder)).url,
+        "tokenFile": home.file("api-token", "for-v1"),
+        "delegation": home.delegation("home", home.service("work")),
+    }
+    launcher = enter(home.launcher())
+    launcher.run(**settings).wait_scheduling()
+    url = launcher.run(threadiness=0, **settings).url  # a standby, which must pass everything on
+    wait_for(lambda: oscar.has_room(url, 4000, 2**30), "the standby to find the leader")
+    assert oscar.call(f"{url}/system/status")[0] == oscar.call(f"{url}/system/logs/work")[0] == 401
+
+    bearer, own = [("Authorization", f"Bearer {TOKEN}")], [("Podyard-Token", TOKEN)]
+    taken = [
+        oscar.to_cluster(url, "work", "{}", "shared-token", TOKEN),
+        oscar.to_cluster(url, "work", "{}", "rescheduled"),
+        oscar.to_cluster(url, "work", "{}", "own-header", "callers.own.token", own),
+        oscar.to_endpoint(f"{url}/job/work?status=200", "{}", bearer),
+    ]
+    left = [
+        oscar.to_cluster(url, "work", "{}", "retried", "callers.own.token"),
+        oscar.to_cluster(url, "work", "not JSON", "emptied", TOKEN),
+        oscar.to_endpoint(f"{url}/job/work", "{}", bearer),
+        oscar.to_endpoint(f"{url}/job/work", "not JSON", bearer),
+        oscar.to_endpoint(f"{url}/job/work?status=200", "not JSON", bearer),
+    ]
+    assert (all(taken), any(left), len(home.jobs())) == (True, False, len(taken))
+    wait_for(lambda: len(home.runs) == len(taken), "the jobs to run")
+    assert not oscar.has_room(url, 1, 0)
+    assert json.loads(oscar.call(f"{url}/system/logs/work", bearer)[1]).keys() == home.jobs().keys()
 
 
 def test_submission_through_a_standby(home, away, enter):

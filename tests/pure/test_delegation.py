@@ -8,6 +8,7 @@ from unittest.mock import AsyncMock
 import pytest
 import trustme
 
+from podyard.daemon.delegation.status import room_for
 from podyard.daemon.delegation.template import Template
 from podyard.errors import BadInput, PodyardError
 from podyard.kube.errors import ApiError, error_from
@@ -22,6 +23,7 @@ from podyard.workers.delegate import copies
 from podyard.workers.delegate.job import Record, decode_job
 from tests.builders import node, pod
 from tests.cluster.site import job_manifest
+from tests.pure.yard import engine_with
 from tests.receiver import DROP, PASSWORD, Receiver
 
 
@@ -158,6 +160,7 @@ def _receiver():
 def receiver(_receiver):
     _receiver.choose = lambda post: None
     _receiver.posts.clear()
+    _receiver.jobs.clear()
     return _receiver
 
 
@@ -185,6 +188,38 @@ def test_what_an_answer_means(receiver, verdict, fates):
         receiver.choose = lambda post, fate=fate: fate
         assert send(courier_for(f"{receiver.url}/hook")).verdict is verdict, fate
     assert [post.path for post in receiver.posts] == ["/hook"] * len(fates)
+
+
+@pytest.mark.parametrize(
+    ("token", "fate", "verdict"),
+    [
+        ("short", None, Verdict.REFUSED),
+        ("a.b.c", None, Verdict.REFUSED),
+        (None, (502, "<h1>Bad Gateway</h1>"), Verdict.UNCLEAR),
+        (None, (500, 'jobs.batch "id" already exists'), Verdict.TAKEN),
+        (None, (500, 'secrets "id" already exists'), Verdict.REFUSED),
+        (None, (500, 'Post "https://api/namespaces/a/jobs": unexpected EOF'), Verdict.UNCLEAR),
+        (None, (500, 'Post "https://api/namespaces/a/jobs": dial tcp: refused'), Verdict.REFUSED),
+    ],
+)
+def test_what_oscars_errors_mean(receiver, tmp_path, token, fate, verdict):
+    (file := tmp_path / "token").write_text(token or receiver.token)
+    receiver.choose = lambda post: fate
+    assert send(courier_for(receiver.url, type="oscar", token_file=file)).verdict is verdict
+
+
+def test_oscar_is_told_the_room_on_the_nodes_that_the_service_may_use():
+    taint = {"key": "dedicated", "effect": "NoSchedule"}
+    nodes = node("a"), node("b"), node("off", unschedulable=True), node("kept", taints=[taint])
+    cluster = engine_with(nodes, [pod("on-a", "1500m", nodeName="a")]).cluster
+    told = room_for(cluster, [pod()])["cluster"]
+    assert [each["name"] for each in told["nodes"]] == ["a", "b"]
+    assert told["nodes"][0]["cpu"] == {"capacity_cores": 4000, "request_cores": 1500}
+    assert told["metrics"] == {
+        "cpu": {"total_free_cores": 6500, "max_free_on_node_cores": 4000},
+        "memory": {"total_free_bytes": 2**35, "max_free_on_node_bytes": 2**34},
+    }
+    assert room_for(engine_with([]).cluster, [pod()])["cluster"]["nodes_count"] == 0
 
 
 def test_a_closed_port_is_a_refusal():

@@ -13,6 +13,7 @@ from podyard.daemon.outcomes.stuck import StuckPods
 from podyard.kube.errors import ApiError
 from podyard.kube.watch import Event
 from podyard.model.duration import Duration
+from podyard.queues.store import Store
 from podyard.settings.monitor import MonitorSettings
 from podyard.settings.schema import Settings
 from podyard.text import timestamp
@@ -31,7 +32,8 @@ class Watch:
         self.events, self.deleted, self.notices = [], [], []
         settings = Settings(monitor=MonitorSettings(stuck_after=Duration(300), delete_stuck=True))
         leadership = SimpleNamespace(on_change=lambda _: None, valid=True, paused=False)
-        self.hub = hub = Hub(settings, None, None, leadership)
+        store = Store("unix:///never-opened", "podyard", "")
+        self.hub = hub = Hub(settings, None, store, leadership)
         hub.dispatcher.do, hub.dispatcher.problem, hub.fenced = self._work, None, True
         for mirror in hub.mirrors.values():
             mirror.problem = None
@@ -72,7 +74,9 @@ class Watch:
         if task is not DELETE_STUCK:
             return await task.run(SimpleNamespace(api=self), work.payload)
         self.deleted.append(work.payload.name)
-        self.show(self._manifests[work.payload.name], deleted=True)
+        manifest = self._manifests[work.payload.name]
+        manifest["metadata"]["deletionTimestamp"] = timestamp()
+        self.show(manifest, deleted=True)
         return ""
 
     async def call(self, method, path, query, tries):
