@@ -27,6 +27,8 @@ from tests.cluster.outcomes import (
     wait_waiters,
 )
 from tests.cluster.proxy import Fault
+from tests.pure.yard import member_of
+from tests.storage_builders import mounts
 from tests.waiting import wait_for
 
 SUCCEEDED = ("succeeded", None, 0)
@@ -340,6 +342,30 @@ def test_stuck_pods_and_bad_nodes_are_told_once_and_the_end_replaces_stuck(kube,
     news = wait_for(lambda: list(Client(daemon.url).notices(after=notices[-1].id)), "a notice")
     assert [notice.name for notice in news] == ["theirs"]
     assert not any("deletionTimestamp" in kube.pod(n)["metadata"] for n in ("theirs", "mended"))
+
+
+def test_gangs_and_claims_that_never_come_reach_the_waiter(kube, podyard):
+    kube.create_many([local_node(), local_node("other")])
+    create(
+        kube,
+        *(pod_manifest(f"large-{n}", "4", metadata=member_of("large", 3)) for n in range(3)),
+        *(pod_manifest(f"few-{n}", metadata=member_of("few", 4)) for n in range(2)),
+        pod_manifest("claimless", volumes=mounts("absent")),
+    )
+    daemon = podyard.run(monitor={"stuckAfter": "500ms", "deleteStuck": True})
+    assert gist(daemon, "few-0") == ("stuck", "GangIncomplete", None)
+    assert gist(daemon, "claimless") == ("stuck", "VolumeUnavailable", None)
+    for name in ("large-0", "large-1", "large-2"):
+        reply = ask(daemon, name, 20, final="true")[1]
+        assert (reply["reason"], reply["message"][:9]) == ("DeletedWhileStuck", "NeverFits")
+    assert kube.placements().keys() == {"few-0", "few-1", "claimless"}
+
+    create(kube, bound("shut-down"))
+    stopped = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
+    kube.set_phase("shut-down", "Succeeded", conditions=[stopped])
+    done = command("wait", "shut-down", "--server", daemon.url)
+    assert done.returncode == 1
+    assert done.stdout.startswith("default/shut-down failed (TerminationByKubelet, on node)")
 
 
 def _go_wrong(kube, again=False):

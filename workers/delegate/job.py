@@ -23,6 +23,15 @@ RECORD = "podyard/delegation"
 SERVICE = "podyard/service"
 OSCAR_SERVICE, OSCAR_THRESHOLD = "oscar_service", "oscar_rescheduler"
 
+# The labels and annotations by which Argo CD and Flux know what they must put back.
+_GITOPS_KEYS = frozenset(
+    {
+        "argocd.argoproj.io/tracking-id",
+        "argocd.argoproj.io/instance",
+        "kustomize.toolkit.fluxcd.io/name",
+    }
+)
+
 Json = dict[str, Any]
 
 
@@ -105,6 +114,7 @@ class Job(Value, frozen=True):
     size: int  # how many pods it runs at once
     active: int
     traceable: bool  # each pod that ends is counted
+    recreated: bool  # something makes it again if it is deleted
 
     @property
     def service(self) -> str:
@@ -119,7 +129,7 @@ class Job(Value, frozen=True):
         """The pods that it has now are all that it wants, and no earlier one can have run."""
         return (
             self.traceable
-            and not (self.ran or self.suspended or self.terminating)
+            and not (self.ran or self.suspended or self.terminating or self.recreated)
             and self.generation == self.record.generation
             and 0 < self.size == self.active
         )
@@ -150,7 +160,14 @@ def decode_job(json: bytes | msgspec.Raw) -> Job:
         size=min(spec.parallelism, spec.completions or spec.parallelism),
         active=status.active,
         traceable=not ignores and spec.managed_by == _Spec().managed_by,
+        recreated=_is_recreated(metadata),
     )
+
+
+def _is_recreated(metadata: Metadata) -> bool:
+    if owner := metadata.controller:
+        return owner.kind != "CronJob"
+    return not _GITOPS_KEYS.isdisjoint([*metadata.labels, *metadata.annotations])
 
 
 def jobs_in(namespace: str) -> str:
