@@ -5,7 +5,8 @@ from datetime import datetime
 import msgspec
 
 from podyard.kube.errors import ApiError
-from podyard.model.meta import Value, Wire
+from podyard.model.decoding import decode
+from podyard.model.meta import Value, Wire, epoch_seconds
 from podyard.model.trouble import Trouble
 from podyard.workers.task import Context, Task
 
@@ -56,7 +57,7 @@ class _Event(Wire, frozen=True):
     def order(self) -> tuple[float, bool]:
         """Times are in whole seconds, and a tie goes to progress."""
         time = self.last_timestamp or self.event_time
-        return time.timestamp() if time else 0.0, self.reason in _PROGRESS
+        return epoch_seconds(time) if time else 0.0, self.reason in _PROGRESS
 
 
 class _Listing(Wire, frozen=True):
@@ -80,7 +81,7 @@ async def _read(context: Context, pods: Pods) -> SetupEvents:
             if error.status != 403:
                 raise
             return SetupEvents(error=f"{error}; config/rbac.yaml grants it")
-        page = msgspec.json.decode(body, type=_Page)
+        page = decode(body, _Page)
         events += (event for event in page.items or () if event.involved_object.uid in pods.uids)
         if not page.metadata.next_page:
             return _summarise(events)

@@ -33,6 +33,7 @@ log = Log(__name__)
 _SLICE_SECONDS = 0.01
 _JOBS_AT_ONCE = 8
 _LOG_PATIENCE = 10.0
+_QUIET_SETUP = 60.0  # a healthy setup may take this long, and writes no event
 _EVENT_LIFETIME = 3600.0  # the API server's default
 # The kubelet goes back and forth between these while one cause lasts.
 _SAME_CAUSE = {"ErrImagePull": "ImagePullBackOff", "RunContainerError": CRASH_LOOP}
@@ -40,6 +41,11 @@ _SAME_CAUSE = {"ErrImagePull": "ImagePullBackOff", "RunContainerError": CRASH_LO
 
 def review_seconds(stuck_after: float) -> float:
     return min(max(stuck_after / 10, 0.1), 30.0)
+
+
+def _may_lack_events(pod: Pod) -> bool:
+    """Return whether a healthy pod of its age may have none: not yet, or no longer."""
+    return bool(pod.started and not _QUIET_SETUP <= time.time() - pod.started <= _EVENT_LIFETIME)
 
 
 class StuckPods(Component):
@@ -165,10 +171,9 @@ class StuckPods(Component):
             if not watched or watched.trouble != NOT_SET_UP.reason:
                 continue
             trouble = events.failures.get(pod.uid, NOT_SET_UP)
-            expired = pod.started and time.time() - pod.started > _EVENT_LIFETIME
             if pod.uid in events.progressing:
                 watched.trouble_since, watched.stuck = time.time(), None
-            elif trouble is NOT_SET_UP and expired:  # it may be pulling, and its event be gone
+            elif trouble is NOT_SET_UP and _may_lack_events(pod):
                 watched.trouble_since = time.time()
             elif watched.stuck and watched.stuck.reason == trouble.reason:
                 continue

@@ -6,7 +6,7 @@ import re
 from msgspec.structs import replace
 
 from podyard.model.container_status import ContainerStatus, Terminated
-from podyard.model.meta import Value
+from podyard.model.meta import Value, epoch_seconds
 from podyard.model.pod_manifest import PodManifest, PodStatus
 
 CRASH_LOOP = "CrashLoopBackOff"
@@ -139,7 +139,7 @@ def _blame(name: str, end: Terminated) -> Trouble:
 
 def _blame_order(end: Terminated) -> float:
     """The first to fail is to blame. One that never ran has no time, and comes last."""
-    return end.finished_at.timestamp() if end.finished_at else math.inf
+    return epoch_seconds(end.finished_at) if end.finished_at else math.inf
 
 
 def _crash(container: ContainerStatus) -> Terminated | None:

@@ -96,8 +96,7 @@ def test_a_dead_container_and_a_missing_secret_are_stuck_and_a_slow_pull_is_not(
         )
         registry.settimeout(120)
         with registry.accept()[0]:
-            conditions = kube.pod("slow")["status"]["conditions"]
-            print(conditions)
+            assert kube.condition("slow", kind="PodReadyToStartContainers")["status"] == "False"
             assert wait("slow", "--timeout", "3s") == (1, "default/slow has not ended\n")
             kube.delete(pod_path("slow"))
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
@@ -183,6 +184,8 @@ def test_waiting_for_a_claim_that_is_in_use_is_not_stuck(watch):
 def test_events_tell_a_failed_setup_from_a_slow_pull(watch):
     watch.show(*map(being_set_up, ["mount", "network", "silent", "pull", "mended"]))
     watch.show(being_set_up("pull-of-hours", started="2020-01-01T00:00:00Z"))
+    just_now = datetime.fromtimestamp(watch.now + 290, UTC).isoformat()
+    watch.show(being_set_up("young", started=just_now))
     watch.event("mended", "Pulling", 5)
     watch.event("pull", "Pulling")
     watch.event("pull", "DNSConfigForming", 5)

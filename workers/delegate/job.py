@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from podyard.kube.api import MERGE_PATCH, Api
 from podyard.kube.errors import ApiError
 from podyard.kube.versions import exactly
+from podyard.model.decoding import decode
 from podyard.model.meta import Condition, Labels, Metadata, Value, Wire
 from podyard.model.selectors import LabelSelector
 
@@ -136,7 +137,7 @@ class Job(Value, frozen=True):
 
 
 def decode_job(json: bytes | msgspec.Raw) -> Job:
-    manifest = msgspec.json.decode(json, type=_Manifest)
+    manifest = decode(json, _Manifest)
     metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
     ignores = any(r["action"] == "Ignore" for r in spec.pod_failure_policy.get("rules") or ())
     ended = status.succeeded or status.failed or any(status.uncounted_terminated_pods.values())
@@ -198,7 +199,7 @@ class LiveJob:
 
     def manifest(self) -> Json:
         """A copy that the caller may change."""
-        return msgspec.json.decode(self._body, type=Json)
+        return decode(self._body, Json)
 
     async def note(self, **changes: Any) -> None:
         """Change the record. Only the controller's writes to the status may have come between."""
