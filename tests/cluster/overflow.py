@@ -117,7 +117,7 @@ def run_overflow(home, away, jobs, room, kills, drop_share=0.2, seed=1, timeout=
 
         kubeconfig = away.kubeconfig("for-home", to_away.url)
         replicas = (
-            home.oscar(to_peer.url, clusterId="away"),
+            home.oscar(to_peer.url, clusterId="away", caFile=away.plane.ca_file),
             {"type": "kubernetes", "clusterId": "away", "kubeconfig": kubeconfig},
             {"type": "endpoint", "url": f"{receiver.url}/hook"},
             home.oscar(receiver.url),
