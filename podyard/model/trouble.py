@@ -78,6 +78,8 @@ def _obstacle(manifest: PodManifest) -> Trouble | None:
             return replace(trouble, deletable=False) if _main_has_run(manifest) else trouble
     for container in status.container_statuses:
         if (end := _crash(container)) and _never_restarts(manifest, container.name):
+            if all(each.state.terminated for each in status.container_statuses):
+                return None  # the kubelet is about to end the pod
             trouble = _blame(container.name, end)
             message = f"{trouble.message} It will not be restarted, and the pod has not ended."
             deletable = container.name == _main_container(manifest)

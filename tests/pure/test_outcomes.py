@@ -128,6 +128,7 @@ def running(name):
         (exited("a", 1), running("b"), "b", ("Error", "a", False)),
         (running("a"), exited("b", 1), "", ("Error", "b", False)),
         (running("a"), exited("b", 0), "", None),
+        (exited("a", 1), exited("b", 0), "", None),
         (running("a"), waiting("b", "ErrImagePull"), "", ("ErrImagePull", "b", False)),
         (waiting("a", "ErrImagePull"), running("b"), "", ("ErrImagePull", "a", True)),
     ],
