@@ -95,24 +95,20 @@ class Certificates:
         return contents
 
     def _load(self, contents: _Contents) -> _Loaded:
-        def certificates_in(path: Path) -> list[bytes]:
-            return x509.read_pem(cast(bytes, contents[path]))
-
         for path, content in contents.items():
             if isinstance(content, str):
                 raise BadInput(f"cannot use {path} for TLS: {content}")
-        authorities: list[bytes] = []
         serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         serving.minimum_version = ssl.TLSVersion.TLSv1_2
         files = f"{self._cert} and {self._key}"
         try:
             serving.load_cert_chain(self._cert, self._key, password="")
-            own = certificates_in(self._cert)[0]
+            own = x509.first_in(cast(bytes, contents[self._cert]))
             x509.require_fit_to_serve(own)
+            names = x509.names(own)
             if self._client_ca:
                 files = str(self._client_ca)
                 serving.load_verify_locations(self._client_ca)
-                authorities = certificates_in(self._client_ca)
                 serving.verify_mode = ssl.CERT_OPTIONAL  # health and metrics need none
             anonymous, identified = (_trusting(self._cert, self._client_ca) for _ in range(2))
             anonymous.load_default_certs()
@@ -121,7 +117,12 @@ class Certificates:
                 identified.load_cert_chain(self._cert, self._key, password="")
         except (OSError, ValueError) as error:
             raise BadInput(f"cannot use {files} for TLS: {_cause(error)}") from None
-        return _Loaded(serving, anonymous, identified, x509.names(own), frozenset(authorities))
+        # OpenSSL lists the CAs, since `cryptography` objects to the serial number 0 that many
+        # clusters' CAs have. It lists no other certificate, so for those the whole file stands in.
+        authorities, stored = serving.get_ca_certs(binary_form=True), serving.cert_store_stats()
+        if self._client_ca and stored["x509"] > stored["x509_ca"]:
+            authorities.append(cast(bytes, contents[self._client_ca]))
+        return _Loaded(serving, anonymous, identified, names, frozenset(authorities))
 
 
 class _Newest(ssl.SSLContext):

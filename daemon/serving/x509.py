@@ -25,9 +25,9 @@ def names(der: bytes) -> Names:
     return Names(tuple(each.value for each in common), frozenset(alternative))
 
 
-def read_pem(pem: bytes) -> list[bytes]:
-    """Return each certificate in a PEM file, as DER. Raises ValueError."""
-    return [each.public_bytes(Encoding.DER) for each in x509.load_pem_x509_certificates(pem)]
+def first_in(pem: bytes) -> bytes:
+    """Return the first certificate in a PEM file, as DER. Raises ValueError."""
+    return x509.load_pem_x509_certificate(pem).public_bytes(Encoding.DER)
 
 
 def require_fit_to_serve(der: bytes) -> None:

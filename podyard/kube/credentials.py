@@ -15,10 +15,11 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from kubernetes.config import ConfigException, incluster_config
+from yarl import URL
 
 from podyard.errors import BadInput, Unreachable
 from podyard.kube import exec_plugin, oidc, proxies
-from podyard.kube.kubeconfig import Context, User, read_context
+from podyard.kube.kubeconfig import Context, User, read_context, resolve
 from podyard.kube.login import Certificates, Credentials, basic_authorization, tls_context
 from podyard.text import one_line
 
@@ -44,6 +45,9 @@ class CredentialSource:
         try:
             credentials = self._from_kubeconfig() if self._paths else _from_service_account()
             tls_context(credentials.certificates)  # so that a bad file fails here
+            for name, value in credentials.headers:
+                if not value.isprintable():
+                    raise ValueError(f"its value for {name} holds a line break or a control code")
         except Unreachable as error:
             raise Unreachable(f"cannot use {origin}: {error}") from None
         except (AttributeError, LookupError, TypeError):
@@ -68,6 +72,9 @@ class CredentialSource:
                 context.cluster_file,
             )
             login = _log_in(context, authority)
+        if (url := URL(server)).user:  # for kubectl, a password in the URL outranks any token
+            login = login._replace(authorization=basic_authorization(url.user, url.password or ""))
+            server = str(url.with_user(None))
         return Credentials(
             context=context.name,
             server=server.rstrip("/"),
@@ -140,7 +147,7 @@ def _token(user: User, kubeconfig: Path) -> str:
     """Return the token in `tokenFile`. `token` stands in while that is missing or empty."""
     if user.token_file:
         with suppress(*[OSError] if user.token else []):
-            if token := (kubeconfig.parent / user.token_file).read_text().strip():
+            if token := resolve(user.token_file, kubeconfig).read_text().strip():
                 return token
     return user.token.strip()
 
@@ -149,7 +156,7 @@ def _pem(data: str, path: str, kubeconfig: Path) -> bytes | None:
     """Return PEM that a kubeconfig holds in base64, or else names by its path."""
     if data:
         return base64.b64decode(data)
-    return (kubeconfig.parent / path).read_bytes() if path else None
+    return resolve(path, kubeconfig).read_bytes() if path else None
 
 
 def _impersonation(user: User) -> Iterator[tuple[str, str]]:

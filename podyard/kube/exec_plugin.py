@@ -9,7 +9,7 @@ from kubernetes.config.exec_provider import ExecProvider
 from kubernetes.config.kube_config import ConfigNode
 
 from podyard.errors import Unreachable
-from podyard.kube.kubeconfig import Context
+from podyard.kube.kubeconfig import Context, resolve
 from podyard.text import one_line
 
 
@@ -24,7 +24,7 @@ def run(context: Context, authority: bytes | None) -> Issued:
     """Return what the plugin issues. Raises Unreachable if it fails, as that may pass."""
     plugin = dict(context.user.exec)
     if "/" in (command := plugin.get("command", "")):
-        plugin["command"] = str(context.user_file.parent / command)
+        plugin["command"] = str(resolve(command, context.user_file))
     cluster = msgspec.to_builtins(context.cluster)
     del cluster["certificate-authority"]  # a plugin is given the contents, never the path
     cluster["certificate-authority-data"] = base64.b64encode(authority or b"").decode()

@@ -4,6 +4,7 @@ The `kubernetes` package's loader is not used. It drops impersonation and ranks 
 in another order, so that the same file would give us another identity than it gives kubectl.
 """
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -91,6 +92,11 @@ def read_context(paths: Sequence[Path], name: str | None) -> Context:
         user_name,
         user_file,
     )
+
+
+def resolve(path: str, kubeconfig: Path) -> Path:
+    """Return the file that a path in a kubeconfig names. As for kubectl, `..` ignores links."""
+    return Path(os.path.normpath(kubeconfig.parent / path))
 
 
 def parse(content: bytes) -> Json:

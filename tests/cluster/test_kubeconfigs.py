@@ -109,7 +109,6 @@ def home(tmp_path, servers, monkeypatch):
 @pytest.mark.parametrize(
     ("user", "shown"),
     [
-        (None, {}),
         ({"token": "stale", "tokenFile": "token"}, {"authorization": ["Bearer filed"]}),
         (TOKEN | {"tokenFile": "missing"}, PLAIN),
         ({"username": "a", "password": "é"}, {"authorization": ["Basic YTrDqQ=="]}),
@@ -126,10 +125,7 @@ def home(tmp_path, servers, monkeypatch):
     ],
 )
 def test_users(home, user, shown):
-    if user is None:  # kubectl would ask for a password
-        home.write(user, server="http://127.0.0.1:{http}")
-    else:
-        home.write(user)
+    home.write(user)
     assert home.both() == shown
 
 
@@ -137,6 +133,7 @@ def test_users(home, user, shown):
     ("cluster", "proxy"),
     [
         ({"certificate_authority": "intermediate.crt"}, None),
+        ({"certificate_authority": "absent/../root.crt"}, None),
         ({"proxy_url": "socks5://127.0.0.1:{socks}"}, "socks 127.0.0.1"),
         (
             {"proxy_url": "socks5://me:p%40ss@127.0.0.1:{socks}", "server": "https://far.test"}
@@ -153,6 +150,11 @@ def test_users(home, user, shown):
 def test_clusters(home, cluster, proxy):
     home.write(**cluster)
     assert home.both() == PLAIN | ({"proxy": proxy} if proxy else {})
+
+
+def test_a_password_in_the_url_outranks_a_token(home):
+    home.write(server="https://a:b@127.0.0.1:{https}/")
+    assert home.both() == {"authorization": ["Basic YTpi"]}
 
 
 @pytest.mark.parametrize("server", ["http://127.0.0.1:{http}", "127.0.0.1:{http}"])

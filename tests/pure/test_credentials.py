@@ -115,6 +115,12 @@ def test_a_broken_kubeconfig_is_named_and_not_quoted(tmp_path, text, message):
     assert "s3cret" not in str(caught.value)
 
 
+def test_a_token_of_two_lines_is_named_and_not_quoted(tmp_path):
+    path = kubeconfig(tmp_path / "config", user={"token": "s3cret\nmore"})
+    with pytest.raises(BadInput, match=r"Authorization holds a line break or a control code$"):
+        CredentialSource(path, None).load()
+
+
 def test_a_misspelt_context_gets_the_near_one(tmp_path):
     with pytest.raises(BadInput, match="no context mian; did you mean main"):
         CredentialSource(kubeconfig(tmp_path / "config"), "mian").load()

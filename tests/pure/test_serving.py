@@ -4,6 +4,7 @@ import asyncio
 import socket
 from unittest.mock import Mock
 
+import aiohttp
 import pytest
 from aiohttp import web
 
@@ -83,6 +84,25 @@ def test_with_no_host_a_machine_without_ipv6_is_served(monkeypatch):
     server = Server(Settings(listen=":0"))
     with server._socket:
         assert server.address("https://127.0.0.1").startswith("http://127.0.0.1:")
+
+
+@pytest.mark.parametrize("status", [200, 503])
+def test_a_standby_is_as_ready_as_its_leader(status):
+    async def run():
+        leader, standby = (Server(Settings(listen="127.0.0.1:0")) for _ in range(2))
+        following = Mock(leading=False, leader_address=leader.address(""))
+
+        async def ready(_):
+            return web.Response(status=status)
+
+        async with (
+            leader.serving(Mock(stopping=False), [web.get("/readyz", ready)]),
+            standby.serving(Mock(problems=[], leadership=following), [web.get("/readyz", echo)]),
+            aiohttp.request("GET", f"{standby.address('')}/readyz") as reply,
+        ):
+            return reply.status, await reply.read()
+
+    assert asyncio.run(run()) == (status, b"")
 
 
 def test_a_servers_path_may_hold_any_text():

@@ -317,6 +317,27 @@ def test_a_ca_is_replaced_in_steps_and_then_opens_nothing(site, caplog, version)
     assert ask(site.connect(standby, new)) == (200, {"size": 2, "caller": ["podyard"]})
 
 
+def test_a_self_signed_client_that_is_removed_loses_its_connection(site, tmp_path):
+    key = serialization.load_pem_private_key(site.ca.private_key_pem.bytes(), None)
+    model = x509.load_pem_x509_certificate(site.ca.cert_pem.bytes())
+    name = x509.Name.from_rfc4514_string("CN=kube-scheduler")
+    dates = model.not_valid_before_utc, model.not_valid_after_utc
+    pem = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, *dates)
+        .add_extension(x509.BasicConstraints(False, None), critical=True)
+        .sign(key, hashes.SHA256())
+        .public_bytes(serialization.Encoding.PEM)
+    )
+    (tmp_path / "client").write_bytes(pem + site.ca.private_key_pem.bytes())
+    site.tls.client_ca_file.write_bytes(site.ca.cert_pem.bytes() + pem)
+    tls = site.client()
+    tls.load_cert_chain(tmp_path / "client")
+    link = site.connect(site.serve(tls=site.tls), tls)
+    assert ask(link)[0] == 200
+    site.mount(site.ca)
+    assert link.sock.recv(1) == b""
+
+
 @pytest.fixture(params=["plain", "tls"])
 def wire(request, site, monkeypatch):
     """The settings of a server with little patience, and a client's context for it."""
