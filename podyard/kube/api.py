@@ -24,6 +24,7 @@ from podyard.kube import proxies
 from podyard.kube.errors import ApiError, error_from
 from podyard.kube.login import Credentials
 from podyard.logs import Log
+from podyard.model.decoding import decode
 from podyard.rate import RateLimit
 from podyard.settings.schema import ApiSettings, Settings
 from podyard.tasks import in_thread
@@ -121,7 +122,7 @@ class Api:
                 await asyncio.sleep(max(error.retry_after, backoff(failures, 0.2, 5.0)))
 
     async def get(self, path: str, query: Query | None = None, tries: int = 3) -> Any:
-        return msgspec.json.decode(await self.call("GET", path, query=query, tries=tries))
+        return decode(await self.call("GET", path, query=query, tries=tries), object)
 
     @asynccontextmanager
     async def open(
