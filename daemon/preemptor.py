@@ -1,7 +1,10 @@
 """Acting on nominations. No job is sent unless its nomination still stands and we may act."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
+from http import HTTPStatus
+from weakref import WeakValueDictionary
 
 from prometheus_client import Counter
 
@@ -15,14 +18,19 @@ from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.placement.cluster import Claim
+from podyard.placement.plugging import before_bind
+from podyard.placement.scores.avoided import Avoided
 from podyard.placement.waits import SCHEDULER_ERROR, Wait
 from podyard.tasks import Tasks, to_tick
+from podyard.workers.bind import Binding, Failure
 from podyard.workers.preempt import PREEMPT, Outcome, Preemption
 
 log = Log(__name__)
 
 _JOBS_AT_ONCE = 8  # the rest wait here, where they can still be called off
+_JOBS_PER_NAMESPACE = 2  # so that one whose calls hang leaves turns for the rest
 _RETRY_SECONDS = 1.0
+_WATCH_PATIENCE = 10.0
 _NO_PERMISSION = "podyard may not delete pods; config/rbac-preemption.yaml grants that"
 
 PREEMPTED = Counter("podyard_preempted_pods", "Pods deleted to make room for a higher priority.")
@@ -36,6 +44,7 @@ class Preemptor(Component):
     def __init__(self, hub: Hub) -> None:
         self._hub, self._cluster = hub, hub.engine.cluster
         self._turns = asyncio.Semaphore(_JOBS_AT_ONCE)
+        self._namespace_turns = WeakValueDictionary[str, asyncio.Semaphore]()
         self._tasks = Tasks()
         self._setbacks = Setbacks(hub, longest=30.0)
         self._shown_nominated: set[str] = set()  # pending pods whose status names a node
@@ -82,21 +91,49 @@ class Preemptor(Component):
             self._shown_nominated.discard(pod.uid)
 
     async def _preempt(self, claim: Claim) -> None:
-        hub = self._hub
-        async with self._turns:
+        async with self._turns_of(claim.pod), self._turns:
             outcome = await self._outcome(claim)
+        self._report(claim, outcome)
+        if outcome.error or outcome.outdated or outcome.unbindable:
+            self._failed(claim, outcome)
+        elif missed := [
+            victim.uid for victim in claim.victims if victim.uid not in outcome.evicted
+        ]:
+            # A webhook may refuse a deletion with the status that says the victim has gone.
+            await asyncio.sleep(_WATCH_PATIENCE)
+            staying = tuple(pod.uid for pod in self._still_to_evict(missed))
+            if staying:
+                error = "a victim is still there after its deletion"
+                self._failed(claim, Outcome(outcome.evicted, error=error, undeletable=staying))
+
+    def _turns_of(self, pod: Pod) -> asyncio.Semaphore:
+        turns = asyncio.Semaphore(_JOBS_PER_NAMESPACE)
+        return self._namespace_turns.setdefault(pod.namespace, turns)
+
+    def _still_to_evict(self, uids: Iterable[str]) -> list[Pod]:
+        places = (self._cluster.place_of(uid) for uid in uids if uid in self._cluster.doomed)
+        return [pod for pod, _ in filter(None, places) if not pod.terminating]
+
+    def _report(self, claim: Claim, outcome: Outcome) -> None:
         for victim in claim.victims:
             if victim.uid in outcome.evicted:
                 PREEMPTED.inc()
                 log.info("preempted", pod=victim.full_name, by=claim.pod.full_name, node=claim.node)
                 # By UID: the victim's owner may have no right to names in other namespaces.
                 message = f"Preempted by pod {claim.pod.uid} on node {victim.node or claim.node}"
-                hub.tell(victim, "Normal", "Preempted", message)
+                self._hub.tell(victim, "Normal", "Preempted", message)
+
+    def _failed(self, claim: Claim, outcome: Outcome) -> None:
+        history = self._cluster.preemptions
+        learned = any(uid not in history.refusals for uid in outcome.undeletable)
+        for uid in outcome.undeletable:
+            history.deletion_refused(uid, self._cluster.now)
         if outcome.error and self._stands(claim):
-            self._back_off(claim.pod, outcome.error)
-        if outcome.error or outcome.outdated:
-            hub.engine.spare(v for v in claim.victims if v.uid not in outcome.evicted)
-        hub.changed.set()
+            self._back_off(claim.pod, outcome.error, learned)
+        if outcome.unbindable and self._stands(claim):
+            self._call_off(claim, dict(outcome.unbindable))
+        self._hub.engine.spare(v for v in claim.victims if v.uid not in outcome.evicted)
+        self._hub.changed.set()
 
     async def _outcome(self, claim: Claim) -> Outcome:
         """It is `outdated` only if the nomination ended first."""
@@ -105,13 +142,16 @@ class Preemptor(Component):
             if not (self._stands(claim) and self._hub.may_act):
                 raise _NotNow
             pod = self._hub.engine.pending[claim.pod.uid]
-            doomed = (victim.uid for victim in claim.victims if victim.uid in self._cluster.doomed)
-            places = filter(None, map(self._cluster.place_of, doomed))
-            victims = tuple(Target.of(victim) for victim, _ in places if not victim.terminating)
-            return Work(Preemption(Target.of(pod), claim.node, victims), [ref(pod, claim.node)])
+            victims = tuple(map(Target.of, self._still_to_evict(v.uid for v in claim.victims)))
+            served = self._served_by(claim) if victims else []
+            bindings = tuple(Binding(Target.of(each.pod), each.node) for each in served)
+            order = Preemption(Target.of(pod), claim.node, victims, bindings)
+            return Work(order, [ref(pod, claim.node)])
 
         tries = 0
         while self._stands(claim):
+            if refusals := self._refused_by_plugins(claim):
+                return Outcome(unbindable=refusals)
             try:
                 outcome = await self._hub.dispatcher.do(PREEMPT, work(), work)
                 if not outcome.outdated:
@@ -127,15 +167,51 @@ class Preemptor(Component):
     def _stands(self, claim: Claim) -> bool:
         return self._cluster.nomination(claim.pod.uid) is claim
 
-    def _back_off(self, pod: Pod, error: str) -> None:
+    def _served_by(self, claim: Claim) -> list[Claim]:
+        """Return the nominations that the claim's victims make room for."""
+        gang = self._hub.engine.gangs.of_pod.get(claim.pod.uid)
+        if gang and claim.pod.uid in gang.nomination_order:
+            return list(filter(None, map(self._cluster.nomination, gang.nomination_order)))
+        return [claim]
+
+    def _refused_by_plugins(self, claim: Claim) -> tuple[tuple[str, Failure], ...]:
+        pending = self._hub.engine.pending
+        answers = {
+            each.pod.uid: before_bind.ask(self._cluster, pending[each.pod.uid], each.node)
+            for each in (self._served_by(claim) if claim.victims else ())
+        }
+        refused = ((uid, answer) for uid, answer in answers.items() if isinstance(answer, Wait))
+        return tuple((uid, Failure(HTTPStatus.FORBIDDEN, wait.message, 0)) for uid, wait in refused)
+
+    def _call_off(self, claim: Claim, failures: dict[str, Failure]) -> None:
+        """End the nominations, and set aside the pods whose binds would be refused."""
+        for each in self._served_by(claim):
+            pod = each.pod
+            if (failure := failures.get(pod.uid)) is None:
+                self._hub.engine.release(pod.uid)
+                continue
+            why = failure.message
+            log.warning("bind would fail", pod=pod.full_name, node=each.node, error=why)
+            if not failure.error.transient:
+                self._cluster.ledger(Avoided).refused(pod.uid, each.node)
+            wait = Wait(SCHEDULER_ERROR, f"A trial of the bind failed, so nobody is evicted: {why}")
+            self._setbacks.stand_aside(pod, wait, at_least=failure.retry_after)
+
+    def _back_off(self, pod: Pod, error: str, others_may_do: bool) -> None:
         log.warning("preemption failed", pod=pod.full_name, error=error)
-        self._setbacks.stand_aside(pod, Wait(SCHEDULER_ERROR, f"The preemption failed: {error}"))
+        wait = Wait(SCHEDULER_ERROR, f"The preemption failed: {error}")
+        if others_may_do:
+            self._hub.stand_aside(pod, wait, _RETRY_SECONDS)
+        else:
+            self._setbacks.stand_aside(pod, wait)
         self._ask_again.set()
 
     async def _withdraw(self, uid: str) -> None:
         """Other schedulers and autoscalers hold room for a pod while its status names a node."""
         engine = self._hub.engine
-        async with self._turns:
+        if uid not in engine.pending:
+            return
+        async with self._turns_of(engine.pending[uid]), self._turns:
             if uid not in self._cluster.claims and engine.wait_of(uid):
                 pod = engine.pending[uid]
                 with suppress(JobFailed):

@@ -11,6 +11,8 @@ from podyard.kube import eviction
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
 from podyard.model.meta import Value
+from podyard.workers.bind import Binding, Failure
+from podyard.workers.rehearse import rehearse_all
 from podyard.workers.task import Context, Task
 
 
@@ -18,20 +20,25 @@ class Preemption(Value, frozen=True):
     pod: Target
     node: str  # empty to end a nomination
     victims: tuple[Target, ...] = ()
+    bindings: tuple[Binding, ...] = ()  # that the victims make room for: the pod's, or its gang's
 
 
 class Outcome(Value, frozen=True):
     evicted: tuple[str, ...] = ()  # UIDs
     outdated: bool = False  # the pod has changed, and nothing was done
     error: str | None = None
+    undeletable: tuple[str, ...] = ()  # the UIDs of the victims that caused the error
+    unbindable: tuple[tuple[str, Failure], ...] = ()  # by UID
 
 
 async def preempt(context: Context, order: Preemption) -> Outcome:
     api, victims = context.api, order.victims
-    # If one victim cannot be deleted, the others would go in vain.
+    # If one pod cannot be bound or one victim cannot be deleted, the evictions would be in vain.
+    if failures := await rehearse_all(context, list(order.bindings)):
+        return Outcome(unbindable=tuple(failures.items()))
     errors = await _errors(eviction.rehearse(api, victim) for victim in victims)
-    if refusal := _first_refusal(errors):
-        return Outcome(error=refusal)
+    if refusals := _refusals(victims, errors):
+        return Outcome(error=next(iter(refusals.values())), undeletable=tuple(refusals))
     try:
         await eviction.nominate(api, order.pod, order.node)
     except ApiError as error:
@@ -40,7 +47,8 @@ async def preempt(context: Context, order: Preemption) -> Outcome:
     message = f"{context.settings.scheduler_name}: preempted for a pod of higher priority"
     errors = await _errors(eviction.evict(api, victim, message) for victim in victims)
     evicted = tuple(victim.uid for victim in _without_errors(victims, errors))
-    return Outcome(evicted, error=_first_refusal(errors))
+    refusals = _refusals(victims, errors)
+    return Outcome(evicted, error=next(iter(refusals.values()), None), undeletable=tuple(refusals))
 
 
 async def _errors(calls: Iterable[Awaitable[None]]) -> list[ApiError | None]:
@@ -54,9 +62,10 @@ async def _errors(calls: Iterable[Awaitable[None]]) -> list[ApiError | None]:
     return await asyncio.gather(*map(error_of, calls))
 
 
-def _first_refusal(errors: list[ApiError | None]) -> str | None:
-    """A victim that has gone by itself is no failure."""
-    return next((str(error) for error in errors if error and not error.outdated), None)
+def _refusals(pods: tuple[Target, ...], errors: list[ApiError | None]) -> dict[str, str]:
+    """Return the messages by UID. A victim that has gone by itself is no failure."""
+    found = zip(pods, errors, strict=True)
+    return {pod.uid: str(error) for pod, error in found if error and not error.outdated}
 
 
 def _without_errors(pods: tuple[Target, ...], errors: list[ApiError | None]) -> tuple[Target, ...]:

@@ -15,6 +15,7 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.placement.image_index import ImageIndex
 from podyard.placement.nominees import Nominees
+from podyard.placement.preempting.history import History
 from podyard.placement.store import Store
 from podyard.placement.table import NodeTable
 from podyard.placement.turns.booking import Booking
@@ -24,6 +25,8 @@ from podyard.settings.schema import Settings
 # The only nodes that a pod may use; or one that it takes if it can; or why it may use none.
 Course = tuple[str, ...] | str | Wait
 
+_OVERDUE_SECONDS = 60.0  # past the end of a grace period
+
 
 class ClaimKind(StrEnum):
     BIND = "bind"
@@ -32,6 +35,9 @@ class ClaimKind(StrEnum):
     SEAT = "seat"  # kept for a missing member of a gang; its pod is a stand-in
     HOLD = "hold"  # for a guest, until kube-scheduler asks us to bind it
     ADMISSION = "admission"  # for a pod that a submitted Job is about to make
+
+
+_UNSENT = ClaimKind.NOMINATION, ClaimKind.HOLD, ClaimKind.VOLUMES
 
 
 class Claim(Value, frozen=True):
@@ -78,6 +84,7 @@ class Cluster:
         # Whether a BIND claim is still kept from the binder. Whoever keeps such claims sets it.
         self.held_back: Callable[[Claim], bool] = lambda claim: False
         self.doomed: set[str] = set()  # the UIDs of victims, until they are gone or spared
+        self.preemptions = History()
         self.guests: set[str] = set()  # the UIDs of kube-scheduler's pods that we look after
         self.steering: dict[str, Course] = {}  # by UID, for pods of planned sets
         self.now = 0.0  # seconds since 1970, set by whoever drives the engine
@@ -145,7 +152,7 @@ class Cluster:
         before = self.place_of(pod.uid)
         if before and before[1] == pod.node and counts_alike(before[0], pod):
             if claim := self.claims.pop(pod.uid, None):
-                self._reserve(claim, -1)
+                self._end(claim)
             self.occupants[pod.node][pod.uid] = pod
         else:
             self.vacate(pod.uid)
@@ -166,6 +173,19 @@ class Cluster:
     def nomination(self, uid: str) -> Claim | None:
         claim = self.claims.get(uid)
         return claim if claim and claim.kind is ClaimKind.NOMINATION else None
+
+    def is_revocable(self, uid: str) -> bool:
+        """Return whether the pod has a claim with no Binding out, which can simply be ended."""
+        claim = self.claims.get(uid)
+        return claim is not None and (claim.kind in _UNSENT or self.held_back(claim))
+
+    def is_overdue(self, pod: Pod) -> bool:
+        """Return whether the pod has outstayed its grace period, and may never leave."""
+        return pod.deletion_due is not None and self.now >= pod.deletion_due + _OVERDUE_SECONDS
+
+    def is_leaving(self, pod: Pod) -> bool:
+        """Return whether an occupant can be counted on to leave soon."""
+        return (pod.terminating or pod.uid in self.doomed) and not self.is_overdue(pod)
 
     @contextmanager
     def without(self, *uids: str) -> Iterator[None]:
@@ -198,7 +218,7 @@ class Cluster:
         """The one way that room is given back, a claim's or a bound pod's. Safe to repeat."""
         if claim := self.claims.pop(uid, None):
             self._count(claim.pod, claim.node, -1)
-            self._reserve(claim, -1)
+            self._end(claim)
         elif pod := self.bound.pop(uid, None):
             self._count(pod, pod.node, -1)
 
@@ -215,6 +235,12 @@ class Cluster:
         self._count(claim.pod, claim.node, +1)
         self._reserve(claim, +1)
         return claim
+
+    def _end(self, claim: Claim) -> None:
+        if claim.reserved:
+            self._reserve(claim, -1)
+        if claim.kind is ClaimKind.NOMINATION:
+            self.changed.add(claim.kind)
 
     def _reserve(self, claim: Claim, sign: int) -> None:
         for thing in claim.reserved:

@@ -25,7 +25,9 @@ from podyard.placement.waits import Wait
 from podyard.settings.schema import Settings
 
 _NOT_YET = ClaimKind.NOMINATION, ClaimKind.SEAT
+_BINDING = ClaimKind.BIND, ClaimKind.VOLUMES
 _NOMINATIONS_IN_A_ROW = 2
+_TICK_SECONDS = 1.0
 
 
 class Engine:
@@ -41,6 +43,10 @@ class Engine:
         self._all_may_go = False
         self._grouped_at = 0
         self._nominated: Counter[str] = Counter()  # units, since there was last nothing to try
+        self._deferred: set[str] = set()  # units that were refused a nomination
+        self._search = preemption.Progress()
+        self._overdue: set[str] = set()  # the UIDs of pods that nominations waited for too long
+        self._tick_at = 0.0
         self.gangs = Gangs(self)
         self.backfill = Backfill(self)
 
@@ -101,12 +107,15 @@ class Engine:
 
     def decide(self) -> list[Claim] | None:
         """Try the next unit: its claims, none if it has to wait, or None if nothing is to try."""
+        if self.cluster.now >= self._tick_at:
+            self._tick()
         self._wake()
         if self.backfill.catch_up():
             self._wake()
         unit = self.next_unit()
         if unit is None:
             self._nominated.clear()
+            self._search.costs.clear()
             return None
         claims = self._try(unit)
         for claim in claims if self.cluster.nominees.pods else ():
@@ -134,7 +143,10 @@ class Engine:
     def release(self, uid: str, set_aside: Wait | None = None) -> None:
         """End a claim. The pod goes back to its place in line, or waits aside for `readmit`."""
         if uid in self.pending:
+            claim = self.cluster.claims.get(uid)
             self.vacate(uid)
+            if set_aside and claim and claim.kind in _BINDING:
+                self._bind_failed(claim.pod)
             self.cluster.doomed.discard(uid)  # it is in nobody's way now
             if set_aside:
                 self.set_aside[uid] = set_aside
@@ -147,21 +159,24 @@ class Engine:
             self.join_line(uid)
 
     def grant_nomination(self, key: str) -> bool:
-        """By spread and affinity, units can undo each other's nominations without end.
+        """Guard against units that undo each other's nominations without end.
 
-        So each gets only a few in a row, and one more if it would have the only one.
+        Each gets only a few in a row, and one more if it would have the only one. One that is
+        refused is tried again at the next tick.
         """
         self._nominated[key] += 1
         beyond = self._nominated[key] - _NOMINATIONS_IN_A_ROW
         cluster = self.cluster
-        return beyond <= 0 or (beyond == 1 and not any(map(cluster.nomination, cluster.claims)))
+        if beyond <= 0 or (beyond == 1 and not any(map(cluster.nomination, cluster.claims))):
+            return True
+        self._deferred.add(key)
+        return False
 
     def doom(self, victims: Iterable[Pod]) -> tuple[Pod, ...]:
-        """Those that have to be evicted. The rest had only a nomination or a hold, which ends."""
+        """Those that have to be evicted. The rest only lose a claim that has no Binding out."""
         doomed = []
         for victim in victims:
-            claim = self.cluster.claims.get(victim.uid)
-            if claim and claim.kind in (ClaimKind.NOMINATION, ClaimKind.HOLD):
+            if self.cluster.is_revocable(victim.uid):
                 self.release(victim.uid)
             else:
                 doomed.append(victim)
@@ -208,6 +223,14 @@ class Engine:
         """By resources alone, on any node."""
         return not judge.refused_nodes(self.cluster, pod, [resources.refusals]).all()
 
+    def is_unlike_others(self, pod: Pod) -> bool:
+        """Return whether the pod must wait apart from those that ask for the same."""
+        cluster = self.cluster
+        return bool(
+            (cluster.nominees.pods and cluster.nominees.own_key(pod))
+            or (cluster.preemptions.barred and cluster.preemptions.bars(pod))
+        )
+
     def wait_of(self, uid: str) -> Wait | None:
         return self.set_aside.get(uid) or self.line.wait_of(self.gangs.key_of(uid))
 
@@ -237,6 +260,8 @@ class Engine:
         self.line.remove(pod.uid)
         self.set_aside.pop(pod.uid, None)
         self._drop_nominee(pod.uid)
+        if victims:
+            cluster.preemptions.evicted_for(pod)
         claim = cluster.claim(pod, node, kind, reserved, victims)
         self.join_line(pod.uid)  # a nomination is reviewed there
         return claim
@@ -253,7 +278,7 @@ class Engine:
         nominated = self.cluster.nomination(uid) is not None
         if (nominated or uid not in self.cluster.claims) and uid not in self.set_aside:
             pod = self.pending[uid]
-            apart = nominated or (pod.nominated_node and uid in self.cluster.nominees.pods)
+            apart = nominated or self.is_unlike_others(pod)
             alike = judge.likeness(self.cluster, pod), uid if apart else None
             self.line.add(Unit(uid, (pod,), alike, self.first_seen[uid]))
 
@@ -264,7 +289,9 @@ class Engine:
 
     def _preempt_or_park(self, unit: Unit, wait: Wait) -> list[Claim]:
         cluster, pod = self.cluster, unit.pods[0]
-        plan = preemption.plan_or_wait(cluster, pod, wait)
+        plan = preemption.plan_or_wait(cluster, pod, wait, self._search)
+        if plan is None:
+            return []  # it stays first in line
         if isinstance(plan, Wait) or not self.grant_nomination(unit.key):
             wait = plan if isinstance(plan, Wait) else wait
             self.line.park(unit, wait, spread.barrier(cluster, pod, wait))
@@ -280,6 +307,7 @@ class Engine:
         pod = unit.pods[0]
         outcome = nominations.review(self.cluster, nomination, pod)
         if isinstance(outcome, str):
+            self.cluster.preemptions.evicted_for(pod)
             self.vacate(pod.uid)
             return self._place(unit, outcome)
         if outcome is None:
@@ -287,6 +315,28 @@ class Engine:
         else:
             self.line.park(unit, outcome)
         return []
+
+    def _bind_failed(self, pod: Pod) -> None:
+        if self.cluster.preemptions.bind_failed(pod, self.cluster.now):
+            gang = self.gangs.of_pod.get(pod.uid)
+            for uid in gang.waiting if gang else ():
+                self.join_line(uid)
+
+    def _still_waits(self, key: str) -> bool:
+        gang = self.gangs.named(key)
+        return bool(gang.waiting) if gang else key in self.pending
+
+    def _tick(self) -> None:
+        """Wake the units that the passing of time alone may have helped."""
+        cluster = self.cluster
+        self._tick_at = cluster.now + _TICK_SECONDS
+        overdue = nominations.overdue(cluster)
+        lifted = cluster.preemptions.expire(cluster.now, self._still_waits)
+        self._all_may_go |= lifted or not overdue <= self._overdue
+        self._overdue = overdue
+        for unit in filter(None, map(self.line.get, self._deferred)):
+            self.line.wake_alike(unit.likeness)
+        self._deferred.clear()
 
     def _follow_nominee(self, pod: Pod) -> None:
         """Keep room for another scheduler's nominee, unless it is a guest that has a claim."""
@@ -340,4 +390,6 @@ class Engine:
             self.line.wake_for(map(nominations.room_freed, self.freed))
             self.line.wake(FreedRoom(self.cluster, self.freed).could_help)
         self._all_may_go = False
+        if self._search.costs:
+            self._search.look_again_at(self.freed)
         self.freed.clear()

@@ -197,7 +197,7 @@ class World:
             assert not left or len(left) + gang.succeeded >= gang.minimum, "a broken gang"
 
 
-@pytest.mark.parametrize("seed", [1, 3, 28, 131])
+@pytest.mark.parametrize("seed", [1, 3, 28, 131, 204])
 def test_the_engine_keeps_its_promises_under_churn(seed):
     world = World(seed)
     for _ in range(60):

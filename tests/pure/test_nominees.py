@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from podyard.placement.cluster import ClaimKind
 from tests.builders import container, node, pod
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle
+from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread
 
 WEB = {"app": "web"}
 PORT = {"containers": [container(ports=[{"containerPort": 80, "hostPort": 80}])]}
@@ -95,3 +95,19 @@ def test_a_guest_is_not_kept_from_its_own_room_and_counts_once():
     engine.observe(pod("ours"))
     assert settle(engine) == {"theirs": "node", "ours": "node"}
     assert engine.cluster.claims["theirs"].kind is ClaimKind.HOLD
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (PORT, PORT),
+        ({"labels": WEB}, affinity(apart=[selecting(WEB, HOST)])),
+        (affinity(apart=[selecting(WEB, HOST)]), {"labels": WEB}),
+        ({"labels": WEB}, {"labels": WEB, **spread(WEB, HOST, minDomains=2)}),
+    ],
+)
+def test_the_node_must_suit_the_pod_beside_the_nominee(theirs, ours):
+    engine = engine_with([node()], [nominee("1", **theirs), pod("ours", **ours)])
+    assert not settle(engine)
+    engine.forget(nominee())
+    assert settle(engine) == {"ours": "node"}

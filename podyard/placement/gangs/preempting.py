@@ -14,10 +14,13 @@ from podyard.placement.gangs.trial import Places, first_refusing, orders, trying
 from podyard.placement.preempting import leavers, preemption
 from podyard.placement.preempting.budgets import Budgets
 from podyard.placement.preempting.nominations import WAITING_FOR_PREEMPTION, room_freed
-from podyard.placement.waits import Wait
+from podyard.placement.preempting.standing import Standing
+from podyard.placement.waits import UNSCHEDULABLE, Wait
 
 _DOMAINS_TRIED = 4
 _PLANS_IN_ALL = 200  # shared among the members, so a large gang takes the likeliest nodes
+# Once the work is spent, each member looks at only a few nodes, until this is spent too.
+_OVERDRAFT, _OVERDRAFT_PER_MEMBER = 50_000, 200
 
 
 class Plan(NamedTuple):
@@ -29,17 +32,23 @@ def plan(cluster: Cluster, pods: Sequence[Pod], need: int) -> Plan | None:
     roles, _ = search.unheld(cluster, pods)
     if sum(map(len, roles)) < need or room.over_cap(cluster, roles, need):
         return None
+    if room.too_complex(pods, need):
+        return None
     reach = [room.capacity(cluster, role[0], evicting=True) for role in roles]
     viable = {a.domain for a in room.areas(cluster, roles, reach, evicting=True) if a.most >= need}
     if not viable:
         return None
     now = room.areas(cluster, roles, [room.capacity(cluster, role[0]) for role in roles])
     nearest_first = sorted((a for a in now if a.domain in viable), key=lambda area: -area.most)
+    progress, standing = preemption.Progress(), Standing(cluster, pods[0])
     for area in nearest_first[:_DOMAINS_TRIED]:
         with cluster.ledger(Roster).confining(pods[0], area.domain):
             for order in orders(cluster, roles, reach, need):
-                if found := _in_turn(cluster, order, need):
+                found = _in_turn(cluster, order, need, progress, standing)
+                if found and not standing.undone_by(*found):
                     return found
+                if progress.work_left <= 0:
+                    return None
     return None
 
 
@@ -51,17 +60,13 @@ def review(
         return []
     claims = [cluster.claims[pod.uid] for pod in nominated]
     places = [(pod, claim.node) for pod, claim in zip(nominated, claims, strict=True)]
-    nodes = {claim.node for claim in claims}
     with cluster.without(*(pod.uid for pod in nominated)):
         if (unready := first_refusing(cluster, places)) is None:
             return places
         found = search.find(cluster, pods, need)
         if found.wait is None:
             return found.places
-        others = (pod for node in nodes for pod in cluster.occupants.get(node, {}).values())
-        leaving = {pod.uid for pod in others if pod.terminating or pod.uid in cluster.doomed}
-        victims = {victim.uid for claim in claims for victim in claim.victims} & cluster.doomed
-        for gone in (victims, victims | leaving):
+        for gone in leavers.awaited_by(cluster, claims):
             with cluster.without(*gone):
                 if first_refusing(cluster, places) is None:
                     message = "Its gang waits for pods of lower priority to leave."
@@ -71,16 +76,29 @@ def review(
     return []
 
 
-def _in_turn(cluster: Cluster, roles: Sequence[Role], need: int) -> Plan | None:
+def _in_turn(
+    cluster: Cluster,
+    roles: Sequence[Role],
+    need: int,
+    progress: preemption.Progress,
+    standing: Standing,
+) -> Plan | None:
+    progress.costs.clear()
     victims: list[Pod] = []
     leaving = set(leavers.counted_by(cluster, (role[0] for role in roles)))
     budgets = Budgets(cluster)
 
     def make_room(cluster: Cluster, pod: Pod) -> str | Wait:
+        if progress.work_left <= -_OVERDRAFT - _OVERDRAFT_PER_MEMBER * need:
+            return Wait(UNSCHEDULABLE, "The search for victims was given up.")
+        progress.charge_for_rules(pod)
         choice = judge.choose(cluster, pod)
         if isinstance(choice, str) or not pod.may_preempt or judge.held(cluster, pod):
             return choice
-        best = preemption.best_plan(cluster, pod, budgets, max(_PLANS_IN_ALL // need, 1))
+        compare = max(_PLANS_IN_ALL // need, 1)
+        if pod.shape.spreads and progress.work_left > 0:  # other members may have opened a node
+            progress.costs.clear()
+        best = preemption.best_plan(cluster, pod, progress, standing, budgets, compare)
         if best is None:
             return choice
         victims.extend(best.victims)

@@ -1,5 +1,6 @@
 """Upper bounds on how many members fit, by arithmetic on whole columns. They change nothing."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -9,11 +10,11 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
-from podyard.placement import judge
+from podyard.placement import effort, judge
 from podyard.placement.cluster import Cluster
 from podyard.placement.counting.tally import domains_of
 from podyard.placement.counting.terms import terms_of
-from podyard.placement.gangs.roster import Roster
+from podyard.placement.gangs.roster import INVALID_GANG, Roster
 from podyard.placement.preempting.evictable import Evictable, Room
 from podyard.placement.rules import caps, pod_affinity, resources, same_topology, spread
 from podyard.placement.table import MOST, Column, Mask
@@ -24,6 +25,7 @@ Role = Sequence[Pod]  # members that are alike, best rank first
 # Placing one member can lift these refusals for another. No other refusal is ever lifted so.
 LIFTABLE = (spread.refusals, pod_affinity.refusals)
 _LASTING = tuple(rule for rule in judge.BESIDES_RESOURCES if rule not in LIFTABLE)
+_MOST_CONSTRAINTS = 20_000
 _PLENTY = 2**31
 _ROUNDING = 1 + 1e-9
 
@@ -49,6 +51,14 @@ def over_cap(cluster: Cluster, roles: Sequence[Role], need: int) -> Wait | None:
         totals[resource] = sum(sorted(sizes)[:need])
     least = Shape(tuple((resource, amount) for resource, amount in totals.items() if amount))
     return caps.hold(cluster, replace(roles[0][0], shape=least))
+
+
+def too_complex(pods: Sequence[Pod], need: int) -> Wait | None:
+    """Return why `need` of the pods cannot be placed together within one decision, if so."""
+    if sum(heapq.nlargest(need, map(effort.constraints, pods))) <= _MOST_CONSTRAINTS:
+        return None
+    what = "pod affinity terms, spread constraints, host ports and volumes"
+    return Wait(INVALID_GANG, f"Together they have more than {_MOST_CONSTRAINTS:,} {what}.")
 
 
 def capacity(cluster: Cluster, pod: Pod, evicting: bool = False) -> Column:

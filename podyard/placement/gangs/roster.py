@@ -43,7 +43,9 @@ class Gang:
         self.started = False  # it has reached its minimum
         self.lapsed = False  # it has been short for too long to have first claim on room
         self.trying: str | None = None  # the topology domain to which a search confines it
+        self.nomination_order: dict[str, int] = {}  # by UID, while it waits for its victims
         self._cluster = cluster
+        self._ended_started: dict[str, Pod] = {}  # marked as started, and no longer running
         self._standings: set[tuple[int, str]] = set()  # priorities and schedulers; it only grows
         self._declared: Counter[Membership] = Counter()  # this and the next: by unfinished members
         self._owners: Counter[str] = Counter()
@@ -147,15 +149,31 @@ class Gang:
         whole = isinstance(minimum, int) and count >= minimum
         if whole or not count:
             self.started = whole
+        elif not self.started and self._ended_started and self.running:
+            self.started = self._started_with_ended_members()
         if whole or not self.running:
             self.lapsed = False
             self.lost.clear()
+
+    def _started_with_ended_members(self) -> bool:
+        """Return whether a mark on a member that has ended is of this run, not an earlier one.
+
+        It is if a member that still runs was already there when the marked one started.
+        """
+        created = min(pod.created for pod in self.running.values())
+        version = min(pod.version for pod in self.running.values())
+        return any(
+            version < pod.version if pod.started is None else created <= pod.started
+            for pod in self._ended_started.values()
+        )
 
     def _staying(self) -> int:
         return len(self.running) - len(self.running.keys() & self._cluster.doomed)
 
     def _enter(self, pod: Pod) -> None:
         self.members[pod.uid] = pod
+        if STARTED in pod.annotations and pod.node and not _is_running(pod):
+            self._ended_started[pod.uid] = pod
         self._standings.add((pod.priority, pod.scheduler))
         if _has_succeeded(pod):
             self._successes[_owner(pod)] += 1
@@ -176,6 +194,7 @@ class Gang:
         del self.members[pod.uid]
         self.waiting.pop(pod.uid, None)
         self.marked.discard(pod.uid)
+        self._ended_started.pop(pod.uid, None)
         if self.running.pop(pod.uid, None) and not (
             new and (_is_running(new) or _has_succeeded(new))
         ):

@@ -5,6 +5,7 @@ on the nodes that each pod would have chosen alone. A backtracking search tries 
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from podyard.model.pod import Pod
 from podyard.placement import judge
 from podyard.placement.checking.copies import entangled
 from podyard.placement.cluster import Cluster
+from podyard.placement.effort import weight
 from podyard.placement.gangs import room
 from podyard.placement.gangs.backtrack import Backtrack
 from podyard.placement.gangs.room import Area, Role
@@ -25,7 +27,7 @@ from podyard.placement.turns.shares import use_fell
 from podyard.placement.waits import Wait
 
 # The bound is on work and not on a clock, so that one state always has one answer.
-_EFFORT, _EFFORT_PER_MEMBER = 600, 4
+_EFFORT, _EFFORT_PER_MEMBER, _MOST_EFFORT = 600, 4, 4000
 _WORTH_COUNTING = 64  # with more members than this, a gang that cannot fit gets only the bound
 
 
@@ -56,8 +58,8 @@ def take(cluster: Cluster, pods: Sequence[Pod], need: int) -> Found:
     roles, holds = unheld(cluster, pods)
     if sum(map(len, roles)) < need:
         found = Found([], holds[0])
-    elif over_cap := room.over_cap(cluster, roles, need):
-        found = Found([], over_cap)
+    elif hold := room.over_cap(cluster, roles, need) or room.too_complex(pods, need):
+        found = Found([], hold)
     else:
         found = _search(cluster, roles, need)
     if found.wait is None:
@@ -87,17 +89,17 @@ def _search(cluster: Cluster, roles: list[Role], need: int) -> Found:
             obstacle = room.once_full(cluster, _scarcest(roles, capacities))
         return Found([], obstacle, areas[0].most, at_most=not exact)
 
-    allowance = _EFFORT + _EFFORT_PER_MEMBER * need
+    allowance = min(_EFFORT + _EFFORT_PER_MEMBER * need, _MOST_EFFORT)
+    allowance //= max(weight(role[0]) for role in roles)
     best, effort = Found([]), allowance
-    for area in viable or areas[:1]:
-        for order in in_turn:
-            with confining(pod, area.domain), trying(cluster) as trial:
-                wait = trial.fill(order, need, judge.choose)
-                if wait is None:
-                    return Found(trial.keep())
-                if best.fitting is None or len(trial.places) > best.fitting:
-                    best = Found([], wait, len(trial.places))
-                effort -= len(trial.places) + len(roles)
+    for area, order in product(viable or areas[:1], in_turn):
+        with confining(pod, area.domain), trying(cluster) as trial:
+            wait = trial.fill(order, need, judge.choose)
+            if wait is None:
+                return Found(trial.keep())
+            if best.fitting is None or len(trial.places) > best.fitting:
+                best = Found([], wait, len(trial.places))
+            effort -= len(trial.places) + trial.refusals
         if effort <= 0:
             break
     effort = allowance

@@ -14,6 +14,7 @@ from podyard.model.pod import Pod
 from podyard.model.shape import Shape
 from podyard.placement import judge
 from podyard.placement.cluster import Claim, ClaimKind, Cluster
+from podyard.placement.gangs import room
 from podyard.placement.gangs.roster import Gang
 from podyard.placement.gangs.trial import Trial, trying
 from podyard.placement.rules import steering
@@ -23,6 +24,8 @@ _ABOVE_ALL = 2**31  # there is nothing in a seat to preempt
 
 
 def keep(cluster: Cluster, gang: Gang, members: Sequence[Pod]) -> list[Claim]:
+    if room.too_complex(members, len(members)):
+        return []
     with trying(cluster) as trial:
         seater = _Seater(trial, gang)
         for pod in members:
@@ -56,7 +59,7 @@ class _Seater:
         self._leaving: dict[str, Scores] = defaultdict(lambda: np.zeros(len(table)))
         for node in promised:
             for pod in cluster.occupants[node].values():
-                if pod.terminating or pod.uid in cluster.doomed:
+                if cluster.is_leaving(pod):
                     self._add(self._leaving, pod, node)
 
     def seat(self, pod: Pod) -> None:
@@ -66,10 +69,10 @@ class _Seater:
             self._trial.put(pod, node)
             self._add(self._kept, pod, node)
 
-    def _add(self, room: dict[str, Scores], pod: Pod, node: str) -> None:
+    def _add(self, kept: dict[str, Scores], pod: Pod, node: str) -> None:
         if (row := self._cluster.table.row_of.get(node)) is not None:
             for resource, amount in pod.shape.requests:
-                room[resource][row] += min(amount, MOST)
+                kept[resource][row] += min(amount, MOST)
 
     def _nearest(self, pod: Pod) -> str | None:
         cluster, table = self._cluster, self._cluster.table

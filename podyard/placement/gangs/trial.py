@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from podyard.model.pod import Pod
-from podyard.placement import judge
+from podyard.placement import effort, judge
 from podyard.placement.cluster import Cluster
 from podyard.placement.gangs.room import Role
 from podyard.placement.table import Column
@@ -12,12 +12,15 @@ from podyard.placement.waits import Wait
 
 Places = list[tuple[Pod, str]]  # in an order in which the rules allow each
 
+_MOST_REFUSALS = 2000  # or many roles that each wait for the next would take quadratic time
+
 
 class Trial:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.places: Places = []
         self.kept = False
+        self.refusals = 0  # in `fill`, weighted by the cost of judging each pod
 
     def put(self, pod: Pod, node: str) -> None:
         self.cluster.claim(pod, node, *judge.reservation(self.cluster, pod, node))
@@ -46,11 +49,12 @@ class Trial:
                     choice = choose(self.cluster, role[-1])
                     if isinstance(choice, Wait):
                         obstacle = obstacle or choice
+                        self.refusals += effort.weight(role[-1])
                         break
                     self.put(role.pop(), choice)
             if len(self.places) >= need:
                 return None
-            if len(self.places) == before:
+            if len(self.places) == before or self.refusals > len(roles) + _MOST_REFUSALS:
                 return obstacle
 
 

@@ -36,7 +36,6 @@ class Gangs:
         self._open: set[str] = set()  # those whose members are in line one by one
         self._urgent: list[str] = []  # those in line that have first claim, oldest first
         self._seats: dict[str, list[Claim]] = {}
-        self._nominated: dict[str, list[str]] = {}  # UIDs, in the order that they were placed
         self._cluster.store.follow(PodGroup, self._group_changed)
 
     # Following the cluster
@@ -137,7 +136,7 @@ class Gangs:
             self._line.add(unit)
         else:
             self._line.remove(key)
-            self._nominated.pop(key, None)
+            gang.nomination_order = {}
         if not (unit and self._has_first_claim(gang)):
             self._reseat(key, [])
         if not gang.members:
@@ -156,7 +155,7 @@ class Gangs:
             return None
         kinds = frozenset(Counter(judge.likeness(self._cluster, pod) for pod in pods).items())
         nominated = tuple(pod.uid for pod in pods if pod.uid in self._cluster.claims)
-        apart = gang.present or (pods and self._cluster.nominees.own_key(pods[0]))
+        apart = gang.present or any(map(engine.is_unlike_others, pods[:1]))
         own = (gang.key, first_claim, len(absent), nominated) if apart else None
         alike = Gang, self._impediment(gang, pods), gang.terms, need, gang.topology, kinds, own
         first_seen = min((engine.first_seen[pod.uid] for pod in pods), default=0)
@@ -201,7 +200,7 @@ class Gangs:
             self._line.remove(gang.key)
             self.stale[gang.key] = gang
         else:
-            if first_claim and gang.key not in self._nominated:
+            if first_claim and not gang.nomination_order:
                 with self._cluster.trial():
                     kept = seats.keep(self._cluster, gang, self._absent(gang, pods, unit.need))
             self._line.park(unit, replace(outcome, until=(*outcome.until, (Gang, gang.key))))
@@ -231,7 +230,7 @@ class Gangs:
         impediment = self._impediment(gang, pods)
         if nominated := [pod for pod in pods if cluster.nomination(pod.uid)]:
             return self._review(gang, nominated, [] if impediment else pods, need)
-        self._nominated.pop(gang.key, None)
+        gang.nomination_order = {}
         outcome = impediment or self._search(gang, pods, search.take)
         if not isinstance(outcome, Wait):
             return [cluster.claims[pod.uid] for pod, _ in outcome]
@@ -252,7 +251,7 @@ class Gangs:
         victims = self._engine.doom(plan.victims)
         if not victims:
             return [self._engine.claim(*place) for place in plan.places]
-        self._nominated[gang.key] = [pod.uid for pod, _ in plan.places]
+        gang.nomination_order = {pod.uid: n for n, (pod, _) in enumerate(plan.places)}
         return [
             self._cluster.claim(pod, node, ClaimKind.NOMINATION, victims=() if n else victims)
             for n, (pod, node) in enumerate(plan.places)
@@ -262,12 +261,14 @@ class Gangs:
         self, gang: Gang, nominated: list[Pod], pods: list[Pod], need: int
     ) -> list[Claim] | Wait:
         """If its nominations are in vain it makes no claim, and has another turn without them."""
-        turn = {uid: n for n, uid in enumerate(self._nominated.setdefault(gang.key, []))}
+        turn = gang.nomination_order = gang.nomination_order or {pod.uid: 0 for pod in nominated}
         nominated.sort(key=lambda pod: turn.get(pod.uid, 0))
         outcome = preempting.review(self._cluster, nominated, pods, need)
         if isinstance(outcome, Wait):
             return outcome
-        del self._nominated[gang.key]
+        gang.nomination_order = {}
+        if outcome:
+            self._cluster.preemptions.evicted_for(nominated[0])
         for pod in nominated:
             self._engine.vacate(pod.uid)
         return [self._engine.claim(*place) for place in outcome]

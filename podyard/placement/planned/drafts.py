@@ -21,8 +21,6 @@ from podyard.placement.waits import Wait
 
 Assignments = Mapping[str, str]  # a pod's name to a node's
 
-_NO_ROOM = Wait("", "")
-
 
 class Draft(Value, frozen=True):
     nodes: Mapping[str, str]  # by UID
@@ -60,11 +58,12 @@ def _afresh(cluster: Cluster, pods: Sequence[Pod]) -> Iterator[None]:
 
 def first_eligible(cluster: Cluster, pods: Sequence[Pod]) -> tuple[Pod, list[str]] | None:
     """The first pod that has anywhere to go: free room, or else the cheapest node to preempt on."""
+    progress = preemption.Progress()
     with _afresh(cluster, pods):
         for pod, *_ in roles_of(cluster, pods):
             if len(rows := np.flatnonzero(~judge.refused_nodes(cluster, pod))):
                 return pod, [cluster.table.nodes[row].name for row in rows]
-            if not isinstance(plan := preemption.plan_or_wait(cluster, pod, _NO_ROOM), Wait):
+            if plan := preemption.plan_at_once(cluster, pod, progress):
                 return pod, [plan.node]
     return None
 
@@ -122,6 +121,7 @@ class _Trial(ExitStack):
         self._left = {pod.uid: pod for pod in pods}
         self._nodes: dict[str, str] = {}
         self._victims = 0
+        self._progress = preemption.Progress()
         self.enter_context(cluster.trial())
 
     def follow(self, assignments: Assignments) -> None:
@@ -203,8 +203,8 @@ class _Trial(ExitStack):
     def _make_room(self, pod: Pod) -> bool:
         if self._take_free_room(pod):  # an earlier pod's victims may have left enough
             return True
-        plan = preemption.plan_or_wait(self._cluster, pod, _NO_ROOM)
-        if isinstance(plan, Wait) or any(victim.uid in self._nodes for victim in plan.victims):
+        plan = preemption.plan_at_once(self._cluster, pod, self._progress)
+        if plan is None or any(victim.uid in self._nodes for victim in plan.victims):
             return False
         self._victims += len(plan.victims)
         self.enter_context(self._cluster.without(*(victim.uid for victim in plan.victims)))

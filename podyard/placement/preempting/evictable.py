@@ -25,7 +25,9 @@ class Evictable:
         self._held: dict[Level, dict[str, dict[str, int]]] = defaultdict(dict)  # node, resource
 
     def includes(self, pod: Pod) -> bool:
-        return self._anyone or pod.scheduler == self._cluster.settings.scheduler_name
+        """Deleting a mirror pod frees nothing, because its static pod runs on."""
+        ours = pod.scheduler == self._cluster.settings.scheduler_name
+        return (ours or self._anyone) and not pod.mirror
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         if not self.includes(pod):
@@ -46,7 +48,8 @@ class Evictable:
 
     def below(self, priority: int, node: str) -> list[Pod]:
         occupants = self._cluster.occupants.get(node, {}).values()
-        return [pod for pod in occupants if pod.priority < priority and self.includes(pod)]
+        lower = (pod for pod in occupants if pod.priority < priority and self.includes(pod))
+        return [pod for pod in lower if not self._cluster.is_overdue(pod)]
 
     def matching(self, key: Hashable, test: Callable[[Pod], bool], preemptor: Pod) -> Column:
         """For each node, how many of its possible victims pass the test that `key` names."""

@@ -9,7 +9,8 @@ from itertools import product
 
 from podyard.model.pod import Pod
 from podyard.placement import judge
-from podyard.placement.cluster import Claim, Cluster
+from podyard.placement.cluster import Claim, ClaimKind, Cluster
+from podyard.placement.preempting import leavers
 from podyard.placement.preempting.victims import fits_without
 from podyard.placement.waits import Wait
 
@@ -19,6 +20,13 @@ WAITING_FOR_PREEMPTION = "WaitingForPreemption"
 def room_freed(node: str) -> Hashable:
     """The topic of a pod leaving this node."""
     return Claim, node
+
+
+def overdue(cluster: Cluster) -> set[str]:
+    """Return the UIDs of the pods on nominated nodes that are no longer counted on to leave."""
+    nodes = {claim.node for claim in cluster.claims.values() if claim.kind is ClaimKind.NOMINATION}
+    occupants = (pod for node in nodes for pod in cluster.occupants[node].values())
+    return {pod.uid for pod in occupants if cluster.is_overdue(pod)}
 
 
 def review(cluster: Cluster, claim: Claim, pod: Pod) -> str | Wait | None:
@@ -34,10 +42,8 @@ def review(cluster: Cluster, claim: Claim, pod: Pod) -> str | Wait | None:
         choice = judge.choose(cluster, pod)
         if isinstance(choice, str):
             return choice
-        leaving = {o.uid for o in others if o.terminating or o.uid in cluster.doomed}
-        victims = {victim.uid for victim in claim.victims} & cluster.doomed  # on any node
         # A rival may be the very pod that this one has to run beside.
-        for aside, gone in product((rivals, ()), (victims, victims | leaving)):
+        for aside, gone in product((rivals, ()), leavers.awaited_by(cluster, [claim])):
             if fits_without(cluster, pod, claim.node, [*gone, *aside]):
                 message = f"Waiting for pods of lower priority to leave node {claim.node}."
                 until = room_freed(claim.node), *judge.topics(cluster, pod)

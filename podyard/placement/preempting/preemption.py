@@ -1,47 +1,94 @@
 """Where evicting pods of lower priority would let a pod run, at the least cost. It changes nothing.
 
 Arrays sift the nodes and put the likeliest first, and only some of those are worked out in full.
+A long search goes on in steps of bounded work.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
-from podyard.placement import judge
+from podyard.placement import effort, judge
 from podyard.placement.cluster import Cluster
 from podyard.placement.gangs.casualties import Casualties
 from podyard.placement.preempting import leavers
 from podyard.placement.preempting.budgets import Budgets
+from podyard.placement.preempting.cost import Cost
 from podyard.placement.preempting.evictable import Evictable
 from podyard.placement.preempting.nominations import room_freed
+from podyard.placement.preempting.standing import Standing
 from podyard.placement.preempting.victims import Plan, fits_without, plan_on
 from podyard.placement.rules import pod_affinity
+from podyard.placement.scores import avoided
 from podyard.placement.table import MOST, Mask
 from podyard.placement.turns.forecast import without_backfill
 from podyard.placement.waits import Wait
 
+BARRED = "It evicts nobody for a while, because its bind failed after it last did."
+
+WORK_FOR_A_SET = 100_000  # of pods that have to be planned in one step
+
 _PLANS_TO_COMPARE = 24
 _TO_SPARE_A_GANG = 8  # times as many, while every plan so far evicts a gang whole
+_WORK_PER_STEP = 10_000
+_WORK_PER_PASS = 10  # of the rules over the nodes, for a plain pod
+_NODES_ONCE_SPENT = 2  # so that a search gets on even with no work left
+_MOST_SIFTED = 4  # refusals, since each takes a look at every pod
 _ROUNDING = 1e-9
 
+_Blockers = list[tuple[Mask, Callable[[Pod], bool]]]
 
-def plan_or_wait(cluster: Cluster, pod: Pod, wait: Wait) -> Plan | Wait:
-    """For a pod that fits nowhere as things are, because of `wait`."""
+
+@dataclass(slots=True)
+class Progress:
+    """How far a search for victims has come, for the next step or the next member of a gang."""
+
+    work_left: int = WORK_FOR_A_SET  # a unit is about what one look at one pod takes
+    finished: bool = True
+    # By likeness and node: the cost of a plan that is a last resort, or None if there is no plan.
+    costs: dict[Hashable, dict[str, Cost | None]] = field(default_factory=dict)
+
+    def look_again_at(self, nodes: Collection[str]) -> None:
+        for costs in self.costs.values():
+            for node in nodes:
+                costs.pop(node, None)
+
+    def charge_for_rules(self, pod: Pod, passes: int = 1) -> None:
+        self.work_left -= passes * _WORK_PER_PASS * effort.weight(pod)
+
+
+def plan_or_wait(cluster: Cluster, pod: Pod, wait: Wait, progress: Progress) -> Plan | Wait | None:
+    """For a pod that fits nowhere because of `wait`. None if the search needs another step."""
     if no_use := ruled_out(cluster, pod, wait):
         return no_use
+    progress.work_left = _WORK_PER_STEP
     with without_backfill(cluster):
-        if plan := best_plan(cluster, pod):
-            return plan
+        plan = best_plan(
+            cluster, pod, progress, Standing(cluster, pod), Budgets(cluster), alone=True
+        )
+        if not progress.finished:
+            return None
+        progress.costs.clear()
         # An eviction may cure a node's first refusal, so a change to any later one matters too.
-        return replace(wait, until=(*judge.topics(cluster, pod), *topics(cluster, [pod])))
+        return plan or replace(wait, until=(*judge.topics(cluster, pod), *topics(cluster, [pod])))
 
 
-def topics(cluster: Cluster, pods: Iterable[Pod]) -> tuple[Hashable, ...]:
+def plan_at_once(cluster: Cluster, pod: Pod, progress: Progress) -> Plan | None:
+    """Return the best plan that the work which is left can find."""
+    if ruled_out(cluster, pod, Wait("", "")):
+        return None
+    progress.costs.clear()
+    with without_backfill(cluster):
+        return best_plan(cluster, pod, progress, Standing(cluster, pod), Budgets(cluster))
+
+
+def topics(cluster: Cluster, pods: Sequence[Pod]) -> tuple[Hashable, ...]:
     """Of the changes that no rule knows of, after which there may be victims for these pods."""
     spared = map(room_freed, set(leavers.counted_by(cluster, pods).values()))
-    return Casualties, *spared
+    return Casualties, *spared, *Standing(cluster, pods[0]).topics()
 
 
 def ruled_out(cluster: Cluster, pod: Pod, wait: Wait) -> Wait | None:
@@ -52,37 +99,127 @@ def ruled_out(cluster: Cluster, pod: Pod, wait: Wait) -> Wait | None:
         return wait
     if why := cluster.no_preemption:
         return replace(wait, message=f"{wait.message} Preemption is off: {why}.")
+    if cluster.preemptions.bars(pod):
+        return replace(wait, message=f"{wait.message} {BARRED}")
     return None
 
 
 def best_plan(
-    cluster: Cluster, pod: Pod, budgets: Budgets | None = None, compare: int = _PLANS_TO_COMPARE
+    cluster: Cluster,
+    pod: Pod,
+    progress: Progress,
+    standing: Standing,
+    budgets: Budgets,
+    compare: int = _PLANS_TO_COMPARE,
+    *,
+    alone: bool = False,
 ) -> Plan | None:
-    """Of equal plans, that on the node for which the pod was nominated before."""
-    plans: list[Plan] = []
-    within_budgets = contained = False
-    compare = min(compare, _PLANS_TO_COMPARE)
-    leaving = leavers.counted_by(cluster, [pod]).keys()
-    for plan in _plans(cluster, pod, budgets, leaving):
-        plans.append(plan)
-        within_budgets |= not plan.breaks_a_budget
-        contained |= not plan.spills
-        if within_budgets and len(plans) >= compare * (1 if contained else _TO_SPARE_A_GANG):
-            break
-    for plan in sorted(plans, key=lambda plan: plan.cost):
-        # A victim may be the very pod that this one has to run beside.
+    """Return the cheapest plan found. Of equal ones, that on the node it was nominated for before.
+
+    If the work runs out, a pod that is placed `alone` gets no plan until a later step. A member of
+    a gang gets the best so far.
+    """
+    search = _Search(cluster, pod, progress, standing, budgets)
+    while True:
+        plans = search.explore(min(compare, _PLANS_TO_COMPARE))
+        if alone and not progress.finished:
+            return None
+        best = search.first_sound(plans, alone)
+        if best or not (plans and progress.finished):
+            return best
+
+
+class _Search:
+    def __init__(
+        self, cluster: Cluster, pod: Pod, progress: Progress, standing: Standing, budgets: Budgets
+    ) -> None:
+        self._cluster, self._pod, self._progress = cluster, pod, progress
+        self._standing, self._budgets = standing, budgets
+        self._casualties = Casualties(cluster, pod)
+        self._leaving = leavers.counted_by(cluster, [pod]).keys()
+        self._costs = progress.costs.setdefault(judge.likeness(cluster, pod), {})
+        possible, self._blockers = _sift(cluster, pod, self._leaving)
+        rows = _likeliest_first(cluster, pod, possible)
+        self._possible = possible
+        self._unseen = (
+            node for row in rows if (node := cluster.table.nodes[row].name) not in self._costs
+        )
+        progress.charge_for_rules(pod, 2)
+        progress.work_left -= len(self._leaving) + len(self._costs) // 100
+
+    def explore(self, compare: int) -> list[Plan]:
+        """Work out plans on nodes not seen yet, until there are enough to compare."""
+        progress, plans = self._progress, list[Plan]()
+        progress.finished = True
+        ordinary = contained = False
+        for seen, node in enumerate(self._unseen, 1):
+            if plan := self._plan_on(node):
+                plans.append(plan)
+                ordinary |= plan.cost.is_ordinary
+                contained |= not plan.spills
+            enough = len(plans) >= compare * (1 if contained else _TO_SPARE_A_GANG)
+            spent = progress.work_left <= 0 and seen >= _NODES_ONCE_SPENT
+            if ordinary and (enough or spent):
+                break
+            if spent:
+                progress.finished = False
+                break
+        return plans
+
+    def first_sound(self, plans: list[Plan], alone: bool) -> Plan | None:
+        """Return the cheapest of these and of the last resorts that stands up to every check."""
+        known = {plan.node: plan for plan in plans}
+        costs = {plan.node: plan.cost for plan in plans}
+        if not any(cost.is_ordinary for cost in costs.values()):
+            costs = {node: cost for node, cost in self._costs.items() if cost} | costs
+            self._progress.work_left -= len(costs) // 4
+        for tried, node in enumerate(sorted(costs, key=costs.__getitem__)):
+            if self._progress.work_left <= 0 and tried >= _NODES_ONCE_SPENT:
+                self._progress.finished = False
+                return None
+            plan = known.get(node) or self._plan_on(node)
+            if plan and self._is_sound(plan, alone):
+                self._costs.pop(node, None)  # it will have changed for the next member
+                return plan
+            self._costs[node] = None
+        return None
+
+    def _plan_on(self, node: str) -> Plan | None:
+        cluster, pod = self._cluster, self._pod
+        row = cluster.table.row_of.get(node)
+        if row is None or not self._possible[row]:  # it has changed since an earlier step
+            return None
+        blockers = [blocker for nodes, blocker in self._blockers if nodes[row]]
+        needed = self._standing.is_partner
+        plan = plan_on(cluster, pod, node, blockers, self._budgets, self._casualties, needed)
+        occupants = len(cluster.occupants.get(node, ()))
+        self._progress.charge_for_rules(pod, 1 + occupants if blockers else 0)
+        self._progress.work_left -= _WORK_PER_PASS + occupants * (
+            1 + (occupants if blockers else 0)
+        )
+        if plan:
+            self._progress.work_left -= len(plan.victims) + plan.cost.dependents
+        if not (plan and plan.cost.is_ordinary):
+            self._costs[node] = plan.cost if plan else None
+        return plan
+
+    def _is_sound(self, plan: Plan, alone: bool) -> bool:
+        """A victim may be the very pod that this one, or a nominated one, has to run beside."""
+        cluster, pod = self._cluster, self._pod
         victims = frozenset(victim.uid for victim in plan.victims)
-        outlooks = {victims, victims.union(leaving, leavers.withdrawn_with(cluster, plan.victims))}
-        if all(fits_without(cluster, pod, plan.node, gone) for gone in outlooks):
-            return plan
-    return None
+        all_gone = victims.union(self._leaving, leavers.withdrawn_with(cluster, plan.victims))
+        self._progress.charge_for_rules(pod, 2)
+        self._progress.work_left -= 2 * len(all_gone)
+        if not all(fits_without(cluster, pod, plan.node, gone) for gone in {victims, all_gone}):
+            return False
+        # What a gang's members do to a spread is known only once they are all placed.
+        return not self._standing.undone_by([(pod, plan.node)] if alone else [], plan.victims)
 
 
-def _plans(
-    cluster: Cluster, pod: Pod, budgets: Budgets | None, leaving: Collection[str]
-) -> Iterator[Plan]:
-    table, evictable = cluster.table, cluster.ledger(Evictable)
-    possible = np.ones(len(table), dtype=np.bool_)
+def _sift(cluster: Cluster, pod: Pod, leaving: Collection[str]) -> tuple[Mask, _Blockers]:
+    """Return the nodes that evictions could open, and the refusals that those must lift."""
+    evictable = cluster.ledger(Evictable)
+    possible = np.ones(len(cluster.table), dtype=np.bool_)
     if leaving:
         with cluster.without(*leaving):
             possible &= ~judge.refused_nodes(cluster, pod, [pod_affinity.refusals])
@@ -91,24 +228,22 @@ def _plans(
         for refusal in rule(cluster, pod):
             if refusal.blocker is None:
                 possible &= ~refusal.nodes
-                continue
-            curable.append((refusal.nodes, refusal.blocker))
-            if excess := refusal.excess:
-                possible &= excess.pods <= evictable.matching(excess.key, refusal.blocker, pod)
-    if not (rows := _likeliest_first(cluster, pod, possible)):
-        return
-    budgets, casualties = budgets or Budgets(cluster), Casualties(cluster, pod)
-    for row in rows:
-        blockers = [blocker for nodes, blocker in curable if nodes[row]]
-        if plan := plan_on(cluster, pod, table.nodes[row].name, blockers, budgets, casualties):
-            yield plan
+            elif refusal.nodes.any():
+                curable.append((refusal.nodes, refusal.blocker))
+                if (excess := refusal.excess) and len(curable) <= _MOST_SIFTED:
+                    possible &= excess.pods <= evictable.matching(excess.key, refusal.blocker, pod)
+    return possible, curable
 
 
 def _likeliest_first(cluster: Cluster, pod: Pod, possible: Mask) -> list[int]:
-    """By the priority that the evictions must reach, then by about how many it takes."""
+    """By the priority that the evictions must reach, then by about how many it takes.
+
+    Nodes that the pod avoids come last.
+    """
     table, evictable = cluster.table, cluster.ledger(Evictable)
     short = {r: min(n, MOST + 1) * (1 - _ROUNDING) - table.free(r) for r, n in pod.shape.requests}
     any_victim = np.zeros(len(table), dtype=np.bool_)
+    shuffled, times = avoided.shuffled(cluster, pod), avoided.times(cluster, pod)
     rows: list[int] = []
     for level in evictable.levels_below(pod.priority):
         count = evictable.held(level, "pods")
@@ -121,8 +256,9 @@ def _likeliest_first(cluster: Cluster, pod: Pod, possible: Mask) -> list[int]:
             short[resource] = short[resource] - held
             enough &= short[resource] <= 0
         found = np.flatnonzero(enough)
-        rows += found[np.ceil(needed[found]).argsort(kind="stable")].tolist()
+        order = np.ceil(needed[found]) if shuffled is None else shuffled[found]
+        rows += found[order.argsort(kind="stable")].tolist()
         possible = possible & ~enough
     if (before := table.row_of.get(pod.nominated_node)) in rows:
         rows.insert(0, rows.pop(rows.index(before)))
-    return rows
+    return rows if times is None else sorted(rows, key=times.tolist().__getitem__)

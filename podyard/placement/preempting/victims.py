@@ -4,7 +4,6 @@ As in kube-scheduler, all the candidates are taken away and then put back one at
 worth keeping first, unless the pod would then not fit.
 """
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 
 from podyard.model.meta import Value
@@ -13,18 +12,15 @@ from podyard.placement import judge
 from podyard.placement.cluster import Cluster
 from podyard.placement.gangs.casualties import Casualties
 from podyard.placement.preempting.budgets import Budgets
+from podyard.placement.preempting.cost import Cost, by_importance, cost_of, loses_nothing
 from podyard.placement.preempting.evictable import Evictable
 
 
 class Plan(Value, frozen=True):
     node: str
-    victims: tuple[Pod, ...]  # some may be leaving already, or have only a nomination to lose
-    cost: tuple[float, ...]
+    victims: tuple[Pod, ...]  # some may be leaving already, or have only a claim to lose
+    cost: Cost
     spills: bool = False  # a victim takes the rest of its gang with it
-
-    @property
-    def breaks_a_budget(self) -> bool:
-        return self.cost[0] > 0
 
 
 def plan_on(
@@ -34,18 +30,23 @@ def plan_on(
     blockers: Sequence[Callable[[Pod], bool]],
     budgets: Budgets,
     casualties: Casualties,
+    is_needed: Callable[[Pod], bool],
 ) -> Plan | None:
-    """`blockers` are those of the refusals of this node that are not about resources."""
-    lower = cluster.ledger(Evictable).below(pod.priority, node)
-    lower.sort(key=_importance)
-    harmless = {other.uid for other in lower if _loses_nothing(cluster, other)}
+    """`blockers` are those of the refusals of this node that are not about resources.
+
+    `is_needed` picks out pods that a nomination depends on, which are kept first.
+    """
+    lower = by_importance(cluster, cluster.ledger(Evictable).below(pod.priority, node))
+    harmless = {other.uid for other in lower if loses_nothing(cluster, other)}
     exposed = [other for other in lower if other.uid not in harmless]
     staying, protected = casualties.sift(lower)
     protected |= budgets.broken_by(exposed)
     lower = [other for other in lower if other.uid not in staying]
     if not all(any(map(blocker, lower)) for blocker in blockers):
         return None
+    refusals = cluster.preemptions.refusals
     lower.sort(key=lambda other: (other.uid in harmless, other.uid not in protected))
+    lower.sort(key=lambda other: (not is_needed(other), -refusals[other.uid]))
     blocking = {other.uid for other in lower if any(blocker(other) for blocker in blockers)}
     victims = _not_spared(cluster, pod, node, lower, blocking)
     if not victims:
@@ -56,9 +57,8 @@ def plan_on(
         lower.sort(key=lambda other: other.uid in going or other.uid in harmless)
         victims = _not_spared(cluster, pod, node, lower, blocking) or victims
         mates = casualties.mates(victims)
-    harmed = [other for other in (*victims, *mates) if not _loses_nothing(cluster, other)]
-    cost = _cost(harmed, len(budgets.broken_by(harmed)))
-    return Plan(node, (*victims, *mates), cost, spills=bool(mates and harmed))
+    cost = cost_of(cluster, pod, node, victims + mates, budgets)
+    return Plan(node, (*victims, *mates), cost, spills=bool(mates and cost.total))
 
 
 def fits_without(
@@ -102,21 +102,3 @@ def _not_spared(
         else:
             victims.append(other)
     return victims
-
-
-def _loses_nothing(cluster: Cluster, pod: Pod) -> bool:
-    return pod.terminating or pod.uid in cluster.doomed or bool(cluster.nomination(pod.uid))
-
-
-def _importance(pod: Pod) -> tuple[float, float]:
-    """Lower for more important: a higher priority, then a longer run."""
-    return -pod.priority, math.inf if pod.started is None else pod.started
-
-
-def _cost(harmed: list[Pod], budgets_broken: int) -> tuple[float, ...]:
-    """kube-scheduler's order. Its sum of priorities is offset so that fewer victims always win."""
-    if not harmed:
-        return 0, -math.inf
-    top_priority, earliest_start = min(map(_importance, harmed))
-    total = sum(victim.priority + 2**31 for victim in harmed)
-    return budgets_broken, -top_priority, total, len(harmed), -earliest_start
