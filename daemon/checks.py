@@ -123,6 +123,8 @@ class Checks(Component):
                 raise
             if reply.mistake:
                 raise _mistake(reply.mistake, offset, len(reply.answers))
+            if reply.busy:
+                raise NotYet("too many long checks are under way; try again shortly")
             if len(reply.answers) == len(requests):
                 return reply.answers
             if self._end and self._end.edition == work.payload.state.edition:  # Redis has lost it

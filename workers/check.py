@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from podyard.workers.check_desk import Desk, LongCheck
 
 _LONG_AT_ONCE = 2
+_LONG_ADMITTED = 6  # running or waiting; more would take up the jobs that short checks need
 _POLL_SECONDS = 0.1
 
 
@@ -43,12 +44,14 @@ class Answers(Value, frozen=True):
 
     answers: list[Answer]
     mistake: str | None = None
+    busy: bool = False  # the next one is long, and too many such are under way
 
 
 class _Clerk:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="check")
         self._long = ThreadPoolExecutor(_LONG_AT_ONCE, thread_name_prefix="long-check")
+        self._admitted = asyncio.Semaphore(_LONG_ADMITTED)
         self._desk: Desk | None = None
 
     async def __call__(self, context: Context, questions: Questions) -> Answers:
@@ -59,7 +62,10 @@ class _Clerk:
             while len(answers) < len(questions.requests) and not gone.is_set():
                 more = await run(self._thread, self._answer, context, questions, len(answers))
                 if not isinstance(more, Answers):
-                    more = await run(self._long, more.answer, gone.is_set)
+                    if self._admitted.locked():
+                        return Answers(answers, busy=True)
+                    async with self._admitted:
+                        more = await run(self._long, more.answer, gone.is_set)
                 answers += more.answers
                 if more.mistake or not more.answers:
                     return Answers(answers, more.mistake)

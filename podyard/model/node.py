@@ -15,6 +15,8 @@ SMALLEST_IMAGE = 23 * 2**20  # a smaller one is pulled too quickly to matter
 
 _LARGEST_IMAGE = 2**50
 _NO_ANNOTATIONS: Labels = {}
+_GPU = "nvidia.com/gpu"
+_GPU_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
 
 
 class Image(Wire, frozen=True):
@@ -85,6 +87,8 @@ def node_from(manifest: NodeManifest) -> Node:
     status, annotations = manifest.status, manifest.metadata.annotations
     allocatable = {name: to_capacity(name, q) for name, q in status.allocatable.items()}
     devices = {name: to_capacity(name, q) for name, q in status.capacity.items() if "/" in name}
+    if _awaits_gpu_driver(manifest.metadata.labels, devices):
+        devices[_GPU] = 0
     ailing = ((name, n) for name, n in devices.items() if not n or allocatable.get(name, 0) < n)
     return Node(
         uid=manifest.metadata.uid,
@@ -101,6 +105,13 @@ def node_from(manifest: NodeManifest) -> Node:
         declared_features=status.declared_features,
         ailing_devices=tuple(sorted(ailing)),
     )
+
+
+def _awaits_gpu_driver(labels: Labels, devices: dict[str, int]) -> bool:
+    """Return whether it has GPUs that it does not report yet, as a new node does for minutes."""
+    on_gke = labels.get("cloud.google.com/gke-accelerator", "").startswith("nvidia")
+    has_gpus = on_gke or any(labels.get(key) == "true" for key in _GPU_LABELS)
+    return has_gpus and not any(name.startswith("nvidia.com/") for name in devices)
 
 
 @lru_cache(maxsize=4096)

@@ -34,6 +34,22 @@ def test_devices_that_are_out_of_service_may_come_back(capacity, healthy):
     assert settle(engine) == {"pod": "node"}
 
 
+def test_a_node_that_has_lost_count_of_its_devices_has_as_many_as_before():
+    waiting = pod(requests={GPU: "8"})
+    engine = engine_with([node(allocatable={GPU: "8"}), node("small", allocatable={GPU: "2"})])
+    known = Shortages(engine.cluster)
+    assert known.of(waiting) is None
+    engine.observe(reporting({GPU: "0"}, {GPU: "0"}))
+    assert known.of(waiting) is None
+    assert "is 8" in known.of(pod("larger", requests={GPU: "9"}))
+
+
+def test_a_new_gpu_node_may_still_be_installing_its_driver():
+    labels, waiting = {"nvidia.com/gpu.present": "true"}, pod(requests={GPU: "1"})
+    assert shortage([node(labels=labels)], waiting) is None
+    assert shortage([node(labels=labels, allocatable={"nvidia.com/mig-1g.5gb": "7"})], waiting)
+
+
 def test_devices_that_were_never_there_and_reserved_cpu_do_not():
     assert "is 8" in shortage([reporting({GPU: "8"}, {GPU: "0"})], pod(requests={GPU: "9"}))
     assert "is 3" in shortage([reporting({"cpu": "4"}, {"cpu": "3"})], pod(cpu="4"))

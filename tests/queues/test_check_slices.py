@@ -65,6 +65,7 @@ def test_a_check_that_outlasts_its_slice_leaves_no_trace_and_is_answered_apart(m
 
 
 def test_a_long_check_holds_up_no_other_and_stops_when_it_is_withdrawn(monkeypatch):
+    monkeypatch.setattr(check, "_LONG_ADMITTED", 1)
     yard, clerk, begun = Yard(), check._Clerk(), threading.Event()
     context, real = Context(yard.cluster.settings, None, yard.store), check_desk.outlook_of
 
@@ -82,6 +83,7 @@ def test_a_long_check_holds_up_no_other_and_stops_when_it_is_withdrawn(monkeypat
         assert await asyncio.to_thread(begun.wait, 20)
         short = await clerk(context, check.Questions(yard.end, yard.sent({}), "short"))
         assert (short.answers[0].verdict, long.done()) == ("now", False)
+        assert (await clerk(context, questions)).busy
         withdrawals.withdraw(yard.store, "long")
         assert (await long).answers == []
 

@@ -20,7 +20,7 @@ HOSTNAME = "kubernetes.io/hostname"
 
 _PERMANENT_OWNERS = ("DaemonSet", "Node")  # a Node owns its static pods
 _KUBELET_PODS = "110"
-_ANY_NUMBER = 2**31
+_PLENTY = 2**31
 
 
 class Site(NamedTuple):
@@ -79,7 +79,9 @@ class Emptied:
             self._own.remove_node(name)
         for name, node in nodes.items():
             if self._nodes.get(name) is not node or node.ailing_devices:
-                self._own.set_node(_in_service(node, self._followed))
+                self._own.set_node(
+                    _in_service(node, self._own.nodes.get(name, node), self._followed)
+                )
         self._nodes = nodes.copy()
 
     def _sibling(self) -> Cluster:
@@ -89,12 +91,12 @@ class Emptied:
         return cluster
 
 
-def _in_service(node: Node, table: NodeTable) -> Node:
+def _in_service(node: Node, before: Node, table: NodeTable) -> Node:
     """Return the node with its devices healthy, and without the taints that will be lifted."""
+    # A node that has lost count of a device has as many as before, or else as many as any other.
     devices = {
-        # A node that has lost count of a device is taken to have as many as any other.
-        name: capacity or int(table.allocatable(name).max()) or _ANY_NUMBER
-        for name, capacity in node.ailing_devices
+        name: count or before.allocatable.get(name) or int(table.allocatable(name).max()) or _PLENTY
+        for name, count in node.ailing_devices
     }
     return replace(
         node,

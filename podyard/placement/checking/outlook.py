@@ -52,7 +52,7 @@ def outlook_of(cluster: Cluster, batches: Sequence[Batch]) -> Outlook:
         if not reasons:
             return Outlook("now")
         if error := _why_never(cluster, batches, gangs):
-            return Outlook("never", error, reasons)
+            return Outlook("never", error, tuple(each for each in reasons if each != error))
         with suppress(TooMuchWork):
             return Outlook("later", None, reasons, _start(cluster, batches, gangs))
         return Outlook("later", None, reasons)
