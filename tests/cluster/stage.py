@@ -118,5 +118,6 @@ class Stage:
         """Give podyard every chance to bind them. A slow machine can hide a fault, not make one."""
         self.probe(f"while {why}")
         time.sleep(0.5)
+        self.probe(f"while {why}")  # a gang takes a dry run and then a bind
         for pod in pods:
             assert not self.node_of(pod), f"{name_of(pod)} was bound although {why}"
