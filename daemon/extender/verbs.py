@@ -13,6 +13,7 @@ from podyard.daemon.extender import wire
 from podyard.daemon.extender.candidates import UNKNOWN, Candidates
 from podyard.daemon.extender.holds import Holds
 from podyard.daemon.extender.reception import NOT_READY, PAUSED, SIGNATURE, Reception
+from podyard.daemon.extender.rehearsal import approved_nodes
 from podyard.daemon.hub import Component, Hub
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
@@ -78,7 +79,7 @@ class Extender(Component):
         nodes: list[str] = []
         if not (self._standstill(pod) or self._hub.settings.dry_run):  # its evictions are real
             self._holds.verify(pod)
-            nodes = guests.worth_preempting(self._engine, pod, uids)
+            nodes = await approved_nodes(self._hub, self._holds, pod, uids)
         if nodes:
             self._holds.expect_nomination(pod, {node: uids[node] for node in nodes})
         else:
