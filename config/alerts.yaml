@@ -11,7 +11,17 @@ groups:
         expr: podyard_ready == 0 or up{job="podyard"} == 0
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "A supervisor is down, or cannot use the API server or Redis."}
+        annotations: {summary: "A supervisor is down, or cannot serve requests."}
+      - alert: PodyardGivesOutNoRoom
+        expr: podyard_stalled_seconds > 60
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The leader is not paused, and yet can place no pod."}
+      - alert: PodyardHoldsRoomForStuckPods
+        expr: podyard_unresettable_pods > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Room is held for pods whose status cannot be written."}
       - alert: PodyardHasNoWorkers
         expr: podyard_workers == 0
         for: 2m

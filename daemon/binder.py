@@ -9,6 +9,7 @@ The second leaves when the watch shows that, so no Binding ever names a version 
 """
 
 import asyncio
+import functools
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -19,8 +20,9 @@ from prometheus_client.core import GaugeMetricFamily
 from podyard.backoff import backoff
 from podyard.daemon.dispatch import JobFailed, Loss, Work, ref
 from podyard.daemon.hub import Component, Hub
-from podyard.daemon.resets import reset
+from podyard.daemon.resets import Resetter
 from podyard.daemon.setbacks import Setbacks
+from podyard.daemon.throttle import on_throttled_queue
 from podyard.daemon.vetter import Vetter
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
@@ -29,11 +31,14 @@ from podyard.model.lifetime import TIME_LIMIT
 from podyard.model.meta import Pairs
 from podyard.model.node import Node
 from podyard.model.pod import Pod
+from podyard.placement.binds import stuck_binds, throttled
 from podyard.placement.cluster import Claim
+from podyard.placement.scores.avoided import Avoided
 from podyard.placement.turns.booking import Deadline
 from podyard.placement.waits import SCHEDULER_ERROR, Wait
-from podyard.tasks import Tasks, until
+from podyard.tasks import Tasks, until, wait_for_event
 from podyard.workers.bind import BIND, Binding, Failure
+from podyard.workers.task import Task
 
 log = Log(__name__)
 
@@ -41,6 +46,8 @@ _BATCH = 64
 _JOBS_PER_WORKER = 2  # one in hand and one waiting; pods gather into batches meanwhile
 _BATCHES_PER_WORKER = 8  # the most that may be unconfirmed, so that decisions stay fresh
 _SLOW_JOB = 0.5  # a job that takes longer no longer keeps the next one back
+_THROTTLED_GAP = 0.25  # between the jobs for namespaces that are in trouble
+_REVIEW_SECONDS = 0.25
 _QUICK_RETRIES = 3  # a pod keeps its room through this many passing faults
 _LONGEST_QUICK_WAIT = 2.0
 _WATCH_PATIENCE = 10.0  # for the watch to show what a reply has told us
@@ -59,7 +66,7 @@ class _Flight:
     annotations: Pairs
     decided: float = field(default_factory=time.monotonic)
     retries: int = 0
-    recalled: bool = False  # it is being reset
+    reset: asyncio.Task[None] | None = None  # once it is called back
     refusal: ApiError | None = None
     deadline: int | None = None  # what it writes in place of a Binding
 
@@ -74,22 +81,31 @@ class Binder(Component):
         self._batch = max(1, min(_BATCH, int(hub.settings.api.qps)))
         self._flights: dict[str, _Flight] = {}
         self._outbox: list[_Flight] = []
+        self._throttled_outbox: list[_Flight] = []
         self._fresh_jobs = 0
+        self._throttle = hub.throttle
+        self._resetter = Resetter(hub)
         self._setbacks = Setbacks(hub, 30.0)
         self._vetter = Vetter(hub)  # before our own, its subscriptions bring the engine up to date
         self._askers: dict[str, asyncio.Future[str | None]] = {}
         self._tasks = Tasks()
         hub.pods.subscribe(self._pod_changed, self._pod_ended)
         hub.nodes.subscribe(self._node_changed, self._node_changed)
+        hub.pods.on_recovery(self._watch_recovered)
+        hub.arrivals.subscribe(self._pod_arrived)
 
     @property
     def room(self) -> int:
         """How many more claims it wants now."""
         workers = max(self._hub.dispatcher.workers, 1)
-        crowded = len(self._flights) > (workers * _BATCHES_PER_WORKER - 1) * self._batch
+        crowded = self._throttle.slots_used > (workers * _BATCHES_PER_WORKER - 1) * self._batch
         if crowded or self._fresh_jobs >= workers * _JOBS_PER_WORKER:
             return 0
         return max(self._batch - len(self._outbox), 0)
+
+    def is_binding(self, uid: str) -> bool:
+        """Return whether a Binding for the pod may be out, so that its claim must not be ended."""
+        return uid in self._flights
 
     def take(self, claim: Claim) -> None:
         if (annotations := self.vet(claim)) is not None:
@@ -104,8 +120,13 @@ class Binder(Component):
         return None
 
     def take_vetted(self, claim: Claim, annotations: Pairs) -> None:
+        confined = self._throttle.confined.get(claim.pod.namespace)
         if self._hub.settings.dry_run:
             log.info("would bind", pod=claim.pod.full_name, node=claim.node)
+        elif confined is not None and claim.node not in confined:
+            wait = throttled(claim.pod.namespace)
+            self._answer(claim.pod.uid, wait.message)
+            self._setbacks.stand_aside(claim.pod, wait)
         else:
             self._launch(_Flight(self._hub.engine.pending[claim.pod.uid], claim.node, annotations))
 
@@ -130,19 +151,24 @@ class Binder(Component):
         await until(lambda: not self._flights, 1.0)
         for flight in list(self._flights.values()):
             self._recall(flight, cause)
-        return await until(lambda: not self._flights, 1.5)
+        unfenced = stuck_binds(self._hub.engine.cluster).unfenced
+        return await until(lambda: not (self._flights or unfenced), 1.5)
 
     async def until_keeping_up(self, seconds: float) -> None:
         """Wait at most so long for a moment with less than a batch of binds in flight."""
-        await until(lambda: len(self._flights) < self._batch, seconds)
+        await until(lambda: self._throttle.slots_used < self._batch, seconds)
 
     async def lead(self) -> None:
+        hub = self._hub
         try:
-            await asyncio.Future()
+            while True:
+                busy = self._throttle.review(bool(hub.problems) or not hub.dispatcher.workers)
+                await wait_for_event(self._throttle.busy, _REVIEW_SECONDS if busy else None)
         finally:  # whoever leads next fences off what we have sent
             self._tasks.cancel()
             self._flights.clear()
             self._outbox.clear()
+            self._throttle.clear()
             for uid in list(self._hub.engine.cluster.claims):
                 self._hub.engine.release(uid)
             self._vetter.let_all_back()
@@ -150,13 +176,28 @@ class Binder(Component):
     def metrics(self) -> Iterable[Metric]:
         text = "Pods that hold room and are not yet seen bound."
         yield GaugeMetricFamily("podyard_binds_in_flight", text, len(self._flights))
+        text = "Namespaces that get no more room for now, because their binds hang or are refused."
+        count = len(stuck_binds(self._hub.engine.cluster).throttled)
+        yield GaugeMetricFamily("podyard_throttled_namespaces", text, count)
+        text = "Pods for which room is held because their status cannot be written."
+        yield GaugeMetricFamily("podyard_unresettable_pods", text, len(self._hub.unresettable))
 
     # Sending
 
     def _launch(self, flight: _Flight) -> None:
         """It leaves with all that are launched in this turn of the loop, if a worker is idle."""
-        self._flights[flight.pod.uid] = flight
-        flight.deadline = _unwritten(self._hub.engine.cluster.claims[flight.pod.uid], flight.pod)
+        pod = flight.pod
+        flight.deadline = _unwritten(self._hub.engine.cluster.claims[pod.uid], pod)
+        self._flights[pod.uid] = flight
+        self._throttle.begin(pod.namespace, pod.uid)
+        self._post(flight)
+
+    def _post(self, flight: _Flight) -> None:
+        if self._throttle.is_suspect(flight.pod.namespace):
+            if not self._throttled_outbox:
+                asyncio.get_running_loop().call_later(_THROTTLED_GAP, self._send_throttled)
+            self._throttled_outbox.append(flight)
+            return
         self._outbox.append(flight)
         if len(self._outbox) in (1, self._batch):
             asyncio.get_running_loop().call_soon(self._send_outbox)
@@ -169,14 +210,30 @@ class Binder(Component):
         if annotations is not None:
             self._launch(_Flight(pod, old.node, annotations, old.decided, old.retries))
 
+    def _send_throttled(self) -> None:
+        if self._hub.pods.problem:
+            return
+        flights, self._throttled_outbox = self._wanted(self._throttled_outbox), []
+        for start in range(0, len(flights), self._batch):
+            batch = flights[start : start + self._batch]
+            self._tasks.start(self._send(on_throttled_queue(BIND), batch))
+
+    def _watch_recovered(self) -> None:
+        """Send what has waited, once the watch has had a moment to show what it missed."""
+        if self._outbox or self._throttled_outbox:
+            for send in (self._send_outbox, self._send_throttled):
+                asyncio.get_running_loop().call_later(_THROTTLED_GAP, send)
+
     def _send_outbox(self) -> None:
+        if self._hub.pods.problem:
+            return  # another pod may have come to a node unseen
         busy = self._fresh_jobs >= max(self._hub.dispatcher.workers, 1)
         if busy and len(self._outbox) < self._batch:
             return  # a job costs as much as several binds, so let this one fill
         flights, self._outbox = self._wanted(self._outbox), []
         for start in range(0, len(flights), self._batch):
             self._fresh_jobs += 1
-            job = self._tasks.start(self._send(flights[start : start + self._batch]))
+            job = self._tasks.start(self._send(BIND, flights[start : start + self._batch]))
             waited = self._tasks.start(asyncio.wait([job], timeout=_SLOW_JOB))
             waited.add_done_callback(self._job_aged)
         self._hub.changed.set()
@@ -186,19 +243,26 @@ class Binder(Component):
         self._send_outbox()
         self._hub.changed.set()
 
-    async def _send(self, flights: list[_Flight]) -> None:
+    async def _send(
+        self, task: Task[list[Binding], dict[str, Failure]], flights: list[_Flight]
+    ) -> None:
         def recheck(loss: Loss | None) -> Work[list[Binding]]:
+            self._hub.arrivals.announce()
             left = self._wanted(flights)
-            if not left:
-                raise _NothingLeft
             if loss:
                 message = f"Sending the bind again ({loss.kind}: {loss.cause})."
                 for flight in left:
                     self._hub.tell(flight.pod, "Warning", "BindRecovered", message)
+            if self._hub.pods.problem:
+                for flight in left:
+                    self._post(flight)
+                left = []
+            if not left:
+                raise _NothingLeft
             return _work(left)
 
         try:
-            failures = await self._hub.dispatcher.do(BIND, _work(flights), recheck)
+            failures = await self._hub.dispatcher.do(task, _work(flights), recheck)
         except _NothingLeft:
             return
         except JobFailed as error:
@@ -213,6 +277,8 @@ class Binder(Component):
 
     def _failed(self, flight: _Flight, error: ApiError) -> None:
         passing = error.transient and error.retry_after <= _LONGEST_QUICK_WAIT
+        if not error.outdated:
+            self._throttle.failed(flight.pod.namespace, flight.pod.uid, error)
         if error.outdated:  # the watch is about to show why, unless the status meant something else
             self._later(_LONGEST_QUICK_WAIT, [flight], lambda f: self._recall(f, "refused", error))
         elif passing and flight.retries < _QUICK_RETRIES:
@@ -228,7 +294,7 @@ class Binder(Component):
             answer.set_result(problem)
 
     def _wanted(self, flights: Iterable[_Flight]) -> list[_Flight]:
-        return [f for f in flights if self._flights.get(f.pod.uid) is f and not f.recalled]
+        return [f for f in flights if self._flights.get(f.pod.uid) is f and not f.reset]
 
     def _later(self, delay: float, flights: list[_Flight], act: Callable[[_Flight], None]) -> None:
         def act_on_those_left() -> None:
@@ -240,21 +306,18 @@ class Binder(Component):
     # Getting room back
 
     def _recall(self, flight: _Flight, cause: str, refusal: ApiError | None = None) -> None:
-        if not flight.recalled:
-            flight.recalled, flight.refusal = True, refusal
-            self._answer(flight.pod.uid, f"the bind failed: {refusal or cause}")
-            self._tasks.start(self._reset(flight, cause))
+        if flight.reset:
+            return
+        pod, flight.refusal = flight.pod, refusal
+        self._answer(pod.uid, f"the bind failed: {refusal or cause}")
+        held = f"its room on node {flight.node} stays held"
+        failed = functools.partial(self._throttle.failed, pod.namespace, pod.uid)
+        flight.reset = self._tasks.start(self._resetter.insist(pod, cause, held, failed))
 
-    async def _reset(self, flight: _Flight, cause: str) -> None:
-        failures = 0
-        while self._flights.get(flight.pod.uid) is flight:
-            if error := await reset(self._hub.api, flight.pod, cause):
-                failures += 1
-                if failures == 1 and error.status:  # the watches report an outage
-                    log.warning("cannot reset a pod", pod=flight.pod.full_name, error=error)
-                await asyncio.sleep(max(error.retry_after, backoff(failures, 0.2, 3.0)))
-            else:
-                await asyncio.sleep(_WATCH_PATIENCE)
+    def _forget(self, flight: _Flight) -> None:
+        del self._flights[flight.pod.uid]
+        if flight.reset:
+            flight.reset.cancel()
 
     # What the watch shows
 
@@ -265,7 +328,7 @@ class Binder(Component):
         flight = self._flights.get(pod.uid)
         if flight is None or pod.version <= flight.pod.version:
             return
-        del self._flights[pod.uid]
+        self._forget(flight)
         engine = self._hub.engine
         limited = flight.deadline is not None and flight.deadline == pod.lifetime.deadline
         if limited:
@@ -276,19 +339,23 @@ class Binder(Component):
             self._hub.tell(pod, "Normal", "Backfilled", message)
         if flight.refusal:
             self._back_off(flight, flight.refusal)
-        elif not flight.recalled and self._hub.may_act and engine.still_allowed(pod.uid):
+        elif not flight.reset and self._hub.may_act and self._hub.still_allowed(pod.uid):
             (DEADLINES if limited else BINDS.labels("outdated")).inc()
             self._launch_again(flight, pod)
         else:
             BINDS.labels("recalled").inc()
             self._answer(pod.uid, "the pod or its node changed during the bind")
             engine.release(pod.uid)
+        if pod.uid not in self._flights:
+            self._throttle.end(pod.namespace, pod.uid, succeeded=False)
 
     def _pod_ended(self, pod: Pod) -> None:
         """It is bound or gone, and the engine has already moved or dropped its claim."""
-        flight = self._flights.pop(pod.uid, None)
+        flight = self._flights.get(pod.uid)
         if flight is None:
             return
+        self._forget(flight)
+        self._throttle.end(pod.namespace, pod.uid, succeeded=pod.node == flight.node)
         if pod.node != flight.node:
             BINDS.labels("abandoned").inc()
             self._answer(pod.uid, "the pod was deleted, or bound elsewhere")
@@ -302,15 +369,35 @@ class Binder(Component):
             self._hub.tell(pod, "Normal", "Scheduled", message)
 
     def _node_changed(self, node: Node) -> None:
-        engine = self._hub.engine
-        here = engine.cluster.occupants.get(node.name, {}).keys() & self._flights.keys()
-        for flight in self._wanted([self._flights[uid] for uid in here]):
-            if not engine.still_allowed(flight.pod.uid):
-                message = f"Node {node.name} has changed or gone; the pod will be placed again."
-                self._hub.tell(flight.pod, "Warning", "BindReset", message)
-                self._recall(flight, "node changed")
+        self._judge_again(node.name, "node changed", f"Node {node.name} has changed or gone")
+
+    def _pod_arrived(self, node: str) -> None:
+        self._judge_again(node, "room taken", f"Another pod has taken its place on node {node}")
+
+    def _judge_again(self, node: str, cause: str, why: str) -> None:
+        here = self._hub.engine.cluster.occupants.get(node, {}).keys() & self._flights.keys()
+        for flight in [self._flights[uid] for uid in here]:
+            if flight.reset or self._hub.still_allowed(flight.pod.uid):
+                continue
+            for each in self._with_its_gang(flight):
+                message = why if each is flight else "A member of its gang has lost its node"
+                self._hub.tell(
+                    each.pod, "Warning", "BindReset", f"{message}; the pod will be placed again."
+                )
+                self._recall(each, cause)
+
+    def _with_its_gang(self, flight: _Flight) -> list[_Flight]:
+        """Return the flights to call back with this one, so that no part of a gang starts alone."""
+        gang = self._hub.engine.gangs.of_pod.get(flight.pod.uid)
+        if gang is None or gang.bound:
+            return [flight]
+        members = self._wanted(filter(None, map(self._flights.get, gang.waiting)))
+        spare = isinstance(gang.terms, int) and len(members) > gang.terms
+        return [flight] if spare else members
 
     def _back_off(self, flight: _Flight, error: ApiError) -> None:
+        if not error.transient:
+            self._hub.engine.cluster.ledger(Avoided).refused(flight.pod.uid, flight.node)
         BINDS.labels("refused").inc()
         log.warning("bind failed", pod=flight.pod.full_name, node=flight.node, error=error)
         wait = Wait(SCHEDULER_ERROR, f"The bind failed: {error}")

@@ -10,10 +10,13 @@ from prometheus_client.core import GaugeMetricFamily
 
 from podyard.daemon.binder import Binder
 from podyard.daemon.hub import Component, Hub
-from podyard.daemon.leading import takeover
+from podyard.daemon.leading.stuck_record import StuckRecorder
+from podyard.daemon.leading.takeover import Takeover
+from podyard.daemon.setbacks import Setbacks
 from podyard.logs import Log
 from podyard.placement.cluster import Claim, ClaimKind
-from podyard.placement.waits import SCHEDULER_ERROR, Wait
+from podyard.placement.turns.shares import Shares
+from podyard.placement.units import Unit
 from podyard.tasks import to_tick, wait_for_event
 
 log = Log(__name__)
@@ -25,6 +28,7 @@ _REFRESHED_AT_ONCE = 32  # groups, so that a new pod never waits behind thousand
 # The reservation is reviewed this often, or less if that would take over a twentieth of the time.
 _REVIEW_SECONDS, _REST_PER_REVIEW = 0.9, 20
 _REST_PER_IDLE_REVIEW = 500  # while no pod has changed
+_REST_PER_UNFINISHED_REVIEW = 3
 _REFRESH_SHARE, _LONGEST_REFRESH_SECONDS = 0.03, 300.0  # for gangs, of which a try costs far more
 
 ATTEMPTS = prometheus_client.Counter("podyard_attempts", "Tries to place a unit.", ["result"])
@@ -42,22 +46,54 @@ class Decider(Component):
         self._in_vain = 0.0  # seconds spent since then on units that had to wait
         self._reviewed_at = self._review_took = 0.0
         self._reviewed_for = 0
+        self._review_unfinished = False
+        self._able_at = 0.0  # when it last could have given out room, or was paused
+        self._setbacks = Setbacks(hub, longest=60.0)
+        self._helpers = Takeover(hub), StuckRecorder(hub, binder)
 
     async def lead(self) -> None:
+        self._able_at = time.monotonic()
+        async with asyncio.TaskGroup() as group:
+            for helper in self._helpers:
+                group.create_task(helper.lead())
+            await self._keep_deciding()
+
+    async def _keep_deciding(self) -> None:
         hub = self._hub
-        await takeover.fence(hub)
-        hub.fenced = True
+        while not hub.fenced:
+            await wait_for_event(hub.changed, _SLICE_SECONDS)
         self._refreshed_at = time.monotonic()
         if not hub.engine.line.parked:
             self._refreshed_for = hub.engine.pod_changes
         log.info("scheduling", pending=len(hub.engine.pending), nodes=len(hub.nodes.items))
         while True:
-            if hub.may_act and self._binder.room and (self._decide_a_while() or self._refresh()):
+            try:
+                busy = self._take_a_turn()
+            except Exception:
+                log.exception("cannot decide")
+                await asyncio.sleep(_REFRESH_SECONDS)
+                continue
+            if busy:
                 await asyncio.sleep(0)
+            elif self._review_unfinished:
+                rest = _REST_PER_UNFINISHED_REVIEW * self._review_took
+                await wait_for_event(hub.changed, max(rest, _SLICE_SECONDS))
             else:
                 await wait_for_event(hub.changed, to_tick(_REFRESH_SECONDS))
 
+    def _take_a_turn(self) -> bool:
+        """Decide for one slice, and return whether there may be more to do at once."""
+        hub = self._hub
+        able = hub.may_act and self._binder.room > 0
+        busy = able and (self._decide_a_while() or self._refresh())
+        if able or hub.leadership.paused:
+            self._able_at = time.monotonic()
+        return busy
+
     def metrics(self) -> Iterable[prometheus_client.Metric]:
+        text = "How long the leader has been unable to give out room, for any cause but a pause."
+        seconds = 0 if self._hub.leadership.paused else time.monotonic() - self._able_at
+        yield GaugeMetricFamily("podyard_stalled_seconds", text, seconds)
         engine = self._hub.engine
         cluster = engine.cluster
         waiting = (u for u in engine.pending if u not in cluster.claims or cluster.nomination(u))
@@ -80,7 +116,13 @@ class Decider(Component):
                 self._in_vain += time.monotonic() - began
             ATTEMPTS.labels("placed" if claims else "waiting").inc()
             for claim in claims:
-                self._takers[claim.kind](claim)
+                try:
+                    self._takers[claim.kind](claim)
+                except Exception as error:
+                    if self._binder.is_binding(claim.pod.uid):
+                        log.exception("cannot handle a pod", pod=claim.pod.full_name)
+                    else:
+                        self._setbacks.crashed(claim.pod, error)
         return True
 
     def _tell_the_time(self) -> None:
@@ -88,10 +130,14 @@ class Decider(Component):
         engine.cluster.now = time.time()
         changes = engine.pod_changes
         rest = _REST_PER_IDLE_REVIEW if changes == self._reviewed_for else _REST_PER_REVIEW
-        if began - self._reviewed_at >= max(_REVIEW_SECONDS, rest * self._review_took):
+        gap = max(_REVIEW_SECONDS, rest * self._review_took)
+        if self._review_unfinished:
+            gap = (1 + _REST_PER_UNFINISHED_REVIEW) * self._review_took
+        if began - self._reviewed_at >= gap:
             working_since = time.thread_time()  # a busy machine must not put off the next one
+            self._review_unfinished = False
             try:
-                engine.backfill.review()
+                self._review_unfinished = engine.backfill.review()
             except Exception:  # pods can be placed without a reservation
                 log.exception("cannot review the reservation")
             self._reviewed_at, self._reviewed_for = began, changes
@@ -101,20 +147,48 @@ class Decider(Component):
         engine = self._hub.engine
         try:
             return engine.decide()
-        except Exception:  # one strange pod must not stop the rest
-            unit = engine.next_unit()
-            log.exception("cannot judge a pod", pod=unit and unit.pods[0].full_name)
-            if unit is None:
-                return None
-            engine.line.park(unit, Wait(SCHEDULER_ERROR, "podyard failed on it; see the log."))
+        except Exception:
+            # It may have come from a parked unit, and then the first in line is not to blame.
+            engine.reconsider()
+        try:
+            return engine.decide()
+        except Exception as error:
+            pods = (pod for unit in self._culprits() for pod in unit.pods)
+            waiting = (pod for pod in pods if pod.uid in engine.pending)
+            culprits = [pod for pod in waiting if not self._binder.is_binding(pod.uid)]
+            if not culprits:
+                raise
+            for pod in culprits:
+                self._setbacks.crashed(pod, error)
             return []
+
+    def _culprits(self) -> list[Unit]:
+        """Return the units on which the engine has just failed."""
+        engine = self._hub.engine
+        try:
+            unit = engine.next_unit()
+        except Exception:  # the line reads nothing of a unit but its rank and its share
+            return [unit for unit in engine.line if not self._has_a_share(unit)]
+        if unit is None:
+            return []
+        return [other for other in engine.line if other.likeness is unit.likeness]
+
+    def _has_a_share(self, unit: Unit) -> bool:
+        try:
+            self._hub.engine.cluster.ledger(Shares).weighted(unit.pods[0].namespace)
+        except Exception:
+            return False
+        return True
 
     def _refresh(self) -> bool:
         """A change that cannot help a parked pod may still change why it waits."""
         engine = self._hub.engine
         if not self._to_refresh and self._refresh_is_due():
             self._refreshed_at, self._refreshed_for = time.monotonic(), engine.pod_changes
-            self._to_refresh = [unit.likeness for unit in reversed(engine.line.heads())]
+            try:
+                self._to_refresh = [unit.likeness for unit in reversed(engine.line.heads())]
+            except Exception:  # in any order, then; the unit at fault is found in its turn
+                self._to_refresh = list(engine.line.parked)
             self._in_vain = 0.0
         some = self._to_refresh[-_REFRESHED_AT_ONCE:]
         del self._to_refresh[-_REFRESHED_AT_ONCE:]

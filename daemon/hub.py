@@ -8,18 +8,24 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import Metric
 
+from podyard.daemon.arrivals import Arrivals
 from podyard.daemon.dispatch import Dispatcher
 from podyard.daemon.leading.leadership import Leadership
+from podyard.daemon.throttle import Throttle
 from podyard.kube.api import Api
 from podyard.kube.events import PodEvent, Severity
 from podyard.kube.mirror import Mirror, OptionalMirror
+from podyard.logs import Log
 from podyard.model.kinds import NODES, PLACEMENT_KINDS, PODS, Kind, T
 from podyard.model.node import Node
 from podyard.model.pod import Pod
+from podyard.placement.binds import stuck_binds
 from podyard.placement.engine import Engine
 from podyard.placement.waits import Wait
 from podyard.queues.store import Store
 from podyard.settings.schema import Settings
+
+log = Log(__name__)
 
 _MAX_UNWRITTEN_EVENTS = 50_000  # past this the oldest are dropped
 
@@ -34,12 +40,16 @@ class Hub:
         self.changed = asyncio.Event()  # set it when the decider may have something to do
         self.fenced = False  # no earlier leader's bind can land any more
         self.stopping = False
+        self.throttle = Throttle(self.engine.cluster, self.changed)
+        self.arrivals = Arrivals(self.engine.cluster)
+        self.unresettable: dict[str, str] = {}  # by UID: what to say of a pod whose reset fails
         self.on_unresettable: list[Callable[[Pod, str], None]] = []  # given what to say of the pod
 
         self.mirrors: dict[str, Mirror[Any]] = {k.name: Mirror(api, k) for k in PLACEMENT_KINDS}
         self.pods: Mirror[Pod] = self.mirrors[PODS.name]
         self.nodes: Mirror[Node] = self.mirrors[NODES.name]
-        # The engine subscribes first, so that components find it already up to date.
+        self.pods.subscribe(self.arrivals.see, lambda _: None)
+        # The engine subscribes next, so that components find it already up to date.
         self._required = list(self.mirrors.values())
         for mirror in self._required:
             mirror.subscribe(self.engine.observe, self.engine.forget)
@@ -65,17 +75,42 @@ class Hub:
         return ["stopping"] if self.stopping else found
 
     @property
+    def unready(self) -> list[str]:
+        """Why a call to /v1/ would not be served, as far as this supervisor knows."""
+        found, leadership = self.problems, self.leadership
+        if found:
+            return found
+        if not leadership.leading:
+            return [] if leadership.leader_address else ["no supervisor is leading at the moment"]
+        if not leadership.valid:
+            return ["the Lease could not be renewed"]
+        return [] if self.dispatcher.workers else ["no worker is running"]
+
+    @property
     def may_act(self) -> bool:
         """Whether room may be given out now, and pods be bound or evicted."""
         leadership = self.leadership
         return self.fenced and leadership.valid and not leadership.paused and not self.problems
 
+    def still_allowed(self, uid: str) -> bool:
+        """Judge a claim again. One that cannot be judged is not allowed."""
+        try:
+            with stuck_binds(self.engine.cluster).unthrottled():
+                return self.engine.still_allowed(uid)
+        except Exception:
+            log.exception("cannot judge a claim", uid=uid)
+            return False
+
     def stand_aside(self, pod: Pod, wait: Wait, seconds: float) -> None:
         """End the pod's claim, and keep it out of the line for a while."""
 
         def readmit() -> None:
-            self.engine.readmit(pod.uid)
-            self.changed.set()
+            # The pods that have not been tried go first, or the same few would take every turn.
+            if self.throttle.is_throttled(pod.namespace) and pod.uid in self.engine.set_aside:
+                asyncio.get_running_loop().call_later(max(seconds, 1.0), readmit)
+            else:
+                self.engine.readmit(pod.uid)
+                self.changed.set()
 
         self.engine.release(pod.uid, wait)
         self.changed.set()

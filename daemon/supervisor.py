@@ -1,17 +1,20 @@
 """`podyard run`: it starts the components, lets them lead when we do, and stops them in order."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 
+from podyard.backoff import backoff
 from podyard.daemon import components, permissions, startup
 from podyard.daemon.delegation import parts as delegation
-from podyard.daemon.hub import Hub
+from podyard.daemon.hub import Component, Hub
 from podyard.daemon.leading.election import Election
 from podyard.daemon.leading.leadership import Handover, Leadership, Unopposed
 from podyard.daemon.operating import service
 from podyard.daemon.private_redis import private_redis, socket_url
 from podyard.daemon.serving.server import Server
+from podyard.errors import PodyardError
 from podyard.kube.api import Api
 from podyard.logs import Log
 from podyard.queues.store import Store, mark_as_ours
@@ -46,17 +49,36 @@ async def supervise(settings: Settings, reread: service.Reread, recruits: list[R
         service.reload_on_hangup(pool, reread)
         stack.push_async_callback(pool.stop, _WORKERS_SECONDS)
 
-        hub = Hub(settings, api, store, _leadership(settings, api, server))
+        led_before = await store.run(_has_had_a_leader)
+        hub = Hub(settings, api, store, _leadership(settings, api, server, led_before))
         parts = components.build(hub, pool)
         routes = [route for part in parts.all for route in part.routes()]
         await stack.enter_async_context(server.serving(hub, routes))
         await _Supervisor(hub, parts).run()
 
 
-def _leadership(settings: Settings, api: Api, server: Server) -> Leadership:
+def _has_had_a_leader(store: Store) -> bool:
+    return bool(store.client.exists(store.key("settings")))
+
+
+def _leadership(settings: Settings, api: Api, server: Server, led_before: bool) -> Leadership:
     if settings.lease.enabled and not settings.dry_run:
-        return Election(settings, api, server.address(api.credentials.server))
+        return Election(settings, api, server.address(api.credentials.server), led_before)
     return Unopposed(settings.state_folder, Handover(clean=settings.dry_run))
+
+
+async def _keep_leading(part: Component) -> None:
+    """Start a part again if it trips over some object, which would end a new process as well."""
+    failures = 0
+    while True:
+        try:
+            return await part.lead()
+        except PodyardError:
+            raise
+        except Exception:
+            log.exception("a part of the supervisor failed", part=type(part).__name__)
+            failures += 1
+            await asyncio.sleep(backoff(failures, 0.5, 30.0))
 
 
 class _Supervisor:
@@ -83,7 +105,12 @@ class _Supervisor:
 
     def _status(self) -> tuple[bool, str]:
         hub = self._hub
-        if problems := hub.problems:
+        problems = hub.unready
+        if not (hub.leadership.leading or hub.leadership.leader_alive):
+            problems = problems or ["waiting for the last leader to renew the Lease or lose it"]
+        elif not hub.settings.threadiness and hub.leadership.valid:
+            problems = hub.problems  # the units of its workers may be waiting for this one
+        if problems:
             return False, f"Not ready: {'; '.join(problems)}"
         role = "Leading" if hub.leadership.leading else "Standing by"
         pods, workers = len(hub.engine.pending), hub.dispatcher.workers
@@ -108,7 +135,10 @@ class _Supervisor:
             await hub.leadership.acquire()
             log.info("leading", clean_handover=hub.leadership.handover.clean)
             for part in self._parts.all:
-                self._start(self._while_leading, part.lead)
+                # The binder forgets its Bindings as it ends, which only a new term makes safe.
+                once = part is self._parts.binder
+                lead = part.lead if once else functools.partial(_keep_leading, part)
+                self._start(self._while_leading, lead)
             await hub.leadership.hold()
             if not hub.stopping:
                 log.warning("no longer leading")

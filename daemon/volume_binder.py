@@ -7,6 +7,7 @@ on this leader or another.
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ from prometheus_client.core import GaugeMetricFamily
 from podyard.daemon.dispatch import JobFailed, Work, ref
 from podyard.daemon.hub import Component, Hub
 from podyard.daemon.setbacks import Setbacks
+from podyard.kube.errors import ApiError
 from podyard.kube.storage import Prebind, Request, SelectNode
 from podyard.logs import Log
 from podyard.model.kinds import VOLUME_CLAIMS, VOLUMES
@@ -74,6 +76,7 @@ class VolumeBinder(Component):
         for kind in (VOLUME_CLAIMS, VOLUMES):
             hub.mirrors[kind.name].subscribe(lambda _: self._due.set(), lambda _: self._due.set())
         hub.nodes.subscribe(self._node_changed, self._node_changed)
+        hub.arrivals.subscribe(self._judge_again)
 
     def take(self, claim: Claim) -> None:
         pod, steps = claim.pod, [step for step in claim.reserved if isinstance(step, Step)]
@@ -90,11 +93,7 @@ class VolumeBinder(Component):
             while True:
                 await wait_for_event(self._due, _REVIEW_SECONDS if self._waiters else None)
                 if self._waiters and self._hub.may_act:
-                    outgoing = [
-                        each for w in list(self._waiters.values()) for each in self._review(w)
-                    ]
-                    for start in range(0, len(outgoing), _BATCH):
-                        self._tasks.start(self._send(outgoing[start : start + _BATCH]))
+                    self._review_all()
                 await asyncio.sleep(_REVIEW_GAP)
         finally:  # the binder gives every claim back
             self._tasks.cancel()
@@ -103,6 +102,24 @@ class VolumeBinder(Component):
     def metrics(self) -> Iterable[Metric]:
         text = "Pods that hold room until their claims are bound."
         yield GaugeMetricFamily("podyard_volume_waits_in_flight", text, len(self._waiters))
+
+    def _review_all(self) -> None:
+        # A job has one namespace's requests, so that no pod waits for another's webhook.
+        outgoing: dict[str, list[_Outgoing]] = defaultdict(list)
+        for waiter in list(self._waiters.values()):
+            pod = waiter.claim.pod
+            try:
+                outgoing[pod.namespace] += self._review(waiter)
+            except Exception as error:
+                self._waiters.pop(pod.uid, None)
+                claim = self._hub.engine.cluster.claims.get(pod.uid)
+                if claim is not waiter.claim:  # it is in other hands, and may have a Binding out
+                    log.exception("cannot handle a pod", pod=pod.full_name)
+                else:
+                    self._setbacks.crashed(pod, error)
+        for namespace, requests in outgoing.items():
+            for start in range(0, len(requests), _BATCH):
+                self._tasks.start(self._send(namespace, requests[start : start + _BATCH]))
 
     def _review(self, waiter: _Waiter) -> list[_Outgoing]:
         """End the wait if it is over. Otherwise, the requests that are to be sent for it."""
@@ -147,7 +164,7 @@ class VolumeBinder(Component):
 
     def _finish(self, waiter: _Waiter) -> None:
         engine, uid = self._hub.engine, waiter.claim.pod.uid
-        if engine.still_allowed(uid):
+        if self._hub.still_allowed(uid):
             self._end(waiter, "bound")
             self._bind(engine.convert(uid, ClaimKind.BIND))
         else:
@@ -187,7 +204,7 @@ class VolumeBinder(Component):
 
         asyncio.get_running_loop().call_later(_DECLINED_SECONDS, expire)
 
-    async def _send(self, outgoing: list[_Outgoing]) -> None:
+    async def _send(self, namespace: str, outgoing: list[_Outgoing]) -> None:
         work = Work([request for *_, request in outgoing], [ref(pod) for pod, *_ in outgoing])
 
         def recheck(_: object) -> Work[list[Request]]:
@@ -197,8 +214,12 @@ class VolumeBinder(Component):
                 raise _Stopped
             return work
 
+        throttle = self._hub.throttle
+        task = throttle.route(ASK, namespace)
+        for _, errand, _ in outgoing:
+            throttle.begin(namespace, errand)
         try:
-            results = await self._hub.dispatcher.do(ASK, work, recheck)
+            results = await self._hub.dispatcher.do(task, work, recheck)
         except JobFailed as error:
             results = [Written(error=str(error))] * len(outgoing)
         except _Stopped:  # a later review sends those that are still wanted
@@ -208,17 +229,22 @@ class VolumeBinder(Component):
         for (_, errand, _), written in zip(outgoing, results, strict=True):
             errand.in_flight, errand.error = False, written.error
             errand.shown_at = errand.shown_at or written.version
+            if written.error:
+                throttle.failed(namespace, errand, ApiError(written.status, written.error))
+            throttle.end(namespace, errand, succeeded=written.version is not None)
         self._due.set()
 
     def _node_changed(self, node: Node) -> None:
-        engine = self._hub.engine
-        kept = engine.cluster.nodes.get(node.name)
-        if kept is not None and kept.version != node.version:  # only a heartbeat
-            return
-        for uid in engine.cluster.occupants.get(node.name, {}).keys() & self._waiters.keys():
+        kept = self._hub.engine.cluster.nodes.get(node.name)
+        if kept is None or kept.version == node.version:  # or else it is only a heartbeat
+            self._judge_again(node.name)
+
+    def _judge_again(self, node: str) -> None:
+        hub, cluster = self._hub, self._hub.engine.cluster
+        for uid in cluster.occupants.get(node, {}).keys() & self._waiters.keys():
             # A later claim of the same pod is not ours to end: its Binding may be on its way.
             waiter = self._waiters[uid]
-            if engine.cluster.claims.get(uid) is waiter.claim and not engine.still_allowed(uid):
+            if cluster.claims.get(uid) is waiter.claim and not hub.still_allowed(uid):
                 self._place_again(waiter)
 
 

@@ -35,7 +35,7 @@ async def bind_all(context: Context, bindings: list[Binding]) -> dict[str, Failu
 
     async def bind(binding: Binding) -> None:
         try:
-            async with context.bind_lanes.one():
+            async with context.bind_lanes.one(binding.pod.namespace):
                 if binding.deadline:
                     await pods.set_deadline(context.api, binding.pod, binding.deadline)
                 else:

@@ -13,7 +13,8 @@ async def rehearse_all(context: Context, bindings: list[Binding]) -> dict[str, F
 
     async def failure_of(binding: Binding) -> Failure | None:
         try:
-            await gangs.rehearse_bind(context.api, binding.pod, binding.node)
+            async with context.bind_lanes.one(binding.pod.namespace):
+                await gangs.rehearse_bind(context.api, binding.pod, binding.node)
         except ApiError as error:
             return Failure.of(error)
         return None

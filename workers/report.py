@@ -7,8 +7,6 @@ from podyard.kube.errors import ApiError
 from podyard.model.meta import Value
 from podyard.workers.task import Context, Task
 
-_AT_ONCE = 8  # few, to leave the API server to the binds
-
 
 class Unscheduled(Value, frozen=True):
     reason: str
@@ -29,19 +27,22 @@ class Unwritten(Value, frozen=True):
 
 async def write_all(context: Context, reports: list[Report]) -> list[Unwritten]:
     unwritten: list[Unwritten] = []
-    left = iter(enumerate(reports))
+    turned_away: ApiError | None = None  # the rest would fare no better
 
-    async def write_some() -> None:
-        for index, report in left:
-            try:
+    async def write(index: int, report: Report) -> None:
+        nonlocal turned_away
+        try:
+            async with context.report_lanes.one(report.event.pod.namespace):
+                if turned_away:
+                    raise turned_away
                 await _write(context, report)
-            except ApiError as error:
-                if error.status in (0, 401, 429):  # the rest would fare no better
-                    unwritten.extend(Unwritten(i, str(error), True) for i, _ in left)
-                if not error.outdated:  # the pod has moved on, and the report is no longer true
-                    unwritten.append(Unwritten(index, str(error), error.transient))
+        except ApiError as error:
+            if error.is_about_us:
+                turned_away = error
+            if not error.outdated:  # the pod has moved on, and the report is no longer true
+                unwritten.append(Unwritten(index, str(error), error.transient))
 
-    await asyncio.gather(*(write_some() for _ in range(_AT_ONCE)))
+    await asyncio.gather(*(write(index, report) for index, report in enumerate(reports)))
     return unwritten
 
 

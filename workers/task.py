@@ -16,6 +16,7 @@ R = TypeVar("R")
 
 # API Priority and Fairness keeps 49 seats for an idle kube-system account, and two workers fit.
 _BINDS_AT_ONCE = 16
+_REPORTS_AT_ONCE = 8  # few, to leave the API server to the binds
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Context:
     store: Store
     counts: Counter[Series] = field(default_factory=Counter)  # sent to Redis with the next beat
     bind_lanes: Lanes = field(default_factory=lambda: Lanes(_BINDS_AT_ONCE))
+    volume_lanes: Lanes = field(default_factory=lambda: Lanes(_BINDS_AT_ONCE))
+    report_lanes: Lanes = field(default_factory=lambda: Lanes(_REPORTS_AT_ONCE))
 
     def count(self, name: str, help_text: str, amount: int = 1, **labels: str) -> None:
         """Add to the counter `podyard_<name>_total`, which supervisors serve for all workers."""

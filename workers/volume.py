@@ -13,14 +13,16 @@ class Written(Value, frozen=True):
 
     version: int | None = None
     error: str | None = None
+    status: int = 0  # of the error
 
 
 async def write_all(context: Context, requests: list[storage.Request]) -> list[Written]:
     async def write(request: storage.Request) -> Written:
         try:
-            return Written(await storage.write(context.api, request))
+            async with context.volume_lanes.one(request.claim.namespace):
+                return Written(await storage.write(context.api, request))
         except ApiError as error:
-            return Written(error=None if error.outdated else str(error))
+            return Written() if error.outdated else Written(None, str(error), error.status)
 
     return await asyncio.gather(*map(write, requests))
 

@@ -19,7 +19,8 @@ async def wake_all(context: Context, calls: list[Call]) -> list[str]:
 
     async def wake(call: Call) -> None:
         try:
-            await pods.wake(context.api, call.pod, call.node)
+            async with context.bind_lanes.one(call.pod.namespace):
+                await pods.wake(context.api, call.pod, call.node)
         except ApiError as error:
             if error.outdated or error.transient:
                 missed.append(call.pod.uid)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from prometheus_client import Counter, Metric
 from prometheus_client.core import GaugeMetricFamily
@@ -17,6 +18,8 @@ from podyard.backoff import backoff
 from podyard.daemon.binder import Binder
 from podyard.daemon.dispatch import JobFailed, Work, ref
 from podyard.daemon.hub import Component, Hub
+from podyard.daemon.isolator import Isolator
+from podyard.daemon.throttle import on_throttled_queue
 from podyard.kube.pods import Target
 from podyard.model.pod import Pod
 from podyard.placement.cluster import Claim, ClaimKind
@@ -42,6 +45,12 @@ class _Hold:
     confirmed: bool = False  # it was checked again as its gang began to be bound
 
 
+class _Wanted(NamedTuple):
+    namespace: str
+    uid: str
+    regardless: bool  # it is to be called even with no news of room
+
+
 class Holds(Component):
     def __init__(self, hub: Hub, binder: Binder) -> None:
         self._hub, self._binder = hub, binder
@@ -53,7 +62,9 @@ class Holds(Component):
         self._choices: dict[str, dict[str, list[str]]] = {}  # the victims agreed to, by node
         self._progress: dict[str, float] = {}  # by gang: when a member was last brought
         self._due, self._calling = asyncio.Event(), asyncio.Event()
+        self._caller = Isolator(self._call_and_retry, lambda call: call.namespace, _BATCH)
         if hub.settings.extender.enabled:
+            hub.arrivals.subscribe(self._pod_arrived)
             hub.pods.subscribe(self._pod_changed, self._pod_changed)
 
     def take(self, claim: Claim) -> None:
@@ -72,7 +83,7 @@ class Holds(Component):
     def verify(self, pod: Pod) -> None:
         """Give back the pod's room if it may no longer have it, and then its gang's."""
         claim = self._cluster.claims.get(pod.uid)
-        if claim and claim.kind is ClaimKind.HOLD and not self._engine.still_allowed(pod.uid):
+        if claim and claim.kind is ClaimKind.HOLD and not self._hub.still_allowed(pod.uid):
             self._engine.release(pod.uid)
             self._hub.changed.set()
         if pod.gang:
@@ -86,7 +97,7 @@ class Holds(Component):
         gang = engine.gangs.of_pod.get(pod.uid)
         for uid, hold in self._standing(gang) if gang else ():
             if hold.claim.kind is ClaimKind.HOLD and not hold.confirmed:
-                if engine.still_allowed(uid):
+                if self._hub.still_allowed(uid):
                     hold.confirmed = self._binder.vet(hold.claim) is not None
                 else:
                     engine.release(uid)
@@ -112,7 +123,11 @@ class Holds(Component):
                 while True:
                     await wait_for_event(self._due, _REVIEW_SECONDS if self._holds else None)
                     self._review()
-        finally:  # the binder gives every claim back
+        finally:
+            for uid, hold in self._holds.items():
+                if self._cluster.claims.get(uid) is hold.claim:
+                    self._engine.release(uid)
+            self._caller.cancel()
             for known in (self._holds, self._to_call, self._choices, self._progress):
                 known.clear()
 
@@ -126,6 +141,12 @@ class Holds(Component):
                 known.pop(pod.uid, None)
         elif pod.nominated_node in self._choices.get(pod.uid, ()):
             self._nominate(pod, self._choices[pod.uid].pop(pod.nominated_node))
+
+    def _pod_arrived(self, node: str) -> None:
+        for uid in self._cluster.occupants.get(node, {}).keys() & self._holds.keys():
+            if uid in self._engine.pending:
+                self.verify(self._engine.pending[uid])
+                self._due.set()
 
     def _nominate(self, pod: Pod, uids: list[str]) -> None:
         """Or our own pods would take what the victims free, and more be evicted for nothing."""
@@ -196,17 +217,31 @@ class Holds(Component):
     async def _keep_calling(self) -> None:
         while True:
             await wait_for_event(self._calling, _REVIEW_SECONDS / 5 if self._to_call else None)
-            uids = list(self._to_call) if self._hub.may_act else []
-            missed = False
-            for start in range(0, len(uids), _BATCH):
-                batch = {uid: self._to_call.pop(uid, False) for uid in uids[start : start + _BATCH]}
-                for uid in await self._call(batch):
-                    self._to_call[uid], missed = batch[uid] or self._to_call.get(uid, False), True
-            if missed:  # until the watch shows the version to write to
-                await asyncio.sleep(_REVIEW_SECONDS / 5)
-                self._calling.set()
+            if not self._hub.may_act:
+                continue
+            to_call = self._to_call.copy()
+            self._to_call.clear()
+            pods = filter(None, map(self._engine.pending.get, to_call))
+            wanted = [_Wanted(pod.namespace, pod.uid, to_call[pod.uid]) for pod in pods]
+            for start in range(0, len(wanted), _BATCH):
+                await self._caller.send(wanted[start : start + _BATCH])
 
-    async def _call(self, uids: Mapping[str, bool]) -> list[str]:
+    async def _call_and_retry(self, wanted: list[_Wanted], isolated: bool) -> list[_Wanted]:
+        """Call the pods. A miss mostly means an old version, so it is soon tried again as usual."""
+        began = time.monotonic()
+        uids = {each.uid: each.regardless for each in wanted}
+        missed = await self._call(uids, isolated) if self._hub.may_act else list(uids)
+        again = [each for each in wanted if each.uid in missed]
+        if time.monotonic() - began > _FIRST_CALL_AGAIN:
+            return again
+        if again:
+            await asyncio.sleep(_REVIEW_SECONDS / 5)  # until the watch shows the later version
+            for _, uid, regardless in again:
+                self._to_call[uid] = regardless or self._to_call.get(uid, False)
+            self._calling.set()
+        return []
+
+    async def _call(self, uids: Mapping[str, bool], isolated: bool) -> list[str]:
         """Those to try again. Of a hold that has ended, the nomination is taken back."""
         calls: dict[str, tuple[Pod, str]] = {}
         for pod in filter(None, map(self._engine.pending.get, uids)):
@@ -217,5 +252,6 @@ class Holds(Component):
             payload = [Call(Target.of(pod), node) for pod, node in calls.values()]
             with suppress(JobFailed):
                 work = Work(payload, [ref(pod, node) for pod, node in calls.values()])
-                return await self._hub.dispatcher.do(WAKE, work)
+                task = on_throttled_queue(WAKE) if isolated else WAKE
+                return await self._hub.dispatcher.do(task, work)
         return []

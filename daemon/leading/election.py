@@ -12,7 +12,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from podyard.daemon.leading.leadership import Handover, Leadership
+import msgspec
+
+from podyard.daemon.leading.leadership import Handover, Leadership, StuckRecord
 from podyard.errors import BadInput
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
@@ -26,15 +28,33 @@ log = Log(__name__)
 ADDRESS = "podyard/address"
 PAUSED = "podyard/paused"
 RELEASED_CLEAN = "podyard/released-clean"  # its value is Handover.seen
+STUCK_BINDS = "podyard/stuck-binds"  # a StuckRecord, as JSON
 
 
 def _now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)  # it counts a suspended machine's time too
 
 
+def _handover(lease: Lease) -> Handover:
+    try:
+        return Handover(True, int(lease.metadata.annotations[RELEASED_CLEAN]))
+    except (KeyError, ValueError):
+        return Handover(False)
+
+
+def _stuck_record(lease: Lease) -> StuckRecord:
+    try:
+        record = msgspec.json.decode(lease.metadata.annotations[STUCK_BINDS], type=StuckRecord)
+    except (KeyError, ValueError):
+        return StuckRecord()
+    return record if record.term == lease.spec.lease_transitions else StuckRecord()
+
+
 class Election(Leadership):
-    def __init__(self, settings: Settings, api: Api, address: str) -> None:
+    def __init__(self, settings: Settings, api: Api, address: str, led_before: bool) -> None:
+        """`led_before` says that there has been a leader, so that a missing Lease was deleted."""
         super().__init__()
+        self._led_before = led_before
         self._timing = settings.lease
         self._timeout = settings.lease.renew_deadline / 2  # so a second try can still be in time
         self._client = LeaseClient(api, settings.lease.namespace, settings.scheduler_name)
@@ -42,7 +62,7 @@ class Election(Leadership):
         self._address = address
         self._lease: Lease | None = None
         self._deleted = False
-        self._changed_at = self._valid_until = 0.0
+        self._changed_at, self._valid_until = _now(), 0.0
         self._changed = asyncio.Event()
         self._writing = asyncio.Lock()
 
@@ -91,21 +111,30 @@ class Election(Leadership):
     async def set_paused(self, paused: bool) -> None:
         await self._renew({PAUSED: "true" if paused else None})
 
+    async def record_stuck(self, record: StuckRecord) -> None:
+        term = self._lease.spec.lease_transitions if self._lease else -1
+        text = msgspec.json.encode(msgspec.structs.replace(record, term=term)).decode()
+        await self._renew({STUCK_BINDS: text if record.pods or record.namespaces else None})
+
     def _wait_left(self) -> float:
         spec = self._lease.spec if self._lease else None
+        if spec is None and self._led_before:  # its holder may be alive, and write it again
+            return self._changed_at + self._timing.duration - _now()
         if spec is None or spec.holder_identity in ("", self._identity):
             return 0.0
         return self._changed_at + (spec.lease_duration_seconds or self._timing.duration) - _now()
 
     async def _take(self) -> bool:
-        before, sent = self._lease, _now()
+        before, deleted, sent = self._lease, self._deleted, _now()
         spec = {
             **self._held(),
             "acquireTime": micro_time(),
             "leaseTransitions": before.spec.lease_transitions + 1 if before else 0,
         }
         try:
-            await self._write(spec, {ADDRESS: self._address, RELEASED_CLEAN: None})
+            await self._write(
+                spec, {ADDRESS: self._address, RELEASED_CLEAN: None, STUCK_BINDS: None}
+            )
         except ApiError as error:
             if error.status == 404 and (before is None or self._deleted):
                 raise BadInput(f"lease.namespace: {error}") from None
@@ -113,8 +142,8 @@ class Election(Leadership):
             if not error.outdated:
                 log.warning("cannot take the Lease", error=error)
             return False
-        seen = before.metadata.annotations.get(RELEASED_CLEAN, "") if before else "0"
-        self.handover = Handover(True, int(seen)) if seen.isdecimal() else Handover(False)
+        self.handover = _handover(before) if before else Handover(clean=not self._led_before)
+        self.inherited = _stuck_record(before) if before and not deleted else StuckRecord()
         self._valid_until = sent + self._timing.renew_deadline
         self.leading = True
         return True
@@ -170,11 +199,13 @@ class Election(Leadership):
     def _saw(self, lease: Lease) -> None:
         if self._lease and self._lease.uid == lease.uid and self._lease.version >= lease.version:
             return
+        renewed = self._lease is not None
         self._lease, self._deleted, self._changed_at = lease, False, _now()
         marks = lease.metadata.annotations
         self.paused = PAUSED in marks
         by_another = lease.spec.holder_identity not in ("", self._identity)
         self.leader_address = marks.get(ADDRESS) if by_another else None
+        self.leader_alive = by_another and renewed
         self._changed.set()
         self._notify()
 

@@ -6,10 +6,30 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
+from podyard.model.pod import Pod
+
 
 class Handover(NamedTuple):
     clean: bool  # the last leader left no bind in flight
     seen: int = 0  # if clean, the version of the last pod change that it knew of
+
+
+class StuckRecord(msgspec.Struct):
+    """The only nodes that a leader's Bindings can name, for some pods and some namespaces."""
+
+    pods: dict[str, tuple[str, ...]] = {}
+    namespaces: dict[str, tuple[str, ...]] = {}
+    term: int = -1  # the Lease's count of transitions, since a record holds for one term only
+
+    @staticmethod
+    def key(pod: Pod) -> str:
+        return f"{pod.uid}@{pod.version}"
+
+    def nodes_of(self, pod: Pod) -> tuple[str, ...] | None:
+        """Return None if the record says nothing of the pod."""
+        return self.pods.get(self.key(pod), self.namespaces.get(pod.namespace))
 
 
 class Leadership(ABC):
@@ -17,6 +37,8 @@ class Leadership(ABC):
         self.leading = False
         self.paused = False
         self.handover = Handover(clean=False)  # how this term began
+        self.inherited = StuckRecord()  # from the term before
+        self.leader_alive = False  # another supervisor has been seen to renew the Lease
         self.leader_address: str | None = None  # the URL of another supervisor that leads
         self._subscribers: list[Callable[[], None]] = []
 
@@ -47,6 +69,10 @@ class Leadership(ABC):
     async def set_paused(self, paused: bool) -> None:
         """Record it where the next leader will find it."""
 
+    @abstractmethod
+    async def record_stuck(self, record: StuckRecord) -> None:
+        """Leave it for the next leader, in place of any other. Raises ApiError."""
+
 
 class Unopposed(Leadership):
     """For a dry run, or when the operator sees to it that only one daemon runs."""
@@ -65,6 +91,9 @@ class Unopposed(Leadership):
 
     async def release(self, handover: Handover) -> None:
         self.leading = False
+
+    async def record_stuck(self, record: StuckRecord) -> None:
+        """Keep nothing: with no Lease, nothing shows that no other daemon has led in between."""
 
     async def set_paused(self, paused: bool) -> None:
         if paused:

@@ -8,9 +8,12 @@ from aiohttp import web
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from podyard.daemon.hub import Component, Hub
+from podyard.logs import Log
 from podyard.queues import roster
 from podyard.queues.store import RedisDown
 from podyard.workers.pool import Pool
+
+log = Log(__name__)
 
 prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -31,7 +34,7 @@ class Health(Component):
         return web.Response(text="ok\n")
 
     async def _readyz(self, _: web.Request) -> web.Response:
-        problems = self._hub.problems
+        problems = self._hub.unready
         return web.Response(
             text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200
         )
@@ -47,7 +50,7 @@ class Health(Component):
         hub = self._hub
         yield GaugeMetricFamily("podyard_leader", "1 on the leader.", hub.leadership.valid)
         yield GaugeMetricFamily("podyard_paused", "1 while paused.", hub.leadership.paused)
-        yield GaugeMetricFamily("podyard_ready", "1 while /readyz says so.", not hub.problems)
+        yield GaugeMetricFamily("podyard_ready", "1 while /readyz says so.", not hub.unready)
         text = "Workers on this machine that had to be replaced."
         yield CounterMetricFamily("podyard_worker_restarts", text, self._pool.restarts)
         text = "Calls by the supervisor to the API server; code 0 means no answer."
@@ -58,7 +61,10 @@ class Health(Component):
         if hub.leadership.leading:  # on a standby too, sums over replicas would count them twice
             yield from self._worker_metrics()
             for component in self._others:
-                yield from component.metrics()
+                try:
+                    yield from component.metrics()
+                except Exception:  # the alerts need the rest
+                    log.exception("cannot read some metrics", part=type(component).__name__)
 
     def _worker_metrics(self) -> Iterable[prometheus.Metric]:
         families: dict[str, CounterMetricFamily] = {}

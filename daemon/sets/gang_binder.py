@@ -17,6 +17,7 @@ from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.placement.cluster import Claim, ClaimKind
 from podyard.placement.gangs.roster import Gang
+from podyard.placement.scores.avoided import Avoided
 from podyard.placement.table import NodeTable
 from podyard.placement.waits import SCHEDULER_ERROR, Wait
 from podyard.tasks import Tasks, to_tick, wait_for_event
@@ -37,6 +38,8 @@ REHEARSALS = Counter(
 class _Held:
     claim: Claim
     table: NodeTable  # the nodes as they were when it was placed
+    arrivals: int  # how many had been seen by then, on any node
+    crowded: bool = False  # another pod has come to its node since
     asked: bool = False
     passed: bool = False
 
@@ -49,13 +52,16 @@ class GangBinder(Component):
         self._setbacks = Setbacks(hub, longest=30.0)
         self._due = asyncio.Event()
         self._tasks = Tasks()
+        self._arrivals = 0
+        hub.arrivals.subscribe(self._pod_arrived)
+        hub.engine.cluster.held_back = self._holds_back
 
     def take(self, claim: Claim) -> None:
         """The claim of a member of a gang."""
         if self._hub.settings.dry_run:
             self._binder.take(claim)
         else:
-            self._held[claim.pod.uid] = _Held(claim, self._engine.cluster.table)
+            self._held[claim.pod.uid] = _Held(claim, self._engine.cluster.table, self._arrivals)
             self._due.set()
 
     async def lead(self) -> None:
@@ -68,16 +74,36 @@ class GangBinder(Component):
             self._tasks.cancel()
             self._held.clear()
 
+    def _holds_back(self, claim: Claim) -> bool:
+        held = self._held.get(claim.pod.uid)
+        return held is not None and held.claim is claim
+
+    def _pod_arrived(self, node: str) -> None:
+        self._arrivals += 1
+        for uid in self._engine.cluster.occupants.get(node, {}).keys() & self._held.keys():
+            self._held[uid].crowded = True
+
     def _review_all(self) -> None:
+        self._hub.arrivals.announce()
         claims, gang_of = self._engine.cluster.claims, self._engine.gangs.of_pod
         self._held = {uid: h for uid, h in self._held.items() if claims.get(uid) is h.claim}
         unsent: dict[Gang | None, list[str]] = defaultdict(list)
         for uid, claim in claims.items():
             if uid in self._held or (claim.kind is ClaimKind.VOLUMES and uid in gang_of):
                 unsent[gang_of.get(uid)].append(uid)
-        unasked = [held for gang, uids in unsent.items() for held in self._review(gang, uids)]
-        for start in range(0, len(unasked), self._batch):
-            self._tasks.start(self._rehearse(unasked[start : start + self._batch]))
+        # A job has one namespace's pods, so that no gang waits for another's webhook.
+        unasked: dict[str, list[_Held]] = defaultdict(list)
+        for gang, uids in unsent.items():
+            try:
+                for held in self._review(gang, uids):
+                    unasked[held.claim.pod.namespace].append(held)
+            except Exception as error:
+                for uid in uids:
+                    if uid in claims and not self._binder.is_binding(uid):
+                        self._setbacks.crashed(claims[uid].pod, error)
+        for namespace, members in unasked.items():
+            for start in range(0, len(members), self._batch):
+                self._tasks.start(self._rehearse(namespace, members[start : start + self._batch]))
 
     def _review(self, gang: Gang | None, uids: list[str]) -> list[_Held]:
         """Bind the held members, give back their room, or name those to be rehearsed first."""
@@ -118,7 +144,10 @@ class GangBinder(Component):
         now = engine.pending[pod.uid]
         unchanged = (now.shape, now.annotations) == (pod.shape, pod.annotations)
         unchanged &= not self._hub.settings.plugins  # they read more than the table holds
-        return (unchanged and held.table is engine.cluster.table) or engine.still_allowed(pod.uid)
+        unchanged &= held.table is engine.cluster.table and not held.crowded
+        if pod.shape.affinity.concerns_pods:  # a pod on another node of its zone may matter too
+            unchanged &= held.arrivals == self._arrivals
+        return unchanged or self._hub.still_allowed(pod.uid)
 
     def _give_back(self, uids: list[str]) -> None:
         for uid in uids:
@@ -126,18 +155,25 @@ class GangBinder(Component):
             self._engine.release(uid)
         self._hub.changed.set()
 
-    async def _rehearse(self, batch: list[_Held]) -> None:
+    async def _rehearse(self, namespace: str, batch: list[_Held]) -> None:
         claims = [held.claim for held in batch]
         bindings = [Binding(Target.of(claim.pod), claim.node) for claim in claims]
         work = Work(bindings, [ref(claim.pod, claim.node) for claim in claims])
+        throttle = self._hub.throttle
+        task = throttle.route(REHEARSE, namespace)
+        for held in batch:
+            throttle.begin(namespace, held)
         try:
-            failures = await self._hub.dispatcher.do(REHEARSE, work)
+            failures = await self._hub.dispatcher.do(task, work)
         except JobFailed as error:
             failures = {claim.pod.uid: Failure(400, str(error), 0) for claim in claims}
         for held in batch:
             failure = failures.get(held.claim.pod.uid)
             REHEARSALS.labels("refused" if failure else "passed").inc()
             held.passed = failure is None
+            if failure and not failure.error.outdated:
+                throttle.failed(namespace, held, failure.error)
+            throttle.end(namespace, held, succeeded=held.passed)
             if failure and self._engine.cluster.claims.get(held.claim.pod.uid) is held.claim:
                 self._stand_aside(held.claim, failure)
         self._due.set()
@@ -145,5 +181,7 @@ class GangBinder(Component):
     def _stand_aside(self, claim: Claim, failure: Failure) -> None:
         pod = claim.pod
         log.warning("bind would fail", pod=pod.full_name, node=claim.node, error=failure.message)
+        if not failure.error.transient:
+            self._engine.cluster.ledger(Avoided).refused(pod.uid, claim.node)
         wait = Wait(SCHEDULER_ERROR, f"A trial of the bind failed: {failure.message}")
         self._setbacks.stand_aside(pod, wait, at_least=failure.retry_after)

@@ -1,5 +1,6 @@
 """Every way that a call to the API server can fail, as one exception."""
 
+import re
 from collections.abc import Mapping
 
 import msgspec
@@ -8,6 +9,9 @@ from podyard.errors import Unreachable
 from podyard.text import one_line
 
 _MAX_RETRY_AFTER = 300.0
+_TOO_LARGE = "etcdserver: request is too large", "rpc error: code = ResourceExhausted desc = trying"
+# A patch that names a UID and no version meets a later object of that name as an invalid change.
+_OTHER_UID = re.compile(r'is invalid: \[?metadata\.uid: Invalid value: "[^"]*": field is immutable')
 
 
 class ApiError(Unreachable):
@@ -22,6 +26,16 @@ class ApiError(Unreachable):
     def transient(self) -> bool:
         """The same call may succeed later. A 401 counts, since credentials are then reloaded."""
         return self.status in (0, 401, 408, 429) or self.status >= 500
+
+    @property
+    def is_about_us(self) -> bool:
+        """The server turned away our credentials or our rate, whatever the call was about."""
+        return self.status in (401, 429)
+
+    @property
+    def too_large(self) -> bool:
+        """The write would take the object past the size that etcd accepts."""
+        return self.status == 500 and str(self).startswith(_TOO_LARGE)
 
     @property
     def outdated(self) -> bool:
@@ -40,6 +54,8 @@ def error_from(status: int, headers: Mapping[str, str], body: bytes) -> ApiError
         message = body[:200].decode(errors="replace")
     if status == 401:
         message = "the API server did not accept our credentials"
+    if status == 422 and _OTHER_UID.search(message):
+        status = 409
     wait = headers.get("Retry-After", "")
     retry_after = min(float(wait), _MAX_RETRY_AFTER) if wait.isdecimal() else 0.0
     return ApiError(status, f"{one_line(message)[:1000]} (HTTP {status})".lstrip(), retry_after)

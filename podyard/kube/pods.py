@@ -79,12 +79,14 @@ async def wake(api: Api, pod: Target, node: str) -> None:
     await api.call("PATCH", f"{pod.path}/status", patch, content_type=MERGE_PATCH)
 
 
-async def mark_unscheduled(api: Api, pod: Target, reason: str, message: str, first: bool) -> None:
+async def mark_unscheduled(
+    api: Api, pod: Target, reason: str, message: str, first: bool, tries: int = 3
+) -> None:
     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
     if first:
         condition["lastTransitionTime"] = timestamp()
     patch = {"metadata": pod.precondition, "status": {"conditions": [condition]}}
-    await api.call("PATCH", f"{pod.path}/status", patch, content_type=STRATEGIC_PATCH, tries=3)
+    await api.call("PATCH", f"{pod.path}/status", patch, content_type=STRATEGIC_PATCH, tries=tries)
 
 
 async def current_version(api: Api) -> int:

@@ -3,7 +3,7 @@
 The daemon records both here. Until it does, neither rule refuses anything.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -77,6 +77,13 @@ class StuckBinds:
                 self._asked[resource][ended.nodes] -= min(amount, MOST)
             self._cluster.changed.add(StuckBinds)
 
+    def nodes_held_for(self, uids: Iterable[str]) -> set[str]:
+        """Return the nodes that hold back room for any of these pods."""
+        held = np.zeros(len(self._table), dtype=np.bool_)
+        for unfenced in filter(None, map(self.unfenced.get, uids)):
+            held |= unfenced.nodes
+        return {self._table.nodes[row].name for row in np.flatnonzero(held)}
+
     def held_from(self, pod: Pod) -> Mapping[str, Scores]:
         """Return, for each resource that the pod asks for, what each node keeps for other pods."""
         table, own = self._cluster.table, self.unfenced.get(pod.uid)
@@ -98,13 +105,16 @@ class StuckBinds:
 
 def hold(cluster: Cluster, pod: Pod) -> Wait | None:
     """Keep a pod waiting while its namespace is throttled."""
-    if pod.namespace not in stuck_binds(cluster).throttled:
-        return None
+    return throttled(pod.namespace) if pod.namespace in stuck_binds(cluster).throttled else None
+
+
+def throttled(namespace: str) -> Wait:
+    """Return why the pods of a throttled namespace wait."""
     message = (
-        f"Binds in namespace {pod.namespace} hang or are refused, so its pods are tried a few at "
-        "a time. Look at the admission webhooks and policies that apply to it."
+        f"Binds in namespace {namespace} hang or are refused, so its pods are tried a few at a "
+        "time. Look at the admission webhooks and policies that apply to it."
     )
-    return Wait(THROTTLED, message, ((THROTTLED, pod.namespace),))
+    return Wait(THROTTLED, message, ((THROTTLED, namespace),))
 
 
 def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:

@@ -6,6 +6,8 @@ tests:
       - {series: 'podyard_leader{instance="a"}', values: 1x30 0x40}
       - {series: 'podyard_leader{instance="b"}', values: 0x31 1x39}
       - {series: podyard_ready, values: 1x30 0 1x39}
+      - {series: podyard_stalled_seconds, values: 0x30 65 0x39}
+      - {series: podyard_unresettable_pods, values: 0x30 1 0x39}
       - {series: podyard_workers, values: 2x30 0 2x39}
       - {series: 'podyard_queue_age_seconds{queue="bind"}', values: 0x30 70 0x39}
       - {series: 'podyard_jobs_total{result="failed"}', values: 0x70}
@@ -19,6 +21,8 @@ tests:
     input_series:
       - {series: podyard_leader, values: 0x70}
       - {series: podyard_ready, values: 0x70}
+      - {series: podyard_stalled_seconds, values: 0+60x70}
+      - {series: podyard_unresettable_pods, values: 1x70}
       - {series: podyard_workers, values: 0x70}
       - {series: 'podyard_queue_age_seconds{queue="bind"}', values: 0+60x70}
       - {series: 'podyard_jobs_total{result="failed"}', values: 0x65 1x5}
@@ -31,6 +35,8 @@ tests:
         exp_samples:
           - {labels: '{alertname="PodyardHasNoLeader"}', value: 1}
           - {labels: '{alertname="PodyardIsNotReady"}', value: 1}
+          - {labels: '{alertname="PodyardGivesOutNoRoom"}', value: 1}
+          - {labels: '{alertname="PodyardHoldsRoomForStuckPods"}', value: 1}
           - {labels: '{alertname="PodyardHasNoWorkers"}', value: 1}
           - {labels: '{alertname="PodyardQueueIsStalled"}', value: 1}
           - {labels: '{alertname="PodyardJobsAreFailing"}', value: 1}

@@ -8,7 +8,7 @@ def most_at_once(lanes, calls):
         inside, counts = set(), []
 
         async def call(number):
-            async with lanes.one():
+            async with lanes.one("a"):
                 inside.add(number)
                 counts.append(len(inside))
                 await asyncio.sleep(0)
@@ -29,11 +29,11 @@ def test_calls_that_hang_give_up_their_lanes_once():
     async def run():
         lanes, all_inside = Lanes(2, patience=0.001), asyncio.Barrier(5)
 
-        async def hang():
-            async with lanes.one():
+        async def hang(number):
+            async with lanes.one(str(number)):
                 await all_inside.wait()
 
-        await asyncio.gather(*(hang() for _ in range(5)))
+        await asyncio.gather(*(hang(number) for number in range(5)))
         return await most_at_once(lanes, 20)
 
     assert asyncio.run(run()) == 2
@@ -46,7 +46,7 @@ def test_a_server_that_is_slow_for_every_call_is_not_sent_more_at_once():
         inside, counts = set(), []
 
         async def call(number):
-            async with lanes.one():
+            async with lanes.one(str(number % 5)):
                 inside.add(number)
                 counts.append(len(inside))
                 await asyncio.sleep(1.5)
@@ -59,5 +59,5 @@ def test_a_server_that_is_slow_for_every_call_is_not_sent_more_at_once():
         return counts
 
     counts = asyncio.run(run())
-    assert max(counts[:10]) > 2  # until some have ended, they look as if they hang
-    assert max(counts[-20:]) == 2
+    assert max(counts[:10]) > 3  # until some have ended, they look as if they hang
+    assert max(counts[-20:]) == 3

@@ -1,0 +1,48 @@
+"""Noticing pods that take room on a node without a claim, so that claims there are judged again."""
+
+import asyncio
+from collections.abc import Callable
+
+from podyard.logs import Log
+from podyard.model.pod import Pod
+from podyard.placement.cluster import Cluster
+
+log = Log(__name__)
+
+
+class Arrivals:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._nodes: set[str] = set()
+        self._subscribers: list[Callable[[str], None]] = []
+
+    def subscribe(self, call: Callable[[str], None]) -> None:
+        """Have `call` given each node where a pod has landed, grown or been nominated."""
+        self._subscribers.append(call)
+
+    def see(self, pod: Pod) -> None:
+        """Compare the pod with what the engine knows. Call this before the engine is shown it."""
+        cluster = self._cluster
+        if not cluster.claims:
+            return
+        if pod.holds_room:
+            known, node = cluster.place_of(pod.uid) or (pod, "")
+            if node != pod.node or known.shape != pod.shape or known.labels != pod.labels:
+                self._note(pod.node)
+        elif pod.nominated_node and pod.needs_node and pod.uid not in cluster.claims:
+            self._note(pod.nominated_node)
+
+    def announce(self) -> None:
+        """Tell the subscribers now, and not in the next turn of the loop."""
+        while self._nodes:
+            node = self._nodes.pop()
+            for call in self._subscribers:
+                try:
+                    call(node)
+                except Exception:
+                    log.exception("cannot judge the claims on a node", node=node)
+
+    def _note(self, node: str) -> None:
+        if not self._nodes:
+            asyncio.get_running_loop().call_soon(self.announce)
+        self._nodes.add(node)

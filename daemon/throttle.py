@@ -1,0 +1,170 @@
+"""Keeping a namespace whose binds hang or are refused from using up the slots for binds.
+
+A bind, a dry run or a volume write is *troubled* once it has failed, or its namespace has had no
+answer for a while. Troubled calls take no slot. A namespace that has too many of them is
+*throttled*: it is given no more room until some have ended. After repeated trouble it is also on
+*probation*, during which its new calls count as troubled from the start.
+"""
+
+import asyncio
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+
+from podyard.kube.errors import ApiError
+from podyard.logs import Log
+from podyard.placement.binds import stuck_binds
+from podyard.placement.cluster import Cluster
+from podyard.workers.task import P, R, Task
+
+log = Log(__name__)
+
+_MOST_TROUBLED = 16  # in one namespace
+_SHARED_ON_PROBATION = 64  # between the namespaces on probation, though each may have one
+_OVERDUE_SECONDS = 2.0
+_PROBATION_SECONDS, _SUCCESSES_TO_PASS = 60.0, 16
+
+
+def on_throttled_queue(task: Task[P, R]) -> Task[P, R]:
+    """Return the task for the queue on which slow jobs hold up no others."""
+    return replace(task, queue="throttled")
+
+
+@dataclass(slots=True)
+class _Calls:
+    """One namespace's calls that have not ended."""
+
+    answered_at: float
+    fresh: set[Hashable] = field(default_factory=set)
+    troubled: dict[Hashable, bool] = field(default_factory=dict)  # true if it was overdue
+    successes: int = 0  # since the last failure
+
+
+class Throttle:
+    def __init__(self, cluster: Cluster, changed: asyncio.Event) -> None:
+        self.slots_used = 0
+        self.confined: dict[str, tuple[str, ...]] = {}  # namespaces, and the only nodes for them
+        self.busy = asyncio.Event()  # set when there is something to review
+        self._stuck, self._changed = stuck_binds(cluster), changed
+        self._calls: dict[str, _Calls] = {}  # by namespace, like the next
+        self._probation_until: dict[str, float] = {}
+        self._over_limit: set[str] = set()
+        self._outage = False
+
+    def is_throttled(self, namespace: str) -> bool:
+        return namespace in self._stuck.throttled
+
+    def is_over_limit(self, namespace: str) -> bool:
+        return namespace in self._over_limit
+
+    def confine(self, nodes: dict[str, tuple[str, ...]]) -> None:
+        """Keep just these namespaces throttled, and their Bindings to these nodes."""
+        before, self.confined = self.confined, dict(nodes)
+        for namespace in before.keys() ^ nodes.keys():
+            self._apply(namespace)
+
+    def is_suspect(self, namespace: str) -> bool:
+        """Return whether the namespace's calls should travel apart from the others."""
+        return namespace in self._probation_until or namespace in self._stuck.throttled
+
+    def route(self, task: Task[P, R], namespace: str) -> Task[P, R]:
+        """Return the task on the queue that the namespace's jobs should take."""
+        return on_throttled_queue(task) if self.is_suspect(namespace) else task
+
+    def begin(self, namespace: str, key: Hashable) -> None:
+        """Count a call until `end`, unless one with this key is counted already."""
+        calls = self._calls.get(namespace)
+        if calls is None:
+            calls = self._calls[namespace] = _Calls(time.monotonic())
+            if len(self._calls) == 1:
+                self.busy.set()
+        if key in calls.troubled or key in calls.fresh:
+            return
+        if namespace in self._probation_until:
+            calls.troubled[key] = False
+            self._update(namespace, calls)
+            return
+        if not calls.fresh:
+            calls.answered_at = time.monotonic()
+        calls.fresh.add(key)
+        self.slots_used += 1
+
+    def failed(self, namespace: str, key: Hashable, error: ApiError) -> None:
+        """Note that a try has failed. The call still counts until `end`."""
+        calls = self._calls.get(namespace)
+        if calls is None or error.is_about_us or self._outage:
+            return
+        if key in calls.fresh:
+            self._mark_troubled(calls, {key}, overdue=False)
+        calls.successes = 0
+        hung = calls.troubled.get(key) and error.transient
+        if hung or len(calls.troubled) >= _MOST_TROUBLED or namespace in self._probation_until:
+            if namespace not in self._probation_until:
+                log.warning("throttling a namespace", namespace=namespace, error=error)
+            self._probation_until[namespace] = time.monotonic() + _PROBATION_SECONDS
+        self._update(namespace, calls)
+
+    def end(self, namespace: str, key: Hashable, succeeded: bool) -> None:
+        calls = self._calls.get(namespace)
+        if calls is None:
+            return
+        if succeeded:
+            calls.answered_at = time.monotonic()
+            calls.successes += 1
+        if key in calls.fresh:
+            calls.fresh.remove(key)
+            self.slots_used -= 1
+        elif calls.troubled.pop(key, None) is not None:
+            if calls.successes >= _SUCCESSES_TO_PASS:
+                self._probation_until.pop(namespace, None)
+            self._update(namespace, calls)
+
+    def review(self, outage: bool) -> bool:
+        """Find the overdue calls, and return whether any namespace is left to review.
+
+        During an `outage` no namespace's calls can be answered, so none is blamed.
+        """
+        self._outage, now = outage, time.monotonic()
+        for namespace, calls in list(self._calls.items()):
+            if outage:
+                calls.answered_at = now
+            elif calls.fresh and now - calls.answered_at > _OVERDUE_SECONDS:
+                self._mark_troubled(calls, calls.fresh.copy(), overdue=True)
+            idle = not (calls.fresh or calls.troubled)
+            if idle and self._probation_until.get(namespace, 0.0) < now:
+                del self._calls[namespace]
+                self._probation_until.pop(namespace, None)
+            self._update(namespace, calls)
+        return bool(self._calls)
+
+    def clear(self) -> None:
+        """Forget everything, as a leader does when its term ends."""
+        self._over_limit.clear()
+        self.confined = {}
+        for namespace in list(self._stuck.throttled):
+            self._apply(namespace)
+        self._calls.clear()
+        self._probation_until.clear()
+        self.slots_used = 0
+
+    def _mark_troubled(self, calls: _Calls, keys: set[Hashable], overdue: bool) -> None:
+        calls.fresh -= keys
+        calls.troubled |= dict.fromkeys(keys, overdue)
+        self.slots_used -= len(keys)
+        self._changed.set()
+
+    def _update(self, namespace: str, calls: _Calls) -> None:
+        most = _MOST_TROUBLED
+        if namespace in self._probation_until:
+            most = max(1, min(most, _SHARED_ON_PROBATION // len(self._probation_until)))
+        if len(calls.troubled) >= most:
+            self._over_limit.add(namespace)
+        elif len(calls.troubled) <= most // 2:
+            self._over_limit.discard(namespace)
+        self._apply(namespace)
+
+    def _apply(self, namespace: str) -> None:
+        on = namespace in self._over_limit or namespace in self.confined
+        if on != self.is_throttled(namespace):
+            self._stuck.throttle(namespace, on)
+            self._changed.set()
