@@ -165,6 +165,8 @@ class Holds(Component):
             nomination = self._cluster.nomination(uid)
             if nomination and nomination.victims is victims:
                 self._engine.release(uid)
+            for victim in staying:
+                self._cluster.preemptions.deletion_refused(victim.uid, self._cluster.now)
             self._engine.spare(staying)
             self._hub.changed.set()
 

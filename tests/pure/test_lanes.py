@@ -1,5 +1,6 @@
 import asyncio
 
+from podyard.kube.errors import ApiError
 from podyard.kube.lanes import Lanes
 
 
@@ -61,3 +62,24 @@ def test_a_server_that_is_slow_for_every_call_is_not_sent_more_at_once():
     counts = asyncio.run(run())
     assert max(counts[:10]) > 3  # until some have ended, they look as if they hang
     assert max(counts[-20:]) == 3
+
+
+def test_a_namespace_whose_calls_hang_has_few_out_and_the_rest_of_them_fail_unsent():
+    async def run():
+        lanes, sent, timeout = Lanes(16, patience=0.001), [], asyncio.Event()
+
+        async def call(namespace):
+            async with lanes.one(namespace):
+                sent.append(namespace)
+                if namespace == "bad":
+                    await timeout.wait()
+                    await asyncio.sleep(0.01)
+                    raise ApiError(0, "no answer in time")
+
+        bad = asyncio.gather(*(call("bad") for _ in range(100)), return_exceptions=True)
+        await asyncio.gather(*(call("good") for _ in range(100)))
+        timeout.set()
+        assert all(error.transient for error in await bad)
+        return sent.count("bad"), sent.count("good")
+
+    assert asyncio.run(run()) == (4, 100)
