@@ -121,7 +121,7 @@ async def test_no_part_of_a_gang_is_bound_once_one_of_its_nodes_has_filled(tmp_p
             await leader.wait_for(lambda: not leader.claims)
         leader.thawed.set()
         await leader.wait_told("m0", "would fit")
-        assert not (leader.node_of("m0") or leader.node_of("m1") or leader.claims)
+        assert (leader.node_of("m0"), leader.node_of("m1"), leader.claims) == (None, None, {})
 
 
 @pytest.mark.parametrize("metadata", [{}, member_of("gang", 2)], ids=["pods", "gang"])
