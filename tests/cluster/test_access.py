@@ -33,7 +33,7 @@ def test_a_token_is_taken_as_bearer_or_as_a_password(podyard, tmp_path):
     assert status(daemon, Authorization="Basic " + base64.b64encode(b"me:s3cret").decode()) == 200
     for wrong in ("", "Bearer", "Bearer s3cre", "Bearer é", "Basic !", "s3cret"):
         assert status(daemon, Authorization=wrong) == 401
-    assert daemon.request("/readyz")[0] == 200
+    assert daemon.request("/readyz") == (503, "no worker is running\n")
 
 
 def test_a_client_certificate_is_taken_and_a_standby_forwards_over_tls(podyard, tmp_path):
