@@ -149,7 +149,8 @@ class Decider(Component):
             return engine.decide()
         except Exception:
             # It may have come from a parked unit, and then the first in line is not to blame.
-            engine.reconsider()
+            if engine.freed:
+                engine.reconsider()  # this wakes them without looking at any
         try:
             return engine.decide()
         except Exception as error:
@@ -171,7 +172,7 @@ class Decider(Component):
             return [unit for unit in engine.line if not self._has_a_share(unit)]
         if unit is None:
             return []
-        return [other for other in engine.line if other.likeness is unit.likeness]
+        return [other for other in engine.line if other.likeness == unit.likeness]
 
     def _has_a_share(self, unit: Unit) -> bool:
         try:

@@ -71,16 +71,12 @@ class Throttle:
         """Return the task on the queue that the namespace's jobs should take."""
         return on_throttled_queue(task) if self.is_suspect(namespace) else task
 
-    def begin(self, namespace: str, key: Hashable) -> None:
+    def begin(self, namespace: str, key: Hashable, troubled: bool = False) -> None:
         """Count a call until `end`, unless one with this key is counted already."""
-        calls = self._calls.get(namespace)
-        if calls is None:
-            calls = self._calls[namespace] = _Calls(time.monotonic())
-            if len(self._calls) == 1:
-                self.busy.set()
+        calls = self._calls.get(namespace) or self._first_call(namespace)
         if key in calls.troubled or key in calls.fresh:
             return
-        if namespace in self._probation_until:
+        if troubled or namespace in self._probation_until:
             calls.troubled[key] = False
             self._update(namespace, calls)
             return
@@ -146,6 +142,12 @@ class Throttle:
         self._calls.clear()
         self._probation_until.clear()
         self.slots_used = 0
+
+    def _first_call(self, namespace: str) -> _Calls:
+        if not self._calls:
+            self.busy.set()
+        calls = self._calls[namespace] = _Calls(time.monotonic())
+        return calls
 
     def _mark_troubled(self, calls: _Calls, keys: set[Hashable], overdue: bool) -> None:
         calls.fresh -= keys

@@ -57,10 +57,9 @@ class Takeover(Component):
         finally:
             self._hub.fenced = False
             self._tasks.cancel()
-            self._resets.clear()
+            for pod, _ in list(self._resets.values()):
+                self._let_go(pod)
             self._too_large.clear()
-            for uid in list(self._stuck.unfenced):
-                self._stuck.let_go(uid)
 
     async def _fence(self) -> None:
         hub, handover = self._hub, self._hub.leadership.handover
@@ -161,6 +160,8 @@ class Takeover(Component):
             places.append((pod, possible[kind]))
         self._stuck.hold_back(places)
         for pod in suspects:
+            if pod.namespace in record.namespaces:  # or each new leader would get more pods stuck
+                self._hub.throttle.begin(pod.namespace, (Takeover, pod.uid), troubled=True)
             if pod.uid in self._hub.engine.pending:
                 self._hub.engine.join_line(pod.uid)  # it is no longer like the others
 
@@ -185,6 +186,7 @@ class Takeover(Component):
         if reset := self._resets.pop(pod.uid, None):
             reset[1].cancel()
             self._stuck.let_go(pod.uid)
+            self._hub.throttle.end(pod.namespace, (Takeover, pod.uid), succeeded=False)
             self._hub.changed.set()
 
 

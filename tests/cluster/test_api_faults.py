@@ -41,7 +41,7 @@ def test_watches_survive_silence_expiry_and_strange_objects(kube, podyard, proxy
 
     def skipped():
         proxy.inject(json.dumps({"type": "ADDED", "object": strange}), "/pods")
-        return daemon.logged("skipping an unreadable object")
+        return daemon.logged("cannot read all of an object")
 
     assert wait_for(skipped, "the strange pod to be seen")[0]["name"] == "default/strange"
     proxy.inject("not JSON")

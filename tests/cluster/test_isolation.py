@@ -99,6 +99,16 @@ def test_a_restored_lease_is_no_obstacle_and_ready_means_served(kube, podyard):
     assert int(kube.get(LEASE)["metadata"]["annotations"]["podyard/released-clean"]) < 9000000000
 
 
+def test_a_lease_deleted_after_a_crash_is_not_taken_for_a_first_start(kube, podyard, redis_server):
+    shared = {"redis": redis_server.url, "lease": QUICK_LEASE, "threadiness": 0}
+    first = podyard.run(**shared)
+    assert first.wait_logged("leading")[0]["clean_handover"]
+    wait_for(lambda: redis_server.client().exists("podyard:podyard:settings"), "its settings")
+    first.kill()
+    kube.delete(LEASE)
+    assert not podyard.run(**shared).wait_logged("leading")[0]["clean_handover"]
+
+
 def test_a_patch_for_an_earlier_pod_of_the_same_name_is_outdated(kube, control_plane):
     async def annotate():
         async with Api(control_plane.kubeconfig) as api:

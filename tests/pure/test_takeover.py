@@ -101,6 +101,7 @@ async def test_the_last_leaders_record_keeps_the_other_nodes_free(tmp_path, coun
     second.fate = lambda binding: HANG if binding.pod.namespace == "bad" else None
     async with second:
         assert await second.wait_bound("whole-node") == "b"
+        assert second.hub.throttle.is_throttled("bad") == (count > 16)
 
 
 @in_a_loop
