@@ -68,10 +68,11 @@ def test_a_pod_at_the_size_limit_of_etcd_holds_nothing_back_after_a_crash(kube, 
     while too_much - fits > 8:
         try:
             create(padding := (fits + too_much) // 2)
-            remove()
-            fits = padding
         except Refused:
             too_much = padding
+        else:
+            remove()
+            fits = padding
     create(fits)
     try:
         kube.create(node_manifest("a"))
