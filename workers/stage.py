@@ -10,14 +10,13 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 
-import msgspec
-
 from podyard.backoff import backoff
 from podyard.errors import PodyardError, Unreachable
 from podyard.kube import access, attach
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target, annotate
+from podyard.model.decoding import decode
 from podyard.model.meta import Value, Wire
 from podyard.model.pod import Pod, decode_pod
 from podyard.queues import pulse
@@ -103,7 +102,7 @@ async def _look(api: Api, target: Target) -> tuple[Pod, str] | None:
             return None
         raise
     pod = decode_pod(body)
-    statuses = msgspec.json.decode(body, type=_Manifest).status.init_container_statuses
+    statuses = decode(body, _Manifest).status.init_container_statuses
     run = f"{pod.uid}/{statuses[0].restart_count if statuses else 0}"
     return (pod, run) if pod.uid == target.uid else None
 

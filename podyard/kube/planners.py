@@ -12,6 +12,7 @@ import msgspec
 from podyard.errors import Unreachable
 from podyard.kube import access, tunnel
 from podyard.kube.api import Api
+from podyard.model.decoding import decode
 from podyard.model.meta import Metadata, Owner, Wire
 from podyard.model.planning import GROUP
 
@@ -105,7 +106,7 @@ async def find(api: Api, pod_set: str, namespaces: Iterable[str]) -> list[Servic
     for name in (pod_set, "default"):
         query = {"labelSelector": f"{GROUP}/{name}=enabled"}
         lists = await asyncio.gather(*(api.call("GET", p, query=query, tries=2) for p in paths))
-        decoded = (msgspec.json.decode(each, type=_List[Service]) for each in lists)
+        decoded = (decode(each, _List[Service]) for each in lists)
         if found := [service for each in decoded for service in each.items]:
             return found
     return []
@@ -133,7 +134,7 @@ async def _ready_endpoint(api: Api, service: Service) -> tuple[_Endpoint, int]:
     path = f"/apis/discovery.k8s.io/v1/namespaces/{who.namespace}/endpointslices"
     query = {"labelSelector": f"kubernetes.io/service-name={who.name}"}
     reply = await api.call("GET", path, query=query, tries=2)
-    for each in msgspec.json.decode(reply, type=_List[_Slice]).items:
+    for each in decode(reply, _List[_Slice]).items:
         ports = [port.port for port in each.ports or () if port.name == service.port.name]
         ready = [e for e in each.endpoints or () if e.conditions.ready and e.addresses]
         if ready and (ports or not service.spec.ports):

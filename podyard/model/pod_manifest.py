@@ -69,6 +69,21 @@ class PodSpec(Wire, frozen=True):
         return "spec.workloadRef" if self.workload_ref else ""
 
 
+class ClaimedAmount(Wire, frozen=True):
+    name: str = ""
+    quantity: Quantity = 0
+    per_pod: Quantity = 0
+    per_container: Quantity = 0
+
+
+class NodeResourceClaim(Wire, frozen=True):
+    """What a ResourceClaim takes of the node's own resources, such as its CPUs."""
+
+    containers: tuple[str, ...] = ()
+    mapping: tuple[ClaimedAmount, ...] = ()
+    overhead: tuple[ClaimedAmount, ...] = ()
+
+
 class PodStatus(Wire, frozen=True):
     phase: str = "Pending"
     reason: str = ""
@@ -80,6 +95,7 @@ class PodStatus(Wire, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resources: Resources | None = None
     allocated_resources: dict[str, Quantity] | None = None
+    node_allocatable_resource_claim_statuses: tuple[NodeResourceClaim, ...] = ()
 
     def condition(self, kind: str) -> Condition | None:
         return next((found for found in self.conditions if found.type == kind), None)

@@ -15,6 +15,11 @@ _Milli = dict[str, int]
 
 def pod_requests(pod: PodManifest) -> Amounts:
     total = _container_requests(pod)
+    for claim in pod.status.node_allocatable_resource_claim_statuses:
+        for each in claim.mapping + claim.overhead:
+            fixed = to_milli(each.quantity) + to_milli(each.per_pod)
+            variable = to_milli(each.per_container) * len(claim.containers)
+            total = _add(total, {each.name: fixed + variable})
     if pod.spec.resources:
         total |= _pod_level_requests(pod, pod.spec.resources)
     total = _add(total, _read(pod.spec.overhead))
@@ -48,11 +53,11 @@ def _container_requests(pod: PodManifest) -> _Milli:
     sidecars: _Milli = {}
     peak: _Milli = {}
     for container in pod.spec.init_containers:
+        held = _held(container.resources, statuses.get(container.name), infeasible)
         if container.is_sidecar:
-            held = _held(container.resources, statuses.get(container.name), infeasible)
             sidecars = _add(sidecars, held)
         else:  # it runs alone, but for the sidecars that were started before it
-            peak = _larger(peak, _add(sidecars, _read(container.resources.requests)))
+            peak = _larger(peak, _add(sidecars, held))
     running = sidecars
     for container in pod.spec.containers:
         running = _add(

@@ -7,19 +7,20 @@ scheduling field or holds a scheduling structure. Any other is taken to be the k
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
 
 import msgspec
 
 from podyard.model.constraints import EFFECTS
-from podyard.model.decoding import decode, normalized
+from podyard.model.decoding import decode
 
 # A schema is a dict of known keys, a set of known values, or None for anything. It applies to
 # each item of a list.
 Schema = dict[str, Any] | set[str] | None
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _SET_OPERATORS = {"In", "NotIn", "Exists", "DoesNotExist"}
 _POLICY = {"Honor", "Ignore"}
 
@@ -43,9 +44,9 @@ SPEC_FIELDS = _keys(
     " resourceClaims schedulerName schedulingGates schedulingGroup workloadRef"
     " ephemeralContainers volumes",
     affinity={
-        "nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": _NODE_TERM}},
-        "podAffinity": {_REQUIRED: _POD_TERM},
-        "podAntiAffinity": {_REQUIRED: _POD_TERM},
+        "nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": _NODE_TERM}, _PREFERRED: None},
+        "podAffinity": {_REQUIRED: _POD_TERM, _PREFERRED: None},
+        "podAntiAffinity": {_REQUIRED: _POD_TERM, _PREFERRED: None},
     },
     preemptionPolicy={"PreemptLowerPriority", "Never"},
     resources=_RESOURCES,
@@ -54,7 +55,7 @@ SPEC_FIELDS = _keys(
     ),
     topologySpreadConstraints=_keys(
         "maxSkew minDomains topologyKey matchLabelKeys",
-        whenUnsatisfiable={"DoNotSchedule"},
+        whenUnsatisfiable={"DoNotSchedule", "ScheduleAnyway"},
         labelSelector=_SELECTOR,
         nodeAffinityPolicy=_POLICY,
         nodeTaintsPolicy=_POLICY,
@@ -81,64 +82,70 @@ _SCHEDULING_NAME = re.compile(
 )
 _SCHEDULING_KEY = re.compile(rb'"(?:topologyKey|nodeSelector\w*|requiredDuring\w+|requests)"\s*:')
 _EMPTY: tuple[object, ...] = (None, "", [], {})
-_LONGEST_CACHED = 4096  # bytes
+_CONTAINER_LISTS = "containers", "initContainers"
 
-_Fields = dict[str, msgspec.Raw]
-_Containers: Any = list[_Fields] | None
+
+def _strict_type(schema: Schema) -> Any:
+    """Return a type that decodes only what the schema knows."""
+    if schema is None:
+        return msgspec.Raw
+    if isinstance(schema, set):
+        return Literal[(*sorted(schema), "")]
+    fields = [(key, _strict_type(inner), None) for key, inner in schema.items()]
+    struct: Any = msgspec.defstruct("Known", fields, forbid_unknown_fields=True, gc=False)
+    return struct | list[struct]
+
+
+_KNOWN_SPEC = _strict_type(SPEC_FIELDS | dict.fromkeys(_CONTAINER_LISTS, CONTAINER_FIELDS))
+_all_known = msgspec.json.Decoder(msgspec.defstruct("KnownPod", [("spec", _KNOWN_SPEC, None)]))
 
 
 class _Pod(msgspec.Struct):
-    spec: _Fields = {}
+    spec: dict[str, Any] = {}
 
 
 def unknown_fields(pod: bytes | msgspec.Raw) -> tuple[str, ...]:
     """Return paths such as `spec.tolerations.expression` and `spec.tolerations.operator=Near`."""
+    with suppress(msgspec.ValidationError, RecursionError):
+        _all_known.decode(pod)  # far quicker than the walk, which nearly every pod is spared
+        return ()
     spec = decode(pod, _Pod).spec
-    found = _among(spec, SPEC_FIELDS, "spec")
-    for key in ("containers", "initContainers"):
-        for container in decode(spec.get(key, b"[]"), _Containers) or ():
-            found += _among(container, CONTAINER_FIELDS, "spec.containers")
-    return tuple(sorted(set(found))) if found else ()
+    found = set(_among(spec, SPEC_FIELDS, "spec"))
+    for key in _CONTAINER_LISTS:
+        for container in spec.get(key) or ():
+            found.update(_among(container, CONTAINER_FIELDS, f"spec.{key}"))
+    return tuple(sorted(found))
 
 
-def looks_like_scheduling(name: str, value: bytes = b"") -> bool:
-    """Judge a field that no schema describes by its name and its JSON."""
+def looks_like_scheduling(name: str, value: object = None) -> bool:
+    """Judge a field that no schema describes by its name and by the keys that it holds."""
     if name.startswith("preferred"):
         return False
-    return bool(_SCHEDULING_NAME.search(name) or _SCHEDULING_KEY.search(value))
+    return bool(_SCHEDULING_NAME.search(name) or _SCHEDULING_KEY.search(msgspec.json.encode(value)))
 
 
-def _among(fields: _Fields, known: dict[str, Any], path: str) -> list[str]:
-    found: list[str] = []
-    for name, raw in fields.items():
-        if name not in known:
-            if looks_like_scheduling(name, bytes(raw)) and normalized(raw) not in _EMPTY:
-                found.append(f"{path}.{name[:80]}")
-        elif known[name]:
-            look = _within_cached if len(raw) <= _LONGEST_CACHED else _within
-            found += look(path, name, bytes(raw))
-    return found
+def _among(fields: dict[str, Any], known: dict[str, Any], path: str) -> Iterator[str]:
+    """Search a spec or a container, in which not every field is about scheduling."""
+    for name, value in fields.items():
+        if name in known:
+            yield from _within(value, known[name], f"{path}.{name}")
+        elif value not in _EMPTY and looks_like_scheduling(name, value):
+            yield f"{path}.{name[:80]}"
 
 
-def _within(path: str, name: str, json: bytes) -> tuple[str, ...]:
-    return tuple(_walk(normalized(json), SPEC_FIELDS[name], f"{path}.{name}"))
-
-
-_within_cached = lru_cache(maxsize=512)(_within)
-
-
-def _walk(value: Any, schema: Schema, path: str) -> Iterator[str]:
+def _within(value: Any, schema: Schema, path: str) -> Iterator[str]:
+    """Search a scheduling structure."""
     if schema is None or value in _EMPTY:
         return
     if isinstance(value, list):
         for item in value:
-            yield from _walk(item, schema, path)
+            yield from _within(item, schema, path)
     elif isinstance(schema, set):
         if str(value) not in schema:
             yield f"{path}={str(value)[:80]}"
     elif isinstance(value, dict) and value.get("whenUnsatisfiable") != "ScheduleAnyway":
         for key, item in value.items():
             if key in schema:
-                yield from _walk(item, schema[key], f"{path}.{key}")
+                yield from _within(item, schema[key], f"{path}.{key}")
             elif item not in _EMPTY and not key.startswith("preferred"):
                 yield f"{path}.{key[:80]}"

@@ -188,6 +188,7 @@ def no_node(cluster: Cluster, pod: Pod, rules: Sequence[Rule] = RULES) -> Wait:
     node_count = len(cluster.table)
     refusals = list(first_refusals((rule(cluster, pod) for rule in rules), node_count))
     until = tuple({topic for refusal in refusals for topic in refusal.until})
+    until += device_classes.topics(pod)
     reason = WAITING_FOR_NAMED_NODE if node_affinity.names_its_nodes(pod) else UNSCHEDULABLE
     reason = device_classes.reason(cluster, pod) or reason
     reason = steering.reason(refusals) or storage_reasons.reason(cluster, pod) or reason

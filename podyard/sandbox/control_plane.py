@@ -141,7 +141,9 @@ class ControlPlane:
             *self._api_flags,
         ).wait_until(lambda: self._answers("/readyz", "/api/v1/namespaces/default"), patience)
 
-    def kube_scheduler(self, configuration: Mapping[str, object] | None = None) -> Process:
+    def kube_scheduler(
+        self, configuration: Mapping[str, object] | None = None, flags: Sequence[str] = ()
+    ) -> Process:
         """Start the stock scheduler, unthrottled. Use the result in a `with`, or stop it.
 
         `configuration` holds fields of a KubeSchedulerConfiguration, such as `profiles`.
@@ -157,7 +159,7 @@ class ControlPlane:
         file = self.folder / f"{name}.yaml"
         file.write_text(yaml.safe_dump(whole))
         command = [f"{self.bin}/kube-scheduler", f"--config={file}", "--secure-port=0"]
-        return Process("kube-scheduler", command, file.with_suffix(".log"))
+        return Process("kube-scheduler", [*command, *flags], file.with_suffix(".log"))
 
     def _write_tokens(self) -> None:
         lines = [f"{token},{user},{user}\n" for user, token in self.tokens.items()]

@@ -12,6 +12,7 @@ from podyard.kube.api import STRATEGIC_PATCH, Api
 from podyard.kube.errors import ApiError
 from podyard.kube.mirror import Mirror
 from podyard.logs import Log
+from podyard.model.decoding import decode
 from podyard.model.kinds import NODES, Kind
 from podyard.model.meta import Value, Wire
 from podyard.model.node import Node
@@ -37,7 +38,7 @@ class _PodWithSpec(Value, frozen=True):
 
 def _decode(json: bytes | msgspec.Raw) -> _PodWithSpec:
     pod = decode_pod(json)
-    return _PodWithSpec(pod.uid, pod.version, pod, msgspec.json.decode(json, type=_Manifest).spec)
+    return _PodWithSpec(pod.uid, pod.version, pod, decode(json, _Manifest).spec)
 
 
 class _Resident:

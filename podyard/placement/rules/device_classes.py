@@ -16,15 +16,23 @@ def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
             f"node(s) could give {resource} only by dynamic resource allocation "
             "(which podyard does not support)",
             cluster.table.allocatable(resource) <= 0,
-            (DeviceClass,),
         )
         for resource in backed(cluster, pod)
     ]
 
 
+def topics(pod: Pod) -> tuple[type, ...]:
+    """Return the topic of a new or deleted class, which may change why the pod waits."""
+    return (DeviceClass,) if _extended(pod) else ()
+
+
+def _extended(pod: Pod) -> list[str]:
+    return [resource for resource, _ in pod.shape.requests if "/" in resource]
+
+
 def backed(cluster: Cluster, pod: Pod) -> list[str]:
     """Return the pod's requested resources that a DeviceClass backs."""
-    extended = [resource for resource, _ in pod.shape.requests if "/" in resource]
+    extended = _extended(pod)
     if not extended:
         return extended
     named = {each.resource for each in cluster.store.all(DeviceClass).values()}
