@@ -13,7 +13,7 @@ from podyard.errors import BadInput
 from podyard.manifests import files
 from podyard.manifests.manifest import CUSTOM_KINDS, POLICY_KINDS, manifests_of, passed_over
 from podyard.manifests.scene import MAX_NEW_PODS, Live, Scene
-from podyard.model.kinds import JOBS, NODES, PLACEMENT_KINDS, PODS, Kind
+from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS, Kind
 from podyard.model.planning import PLANS, SET_LABEL, TRIGGERS, Trigger
 from podyard.placement.simulating.simulation import Simulation
 from podyard.placement.simulating.timeline import RUNS_FOR, Timeline
@@ -91,7 +91,9 @@ def _play(
         raise BadInput(f"Jobs' completions make more than the limit of {MAX_NEW_PODS:,} pods")
     gc.enable()  # a long run makes much that it does not keep
     origin = scene.from_its_origin(live)
-    timeline = Timeline(settings, scene.objects.values(), origin, scene.refused, scene.further)
+    timeline = Timeline(
+        settings, scene.objects.values(), origin, scene.refused, scene.further, scene.retries
+    )
     timeline.play()
     runs = timeline.runs.values()
     if endless := sum(1 for r in runs if r.node and r.ended is None and r.pod.lifetime.ends):
@@ -125,7 +127,7 @@ async def _read_cluster(settings: Settings, warnings: list[str]) -> Live:
 
     live: dict[Kind[Any], list[Any]] = {}
     async with Api(settings.kubeconfig, settings.context, settings.api, read_only=True) as api:
-        for kind in (*PLACEMENT_KINDS, *POLICY_KINDS, JOBS, *CUSTOM_KINDS.values()):
+        for kind in (*PLACEMENT_KINDS, *POLICY_KINDS, JOBS, DEVICE_CLASSES, *CUSTOM_KINDS.values()):
             try:
                 events, _ = await list_all(api, kind)
             except ApiError as error:
@@ -140,6 +142,9 @@ async def _read_cluster(settings: Settings, warnings: list[str]) -> Live:
 
 
 def _matters(kind: Kind[Any], live: Live) -> bool:
+    if kind is DEVICE_CLASSES:  # they can back only a resource that no node offers
+        offered = {name for node in live[NODES] for name in node.allocatable}
+        return any(name not in offered for pod in live[PODS] for name, _ in pod.shape.requests)
     if kind in (TRIGGERS, PLANS):
         return any(SET_LABEL in pod.labels for pod in live[PODS])
     return kind not in CUSTOM_KINDS.values() or any(pod.gang for pod in live[PODS])

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -33,6 +33,17 @@ def complete_node(node: Json, known: Node | None) -> Json:
         spec = {"taints": known.taints, "unschedulable": known.cordoned}
         node["spec"] = spec | node.get("spec", {})
     return allocatable
+
+
+def label_nodes(nodes: Sequence[Json]) -> None:
+    """Add each label that a kubelet would, unless the user has chosen which nodes have it."""
+    stated = {key for node in nodes for key in node["metadata"].get("labels", ())}
+    for node in nodes:
+        metadata = node["metadata"]
+        usual = {"kubernetes.io/hostname": metadata["name"], "kubernetes.io/os": "linux"}
+        metadata.setdefault("labels", {}).update(
+            (k, v) for k, v in usual.items() if k not in stated
+        )
 
 
 def complete_namespace(namespace: Json) -> None:

@@ -80,8 +80,23 @@ def quantity(value: Any) -> str:
 def one_of(*choices: str) -> Callable[[Any], str]:
     def check(value: Any) -> str:
         if text(value) not in choices:
-            raise ValueError(f"{value[:40]!r} is not one of {', '.join(filter(None, choices))}")
-        return str(value)
+            raise ValueError(
+                f"{text(value)[:40]!r} is not one of {', '.join(filter(None, choices))}"
+            )
+        return text(value)
+
+    return check
+
+
+def one_of_or_newer(*choices: str) -> Callable[[Any], str]:
+    """Accept also a value that is no slip for a choice, for the engine to say that it is new."""
+    known = one_of(*choices)
+
+    def check(value: Any) -> str:
+        is_new = (
+            text(value) not in choices and text(value).isalpha() and not is_near(value, choices)
+        )
+        return str(value) if is_new else known(value)
 
     return check
 

@@ -14,13 +14,14 @@ from podyard.manifests.fields import BadField, Json, checked, dig, is_near, obje
 from podyard.manifests.files import Found, Origin
 from podyard.manifests.operators import OPERATORS
 from podyard.manifests.outlines import ANY_KIND, OUTLINES
-from podyard.model.kinds import PLACEMENT_KINDS, POD_GROUPS, Kind
+from podyard.model.kinds import DEVICE_CLASSES, PLACEMENT_KINDS, POD_GROUPS, Kind
 from podyard.model.planning import PLANS, TRIGGERS
 from podyard.text import counted, suggest
 
 Key = tuple[str, str, str]  # kind, namespace, name
 
-KINDS = {kind.name: kind for kind in PLACEMENT_KINDS}
+_BUILT_IN: tuple[Kind[Any], ...] = (*PLACEMENT_KINDS, DEVICE_CLASSES)
+KINDS = {kind.name: kind for kind in _BUILT_IN}
 _CUSTOM: tuple[Kind[Any], ...] = (*POD_GROUPS.values(), TRIGGERS, PLANS)
 # By name and group, as in PodGroup.scheduling.volcano.sh, since several may share a name.
 CUSTOM_KINDS: dict[str, Kind[Any]] = {
@@ -59,7 +60,7 @@ POLICY_KINDS = (
     _policy_kind("StorageClass", "storageclasses", "storage.k8s.io/v1"),
 )
 
-_VERSIONS = WORKLOAD_VERSIONS | {k.name: k.api_version for k in (*PLACEMENT_KINDS, *POLICY_KINDS)}
+_VERSIONS = WORKLOAD_VERSIONS | {k.name: k.api_version for k in (*_BUILT_IN, *POLICY_KINDS)}
 _UNKNOWN_JUDGED = 20  # fields of one object
 _CLUSTER_WIDE = re.compile(
     r"Node|Namespace|PersistentVolume|\w+Class|CSINode|CSIDriver|VolumeAttachment"

@@ -10,6 +10,7 @@ from podyard.manifests.fields import (
     count,
     flag,
     one_of,
+    one_of_or_newer,
     quantity,
     text,
     whole,
@@ -47,9 +48,11 @@ METADATA = {
 }
 _SELECTOR = {
     "matchLabels": LABELS,
-    "matchExpressions": [{"key": text, "operator": one_of(*_OPERATORS), "values": [text]}],
+    "matchExpressions": [{"key": text, "operator": one_of_or_newer(*_OPERATORS), "values": [text]}],
 }
-_NODE_REQUIREMENTS = [{"key": text, "operator": one_of(*_OPERATORS, "Gt", "Lt"), "values": [text]}]
+_NODE_REQUIREMENTS = [
+    {"key": text, "operator": one_of_or_newer(*_OPERATORS, "Gt", "Lt"), "values": [text]}
+]
 _NODE_TERM = {"matchExpressions": _NODE_REQUIREMENTS, "matchFields": _NODE_REQUIREMENTS}
 _POD_TERM = {
     "topologyKey": text,
@@ -63,20 +66,20 @@ _POD_AFFINITY = {
 }
 _TOLERATION = {
     "key": text,
-    "operator": one_of("", "Equal", "Exists", "Gt", "Lt"),
+    "operator": one_of_or_newer("", "Equal", "Exists", "Gt", "Lt"),
     "value": text,
-    "effect": one_of("", *EFFECTS),
+    "effect": one_of_or_newer("", *EFFECTS),
     "tolerationSeconds": anything,
 }
 _SPREAD = {
     "maxSkew": count,
     "minDomains": count,
     "topologyKey": text,
-    "whenUnsatisfiable": one_of("DoNotSchedule", "ScheduleAnyway"),
+    "whenUnsatisfiable": one_of_or_newer("DoNotSchedule", "ScheduleAnyway"),
     "labelSelector": _SELECTOR,
     "matchLabelKeys": [text],
-    "nodeAffinityPolicy": one_of("Honor", "Ignore"),
-    "nodeTaintsPolicy": one_of("Honor", "Ignore"),
+    "nodeAffinityPolicy": one_of_or_newer("Honor", "Ignore"),
+    "nodeTaintsPolicy": one_of_or_newer("Honor", "Ignore"),
 }
 RESOURCES = {"requests": _AMOUNTS, "limits": _AMOUNTS, "claims": anything}
 _PORT = {
@@ -131,9 +134,9 @@ POD_SPEC = {
     **dict.fromkeys(("nodeName", "priorityClassName", "runtimeClassName", "schedulerName"), text),
     **_unread(
         "automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks"
-        " ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname hostnameOverride"
-        " imagePullSecrets os readinessGates resourceClaims schedulingGates schedulingGroup"
-        " securityContext serviceAccount serviceAccountName setHostnameAsFQDN"
+        " ephemeralContainers evictionResponders hostAliases hostIPC hostPID hostUsers hostname"
+        " hostnameOverride imagePullSecrets os readinessGates resourceClaims schedulingGates"
+        " schedulingGroup securityContext serviceAccount serviceAccountName setHostnameAsFQDN"
         " shareProcessNamespace subdomain terminationGracePeriodSeconds workloadRef"
     ),
 }
@@ -171,7 +174,7 @@ OUTLINES: dict[str, Outline] = {
             "taints": [
                 {"key": text, "value": text, "effect": one_of(*EFFECTS), "timeAdded": anything}
             ],
-            **_unread("configSource externalID podCIDR podCIDRs providerID"),
+            **_unread("configSource externalID podCIDR podCIDRs podPreemptionPolicy providerID"),
         },
         status={
             "capacity": _AMOUNTS,
@@ -183,7 +186,8 @@ OUTLINES: dict[str, Outline] = {
         },
     ),
     "Job": top_level(
-        spec=JOB_SPEC, status=_open(succeeded=count, conditions=[_open(type=text, status=text)])
+        spec=JOB_SPEC,
+        status=_open(succeeded=count, failed=count, conditions=[_open(type=text, status=text)]),
     ),
     "CronJob": top_level(
         spec=_open(suspend=flag, jobTemplate={"metadata": METADATA, "spec": JOB_SPEC})

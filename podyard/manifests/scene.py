@@ -63,6 +63,7 @@ class Scene:
         self.objects: dict[Key, Any] = {}  # values of the PLACEMENT_KINDS
         self.refused: dict[str, str] = {}  # why the API server would not create a pod, by UID
         self.further: dict[str, int] = {}  # the pods that each Job, by UID, would make later
+        self.retries: dict[str, int] = {}  # how many failed pods each Job would replace
         self.copies: dict[str, int] = {}  # how many pods each folded one, by UID, stands for
         self._settings = settings
         self._warnings = warnings
@@ -85,6 +86,8 @@ class Scene:
                     self._put(_NAMES.get(kind, kind.name), item)
                 if isinstance(item, Pod):
                     self._labelled.add(item)
+        new = (m for m in manifests if not (m.stored or m.key in self.objects))
+        completion.label_nodes([m.body for m in new if m.kind == "Node"])
         consulted = {kind.name for kind in POLICY_KINDS}
         policies |= {m.key: m.body for m in manifests if m.kind in consulted}
         self._admission = Admission(policies.values())
@@ -214,6 +217,7 @@ class Scene:
             del self.objects[_key(pod)]
         if workload.is_job:
             self.further[workload.uid] = workload.further(owned)
+            self.retries[workload.uid] = workload.retries()
             if workload.spec.get("activeDeadlineSeconds"):
                 self._put("Job", workload.as_job())
         making = min(plan.missing, 1) if self._fold and _are_alike(workload, spec) else plan.missing

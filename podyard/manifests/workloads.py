@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -17,6 +18,7 @@ from podyard.manifests.outlines import REQUIRED
 from podyard.model.gang import DIALECTS
 from podyard.model.lifetime import Job, decode_job
 from podyard.model.pod import Pod
+from podyard.placement.simulating.timeline import DEFAULT_RETRIES
 
 _DAEMONS_BEAR = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 _JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
@@ -68,6 +70,12 @@ class Workload:
         """Of a Job: how many more it makes after those, as they succeed."""
         left = int(self.spec.get("completions", 0)) - self._succeeded(pods)
         return max(left - wanted, 0) if (wanted := self.wanted(pods)) else 0
+
+    def retries(self) -> int:
+        """Of a Job: how many more of its pods may fail before it does."""
+        if self.spec.keys() & {"backoffLimitPerIndex", "podFailurePolicy"}:
+            return sys.maxsize  # it may not count failures at all
+        return int(self.spec.get("backoffLimit", DEFAULT_RETRIES) - self._status.get("failed", 0))
 
     def as_job(self) -> Job:
         """One that is to be run afresh has no start yet."""

@@ -2,17 +2,20 @@
 
 import copy
 import json
+import subprocess
 from contextlib import closing
 
 import pytest
 import yaml
 
+from podyard.manifests import files
 from podyard.manifests.files import Origin
 from podyard.manifests.manifest import manifests_of
 from podyard.manifests.outlines import OUTLINES
 from podyard.manifests.scene import Scene
 from podyard.model.pod import decode_pod
 from podyard.model.storage import decode_claim
+from podyard.sandbox import programs
 from podyard.sandbox.control_plane import ControlPlane
 from podyard.settings.schema import Settings
 from tests.builders import container, node_manifest, pod_manifest
@@ -132,6 +135,58 @@ def test_pods_are_admitted_as_the_api_server_admits_them(kube):
             assert (ours.priority, ours.may_preempt) == (real.priority, real.may_preempt), name
 
 
+SPELLINGS = {
+    "repeated": "nodeSelector: {a: x, a: z}",
+    "merged": "nodeSelector: {a: own, <<: {a: merged, b: merged}, b: own}",
+    "truth": "hostNetwork: y",
+    "empty-words": "restartPolicy: ''\n  nodeName: ''\n  priorityClassName: ''",
+    "nulls": "tolerations:\n  affinity:\n  nodeSelector:\n  priorityClassName:",
+    "null-label": "nodeSelector: {a: ~}",
+    "empty-affinity": "affinity: {nodeAffinity: {}, podAffinity: ~}",
+    "empty-toleration": "tolerations: [{operator: Exists, effect: '', key: ''}]",
+    "numbers": "activeDeadlineSeconds: 1e3\n  terminationGracePeriodSeconds: 09",
+    "escape": 'hostname: a # caf\xe9\n  imagePullSecrets: [{name: "it\\\'s"}]',
+}
+CONTAINER_SPELLINGS = {
+    "amounts": "resources: {requests: {cpu: .5, memory: 1e3}, limits: {cpu: 1e0, memory: 2_000}}",
+    "octal": "resources: {limits: {cpu: 010, memory: ' 1Gi'}}",
+    "null-amount": "resources: {requests: {cpu: ~}, limits: {cpu: 2, memory: ~}}",
+    "null-resources": "resources: {requests: ~, limits: {}}",
+    "port": "ports: [{containerPort: 80.0, hostPort: 0x50, protocol: ''}]",
+}
+
+
+def test_a_file_means_what_it_means_to_kubectl(kube, control_plane, tmp_path):
+    head = "apiVersion: v1\nkind: Pod\nmetadata: {{name: {}}}\nspec:\n  containers:\n"
+    head += "  - name: c\n    image: i\n"
+    pods = [f"{head.format(name)}  {line}\n" for name, line in SPELLINGS.items()]
+    pods += [f"{head.format(name)}    {line}\n" for name, line in CONTAINER_SPELLINGS.items()]
+    file, kubeconfig = tmp_path / "pods.yaml", tmp_path / "kubeconfig"
+    file.write_text("---# next\n".join(pods), "cp1252")
+    control_plane.write_kubeconfig(kubeconfig)
+    kubectl = [programs.fetch() / "kubectl", "--kubeconfig", kubeconfig, "--cache-dir", tmp_path]
+    kubectl += ["apply", "--dry-run=server", "-o", "json", "-f", file]
+    applied = subprocess.run(kubectl, capture_output=True, text=True, check=False)
+    assert applied.returncode == 0, applied.stderr
+
+    scene = Scene(manifests_of(files.read([str(file)], []), "default", []), {}, Settings(), [])
+    real = [decode_pod(json.dumps(pod).encode()) for pod in json.loads(applied.stdout)["items"]]
+    assert len(real) == len(pods)
+    for pod in real:
+        ours = scene.objects["Pod", "default", pod.name]
+        assert (ours.shape, ours.lifetime) == (pod.shape, pod.lifetime), pod.name
+
+
+# Fields of versions after that of the server.
+NEWER = {
+    "declaredFeatures",
+    "evictionResponders",
+    "podPreemptionPolicy",
+    "schedulingGroup",
+    "workloadRef",
+}
+
+
 def test_the_outlines_name_exactly_the_api_servers_fields(kube):
     schemas = {}
     for group in (
@@ -152,7 +207,7 @@ def test_the_outlines_name_exactly_the_api_servers_fields(kube):
         elif isinstance(outline, dict):
             fields = schema["properties"]
             if ... not in outline:
-                assert outline.keys() - {"status"} == fields.keys() - {"status"}, at
+                assert outline.keys() - {"status"} - NEWER == fields.keys() - {"status"}, at
             for name in outline.keys() & fields.keys():
                 compare(outline[name], fields[name], f"{at}.{name}")
 

@@ -146,6 +146,44 @@ def test_what_is_skipped_or_assumed_is_said(extra, warning):
     assert placements(given=given) == {"pod": "node"}
 
 
+@pytest.mark.parametrize("flags", [(), ("--each",), ("--timeline",)])
+def test_absurd_numbers_give_an_answer(flags):
+    node = node_manifest()
+    node["status"]["allocatable"] |= {"pods": "1e400", "memory": "1e400"}
+    node["status"]["images"] = [{"names": ["busybox:latest"], "sizeBytes": 10**30}]
+    given = [node, node_manifest("other"), pod_manifest(), pod_manifest("vast", "1e400")]
+    assert [bool(node) for node in placements(*flags, given=given).values()] == [True, False]
+    assert run(*flags, given=given).return_value == 1
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"tolerations": [{"key": "k", "operator": "Resembles"}]},
+        {"tolerations": [{"key": "k", "expression": "true"}]},
+        {"placementGroup": {"name": "g"}},
+    ],
+)
+def test_a_scheduling_field_that_is_newer_than_podyard_holds_its_pod(spec):
+    assert placements(given=[node_manifest(), pod_manifest(**spec)]) == {"pod": None}
+
+
+def test_fields_of_later_versions_reach_the_engine():
+    node = node_manifest(taints=[{"key": "level", "value": "1000", "effect": "NoSchedule"}])
+    node["status"]["declaredFeatures"] = ["UserNamespacesHostNetworkSupport"]
+    toleration = {"key": "level", "operator": "Gt", "value": "100"}
+    pod = pod_manifest(tolerations=[toleration], hostNetwork=True, hostUsers=False)
+    devices = thing("DeviceClass", "gpu", spec={}) | {"apiVersion": "resource.k8s.io/v1"}
+    result = run(given=[node, devices, pod])
+    assert (result.return_value, result.stderr) == (0, "")
+
+
+def test_nodes_written_by_hand_get_the_labels_of_a_kubelet():
+    nodes = [thing("Node", name, status=node_manifest()["status"]) for name in "ab"]
+    selector = {"kubernetes.io/hostname": "b", "kubernetes.io/os": "linux"}
+    assert placements(given=[*nodes, pod_manifest(nodeSelector=selector)]) == {"pod": "b"}
+
+
 def test_names_cannot_drive_the_terminal():
     name = "a\x1b[2J[bold]\nb"
     given = [node_manifest(name), pod_manifest(name), pod_manifest("x" + name, cpu="9")]

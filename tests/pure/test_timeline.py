@@ -65,6 +65,47 @@ def test_a_victim_is_cut_short_and_what_never_starts_is_a_negative_answer():
     assert result.return_value == 1
 
 
+def running_for(duration, owner):
+    owner["spec"]["template"]["metadata"]["annotations"] = {"podyard/runs-for": duration}
+    return owner
+
+
+@pytest.mark.parametrize("kind", ["Job", "ReplicaSet"])
+def test_a_victim_s_controller_makes_it_again(kind):
+    low = running_for("1h", workload(kind, "low", "4"))
+    _, times = played(low, task("high", "4", "1m", "5m", priority=9))
+    assert times == {"low-0": (0, 300), "high": (300, 360), "low-next-1": (360, 3960)}
+
+
+@pytest.mark.parametrize(("limit", "attempts"), [(None, 7), (0, 1), (2**30, 100)])
+def test_a_job_retries_a_pod_that_overruns_up_to_its_limit(limit, attempts):
+    job = workload("Job", "j", pod={"activeDeadlineSeconds": 10}, backoffLimit=limit)
+    _, times = played(running_for("1h", job))
+    assert list(times.values()) == [(10 * n, 10 * n + 10) for n in range(attempts)]
+
+
+def test_a_job_that_gives_up_ends_its_other_pods():
+    job = running_for("1h", workload("Job", "j", "2", parallelism=2, backoffLimit=0))
+    _, times = played(job, task("high", "2", "1m", "5m", priority=9))
+    assert times == {"j-0": (0, 300), "j-1": (0, 300), "high": (300, 360)}
+
+
+@pytest.mark.parametrize(("mode", "start"), [("ReadWriteOnce", 3600), ("ReadWriteMany", 120)])
+def test_a_new_volume_keeps_later_pods_near_it(mode, start):
+    data = claim("data")
+    data["spec"]["accessModes"] = [mode]
+    here = {"nodeSelector": {"kubernetes.io/hostname": "node"}}
+    _, times = played(
+        node_manifest("other"),
+        storage_class(),
+        data,
+        task("first", "1", "1m", volumes=mounts("data"), **here),
+        task("filler", "3", "1h", **here),
+        task("later", "4", "1m", "2m", volumes=mounts("data")),
+    )
+    assert times["later"][0] == start
+
+
 LOCAL_DISK = storage_class(provisioner="kubernetes.io/no-provisioner"), volume("disk", on="node")
 
 

@@ -1,6 +1,6 @@
 """The one part of a bind that a simulation plays: asking the plug-ins."""
 
-from podyard.placement.cluster import Claim, ClaimKind
+from podyard.placement.cluster import Claim
 from podyard.placement.engine import Engine
 from podyard.placement.plugging import before_bind
 from podyard.placement.waits import Wait
@@ -11,11 +11,11 @@ def decide(engine: Engine) -> list[Claim] | None:
     claims = engine.decide()
     if not (claims and engine.cluster.settings.plugins):
         return claims
-    binds = (claim for claim in claims if claim.kind is not ClaimKind.NOMINATION)
-    answers = {c.pod.uid: before_bind.ask(engine.cluster, c.pod, c.node) for c in binds}
+    answers = {c.pod.uid: before_bind.ask(engine.cluster, c.pod, c.node) for c in claims}
     refused = {uid: answer for uid, answer in answers.items() if isinstance(answer, Wait)}
     if not refused:
         return claims
     for claim in claims:
         engine.release(claim.pod.uid, refused.get(claim.pod.uid))
+    engine.spare(victim for claim in claims for victim in claim.victims)
     return []

@@ -31,6 +31,9 @@ from podyard.placement.turns.time_limits import (
 from podyard.settings.schema import Settings
 
 ARRIVES_AFTER, RUNS_FOR = "podyard/arrives-after", "podyard/runs-for"
+DEFAULT_RETRIES = 6  # a Job's backoffLimit
+
+_MAX_ATTEMPTS = 100  # at one pod's work, so that every timeline ends
 
 
 @dataclass(slots=True)
@@ -42,6 +45,7 @@ class Run:
     node: str | None = None
     backfilled: bool = False
     reason: str | None = None  # why it never started, or was cut short
+    attempt: int = 1
 
 
 class Timeline:
@@ -52,11 +56,12 @@ class Timeline:
         origin: float,
         refused: Mapping[str, str],
         further: Mapping[str, int],
+        retries: Mapping[str, int] | None = None,
     ) -> None:
         """A pending pod arrives when it is `created`. Raises BadInput.
 
         `refused` says why some, by UID, would never reach the scheduler. `further` is how many
-        more pods each Job, by UID, makes as others succeed.
+        more pods each Job, by UID, makes as others succeed, and `retries` how many as others fail.
         """
         self.engine = Engine(settings)
         self._sets = SimulatedSets(self.engine)
@@ -64,6 +69,8 @@ class Timeline:
         self.runs: dict[str, Run] = {}
         self.origin = self.engine.cluster.now = origin
         self._further = Counter(further)
+        self._retries = dict(retries or {})
+        self._pods_of: dict[str, list[str]] = defaultdict(list)  # UIDs, by their controller's
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = itertools.count()
         self._made: Counter[str] = Counter()
@@ -77,7 +84,7 @@ class Timeline:
         for pod in sorted(pods, key=lambda pod: pod.version):
             _duration(pod, RUNS_FOR)  # so that a mistake is found before the run
             if pod.holds_room:
-                self.runs[pod.uid] = Run(pod, None)
+                self._track(Run(pod, None))
                 self._start(replace(pod, started=pod.started or origin))
             elif pod.uid in refused:
                 self.runs[pod.uid] = Run(pod, pod.created, reason=refused[pod.uid])
@@ -125,11 +132,18 @@ class Timeline:
             entry = max(time, self.engine.cluster.now), next(self._serial), happen
             heapq.heappush(self._events, entry)
 
-    def _expect(self, pod: Pod) -> None:
-        self.runs[pod.uid] = Run(pod, pod.created)
+    def _track(self, run: Run) -> None:
+        self.runs[run.pod.uid] = run
+        if run.pod.controller:
+            self._pods_of[run.pod.controller.uid].append(run.pod.uid)
+
+    def _expect(self, pod: Pod, attempt: int = 1) -> None:
+        self._track(Run(pod, pod.created, attempt=attempt))
         self._at(pod.created, partial(self._arrive, pod))
 
     def _arrive(self, pod: Pod) -> None:
+        if self.runs[pod.uid].ended is not None:
+            return
         cluster = self.engine.cluster
         job = job_of(cluster, pod)
         if job and job.started is None:
@@ -152,7 +166,7 @@ class Timeline:
     def _take(self, claim: Claim) -> None:
         cluster, pod = self.engine.cluster, claim.pod
         for victim in claim.victims:
-            self._stop(victim.uid, f"It was preempted by {pod.full_name}.")
+            self._fail(victim.uid, f"It was preempted by {pod.full_name}.")
         if claim.kind is ClaimKind.NOMINATION:
             return
         for thing in claim.reserved:
@@ -171,12 +185,32 @@ class Timeline:
         takes = 0 if pod.terminating else _duration(pod, RUNS_FOR)
         done = stated_end(cluster, pod, start) if takes is None else start + takes
         cut = enforced_end(cluster, pod, start)
-        reason = "It was stopped at its deadline." if cut < done else None
-        self._at(min(done, cut), partial(self._stop, pod.uid, reason))
+        if cut < done:
+            self._at(cut, partial(self._fail, pod.uid, "It was stopped at its deadline."))
+        else:
+            self._at(done, partial(self._stop, pod.uid, None))
 
     def _give_up(self, uid: str) -> None:
         if uid in self.engine.pending:
             self._stop(uid, "Its Job's deadline passed while it waited.")
+
+    def _fail(self, uid: str, reason: str) -> None:
+        """Stop a pod, and do what its controller would: replace it, or give up the Job."""
+        cluster, run = self.engine.cluster, self.runs[uid]
+        if run.ended is not None:
+            return
+        self._stop(uid, reason)
+        owner, deadline = run.pod.controller, job_deadline(cluster, run.pod)
+        if owner is None or run.pod.terminating or (deadline or UNKNOWN) <= cluster.now:
+            return
+        if owner.kind == "Job":
+            self._retries[owner.uid] = self._retries.get(owner.uid, DEFAULT_RETRIES) - 1
+            if self._retries[owner.uid] < 0:
+                for sibling in self._pods_of.pop(owner.uid, ()):
+                    self._stop(sibling, "Its Job reached its backoffLimit.")
+                return
+        if run.attempt < _MAX_ATTEMPTS:
+            self._follow(run.pod, owner.name, run.attempt + 1)
 
     def _stop(self, uid: str, reason: str | None) -> None:
         cluster, run = self.engine.cluster, self.runs[uid]
@@ -192,16 +226,25 @@ class Timeline:
         job = pod.controller
         if job and self._further[job.uid] > 0:
             self._further[job.uid] -= 1
-            successor = self._successor(pod, job.name)
-            self._volumes.hand_on(pod, successor)
-            self._expect(successor)
+            self._follow(pod, job.name)
 
-    def _successor(self, model: Pod, job: str) -> Pod:
-        self._made[job] += 1
-        name = f"{job}-next-{self._made[job]}"
-        now = self.engine.cluster.now
-        fresh = replace(model, node="", started=None, phase="Pending", created=now)
-        return replace(fresh, uid=f"Pod/{model.namespace}/{name}/of/Job", name=name)
+    def _follow(self, ended: Pod, owner: str, attempt: int = 1) -> None:
+        """Make a new pod like one that has ended."""
+        cluster = self.engine.cluster
+        self._made[owner] += 1
+        name = f"{owner}-next-{self._made[owner]}"
+        successor = replace(
+            ended,
+            uid=f"Pod/{ended.namespace}/{name}/next",
+            name=name,
+            node="",
+            started=None,
+            phase="Pending",
+            created=cluster.now,
+            scheduler=cluster.settings.scheduler_name,
+        )
+        self._volumes.hand_on(ended, successor)
+        self._expect(successor, attempt)
 
 
 def _duration(pod: Pod, annotation: str) -> float | None:

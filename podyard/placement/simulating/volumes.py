@@ -1,11 +1,17 @@
-"""What the volume controllers would do as simulated time passes. Nothing is provisioned."""
+"""What the volume controllers would do as simulated time passes."""
 
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
+from podyard.model.selectors import NodeSelectorTerm, Requirement
 from podyard.model.storage import ClaimRef, PersistentVolume, VolumeClaim
+from podyard.model.storage_drivers import StorageClass
+from podyard.model.storage_migration import Disk
 from podyard.placement.engine import Engine
 from podyard.placement.storage.plan import Step
+
+_SHARED = {"ReadWriteMany", "ReadOnlyMany"}
+_TOPOLOGY_KEYS = ("topology.kubernetes.io/zone", "kubernetes.io/hostname")
 
 
 class Volumes:
@@ -21,6 +27,36 @@ class Volumes:
             taker = ClaimRef(claim.namespace, claim.name, claim.uid)
             self._engine.observe(replace(volume, claim=taker, available=False))
             self._engine.observe(replace(claim, volume=volume.name, bound=True))
+        elif claim and not (claim.bound or claim.owner_uid):  # an ephemeral one has no later user
+            self._provision(claim, step.node)
+
+    def _provision(self, claim: VolumeClaim, node: str) -> None:
+        """Bind a claim to a new volume. Only one that nodes share can be reached from them all."""
+        labels = self._engine.cluster.nodes[node].labels
+        key = next((key for key in _TOPOLOGY_KEYS if key in labels), None)
+        affinity = None
+        if key and claim.access_modes.isdisjoint(_SHARED):
+            affinity = (NodeSelectorTerm((Requirement(key, "In", (labels[key],)),)),)
+        name = f"pvc-{claim.uid}"
+        storage_class = self._store.get(StorageClass, claim.storage_class)
+        volume = PersistentVolume(
+            uid=name,
+            name=name,
+            version=0,
+            labels={},
+            storage_class=claim.storage_class,
+            attributes_class=claim.attributes_class,
+            size=claim.size,
+            access_modes=claim.access_modes,
+            volume_mode=claim.volume_mode,
+            affinity=affinity,
+            disk=Disk(storage_class.provisioner, name) if storage_class else None,
+            claim=ClaimRef(claim.namespace, claim.name, claim.uid),
+            available=False,
+            terminating=False,
+        )
+        self._engine.observe(volume)
+        self._engine.observe(replace(claim, volume=name, bound=True))
 
     def release(self, pod: Pod) -> None:
         """Only its ephemeral volumes are free again."""
