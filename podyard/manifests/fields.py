@@ -16,6 +16,7 @@ from podyard.text import suggest
 Json = dict[str, Any]
 Outline = Any
 
+_DEFAULT_IF_EMPTY = ("protocol", "restartPolicy", "submissionMode")
 _SURELY_MISSPELT = (
     0.85  # stricter than usual, since the word may be a real field that is not listed
 )
@@ -71,7 +72,7 @@ def count(value: Any) -> int:
 
 def quantity(value: Any) -> str:
     if value is None:
-        raise ValueError("it needs a quantity, such as 500m, 2 or 4Gi")
+        return "0"  # as the API server reads it
     if to_milli(str(value)) < 0:
         raise ValueError("it must not be negative")
     return str(value).strip()
@@ -126,7 +127,7 @@ def checked(value: Any, outline: Outline, unknown: list[Steps], at: Steps = ()) 
     clean = {}
     for key, item in value.items():
         inner = outline.get(key, outline.get(...))
-        if item is None:
+        if item is None or (item == "" and key in _DEFAULT_IF_EMPTY):
             continue
         if inner is not None:
             clean[key] = checked(item, inner, unknown, (*at, key))

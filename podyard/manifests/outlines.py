@@ -87,7 +87,7 @@ _PORT = {
     "hostPort": count,
     "hostIP": text,
     "name": text,
-    "protocol": one_of("", "TCP", "UDP", "SCTP"),
+    "protocol": one_of("TCP", "UDP", "SCTP"),
 }
 CONTAINER = {
     **dict.fromkeys(("name", "image", "restartPolicy"), text),
@@ -128,7 +128,7 @@ POD_SPEC = {
     "volumes": [_open(name=text, ephemeral={"volumeClaimTemplate": _CLAIM})],
     "hostNetwork": flag,
     "activeDeadlineSeconds": count,
-    "restartPolicy": one_of("", "Always", "OnFailure", "Never"),
+    "restartPolicy": one_of("Always", "OnFailure", "Never"),
     "priority": whole,
     "preemptionPolicy": _PREEMPTION,
     **dict.fromkeys(("nodeName", "priorityClassName", "runtimeClassName", "schedulerName"), text),

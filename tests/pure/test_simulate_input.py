@@ -45,7 +45,6 @@ def test_the_form_of_a_file_changes_nothing(given):
         ("256Gi", "4GB", "line 16: Job train: spec.template.spec.containers[0].resources.limits"),
         ("256Gi", "4GB", "memory: '4GB' is not a quantity; write 4G or 4Gi"),
         ("cpu: 32", "cpu: -1", "cpu: it must not be negative"),
-        ("cpu: 32", "cpu:", "cpu: it needs a quantity"),
         ("cpu: 32", "cpus: 32", "no resource named cpus; did you mean cpu?"),
         (
             "limits:",

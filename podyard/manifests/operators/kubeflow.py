@@ -19,7 +19,7 @@ _ROLES_FIELDS = {
 _ROLE = Partial(
     replicas=count,
     template=TEMPLATE,
-    restartPolicy=one_of("", "Always", "OnFailure", "Never", "ExitCode"),
+    restartPolicy=one_of("Always", "OnFailure", "Never", "ExitCode"),
 )
 _RUN_POLICY = Partial(suspend=flag, schedulingPolicy=Partial(minAvailable=count))
 _PREFIX = "training.kubeflow.org"

@@ -24,7 +24,7 @@ _JOB = Partial(
     suspend=flag,
     rayClusterSpec=_CLUSTER,
     clusterSelector=LABELS,
-    submissionMode=one_of("", "K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode"),
+    submissionMode=one_of("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode"),
     submitterPodTemplate=TEMPLATE,
 )
 _SERVICE = Partial(suspend=flag, rayClusterConfig=_CLUSTER)
@@ -92,7 +92,7 @@ def _cluster_name(body: Json) -> str:
 
 def _job_roles(job: Json) -> Iterator[Role]:
     spec = job["spec"]
-    mode = spec.get("submissionMode") or "K8sJobMode"
+    mode = spec.get("submissionMode", "K8sJobMode")
     if not spec.get("clusterSelector"):
         sidecar = _SUBMITTER if mode == "SidecarMode" else None
         yield from _cluster_roles(job, "rayClusterSpec", sidecar=sidecar)
