@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 
@@ -238,7 +238,7 @@ def _untyped(text: str) -> str | None:
 class _GoEscapes(yaml.SafeLoader):
     """PyYAML's slow parser, with the one escape that only kubectl's has."""
 
-    ESCAPE_REPLACEMENTS: ClassVar = yaml.SafeLoader.ESCAPE_REPLACEMENTS | {"'": "'"}
+    ESCAPE_REPLACEMENTS = yaml.SafeLoader.ESCAPE_REPLACEMENTS | {"'": "'"}  # type: ignore[misc]
 
 
 def _parse(text: str) -> Iterator[Any]:

@@ -69,7 +69,7 @@ def simulate(
         warnings.append("no planner is called: the engine plans what no SchedulePlan covers")
     if timeline:
         return _play(scene, settings, from_cluster, output, warnings, unread)
-    simulation = Simulation(settings, scene.objects.values(), scene.refused)
+    simulation = Simulation(settings, scene.objects.values(), scene.refused, scene.now)
     outcomes = simulation.judge_each() if each else simulation.place_all()
     _warn(warnings)
     if output == "json":

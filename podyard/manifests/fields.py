@@ -71,8 +71,6 @@ def count(value: Any) -> int:
 
 
 def quantity(value: Any) -> str:
-    if value is None:
-        return "0"  # as the API server reads it
     if to_milli(str(value)) < 0:
         raise ValueError("it must not be negative")
     return str(value).strip()
@@ -123,7 +121,11 @@ def checked(value: Any, outline: Outline, unknown: list[Steps], at: Steps = ()) 
     if not isinstance(value, dict):
         raise BadField(at, "it must hold `key: value` pairs")
     if isinstance(outline, MapOf):
-        return {key: checked(v, outline.value, unknown, (*at, key)) for key, v in value.items()}
+        return {
+            key: checked(item, outline.value, unknown, (*at, key))
+            for key, item in value.items()
+            if item is not None or outline.value is text  # a label may have no value
+        }
     clean = {}
     for key, item in value.items():
         inner = outline.get(key, outline.get(...))

@@ -165,6 +165,7 @@ def _describes_pods(part: Json) -> bool:
         isinstance(part.get("containers"), list)
         or "runtimeRef" in part  # a Kubeflow TrainJob, whose template is in another object
         or {"image", "resources"} <= part.keys()
+        or {"driver", "executor"} <= part.keys()
         or any(isinstance(step, dict) and "image" in step for step in steps)
         or any(isinstance(each, dict) and each.keys() - {"storage"} for each in amounts)
     )
@@ -184,6 +185,7 @@ def _is_read(body: Json, origin: Origin) -> bool:
     if kind in _VERSIONS:
         return "." not in group or group == _group(_VERSIONS[kind])
     of_group = [name for name in _VERSIONS if "." not in group or group == _group(_VERSIONS[name])]
+    of_group += [name.partition(".")[0] for name in OPERATORS if name.partition(".")[2] == group]
     if is_near(kind, of_group) or not kind.isascii():
         word = kind[:80]
         raise origin.inside("kind").error(f"unknown kind {word}{suggest(word, of_group)}")

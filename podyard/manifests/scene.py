@@ -67,7 +67,7 @@ class Scene:
         self.copies: dict[str, int] = {}  # how many pods each folded one, by UID, stands for
         self._settings = settings
         self._warnings = warnings
-        self._now = time.time()
+        self.now = time.time()
         self._undated: set[Key] = set()
         self._fold, self._most, self._room = fold, most, most
         self._given = {manifest.key for manifest in manifests}
@@ -113,7 +113,7 @@ class Scene:
         pods = [pod for pod in self._of_kind("Pod") if not pod.finished]
         dates = [pod.created for pod in pods if pod.needs_node and _key(pod) not in self._undated]
         starts = [pod.started for pod in pods if pod.started]
-        origin = max([min(dates), *starts]) if dates and not live else float(int(self._now))
+        origin = max([min(dates), *starts]) if dates and not live else float(int(self.now))
         for key in self._undated & self.objects.keys():
             self.objects[key] = replace(self.objects[key], created=origin)
         return origin
@@ -281,7 +281,7 @@ class Scene:
             pod = replace(pod, node="")
         check_time_limit(pod, self._warnings)
         if not pod.created:
-            pod = replace(pod, created=self._now)
+            pod = replace(pod, created=self.now)
             self._undated.add(_key(pod))
         if pod.needs_node:
             pod = replace(pod, scheduler=self._settings.scheduler_name)

@@ -141,7 +141,6 @@ SPELLINGS = {
     "truth": "hostNetwork: y",
     "empty-words": "restartPolicy: ''\n  nodeName: ''\n  priorityClassName: ''",
     "nulls": "tolerations:\n  affinity:\n  nodeSelector:\n  priorityClassName:",
-    "null-label": "nodeSelector: {a: ~}",
     "empty-affinity": "affinity: {nodeAffinity: {}, podAffinity: ~}",
     "empty-toleration": "tolerations: [{operator: Exists, effect: '', key: ''}]",
     "numbers": "activeDeadlineSeconds: 1e3\n  terminationGracePeriodSeconds: 09",

@@ -257,6 +257,7 @@ def test_a_dump_counts_an_object_and_what_was_made_from_it_once():
         (custom("kubeflow.org/v1", "TFJob"), "it describes no pods"),
         (mpi(template=template(1, nodeSelecter={})), "did you mean nodeSelector"),
         (spark(driver={"memory": "1.5g"}), "spark.driver.memory: '1.5g' is not a size"),
+        (spark("Sparkapplication"), "did you mean SparkApplication"),
         (jobset(replicas=2**30), "limit of 10,000 Jobs"),
         (leaders(replicas=2**30), "limit of 10,000 groups"),
     ],

@@ -106,6 +106,18 @@ def test_a_new_volume_keeps_later_pods_near_it(mode, start):
     assert times["later"][0] == start
 
 
+@pytest.mark.parametrize("flags", [(), ("--timeline",)])
+def test_a_pod_that_should_have_left_long_ago_keeps_its_room(flags):
+    leaving = {"deletionTimestamp": "2020-01-01T00:00:00Z"}
+    stuck = pod_manifest("stuck", "4", metadata=leaving, nodeName="node")
+    given = [
+        node_manifest(),
+        stuck | {"status": {"phase": "Running"}},
+        task("p", "4", "1m", priority=9),
+    ]
+    assert run(*flags, given=given).return_value == 1
+
+
 LOCAL_DISK = storage_class(provisioner="kubernetes.io/no-provisioner"), volume("disk", on="node")
 
 

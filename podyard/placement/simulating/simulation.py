@@ -39,10 +39,11 @@ class Use(Value, frozen=True):
 
 class Simulation:
     def __init__(
-        self, settings: Settings, objects: Iterable[Any], refused: Mapping[str, str]
+        self, settings: Settings, objects: Iterable[Any], refused: Mapping[str, str], now: float
     ) -> None:
         """`refused` says why some of the pods, by UID, would never reach the scheduler."""
         self.engine = Engine(settings)
+        self.engine.cluster.now = now
         self._sets = SimulatedSets(self.engine)
         for item in objects:
             self.engine.observe(item)

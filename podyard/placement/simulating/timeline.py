@@ -182,6 +182,8 @@ class Timeline:
         run.node, run.started = pod.node, start
         self.engine.observe(pod)
         self._sets.observe(pod, start)
+        if cluster.is_overdue(pod):  # its node has not let it go, and may never do so
+            return
         takes = 0 if pod.terminating else _duration(pod, RUNS_FOR)
         done = stated_end(cluster, pod, start) if takes is None else start + takes
         cut = enforced_end(cluster, pod, start)
