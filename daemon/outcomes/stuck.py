@@ -57,6 +57,8 @@ class StuckPods(Component):
         self._busy: set[str] = set()  # pods with a job under way
         self._reading: set[str] = set()  # namespaces whose events are being read
         self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
+        # Apart from those, which must stay free to tell waiters while the workers are away.
+        self._event_slots = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._tasks = Tasks()
         hub.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
         self._changes = 0
@@ -155,7 +157,7 @@ class StuckPods(Component):
         """Tell from their events which of these pods cannot be set up, and which are only slow."""
         work = Work(Pods(namespace, frozenset(pod.uid for pod in pods)))
         try:
-            async with self._slots:
+            async with self._event_slots:
                 events = await self._hub.dispatcher.do(READ_SETUP_EVENTS, work)
         except JobFailed:
             return

@@ -353,6 +353,7 @@ def test_gangs_and_claims_that_never_come_reach_the_waiter(kube, podyard):
         pod_manifest("claimless", volumes=mounts("absent")),
     )
     daemon = podyard.run(monitor={"stuckAfter": "500ms", "deleteStuck": True})
+    daemon.wait_logged("monitoring")
     assert gist(daemon, "few-0") == ("stuck", "GangIncomplete", None)
     assert gist(daemon, "claimless") == ("stuck", "VolumeUnavailable", None)
     for name in ("large-0", "large-1", "large-2"):
