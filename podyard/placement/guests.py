@@ -20,6 +20,7 @@ from podyard.placement.plugging import before_bind
 from podyard.placement.rules import (
     booked,
     device_classes,
+    node_features,
     pod_affinity,
     pool,
     resources,
@@ -39,9 +40,11 @@ if TYPE_CHECKING:
 TOP_MARK = 10
 
 # It binds volumes itself, and spread and affinity turn on its choices that we have yet to hear of.
+# It also allocates devices, and knows which feature gates are on.
 _LEFT_TO_KUBE_SCHEDULER = (
     *(pool.hold, unsupported.hold, volume_claims.hold),
-    *(pool.refusals, spread.refusals, pod_affinity.refusals, device_classes.refusals),
+    *(pool.refusals, spread.refusals, pod_affinity.refusals),
+    *(device_classes.refusals, node_features.refusals),
     *(volume_affinity.refusals, volume_binding.refusals, volume_zone.refusals),
 )
 _HOLDS = tuple(hold for hold in judge.HOLDS if hold not in _LEFT_TO_KUBE_SCHEDULER)
