@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
-from http import HTTPStatus
 from weakref import WeakValueDictionary
 
 from prometheus_client import Counter
@@ -131,7 +130,7 @@ class Preemptor(Component):
         if outcome.error and self._stands(claim):
             self._back_off(claim.pod, outcome.error, learned)
         if outcome.unbindable and self._stands(claim):
-            self._call_off(claim, dict(outcome.unbindable))
+            self._call_off(claim, self._refused_by_server(claim, dict(outcome.unbindable)))
         self._hub.engine.spare(v for v in claim.victims if v.uid not in outcome.evicted)
         self._hub.changed.set()
 
@@ -150,8 +149,9 @@ class Preemptor(Component):
 
         tries = 0
         while self._stands(claim):
-            if refusals := self._refused_by_plugins(claim):
-                return Outcome(unbindable=refusals)
+            if claim.victims and (refusals := self._refused_by_plugins(claim)):
+                self._call_off(claim, refusals)
+                break
             try:
                 outcome = await self._hub.dispatcher.do(PREEMPT, work(), work)
                 if not outcome.outdated:
@@ -174,28 +174,34 @@ class Preemptor(Component):
             return list(filter(None, map(self._cluster.nomination, gang.nomination_order)))
         return [claim]
 
-    def _refused_by_plugins(self, claim: Claim) -> tuple[tuple[str, Failure], ...]:
-        pending = self._hub.engine.pending
-        answers = {
-            each.pod.uid: before_bind.ask(self._cluster, pending[each.pod.uid], each.node)
-            for each in (self._served_by(claim) if claim.victims else ())
-        }
-        refused = ((uid, answer) for uid, answer in answers.items() if isinstance(answer, Wait))
-        return tuple((uid, Failure(HTTPStatus.FORBIDDEN, wait.message, 0)) for uid, wait in refused)
+    def _refused_by_plugins(self, claim: Claim) -> dict[str, Wait]:
+        pending, refusals = self._hub.engine.pending, {}
+        for each in self._served_by(claim):
+            answer = before_bind.ask(self._cluster, pending[each.pod.uid], each.node)
+            if isinstance(answer, Wait):
+                refusals[each.pod.uid] = answer
+                self._cluster.ledger(Avoided).refused(each.pod.uid, each.node)
+        return refusals
 
-    def _call_off(self, claim: Claim, failures: dict[str, Failure]) -> None:
+    def _refused_by_server(self, claim: Claim, failures: dict[str, Failure]) -> dict[str, Wait]:
+        refusals = {}
+        for each in self._served_by(claim):
+            if failure := failures.get(each.pod.uid):
+                pod, why = each.pod, failure.message
+                log.warning("bind would fail", pod=pod.full_name, node=each.node, error=why)
+                message = f"A trial of the bind failed, so nobody is evicted: {why}"
+                refusals[pod.uid] = Wait(SCHEDULER_ERROR, message)
+                if not failure.error.transient:
+                    self._cluster.ledger(Avoided).refused(pod.uid, each.node)
+        return refusals
+
+    def _call_off(self, claim: Claim, refusals: dict[str, Wait]) -> None:
         """End the nominations, and set aside the pods whose binds would be refused."""
         for each in self._served_by(claim):
-            pod = each.pod
-            if (failure := failures.get(pod.uid)) is None:
-                self._hub.engine.release(pod.uid)
-                continue
-            why = failure.message
-            log.warning("bind would fail", pod=pod.full_name, node=each.node, error=why)
-            if not failure.error.transient:
-                self._cluster.ledger(Avoided).refused(pod.uid, each.node)
-            wait = Wait(SCHEDULER_ERROR, f"A trial of the bind failed, so nobody is evicted: {why}")
-            self._setbacks.stand_aside(pod, wait, at_least=failure.retry_after)
+            if wait := refusals.get(each.pod.uid):
+                self._setbacks.stand_aside(each.pod, wait)
+            else:
+                self._hub.engine.release(each.pod.uid)
 
     def _back_off(self, pod: Pod, error: str, others_may_do: bool) -> None:
         log.warning("preemption failed", pod=pod.full_name, error=error)

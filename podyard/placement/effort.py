@@ -13,4 +13,4 @@ def constraints(pod: Pod) -> int:
 
 def weight(pod: Pod) -> int:
     """Return about how many plain pods could be judged in the time that this one takes."""
-    return 1 + constraints(pod) // 4
+    return max(constraints(pod) // 2, 1)

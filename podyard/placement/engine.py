@@ -115,7 +115,7 @@ class Engine:
         unit = self.next_unit()
         if unit is None:
             self._nominated.clear()
-            self._search.costs.clear()
+            self._search.seen.clear()
             return None
         claims = self._try(unit)
         for claim in claims if self.cluster.nominees.pods else ():
@@ -390,6 +390,6 @@ class Engine:
             self.line.wake_for(map(nominations.room_freed, self.freed))
             self.line.wake(FreedRoom(self.cluster, self.freed).could_help)
         self._all_may_go = False
-        if self._search.costs:
+        if self._search.seen:
             self._search.look_again_at(self.freed)
         self.freed.clear()

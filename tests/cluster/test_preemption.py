@@ -14,6 +14,7 @@ from podyard.workers.preempt import Outcome, Preemption, preempt
 from podyard.workers.task import Context
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import PODS, Refused, pod_path
+from tests.cluster.test_gangs import gang, refusing  # noqa: F401
 from tests.waiting import wait_for
 
 HIGH = {
@@ -161,6 +162,30 @@ def test_nobody_is_evicted_if_one_victim_cannot_be_or_the_permission_is_gone(kub
     assert kube.condition("other", kind="DisruptionTarget") is None
     times = [datetime.fromisoformat(each["time"]) for each in daemon.logged("preemption failed")]
     assert all((after - before).total_seconds() > 0.4 for before, after in pairwise(times))
+
+
+@pytest.mark.usefixtures("precious_pod")
+def test_another_victim_is_chosen_after_a_refusal(kube, podyard):
+    kube.create_many([HIGH, node_manifest(cpu="1"), node_manifest("second", "1")])
+    kube.create_many([pod_manifest("other", nodeName="second"), urgent("urgent", "1")])
+    daemon = podyard.run()
+    assert wait_for(lambda: terminating(kube), "an eviction") == {"other"}
+    assert len(daemon.logged("preemption failed")) == 1
+
+
+@pytest.mark.usefixtures("refusing")
+def test_nobody_is_evicted_for_a_pod_or_gang_whose_bind_would_be_refused(kube, podyard):
+    kube.create_many([HIGH, node_manifest(cpu="3"), pod_manifest("low", "3", nodeName="node")])
+    kube.create(urgent("barred-2", "1"))
+    podyard.run()
+    wait_message(kube, "barred-2", "not today")
+    kube.delete(pod_path("barred-2"))
+
+    kube.create_many(gang("barred", 3, priorityClassName="high"))
+    wait_message(kube, "barred-2", "not today")
+    wait_message(kube, "barred-0", "not today")
+    assert not terminating(kube)
+    assert kube.condition("low", kind="DisruptionTarget") is None
 
 
 def test_a_late_job_harms_nobody(control_plane, kube):

@@ -17,10 +17,12 @@ from podyard.placement.preempting.nominations import WAITING_FOR_PREEMPTION, roo
 from podyard.placement.preempting.standing import Standing
 from podyard.placement.waits import UNSCHEDULABLE, Wait
 
+GIVEN_UP = "The search for victims was given up, because it would take too long."
+
 _DOMAINS_TRIED = 4
 _PLANS_IN_ALL = 200  # shared among the members, so a large gang takes the likeliest nodes
 # Once the work is spent, each member looks at only a few nodes, until this is spent too.
-_OVERDRAFT, _OVERDRAFT_PER_MEMBER = 50_000, 200
+_OVERDRAFT = 400_000
 
 
 class Plan(NamedTuple):
@@ -28,7 +30,9 @@ class Plan(NamedTuple):
     victims: list[Pod]
 
 
-def plan(cluster: Cluster, pods: Sequence[Pod], need: int) -> Plan | None:
+def plan(
+    cluster: Cluster, pods: Sequence[Pod], need: int, progress: preemption.Progress
+) -> Plan | None:
     roles, _ = search.unheld(cluster, pods)
     if sum(map(len, roles)) < need or room.over_cap(cluster, roles, need):
         return None
@@ -40,7 +44,7 @@ def plan(cluster: Cluster, pods: Sequence[Pod], need: int) -> Plan | None:
         return None
     now = room.areas(cluster, roles, [room.capacity(cluster, role[0]) for role in roles])
     nearest_first = sorted((a for a in now if a.domain in viable), key=lambda area: -area.most)
-    progress, standing = preemption.Progress(), Standing(cluster, pods[0])
+    standing = Standing(cluster, pods[0])
     for area in nearest_first[:_DOMAINS_TRIED]:
         with cluster.ledger(Roster).confining(pods[0], area.domain):
             for order in orders(cluster, roles, reach, need):
@@ -50,6 +54,10 @@ def plan(cluster: Cluster, pods: Sequence[Pod], need: int) -> Plan | None:
                 if progress.work_left <= 0:
                     return None
     return None
+
+
+def is_given_up(progress: preemption.Progress) -> bool:
+    return progress.work_left <= -_OVERDRAFT
 
 
 def review(
@@ -83,21 +91,21 @@ def _in_turn(
     progress: preemption.Progress,
     standing: Standing,
 ) -> Plan | None:
-    progress.costs.clear()
+    progress.seen.clear()
     victims: list[Pod] = []
     leaving = set(leavers.counted_by(cluster, (role[0] for role in roles)))
     budgets = Budgets(cluster)
 
     def make_room(cluster: Cluster, pod: Pod) -> str | Wait:
-        if progress.work_left <= -_OVERDRAFT - _OVERDRAFT_PER_MEMBER * need:
-            return Wait(UNSCHEDULABLE, "The search for victims was given up.")
+        if is_given_up(progress):
+            return Wait(UNSCHEDULABLE, GIVEN_UP)
         progress.charge_for_rules(pod)
         choice = judge.choose(cluster, pod)
         if isinstance(choice, str) or not pod.may_preempt or judge.held(cluster, pod):
             return choice
         compare = max(_PLANS_IN_ALL // need, 1)
         if pod.shape.spreads and progress.work_left > 0:  # other members may have opened a node
-            progress.costs.clear()
+            progress.seen.clear()
         best = preemption.best_plan(cluster, pod, progress, standing, budgets, compare)
         if best is None:
             return choice

@@ -239,8 +239,11 @@ class Gangs:
             return outcome
         if wait := preemption.ruled_out(cluster, preemptor, outcome):
             return wait
+        progress = preemption.Progress()
         with without_backfill(cluster):
-            plan = preempting.plan(cluster, pods, need)
+            plan = preempting.plan(cluster, pods, need, progress)
+        if plan is None and preempting.is_given_up(progress):
+            outcome = replace(outcome, message=f"{outcome.message} {preempting.GIVEN_UP}")
         if plan is None or not self._engine.grant_nomination(gang.key):
             until = *outcome.until, Booking, *preemption.topics(cluster, pods)
             return replace(outcome, until=until)

@@ -4,8 +4,10 @@ Arrays sift the nodes and put the likeliest first, and only some of those are wo
 A long search goes on in steps of bounded work.
 """
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+import heapq
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
@@ -29,11 +31,10 @@ from podyard.placement.waits import Wait
 
 BARRED = "It evicts nobody for a while, because its bind failed after it last did."
 
-WORK_FOR_A_SET = 100_000  # of pods that have to be planned in one step
-
 _PLANS_TO_COMPARE = 24
 _TO_SPARE_A_GANG = 8  # times as many, while every plan so far evicts a gang whole
 _WORK_PER_STEP = 10_000
+_WORK_FOR_A_SET = 100_000  # of pods that have to be planned in one step
 _WORK_PER_PASS = 10  # of the rules over the nodes, for a plain pod
 _NODES_ONCE_SPENT = 2  # so that a search gets on even with no work left
 _MOST_SIFTED = 4  # refusals, since each takes a look at every pod
@@ -43,18 +44,24 @@ _Blockers = list[tuple[Mask, Callable[[Pod], bool]]]
 
 
 @dataclass(slots=True)
+class _Seen:
+    """The nodes that have no plan for some alike pods, or only one that is a last resort."""
+
+    nodes: set[str] = field(default_factory=set)
+    last_resorts: list[tuple[Cost, int, str]] = field(default_factory=list)  # a heap
+
+
+@dataclass(slots=True)
 class Progress:
     """How far a search for victims has come, for the next step or the next member of a gang."""
 
-    work_left: int = WORK_FOR_A_SET  # a unit is about what one look at one pod takes
+    work_left: int = _WORK_FOR_A_SET  # a unit is about what one look at one pod takes
     finished: bool = True
-    # By likeness and node: the cost of a plan that is a last resort, or None if there is no plan.
-    costs: dict[Hashable, dict[str, Cost | None]] = field(default_factory=dict)
+    seen: dict[Hashable, _Seen] = field(default_factory=dict)  # by likeness
 
     def look_again_at(self, nodes: Collection[str]) -> None:
-        for costs in self.costs.values():
-            for node in nodes:
-                costs.pop(node, None)
+        for seen in self.seen.values():
+            seen.nodes.difference_update(nodes)
 
     def charge_for_rules(self, pod: Pod, passes: int = 1) -> None:
         self.work_left -= passes * _WORK_PER_PASS * effort.weight(pod)
@@ -69,9 +76,9 @@ def plan_or_wait(cluster: Cluster, pod: Pod, wait: Wait, progress: Progress) -> 
         plan = best_plan(
             cluster, pod, progress, Standing(cluster, pod), Budgets(cluster), alone=True
         )
-        if not progress.finished:
+        if not (plan or progress.finished):
             return None
-        progress.costs.clear()
+        progress.seen.clear()
         # An eviction may cure a node's first refusal, so a change to any later one matters too.
         return plan or replace(wait, until=(*judge.topics(cluster, pod), *topics(cluster, [pod])))
 
@@ -80,7 +87,7 @@ def plan_at_once(cluster: Cluster, pod: Pod, progress: Progress) -> Plan | None:
     """Return the best plan that the work which is left can find."""
     if ruled_out(cluster, pod, Wait("", "")):
         return None
-    progress.costs.clear()
+    progress.seen.clear()
     with without_backfill(cluster):
         return best_plan(cluster, pod, progress, Standing(cluster, pod), Budgets(cluster))
 
@@ -119,101 +126,109 @@ def best_plan(
     If the work runs out, a pod that is placed `alone` gets no plan until a later step. A member of
     a gang gets the best so far.
     """
-    search = _Search(cluster, pod, progress, standing, budgets)
+    search = _Search(cluster, pod, progress, standing, budgets, alone)
     while True:
         plans = search.explore(min(compare, _PLANS_TO_COMPARE))
         if alone and not progress.finished:
             return None
-        best = search.first_sound(plans, alone)
-        if best or not (plans and progress.finished):
+        # A last resort may still be cheaper: a DaemonSet's pod of a lower priority, say.
+        if plans and (best := search.first_sound(chain(search.last_resorts(plans[0].cost), plans))):
             return best
+        if not (plans and progress.finished):
+            return search.first_sound(search.last_resorts())
 
 
 class _Search:
     def __init__(
-        self, cluster: Cluster, pod: Pod, progress: Progress, standing: Standing, budgets: Budgets
+        self,
+        cluster: Cluster,
+        pod: Pod,
+        progress: Progress,
+        standing: Standing,
+        budgets: Budgets,
+        alone: bool,
     ) -> None:
-        self._cluster, self._pod, self._progress = cluster, pod, progress
+        self._cluster, self._pod, self._progress, self._alone = cluster, pod, progress, alone
         self._standing, self._budgets = standing, budgets
         self._casualties = Casualties(cluster, pod)
         self._leaving = leavers.counted_by(cluster, [pod]).keys()
-        self._costs = progress.costs.setdefault(judge.likeness(cluster, pod), {})
-        possible, self._blockers = _sift(cluster, pod, self._leaving)
-        rows = _likeliest_first(cluster, pod, possible)
-        self._possible = possible
-        self._unseen = (
-            node for row in rows if (node := cluster.table.nodes[row].name) not in self._costs
-        )
+        self._seen = seen = progress.seen.setdefault(judge.likeness(cluster, pod), _Seen())
+        self._possible, self._blockers = _sift(cluster, pod, self._leaving)
+        nodes = cluster.table.nodes
+        rows = _likeliest_first(cluster, pod, self._possible)
+        self._unseen = (nodes[row].name for row in rows if nodes[row].name not in seen.nodes)
         progress.charge_for_rules(pod, 2)
-        progress.work_left -= len(self._leaving) + len(self._costs) // 100
+        progress.work_left -= len(self._leaving) + len(seen.nodes) // 50
 
     def explore(self, compare: int) -> list[Plan]:
-        """Work out plans on nodes not seen yet, until there are enough to compare."""
-        progress, plans = self._progress, list[Plan]()
+        """Look at further nodes, and return the ordinary plans among them, cheapest first."""
+        progress, seen, plans = self._progress, self._seen, list[Plan]()
         progress.finished = True
-        ordinary = contained = False
-        for seen, node in enumerate(self._unseen, 1):
+        found, contained = 0, False
+        for count, node in enumerate(self._unseen, 1):
             if plan := self._plan_on(node):
+                found, contained = found + 1, contained or not plan.spills
+            if plan and plan.cost.is_ordinary:
                 plans.append(plan)
-                ordinary |= plan.cost.is_ordinary
-                contained |= not plan.spills
-            enough = len(plans) >= compare * (1 if contained else _TO_SPARE_A_GANG)
-            spent = progress.work_left <= 0 and seen >= _NODES_ONCE_SPENT
-            if ordinary and (enough or spent):
+            else:
+                seen.nodes.add(node)
+                if plan:
+                    heapq.heappush(seen.last_resorts, (plan.cost, len(seen.nodes), node))
+            if plans and found >= compare * (1 if contained else _TO_SPARE_A_GANG):
                 break
-            if spent:
-                progress.finished = False
+            if self._is_spent(count):
+                progress.finished = bool(plans)
                 break
-        return plans
+        return sorted(plans, key=lambda plan: plan.cost)
 
-    def first_sound(self, plans: list[Plan], alone: bool) -> Plan | None:
-        """Return the cheapest of these and of the last resorts that stands up to every check."""
-        known = {plan.node: plan for plan in plans}
-        costs = {plan.node: plan.cost for plan in plans}
-        if not any(cost.is_ordinary for cost in costs.values()):
-            costs = {node: cost for node, cost in self._costs.items() if cost} | costs
-            self._progress.work_left -= len(costs) // 4
-        for tried, node in enumerate(sorted(costs, key=costs.__getitem__)):
-            if self._progress.work_left <= 0 and tried >= _NODES_ONCE_SPENT:
-                self._progress.finished = False
-                return None
-            plan = known.get(node) or self._plan_on(node)
-            if plan and self._is_sound(plan, alone):
-                self._costs.pop(node, None)  # it will have changed for the next member
+    def last_resorts(self, below: Cost | None = None) -> Iterator[Plan]:
+        """Yield the plans that were put off, cheapest first, as they would be now."""
+        heap = self._seen.last_resorts
+        while heap and (below is None or heap[0][0] < below):
+            if plan := self._plan_on(heapq.heappop(heap)[2]):
+                yield plan
+
+    def first_sound(self, plans: Iterable[Plan]) -> Plan | None:
+        for count, plan in enumerate(plans, 1):
+            if self._is_sound(plan):
+                self._seen.nodes.discard(plan.node)  # it will have changed for the next member
                 return plan
-            self._costs[node] = None
+            self._seen.nodes.add(plan.node)
+            if self._is_spent(count):
+                self._progress.finished = False
+                break
         return None
 
+    def _is_spent(self, nodes_tried: int) -> bool:
+        return self._progress.work_left <= 0 and nodes_tried >= _NODES_ONCE_SPENT
+
     def _plan_on(self, node: str) -> Plan | None:
-        cluster, pod = self._cluster, self._pod
+        cluster, pod, progress = self._cluster, self._pod, self._progress
         row = cluster.table.row_of.get(node)
         if row is None or not self._possible[row]:  # it has changed since an earlier step
             return None
         blockers = [blocker for nodes, blocker in self._blockers if nodes[row]]
         needed = self._standing.is_partner
         plan = plan_on(cluster, pod, node, blockers, self._budgets, self._casualties, needed)
-        occupants = len(cluster.occupants.get(node, ()))
-        self._progress.charge_for_rules(pod, 1 + occupants if blockers else 0)
-        self._progress.work_left -= _WORK_PER_PASS + occupants * (
-            1 + (occupants if blockers else 0)
-        )
+        occupants = cluster.occupants.get(node, {}).values()
+        blocking = sum(any(blocker(each) for blocker in blockers) for each in occupants)
+        progress.charge_for_rules(pod, blocking)
+        progress.work_left -= _WORK_PER_PASS + len(occupants) + blocking**2
         if plan:
-            self._progress.work_left -= len(plan.victims) + plan.cost.dependents
-        if not (plan and plan.cost.is_ordinary):
-            self._costs[node] = plan.cost if plan else None
+            progress.work_left -= len(plan.victims) + plan.cost.dependents
         return plan
 
-    def _is_sound(self, plan: Plan, alone: bool) -> bool:
+    def _is_sound(self, plan: Plan) -> bool:
         """A victim may be the very pod that this one, or a nominated one, has to run beside."""
         cluster, pod = self._cluster, self._pod
         victims = frozenset(victim.uid for victim in plan.victims)
         all_gone = victims.union(self._leaving, leavers.withdrawn_with(cluster, plan.victims))
-        self._progress.charge_for_rules(pod, 2)
-        self._progress.work_left -= 2 * len(all_gone)
+        self._progress.charge_for_rules(pod)
+        self._progress.work_left -= len(all_gone)
         if not all(fits_without(cluster, pod, plan.node, gone) for gone in {victims, all_gone}):
             return False
         # What a gang's members do to a spread is known only once they are all placed.
-        return not self._standing.undone_by([(pod, plan.node)] if alone else [], plan.victims)
+        return not self._standing.undone_by([(pod, plan.node)] if self._alone else [], plan.victims)
 
 
 def _sift(cluster: Cluster, pod: Pod, leaving: Collection[str]) -> tuple[Mask, _Blockers]:
