@@ -12,6 +12,7 @@ from podyard.daemon import permissions
 from podyard.daemon.dispatch import JobFailed, Loss, Work, ref
 from podyard.daemon.hub import Component, Hub
 from podyard.daemon.setbacks import Setbacks
+from podyard.daemon.vetter import STOPPED
 from podyard.kube import eviction
 from podyard.kube.pods import Target
 from podyard.logs import Log
@@ -180,6 +181,7 @@ class Preemptor(Component):
             answer = before_bind.ask(self._cluster, pending[each.pod.uid], each.node)
             if isinstance(answer, Wait):
                 refusals[each.pod.uid] = answer
+                STOPPED.labels(answer.reason).inc()
                 self._cluster.ledger(Avoided).refused(each.pod.uid, each.node)
         return refusals
 

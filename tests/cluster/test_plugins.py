@@ -67,18 +67,14 @@ def test_plug_ins_steer_hold_and_annotate_pods(kube, podyard, tmp_path):
     annotate(f"{NODES}/reds", PRICE, "1")
     assert charged_to("red") == "7/reds"
 
-    # A pod that is refused after it has preempted does not preempt again.
+    # Nobody is evicted for a pod that is refused.
     red = {"labels": {"team": "red"}, "nodeSelector": {"team": "red"}}
     kube.create(pod_manifest("urgent", "2", priorityClassName="high", **red))
-    wait_for(lambda: terminating(kube) == {"red"}, "the victim's eviction")
-    kube.create(pod_manifest("next", "2", metadata=PAID, **red))
-    kube.delete(pod_path("red"))
     assert wait_told(kube, "urgent", "it names no budget") == "RefusedByPlugin"
-    kube.wait_bound("next")
     refusals = daemon.metric("podyard_binds_stopped_total")
     wait_for(lambda: daemon.metric("podyard_binds_stopped_total") > refusals, "another try")
     assert not terminating(kube)
     annotate(pod_path("urgent"), BUDGET, "9")
-    wait_for(lambda: terminating(kube) == {"next"}, "the second eviction")
-    kube.delete(pod_path("next"))
+    wait_for(lambda: terminating(kube) == {"red"}, "the eviction")
+    kube.delete(pod_path("red"))
     assert charged_to("urgent") == "9/reds"

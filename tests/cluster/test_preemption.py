@@ -15,6 +15,7 @@ from podyard.workers.task import Context
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import PODS, Refused, pod_path
 from tests.cluster.test_gangs import gang, refusing  # noqa: F401
+from tests.storage_builders import claim, mounts, storage_class
 from tests.waiting import wait_for
 
 HIGH = {
@@ -207,3 +208,14 @@ def test_a_late_job_harms_nobody(control_plane, kube):
     assert asyncio.run(run(Preemption(pod, "node", (namesake,)))) == Outcome(outdated=True)
     assert not terminating(kube)
     assert kube.condition("victim", kind="DisruptionTarget") is None
+
+
+def test_a_gang_that_only_waits_for_a_volume_gives_way_and_is_not_deleted(kube, podyard):
+    kube.create_many([HIGH, node_manifest(cpu="2"), storage_class(), claim("data")])
+    kube.create_many([gang("disk", 2)[0], gang("disk", 2, volumes=mounts("data"))[1]])
+    podyard.run()
+    wait_for(lambda: kube.events("disk-1", reason="WaitingForVolume"), "a volume to be asked for")
+    kube.create(urgent("urgent", "2"))
+    assert kube.wait_bound("urgent") == "node"
+    for name in ("disk-0", "disk-1"):
+        wait_message(kube, name, "Its gang needs 2")
