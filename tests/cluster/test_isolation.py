@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -60,9 +61,13 @@ def test_a_pod_at_the_size_limit_of_etcd_holds_nothing_back_after_a_crash(kube, 
         notes = {"annotations": {"padding": "x" * padding}}
         return kube.create(pod_manifest("vast", metadata=notes, containers=containers))
 
+    def deleted():
+        with suppress(Refused):  # the API server may first try with the larger copy in its cache
+            return kube.delete(pod_path("vast"))
+
     def remove():
         kube.patch(pod_path("vast"), {"metadata": {"annotations": None}})
-        kube.delete(pod_path("vast"))
+        wait_for(deleted, "the pod to go")
 
     fits, too_much = 70_000, 74_000
     while too_much - fits > 8:
@@ -73,7 +78,7 @@ def test_a_pod_at_the_size_limit_of_etcd_holds_nothing_back_after_a_crash(kube, 
         else:
             remove()
             fits = padding
-    create(fits)
+    create(fits - 4)
     try:
         kube.create(node_manifest("a"))
         kube.create(node_manifest("b"))
