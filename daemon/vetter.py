@@ -1,7 +1,5 @@
 """Asking the plug-ins' before-bind hooks about a claim, and keeping back a pod that they stop."""
 
-import asyncio
-
 from prometheus_client import Counter
 
 from podyard.daemon.hub import Hub
@@ -31,7 +29,8 @@ class Vetter:
         uid = claim.pod.uid
         answer = before_bind.ask(self._engine.cluster, self._engine.pending[uid], claim.node)
         if isinstance(answer, Wait):
-            self._keep_back(uid, claim.node, answer)
+            STOPPED.labels(answer.reason).inc()
+            self._refusals.stand_aside(claim.pod, answer)
         return answer
 
     def look_alike(self, one: Pod, other: Pod) -> bool:
@@ -41,24 +40,3 @@ class Vetter:
 
     def let_all_back(self) -> None:
         self._refusals.readmit_all()
-
-    def _keep_back(self, uid: str, node: str, wait: Wait) -> None:
-        STOPPED.labels(wait.reason).inc()
-        self._engine.release(uid, wait)
-        self._hub.changed.set()
-        delay = self._refusals.note(uid)
-        asyncio.get_running_loop().call_later(delay, self._let_back, uid, node, wait)
-
-    def _let_back(self, uid: str, node: str, wait: Wait) -> None:
-        """A pod that has no free room stays out while it is refused, or it would evict in vain."""
-        engine = self._engine
-        if engine.set_aside.get(uid) is not wait:
-            return
-        pod = engine.pending[uid]
-        if node in engine.cluster.nodes and not engine.fits_free_room(pod):
-            answer = before_bind.ask(engine.cluster, pod, node)
-            if isinstance(answer, Wait):
-                self._keep_back(uid, node, answer)
-                return
-        engine.readmit(uid)
-        self._hub.changed.set()
