@@ -8,6 +8,8 @@ from typing import NamedTuple
 from podyard.daemon.binder import Binder
 from podyard.daemon.dispatch import JobFailed, Work
 from podyard.daemon.hub import Component, Hub
+from podyard.daemon.isolator import Isolator
+from podyard.daemon.throttle import on_throttled_queue
 from podyard.kube.events import PodEvent
 from podyard.logs import Log
 from podyard.model.pod import Pod
@@ -23,7 +25,6 @@ log = Log(__name__)
 _BATCH = 64
 _GATHER_SECONDS = 0.1
 _IDLE_SECONDS = 1.0  # the engine gives no sign when it has news, so it is asked
-_RETRY_SECONDS = 2.0
 # How long each gives way to binds. Conditions matter sooner, since autoscalers read them.
 _EVENTS_YIELD, _CONDITIONS_YIELD = 20.0, 2.0
 _EVENTS_TRIED_SECONDS = 600.0
@@ -36,6 +37,13 @@ class Written(NamedTuple):
     version: int  # of the pod that it was written to
     wait: Wait
     at: float
+
+
+class _Due(NamedTuple):
+    """A pod whose condition is to be written."""
+
+    namespace: str
+    uid: str
 
 
 def is_due(pod: Pod, wait: Wait, last: Written, now: float) -> bool:
@@ -57,6 +65,11 @@ class Reporter(Component):
     def __init__(self, hub: Hub, binder: Binder) -> None:
         self._hub, self._binder = hub, binder
         self._rate = RateLimit(hub.settings.reports.qps, hub.settings.reports.burst)
+        # Its own, or the retries of a few namespaces would use up the rate for the rest.
+        self._isolated_rate = RateLimit(hub.settings.reports.qps, hub.settings.reports.burst)
+        self._size = min(_BATCH, hub.settings.reports.burst)
+        self._events = Isolator(self._write_event_batch, lambda event: event.pod.namespace, _BATCH)
+        self._conditions = Isolator(self._write_conditions, lambda due: due.namespace, self._size)
         self._to_review: dict[str, None] = {}  # UIDs, in order
         self._written: dict[str, Written] = {}
         self._stirred = asyncio.Event()
@@ -73,6 +86,7 @@ class Reporter(Component):
 
     async def finish(self) -> None:
         await asyncio.gather(self._write_events(), self._write_events())
+        await self._events.tasks.wait()
 
     def _pod_changed(self, pod: Pod) -> None:
         self._stirred.set()
@@ -96,26 +110,32 @@ class Reporter(Component):
             await self._binder.until_keeping_up(patience - events[0].age)
             if not events:
                 return
-            batch = [Report(events.popleft()) for _ in range(min(_BATCH, len(events)))]
-            if again := await self._write(batch):
-                # At the back, and not for ever: a webhook may fail them in one namespace alone.
-                events.extend(r.event for r in again if r.event.age < _EVENTS_TRIED_SECONDS)
-                await asyncio.sleep(_RETRY_SECONDS)
+            await self._events.send([events.popleft() for _ in range(min(_BATCH, len(events)))])
+
+    async def _write_event_batch(self, events: list[PodEvent], isolated: bool) -> list[PodEvent]:
+        again = await self._write([Report(event) for event in events], isolated)
+        return [report.event for report in again if report.event.age < _EVENTS_TRIED_SECONDS]
 
     async def _keep_writing_conditions(self) -> None:
-        size = min(_BATCH, self._hub.settings.reports.burst)
-        while True:
-            await asyncio.sleep(_GATHER_SECONDS)
-            self._to_review |= dict.fromkeys(self._hub.engine.take_news())
-            if not self._to_review:
-                await wait_for_event(self._stirred, to_tick(_IDLE_SECONDS))
-                continue
-            await self._binder.until_keeping_up(_CONDITIONS_YIELD)
-            uids, self._to_review = list(self._to_review), {}
-            due = filter(self._wait_to_write, uids)
-            while batch := list(itertools.islice(due, size)):
-                await self._rate.take(len(batch))
-                await self._write_conditions(batch)
+        pending = self._hub.engine.pending
+        try:
+            while True:
+                await asyncio.sleep(_GATHER_SECONDS)
+                self._to_review |= dict.fromkeys(self._hub.engine.take_news())
+                if not self._to_review:
+                    await wait_for_event(self._stirred, to_tick(_IDLE_SECONDS))
+                    continue
+                await self._binder.until_keeping_up(_CONDITIONS_YIELD)
+                uids, self._to_review = list(self._to_review), {}
+                due = (
+                    _Due(pending[uid].namespace, uid) for uid in uids if self._wait_to_write(uid)
+                )
+                shared = itertools.filterfalse(self._conditions.divert, due)
+                while batch := list(itertools.islice(shared, self._size)):
+                    await self._rate.take(len(batch))
+                    await self._conditions.send(batch)
+        finally:
+            self._conditions.cancel()
 
     def _wait_to_write(self, uid: str) -> Wait | None:
         engine = self._hub.engine
@@ -123,9 +143,11 @@ class Reporter(Component):
         last = self._written.get(uid, self._never_written)
         return wait if wait and is_due(engine.pending[uid], wait, last, time.monotonic()) else None
 
-    async def _write_conditions(self, uids: list[str]) -> None:
+    async def _write_conditions(self, due: list[_Due], isolated: bool) -> list[_Due]:
+        if isolated:
+            await self._isolated_rate.take(len(due))
         reports = []
-        for uid in uids:
+        for _, uid in due:
             if wait := self._wait_to_write(uid):  # again, for time has passed
                 pod = self._hub.engine.pending[uid]
                 self._written[uid] = Written(pod.version, wait, time.monotonic())
@@ -136,19 +158,19 @@ class Reporter(Component):
                 say = log.info if self._hub.settings.dry_run else log.debug
                 say("waiting", pod=pod.full_name, reason=wait.reason, why=wait.message)
         if not reports or self._hub.settings.dry_run:
-            return
-        if again := await self._write(reports):
-            for report in again:
-                self._written.pop(report.event.pod.uid, None)
-                self._to_review[report.event.pod.uid] = None
-            await asyncio.sleep(_RETRY_SECONDS)
+            return []
+        again = [report.event.pod for report in await self._write(reports, isolated)]
+        for target in again:
+            self._written.pop(target.uid, None)
+        return [_Due(target.namespace, target.uid) for target in again]
 
-    async def _write(self, reports: list[Report]) -> list[Report]:
+    async def _write(self, reports: list[Report], isolated: bool) -> list[Report]:
         """Those that are worth another try."""
         targets = (report.event.pod for report in reports)
         pods = [PodRef(pod.uid, f"{pod.namespace}/{pod.name}") for pod in targets]
         try:
-            unwritten = await self._hub.dispatcher.do(REPORT, Work(reports, pods))
+            task = on_throttled_queue(REPORT) if isolated else REPORT
+            unwritten = await self._hub.dispatcher.do(task, Work(reports, pods))
         except JobFailed:
             return [report for report in reports if report.condition]
         if unwritten:
