@@ -16,8 +16,9 @@ from podyard.placement.cluster import Claim, ClaimKind, Cluster, counts_alike
 from podyard.placement.freed import FreedRoom
 from podyard.placement.gangs.turns import Gangs
 from podyard.placement.line import Line
+from podyard.placement.nominees import Nominees
 from podyard.placement.preempting import nominations, preemption
-from podyard.placement.rules import booked, resources, spread
+from podyard.placement.rules import booked, spread
 from podyard.placement.store import Stored
 from podyard.placement.turns.backfill import Backfill
 from podyard.placement.units import Unit
@@ -118,8 +119,9 @@ class Engine:
             self._search.seen.clear()
             return None
         claims = self._try(unit)
-        for claim in claims if self.cluster.nominees.pods else ():
-            self._drop_nominee(claim.pod.uid)
+        if self.cluster.nominees.pods:
+            for claim in claims:
+                self._drop_nominee(claim.pod.uid)
         return claims
 
     def _try(self, unit: Unit) -> list[Claim]:
@@ -218,10 +220,6 @@ class Engine:
                 return guests.still_allowed(cluster, pod, claim.node)
             rules = judge.BESIDES_BOOKING  # a reservation yields to claims already made
             return not judge.held(cluster, pod) and judge.allows(cluster, pod, claim.node, rules)
-
-    def fits_free_room(self, pod: Pod) -> bool:
-        """By resources alone, on any node."""
-        return not judge.refused_nodes(self.cluster, pod, [resources.refusals]).all()
 
     def is_unlike_others(self, pod: Pod) -> bool:
         """Return whether the pod must wait apart from those that ask for the same."""
@@ -357,6 +355,7 @@ class Engine:
         if nominee := self.cluster.nominees.pods.get(uid):
             self.cluster.nominees.remove(uid)
             self.freed.add(nominee.nominated_node)
+            self.cluster.changed.add(Nominees)
 
     def _drop(self, uid: str) -> None:
         self._leave_line(uid)
