@@ -114,14 +114,27 @@ def test_binds_come_through_every_kind_of_failure(kube, podyard, proxy):
     assert daemon.metric("podyard_binds_total", result="outdated") >= 1
 
 
-def test_events_that_always_fail_hold_up_no_others(kube, podyard, proxy):
-    proxy.choose = lambda call: call.path.endswith("/kube-public/events") and Fault(500)
-    kube.create(node_manifest(allocatable={"pods": "200"}))
-    elsewhere = {"namespace": "kube-public"}
-    kube.create_many(pod_manifest(f"pod-{i}", None, metadata=elsewhere) for i in range(130))
-    kube.create(pod_manifest("last"))
-    podyard.run()
-    wait_for(lambda: kube.events("last", reason="Scheduled"), "the event", 60)
+def test_reports_that_hang_or_fail_hold_up_no_others(kube, podyard, proxy):
+    gate = threading.Event()
+    faults = {"kube-public": Fault(gate=gate), "kube-node-lease": Fault(500)}
+
+    def choose(call):
+        is_report = call.path.endswith(("/events", "/status"))
+        return is_report and faults.get(call.path.split("/")[4])
+
+    proxy.choose = choose
+    kube.create(node_manifest(allocatable={"pods": "400"}))
+    kube.create_many(
+        pod_manifest(f"pod-{i}", "9" if i % 2 else None, metadata={"namespace": namespace})
+        for namespace in faults
+        for i in range(140)
+    )
+    podyard.run(api={"timeout": "5m"})
+    wait_for(lambda: any(call.path.endswith("/kube-public/events") for call in proxy.calls), "one")
+    kube.create_many([pod_manifest("fits"), pod_manifest("waits", "9")])
+    wait_for(lambda: kube.events("fits", reason="Scheduled"), "the event")
+    wait_for(lambda: kube.condition("waits"), "the condition")
+    gate.set()
 
 
 def test_room_is_kept_until_a_late_bind_can_no_longer_land(kube, podyard, proxy):
