@@ -16,7 +16,7 @@ from podyard.kube.api import Api
 from podyard.kube.events import PodEvent, Severity
 from podyard.kube.mirror import Mirror, OptionalMirror
 from podyard.logs import Log
-from podyard.model.kinds import NODES, PLACEMENT_KINDS, PODS, Kind, T
+from podyard.model.kinds import DEVICE_CLASSES, NODES, PLACEMENT_KINDS, PODS, Kind, T
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.placement.binds import stuck_binds
@@ -55,6 +55,7 @@ class Hub:
             mirror.subscribe(self.engine.observe, self.engine.forget)
             self._wake_on(mirror)
         leadership.on_change(self.changed.set)
+        self.watch_optional(DEVICE_CLASSES).subscribe(self.engine.observe, self.engine.forget)
 
     def watch_optional(self, kind: Kind[T]) -> OptionalMirror[T]:
         """For a component, as it is built. No trouble with this kind stops other work."""
