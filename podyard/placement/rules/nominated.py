@@ -11,6 +11,7 @@ from podyard.model.pod import Pod
 from podyard.placement.cluster import Cluster
 from podyard.placement.counting.spreading import peers_of
 from podyard.placement.counting.terms import terms_of
+from podyard.placement.nominees import Nominees
 from podyard.placement.rules import (
     host_ports,
     pod_anti_affinity,
@@ -21,6 +22,8 @@ from podyard.placement.rules import (
 from podyard.placement.waits import Refusal
 
 _CAUSE = "node(s) would not suit it beside a pod that another scheduler nominated"
+# Each takes a pass of the rules. If there are more, the pod keeps off them all for the time being.
+_MOST_NODES_TRIED = 16
 # The rules that one more pod can turn against a node. Affinity has to hold without the nominees.
 _RULES = (
     host_ports.refusals,
@@ -41,6 +44,8 @@ def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
         node = other.nominated_node
         if node in table.row_of and _may_clash(cluster, pod, other):
             by_node[node].append((replace(other, uid=f"nominee/{other.uid}", gang=None), node))
+    if len(by_node) > _MOST_NODES_TRIED:
+        return [Refusal(_CAUSE, table.names().among(by_node), (Nominees,))]
     for node, places in by_node.items():
         with cluster.supposing(places):
             row = table.row_of[node]
