@@ -111,3 +111,13 @@ def test_the_node_must_suit_the_pod_beside_the_nominee(theirs, ours):
     assert not settle(engine)
     engine.forget(nominee())
     assert settle(engine) == {"ours": "node"}
+
+
+def test_a_pod_keeps_off_the_nodes_of_many_nominees_until_there_are_fewer():
+    other_port = {"containers": [container(ports=[{"containerPort": 81, "hostPort": 81}])]}
+    names = [f"n{i}" for i in range(17)]
+    theirs = [replace(nominee(on=name, **other_port), uid=name) for name in names]
+    engine = engine_with(map(node, names), [*theirs, pod("ours", **PORT)])
+    assert not settle(engine)
+    engine.forget(theirs[0])
+    assert settle(engine)
