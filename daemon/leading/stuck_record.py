@@ -26,7 +26,9 @@ class StuckRecorder(Component):
         hub, written = self._hub, StuckRecord()
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
-            wanted = self._current() if hub.fenced and hub.unresettable else StuckRecord()
+            if not hub.fenced:  # as the term ends, the record must stay for the next leader
+                continue
+            wanted = self._current() if hub.unresettable else StuckRecord()
             confined = hub.throttle.confined
             if wanted == written and confined.keys() == wanted.namespaces.keys():
                 continue
