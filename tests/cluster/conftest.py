@@ -7,7 +7,7 @@ import pytest
 from podyard.sandbox.control_plane import ControlPlane
 from podyard.sandbox.scratch import scratch_folder
 from tests.cluster.auditor import Auditor
-from tests.cluster.kube import Kube
+from tests.cluster.kube import QUICK_DELETES, Kube
 from tests.cluster.launcher import Launcher, grant_shipped_roles
 from tests.cluster.proxy import Proxy
 from tests.cluster.redis_server import RedisServer
@@ -16,7 +16,7 @@ from tests.cluster.redis_server import RedisServer
 @pytest.fixture(scope="session")
 def control_plane():
     """etcd and the API server, with no controllers."""
-    with ControlPlane() as plane:
+    with ControlPlane(api_flags=[QUICK_DELETES]) as plane:
         yield plane
 
 

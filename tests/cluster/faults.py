@@ -22,6 +22,7 @@ from functools import partial
 from tests.cluster import gang_churn, hostile, rivals
 from tests.cluster.auditor import WASTED
 from tests.cluster.churn import CHURN_PODS, Churn
+from tests.cluster.kube import QUICK_DELETES
 from tests.cluster.proxy import Fault
 from tests.cluster.redis_pair import RedisPair
 from tests.cluster.rig import rig
@@ -231,7 +232,7 @@ def run_faults(
     logs and the auditor's history are copied to the folder `logs`.
     """
     # With no watch cache the auditor can resume after a restart, so it misses no step.
-    options = {"api_flags": ["--watch-cache=false"], "redis_kind": RedisPair}
+    options = {"api_flags": ["--watch-cache=false", QUICK_DELETES], "redis_kind": RedisPair}
     with rig(**options, **gang_churn.SETTINGS | settings) as installation:
         run, sound = Run(installation, seed, longest_freeze, crowd, say), False
         try:

@@ -20,6 +20,7 @@ NODES = "/api/v1/nodes"
 EVENTS = "/api/v1/events"
 LEASES = "/apis/coordination.k8s.io/v1/leases"
 NAMESPACES = "/api/v1/namespaces"
+QUICK_DELETES = "--delete-collection-workers=16"  # for the API server; it halves the time of a wipe
 
 
 class Refused(Exception):

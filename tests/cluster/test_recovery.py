@@ -108,8 +108,11 @@ def test_reservations_outlast_contradictions_and_every_fault_of_redis(kube, pody
         wait_for(lambda: ledger(redis) == expected, f"the ledger to be {expected}")
 
     def unready(cause):
-        wait_for(lambda: cause in daemon.request("/readyz")[1], f"/readyz to say {cause}")
-        assert daemon.request("/readyz")[0] == 503
+        def said():
+            status, text = daemon.request("/readyz")
+            return status == 503 and cause in text
+
+        wait_for(said, f"/readyz to say {cause}")
 
     wait_for(lambda: ledger(redis) == held, "the ledger entry")
     kube.create(pod_manifest("rival", "4"))
@@ -138,6 +141,6 @@ def test_reservations_outlast_contradictions_and_every_fault_of_redis(kube, pody
     redis_server.start()
     podyard.worker(redis=redis_server.url)
     assert kube.wait_bound("held") == "node"
-    assert daemon.request("/readyz")[0] == 200
+    wait_for(lambda: daemon.request("/readyz")[0] == 200, "/readyz to recover")
     assert "podyard/reset" not in kube.pod("held")["metadata"].get("annotations", {})
     assert not kube.node_of("rival")
