@@ -40,7 +40,7 @@ _CALL_FAULTS = {
 }
 SCENARIOS = rivals.SCENARIOS | hostile.SCENARIOS
 _SMALL_CROWD = 40
-_LARGE_CROWD_EVERY = 8  # rounds; a large one takes as long as many other faults
+_LARGE_CROWD_EVERY = 12  # rounds; a large one takes as long as many other faults
 
 
 class Saboteur:

@@ -3,10 +3,11 @@
 import itertools
 import time
 from contextlib import suppress
+from functools import partial
 
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.churn import name_of, priority_class
-from tests.cluster.kube import NAMESPACES
+from tests.cluster.kube import NAMESPACES, Refused
 from tests.storage_builders import storage_class
 from tests.waiting import wait_for
 
@@ -54,11 +55,15 @@ class Stage:
             scenario(self)
         finally:
             for each in self._namespaces:
-                self.kube.delete(f"{NAMESPACES}/{each}/pods")
+                wait_for(partial(self._empty, each), f"the pods of {each} to go", 600)
             while self._nodes:
                 self.kube.delete(f"/api/v1/nodes/{self._nodes.pop()}")
         ended = [s for s in supervisors if s.process.poll() is not None and s not in self._killed]
         assert not ended, f"podyard {ended[0].folder.name} exited"
+
+    def _empty(self, name):
+        with suppress(Refused):  # the API server gives up after a minute, which a crowd can take
+            return self.kube.delete(f"{NAMESPACES}/{name}/pods")
 
     def kill_leader(self):
         self._killed.append(self.rig.leader())
