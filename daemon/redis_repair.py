@@ -56,7 +56,7 @@ def repairs(data: Path) -> list[Repair]:
     dropped = sum(map(len, texts)) - sum(map(len, commands))
     base, *changes = [snapshot, *commands] if snapshot else commands
     return [
-        Repair([base, *changes], f"all was kept but {dropped:,} unreadable bytes"),
+        Repair([base, *changes], f"what its files held was kept, but for {dropped:,} bad bytes"),
         Repair(changes, "its base file was lost, and the later changes were kept"),
         Repair([base], "its base file was kept, and the later changes were lost"),
         Repair([], "none of it could be kept"),
