@@ -10,7 +10,7 @@ from podyard.settings.schema import Settings
 from podyard.workers.table import QUEUES
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_every_setting_is_in_the_manual():
