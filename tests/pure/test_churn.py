@@ -33,7 +33,7 @@ class World:
         self.engine = engine_with([], shares={"capped": Share(caps={"cpu": "6"})})
         self.cluster, self.sets = self.engine.cluster, SimulatedSets(self.engine)
         self.pods, self.made = {}, 0
-        self.binds, self.preemptions = {}, []
+        self.binds, self.preemptions, self.decisions = {}, [], []
         self.sets.observe(decode_trigger(msgspec.json.encode(stored(trigger("s", "Schedule")))))
         for _ in range(4):
             self.node_comes()
@@ -166,6 +166,7 @@ class World:
         made = []
         for _ in range(500):
             if (claims := self.engine.decide()) is None:
+                self.decisions += made
                 return made
             made += [(claim.pod.uid, claim.kind, claim.node) for claim in claims]
             self.take(claims)
