@@ -74,6 +74,7 @@ class Dispatcher:
         self.problem: str | None = "not reached yet"
         self.draining = False  # we are stopping, and what is left to send needs no Lease
         self.on_failure: list[Callable[[str], None]] = []
+        self.on_outage: list[Callable[[], None]] = []
         self._store, self._digest, self._leadership = store, settings_digest, leadership
         self._name = secrets.token_hex(8)
         self._sending = asyncio.Event()
@@ -150,6 +151,8 @@ class Dispatcher:
             return await sent.answer
         except RedisDown as error:
             self.note_problem(str(error))
+            for call in self.on_outage:
+                call()
             return None
         finally:
             del self.sent[order.id]

@@ -37,6 +37,7 @@ class Reconciler(Component):
     def __init__(self, hub: Hub) -> None:
         self.sweep_now = asyncio.Event()
         self._hub = hub
+        hub.dispatcher.on_outage.append(self.sweep_now.set)  # only a sweep finds Redis back
         self._suspects: dict[str, dict[str, float]] = {STALE: {}, ABNORMAL: {}}  # job: since
         self._found = ledger.Snapshot(0, {}, {}, {})
         self._warn_at = time.monotonic() + _PATIENCE_SECONDS

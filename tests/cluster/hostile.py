@@ -25,7 +25,8 @@ def namespaces(kube):
             "sideEffects": "None",
             "timeoutSeconds": 30,
             "namespaceSelector": _only(HANGING),
-            "rules": _rules("pods/binding"),
+            # With resets hanging too no slot ever frees, so the verdict does not rest on a delay.
+            "rules": _rules("pods/binding", "pods/status"),
         }
         kube.create(_admission("ValidatingWebhookConfiguration", HANGING, webhooks=[webhook]))
         _refuse(kube, UNBINDABLE, "pods/binding")
