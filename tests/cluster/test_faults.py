@@ -11,5 +11,5 @@ def test_each_kind_of_fault_loses_no_pod_and_over_commits_no_node():
     assert len(figures["faults"]) == 30
     assert figures["binds"] > 50
     assert figures["answers"]["succeeded"]
-    assert figures["evictions"]["led to a bind"] > 2
+    assert figures["evictions"]["led to a bind"] >= 2  # the scenarios'; the churn's are by chance
     assert figures["gangs"]["started"] > 3
