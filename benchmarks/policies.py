@@ -11,9 +11,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from podyard.placement.simulating.timeline import RUNS_FOR, Timeline
 from podyard.settings.schema import Settings
 from podyard.settings.shares import BackfillSettings, Share
+from podyard.simulator.timeline import RUNS_FOR, Timeline
 from tests.builders import node, pod
 
 NODES, CORES = 16, 16

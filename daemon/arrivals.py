@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from podyard.logs import Log
 from podyard.model.pod import Pod
-from podyard.placement.cluster import Cluster
+from podyard.scheduler.state.cluster import Cluster
 
 log = Log(__name__)
 

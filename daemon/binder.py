@@ -31,11 +31,11 @@ from podyard.model.lifetime import TIME_LIMIT
 from podyard.model.meta import Pairs
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.placement.binds import stuck_binds, throttled
-from podyard.placement.cluster import Claim
-from podyard.placement.scores.avoided import Avoided
-from podyard.placement.turns.booking import Deadline
-from podyard.placement.waits import SCHEDULER_ERROR, Wait
+from podyard.scheduler.filters.stuck_binds import stuck_binds, throttled
+from podyard.scheduler.scores.avoided import Avoided
+from podyard.scheduler.state.cluster import Claim
+from podyard.scheduler.values.reservation import Deadline
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
 from podyard.tasks import Tasks, until, wait_for_event
 from podyard.workers.bind import BIND, Binding, Failure
 from podyard.workers.task import Task

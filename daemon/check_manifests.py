@@ -29,9 +29,9 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from podyard.model.storage_drivers import StorageClass
-from podyard.placement.checking.journal import STORED
-from podyard.placement.checking.question import Batch, Question
-from podyard.placement.cluster import Cluster
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.journal import STORED
+from podyard.scheduler.values.question import Batch, Question
 from podyard.settings.schema import Settings
 from podyard.text import some
 

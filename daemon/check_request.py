@@ -22,9 +22,9 @@ from podyard.model.pod_manifest import PodManifest
 from podyard.model.quantity import Quantity, to_amount, to_milli
 from podyard.model.resources import is_resource
 from podyard.model.shape import Shape
-from podyard.placement.checking.copies import entangled
-from podyard.placement.checking.effort import MAX_STEPS, TooMuchWork, steps_for
-from podyard.placement.checking.question import Batch, Question
+from podyard.scheduler.queries.check.effort import MAX_STEPS, TooMuchWork, steps_for
+from podyard.scheduler.search.copies import entangled
+from podyard.scheduler.values.question import Batch, Question
 from podyard.text import suggest
 
 MAX_COUNT = 1_000_000

@@ -18,9 +18,9 @@ from podyard.daemon.dispatch import Work
 from podyard.daemon.hub import Component, Hub
 from podyard.daemon.serving.replies import NotYet, Refused, as_json
 from podyard.errors import BadInput, PodyardError
-from podyard.placement.checking.journal import Journal
 from podyard.queues import pages, withdrawals
 from podyard.queues.store import RedisDown
+from podyard.scheduler.state.journal import Journal
 from podyard.tasks import Tasks, until
 from podyard.workers.check import CHECK, Answer, Questions
 

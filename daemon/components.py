@@ -31,8 +31,8 @@ from podyard.daemon.sets.planned_sets import PlannedSets
 from podyard.daemon.sets.pod_groups import PodGroups
 from podyard.daemon.stager import Stager
 from podyard.daemon.volume_binder import VolumeBinder
-from podyard.placement.cluster import Claim, ClaimKind
-from podyard.placement.planned.sets import Sets
+from podyard.scheduler.actions.planned_sets import Sets
+from podyard.scheduler.state.cluster import Claim, ClaimKind
 from podyard.workers.pool import Pool
 
 

@@ -14,9 +14,9 @@ from podyard.daemon.leading.stuck_record import StuckRecorder
 from podyard.daemon.leading.takeover import Takeover
 from podyard.daemon.setbacks import Setbacks
 from podyard.logs import Log
-from podyard.placement.cluster import Claim, ClaimKind
-from podyard.placement.turns.shares import Shares
-from podyard.placement.units import Unit
+from podyard.scheduler.queue.unit import Unit
+from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.shares import Shares
 from podyard.tasks import to_tick, wait_for_event
 
 log = Log(__name__)

@@ -19,10 +19,10 @@ from podyard.logs import Log
 from podyard.model.kinds import DEVICE_CLASSES, NODES, PLACEMENT_KINDS, PODS, Kind, T
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.placement.binds import stuck_binds
-from podyard.placement.engine import Engine
-from podyard.placement.waits import Wait
 from podyard.queues.store import Store
+from podyard.scheduler.filters.stuck_binds import stuck_binds
+from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.values.unschedulable import Wait
 from podyard.settings.schema import Settings
 
 log = Log(__name__)

@@ -17,10 +17,10 @@ from podyard.kube import eviction
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.pod import Pod
-from podyard.placement.cluster import Claim
-from podyard.placement.plugging import before_bind
-from podyard.placement.scores.avoided import Avoided
-from podyard.placement.waits import SCHEDULER_ERROR, Wait
+from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.scores.avoided import Avoided
+from podyard.scheduler.state.cluster import Claim
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
 from podyard.tasks import Tasks, to_tick
 from podyard.workers.bind import Binding, Failure
 from podyard.workers.preempt import PREEMPT, Outcome, Preemption

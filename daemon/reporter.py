@@ -13,10 +13,10 @@ from podyard.daemon.throttle import on_throttled_queue
 from podyard.kube.events import PodEvent
 from podyard.logs import Log
 from podyard.model.pod import Pod
-from podyard.placement.rules.gates import GATED
-from podyard.placement.waits import Wait
 from podyard.queues.ledger import PodRef
 from podyard.rate import RateLimit
+from podyard.scheduler.filters.gates import GATED
+from podyard.scheduler.values.unschedulable import Wait
 from podyard.tasks import to_tick, wait_for_event
 from podyard.workers.report import REPORT, Report, Unscheduled
 

@@ -14,7 +14,7 @@ from podyard.kube.errors import ApiError
 from podyard.kube.lanes import Lanes
 from podyard.logs import Log
 from podyard.model.pod import Pod
-from podyard.placement.waits import SCHEDULER_ERROR
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR
 
 log = Log(__name__)
 

@@ -4,7 +4,7 @@ from podyard.backoff import backoff
 from podyard.daemon.hub import Hub
 from podyard.logs import Log
 from podyard.model.pod import Pod
-from podyard.placement.waits import SCHEDULER_ERROR, Wait
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
 from podyard.text import one_line
 
 log = Log(__name__)

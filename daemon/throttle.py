@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 
 from podyard.kube.errors import ApiError
 from podyard.logs import Log
-from podyard.placement.binds import stuck_binds
-from podyard.placement.cluster import Cluster
+from podyard.scheduler.filters.stuck_binds import stuck_binds
+from podyard.scheduler.state.cluster import Cluster
 from podyard.workers.task import P, R, Task
 
 log = Log(__name__)

@@ -7,9 +7,9 @@ from podyard.daemon.setbacks import Setbacks
 from podyard.model.meta import Pairs
 from podyard.model.node import NodeAnnotations
 from podyard.model.pod import Pod
-from podyard.placement.cluster import Claim
-from podyard.placement.plugging import before_bind
-from podyard.placement.waits import Wait
+from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.state.cluster import Claim
+from podyard.scheduler.values.unschedulable import Wait
 
 STOPPED = Counter("podyard_binds_stopped", "Times that a plug-in stopped a bind.", ["reason"])
 

@@ -24,11 +24,11 @@ from podyard.model.kinds import VOLUME_CLAIMS, VOLUMES
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.storage import ClaimRef, PersistentVolume, VolumeClaim
-from podyard.placement.cluster import Claim, ClaimKind
-from podyard.placement.storage.claims import WAITING_FOR_VOLUME
-from podyard.placement.storage.plan import Declined, Step
-from podyard.placement.storage.progress import Stage, progress
-from podyard.placement.waits import Wait
+from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME
+from podyard.scheduler.state.volumes.plan import Declined, Step
+from podyard.scheduler.state.volumes.progress import Stage, progress
+from podyard.scheduler.values.unschedulable import Wait
 from podyard.tasks import Tasks, wait_for_event
 from podyard.workers.volume import ASK, Written
 

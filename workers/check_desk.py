@@ -8,15 +8,15 @@ import msgspec
 
 from podyard.errors import BadInput
 from podyard.model.gang import PodGroup
-from podyard.placement.checking.effort import MeteredCluster, steps_for
-from podyard.placement.checking.journal import STORED, Journal, Page, replay
-from podyard.placement.checking.outlook import outlook_of
-from podyard.placement.checking.question import Question
-from podyard.placement.cluster import Cluster
-from podyard.placement.store import Stored
-from podyard.placement.turns.estimates import as_date
 from podyard.queues import pages
 from podyard.queues.store import Store
+from podyard.scheduler.queries.check.effort import MeteredCluster, steps_for
+from podyard.scheduler.queries.check.feasibility import outlook_of
+from podyard.scheduler.search.estimates import as_date
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.journal import STORED, Journal, Page, replay
+from podyard.scheduler.state.object_store import Stored
+from podyard.scheduler.values.question import Question
 from podyard.settings.schema import Settings
 from podyard.workers.check import Answer, Answers
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from podyard.model.pod import Pod
-from podyard.placement import judge
-from podyard.placement.cluster import Cluster
-from podyard.placement.rules import cordon, node_affinity, pool, taints
+from podyard.scheduler.filters import cordon, node_affinity, pool, registry, taints
+from podyard.scheduler.state.cluster import Cluster
 from podyard.settings.delegation import Service
 from podyard.workers.delegate.job import SERVICE
 
@@ -23,7 +22,7 @@ def room_for(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, Any]:
     table = cluster.table
     usable = np.zeros(len(table), dtype=np.bool_)
     for pod in pods:
-        usable |= ~judge.refused_nodes(cluster, pod, _NODE_RULES)
+        usable |= ~registry.refused_nodes(cluster, pod, _NODE_RULES)
     rows = [row for row in np.flatnonzero(usable).tolist() if table.nodes[row].ready]
     nodes: list[dict[str, Any]] = [{"name": table.nodes[row].name} for row in rows]
     metrics = {}

@@ -5,8 +5,8 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
-from podyard.placement.cluster import Cluster
-from podyard.placement.table import NodeTable
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import NodeTable
 
 UNKNOWN = -1  # in place of a row
 

@@ -22,9 +22,9 @@ from podyard.daemon.isolator import Isolator
 from podyard.daemon.throttle import on_throttled_queue
 from podyard.kube.pods import Target
 from podyard.model.pod import Pod
-from podyard.placement.cluster import Claim, ClaimKind
-from podyard.placement.gangs.roster import Gang
-from podyard.placement.waits import SCHEDULER_ERROR, Wait
+from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
 from podyard.tasks import wait_for_event
 from podyard.workers.wake import WAKE, Call
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from podyard.daemon.hub import Hub
 from podyard.kube.pods import WAKE_ANNOTATION
 from podyard.model.pod import Pod
-from podyard.placement.planned.sets import Sets
+from podyard.scheduler.actions.planned_sets import Sets
 
 SIGNATURE = "podyard: "  # begins each refusal
 PAUSED, NOT_READY = "paused until `podyard resume`", "not ready; see /readyz"

@@ -10,9 +10,9 @@ from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.pod import Pod
-from podyard.placement import guests
-from podyard.placement.preempting import proposals
-from podyard.placement.scores.avoided import Avoided
+from podyard.scheduler.queries import extender
+from podyard.scheduler.scores.avoided import Avoided
+from podyard.scheduler.search.victims import proposals
 
 log = Log(__name__)
 
@@ -25,7 +25,7 @@ async def approved_nodes(
 ) -> list[str]:
     """Return the nodes on which kube-scheduler may evict the victims that it proposes."""
     cluster, avoided = hub.engine.cluster, hub.engine.cluster.ledger(Avoided)
-    usable = guests.worth_preempting(hub.engine, pod, proposals.permitted(cluster, pod, victims))
+    usable = extender.worth_preempting(hub.engine, pod, proposals.permitted(cluster, pod, victims))
     nodes = proposals.preferred(cluster, pod, {node: victims[node] for node in usable})
     nodes = nodes[:_NODES_TRIED]
     errors = await asyncio.gather(*(_refusal(hub, pod, node) for node in nodes))

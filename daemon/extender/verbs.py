@@ -17,9 +17,9 @@ from podyard.daemon.extender.rehearsal import approved_nodes
 from podyard.daemon.hub import Component, Hub
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
-from podyard.placement import guests
-from podyard.placement.cluster import ClaimKind
-from podyard.placement.waits import Refusal
+from podyard.scheduler.queries import extender
+from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.values.unschedulable import Refusal
 
 _BIND_SECONDS = 3.0  # kube-scheduler waits for 5
 _NO_SUCH_NODE = "there is no such node"
@@ -67,7 +67,7 @@ class Extender(Component):
         rows = offered.rows
         scores, known = np.zeros(len(rows), dtype=np.intp), rows != UNKNOWN
         if known.any():
-            scores[known] = guests.marks(self._cluster, offer.pod, rows[known])
+            scores[known] = extender.marks(self._cluster, offer.pod, rows[known])
         return wire.prioritize_reply(offer.names, scores.tolist())
 
     async def _preempt(self, body: bytes) -> bytes:
@@ -149,7 +149,7 @@ class Extender(Component):
         refusals: list[Refusal] | str | None = self._standstill(pod)
         if refusals is None:
             self._holds.verify(pod)
-            refusals = guests.refusals(self._engine, pod)
+            refusals = extender.refusals(self._engine, pod)
         if isinstance(refusals, str):
             return {}, dict.fromkeys(offered.names, SIGNATURE + refusals.removesuffix("."))
         failed: dict[str, str] = {}

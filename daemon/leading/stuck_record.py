@@ -11,7 +11,7 @@ from podyard.daemon.binder import Binder
 from podyard.daemon.hub import Component, Hub
 from podyard.daemon.leading.leadership import StuckRecord
 from podyard.kube.errors import ApiError
-from podyard.placement.binds import stuck_binds
+from podyard.scheduler.filters.stuck_binds import stuck_binds
 from podyard.tasks import to_tick
 
 _REVIEW_SECONDS = 1.0

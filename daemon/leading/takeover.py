@@ -25,10 +25,9 @@ from podyard.model.kinds import NODES, PODS
 from podyard.model.pod import Pod
 from podyard.model.requests import Amounts
 from podyard.model.shape import Shape
-from podyard.placement import judge
-from podyard.placement.binds import stuck_binds
-from podyard.placement.rules import node_affinity, pool, taints
-from podyard.placement.table import MOST, Mask, Scores
+from podyard.scheduler.filters import node_affinity, pool, registry, taints
+from podyard.scheduler.filters.stuck_binds import stuck_binds
+from podyard.scheduler.state.node_table import MOST, Mask, Scores
 from podyard.tasks import Tasks, until, wait_for_event
 
 log = Log(__name__)
@@ -152,10 +151,10 @@ class Takeover(Component):
                 places.append((pod, named(nodes)))
                 continue
             if kind not in possible:
-                rules: list[judge.Rule] = [taints.refusals, node_affinity.refusals]
+                rules: list[registry.Rule] = [taints.refusals, node_affinity.refusals]
                 if pod.scheduler == cluster.settings.scheduler_name:
                     rules.append(pool.refusals)
-                refused = judge.refused_nodes(cluster, pod, rules)
+                refused = registry.refused_nodes(cluster, pod, rules)
                 possible[kind] = self._has_room(pod.shape.requests, {}) & ~refused
             places.append((pod, possible[kind]))
         self._stuck.hold_back(places)

@@ -9,8 +9,8 @@ from aiohttp import web
 
 from podyard.daemon.hub import Component, Hub
 from podyard.daemon.serving.replies import NotYet, Refused, as_json
-from podyard.placement.explaining.explain import Explanation, explaining
-from podyard.placement.explaining.steps import Steps
+from podyard.scheduler.queries.explain.explain import Explanation, explaining
+from podyard.scheduler.values.steps import Steps
 
 
 class Explainer(Component):

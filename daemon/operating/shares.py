@@ -6,7 +6,7 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from podyard.daemon.hub import Component, Hub
-from podyard.placement.turns.shares import Shares
+from podyard.scheduler.state.shares import Shares
 
 _MAX_NAMESPACES = 200  # besides those that the settings name
 

@@ -16,10 +16,10 @@ from podyard.model.outcome import FAILED
 from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount
 from podyard.model.resources import is_bytes
-from podyard.placement.explaining.explain import estimated_start
-from podyard.placement.turns.estimates import as_date
 from podyard.queues import inspection, notices, outcomes
 from podyard.queues.store import RedisDown
+from podyard.scheduler.queries.explain.explain import estimated_start
+from podyard.scheduler.search.estimates import as_date
 from podyard.text import counted, some
 from podyard.workers.table import QUEUES
 

@@ -3,15 +3,15 @@
 from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.model.trouble import Trouble
-from podyard.placement.checking.shortages import Shortages
-from podyard.placement.cluster import ClaimKind
-from podyard.placement.engine import Engine
-from podyard.placement.gangs.roster import INVALID_GANG, Gang
-from podyard.placement.rules import unsupported, volume_claims
-from podyard.placement.rules.gates import GATED
-from podyard.placement.rules.volume_sharing import taken_claims
-from podyard.placement.storage.claims import WAITING_FOR_VOLUME, claims_of
-from podyard.placement.waits import Wait
+from podyard.scheduler.filters import unsupported, volume_claims
+from podyard.scheduler.filters.gates import GATED
+from podyard.scheduler.filters.volume_sharing import taken_claims
+from podyard.scheduler.queries.check.shortages import Shortages
+from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.gangs import INVALID_GANG, Gang
+from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME, claims_of
+from podyard.scheduler.values.unschedulable import Wait
 
 log = Log(__name__)
 

@@ -10,8 +10,8 @@ from podyard.daemon.outcomes.notices import Kind, Notices
 from podyard.daemon.outcomes.stuck import review_seconds
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.placement.scores.avoided import AVOID_SECONDS, Avoided, AvoidedFor
-from podyard.placement.waits import SCHEDULER_ERROR, UNSCHEDULABLE
+from podyard.scheduler.scores.avoided import AVOID_SECONDS, Avoided, AvoidedFor
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, UNSCHEDULABLE
 
 _FAILURES_IN_A_ROW = 5
 _KIND_OF_REASON: dict[str, Kind] = {UNSCHEDULABLE: "unschedulable", SCHEDULER_ERROR: "error"}

@@ -15,11 +15,11 @@ from podyard.daemon.hub import Component, Hub
 from podyard.daemon.setbacks import Setbacks
 from podyard.kube.pods import Target
 from podyard.logs import Log
-from podyard.placement.cluster import Claim, ClaimKind
-from podyard.placement.gangs.roster import Gang
-from podyard.placement.scores.avoided import Avoided
-from podyard.placement.table import NodeTable
-from podyard.placement.waits import SCHEDULER_ERROR, Wait
+from podyard.scheduler.scores.avoided import Avoided
+from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.state.node_table import NodeTable
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
 from podyard.tasks import Tasks, to_tick, wait_for_event
 from podyard.workers.bind import Binding, Failure
 from podyard.workers.rehearse import REHEARSE

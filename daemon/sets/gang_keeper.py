@@ -20,7 +20,7 @@ from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.gang import STARTED
 from podyard.model.pod import Pod
-from podyard.placement.gangs.roster import Gang
+from podyard.scheduler.state.gangs import Gang
 from podyard.tasks import Tasks, to_tick, until
 
 log = Log(__name__)

@@ -18,9 +18,9 @@ from podyard.kube.planning import Revision
 from podyard.logs import Log
 from podyard.model.planning import PLANS, TRIGGERS, SchedulePlan, Trigger
 from podyard.model.pod import Pod
-from podyard.placement.planned import drafts, rounds
-from podyard.placement.planned.rounds import Round
-from podyard.placement.planned.sets import Item, PodSet, Sets, join_time
+from podyard.scheduler.actions.planned_sets import Item, PodSet, Sets, join_time
+from podyard.scheduler.search.planned import drafts, rounds
+from podyard.scheduler.search.planned.rounds import Round
 from podyard.tasks import Tasks, until, wait_for_event
 from podyard.text import counted
 from podyard.workers.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN, Question

@@ -21,9 +21,9 @@ from podyard.model.kinds import PLACEMENT_KINDS, PODS
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
 from podyard.peers import planner_wire as wire
-from podyard.placement import judge
-from podyard.placement.engine import Engine
-from podyard.placement.planned import drafts
+from podyard.scheduler.filters import registry
+from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.search.planned import drafts
 from podyard.settings.schema import Settings, TlsSettings
 from podyard.tasks import until
 from podyard.text import is_loopback
@@ -89,7 +89,7 @@ class Planner:
     ) -> dict[str, str]:
         """Members that have a node are in it too, since Pallet stores the answer whole."""
         cluster = self._engine.cluster
-        waiting = [pod for pod in members if pod.needs_node and not judge.held(cluster, pod)]
+        waiting = [pod for pod in members if pod.needs_node and not registry.held(cluster, pod)]
         waiting.sort(key=lambda pod: (pod.name != scheduled, -pod.priority, pod.created, pod.name))
         confined = {pod.uid: eligible for pod in waiting if pod.name == scheduled}
         nodes = drafts.own(cluster, waiting, {}, confined).nodes

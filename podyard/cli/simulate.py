@@ -15,9 +15,9 @@ from podyard.manifests.manifest import CUSTOM_KINDS, POLICY_KINDS, manifests_of,
 from podyard.manifests.scene import MAX_NEW_PODS, Live, Scene
 from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS, Kind
 from podyard.model.planning import PLANS, SET_LABEL, TRIGGERS, Trigger
-from podyard.placement.simulating.simulation import Simulation
-from podyard.placement.simulating.timeline import RUNS_FOR, Timeline
 from podyard.settings.schema import Settings
+from podyard.simulator.simulation import Simulation
+from podyard.simulator.timeline import RUNS_FOR, Timeline
 from podyard.text import counted, one_line, printable, some
 
 _WARNINGS_SHOWN = 20

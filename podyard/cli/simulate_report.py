@@ -8,10 +8,10 @@ import msgspec
 from podyard.cli.tables import table
 from podyard.model.quantity import show_amount
 from podyard.model.resources import is_bytes
-from podyard.placement import judge
-from podyard.placement.explaining import explain
-from podyard.placement.explaining.amounts import figure
-from podyard.placement.simulating.simulation import Outcome, Simulation, Use
+from podyard.scheduler.filters import registry
+from podyard.scheduler.queries.explain import explain
+from podyard.scheduler.queries.explain.amounts import figure
+from podyard.simulator.simulation import Outcome, Simulation, Use
 from podyard.text import counted, printable, some
 
 _GROUPS_ADVISED = 20
@@ -80,7 +80,7 @@ def _unplaced(simulation: Simulation, outcomes: Sequence[Outcome]) -> Iterator[s
     groups: dict[Hashable, list[Outcome]] = defaultdict(list)
     for outcome in outcomes:
         if outcome.node is None:
-            groups[outcome.reason, judge.likeness(cluster, outcome.pod)].append(outcome)
+            groups[outcome.reason, registry.likeness(cluster, outcome.pod)].append(outcome)
     for index, group in enumerate(groups.values()):
         first = group[0]
         yield f"Not placed: {some([outcome.pod.full_name for outcome in group])}"

@@ -7,8 +7,8 @@ from typing import Any
 
 from podyard.cli.tables import table
 from podyard.model.duration import spell
-from podyard.placement.simulating.timeline import Run, Timeline
-from podyard.placement.turns.shares import Shares
+from podyard.scheduler.state.shares import Shares
+from podyard.simulator.timeline import Run, Timeline
 from podyard.text import counted, printable, some
 
 _LONGEST_SHOWN = 10

@@ -11,9 +11,8 @@ from podyard.manifests.workloads import Workload, node_of_daemon
 from podyard.model.meta import Labels
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.placement import judge
-from podyard.placement.cluster import Cluster
-from podyard.placement.rules import node_affinity, taints
+from podyard.scheduler.filters import node_affinity, registry, taints
+from podyard.scheduler.state.cluster import Cluster
 from podyard.settings.schema import Settings
 from podyard.text import counted
 
@@ -81,7 +80,7 @@ def nodes_for(daemon: Pod, nodes: Iterable[Node]) -> list[str]:
     cluster = Cluster(Settings())
     for node in nodes:
         cluster.set_node(node)
-    refused = judge.refused_nodes(cluster, daemon, [taints.refusals, node_affinity.refusals])
+    refused = registry.refused_nodes(cluster, daemon, [taints.refusals, node_affinity.refusals])
     return [node.name for node, no in zip(cluster.table.nodes, refused, strict=True) if not no]
 
 

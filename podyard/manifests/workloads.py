@@ -18,7 +18,7 @@ from podyard.manifests.outlines import REQUIRED
 from podyard.model.gang import DIALECTS
 from podyard.model.lifetime import Job, decode_job
 from podyard.model.pod import Pod
-from podyard.placement.simulating.timeline import DEFAULT_RETRIES
+from podyard.simulator.timeline import DEFAULT_RETRIES
 
 _DAEMONS_BEAR = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 _JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from podyard.model.kinds import PLACEMENT_KINDS, PODS
-from podyard.placement import judge
+from podyard.scheduler.filters import registry
 from tests import random_storage
 from tests.pure.yard import engine_with, feasible
 from tests.random_cluster import NAMESPACES, RandomCluster
@@ -133,8 +133,8 @@ def rule_name(rule):
 
 
 def _deciding_rules(cluster, pod):
-    if judge.held(cluster, pod):
+    if registry.held(cluster, pod):
         return []
-    refused = {rule: judge.refused_nodes(cluster, pod, [rule]) for rule in judge.RULES}
+    refused = {rule: registry.refused_nodes(cluster, pod, [rule]) for rule in registry.RULES}
     by_one = sum(refused.values()) == 1
     return [rule_name(rule) for rule, nodes in refused.items() if (nodes & by_one).any()]

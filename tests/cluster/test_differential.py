@@ -1,6 +1,6 @@
 """Our feasible nodes are kube-scheduler's. benchmarks/differential.py runs the same for longer."""
 
-from podyard.placement import judge
+from podyard.scheduler.filters import registry
 from tests.cluster.oracle import Comparison, rule_name
 
 
@@ -13,4 +13,4 @@ def test_no_mismatch_in_500_random_pods(control_plane, kube):
     assert comparison.pods == 500
     assert 200 < comparison.placeable < 500
     our_own = {"booked", "plugins", "pool", "same_topology", "steering"}
-    assert set(comparison.decided_by) == set(map(rule_name, judge.RULES)) - our_own
+    assert set(comparison.decided_by) == set(map(rule_name, registry.RULES)) - our_own

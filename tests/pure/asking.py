@@ -4,7 +4,7 @@ import msgspec
 
 from podyard.daemon.check_manifests import Surroundings
 from podyard.daemon.check_request import fields_of, question_from
-from podyard.placement.checking.question import Question
+from podyard.scheduler.values.question import Question
 from podyard.workers import check_desk
 
 

@@ -13,9 +13,9 @@ from podyard.daemon.hub import Hub
 from podyard.daemon.leading.leadership import Handover, Unopposed
 from podyard.kube.errors import ApiError
 from podyard.kube.watch import Event
-from podyard.placement.cluster import ClaimKind
-from podyard.placement.planned.sets import Sets
 from podyard.queues.store import Store
+from podyard.scheduler.actions.planned_sets import Sets
+from podyard.scheduler.state.cluster import ClaimKind
 from podyard.settings.extender import ExtenderSettings
 from podyard.settings.schema import Settings
 from podyard.tasks import Tasks, until

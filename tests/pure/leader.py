@@ -8,7 +8,7 @@ from podyard.daemon.decider import Decider
 from podyard.daemon.leading.leadership import Handover
 from podyard.daemon.sets.gang_binder import GangBinder
 from podyard.kube.errors import ApiError
-from podyard.placement.cluster import ClaimKind
+from podyard.scheduler.state.cluster import ClaimKind
 from podyard.workers.bind import Failure
 from tests.builders import node_manifest, pod_manifest
 from tests.pure.host import Host

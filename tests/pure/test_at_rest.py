@@ -4,8 +4,8 @@ import asyncio
 
 from msgspec.structs import replace
 
-from podyard.placement.checking import shortages
-from podyard.placement.checking.shortages import Shortages
+from podyard.scheduler.queries.check import shortages
+from podyard.scheduler.queries.check.shortages import Shortages
 from tests.builders import node, node_manifest, pod, pod_manifest
 from tests.pure.host import Host
 from tests.pure.yard import engine_with

@@ -1,6 +1,6 @@
 import pytest
 
-from podyard.placement.scores.avoided import AVOID_SECONDS, Avoided, AvoidedFor
+from podyard.scheduler.scores.avoided import AVOID_SECONDS, Avoided, AvoidedFor
 from tests.builders import node, pod
 from tests.pure.yard import engine_with, settle
 

@@ -6,13 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from podyard.model.lifetime import Job
-from podyard.placement.checking.journal import Journal, Page, replay
-from podyard.placement.cluster import Cluster
-from podyard.placement.explaining.explain import explain
-from podyard.placement.turns import backfill
-from podyard.placement.turns.booking import Deadline
-from podyard.placement.turns.estimates import as_date
-from podyard.placement.turns.forecast import soonest
+from podyard.scheduler.actions import backfill
+from podyard.scheduler.queries.explain.explain import explain
+from podyard.scheduler.search.estimates import as_date
+from podyard.scheduler.search.forecast import soonest
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.journal import Journal, Page, replay
+from podyard.scheduler.values.reservation import Deadline
 from podyard.settings.shares import BackfillSettings, Share
 from tests.builders import node, pod
 from tests.pure.asking import answer

@@ -8,10 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from podyard.model.planning import decode_trigger
-from podyard.placement.cluster import ClaimKind
-from podyard.placement.simulating.sets import SimulatedSets
-from podyard.placement.waits import Wait
+from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.values.unschedulable import Wait
 from podyard.settings.shares import Share
+from podyard.simulator.sets import SimulatedSets
 from tests.builders import node, pod, stored
 from tests.planned_builders import SET, trigger
 from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, spread

@@ -2,9 +2,9 @@
 
 import pytest
 
-from podyard.placement import judge
-from podyard.placement.freed import FreedRoom
-from podyard.placement.turns.shares import Shares
+from podyard.scheduler.filters import registry
+from podyard.scheduler.queue.freed_capacity import FreedRoom
+from podyard.scheduler.state.shares import Shares
 from tests.builders import pod_manifest
 from tests.pure.leader import Leader, crowd, in_a_loop, pool
 from tests.pure.yard import member_of
@@ -27,7 +27,7 @@ async def test_a_pod_that_cannot_be_handled_is_set_aside_until_it_can(tmp_path, 
         pod["metadata"] = pod["metadata"] | member_of("gang", 2)
     leader = Leader(tmp_path, [pool("a"), *bad, *crowd("good", 2)])
     owner, name, is_bad = {
-        "a rule": (judge, "choose", lambda _, pod: pod.namespace == "bad"),
+        "a rule": (registry, "choose", lambda _, pod: pod.namespace == "bad"),
         "its share": (Shares, "weighted", lambda _, namespace: namespace == "bad"),
         "its taker": (leader.binder, "take", lambda claim: claim.pod.namespace == "bad"),
         "its gang's binder": (leader.binder, "vet", lambda claim: claim.pod.namespace == "bad"),

@@ -14,8 +14,8 @@ from podyard.errors import BadInput, PodyardError
 from podyard.kube.errors import ApiError, error_from
 from podyard.peers import event
 from podyard.peers.replica import Courier, Verdict
-from podyard.placement.engine import Engine
 from podyard.sandbox.scratch import free_port
+from podyard.scheduler.scheduler import Engine
 from podyard.settings.delegation import DelegationSettings, Replica, Service
 from podyard.settings.schema import Settings
 from podyard.settings.sources import load

@@ -5,10 +5,10 @@ import pytest
 from msgspec.structs import replace
 
 from podyard.model.meta import Value
-from podyard.placement import judge
-from podyard.placement.cluster import ClaimKind
-from podyard.placement.store import topic
-from podyard.placement.waits import Wait
+from podyard.scheduler.filters import registry
+from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.object_store import topic
+from podyard.scheduler.values.unschedulable import Wait
 from tests.builders import node, pod
 from tests.pure.yard import engine_with, settle
 
@@ -152,8 +152,8 @@ def test_a_pod_waits_for_an_object_and_reserves_it_until_its_claim_ends(monkeypa
             return Wait("Missing", "", (topic(Licence, "solver"),))
         return Wait("Taken", "", (Licence,)) if licence in cluster.reserved(Licence) else None
 
-    monkeypatch.setattr(judge, "HOLDS", (hold,))
-    monkeypatch.setattr(judge, "RESERVERS", (lambda *_: (ClaimKind.BIND, (Licence("solver"),)),))
+    monkeypatch.setattr(registry, "HOLDS", (hold,))
+    monkeypatch.setattr(registry, "RESERVERS", (lambda *_: (ClaimKind.BIND, (Licence("solver"),)),))
     engine = engine_with([node()], [pod("first"), pod("second")])
     assert settle(engine) == {}
     engine.observe(Licence("other"))

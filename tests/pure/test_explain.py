@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from podyard.placement import judge
-from podyard.placement.explaining.changes import smallest_changes
-from podyard.placement.explaining.explain import explain, explaining
-from podyard.placement.waits import Wait
+from podyard.scheduler.filters import registry
+from podyard.scheduler.queries.explain.changes import smallest_changes
+from podyard.scheduler.queries.explain.explain import explain, explaining
+from podyard.scheduler.values.unschedulable import Wait
 from tests.builders import container, node, pod
 from tests.pure.yard import HOST, affinity, engine_with, feasible, member_of, selecting, settle
 
@@ -169,9 +169,9 @@ def test_every_change_works_in_a_fresh_engine_has_no_spare_part_and_leaves_no_tr
         waiting = any_pod("waiting")
         engine = engine_with(nodes, [*bound, waiting])
         cluster = engine.cluster
-        before = judge.choose(cluster, waiting), dict(cluster.bound), set(cluster.changed)
+        before = registry.choose(cluster, waiting), dict(cluster.bound), set(cluster.changed)
         changes = smallest_changes(cluster, waiting)
-        assert before == (judge.choose(cluster, waiting), cluster.bound, cluster.changed)
+        assert before == (registry.choose(cluster, waiting), cluster.bound, cluster.changed)
         assert bool(changes) != bool(feasible(engine, waiting))
         for edits, ending, where in changes:
             tried += 1
@@ -219,7 +219,7 @@ def test_the_work_of_an_explanation_is_bounded(fields, monkeypatch):
     waiting = [pod(f"p{n}", "500m", **fields) for n in range(30)]
     engine = engine_with([node(cpu="14")], waiting)
     settle(engine)
-    passes, real = [], judge.refused_nodes
-    monkeypatch.setattr(judge, "refused_nodes", lambda *each: passes.append(1) or real(*each))
+    passes, real = [], registry.refused_nodes
+    monkeypatch.setattr(registry, "refused_nodes", lambda *each: passes.append(1) or real(*each))
     assert explain(engine, waiting[0]).reason == "Unschedulable"
     assert len(passes) < 10

@@ -7,9 +7,10 @@ import pytest
 
 from podyard.daemon.extender import wire
 from podyard.errors import BadInput
-from podyard.placement import guests, judge
-from podyard.placement.cluster import ClaimKind
-from podyard.placement.turns.booking import Booking
+from podyard.scheduler.filters import registry
+from podyard.scheduler.queries import extender
+from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.values.reservation import Booking
 from tests.builders import node, node_manifest, pod, pod_manifest
 from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle
 
@@ -28,7 +29,7 @@ def invite(engine, *pods):
 
 def causes(engine, asking):
     """By node, or the one cause for all."""
-    found = guests.refusals(engine, asking)
+    found = extender.refusals(engine, asking)
     if isinstance(found, str):
         return found
     nodes = engine.cluster.table.nodes
@@ -37,7 +38,7 @@ def causes(engine, asking):
 
 def marks(engine, asking):
     table = engine.cluster.table
-    found = guests.marks(engine.cluster, asking, np.arange(len(table)))
+    found = extender.marks(engine.cluster, asking, np.arange(len(table)))
     return dict(zip(table.row_of, found.tolist(), strict=True))
 
 
@@ -117,7 +118,7 @@ def test_binds_in_flight_count_against_a_guest():
     assert settle(engine) == {"big": "a", "db": "b"}
     found = causes(engine, guest("asking", **apart))
     assert found.keys() == {"a", "b"}
-    assert all(no.blocker for no in guests.refusals(engine, guest("asking", **apart)))
+    assert all(no.blocker for no in extender.refusals(engine, guest("asking", **apart)))
 
 
 def test_reserved_nodes_are_refused_and_no_eviction_would_help():
@@ -125,8 +126,8 @@ def test_reserved_nodes_are_refused_and_no_eviction_would_help():
     none = frozenset()
     engine.cluster.booking = Booking("big", none, 0, frozenset("a"), None, None, none, True)
     assert causes(engine, guest("asking")) == {"a": "node(s) were reserved for earlier work"}
-    assert guests.worth_preempting(engine, guest("asking"), {"a": ["low"]}) == []
-    assert guests.worth_preempting(engine, guest("vip", priority=1), {"a": ["low"]}) == ["a"]
+    assert extender.worth_preempting(engine, guest("asking"), {"a": ["low"]}) == []
+    assert extender.worth_preempting(engine, guest("vip", priority=1), {"a": ["low"]}) == ["a"]
 
 
 def test_what_kube_scheduler_handles_is_left_to_it():
@@ -146,7 +147,7 @@ def test_a_gang_is_held_in_the_same_words_until_it_fits_and_then_steered():
         assert not settle(engine)
         said.add(causes(engine, members[0]))
     assert said == {"gang mpi cannot be placed whole yet; `podyard explain` says why"}
-    assert guests.worth_preempting(engine, members[0], {"a": ["anyone"]}) == []
+    assert extender.worth_preempting(engine, members[0], {"a": ["anyone"]}) == []
 
     engine.observe(node("c"))
     placed = settle(engine)
@@ -180,9 +181,9 @@ def test_preemption_counts_our_claims_and_spares_gangs_if_it_can():
     assert settle(engine) == {"in-flight": "d"}
     asking = guest("asking", "4", priority=1)
     victims = {"a": ["ma"], "c": ["alone"], "d": ["half"]}
-    assert guests.worth_preempting(engine, asking, victims) == ["c"]
+    assert extender.worth_preempting(engine, asking, victims) == ["c"]
     del victims["c"]
-    assert guests.worth_preempting(engine, asking, victims) == ["a"]
+    assert extender.worth_preempting(engine, asking, victims) == ["a"]
 
 
 def test_marks_follow_our_packing():
@@ -190,5 +191,5 @@ def test_marks_follow_our_packing():
     sizes = {"half": "2", "most": "3", "gpu": "3"}
     engine = engine_with(nodes, [pod(name, cpu, nodeName=name) for name, cpu in sizes.items()])
     assert marks(engine, guest("asking")) == {"most": 10, "half": 6, "empty": 3, "gpu": 0}
-    assert judge.choose(engine.cluster, pod()) == "most"
+    assert registry.choose(engine.cluster, pod()) == "most"
     assert marks(engine_with([node("a"), node("b")]), guest("asking")) == {"a": 10, "b": 10}

@@ -7,7 +7,7 @@ import itertools
 import pytest
 
 from podyard.daemon.extender import holds
-from podyard.placement.explaining.explain import explain
+from podyard.scheduler.queries.explain.explain import explain
 from podyard.settings.plugins import PluginSettings
 from tests import plugin_packages
 from tests.builders import node_manifest, pod_manifest, stored

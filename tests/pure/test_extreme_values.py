@@ -14,12 +14,12 @@ from podyard.kube.watch import _read_line
 from podyard.model import kinds
 from podyard.model.pod import Pod
 from podyard.model.quantity import MOST, to_amount, to_capacity
-from podyard.placement.checking.journal import Journal, Page, replay
-from podyard.placement.checking.never import never_fits
-from podyard.placement.checking.outlook import outlook
-from podyard.placement.cluster import ClaimKind, Cluster
-from podyard.placement.explaining.explain import explain
-from podyard.placement.rules import unsupported
+from podyard.scheduler.filters import unsupported
+from podyard.scheduler.queries.check.feasibility import outlook
+from podyard.scheduler.queries.check.never import never_fits
+from podyard.scheduler.queries.explain.explain import explain
+from podyard.scheduler.state.cluster import ClaimKind, Cluster
+from podyard.scheduler.state.journal import Journal, Page, replay
 from podyard.settings.placement import ScoringSettings
 from tests import storage_builders as storage
 from tests.builders import container, node, node_manifest, pod, pod_manifest, stored

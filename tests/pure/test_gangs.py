@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from podyard.errors import BadInput
 from podyard.model.budget import decode_budget
 from podyard.model.kinds import POD_GROUPS
-from podyard.placement.cluster import ClaimKind
-from podyard.placement.explaining.explain import explain
-from podyard.placement.waits import Wait
+from podyard.scheduler.queries.explain.explain import explain
+from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.values.unschedulable import Wait
 from podyard.settings.shares import Share
 from tests.builders import node, node_manifest, pod, stored
 from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread

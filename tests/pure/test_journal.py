@@ -4,10 +4,10 @@ import msgspec
 import pytest
 
 from podyard.model.gang import PodGroup
-from podyard.placement.checking.journal import Journal, Page, replay
-from podyard.placement.checking.outlook import outlook
-from podyard.placement.cluster import Cluster
-from podyard.placement.storage.plan import Step
+from podyard.scheduler.queries.check.feasibility import outlook
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.journal import Journal, Page, replay
+from podyard.scheduler.state.volumes.plan import Step
 from tests import random_storage
 from tests.builders import node, node_manifest, pod
 from tests.pure.test_volumes import decoded
@@ -68,7 +68,7 @@ def test_a_copy_judges_as_the_original_does(seed):
 
 
 def test_a_journal_that_nobody_reads_stops_growing(monkeypatch):
-    monkeypatch.setattr("podyard.placement.checking.journal._SLACK", 10)
+    monkeypatch.setattr("podyard.scheduler.state.journal._SLACK", 10)
     engine = engine_with([node()])
     journal = engine.cluster.ledger(Journal)
     assert not journal.open

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from podyard.model.node import NodeManifest, node_from
-from podyard.placement.checking.outlook import outlook
-from podyard.placement.checking.shortages import Shortages
+from podyard.scheduler.queries.check.feasibility import outlook
+from podyard.scheduler.queries.check.shortages import Shortages
 from podyard.settings.node_shapes import NodeShape
 from tests.builders import node, node_manifest, pod, stored
 from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle

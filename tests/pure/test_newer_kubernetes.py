@@ -8,9 +8,9 @@ from kubernetes import client
 from podyard.model import kinds
 from podyard.model.constraints import Taint, Toleration
 from podyard.model.unknown_fields import CONTAINER_FIELDS, SPEC_FIELDS, looks_like_scheduling
-from podyard.placement import guests
-from podyard.placement.checking.journal import Journal
-from podyard.placement.explaining.explain import explain
+from podyard.scheduler.queries import extender
+from podyard.scheduler.queries.explain.explain import explain
+from podyard.scheduler.state.journal import Journal
 from podyard.settings.node_shapes import NodeShape
 from tests import simulating
 from tests import storage_builders as storage
@@ -171,7 +171,7 @@ def test_a_native_gang_waits(field, value):
 
 def passed_by_extender(cluster, manifest):
     engine = engine_with(map(decoded, cluster))
-    refusals = guests.refusals(engine, decoded(manifest))
+    refusals = extender.refusals(engine, decoded(manifest))
     rows = engine.cluster.table.row_of.items()
     return {name for name, row in rows if not any(no.nodes[row] for no in refusals)}
 

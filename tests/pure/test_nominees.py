@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from podyard.placement.cluster import ClaimKind
+from podyard.scheduler.state.cluster import ClaimKind
 from tests.builders import container, node, pod
 from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread
 

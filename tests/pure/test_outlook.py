@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podyard.placement.checking.never import never_alone, never_fits
-from podyard.placement.checking.outlook import outlook
+from podyard.scheduler.queries.check.feasibility import outlook
+from podyard.scheduler.queries.check.never import never_alone, never_fits
 from podyard.settings.node_shapes import NodeShape, ShapeTaint
 from tests.builders import container, node, pod
 from tests.pure.yard import HOST, affinity, engine_with, selecting, settle

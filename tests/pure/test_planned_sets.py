@@ -5,10 +5,10 @@ import pytest
 
 from podyard.kube.planners import Service
 from podyard.model.planning import Entry, SchedulePlan, decode_trigger, plan_name
-from podyard.placement import judge
-from podyard.placement.explaining.explain import explain
-from podyard.placement.planned import drafts, rounds
-from podyard.placement.planned.sets import Sets, join_time
+from podyard.scheduler.actions.planned_sets import Sets, join_time
+from podyard.scheduler.filters import registry
+from podyard.scheduler.queries.explain.explain import explain
+from podyard.scheduler.search.planned import drafts, rounds
 from podyard.settings.placement import ScoringSettings
 from tests.builders import node, pod, stored
 from tests.planned_builders import SET, trigger
@@ -168,8 +168,8 @@ def test_a_plan_that_fills_one_zone_after_another_takes_a_few_tries_a_pod(sizes,
         yard.engine.forget(each)
     for each in nodes:
         yard.engine.observe(each)
-    tries, refused_nodes = [], judge.refused_nodes
-    monkeypatch.setattr(judge, "refused_nodes", lambda *a: tries.append(a) or refused_nodes(*a))
+    tries, refused_nodes = [], registry.refused_nodes
+    monkeypatch.setattr(registry, "refused_nodes", lambda *a: tries.append(a) or refused_nodes(*a))
     answer = {each.name: f"n{i}" for i, each in enumerate(pods)}
     yard.plan(one=answer)
     assert settle(yard.engine) == answer
@@ -199,7 +199,7 @@ def test_barriers_change_no_decision(seed, monkeypatch):
         return decisions
 
     with_barriers = story()
-    monkeypatch.setattr("podyard.placement.rules.spread.barrier", lambda *_: None)
+    monkeypatch.setattr("podyard.scheduler.filters.spread.barrier", lambda *_: None)
     assert with_barriers == story() != []
 
 
@@ -242,7 +242,7 @@ def test_the_first_pod_with_anywhere_to_go_is_the_one_asked_about():
     cluster = Yard(gate(), *full, *pods).cluster
     assert drafts.first_eligible(cluster, pods) == (pods[1], ["a"])
     assert drafts.first_eligible(cluster, pods[:1]) is None
-    assert judge.held(cluster, pods[1])
+    assert registry.held(cluster, pods[1])
 
 
 def test_an_entry_is_for_one_pod_and_not_for_the_next_of_its_name():

@@ -11,13 +11,13 @@ import pytest
 
 from podyard.errors import BadInput
 from podyard.model.node import NodeAnnotations, decode_node
-from podyard.placement import judge
-from podyard.placement.checking.journal import Journal, Page, replay
-from podyard.placement.checking.outlook import outlook
-from podyard.placement.cluster import Cluster
-from podyard.placement.explaining.explain import explain
-from podyard.placement.plugging import before_bind
 from podyard.plugins import Refused
+from podyard.scheduler.filters import registry
+from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.queries.check.feasibility import outlook
+from podyard.scheduler.queries.explain.explain import explain
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.journal import Journal, Page, replay
 from podyard.settings import sources
 from podyard.settings.plugins import PluginSettings
 from tests import plugin_packages, simulating
@@ -199,7 +199,7 @@ def test_a_reason_for_each_node_makes_a_bounded_message(install):
     plugins = using(install(filter=lambda pod, node: f"{node.name}\n{'x' * 999}"))
     engine = engine_with([node(f"n{i}") for i in range(50)], plugins=plugins)
     assert feasible(engine, pod()) == set()
-    message = judge.choose(engine.cluster, pod()).message
+    message = registry.choose(engine.cluster, pod()).message
     assert (len(message) < 3500, "\n" in message) == (True, False)
 
 

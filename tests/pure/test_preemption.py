@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from podyard.model.budget import DisruptionBudget
 from podyard.model.selectors import LabelSelector
-from podyard.placement.cluster import ClaimKind
-from podyard.placement.waits import Wait
+from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.values.unschedulable import Wait
 from podyard.settings.placement import PreemptionSettings
 from tests.builders import container, node, pod
 from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread

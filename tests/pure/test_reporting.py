@@ -5,7 +5,7 @@ import pytest
 
 from podyard import logs
 from podyard.daemon.reporter import Written, is_due
-from podyard.placement.waits import Wait
+from podyard.scheduler.values.unschedulable import Wait
 from tests.builders import pod
 
 TWO = Wait("Unschedulable", "0/2 nodes are available: 2 Insufficient cpu.")

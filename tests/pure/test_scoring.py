@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from podyard.model.node import Image
-from podyard.placement import judge
-from podyard.placement.ranking import best_row
+from podyard.scheduler.filters import registry
+from podyard.scheduler.scores.ranking import best_row
 from podyard.settings.placement import ScoringSettings
 from tests.builders import container, node, pod
 from tests.pure.yard import HOST, affinity, engine_with, selecting, settle, spread
@@ -160,7 +160,7 @@ def test_the_short_cut_for_alike_pods_agrees_with_ranking_every_node(seed):
         elif rng.random() < 0.1:
             engine.observe(node("a", rng.choice(["9", "20"])))
         newcomer = pod(f"p{step}", **fields)
-        allowed = ~judge.refused_nodes(cluster, newcomer)
+        allowed = ~registry.refused_nodes(cluster, newcomer)
         if allowed.any():
             best = cluster.table.nodes[best_row(cluster, newcomer, allowed)].name
             engine.observe(newcomer)

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from podyard.placement.explaining.explain import explain
-from podyard.placement.turns.shares import Shares
+from podyard.scheduler.queries.explain.explain import explain
+from podyard.scheduler.state.shares import Shares
 from podyard.settings.shares import Share
 from tests.builders import node, pod
 from tests.pure.yard import engine_with, settle

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 
 from podyard.model.gang import STARTED
 from podyard.model.meta import Owner
-from podyard.placement.cluster import ClaimKind
-from podyard.placement.preempting import preemption, proposals
-from podyard.placement.preempting.history import REMEMBERED_SECONDS
-from podyard.placement.scores.avoided import Avoided
-from podyard.placement.waits import Wait
+from podyard.scheduler.scores.avoided import Avoided
+from podyard.scheduler.search.victims import preemption, proposals
+from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.preemption_history import REMEMBERED_SECONDS
+from podyard.scheduler.values.unschedulable import Wait
 from podyard.settings.placement import PreemptionSettings
 from tests.builders import node, pod
 from tests.pure.test_preemption import WEB, bound_for, budget, running, urgent, victims

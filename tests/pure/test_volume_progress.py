@@ -1,7 +1,7 @@
 import pytest
 
-from podyard.placement.storage.plan import Declined, Step
-from podyard.placement.storage.progress import Stage, progress
+from podyard.scheduler.state.volumes.plan import Declined, Step
+from podyard.scheduler.state.volumes.progress import Stage, progress
 from tests.pure.test_volumes import DELETED, bound, user, yard
 from tests.pure.yard import settle
 from tests.storage_builders import claim, storage_class, volume

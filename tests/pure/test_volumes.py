@@ -5,7 +5,7 @@ import pytest
 
 from podyard.model.kinds import STORAGE_KINDS
 from podyard.model.storage_migration import BETA_ZONE, REGION, ZONE
-from podyard.placement.cluster import ClaimKind
+from podyard.scheduler.state.cluster import ClaimKind
 from tests import random_storage
 from tests.builders import node, node_manifest, pod, stored
 from tests.pure.yard import engine_with, feasible, settle

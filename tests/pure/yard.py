@@ -1,7 +1,7 @@
 """Driving the engine in tests."""
 
-from podyard.placement import judge
-from podyard.placement.engine import Engine
+from podyard.scheduler.filters import registry
+from podyard.scheduler.scheduler import Engine
 from podyard.settings.schema import Settings
 
 HOST = "kubernetes.io/hostname"
@@ -25,9 +25,9 @@ def settle(engine):
 
 
 def feasible(engine, pod):
-    if judge.held(engine.cluster, pod):
+    if registry.held(engine.cluster, pod):
         return set()
-    refused = judge.refused_nodes(engine.cluster, pod)
+    refused = registry.refused_nodes(engine.cluster, pod)
     return {
         node.name for node, no in zip(engine.cluster.table.nodes, refused, strict=True) if not no
     }

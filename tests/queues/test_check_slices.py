@@ -7,10 +7,10 @@ import fakeredis
 import pytest
 
 from podyard.errors import BadInput
-from podyard.placement.checking import effort
-from podyard.placement.checking.journal import Journal
 from podyard.queues import pages, withdrawals
 from podyard.queues.store import Store
+from podyard.scheduler.queries.check import effort
+from podyard.scheduler.state.journal import Journal
 from podyard.workers import check, check_desk
 from podyard.workers.task import Context
 from tests.builders import node, pod_manifest

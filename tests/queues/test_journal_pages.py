@@ -3,9 +3,9 @@ import json
 import fakeredis
 import pytest
 
-from podyard.placement.checking.journal import Journal
 from podyard.queues import pages
 from podyard.queues.store import Store
+from podyard.scheduler.state.journal import Journal
 from podyard.workers.check_desk import Desk
 from tests.builders import node, pod
 from tests.pure.asking import as_sent

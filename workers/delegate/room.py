@@ -11,11 +11,10 @@ from podyard.kube.watch import list_all
 from podyard.manifests.pods import Asked, pod_of, without_ephemeral_volumes
 from podyard.model.kinds import BUDGETS, PLACEMENT_KINDS
 from podyard.model.pod import Pod
-from podyard.placement import judge
-from podyard.placement.cluster import ClaimKind, Cluster
-from podyard.placement.engine import Engine
-from podyard.placement.ranking import best_row
-from podyard.placement.rules import pool
+from podyard.scheduler.filters import pool, registry
+from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scores.ranking import best_row
+from podyard.scheduler.state.cluster import ClaimKind, Cluster
 from podyard.settings.schema import Settings
 from podyard.tasks import in_thread
 from podyard.workers.delegate.job import Json
@@ -24,7 +23,7 @@ MAX_PODS = 1000  # a larger Job is taken not to fit, since its pods are placed o
 ARRIVAL_SECONDS = 15.0  # that room is kept for a pod that is not seen yet
 
 _FRESH_SECONDS = 2.0
-_ANY_POOL = tuple(rule for rule in judge.RULES if rule is not pool.refusals)
+_ANY_POOL = tuple(rule for rule in registry.RULES if rule is not pool.refusals)
 
 
 def needs_of(job: Json) -> Asked:
@@ -51,8 +50,8 @@ def claim(cluster: Cluster, job: str, needs: Asked) -> list[str] | None:
 def claim_one(cluster: Cluster, pod: Pod) -> bool:
     pod = replace(pod, gang=None)  # or it would count as a member that is placed
     ours = pod.scheduler == cluster.settings.scheduler_name  # the pool confines no other's pods
-    refused = judge.refused_nodes(cluster, pod, judge.RULES if ours else _ANY_POOL)
-    if refused.all() or (ours and judge.held(cluster, pod)):
+    refused = registry.refused_nodes(cluster, pod, registry.RULES if ours else _ANY_POOL)
+    if refused.all() or (ours and registry.held(cluster, pod)):
         return False
     node = cluster.table.nodes[best_row(cluster, pod, ~refused)].name
     cluster.claim(pod, node, ClaimKind.ADMISSION)

@@ -1,1 +1,0 @@
-"""Requirement checks, and the copy of the state that they are answered from."""

@@ -1,1 +1,0 @@
-"""Counting pods by selector and topology, for affinity and spread."""

@@ -1,1 +1,0 @@
-"""Why a pod waits, and the smallest change that would let it run."""

@@ -1,1 +1,0 @@
-"""Planned sets: who is in each, where its plan sends them, and how plans are made and judged."""

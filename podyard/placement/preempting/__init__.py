@@ -1,1 +1,0 @@
-"""Making room by evicting pods of lower priority."""

@@ -1,1 +1,0 @@
-"""Playing the engine with no cluster."""

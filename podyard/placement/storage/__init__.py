@@ -1,1 +1,0 @@
-"""What the volume rules work from."""

@@ -1,1 +1,0 @@
-"""Who goes next: fair share, time limits, the reservation and backfill."""

@@ -1,0 +1,1 @@
+"""The steps that turn a search's result into allocations and reservations."""

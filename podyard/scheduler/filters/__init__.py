@@ -1,0 +1,1 @@
+"""The hard constraints on where a pod may go, one in each file."""

@@ -1,0 +1,35 @@
+"""No pod takes its namespace past a cap. More nodes would not help it, so it is held."""
+
+from podyard.model.pod import Pod
+from podyard.model.quantity import show_amount
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.shares import Shares, use_fell
+from podyard.scheduler.values.unschedulable import Wait
+
+OVER_CAP = "OverCap"
+
+
+def hold(cluster: Cluster, pod: Pod) -> Wait | None:
+    message = excess(cluster, pod)
+    return Wait(OVER_CAP, message, (use_fell(pod.namespace),)) if message else None
+
+
+def excess(cluster: Cluster, pod: Pod, copies: int = 1, *, alone: bool = False) -> str | None:
+    """Which cap so many copies would pass: beside the namespace's other pods, or `alone`."""
+    if pod.namespace not in cluster.settings.shares:
+        return None
+    shares = cluster.ledger(Shares)
+    if not (caps := shares.caps.get(pod.namespace)):
+        return None
+    used = {} if alone else shares.used.get(pod.namespace, {})
+    for resource, amount in pod.shape.requests:
+        cap = caps.get(resource)
+        if cap is not None and used.get(resource, 0) + copies * amount > cap:
+            # What is in use is left out, or the pod's condition would be rewritten at each change.
+            limit = (
+                f"Namespace {pod.namespace} is capped at {show_amount(resource, cap)} {resource}"
+            )
+            if copies * amount > cap:
+                return f"{limit}, which is less than this asks for."
+            return f"{limit}; this waits until more of its pods have ended."
+    return None

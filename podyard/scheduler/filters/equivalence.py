@@ -1,0 +1,29 @@
+"""Which of a pod's labels matter to the hard rules.
+
+Only those keep pods apart in line, so the pods of an Indexed Job wait as one group though each
+has a label of its own.
+"""
+
+from collections.abc import Hashable
+
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.topology.affinity_terms import Wishes
+from podyard.scheduler.state.topology.terms import terms_of
+
+_NO_LABELS: Hashable = frozenset()
+
+
+def labels_read(cluster: Cluster, pod: Pod) -> Hashable:
+    by_others = cluster.ledger(Wishes).label_keys
+    by_itself = terms_of(pod.namespace, pod.shape).label_keys
+    if not (by_others or by_itself):
+        return _NO_LABELS
+    return frozenset(
+        label for label in pod.labels.items() if label[0] in by_others or label[0] in by_itself
+    )
+
+
+def revision(cluster: Cluster) -> int:
+    """It rises when pods that were alike may no longer be."""
+    return len(cluster.ledger(Wishes).label_keys)

@@ -1,0 +1,45 @@
+"""Two pods on a node cannot share a host port, unless by protocol or by address."""
+
+from collections import defaultdict
+from functools import partial
+
+from podyard.model.constraints import Port
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.topology.domain_counts import Tally
+from podyard.scheduler.values.unschedulable import Excess, Refusal
+
+_CAUSE = "node(s) didn't have free ports for the requested pod ports"
+
+
+class PortsInUse:
+    def __init__(self, cluster: Cluster) -> None:
+        self.by_number: dict[int, dict[Port, Tally]] = defaultdict(lambda: defaultdict(Tally))
+
+    def count(self, pod: Pod, node: str, sign: int) -> None:
+        for port in set(pod.shape.host_ports):
+            users = self.by_number[port.host_port]
+            users[port].add(node, sign)
+            if not users[port].on_node:
+                del users[port]
+            if not users:
+                del self.by_number[port.host_port]
+
+
+def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    if not pod.shape.host_ports:
+        return []
+    in_use = cluster.ledger(PortsInUse).by_number
+    found = []
+    for wanted in pod.shape.host_ports:
+        for port, users in in_use.get(wanted.host_port, {}).items():
+            if port.clashes_with(wanted):
+                here = users.around(cluster.table, None)
+                found.append(
+                    Refusal(_CAUSE, here > 0, (), partial(_uses, port), Excess(port, here))
+                )
+    return found
+
+
+def _uses(port: Port, pod: Pod) -> bool:
+    return port in pod.shape.host_ports

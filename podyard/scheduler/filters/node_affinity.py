@@ -1,0 +1,35 @@
+"""A node must match the pod's node selector and its required node affinity."""
+
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_matching import selected, with_labels
+from podyard.scheduler.values.unschedulable import Refusal
+
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    labels, required = pod.shape.node_selector, pod.shape.affinity.node_affinity.required
+    if not labels and required is None:
+        return []
+    table = cluster.table
+
+    def compute() -> list[Refusal]:
+        chosen = with_labels(table, labels)
+        if required is not None:
+            chosen &= selected(table, required)
+        return [Refusal("node(s) didn't match the pod's node affinity/selector", ~chosen)]
+
+    return table.fixed(("node affinity", labels, required), compute)
+
+
+def names_its_nodes(pod: Pod) -> bool:
+    """Such a pod gains nothing from new nodes."""
+    if any(key == _HOSTNAME for key, _ in pod.shape.node_selector):
+        return True
+    required = pod.shape.affinity.node_affinity.required
+    return required is not None and all(
+        any(r.operator == "In" for r in term.match_fields)
+        or any(r.operator == "In" and r.key == _HOSTNAME for r in term.match_expressions)
+        for term in required.node_selector_terms or ()
+    )

@@ -1,0 +1,34 @@
+"""The `nodeSelector` setting confines the scheduler to a pool of nodes."""
+
+from podyard.model.meta import pairs
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_matching import with_labels
+from podyard.scheduler.values.unschedulable import Refusal, Wait
+
+
+def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    table, pool = cluster.table, cluster.settings.node_selector
+    if not pool:
+        return []
+    cause = "node(s) were outside the scheduler's pool"
+    return table.fixed("pool", lambda: [Refusal(cause, ~with_labels(table, pairs(pool)))])
+
+
+def hold(cluster: Cluster, pod: Pod) -> Wait | None:
+    """A pod that asks for other nodes than the pool's could not use any node bought for it."""
+    pool = cluster.settings.node_selector
+    if not pool:
+        return None
+    required = pod.shape.affinity.node_affinity.required
+    agrees = all(pool.get(key, value) == value for key, value in pod.shape.node_selector) and (
+        required is None
+        or any(
+            all(r.accepts(pool[r.key]) for r in term.match_expressions if r.key in pool)
+            for term in required.node_selector_terms or ()
+        )
+    )
+    if agrees:
+        return None
+    labels = ",".join(f"{key}={value}" for key, value in pairs(pool))
+    return Wait("OutsidePool", f"The pod's node affinity/selector rules out the pool {labels}.")

@@ -1,0 +1,32 @@
+"""A node must have every requested resource free. An exact fit passes."""
+
+import numpy as np
+
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import MOST, Column
+from podyard.scheduler.values.unschedulable import Refusal
+
+_NOMINATED = "node(s) had their room kept for a pod that another scheduler nominated"
+
+
+def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    table, requests = cluster.table, pod.shape.requests
+    found = [Refusal(cause(r), table.free(r) < min(n, MOST + 1)) for r, n in requests]
+    if cluster.nominees.pods:
+        short = np.any([free(cluster, pod, r) < min(n, MOST + 1) for r, n in requests], axis=0)
+        found.append(Refusal(_NOMINATED, short & ~np.any([no.nodes for no in found], axis=0)))
+    return found
+
+
+def free(cluster: Cluster, pod: Pod, resource: str) -> Column:
+    """Return what the pod may use on each node: what is free, less what nominees keep from it."""
+    column = cluster.table.free(resource)
+    if not cluster.nominees.pods:
+        return column
+    kept = cluster.nominees.kept_from(pod, resource, cluster.table)
+    return np.maximum(column, kept - MOST) - kept  # the clamp prevents an overflow
+
+
+def cause(resource: str) -> str:
+    return "Too many pods" if resource == "pods" else f"Insufficient {resource}"

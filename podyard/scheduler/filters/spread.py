@@ -1,0 +1,85 @@
+"""A pod must not take a domain more than maxSkew above the emptiest one."""
+
+from collections.abc import Hashable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from podyard.model.constraints import Spread
+from podyard.model.pod import Pod
+from podyard.scheduler.filters.spread_domains import eligible_domains, peers_of, selector_of
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.topology.domain_counts import Domains
+from podyard.scheduler.state.topology.selector_index import Census, Selection
+from podyard.scheduler.state.topology.terms import terms_of
+from podyard.scheduler.values.unschedulable import Excess, Refusal, Wait
+
+_CAUSE = "node(s) didn't match pod topology spread constraints"
+
+
+class _Test(NamedTuple):
+    """Pods with an equal one are refused by the same domains."""
+
+    peers: Selection
+    slack: int  # how far above the emptiest a domain may be before the pod comes
+    min_domains: int
+
+
+class _Skew(NamedTuple):
+    test: _Test
+    domains: Domains
+    refusal: Refusal
+
+
+def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    if not pod.shape.spreads:
+        return []
+    found = []
+    for _, domains, refusal in _skews(cluster, pod):
+        found += [Refusal(f"{_CAUSE} (missing required label)", domains.unlabelled), refusal]
+    return found
+
+
+def barrier(cluster: Cluster, pod: Pod, wait: Wait) -> Hashable:
+    """The full domain that keeps a pod from the one node that it is steered to, or None.
+
+    None of the pods behind one barrier can go while the first cannot, by preemption or otherwise.
+    """
+    course = cluster.steering.get(pod.uid)
+    if not (isinstance(course, tuple) and len(course) == 1 and course[0] in cluster.nodes):
+        return None
+    row, there = cluster.table.row_of[course[0]], cluster.occupants.get(course[0], {}).values()
+    for test, domains, refusal in _skews(cluster, pod):
+        if refusal.nodes[row] and set(refusal.until) <= set(wait.until):
+            lower = (other for other in there if other.priority < pod.priority)
+            if not (refusal.blocker and any(map(refusal.blocker, lower))):
+                return pod.namespace, test, domains, int(domains.codes[row])
+    return None
+
+
+def _skews(cluster: Cluster, pod: Pod) -> Iterator[_Skew]:
+    for test, domains in _tests(cluster, pod):
+        selection, slack, min_domains = test
+        peers = cluster.ledger(Census).of(selection)
+        counts = peers.tally.by_domain(cluster.table, domains)
+        in_use = counts.take(domains.in_use)
+        fewest = int(in_use[in_use.argmin()]) if len(in_use) >= max(min_domains, 1) else 0
+        over = domains.by_node(counts - (fewest + slack))
+        is_peer = partial(selection.matches, store=cluster.store)
+        refusal = Refusal(_CAUSE, over > 0, peers.topics, is_peer, Excess(selection, over))
+        yield _Skew(test, domains, refusal)
+
+
+def _tests(cluster: Cluster, pod: Pod) -> list[tuple[_Test, Domains]]:
+    def test(spread: Spread) -> _Test:
+        selector = selector_of(spread, pod)
+        itself = selector is not None and selector.matches(pod.labels)
+        return _Test(peers_of(spread, pod), spread.max_skew - itself, spread.min_domains)
+
+    def compute() -> list[tuple[_Test, Domains]]:
+        spreads = [spread for spread in pod.shape.spreads if spread.is_hard]
+        return list(zip(map(test, spreads), eligible_domains(cluster, pod, spreads), strict=True))
+
+    if not pod.shape.spreads:
+        return []
+    labels = [(key, pod.labels.get(key)) for key in terms_of(pod.namespace, pod.shape).label_keys]
+    return cluster.table.fixed(("spreads", pod.namespace, pod.shape, *labels), compute)

@@ -1,0 +1,134 @@
+"""Rules for stuck binds: throttled namespaces, and pods that cannot be reset after a crash.
+
+The daemon records both here. Until it does, neither rule refuses anything.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import MOST, Mask, NodeTable, Scores
+from podyard.scheduler.values.unschedulable import Refusal, Wait
+
+THROTTLED = "BindsThrottled"
+HELD_BACK = "node(s) had room held back for a pod that could not be reset after a crash"
+
+
+def stuck_binds(cluster: Cluster) -> "StuckBinds":
+    """Return the cluster's one record of stuck binds."""
+    return cluster.ledger(StuckBinds)
+
+
+@dataclass(frozen=True)
+class _Unfenced:
+    pod: Pod
+    nodes: Mask  # of the table at the takeover
+
+
+class StuckBinds:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.throttled: set[str] = set()  # namespaces
+        # By UID: the pods for which an earlier leader's Binding may still land.
+        self.unfenced: dict[str, _Unfenced] = {}
+        self._table = NodeTable((), {})  # as it was at the takeover, like the next two
+        self._free: dict[str, Scores] = {}
+        self._asked: dict[str, Scores] = {}
+
+    def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Do nothing, since neither record depends on a node's occupants."""
+
+    def throttle(self, namespace: str, on: bool) -> None:
+        """Stop or resume giving room to the namespace's pods."""
+        if on:
+            self.throttled.add(namespace)
+        else:
+            self.throttled.discard(namespace)
+            self._cluster.changed.add((THROTTLED, namespace))
+
+    @contextmanager
+    def unthrottled(self) -> Iterator[None]:
+        """Judge pods as if no namespace were throttled, as is right for a claim already made."""
+        throttled, self.throttled = self.throttled, set()
+        try:
+            yield
+        finally:
+            self.throttled = throttled
+
+    def hold_back(self, places: list[tuple[Pod, Mask]]) -> None:
+        """Keep each pod's room free on all of its nodes, out of the room that is free now."""
+        self._table = table = self._cluster.table
+        self.unfenced = {pod.uid: _Unfenced(pod, nodes) for pod, nodes in places}
+        resources = {resource for pod, _ in places for resource, _ in pod.shape.requests}
+        self._free = {name: table.free(name).clip(0).astype(np.float64) for name in resources}
+        self._asked = {name: np.zeros(len(table)) for name in resources}
+        for pod, nodes in places:
+            for resource, amount in pod.shape.requests:
+                self._asked[resource][nodes] += min(amount, MOST)
+
+    def let_go(self, uid: str) -> None:
+        """Free the room that is held back for the pod."""
+        if ended := self.unfenced.pop(uid, None):
+            for resource, amount in ended.pod.shape.requests:
+                self._asked[resource][ended.nodes] -= min(amount, MOST)
+            self._cluster.changed.add(StuckBinds)
+
+    def nodes_held_for(self, uids: Iterable[str]) -> set[str]:
+        """Return the nodes that hold back room for any of these pods."""
+        held = np.zeros(len(self._table), dtype=np.bool_)
+        for unfenced in filter(None, map(self.unfenced.get, uids)):
+            held |= unfenced.nodes
+        return {self._table.nodes[row].name for row in np.flatnonzero(held)}
+
+    def held_from(self, pod: Pod) -> Mapping[str, Scores]:
+        """Return, for each resource that the pod asks for, what each node keeps for other pods."""
+        table, own = self._cluster.table, self.unfenced.get(pod.uid)
+        own_requests = dict(own.pod.shape.requests) if own else {}
+        then = self._table
+        rows = table.fixed(
+            ("rows at the takeover", then),
+            lambda: np.array([then.row_of.get(node.name, -1) for node in table.nodes], np.intp),
+        )
+        held = {}
+        for resource, _ in pod.shape.requests:
+            if (asked := self._asked.get(resource)) is not None:
+                if own:
+                    asked = asked - own.nodes * float(min(own_requests.get(resource, 0), MOST))
+                # The last entry is for the nodes that have joined since.
+                held[resource] = np.append(np.minimum(asked, self._free[resource]), 0.0)[rows]
+        return held
+
+
+def hold(cluster: Cluster, pod: Pod) -> Wait | None:
+    """Keep a pod waiting while its namespace is throttled."""
+    return throttled(pod.namespace) if pod.namespace in stuck_binds(cluster).throttled else None
+
+
+def throttled(namespace: str) -> Wait:
+    """Return why the pods of a throttled namespace wait."""
+    message = (
+        f"Binds in namespace {namespace} hang or are refused, so its pods are tried a few at a "
+        "time. Look at the admission webhooks and policies that apply to it."
+    )
+    return Wait(THROTTLED, message, ((THROTTLED, namespace),))
+
+
+def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    """Refuse the nodes where the pod would take room in which an old Binding may still land."""
+    stuck = stuck_binds(cluster)
+    if not stuck.unfenced:
+        return []
+    table, requests = cluster.table, dict(pod.shape.requests)
+    short = np.zeros(len(table), dtype=np.bool_)
+    for resource, held in stuck.held_from(pod).items():
+        short |= (held > 0) & (table.free(resource) - held < min(requests[resource], MOST))
+    return [Refusal(HELD_BACK, short, (StuckBinds,), blocker=lambda _: True)]
+
+
+def trait(cluster: Cluster, pod: Pod) -> Hashable:
+    """Set an unfenced pod apart from its like, since it alone may use its own room."""
+    return pod.uid in stuck_binds(cluster).unfenced and pod.uid

@@ -1,0 +1,86 @@
+"""On its node, each claim that waits for a consumer must have a volume or be able to get one."""
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from podyard.model.pod import Pod
+from podyard.model.selectors import LabelSelector, NodeSelectorTerm, Requirement
+from podyard.model.storage import PersistentVolume
+from podyard.model.storage_drivers import CsiDriver, StorageCapacity, StorageClass
+from podyard.model.storage_migration import Terms
+from podyard.scheduler.state.cluster import ClaimKind, Cluster
+from podyard.scheduler.state.node_table import MOST, Column, Mask, NodeTable
+from podyard.scheduler.state.volumes.claims import claim_topics, mask_of, reaching, rows_reaching
+from podyard.scheduler.state.volumes.plan import Declined, Step, options
+from podyard.scheduler.values.unschedulable import Refusal
+
+_NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
+_NO_SPACE = "node(s) did not have enough free storage"
+_DECLINED = "node(s) were just turned down by the volume's provisioner"
+
+
+def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    if not pod.shape.volumes or not (plan := options(cluster, pod)):
+        return []
+    table, store = cluster.table, cluster.store
+    no_volume, no_space, declined = np.zeros((3, len(table)), dtype=np.bool_)
+    for option in plan:
+        if option.selected_node is not None:
+            no_volume |= ~_named(table, [option.selected_node])
+        needs_new = option.needs_new
+        storage_class = store.get(StorageClass, option.claim.storage_class)
+        if storage_class is None or not storage_class.provisions:
+            no_volume |= needs_new
+            continue
+        no_volume |= needs_new & ~reaching(table, storage_class.topologies)
+        lately = store.get(Declined, option.claim.name, pod.namespace)
+        if lately and option.selected_node is None:
+            declined |= needs_new & _named(table, lately.nodes)
+        driver = store.get(CsiDriver, storage_class.provisioner)
+        if driver and driver.reports_capacity:
+            largest = _largest_volume(cluster, storage_class.name)
+            no_space |= needs_new & (largest < min(option.claim.size, MOST + 1))
+    until = *claim_topics(pod), PersistentVolume, StorageClass, Step
+    return [
+        Refusal(_NO_VOLUME, no_volume, until),
+        Refusal(_NO_SPACE, no_space & ~no_volume, (*until, CsiDriver, StorageCapacity)),
+        Refusal(_DECLINED, declined & ~(no_volume | no_space), (*until, Declined)),
+    ]
+
+
+def reserve(cluster: Cluster, pod: Pod, node: str) -> tuple[ClaimKind, tuple[Hashable, ...]] | None:
+    if not pod.shape.volumes:
+        return None
+    steps = []
+    for option in options(cluster, pod):
+        claim, volume = option.claim, option.volume_on(cluster.table.row_of[node])
+        steps.append(
+            Step(claim.namespace, claim.name, claim.uid, node, volume.name if volume else "")
+        )
+    return (ClaimKind.VOLUMES, tuple(steps)) if steps else None
+
+
+def _named(table: NodeTable, names: Iterable[str]) -> Mask:
+    return mask_of(table, [table.row_of[name] for name in names if name in table.row_of])
+
+
+def _largest_volume(cluster: Cluster, storage_class: str) -> Column:
+    """The largest that the class's driver says it can make for each node."""
+    table, store = cluster.table, cluster.store
+
+    def compute() -> Column:
+        largest = np.full(len(table), -1, dtype=np.int64)
+        for capacity in store.all(StorageCapacity).values():
+            if capacity.storage_class == storage_class and capacity.nodes is not None:
+                rows = rows_reaching(table, _as_affinity(capacity.nodes))
+                largest[rows] = np.maximum(largest[rows], min(capacity.largest, MOST))
+        return largest
+
+    return table.fixed(("largest volume", storage_class, store.revision(StorageCapacity)), compute)
+
+
+def _as_affinity(selector: LabelSelector) -> Terms | None:
+    equal = (Requirement(key, "In", (value,)) for key, value in selector.match_labels.items())
+    requirements = *equal, *selector.match_expressions
+    return (NodeSelectorTerm(requirements),) if requirements else None

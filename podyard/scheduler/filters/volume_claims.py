@@ -1,0 +1,57 @@
+"""A pod waits until each of its claims exists, and is either bound or waits for a consumer."""
+
+from collections.abc import Hashable
+
+from podyard.model.pod import Pod
+from podyard.model.storage import PersistentVolume, VolumeClaim
+from podyard.model.storage_drivers import StorageClass
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.object_store import Store, topic
+from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME
+from podyard.scheduler.values.unschedulable import Wait
+
+
+def hold(cluster: Cluster, pod: Pod) -> Wait | None:
+    for volume in pod.shape.volumes:
+        name = volume.claim_name(pod.name)
+        if name is None:
+            continue
+        claim = cluster.store.get(VolumeClaim, name, pod.namespace)
+        until = [topic(VolumeClaim, name, pod.namespace)]
+        problem: str | None
+        if claim is None:
+            problem = "has not been created yet" if volume.ephemeral else "does not exist"
+        elif volume.ephemeral and claim.owner_uid != pod.uid:
+            problem = "exists, but was not created for this pod's ephemeral volume"
+        else:
+            problem = _problem(cluster.store, claim)
+            until += topic(PersistentVolume, claim.volume), topic(StorageClass, claim.storage_class)
+        if problem:
+            message = f'PersistentVolumeClaim "{name}" {problem}.'
+            return Wait(WAITING_FOR_VOLUME, message, tuple(until))
+    return None
+
+
+def _problem(store: Store, claim: VolumeClaim) -> str | None:
+    if claim.terminating:
+        return "is being deleted"
+    if claim.lost:
+        return f'has lost its PersistentVolume "{claim.volume}"'
+    if claim.bound:
+        if store.get(PersistentVolume, claim.volume):
+            return None
+        return f'is bound to PersistentVolume "{claim.volume}", which does not exist'
+    if claim.volume:
+        return f'is not yet bound to PersistentVolume "{claim.volume}"'
+    if not claim.storage_class:
+        return "is not bound, and has no StorageClass"
+    storage_class = store.get(StorageClass, claim.storage_class)
+    if storage_class is None:
+        return f'is not bound, and its StorageClass "{claim.storage_class}" does not exist'
+    return None if storage_class.waits_for_consumer else "is not bound yet"
+
+
+def trait(cluster: Cluster, pod: Pod) -> Hashable:
+    """The claim of an ephemeral volume is one pod's own, whatever template the pod came from."""
+    volumes = pod.shape.volumes
+    return pod.uid if volumes and any(volume.ephemeral for volume in volumes) else None

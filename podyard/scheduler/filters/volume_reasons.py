@@ -1,0 +1,45 @@
+"""When a pod's volumes mean that no new node would help it, so that no autoscaler buys one."""
+
+from podyard.model.pod import Pod
+from podyard.model.storage import PersistentVolume
+from podyard.model.storage_drivers import StorageClass
+from podyard.model.storage_migration import Terms
+from podyard.scheduler.filters.volume_sharing import taken_claims
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME, claims_of
+from podyard.scheduler.state.volumes.plan import Declined, options
+from podyard.scheduler.values.unschedulable import WAITING_FOR_NAMED_NODE
+
+
+def reason(cluster: Cluster, pod: Pod) -> str | None:
+    if not pod.shape.volumes:
+        return None
+    if any(taken_claims(cluster, pod)):
+        return WAITING_FOR_VOLUME
+    store = cluster.store
+    bound = (store.get(PersistentVolume, claim.volume) for claim in claims_of(cluster, pod))
+    tied = any(_names_nodes(volume.affinity) for volume in bound if volume)
+    needs = 0
+    stock: set[str] = set()
+    for option in options(cluster, pod):
+        if store.get(Declined, option.claim.name, pod.namespace):
+            return WAITING_FOR_VOLUME
+        storage_class = store.get(StorageClass, option.claim.storage_class)
+        if storage_class and storage_class.provisions:
+            tied |= option.selected_node is not None or _names_nodes(storage_class.topologies)
+            continue
+        needs, volumes = needs + 1, option.volumes
+        stock.update(volume.name for volume in volumes)
+        if not volumes or len(stock) < needs:
+            return WAITING_FOR_VOLUME
+        tied |= all(_names_nodes(volume.affinity) for volume in volumes)
+    return WAITING_FOR_NAMED_NODE if tied else None
+
+
+def _names_nodes(affinity: Terms | None) -> bool:
+    return affinity is not None and all(
+        any(
+            r.operator == "In" and r.key == "kubernetes.io/hostname" for r in term.match_expressions
+        )
+        for term in affinity
+    )

@@ -1,0 +1,89 @@
+"""A ReadWriteOncePod claim serves one pod, and an inline disk one writer on each node."""
+
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+import numpy as np
+
+from podyard.model.pod import Pod
+from podyard.model.storage import VolumeClaim
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.object_store import topic
+from podyard.scheduler.state.volumes.claims import UsersByNode, mask_of
+from podyard.scheduler.values.unschedulable import Refusal
+
+
+class Users:
+    def __init__(self, cluster: Cluster) -> None:
+        self.claims = UsersByNode()  # by namespace and name
+        self.disks = UsersByNode()  # by disk and whether it is only read
+        self._changed = cluster.changed
+
+    def count(self, pod: Pod, node: str, sign: int) -> None:
+        if not pod.shape.volumes:
+            return
+        for name in _named_claims(pod):
+            self.claims.add((pod.namespace, name), node, sign)
+            if sign < 0:
+                self._changed.add(topic(Users, name, pod.namespace))
+        for use in _inline_disks(pod):
+            self.disks.add(use, node, sign)
+
+
+def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    if not pod.shape.volumes:
+        return []
+    table, found = cluster.table, []
+    for name in taken_claims(cluster, pod):
+        cause = f'node(s) can\'t share ReadWriteOncePod claim "{name}" with the pod that uses it'
+        until = topic(Users, name, pod.namespace), topic(VolumeClaim, name, pod.namespace)
+        everywhere = np.ones(len(table), dtype=np.bool_)
+        found.append(Refusal(cause, everywhere, until, partial(_mounts, pod.namespace, name)))
+    rows = []
+    for disk, read_only in _inline_disks(pod):
+        disks = cluster.ledger(Users).disks
+        rows += disks.rows(table, (disk, False))
+        rows += [] if read_only else disks.rows(table, (disk, True))
+    if rows:
+        cause = "node(s) had no available disk"
+        found.append(Refusal(cause, mask_of(table, rows), blocker=partial(_clash, pod)))
+    return found
+
+
+def taken_claims(cluster: Cluster, pod: Pod) -> Iterator[str]:
+    for name in _named_claims(pod):
+        claim = cluster.store.get(VolumeClaim, name, pod.namespace)
+        exclusive = claim is not None and "ReadWriteOncePod" in claim.access_modes
+        if exclusive and cluster.ledger(Users).claims.rows(cluster.table, (pod.namespace, name)):
+            yield name
+
+
+def _mounts(namespace: str, claim: str, pod: Pod) -> bool:
+    return pod.namespace == namespace and claim in _named_claims(pod)
+
+
+def _clash(one: Pod, other: Pod) -> bool:
+    return any(
+        disk == other_disk and not (reads and other_reads)
+        for disk, reads in _inline_disks(one)
+        for other_disk, other_reads in _inline_disks(other)
+    )
+
+
+def _named_claims(pod: Pod) -> list[str]:
+    sources = (volume.persistent_volume_claim for volume in pod.shape.volumes)
+    return list(dict.fromkeys(source.claim_name for source in sources if source))
+
+
+def _inline_disks(pod: Pod) -> Iterator[tuple[Hashable, bool]]:
+    """Each with whether the pod shares it with other readers."""
+    for volume in pod.shape.volumes:
+        if ebs := volume.aws_elastic_block_store:
+            yield ("ebs", ebs.volume_id), False
+        if gce := volume.gce_persistent_disk:
+            yield ("gce", gce.pd_name), gce.read_only
+        if iscsi := volume.iscsi:
+            yield ("iscsi", iscsi.iqn), iscsi.read_only
+        if rbd := volume.rbd:
+            for monitor in rbd.monitors:
+                yield ("rbd", monitor, rbd.pool, rbd.image), rbd.read_only

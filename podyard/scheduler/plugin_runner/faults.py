@@ -1,0 +1,41 @@
+"""Putting a plug-in's faults and refusals into words that are the same from call to call."""
+
+import os
+import traceback
+
+from podyard.logs import Log
+from podyard.scheduler.plugin_runner.views import Misuse
+from podyard.scheduler.values.unschedulable import Wait
+from podyard.settings.plugins import Plugin
+from podyard.text import one_line
+
+log = Log(__name__)
+
+FAULTS = (Exception, SystemExit)
+
+_LONGEST_REASON = 200
+_MOST_LOGGED = 1000
+_logged: set[str] = set()
+
+
+def wait_for(plugin: Plugin, method: str, error: BaseException, node: str) -> Wait:
+    """An exception's text may hold a time or an address, so only the log gets it, and only once."""
+    what = str(error) if isinstance(error, Misuse) else _raised(error)
+    message = one_line(f"The plug-in {plugin.name} failed: {method} {what}.")
+    if message not in _logged and len(_logged) < _MOST_LOGGED:
+        _logged.add(message)
+        detail = "".join(traceback.format_exception_only(error))
+        detail = "" if isinstance(error, Misuse) else f": {one_line(detail)[:1000]}"
+        log.warning(f"{message} First on node {node}{detail}", plugin=plugin.name)
+    return Wait("PluginError", message)
+
+
+def reason(text: object) -> str:
+    return one_line(text)[:_LONGEST_REASON].rstrip(".") or "no reason given"
+
+
+def _raised(error: BaseException) -> str:
+    frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    ours = os.path.dirname(__file__)
+    theirs = (f" at {os.path.basename(f)}:{line}" for f, line in frames if not f.startswith(ours))
+    return f"raised {type(error).__name__}{next(theirs, '')}"

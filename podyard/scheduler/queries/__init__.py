@@ -1,0 +1,1 @@
+"""Questions about the cluster, whose answers change nothing."""

@@ -1,0 +1,1 @@
+"""Checks of whether some work would fit now, later or never."""

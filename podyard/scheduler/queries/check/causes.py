@@ -1,0 +1,62 @@
+"""Why no node takes a pod, in words that begin with what its author can act on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from podyard.model.pod import Pod
+from podyard.model.quantity import show_amount
+from podyard.scheduler.filters import registry, resources
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import MOST, Mask
+from podyard.scheduler.values.unschedulable import count_causes, first_refusals
+
+Rules = Sequence[registry.Rule]
+
+
+def causes_of(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
+    """Return each cause with its count of nodes. Those of nodes that are large enough go first."""
+    counts = counted_causes(cluster, pod, registry.RULES)
+    telling = counted_causes(cluster, pod, registry.RULES, large_enough(cluster, pod))
+    causes = sorted(counts, key=lambda cause: (cause not in telling, cause))
+    return tuple(f"{counts[cause]} {cause}" for cause in causes) or ("the cluster has no nodes",)
+
+
+def counted_causes(
+    cluster: Cluster, pod: Pod, rules: Rules, among: Mask | None = None
+) -> dict[str, int]:
+    """Return how many nodes each cause is the first to refuse, of all nodes or of some."""
+    refusals = first_refusals((rule(cluster, pod) for rule in rules), len(cluster.table))
+    if among is not None:
+        refusals = (refusal._replace(nodes=refusal.nodes & among) for refusal in refusals)
+    return {cause: count for cause, count in count_causes(refusals).items() if count}
+
+
+def large_enough(cluster: Cluster, pod: Pod) -> Mask:
+    """Return the nodes that could hold the pod's requests if they were empty."""
+    enough = np.ones(len(cluster.table), dtype=np.bool_)
+    for resource, amount in pod.shape.requests:
+        enough &= cluster.table.allocatable(resource) >= min(amount, MOST + 1)
+    return enough
+
+
+def nearest_miss(cluster: Cluster, pod: Pod, rules: Rules) -> tuple[float, str] | None:
+    """Return how near the best node that the pod may use comes, and what that node lacks."""
+    table, requests = cluster.table, pod.shape.requests
+    barred = registry.refused_nodes(cluster, pod, [r for r in rules if r is not resources.refusals])
+    if barred.all():
+        return None
+    # Each resource that is short costs between 1 and 2, by the share of it that is missing.
+    nearness = np.where(barred, -np.inf, 0.0)
+    for resource, amount in requests:
+        free = table.free(resource)
+        if (short := free < amount).any():
+            nearness += short * (free * (1 / amount) - 2)
+    row = int(nearness.argmax())
+    lacks = (
+        f"{resource} is short ({show_amount(resource, amount)} asked, and the largest that "
+        f"would fit is {show_amount(resource, max(room, 0))})"
+        for resource, amount in requests
+        if (room := int(table.free(resource)[row])) < amount
+    )
+    return float(nearness[row]), "; ".join(lacks)

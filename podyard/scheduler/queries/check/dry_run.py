@@ -1,0 +1,161 @@
+"""Placing a check's pods in the order and by the code that the engine would, and undoing it."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from podyard.model.planning import SET_LABEL
+from podyard.model.pod import Pod
+from podyard.scheduler.filters import caps, registry
+from podyard.scheduler.queries.check.causes import causes_of
+from podyard.scheduler.queries.check.effort import spend, steps_for
+from podyard.scheduler.search.copies import entangled, fitting
+from podyard.scheduler.search.gangs import placement, reasons
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.gangs import Gang, Roster
+from podyard.scheduler.values.question import Batch, original_uid
+from podyard.scheduler.values.unschedulable import Wait
+
+Reasons = tuple[str, ...]
+
+_MAX_SPARE_MEMBERS = 10_000
+
+
+class Joining(NamedTuple):
+    """The batches that belong to one gang."""
+
+    gang: Gang
+    batches: list[Batch]
+
+    @property
+    def need(self) -> int | Wait:
+        """How many must be placed at once, or why it is no use to look for room."""
+        gang, minimum = self.gang, self.gang.terms
+        if isinstance(minimum, Wait):
+            return minimum
+        need, given = gang.missing(minimum), sum(batch.copies for batch in self.batches)
+        if given < need:
+            return reasons.no_quorum(gang, minimum, minimum - need + given, {})
+        return need
+
+    def candidates(self, cluster: Cluster, need: int) -> list[Pod]:
+        """Return the members. Those beyond `need` bear on which topology domain is chosen."""
+        pods: list[Pod] = []
+        for batch in self.batches:
+            spend(cluster, count := min(batch.copies, need + _MAX_SPARE_MEMBERS))
+            pods += map(batch.copy, range(count))
+        return pods
+
+
+@contextmanager
+def joining_gangs(cluster: Cluster, batches: Sequence[Batch]) -> Iterator[dict[str, Joining]]:
+    """Enrol one pod of each batch in its gang, so that the gang states its terms."""
+    gangs: dict[str, Joining] = {}
+    try:
+        for batch in batches:
+            if membership := batch.pod.gang:
+                gang = cluster.ledger(Roster).enrol(batch.pod, membership)
+                gang.update(None, batch.pod)
+                gangs.setdefault(gang.key, Joining(gang, [])).batches.append(batch)
+        yield gangs
+    finally:
+        for gang, members in gangs.values():
+            for batch in members:
+                gang.update(batch.pod, None)
+            cluster.ledger(Roster).tidy(gang)
+
+
+def why_not_now(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]) -> Reasons:
+    """Return why some pod would not be placed at once, or nothing if all would be."""
+    rehearsal = _Rehearsal(cluster, batches, gangs)
+    with cluster.trial():
+        try:
+            return rehearsal.run()
+        finally:
+            for uid in rehearsal.claimed:
+                cluster.vacate(uid)
+
+
+class _Rehearsal:
+    def __init__(
+        self, cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]
+    ) -> None:
+        self.claimed: set[str] = set()
+        self._cluster, self._batches = cluster, batches
+        self._unstarted = dict(gangs)
+        self._placed: Counter[str] = Counter()  # by the UID of the batch's pod
+        self._next_copy: Counter[str] = Counter()
+
+    def run(self) -> Reasons:
+        """Work through the line. Pods that wait for other pods go again after each placement."""
+        line = list(range(len(self._batches)))
+        parked: dict[int, Reasons] = {}
+        while line:
+            batch = self._batches[line[0]]
+            if self._placed[batch.pod.uid] == batch.copies:
+                heapq.heappop(line)
+            elif not (why := self._take_turn(batch, last=len(line) == 1 and not parked)):
+                while parked:
+                    heapq.heappush(line, parked.popitem()[0])
+            elif batch.pod.gang or _may_follow_others(batch.pod):
+                parked[heapq.heappop(line)] = tuple(map(batch.says, why))
+            else:
+                return tuple(map(batch.says, why))
+        return parked[min(parked)] if parked else ()
+
+    def _take_turn(self, batch: Batch, last: bool) -> Reasons:
+        cluster, pod = self._cluster, batch.pod
+        if SET_LABEL in pod.labels:
+            return ("It is in a planned set, and waits for the set's trigger and plan.",)
+        if pod.gang and pod.gang.key in self._unstarted:
+            return self._start(self._unstarted[pod.gang.key])
+        if wait := registry.held(cluster, pod):
+            return (wait.message,)
+        left = batch.copies - self._placed[pod.uid]
+        if over_cap := caps.excess(cluster, pod, left):
+            return (over_cap,)
+        if not last or (left > 1 and (entangled(pod) or pod.gang)):
+            return () if self._place_one(batch) else self._no_room(batch)
+        fit = fitting(
+            cluster, pod, left, registry.RULES
+        )  # nothing comes after, so counting will do
+        self._placed[pod.uid] += fit
+        return () if fit == left else self._no_room(batch)
+
+    def _place_one(self, batch: Batch) -> bool:
+        cluster, uid = self._cluster, batch.pod.uid
+        while (pod := batch.copy(self._next_copy[uid])).uid in self.claimed:
+            self._next_copy[uid] += 1
+        node = registry.choose(cluster, pod)
+        if isinstance(node, Wait):
+            spend(cluster, steps_for(pod))
+            return False
+        cluster.claim(pod, node, *registry.reservation(cluster, pod, node))
+        self.claimed.add(pod.uid)
+        self._placed[uid] += 1
+        return True
+
+    def _start(self, joining: Joining) -> Reasons:
+        gang, need, minimum = joining.gang, joining.need, joining.gang.terms
+        if isinstance(need, Wait):
+            return (need.message,)
+        if need and isinstance(minimum, int):
+            found = placement.take(self._cluster, joining.candidates(self._cluster, need), need)
+            if found.wait:
+                return (reasons.no_room(gang, minimum, need, found, found.wait).message,)
+            self.claimed.update(pod.uid for pod, _ in found.places)
+            self._placed.update(original_uid(pod) for pod, _ in found.places)
+        del self._unstarted[gang.key]
+        return ()
+
+    def _no_room(self, batch: Batch) -> Reasons:
+        if placed := self._placed[batch.pod.uid]:
+            return (f"only {placed} of the {batch.copies} copies fit the free room",)
+        return causes_of(self._cluster, batch.pod)
+
+
+def _may_follow_others(pod: Pod) -> bool:
+    """Return whether placing another pod could lift a refusal of this one."""
+    return bool(pod.shape.spreads or pod.shape.affinity.pod_affinity.required)

@@ -1,0 +1,102 @@
+"""Whether some pods fit now, later or never, by the code that places real pods.
+
+The cluster is left as it was found. The pods must not be taking room in it.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from typing import Literal
+
+from podyard.model.meta import Value
+from podyard.model.planning import SET_LABEL
+from podyard.model.pod import Pod
+from podyard.scheduler.filters import caps, registry
+from podyard.scheduler.queries.check.dry_run import Joining, joining_gangs, why_not_now
+from podyard.scheduler.queries.check.effort import TooMuchWork
+from podyard.scheduler.queries.check.never import never_alone, never_together
+from podyard.scheduler.queue.unit import Unit
+from podyard.scheduler.search import estimates
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.gangs import INVALID_GANG
+from podyard.scheduler.values.question import Batch
+from podyard.scheduler.values.unschedulable import Wait
+
+Verdict = Literal["now", "later", "never"]
+
+
+class Outlook(Value, frozen=True):
+    verdict: Verdict
+    error: str | None = None  # why never
+    reasons: tuple[str, ...] = ()  # why not now
+    start: float | None = None  # estimated, for later
+
+
+def outlook(cluster: Cluster, pod: Pod, copies: int = 1) -> Outlook:
+    """Judge copies of one pod that must fit together."""
+    return outlook_of(cluster, [Batch(pod, copies)])
+
+
+def outlook_of(cluster: Cluster, batches: Sequence[Batch]) -> Outlook:
+    """Judge pods that would be created in this order. Raises TooMuchWork."""
+    if refused := next((batch for batch in batches if batch.refusal), None):
+        return Outlook("never", refused.says(refused.refusal))
+    batches = sorted(batches, key=lambda batch: -batch.pod.priority)
+    with joining_gangs(cluster, batches) as gangs:
+        try:
+            reasons = why_not_now(cluster, batches, gangs)
+        except TooMuchWork:
+            if error := _why_never(cluster, batches, gangs):  # which arithmetic may still show
+                return Outlook("never", error)
+            raise
+        if not reasons:
+            return Outlook("now")
+        if error := _why_never(cluster, batches, gangs):
+            return Outlook("never", error, tuple(each for each in reasons if each != error))
+        with suppress(TooMuchWork):
+            return Outlook("later", None, reasons, _start(cluster, batches, gangs))
+        return Outlook("later", None, reasons)
+
+
+def _why_never(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]) -> str | None:
+    return next(filter(None, _obstacles(cluster, batches, gangs)), None)
+
+
+def _obstacles(
+    cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]
+) -> Iterator[str | None]:
+    """Yield what stands in the way for good: of one pod, of a gang, and of all that run at once."""
+    judged: set[Hashable] = set()
+    for batch in batches:
+        if (likeness := registry.likeness(cluster, batch.pod)) not in judged:
+            judged.add(likeness)
+            yield (why := never_alone(cluster, batch.pod)) and batch.says(why)
+    for joining in gangs.values():
+        need, first = joining.need, joining.batches[0]
+        if isinstance(need, Wait):
+            yield first.says(need.message) if need.reason == INVALID_GANG else None
+        elif why := never_together(cluster, joining.batches, need, joining.gang):
+            yield first.says(why)
+    at_once = [batch for batch in batches if batch.together]
+    for batch in at_once:
+        if batch.copies > 1:
+            gang = gangs[batch.pod.gang.key].gang if batch.pod.gang else None
+            yield (why := never_together(cluster, [batch], batch.copies, gang)) and batch.says(why)
+    if len(at_once) > 1:
+        yield never_together(cluster, at_once, sum(batch.copies for batch in at_once))
+
+
+def _start(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]) -> float | None:
+    """Estimate the start of one batch or one gang. For more, there is no one time."""
+    first = batches[0]
+    pod = first.pod
+    if SET_LABEL in pod.labels or caps.excess(cluster, pod, first.copies):
+        return None
+    want = None
+    if not gangs and len(batches) == 1:
+        want = estimates.copies_of(cluster, pod, first.copies)
+    elif pod.gang and len((joining := gangs[pod.gang.key]).batches) == len(batches):
+        need = joining.need
+        if isinstance(need, int) and need:
+            pods = tuple(joining.candidates(cluster, need))
+            want = estimates.want_of(cluster, Unit(pod.gang.key, pods, None, 0, pod.gang.key, need))
+    return estimates.start_of(cluster, pod, want) if want else None

@@ -1,0 +1,181 @@
+"""Why some pods could never be placed.
+
+That is said only of what no ending pod, returning node or device, new volume or new partner could
+cure. Where it cannot be proven with little work, it is not said.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+
+from msgspec.structs import replace
+
+from podyard.model.constraints import PodAffinity, Toleration
+from podyard.model.pod import Pod
+from podyard.model.storage import VolumeClaim
+from podyard.model.volumes import Volume
+from podyard.scheduler.filters import (
+    caps,
+    device_classes,
+    pool,
+    registry,
+    unsupported,
+    volume_claims,
+    volume_limits,
+)
+from podyard.scheduler.queries.check.causes import Rules, counted_causes, large_enough, nearest_miss
+from podyard.scheduler.queries.check.effort import spend, steps_for
+from podyard.scheduler.queries.check.empty_cluster import Emptied, Site
+from podyard.scheduler.queries.check.together import most_together
+from podyard.scheduler.search.gangs import bounds
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.values.question import Batch
+from podyard.scheduler.values.unschedulable import no_node_message
+from podyard.text import some
+
+_LASTING = tuple(rule for rule in registry.RULES if rule is not volume_limits.refusals)
+_ANY_POOL = tuple(rule for rule in _LASTING if rule is not pool.refusals)
+_ANY_SKEW = 2**30  # a node must still have the label
+_MAX_ROLES = 32
+_TAINT_SETS_TRIED = 4
+
+
+def never_alone(cluster: Cluster, pod: Pod) -> str | None:
+    """Return why this one pod of ours could never be placed, or None if it could."""
+    spend(cluster, steps_for(pod))
+    if wait := pool.hold(cluster, pod) or unsupported.hold(cluster, pod):
+        return wait.message
+    return caps.excess(cluster, pod, alone=True) or _on_no_node(cluster, pod, _LASTING)
+
+
+def never_fits(cluster: Cluster, pod: Pod) -> str | None:
+    """Return the same of a pending pod, whichever scheduler it is for."""
+    if not cluster.nodes:  # they are being replaced, or have yet to join
+        return None
+    if pod.scheduler == cluster.settings.scheduler_name:
+        return never_alone(cluster, pod)
+    if unsupported.hold(cluster, pod) or device_classes.backed(cluster, pod):
+        return None  # its scheduler knows more than we do
+    return _on_no_node(cluster, replace(pod, gang=None), _ANY_POOL)
+
+
+def never_together(
+    cluster: Cluster, batches: Sequence[Batch], need: int, gang: Gang | None = None
+) -> str | None:
+    """Return why `need` of these pods could never run at once, or None if they might."""
+    roles = _roles(cluster, batches, gang)
+    if need < 2 or len(roles) > _MAX_ROLES:
+        return None
+    if over_cap := _over_cap(cluster, roles, need):
+        return over_cap
+
+    def most_of(sites: list[Site], tolerations: tuple[Toleration, ...] = ()) -> int:
+        tolerant = [replace(role, pod=_tolerating(role.pod, tolerations)) for role in roles]
+        return most_together(sites, tolerant, need, _LASTING)
+
+    with cluster.ledger(Emptied).sites_for([role.pod for role in roles]) as sites:
+        if (most := most_of(sites)) >= need:
+            return None
+        advice = _untolerated(sites, roles[0].pod, lambda more: most_of(sites, more) >= need)
+    if gang:
+        where = f" in one {gang.topology}" if gang.topology else ""
+        shortage = f"Its gang needs {need} at once, and at most {most} would ever fit{where}."
+    else:
+        shortage = f"Too many copies: {need} asked, and the most that would fit together is {most}."
+    return f"{advice} {shortage}" if advice else shortage
+
+
+def _over_cap(cluster: Cluster, roles: Sequence[Batch], need: int) -> str | None:
+    if len(roles) == 1:
+        return caps.excess(cluster, roles[0].pod, need, alone=True)
+    if len({role.pod.namespace for role in roles}) > 1:
+        return None
+    wait = bounds.over_cap(Cluster(cluster.settings), [[r.pod] * r.copies for r in roles], need)
+    return wait.message if wait else None
+
+
+def _roles(cluster: Cluster, batches: Sequence[Batch], gang: Gang | None) -> list[Batch]:
+    """Return the pods at their easiest, with those that are then alike in one batch."""
+    roles: dict[Hashable, Batch] = {}
+    for batch in batches:
+        pod = _at_its_easiest(cluster, batch.pod)
+        # One member that states a topology speaks for all.
+        membership = replace(pod.gang, topology=gang.topology) if gang and pod.gang else None
+        pod = replace(pod, gang=membership)
+        if known := roles.get(likeness := registry.likeness(cluster, pod)):
+            roles[likeness] = replace(known, copies=known.copies + batch.copies)
+        else:
+            spend(cluster, steps_for(pod))
+            roles[likeness] = replace(batch, pod=pod)
+    return list(roles.values())
+
+
+def _on_no_node(cluster: Cluster, pod: Pod, rules: Rules) -> str | None:
+    pod = _at_its_easiest(cluster, pod)
+
+    def fits(sites: list[Site], tolerations: tuple[Toleration, ...] = ()) -> bool:
+        tolerant = _tolerating(pod, tolerations)
+        # A new node may get any value of a topology label.
+        tries = (tolerant, *[replace(tolerant, gang=None)] * (len(sites) - 1))
+        pairs = zip(sites, tries, strict=True)
+        return any(
+            not registry.refused_nodes(site.cluster, each, rules).all() for site, each in pairs
+        )
+
+    with cluster.ledger(Emptied).sites_for([pod]) as sites:
+        if fits(sites):
+            return None
+        if advice := _untolerated(sites, pod, lambda more: fits(sites, more)):
+            return advice
+        own = sites[0].cluster
+        misses = (nearest_miss(site.cluster, pod, rules) for site in sites)
+        nearest = max(filter(None, misses), default=None)
+        if not nearest:
+            return no_node_message(counted_causes(own, pod, rules), len(own.table))
+        barred = counted_causes(own, pod, rules, large_enough(own, pod))
+    causes = [f"{n} {cause}" for cause, n in sorted(barred.items()) if "node(s)" in cause]
+    if causes:
+        return f"It may not use the nodes that are large enough: {some(causes)}."
+    return f"No node is large enough: {nearest[1]}."
+
+
+def _untolerated(
+    sites: Sequence[Site], pod: Pod, would_do: Callable[[tuple[Toleration, ...]], bool]
+) -> str | None:
+    """Name the taints that alone stand in the way, if there are such."""
+    sets: set[tuple[str, ...]] = set()
+    for cluster, _ in sites:
+        grouping = cluster.table.grouped("taints", lambda node: node.taints)
+        codes = set(grouping.codes[large_enough(cluster, pod)].tolist())
+        for taints in (taints for taints, code in grouping.code_of.items() if code in codes):
+            hard = (taint for taint in taints if taint.effect != "PreferNoSchedule")
+            barring = (t for t in hard if not any(o.tolerates(t) for o in pod.shape.tolerations))
+            sets.add(tuple(sorted({taint.key for taint in barring})))
+    for keys in sorted(sets - {()}, key=lambda keys: (len(keys), keys))[:_TAINT_SETS_TRIED]:
+        if would_do(tuple(Toleration(key, "Exists") for key in keys)):
+            taints_named = f"taint{'s' if len(keys) > 1 else ''} {' and '.join(keys)}"
+            return f"It must tolerate the {taints_named} to use the nodes that could hold it."
+    return None
+
+
+def _tolerating(pod: Pod, more: tuple[Toleration, ...]) -> Pod:
+    if not more:
+        return pod
+    return replace(pod, shape=replace(pod.shape, tolerations=pod.shape.tolerations + more))
+
+
+def _at_its_easiest(cluster: Cluster, pod: Pod) -> Pod:
+    """Return it without the needs that others may yet meet: partners, an even spread, volumes."""
+    shape = pod.shape
+    if not (shape.volumes or shape.spreads or shape.affinity.pod_affinity.required):
+        return pod
+
+    def settled(volume: Volume) -> bool:
+        source = volume.persistent_volume_claim
+        claim = source and cluster.store.get(VolumeClaim, source.claim_name, pod.namespace)
+        alone = replace(pod, shape=replace(shape, volumes=(volume,)))
+        return bool(claim and claim.bound and not volume_claims.hold(cluster, alone))
+
+    affinity = replace(shape.affinity, pod_affinity=PodAffinity())
+    volumes = tuple(filter(settled, shape.volumes))
+    spreads = tuple(replace(spread, max_skew=_ANY_SKEW) for spread in shape.spreads)
+    return replace(pod, shape=replace(shape, affinity=affinity, spreads=spreads, volumes=volumes))

@@ -1,0 +1,93 @@
+"""Upper bounds on how many pods an emptied cluster could hold at once. None is ever too low."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from podyard.model.pod import Pod
+from podyard.model.storage import VolumeClaim
+from podyard.scheduler.filters import registry
+from podyard.scheduler.queries.check.causes import Rules
+from podyard.scheduler.queries.check.effort import steps_for
+from podyard.scheduler.queries.check.empty_cluster import HOSTNAME, Site
+from podyard.scheduler.search.copies import entangled
+from podyard.scheduler.search.gangs import bounds
+from podyard.scheduler.search.gangs.backtrack import Backtrack
+from podyard.scheduler.search.gangs.first_fit import trying
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.gangs import Roster
+from podyard.scheduler.state.node_table import Column
+from podyard.scheduler.state.topology.domain_counts import domains_of
+from podyard.scheduler.state.topology.terms import terms_of
+from podyard.scheduler.values.question import Batch
+
+_SEARCH_PASSES = 300  # of the rules over the nodes, for plain pods
+_SEARCH_STEPS = 4000
+
+
+def most_together(sites: Sequence[Site], batches: Sequence[Batch], need: int, rules: Rules) -> int:
+    """Return a number below `need` only if it is proven that no more than that would fit."""
+    own, gang = sites[0].cluster, batches[0].pod.gang
+    capacities = [_capacity(own, batch.pod, rules) for batch in batches]
+    roles = [
+        [_without_volumes(batch.pod)] * max(_at_most(own, batch, capacity), 1)
+        for batch, capacity in zip(batches, capacities, strict=True)
+    ]
+    areas = bounds.areas(own, roles, capacities)
+    most = max(area.most for area in areas)
+    one_node = gang is not None and gang.topology == HOSTNAME
+    added = [_on_new_nodes(site, batches, 1 if one_node else need, rules) for site in sites[1:]]
+    if any(added):
+        return max(most, *added) if one_node else most + sum(added)
+    viable = [area.domain for area in areas if area.most >= need]
+    return need - 1 if viable and _search_fails(own, batches, need, viable) else most
+
+
+def _capacity(cluster: Cluster, pod: Pod, rules: Rules) -> Column:
+    allowed = ~registry.refused_nodes(cluster, pod, rules)
+    return bounds.capacity(cluster, _without_volumes(pod)) * allowed
+
+
+def _at_most(cluster: Cluster, batch: Batch, capacity: Column) -> int:
+    """Return how many of the batch could run beside each other, room apart."""
+    pod, most = batch.pod, batch.copies
+    for volume in pod.shape.volumes:
+        claim = cluster.store.get(VolumeClaim, volume.claim_name(pod.name) or "", pod.namespace)
+        if claim and "ReadWriteOncePod" in claim.access_modes:
+            return 1
+    for term in terms_of(pod.namespace, pod.shape).apart:
+        if term.pods.matches(pod, cluster.store):
+            domains = domains_of(cluster.table, term.topology_key)
+            usable = np.unique(domains.codes[(capacity > 0) & ~domains.unlabelled])
+            most = min(most, len(usable) + int(capacity[domains.unlabelled].sum()))
+    return most
+
+
+def _on_new_nodes(site: Site, batches: Sequence[Batch], wanted: int, rules: Rules) -> int:
+    """Return how many would fit on `wanted` nodes of a shape, or on as many as there could be."""
+    each = [_capacity(site.cluster, replace(batch.pod, gang=None), rules) for batch in batches]
+    nodes = min(site.times or wanted, wanted)
+    return sum(min(int(n.sum()) * nodes, b.copies) for n, b in zip(each, batches, strict=True))
+
+
+def _search_fails(
+    cluster: Cluster, batches: Sequence[Batch], need: int, domains: Sequence[str | None]
+) -> bool:
+    """Return whether a short search tried every arrangement, and found none."""
+    batches = [replace(batch, pod=_without_volumes(batch.pod)) for batch in batches]
+    effort = min(_SEARCH_PASSES, _SEARCH_STEPS // max(steps_for(batch.pod) for batch in batches))
+    if need > effort or (len(batches) == 1 and not entangled(batches[0].pod)):
+        return False
+    roles = [[batch.copy(n) for n in range(min(batch.copies, need))] for batch in batches]
+    for domain in domains:
+        with cluster.ledger(Roster).confining(batches[0].pod, domain), trying(cluster) as trial:
+            search = Backtrack(trial, roles, need, effort)
+            if search.run() or (effort := search.effort) <= 0:
+                return False
+    return True
+
+
+def _without_volumes(pod: Pod) -> Pod:
+    """Return the pod free of limits on attachments, which stale ones may be using up."""
+    return replace(pod, shape=replace(pod.shape, volumes=()))

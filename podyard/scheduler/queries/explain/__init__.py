@@ -1,0 +1,1 @@
+"""Explanations of why a pod waits, and of what would let it start."""

@@ -1,0 +1,124 @@
+"""The single changes from which `explain` builds its advice."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from podyard.model.constraints import Taint, Toleration
+from podyard.model.node import Node
+from podyard.model.pod import Pod
+from podyard.scheduler.filters import resources
+from podyard.scheduler.filters.cordon import CORDON
+from podyard.scheduler.queries.explain.amounts import figure, in_words, rounded_down
+from podyard.scheduler.state.cluster import Cluster
+
+
+class Edit(NamedTuple):
+    text: str
+    apply: Callable[[Pod], Pod]
+
+
+def reshaped(pod: Pod, **fields: Any) -> Pod:
+    return replace(pod, shape=replace(pod.shape, **fields))
+
+
+def unholding(pod: Pod) -> Iterator[Edit]:
+    """What must go before any node will do."""
+    if pod.gates:
+        yield Edit(
+            f"remove the scheduling gate {', '.join(pod.gates)}", lambda p: replace(p, gates=())
+        )
+    if pod.shape.claims_devices:
+        yield Edit("drop its resourceClaims", lambda p: reshaped(p, claims_devices=False))
+
+
+def towards_nodes(pod: Pod) -> Iterator[Edit]:
+    """One for each constraint on which nodes it wants."""
+    for label in pod.shape.node_selector:
+        yield _unselecting(label)
+    if pod.shape.affinity.node_affinity.required is not None:
+        yield _unrequiring("node affinity", "node_affinity", None)
+
+
+def towards_pods(pod: Pod) -> Iterator[Edit]:
+    """One for each constraint on which pods it runs beside."""
+    shape = pod.shape
+    if shape.affinity.pod_affinity.required:
+        yield _unrequiring("pod affinity", "pod_affinity", ())
+    if shape.affinity.pod_anti_affinity.required:
+        yield _unrequiring("pod anti-affinity", "pod_anti_affinity", ())
+    for key in sorted({s.topology_key for s in shape.spreads}):
+        yield _unspreading(key)
+    for port in sorted({port.host_port for port in shape.host_ports}):
+        yield _unbinding(port)
+
+
+def tolerating(node: Node) -> Iterator[Edit]:
+    """The taints that an administrator set. Those of a sick node are not to be tolerated."""
+    for taint in node.taints:
+        if not taint.is_passing:
+            name = f"{taint.key}={taint.value}" if taint.value else taint.key
+            yield Edit(f"tolerate the taint {name}:{taint.effect}", _bearing(taint))
+
+
+def recovering(pod: Pod, node: Node) -> Iterator[Edit]:
+    """Changes to the node, tried as tolerations so that the node table need not be rebuilt."""
+    if any(spread.node_taints_policy == "Honor" for spread in pod.shape.spreads):
+        return  # a toleration would also change which other nodes are counted
+    if node.cordoned or CORDON in node.taints:
+        yield Edit(f"uncordon {node.name}", _bearing(CORDON))
+    for taint in node.taints:
+        if taint.is_passing and taint != CORDON:
+            yield Edit(f"clear {taint.key}:{taint.effect} from {node.name}", _bearing(taint))
+
+
+def shrinking(cluster: Cluster, pod: Pod, row: int) -> Iterator[Edit]:
+    """To what the node has free, where that is anything."""
+    for resource, amount in pod.shape.requests:
+        free = rounded_down(resource, int(resources.free(cluster, pod, resource)[row]))
+        if 0 < free < amount:
+            yield _lowering(resource, amount, free)
+
+
+def _bearing(taint: Taint) -> Callable[[Pod], Pod]:
+    toleration = Toleration(taint.key, "Equal", taint.value, taint.effect)
+    return lambda pod: reshaped(pod, tolerations=(*pod.shape.tolerations, toleration))
+
+
+def _unselecting(label: tuple[str, str]) -> Edit:
+    def apply(pod: Pod) -> Pod:
+        return reshaped(pod, node_selector=tuple(p for p in pod.shape.node_selector if p != label))
+
+    return Edit(f"drop {'='.join(label)} from its nodeSelector", apply)
+
+
+def _unrequiring(words: str, field: str, nothing: object) -> Edit:
+    def apply(pod: Pod) -> Pod:
+        loose = replace(getattr(pod.shape.affinity, field), required=nothing)
+        return reshaped(pod, affinity=replace(pod.shape.affinity, **{field: loose}))
+
+    return Edit(f"drop its required {words}", apply)
+
+
+def _unspreading(key: str) -> Edit:
+    def apply(pod: Pod) -> Pod:
+        return reshaped(pod, spreads=tuple(s for s in pod.shape.spreads if s.topology_key != key))
+
+    return Edit(f"make its spread over {key} ScheduleAnyway", apply)
+
+
+def _unbinding(port: int) -> Edit:
+    def apply(pod: Pod) -> Pod:
+        return reshaped(
+            pod, host_ports=tuple(p for p in pod.shape.host_ports if p.host_port != port)
+        )
+
+    return Edit(f"do without host port {port}", apply)
+
+
+def _lowering(resource: str, old: int, new: int) -> Edit:
+    def apply(pod: Pod) -> Pod:
+        return reshaped(pod, requests=tuple((dict(pod.shape.requests) | {resource: new}).items()))
+
+    return Edit(f"ask for {in_words(resource, new)} instead of {figure(resource, old)}", apply)

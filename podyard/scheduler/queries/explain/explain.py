@@ -1,0 +1,172 @@
+"""Why a pod waits, worked out afresh from the engine's present state, which it leaves unchanged."""
+
+import numpy as np
+
+from podyard.model.meta import Wire
+from podyard.model.pod import Pod
+from podyard.scheduler.filters import registry, resources
+from podyard.scheduler.queries.explain.amounts import figure, in_words, rounded_down
+from podyard.scheduler.queries.explain.changes import Change, seeking_changes, smallest_changes
+from podyard.scheduler.queries.explain.edits import reshaped
+from podyard.scheduler.queries.explain.gang import gang_facts, gang_wait, quick_to_place
+from podyard.scheduler.queries.explain.queue_position import reservation_facts, share_facts
+from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.search import estimates
+from podyard.scheduler.state.cluster import Claim, ClaimKind, Cluster
+from podyard.scheduler.state.volumes.plan import Step
+from podyard.scheduler.values.steps import Steps, to_the_end
+from podyard.scheduler.values.unschedulable import Wait
+from podyard.text import counted
+
+_AHEAD_NAMED = 5
+
+
+class Ahead(Wire, frozen=True):
+    count: int = 0
+    first: tuple[str, ...] = ()
+
+
+class Advice(Wire, frozen=True):
+    change: str
+    node: str  # where it would then fit
+
+
+class Explanation(Wire, frozen=True):
+    namespace: str
+    name: str
+    waiting: bool
+    reason: str
+    message: str
+    node: str | None = None
+    facts: tuple[str, ...] = ()
+    ahead: Ahead = Ahead()
+    changes: tuple[Advice, ...] = ()
+    estimated_start: str | None = None
+
+
+def explain(engine: Engine, pod: Pod) -> Explanation:
+    """For any pod, ours or not."""
+    return to_the_end(explaining(engine, pod))
+
+
+def explaining(engine: Engine, pod: Pod) -> Steps[Explanation]:
+    """Do the work of `explain` in steps."""
+    cluster = engine.cluster
+
+    def plainly(waiting: bool, reason: str, message: str, node: str = pod.node) -> Explanation:
+        return Explanation(pod.namespace, pod.name, waiting, reason, message, node or None)
+
+    if pod.finished:
+        return plainly(False, "Finished", f"It has {pod.phase.lower()}.")
+    if pod.terminating:
+        return plainly(False, "Terminating", "It is being deleted.")
+    if pod.node:
+        return plainly(False, "Bound", f"It is bound to {pod.node}, and its phase is {pod.phase}.")
+    if claim := cluster.claims.get(pod.uid):
+        return plainly(True, "Reserved", _reserved(cluster, claim), claim.node)
+
+    choice = registry.choose(cluster, pod)
+    ours = pod.uid in engine.pending
+    # A pod is set aside for a cause that no rule knows of.
+    alone = choice if isinstance(choice, Wait) else engine.set_aside.get(pod.uid)
+    gang = gang_wait(engine, pod)
+    wait = gang or alone or Wait("InLine", f"It would fit on {choice} now.")
+    if not ours:
+        whose = f"Its schedulerName is {pod.scheduler}, not {cluster.settings.scheduler_name}."
+        wait = Wait("OtherScheduler", f"{whose} {wait.message}")
+    blocked = isinstance(choice, Wait)
+    facts = (*gang_facts(engine, pod), *(shortages(cluster, pod) if blocked else ()))
+    if ours:
+        facts += (*share_facts(engine, pod), *reservation_facts(engine, pod))
+    ahead = _ahead_of(engine, pod)
+    yield
+    start = estimated_start(engine, pod) if blocked or gang else None
+    changes = (yield from seeking_changes(cluster, pod)) if blocked else []
+    return Explanation(
+        pod.namespace,
+        pod.name,
+        True,
+        wait.reason,
+        wait.message,
+        facts=facts,
+        ahead=ahead,
+        changes=_as_advice(changes),
+        estimated_start=start,
+    )
+
+
+def _reserved(cluster: Cluster, claim: Claim) -> str:
+    kept = f"Room is kept for it on {claim.node}"
+    if claim.kind is ClaimKind.HOLD:
+        return f"{kept} until kube-scheduler asks for it to be bound."
+    if claim.kind is ClaimKind.VOLUMES:
+        names = sorted({step.claim for step in claim.reserved if isinstance(step, Step)})
+        return f"{kept} until its volume claims are bound: {', '.join(names)}."
+    if leaving := [victim.full_name for victim in claim.victims if victim.uid in cluster.bound]:
+        return f"{kept} until the pods that it preempts have left: {', '.join(leaving)}."
+    if claim.kind is ClaimKind.NOMINATION and claim.pod.gang:
+        return f"{kept} until the pods that its gang preempts have left."
+    return f"{kept}, and it is next to be bound."
+
+
+def advice(cluster: Cluster, pod: Pod) -> tuple[Advice, ...]:
+    return _as_advice(smallest_changes(cluster, pod))
+
+
+def _as_advice(changes: list[Change]) -> tuple[Advice, ...]:
+    return tuple(Advice(change.text, change.node) for change in changes)
+
+
+def shortages(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
+    """What it lacks on the nodes that pass the other rules, or on all nodes if none does."""
+    table = cluster.table
+    rows = np.flatnonzero(~registry.refused_nodes(cluster, reshaped(pod, requests=())))
+    scope = f" (of the {counted(len(rows), 'node')} that it may use)"
+    if len(rows) in (0, len(table)):
+        rows, scope = np.arange(len(table)), ""
+    if not len(rows):
+        return ()
+
+    facts, scarce = [], []
+    enough = np.ones(len(rows), dtype=np.bool_)
+    for resource, amount in pod.shape.requests:
+        free = resources.free(cluster, pod, resource)[rows]
+        enough &= free >= amount
+        if int(free.min()) < amount:
+            scarce.append(in_words(resource, amount))
+        if int(free.max()) >= amount:
+            continue
+        most, largest = int(free.max()), int(table.allocatable(resource)[rows].max())
+        needs = f"needs {in_words(resource, amount)}"
+        if not largest:
+            facts.append(f"{needs}; no node has any {resource}{scope}")
+            continue
+        where = f", on {table.nodes[rows[free.argmax()]].name}" if most > 0 else ""
+        fact = f"{needs}; the most free on one node is {_shown(resource, most)}{where}{scope}"
+        if largest < amount:
+            fact += f"; the largest node has {_shown(resource, largest)} in all"
+        facts.append(fact)
+    if not facts and not enough.any():
+        facts.append(f"needs {' and '.join(scarce)}; no one node has all that free{scope}")
+    return tuple(facts)
+
+
+def _shown(resource: str, amount: int) -> str:
+    return figure(resource, rounded_down(resource, amount))
+
+
+def estimated_start(engine: Engine, pod: Pod) -> str | None:
+    """Return when a waiting pod could start, if time limits tell and it is quick to work out."""
+    cluster, unit = engine.cluster, engine.unit_of(pod.uid)
+    reserved = cluster.booking and pod.uid in cluster.booking.pods  # its start is known already
+    if cluster.place_of(pod.uid) or not (reserved or quick_to_place(unit.pods if unit else [pod])):
+        return None
+    want = estimates.want_of(cluster, unit) if unit else estimates.copies_of(cluster, pod, 1)
+    start = estimates.start_of(cluster, pod, want) if want else None
+    return None if start is None else estimates.as_date(start)
+
+
+def _ahead_of(engine: Engine, pod: Pod) -> Ahead:
+    unit = engine.unit_of(pod.uid)
+    pods = [other for ahead in engine.line.ahead_of(unit) for other in ahead.pods] if unit else []
+    return Ahead(len(pods), tuple(other.full_name for other in pods[:_AHEAD_NAMED]))

@@ -1,0 +1,179 @@
+"""Judging a *guest*: a pod that kube-scheduler places, with our leave.
+
+kube-scheduler writes our refusals on the pod, and tries it again whenever that text changes. So no
+cause given here has a time or a count in it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from podyard.model.planning import SET_LABEL
+from podyard.model.pod import Pod
+from podyard.scheduler.filters import (
+    device_classes,
+    node_features,
+    pod_affinity,
+    pool,
+    registry,
+    reservations,
+    resources,
+    spread,
+    unsupported,
+    volume_affinity,
+    volume_binding,
+    volume_claims,
+    volume_zone,
+)
+from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.scores import ranking
+from podyard.scheduler.search.forecast import without_backfill
+from podyard.scheduler.state.cluster import ClaimKind, Cluster
+from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.values.unschedulable import Refusal, Wait
+
+if TYPE_CHECKING:
+    from podyard.scheduler.scheduler import Engine
+
+TOP_MARK = 10
+
+# It binds volumes itself, and spread and affinity turn on its choices that we have yet to hear of.
+# It also allocates devices, and knows which feature gates are on.
+_LEFT_TO_KUBE_SCHEDULER = (
+    *(pool.hold, unsupported.hold, volume_claims.hold),
+    *(pool.refusals, spread.refusals, pod_affinity.refusals),
+    *(device_classes.refusals, node_features.refusals),
+    *(volume_affinity.refusals, volume_binding.refusals, volume_zone.refusals),
+)
+_HOLDS = tuple(hold for hold in registry.HOLDS if hold not in _LEFT_TO_KUBE_SCHEDULER)
+
+
+def _resource_refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    """Judge resources, but for those that kube-scheduler allocates through a DeviceClass."""
+    backed = device_classes.backed(cluster, pod)
+    if not backed:
+        return resources.refusals(cluster, pod)
+    found = []
+    for resource, amount in pod.shape.requests:
+        asking = replace(pod, shape=replace(pod.shape, requests=((resource, amount),)))
+        counted = resource not in backed or cluster.table.allocatable(resource) > 0
+        found += [
+            no._replace(nodes=no.nodes & counted) for no in resources.refusals(cluster, asking)
+        ]
+    return found
+
+
+_RULES = tuple(
+    _resource_refusals if rule is resources.refusals else rule
+    for rule in registry.RULES
+    if rule not in _LEFT_TO_KUBE_SCHEDULER
+)
+_BESIDES_BOOKING = tuple(rule for rule in _RULES if rule is not reservations.refusals)
+_ASK_US = "`podyard explain` says why"
+
+
+def refusals(engine: "Engine", pod: Pod) -> list[Refusal] | str:
+    """A text is the cause of a hold on every node. Only a refusal with a blocker is resolvable.
+
+    Room that is kept for the pod is taken to be still allowed.
+    """
+    cluster = engine.cluster
+    if cause := _held(engine, pod):
+        return cause
+    claim = cluster.claims.get(pod.uid)
+    if claim and is_steered(cluster, pod):
+        elsewhere = ~cluster.table.names().among([claim.node])
+        return [Refusal(f"its room is kept on node {claim.node}", elsewhere)]
+    with cluster.without(pod.uid):
+        found = [no for rule in _RULES for no in _refusals_by(rule, cluster, pod)]
+    if claim and claim.kind is ClaimKind.HOLD:  # a reservation yields to room that is already kept
+        elsewhere = ~cluster.table.names().among([claim.node])
+        return [no._replace(nodes=no.nodes & elsewhere) for no in found]
+    return found
+
+
+def is_steered(cluster: Cluster, pod: Pod) -> bool:
+    """Whether it must go where its room is kept. For any other guest, that is only an offer."""
+    claim = cluster.claims.get(pod.uid)
+    in_a_set = pod.gang is not None or pod.uid in cluster.steering
+    return in_a_set and claim is not None and claim.kind is not ClaimKind.NOMINATION
+
+
+def still_allowed(cluster: Cluster, pod: Pod, node: str) -> bool:
+    """Of a guest whose claim on the node has been taken away for the moment."""
+    return not _hold(cluster, pod) and registry.allows(cluster, pod, node, _BESIDES_BOOKING)
+
+
+def worth_preempting(engine: "Engine", pod: Pod, victims: Mapping[str, Iterable[str]]) -> list[str]:
+    """The nodes that we would let it have once those UIDs had gone.
+
+    A node where that breaks a gang is named only if there is no other. None is named if it has room
+    already, which kube-scheduler's sample of the nodes may have left out.
+    """
+    cluster = engine.cluster
+    if _held(engine, pod) or (pod.uid in cluster.claims and not cluster.nomination(pod.uid)):
+        return []
+    sparing, breaking = list[str](), list[str]()
+    with cluster.without(pod.uid), without_backfill(cluster):
+        for node, uids in victims.items():
+            going = [cluster.bound[uid] for uid in uids if uid in cluster.bound]
+            with cluster.without(*(victim.uid for victim in going)):
+                if registry.allows(cluster, pod, node, _RULES) and _may_be_bound(
+                    cluster, pod, node
+                ):
+                    gangs = filter(None, (engine.gangs.of_pod.get(each.uid) for each in going))
+                    (breaking if any(map(_is_broken, gangs)) else sparing).append(node)
+    return sparing or breaking
+
+
+def marks(cluster: Cluster, pod: Pod, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """From 0 to 10, in the order that we would choose. Only the very best get 10."""
+    offered = np.zeros(len(cluster.table), dtype=np.bool_)
+    offered[rows] = True
+    with cluster.without(pod.uid):
+        tiers = ranking.tiers(cluster, pod, offered)
+        keys = np.array([tier[rows] for tier in reversed(tiers)])
+    order = np.lexsort(keys) if len(keys) > 1 else keys[0].argsort()  # which is far quicker
+    ranks = np.zeros(len(rows), dtype=np.intp)
+    ranks[order[1:]] = np.diff(keys[:, order]).any(axis=0).cumsum()
+    best = ranks.max()
+    return TOP_MARK * ranks // best if best else ranks + TOP_MARK
+
+
+def _held(engine: "Engine", pod: Pod) -> str | None:
+    cluster = engine.cluster
+    with cluster.without(pod.uid):
+        wait = _hold(cluster, pod)
+    if wait:
+        return wait.message if wait.gist[1] == wait.message else f"{wait.reason}; {_ASK_US}"
+    if SET_LABEL in pod.labels and pod.uid not in engine.pending:
+        return "it belongs to a planned set, and is not found in the cluster"
+    gang = engine.gangs.of_pod.get(pod.uid)
+    if pod.gang is None or (gang and engine.gangs.key_of(pod.uid) == pod.uid):
+        return None
+    if gang and isinstance(gang.terms, Wait):
+        return gang.terms.message
+    return f"gang {pod.gang.name} cannot be placed whole yet; {_ASK_US}"
+
+
+def _may_be_bound(cluster: Cluster, pod: Pod, node: str) -> bool:
+    return not isinstance(before_bind.ask(cluster, pod, node), Wait)
+
+
+def _is_broken(gang: Gang) -> bool:
+    minimum = gang.minimum
+    return isinstance(minimum, int) and bool(gang.present) and gang.missing(minimum) > 0
+
+
+def _hold(cluster: Cluster, pod: Pod) -> Wait | None:
+    return next(filter(None, (hold(cluster, pod) for hold in _HOLDS)), None)
+
+
+def _refusals_by(rule: registry.Rule, cluster: Cluster, pod: Pod) -> Sequence[Refusal]:
+    found = rule(cluster, pod)
+    if rule is _resource_refusals:  # preemption knows that any pod may free some, and needs no test
+        return [refusal._replace(blocker=lambda _: True) for refusal in found]
+    return found

@@ -1,0 +1,1 @@
+"""The preferences among the nodes that pass every filter, one in each file."""

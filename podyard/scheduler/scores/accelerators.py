@@ -1,0 +1,57 @@
+"""When packing, keep a pod off accelerators for which it has no use, and let it starve none."""
+
+from fnmatch import fnmatchcase
+from functools import reduce
+
+import numpy as np
+
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import MOST, Mask, Rows, Scores
+from podyard.scheduler.state.topology.domain_counts import Counts
+
+# An accelerator is of little use with less than this much of its even share of CPU or memory.
+_LEAN = 0.25
+
+
+def offered(cluster: Cluster) -> frozenset[str]:
+    """The resources of the cluster's nodes that are accelerators."""
+    table, patterns = cluster.table, cluster.settings.scoring.accelerators
+
+    def compute() -> frozenset[str]:
+        names = {name for node in table.nodes for name, some in node.allocatable.items() if some}
+        return frozenset(n for n in names if any(fnmatchcase(n, pattern) for pattern in patterns))
+
+    return table.fixed("accelerators", compute)
+
+
+def wanted(cluster: Cluster, pod: Pod) -> list[str]:
+    names = offered(cluster)
+    return [name for name, _ in pod.shape.requests if name in names] if names else []
+
+
+def unwanted(cluster: Cluster, pod: Pod) -> Counts | None:
+    """1 for each node that has any, if the pod asks for none."""
+    table, names = cluster.table, offered(cluster)
+    if not names or cluster.settings.scoring.strategy != "pack" or wanted(cluster, pod):
+        return None
+
+    def compute() -> Counts:
+        return np.array(np.any([table.allocatable(n) > 0 for n in names], axis=0), dtype=np.int32)
+
+    return table.fixed("with accelerators", compute)
+
+
+def starved(cluster: Cluster, pod: Pod, rows: Rows = slice(None)) -> Mask | None:
+    """The nodes where the pod would leave accelerators free, but too little to run beside them."""
+    table, names = cluster.table, offered(cluster)
+    if not names or cluster.settings.scoring.strategy != "pack":
+        return None
+    asked = dict(pod.shape.requests)
+
+    def share_left(resource: str) -> Scores:
+        left = table.free(resource)[rows] - float(min(asked.get(resource, 0), MOST))
+        return left / table.divisor(resource)[rows]
+
+    idle = reduce(np.maximum, map(share_left, names))
+    return np.minimum(share_left("cpu"), share_left("memory")) < _LEAN * idle

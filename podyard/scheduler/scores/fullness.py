@@ -1,0 +1,42 @@
+"""`pack` prefers the fullest node, which keeps others whole for large pods; `spread` the emptiest.
+
+A node's score does not depend on the size of the pod, so pods of every size share one column.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from podyard.model.pod import Pod
+from podyard.scheduler.scores import accelerators
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import Rows, Scores
+
+# One free accelerator outweighs CPU, memory and images together, which span less than this.
+_ACCELERATOR = 4
+
+
+def scores(cluster: Cluster, pod: Pod) -> Scores:
+    table, wanted = cluster.table, accelerators.wanted(cluster, pod)
+    packing = cluster.settings.scoring.strategy == "pack"
+
+    def share_free(resource: str, rows: Rows) -> Any:
+        return table.free(resource)[rows] / table.divisor(resource)[rows]
+
+    def compute(rows: Rows) -> Any:
+        room = (share_free("cpu", rows) + share_free("memory", rows)) / 2
+        for name in wanted:
+            room = room + _ACCELERATOR * table.free(name)[rows].astype(np.float64)
+        if not packing:
+            return room
+        for name in wanted:  # a node that is still whole comes after every one that is not
+            whole = table.free(name)[rows] == table.allocatable(name)[rows]
+            room = room + whole * (_ACCELERATOR * float(_most(cluster, name)))
+        return -room
+
+    return table.by_use(("fullness", *wanted), compute)
+
+
+def _most(cluster: Cluster, resource: str) -> int:
+    table = cluster.table
+    return table.fixed(("most", resource), lambda: int(table.allocatable(resource).max()))

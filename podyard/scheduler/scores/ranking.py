@@ -1,0 +1,91 @@
+"""Which of the nodes that can take a pod is best.
+
+Each tier of scores decides only among the nodes that the tiers before it left level. So what a
+pod's author asked for comes before what the scheduler would like. Only a node that has been
+failing pods or refusing binds is put last whatever the author prefers.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from podyard.model.pod import Pod
+from podyard.scheduler.scores import (
+    accelerators,
+    avoided,
+    fullness,
+    images,
+    plugins,
+    preferences,
+    replicas,
+)
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import Mask, Scores
+from podyard.scheduler.state.topology.domain_counts import Counts
+
+Preference = Callable[[Cluster, Pod, Mask], Scores | None]
+Drawback = Callable[[Cluster, Pod], Counts | Mask | None]
+
+# With kube-scheduler's weights. Each is between 0 and 1 on the nodes that are allowed.
+PREFERENCES: tuple[tuple[float, Preference], ...] = (
+    (3, preferences.fewest_soft_taints),
+    (2, preferences.node_affinity),
+    (2, preferences.pod_affinity),
+    (2, preferences.spread),
+    (1, plugins.weighted),  # these have weights of their own
+)
+# A tier each, and fewer is better.
+DRAWBACKS: tuple[Drawback, ...] = (
+    avoided.shuffled,
+    accelerators.unwanted,
+    replicas.siblings,
+    accelerators.starved,
+)
+_LEVEL = 1e-4  # sums that differ by less differ only by rounding
+
+
+def best_row(cluster: Cluster, pod: Pod, allowed: Mask) -> int:
+    if (times := avoided.times(cluster, pod)) is not None:
+        allowed = _fewest(times, allowed)
+    if (stated := stated_scores(cluster, pod, allowed)) is not None:
+        allowed = allowed & (stated >= stated[allowed].max() - _LEVEL)
+    for drawback in DRAWBACKS:
+        if (counts := drawback(cluster, pod)) is not None:
+            allowed = _fewest(counts, allowed)
+    scores = fullness.scores(cluster, pod)
+    if (cached := images.scores(cluster, pod)) is not None:
+        scores = scores + cached
+    return _highest(scores, allowed)
+
+
+def tiers(cluster: Cluster, pod: Pod, allowed: Mask) -> list[Scores]:
+    """What `best_row` goes by, short of images, for ranking every node. Higher is better."""
+    stated = stated_scores(cluster, pod, allowed)
+    drawbacks = (drawback(cluster, pod) for drawback in DRAWBACKS)
+    times = avoided.times(cluster, pod)
+    return [
+        *([] if times is None else [-times.astype(np.float64)]),
+        *([] if stated is None else [np.round(stated / _LEVEL)]),
+        *(-counts.astype(np.float64) for counts in drawbacks if counts is not None),
+        fullness.scores(cluster, pod),
+    ]
+
+
+def stated_scores(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
+    total = None
+    for weight, preference in PREFERENCES:
+        if (scores := preference(cluster, pod, allowed)) is not None:
+            total = weight * scores if total is None else total + weight * scores
+    return total
+
+
+def _highest(scores: Scores, allowed: Mask) -> int:
+    """The first of equals. This takes half as long as `np.where`."""
+    masked = scores.copy()
+    np.putmask(masked, ~allowed, -np.inf)
+    return int(masked.argmax())
+
+
+def _fewest(counts: Counts | Mask, allowed: Mask) -> Mask:
+    with_none: Mask = allowed & (counts == 0)
+    return with_none if with_none.any() else allowed & (counts == counts[allowed].min())

@@ -1,0 +1,33 @@
+"""Replicas of one ReplicaSet or StatefulSet prefer different nodes, so that one loss takes few."""
+
+from collections import defaultdict
+
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.topology.domain_counts import Counts, Tally
+
+_Set = tuple[str, str, str]
+
+
+class Replicas:
+    def __init__(self, cluster: Cluster) -> None:
+        self.of_set: dict[_Set, Tally] = defaultdict(Tally)
+
+    def count(self, pod: Pod, node: str, sign: int) -> None:
+        if (key := set_of(pod)) and not pod.terminating:
+            self.of_set[key].add(node, sign)
+            if not self.of_set[key].on_node:
+                del self.of_set[key]
+
+
+def siblings(cluster: Cluster, pod: Pod) -> Counts | None:
+    key = set_of(pod)
+    tally = cluster.ledger(Replicas).of_set.get(key) if key else None
+    return tally.around(cluster.table, None) if tally else None
+
+
+def set_of(pod: Pod) -> _Set | None:
+    owner = pod.controller
+    if owner is None or owner.kind not in ("ReplicaSet", "StatefulSet"):
+        return None
+    return pod.namespace, owner.kind, owner.name

@@ -1,0 +1,1 @@
+"""Searches for nodes, victims and start times. Each is bounded by work."""

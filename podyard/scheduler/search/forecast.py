@@ -1,0 +1,263 @@
+"""When and where some pods would fit soonest, as others end. The cluster is left as it was found.
+
+Arithmetic puts the pods that will end in the order in which their room is of use. The real rules
+then find how few of them have to go.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from podyard.model.lifetime import Job
+from podyard.model.pod import Pod
+from podyard.model.requests import Amounts
+from podyard.scheduler.filters import registry
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import MOST, Mask
+from podyard.scheduler.state.time_limits import UNKNOWN, expected_end, may_end
+from podyard.scheduler.values.reservation import Booking
+
+Rows = NDArray[np.intp]
+
+_NODES_FOR_ONE = 32  # a lone pod is tried on so many of the nodes that free soonest
+_ORDER_SECONDS = 30  # how long that choice of nodes may be reused
+_NO_TIME = 2**62  # in a column of milliseconds
+_COST_OF_A_GANG_SEARCH = 500
+
+
+@dataclass(slots=True)
+class Budget:
+    """Work that may still be done, in units of taking one pod off its node and putting it back."""
+
+    left: int
+
+
+class Want(NamedTuple):
+    pod: Pod | None  # one that stands for them all, if they are alike
+    least: Amounts  # that any of them asks for
+    need: int
+    nodes: Callable[[], Collection[str]]  # where they would go as things are, or none
+    topology: str = ""  # a node label of which they must all share one value
+
+
+class Opening(NamedTuple):
+    at: float  # UNKNOWN behind a pod that has no limit
+    nodes: frozenset[str]
+    awaits: bool  # whether any pod has to end first
+
+
+class _Release(NamedTuple):
+    at: float
+    uid: str
+    node: str
+    places: int  # that its end adds, by resources alone
+
+
+@contextmanager
+def with_booking(cluster: Cluster, booking: Booking | None) -> Iterator[None]:
+    """Look at the cluster with another reservation, or none."""
+    real, cluster.booking = cluster.booking, booking
+    try:
+        yield
+    finally:
+        cluster.booking = real
+
+
+def without_backfill(cluster: Cluster) -> AbstractContextManager[None]:
+    """For choosing victims: by the time they had left, a limit might no longer end in time."""
+    return with_booking(cluster, cluster.booking and replace(cluster.booking, start=None))
+
+
+def soonest(
+    cluster: Cluster,
+    want: Want,
+    *,
+    timed: bool = False,
+    prefer: Collection[str] = (),
+    budget: Budget | None = None,
+) -> Opening | None:
+    """None if no ending pods would do. If `timed`, only pods with a limit are counted on.
+
+    Between nodes that free at the same time, those in `prefer` come first. The work done is taken
+    from the `budget`, which may be overdrawn: the answer is always whole.
+    """
+    budget = budget or Budget(0)
+    nodes = _worth_a_look(cluster, want, timed, prefer)
+    if not nodes:
+        return None
+    places, releases = _releases(cluster, want.least, nodes, prefer)
+    budget.left -= len(nodes) + len(releases) // 2
+    if timed:
+        releases = [release for release in releases if release.at < UNKNOWN]
+    low = _fewest_by_resources(cluster, want, places, releases)
+    found = None if low is None else _fewest_by_rules(cluster, want, releases, low, budget)
+    if found is None:
+        return None
+    count, chosen = found
+    at = releases[count - 1].at if count else cluster.now
+    return Opening(at, frozenset(chosen), awaits=count > 0)
+
+
+def _fewest_by_resources(
+    cluster: Cluster, want: Want, places: dict[str, int], releases: Sequence[_Release]
+) -> int | None:
+    """Return how many releases give one topology domain enough places, if any number does."""
+    in_domain: Counter[str | None] = Counter()
+
+    def suffices(node: str, more: int) -> bool:
+        domain = cluster.nodes[node].labels.get(want.topology) if want.topology else None
+        in_domain[domain] += more
+        return in_domain[domain] >= want.need
+
+    if any(suffices(node, count) for node, count in places.items()):
+        return 0
+    return next((n for n, each in enumerate(releases, 1) if suffices(each.node, each.places)), None)
+
+
+def _fewest_by_rules(
+    cluster: Cluster, want: Want, releases: Sequence[_Release], low: int, budget: Budget
+) -> tuple[int, Collection[str]] | None:
+    """Return how many releases, from `low` up, make the rules allow the pods, and on which nodes.
+
+    Pods whose ends were not enough stay off the cluster for the later tries, which all need them.
+    """
+    found: dict[int, Collection[str]] = {}
+    gone = 0
+
+    def enough(count: int) -> bool:
+        nonlocal gone
+        budget.left -= count - gone + (_COST_OF_A_GANG_SEARCH if want.need > 1 else 0)
+        with ExitStack() as more:
+            more.enter_context(cluster.without(*(each.uid for each in releases[gone:count])))
+            found[count] = want.nodes()
+            if not found[count]:
+                removed.push(more.pop_all())
+                gone = count
+        return bool(found[count])
+
+    with ExitStack() as removed:
+        high, step = low, 1
+        while not enough(high):
+            if high == len(releases):
+                return None
+            low, high, step = high + 1, min(high + step, len(releases)), step * 8
+        count = bisect_left(range(high), True, low, key=enough)
+    return count, found[count]
+
+
+def _worth_a_look(cluster: Cluster, want: Want, timed: bool, prefer: Collection[str]) -> list[str]:
+    table = cluster.table
+    possible = np.ones(len(table), dtype=np.bool_)
+    for resource, amount in want.least:
+        possible &= _within_reach(cluster, resource, amount, timed)
+        if not possible.any():
+            return []
+    only_room = want.pod is not None
+    for rule in registry.BESIDES_RESOURCES:
+        for refusal in rule(cluster, want.pod) if want.pod else ():
+            if refusal.blocker is None:
+                possible &= ~refusal.nodes
+            else:
+                only_room = False
+    rows = np.flatnonzero(possible)
+    if want.need == 1 and len(rows) > _NODES_FOR_ONE:
+        kept = rows[table.names().among(prefer)[rows]]
+        rows = np.union1d(_freeing_soonest(cluster, want.least, rows, only_room), kept)
+    return [table.nodes[row].name for row in rows]
+
+
+def _within_reach(cluster: Cluster, resource: str, amount: int, timed: bool) -> Mask:
+    jobs_have_deadlines = timed and bool(cluster.store.all(Job))
+
+    def may_be_timed(pod: Pod) -> bool:
+        if pod.terminating or pod.lifetime.deadline or pod.lifetime.stated:
+            return True
+        return jobs_have_deadlines and pod.controller is not None and pod.controller.kind == "Job"
+
+    leaves = may_be_timed if timed else may_end
+
+    def room_on(node: str) -> int:
+        staying = (pod for pod in cluster.occupants.get(node, {}).values() if not leaves(pod))
+        held = sum(dict(pod.shape.requests).get(resource, 0) for pod in staying)
+        return max(min(cluster.nodes[node].allocatable.get(resource, 0) - held, MOST), 0)
+
+    key = "within reach", resource, timed, jobs_have_deadlines
+    return cluster.table.by_node(key, room_on) >= min(amount, MOST + 1)
+
+
+def _freeing_soonest(cluster: Cluster, requests: Amounts, rows: Rows, only_room: bool) -> Rows:
+    """No node frees before its first pod ends, which for a small pod settles it in a few nodes.
+
+    If it waits for `only_room`, no further nodes are needed in case another rule refuses the best.
+    """
+    table, period = cluster.table, cluster.now // _ORDER_SECONDS
+
+    def first_end(node: str) -> int:
+        ending = filter(may_end, cluster.occupants.get(node, {}).values())
+        return _as_number(min((expected_end(cluster, pod) for pod in ending), default=UNKNOWN))
+
+    asked = ((float(min(amount, MOST)), table.free(name)[rows]) for name, amount in requests)
+    shortfall = np.sum([(amount - free).clip(0) / amount for amount, free in asked], axis=0)
+    bounds = np.where(shortfall > 0, table.by_node(("first end", period), first_end)[rows], 0)
+    order = np.lexsort((shortfall, bounds))
+    likeliest, best = rows[order[:_NODES_FOR_ONE]], MOST
+    for seen, row in enumerate(likeliest, 1):
+        best = min(best, _frees_at(cluster, requests, table.nodes[row].name))
+        if best <= bounds[order[seen]]:
+            return likeliest[:seen] if only_room else likeliest
+    frees = table.by_node(("frees", requests, period), partial(_frees_at, cluster, requests))
+    return rows[np.lexsort((shortfall, frees[rows]))[:_NODES_FOR_ONE]]
+
+
+def _frees_at(cluster: Cluster, requests: Amounts, node: str) -> int:
+    places, releases = _on_node(cluster, requests, node)
+    return 0 if places else next((_as_number(r.at) for r in releases if r.places), MOST)
+
+
+def _as_number(time: float) -> int:
+    """For a column."""
+    return int(min(time * 1e3, _NO_TIME))
+
+
+def _releases(
+    cluster: Cluster, requests: Amounts, nodes: Sequence[str], prefer: Collection[str]
+) -> tuple[dict[str, int], list[_Release]]:
+    """Return each node's places now, and the ends, none earlier than its node's first place."""
+    on_node, ordered = {}, []
+    for node in nodes:
+        places, releases = _on_node(cluster, requests, node)
+        on_node[node] = places
+        first = next((count for count, release in enumerate(releases) if release.places), 0)
+        useful = releases[first].at if releases and not places else cluster.now
+        for count, release in enumerate(releases):
+            at = max(release.at, useful)
+            ordered.append((at, node not in prefer, first, node, count, release._replace(at=at)))
+    return on_node, [entry[-1] for entry in sorted(ordered)]
+
+
+def _on_node(cluster: Cluster, requests: Amounts, node: str) -> tuple[int, list[_Release]]:
+    allocatable, used = cluster.nodes[node].allocatable, cluster.used.get(node, {})
+    free = {name: allocatable.get(name, 0) - used.get(name, 0) for name, _ in requests}
+
+    def places() -> int:
+        return max(min([free[name] // amount for name, amount in requests]), 0)
+
+    ending = filter(may_end, cluster.occupants.get(node, {}).values())
+    at_first = before = places()
+    releases = []
+    for at, uid, pod in sorted((expected_end(cluster, pod), pod.uid, pod) for pod in ending):
+        for name, amount in pod.shape.requests:
+            if name in free:
+                free[name] += amount
+        after = places()
+        releases.append(_Release(at, uid, node, after - before))
+        before = after
+    return at_first, releases

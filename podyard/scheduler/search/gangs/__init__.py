@@ -1,0 +1,1 @@
+"""Searches for the nodes that take all of a gang's minimum at once."""

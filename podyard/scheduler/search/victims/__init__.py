@@ -1,0 +1,1 @@
+"""Searches for the pods whose eviction would make room at the least cost."""

@@ -1,0 +1,41 @@
+"""Which evictions would break a PodDisruptionBudget."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from podyard.model.budget import DisruptionBudget
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+
+_Key = tuple[str, str]
+
+
+class Budgets:
+    """For one decision. Victims that were chosen earlier and still run are charged at once."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._all = cluster.store.all(DisruptionBudget)
+        self._in_namespace: dict[str, list[_Key]] = defaultdict(list)
+        for key in self._all:
+            self._in_namespace[key[0]].append(key)
+        self._spent: Counter[_Key] = Counter()
+        self.charge(cluster.bound[uid] for uid in cluster.doomed if uid in cluster.bound)
+
+    def charge(self, victims: Iterable[Pod]) -> None:
+        for pod in victims if self._all else ():
+            if not pod.terminating:
+                self._spent.update(self._covering(pod))
+
+    def broken_by(self, pods: Iterable[Pod]) -> set[str]:
+        """The UIDs of those for which no disruption is left, if they are evicted in this order."""
+        spent: Counter[_Key] = Counter()
+        breaking = set()
+        for pod in pods if self._all else ():
+            for key in self._covering(pod):
+                spent[key] += 1
+                if self._spent[key] + spent[key] > self._all[key].allowed:
+                    breaking.add(pod.uid)
+        return breaking
+
+    def _covering(self, pod: Pod) -> list[_Key]:
+        return [key for key in self._in_namespace[pod.namespace] if self._all[key].covers(pod)]

@@ -1,0 +1,112 @@
+"""What a set of evictions costs: kube-scheduler's order, with a few terms of our own."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from podyard.model.pod import Pod
+from podyard.scheduler.scores import avoided
+from podyard.scheduler.search.victims.budgets import Budgets
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.gangs import Roster
+
+
+class Cost(NamedTuple):
+    """Lower is better, and an earlier field outweighs all later ones."""
+
+    refusals: int  # of these victims' deletions, lately
+    avoided: int  # how often the node has given the preemptor a cause to avoid it
+    budgets_broken: int = 0
+    top_priority: float = -math.inf
+    daemons: int = 0
+    total: int = 0  # of priorities, offset so that fewer pods always win
+    seniority: float = 0  # higher if the most important pod started earlier
+    dependents: int = 0  # the pods that are lost with their owners
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it has no drawback that is worth searching every other node to escape."""
+        drawbacks = self.refusals, self.avoided, self.budgets_broken, self.daemons, self.dependents
+        return not any(drawbacks)
+
+
+class Owned:
+    """An index of occupants by the pods that own them, as a driver owns its executors."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.by_owner: dict[str, dict[str, Pod]] = defaultdict(dict)
+
+    def count(self, pod: Pod, node: str, sign: int) -> None:
+        for owner in pod.owner_pods:
+            if sign > 0:
+                self.by_owner[owner][pod.uid] = pod
+            else:
+                self.by_owner[owner].pop(pod.uid, None)
+                if not self.by_owner[owner]:
+                    del self.by_owner[owner]
+
+    def dependents(self, owners: Sequence[Pod]) -> list[Pod]:
+        """Return the other pods that these own, directly or not."""
+        found, seen = list(owners), {owner.uid for owner in owners}
+        for owner in found:
+            for uid, pod in self.by_owner.get(owner.uid, {}).items():
+                if uid not in seen and pod.namespace == owner.namespace:
+                    seen.add(uid)
+                    found.append(pod)
+        return found[len(owners) :]
+
+
+def cost_of(
+    cluster: Cluster, pod: Pod, node: str, victims: Sequence[Pod], budgets: Budgets
+) -> Cost:
+    """Return the cost of evicting the victims so that the pod can run on the node."""
+    times = avoided.times(cluster, pod)
+    avoidance = 0 if times is None else int(times[cluster.table.row_of[node]])
+    refusals = sum(cluster.preemptions.refusals[victim.uid] for victim in victims)
+    harmed = _harmed(cluster, victims)
+    if not harmed:
+        return Cost(refusals, avoidance)
+    dependents = _harmed(cluster, cluster.ledger(Owned).dependents(harmed))
+    lost = harmed + dependents
+    top = min(lost, key=lambda each: (-each.priority, _start(each)))
+    return Cost(
+        refusals,
+        avoidance,
+        budgets_broken=len(budgets.broken_by(lost)),
+        top_priority=top.priority,
+        daemons=sum(map(_is_daemon, lost)),
+        total=sum(each.priority + 2**31 for each in lost),
+        seniority=-_start(top),
+        dependents=len(dependents),
+    )
+
+
+def by_importance(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
+    """Sort by priority, then DaemonSet pods first, then by pods owned, then by time run."""
+    owned = cluster.ledger(Owned).by_owner
+    return sorted(
+        pods, key=lambda p: (-p.priority, not _is_daemon(p), -len(owned.get(p.uid, ())), _start(p))
+    )
+
+
+def loses_nothing(cluster: Cluster, pod: Pod) -> bool:
+    """Return whether the pod is leaving anyway, or has only a claim to give up."""
+    if pod.terminating or pod.uid in cluster.doomed or cluster.nomination(pod.uid):
+        return True
+    if not cluster.is_revocable(pod.uid):
+        return False
+    gang = cluster.ledger(Roster).of(pod) if pod.gang else None
+    return not (gang and gang.running)  # which may have to go with it
+
+
+def _harmed(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods if not loses_nothing(cluster, pod)]
+
+
+def _is_daemon(pod: Pod) -> bool:
+    return pod.controller is not None and pod.controller.kind == "DaemonSet"
+
+
+def _start(pod: Pod) -> float:
+    return math.inf if pod.started is None else pod.started

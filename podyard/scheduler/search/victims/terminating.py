@@ -1,0 +1,70 @@
+"""Pods that still count on their nodes, but may be gone by the time that a victim has left.
+
+A place that only they make possible, by affinity or by spread, is not worth an eviction.
+"""
+
+from collections.abc import Container, Iterable, Sequence
+
+from podyard.model.pod import Pod
+from podyard.scheduler.filters.spread_domains import peers_of
+from podyard.scheduler.state.cluster import Claim, Cluster
+from podyard.scheduler.state.gangs import Roster
+from podyard.scheduler.state.topology.selector_index import Selection
+from podyard.scheduler.state.topology.terms import terms_of
+
+
+class Terminating:
+    def __init__(self, cluster: Cluster) -> None:
+        self.uids: set[str] = set()
+
+    def count(self, pod: Pod, node: str, sign: int) -> None:
+        if pod.terminating:
+            (self.uids.add if sign > 0 else self.uids.discard)(pod.uid)
+
+
+def awaited_by(
+    cluster: Cluster, claims: Sequence[Claim], also_leaving: Container[str] = ()
+) -> tuple[set[str], set[str]]:
+    """Return the UIDs of the nominations' victims, and those with all that leave their nodes."""
+    named = filter(None, (cluster.place_of(v.uid) for claim in claims for v in claim.victims))
+    victims = {pod.uid for pod, _ in named if cluster.is_leaving(pod)}
+    nodes = {claim.node for claim in claims}
+    others = (pod for node in nodes for pod in cluster.occupants.get(node, {}).values())
+    leaving = {pod.uid for pod in others if cluster.is_leaving(pod) or pod.uid in also_leaving}
+    return victims, victims | leaving
+
+
+def partners_of(pod: Pod) -> Selection | None:
+    """Return the pods that its required affinity selects, if it has one."""
+    near = terms_of(pod.namespace, pod.shape).near
+    return Selection(tuple(term.pods for term in near)) if near else None
+
+
+def selections(pods: Iterable[Pod]) -> set[Selection]:
+    """Return what the required affinities and hard spreads of these pods count."""
+    found: set[Selection] = set()
+    for pod in pods:
+        found.update(peers_of(spread, pod) for spread in pod.shape.spreads if spread.is_hard)
+        if partners := partners_of(pod):
+            found.add(partners)
+    return found
+
+
+def counted_by(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, str]:
+    """The leavers that a required affinity or hard spread of these pods counts: nodes by UID."""
+    if not (counted := selections(pods)):
+        return {}
+    places = filter(None, map(cluster.place_of, cluster.doomed | cluster.ledger(Terminating).uids))
+    return {
+        leaver.uid: node
+        for leaver, node in places
+        for selection in counted
+        if selection.matches(leaver, cluster.store)
+    }
+
+
+def withdrawn_with(cluster: Cluster, victims: Iterable[Pod]) -> set[str]:
+    """The UIDs of the nominations that would end too: a gang gives up all of its own with one."""
+    nominated = (victim for victim in victims if victim.gang and cluster.nomination(victim.uid))
+    gangs = {cluster.ledger(Roster).of(victim) for victim in nominated}
+    return {uid for gang in gangs if gang for uid in gang.present if cluster.nomination(uid)}

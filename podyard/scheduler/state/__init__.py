@@ -1,0 +1,1 @@
+"""The scheduler's model of the cluster, with the indexes that follow its changes."""

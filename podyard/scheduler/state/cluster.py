@@ -1,0 +1,266 @@
+"""Nodes, and who takes room on them: bound pods, and claims for pods that are not bound yet.
+
+A pod takes room in at most one place. Use is kept by node name in exact integers, so a pod may be
+seen before its node, and a node may go and come back.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import Any, Protocol, TypeVar
+
+from podyard.model.meta import Value
+from podyard.model.node import Node
+from podyard.model.pod import Pod
+from podyard.scheduler.state.image_index import ImageIndex
+from podyard.scheduler.state.node_table import NodeTable
+from podyard.scheduler.state.nominees import Nominees
+from podyard.scheduler.state.object_store import Store
+from podyard.scheduler.state.preemption_history import History
+from podyard.scheduler.values.reservation import Booking
+from podyard.scheduler.values.unschedulable import Wait
+from podyard.settings.schema import Settings
+
+# The only nodes that a pod may use; or one that it takes if it can; or why it may use none.
+Course = tuple[str, ...] | str | Wait
+
+_OVERDUE_SECONDS = 60.0  # past the end of a grace period
+
+
+class ClaimKind(StrEnum):
+    BIND = "bind"
+    VOLUMES = "volumes"  # to be bound once its volumes are
+    NOMINATION = "nomination"  # to be bound once its victims have left
+    SEAT = "seat"  # kept for a missing member of a gang; its pod is a stand-in
+    HOLD = "hold"  # for a guest, until kube-scheduler asks us to bind it
+    ADMISSION = "admission"  # for a pod that a submitted Job is about to make
+
+
+_UNSENT = ClaimKind.NOMINATION, ClaimKind.HOLD, ClaimKind.VOLUMES
+
+
+class Claim(Value, frozen=True):
+    pod: Pod
+    node: str
+    kind: ClaimKind
+    reserved: tuple[Hashable, ...] = ()  # what rules have set aside for it besides room
+    victims: tuple[Pod, ...] = ()  # of a nomination; some may be leaving already
+
+
+class Ledger(Protocol):
+    """A rule's own running count of occupants, bound or claiming."""
+
+    def count(self, pod: Pod, node: str, sign: int) -> None:
+        """+1 as a pod comes and -1 as it goes. Read only what `counts_alike` compares."""
+
+
+L = TypeVar("L", bound=Ledger)
+T = TypeVar("T", bound=Hashable)
+
+
+def counts_alike(one: Pod, other: Pod) -> bool:
+    """Of two states of one pod, whose names and priority never change."""
+    return (
+        one.shape == other.shape
+        and one.labels == other.labels
+        and one.controller == other.controller
+        and one.gang == other.gang
+        and one.lifetime == other.lifetime
+        and one.terminating == other.terminating
+    )
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.nodes: dict[str, Node] = {}
+        self.bound: dict[str, Pod] = {}  # by UID; only those that hold room
+        self.claims: dict[str, Claim] = {}  # by the pod's UID
+        self.occupants: dict[str, dict[str, Pod]] = defaultdict(dict)  # bound or claiming, by node
+        self.used: dict[str, dict[str, int]] = defaultdict(dict)
+        self.images = ImageIndex()
+        self.nominees = Nominees()
+        # Whether a BIND claim is still kept from the binder. Whoever keeps such claims sets it.
+        self.held_back: Callable[[Claim], bool] = lambda claim: False
+        self.doomed: set[str] = set()  # the UIDs of victims, until they are gone or spared
+        self.preemptions = History()
+        self.guests: set[str] = set()  # the UIDs of kube-scheduler's pods that we look after
+        self.steering: dict[str, Course] = {}  # by UID, for pods of planned sets
+        self.now = 0.0  # seconds since 1970, set by whoever drives the engine
+        self.booking: Booking | None = None
+        self.no_preemption: str | None = None  # why it is off
+        if settings.preemption.victims == "none":
+            self.no_preemption = "preemption.victims is none"
+        # Topics: what has changed since the engine last woke the pods that wait for them.
+        self.changed: set[Hashable] = set()
+        self.store = Store(self.changed)
+        self._reserved: dict[type, Counter[Any]] = defaultdict(Counter)
+        self._ledgers: dict[Hashable, Any] = {}
+        self._table: NodeTable | None = None
+
+    @property
+    def table(self) -> NodeTable:
+        if self._table is None:
+            self._table = NodeTable(self.nodes.values(), self.used)
+        return self._table
+
+    def looks_after(self, pod: Pod) -> bool:
+        return pod.scheduler == self.settings.scheduler_name or pod.uid in self.guests
+
+    def ledger(self, kind: Callable[["Cluster"], L]) -> L:
+        """The one ledger of this class. It costs nothing until it is first asked for."""
+        ledger: L | None = self._ledgers.get(kind)
+        if ledger is None:
+            ledger = kind(self)
+            for node, pods in self.occupants.items():
+                for pod in pods.values():
+                    ledger.count(pod, node, +1)
+            self._ledgers[kind] = ledger
+        return ledger
+
+    def reserved(self, kind: type[T]) -> Mapping[T, int]:
+        """The things of this type that claims hold, and how many hold each. Its topic is `kind`."""
+        return self._reserved[kind]
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """For changes that are all undone before it ends, and so should wake no pod."""
+        before = self.changed.copy()
+        try:
+            yield
+        finally:
+            self.changed &= before
+
+    def set_node(self, node: Node) -> bool:
+        """Whether anything that a rule reads has changed."""
+        self.images.set(node.name, node.images)
+        known = self.nodes.get(node.name)
+        if known is not None and known.same_as(node):
+            return False
+        self.nodes[node.name] = node
+        self._table = None
+        return True
+
+    def remove_node(self, name: str) -> None:
+        self.images.set(name, ())
+        if self.nodes.pop(name, None):
+            self._table = None
+
+    def add_bound(self, pod: Pod) -> None:
+        """Count a bound pod, in place of its earlier state or its claim."""
+        before = self.place_of(pod.uid)
+        if before and before[1] == pod.node and counts_alike(before[0], pod):
+            if claim := self.claims.pop(pod.uid, None):
+                self._end(claim)
+            self.occupants[pod.node][pod.uid] = pod
+        else:
+            self.vacate(pod.uid)
+            self._count(pod, pod.node, +1)
+        self.bound[pod.uid] = pod
+
+    def claim(
+        self,
+        pod: Pod,
+        node: str,
+        kind: ClaimKind,
+        reserved: tuple[Hashable, ...] = (),
+        victims: tuple[Pod, ...] = (),
+    ) -> Claim:
+        self.vacate(pod.uid)
+        return self._enter(Claim(pod, node, kind, reserved, victims))
+
+    def nomination(self, uid: str) -> Claim | None:
+        claim = self.claims.get(uid)
+        return claim if claim and claim.kind is ClaimKind.NOMINATION else None
+
+    def is_revocable(self, uid: str) -> bool:
+        """Return whether the pod has a claim with no Binding out, which can simply be ended."""
+        claim = self.claims.get(uid)
+        return claim is not None and (claim.kind in _UNSENT or self.held_back(claim))
+
+    def is_overdue(self, pod: Pod) -> bool:
+        """Return whether the pod has outstayed its grace period, and may never leave."""
+        return pod.deletion_due is not None and self.now >= pod.deletion_due + _OVERDUE_SECONDS
+
+    def is_leaving(self, pod: Pod) -> bool:
+        """Return whether an occupant can be counted on to leave soon."""
+        return (pod.terminating or pod.uid in self.doomed) and not self.is_overdue(pod)
+
+    @contextmanager
+    def without(self, *uids: str) -> Iterator[None]:
+        """Look at the cluster as it would be with these occupants gone."""
+        claims = [self.claims[uid] for uid in set(uids) if uid in self.claims]
+        pods = [self.bound[uid] for uid in set(uids) if uid in self.bound]
+        with self.trial():
+            for uid in uids:
+                self.vacate(uid)
+            try:
+                yield
+            finally:
+                for claim in claims:
+                    self._enter(claim)
+                for pod in pods:
+                    self.add_bound(pod)
+
+    @contextmanager
+    def supposing(self, places: Iterable[tuple[Pod, str]]) -> Iterator[None]:
+        """Look at the cluster as it would be with these pods, which take no room yet, on nodes."""
+        with self.trial():
+            claims = [self._enter(Claim(pod, node, ClaimKind.NOMINATION)) for pod, node in places]
+            try:
+                yield
+            finally:
+                for claim in claims:
+                    self.vacate(claim.pod.uid)
+
+    def vacate(self, uid: str) -> None:
+        """The one way that room is given back, a claim's or a bound pod's. Safe to repeat."""
+        if claim := self.claims.pop(uid, None):
+            self._count(claim.pod, claim.node, -1)
+            self._end(claim)
+        elif pod := self.bound.pop(uid, None):
+            self._count(pod, pod.node, -1)
+
+    def place_of(self, uid: str) -> tuple[Pod, str] | None:
+        """The pod as it is counted, and the node that it is counted on."""
+        if claim := self.claims.get(uid):
+            return claim.pod, claim.node
+        if pod := self.bound.get(uid):
+            return pod, pod.node
+        return None
+
+    def _enter(self, claim: Claim) -> Claim:
+        self.claims[claim.pod.uid] = claim
+        self._count(claim.pod, claim.node, +1)
+        self._reserve(claim, +1)
+        return claim
+
+    def _end(self, claim: Claim) -> None:
+        if claim.reserved:
+            self._reserve(claim, -1)
+        if claim.kind is ClaimKind.NOMINATION:
+            self.changed.add(claim.kind)
+
+    def _reserve(self, claim: Claim, sign: int) -> None:
+        for thing in claim.reserved:
+            held = self._reserved[type(thing)]
+            held[thing] += sign
+            if not held[thing]:
+                del held[thing]
+            self.changed.add(type(thing))
+
+    def _count(self, pod: Pod, node: str, sign: int) -> None:
+        used, occupants = self.used[node], self.occupants[node]
+        for resource, amount in pod.shape.requests:
+            used[resource] = used.get(resource, 0) + sign * amount
+        if sign > 0:
+            occupants[pod.uid] = pod
+        else:
+            del occupants[pod.uid]
+            if not occupants:
+                del self.used[node], self.occupants[node]
+        if self._table is not None:
+            self._table.use_changed(node, pod.shape.requests)
+        for ledger in self._ledgers.values():
+            ledger.count(pod, node, sign)

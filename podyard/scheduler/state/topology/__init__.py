@@ -1,0 +1,1 @@
+"""Counts of pods by topology domain, for affinity and topology spread."""

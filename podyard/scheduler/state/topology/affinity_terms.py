@@ -1,0 +1,81 @@
+"""The affinity terms of the pods that are on nodes already, found by the pod that they select."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from msgspec.structs import replace
+
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.topology.domain_counts import Tally
+from podyard.scheduler.state.topology.selector_index import Anchor
+from podyard.scheduler.state.topology.terms import Term, terms_of
+
+# A required affinity also draws the pods that it selects, with kube-scheduler's default weight.
+_WEIGHT_OF_REQUIRED = 1
+
+
+class TermIndex:
+    def __init__(self, cluster: Cluster) -> None:
+        self._store = cluster.store
+        self._by_anchor: dict[Anchor, dict[Term, Tally]] = defaultdict(dict)
+        self._holders: dict[Term, Tally] = {}
+
+    def selecting(self, pod: Pod) -> list[tuple[Term, Tally]]:
+        """Each term that selects the pod, and where the occupants that have that term are."""
+        if not self._holders:
+            return []
+        return [
+            (term, holders)
+            for anchor in (None, *pod.labels.items())
+            for term, holders in self._by_anchor.get(anchor, {}).items()
+            if term.pods.matches(pod, self._store)
+        ]
+
+    def add(self, term: Term, node: str, sign: int) -> None:
+        holders = self._holders.get(term)
+        if holders is None:
+            holders = self._holders[term] = Tally()
+            for anchor in _anchors(term):
+                self._by_anchor[anchor][term] = holders
+        holders.add(node, sign)
+        if not holders.on_node:
+            del self._holders[term]
+            for anchor in _anchors(term):
+                del self._by_anchor[anchor][term]
+                if not self._by_anchor[anchor]:
+                    del self._by_anchor[anchor]
+
+
+def _anchors(term: Term) -> tuple[Anchor, ...]:
+    if term.pods.labels is None:
+        return ()
+    return next(iter(term.pods.labels.needs), (None,))
+
+
+class Wishes:
+    def __init__(self, cluster: Cluster) -> None:
+        self.apart = TermIndex(cluster)
+        self.preferred = TermIndex(cluster)
+        self.label_keys: set[str] = set()  # that any term in `apart` has read; it only grows
+        self._changed = cluster.changed
+
+    def count(self, pod: Pod, node: str, sign: int) -> None:
+        if not pod.shape.affinity.concerns_pods:
+            return
+        terms = terms_of(pod.namespace, pod.shape)
+        for term in set(terms.apart):  # once each, so that its tally is one of pods
+            self.apart.add(term, node, sign)
+            if sign < 0:
+                self._changed.add(holder_left(term))
+            elif term.pods.labels:
+                self.label_keys.update(term.pods.labels.keys)
+        for term in terms.near:
+            self.preferred.add(replace(term, weight=_WEIGHT_OF_REQUIRED), node, sign)
+        for term in terms.preferred:
+            self.preferred.add(term, node, sign)
+
+
+def holder_left(term: Term) -> Hashable:
+    """The topic of a pod with this anti-affinity leaving its node."""
+    return Wishes, term

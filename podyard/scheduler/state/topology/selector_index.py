@@ -1,0 +1,128 @@
+"""How many occupants match a selector, and where.
+
+Occupants are indexed by the label keys that selectors ask for, so a new selector visits only the
+pods with one of its labels, and a pod that comes or goes visits only the selectors for its own.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from podyard.model.meta import Pairs, Value
+from podyard.model.namespace import Namespace
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.object_store import Store
+from podyard.scheduler.state.topology.domain_counts import Tally
+from podyard.scheduler.state.topology.terms import PodFilter
+
+# A label that pods may have, or None for any pod. With this class, the topic of their coming and
+# going.
+Anchor = tuple[str, str] | None
+
+_MAX_SELECTIONS = 512
+
+
+class Selection(Value, frozen=True, cache_hash=True):
+    filters: tuple[PodFilter, ...]  # a pod must match them all
+    terminating: bool = True  # whether such pods count
+
+    def matches(self, pod: Pod, store: Store) -> bool:
+        for pods in self.filters:
+            if not pods.matches(pod, store):
+                return False
+        return self.terminating or not pod.terminating
+
+
+class Counted(NamedTuple):
+    tally: Tally
+    anchors: tuple[Anchor, ...]  # every pod that matches has one of these
+    topics: tuple[Hashable, ...]  # of the changes that could alter the tally
+
+
+class Census:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._holders: dict[str, dict[str, dict[str, str]]] = {}  # key, value, UID: node
+        self._counted: OrderedDict[Selection, Counted] = OrderedDict()
+        self._listeners: dict[Anchor, dict[Selection, Tally]] = defaultdict(dict)
+        cluster.store.follow(Namespace, self._namespace_changed)
+
+    def of(self, selection: Selection) -> Counted:
+        if counted := self._counted.get(selection):
+            self._counted.move_to_end(selection)
+            return counted
+        if len(self._counted) >= _MAX_SELECTIONS:
+            self._drop(next(iter(self._counted)))
+        anchors, tally = self._rarest_anchors(selection), Tally()
+        for anchor in anchors:
+            self._listeners[anchor][selection] = tally
+            for pod, node in self._pods_with(anchor):
+                if selection.matches(pod, self._cluster.store):
+                    tally.add(node, +1)
+        topics: list[Hashable] = [(Census, anchor) for anchor in anchors]
+        if _reads_namespaces(selection):
+            topics.append(Namespace)
+        counted = self._counted[selection] = Counted(tally, anchors, tuple(topics))
+        return counted
+
+    def count(self, pod: Pod, node: str, sign: int) -> None:
+        self._tell(None, pod, node, sign)
+        for key, value in pod.labels.items():
+            holders = self._holders.get(key)
+            if holders is None:
+                continue
+            if sign > 0:
+                holders.setdefault(value, {})[pod.uid] = node
+            else:
+                del holders[value][pod.uid]
+                if not holders[value]:
+                    del holders[value]
+            self._tell((key, value), pod, node, sign)
+
+    def _tell(self, anchor: Anchor, pod: Pod, node: str, sign: int) -> None:
+        self._cluster.changed.add((Census, anchor))
+        for selection, tally in self._listeners.get(anchor, {}).items():
+            if selection.matches(pod, self._cluster.store):
+                tally.add(node, sign)
+
+    def _rarest_anchors(self, selection: Selection) -> tuple[Anchor, ...]:
+        choices: list[Pairs] = []
+        for pods in selection.filters:
+            if pods.labels is None:
+                return ()
+            choices += pods.labels.needs
+        rarest = min(choices, key=self._holder_count, default=None)
+        return (None,) if rarest is None else rarest
+
+    def _holder_count(self, labels: Iterable[tuple[str, str]]) -> int:
+        return sum(len(self._holders_of(key).get(value, ())) for key, value in labels)
+
+    def _holders_of(self, key: str) -> dict[str, dict[str, str]]:
+        if key not in self._holders:
+            holders = self._holders[key] = {}
+            for pod, node in self._pods_with(None):
+                if key in pod.labels:
+                    holders.setdefault(pod.labels[key], {})[pod.uid] = node
+        return self._holders[key]
+
+    def _pods_with(self, anchor: Anchor) -> Iterable[tuple[Pod, str]]:
+        occupants = self._cluster.occupants
+        if anchor is None:
+            return ((pod, node) for node, pods in occupants.items() for pod in pods.values())
+        holders = self._holders[anchor[0]].get(anchor[1], {})
+        return ((occupants[node][uid], node) for uid, node in holders.items())
+
+    def _namespace_changed(self, *_: Namespace | None) -> None:
+        for selection in list(filter(_reads_namespaces, self._counted)):
+            self._drop(selection)
+
+    def _drop(self, selection: Selection) -> None:
+        for anchor in self._counted.pop(selection).anchors:
+            del self._listeners[anchor][selection]
+            if not self._listeners[anchor]:
+                del self._listeners[anchor]
+
+
+def _reads_namespaces(selection: Selection) -> bool:
+    return any(pods.namespace_labels is not None for pods in selection.filters)

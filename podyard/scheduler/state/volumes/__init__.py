@@ -1,0 +1,1 @@
+"""Indexes of volumes, their claims and the pods that use them."""

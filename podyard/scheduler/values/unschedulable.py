@@ -1,0 +1,83 @@
+"""Why a pod is not placed."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from podyard.model.meta import Value
+from podyard.model.pod import Pod
+from podyard.scheduler.state.node_table import Mask
+
+# Autoscalers buy nodes for pods with this reason, so it is given only when nodes would help.
+UNSCHEDULABLE = "Unschedulable"
+SCHEDULER_ERROR = "SchedulerError"
+WAITING_FOR_NAMED_NODE = "WaitingForNamedNode"
+
+_MAX_CAUSES = 12
+# Of a gang's count the first digit stays, so a small gang is always current and a large one cheap.
+_COUNT = re.compile(
+    r"\d+/\d+(?= nodes are available)|(?<=[:,] )\d+(?= (?!would fit))"
+    r"|(?<=\d)\d+(?= would fit| so far)"
+)
+
+
+class Excess(NamedTuple):
+    """At least how many of a refusal's blockers must leave each node. `key` stands for the test."""
+
+    key: Hashable
+    pods: NDArray[np.int32]
+
+
+class Refusal(NamedTuple):
+    """A rule's answer: these nodes cannot take the pod. `cause` reads well after a count."""
+
+    cause: str
+    nodes: Mask
+    # Topics (see Cluster.changed) that may lift it. Freed room and changed nodes need none.
+    until: tuple[Hashable, ...] = ()
+    # Picks out the pods whose eviction from a node may lift it there. None if no eviction could.
+    blocker: Callable[[Pod], bool] | None = None
+    excess: Excess | None = None  # spares preemption a look at nodes with too few blockers
+
+
+class Wait(Value, frozen=True):
+    """The reason and message of a pod's PodScheduled condition."""
+
+    reason: str
+    message: str
+    until: tuple[Hashable, ...] = ()  # as in a Refusal
+
+    @property
+    def gist(self) -> tuple[str, str]:
+        """What is left without the node counts, which change far more often than the causes."""
+        return self.reason, _COUNT.sub("", self.message)
+
+
+def first_refusals(by_rule: Iterable[Sequence[Refusal]], node_count: int) -> Iterator[Refusal]:
+    """Each node is put down to the first rule that refuses it, under each cause of that rule."""
+    left = np.ones(node_count, dtype=np.bool_)
+    for refusals in by_rule:
+        reached = left.copy()
+        for refusal in refusals:
+            if (refused := refusal.nodes & reached).any():
+                yield refusal._replace(nodes=refused)
+                left &= ~refused
+
+
+def count_causes(refusals: Iterable[Refusal]) -> dict[str, int]:
+    nodes_of: dict[str, Mask] = {}
+    for refusal in refusals:
+        nodes_of[refusal.cause] = refusal.nodes | nodes_of.get(refusal.cause, False)
+    return {cause: int(np.count_nonzero(nodes)) for cause, nodes in nodes_of.items()}
+
+
+def no_node_message(counts: dict[str, int], node_count: int) -> str:
+    if not node_count:
+        return "0/0 nodes are available: the cluster has no nodes."
+    causes = [f"{counts[cause]} {cause}" for cause in sorted(counts)]
+    if len(causes) > _MAX_CAUSES:
+        causes[_MAX_CAUSES:] = ["and more"]
+    return f"0/{node_count} nodes are available: {', '.join(causes)}."

@@ -1,0 +1,135 @@
+"""Playing the engine over a fixed set of objects, as if every bind and eviction took no time."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from podyard.model.budget import DisruptionBudget
+from podyard.model.meta import Value
+from podyard.model.pod import Pod
+from podyard.scheduler.filters import registry
+from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.values.unschedulable import Wait
+from podyard.settings.schema import Settings
+from podyard.simulator import binding
+from podyard.simulator.sets import SimulatedSets
+
+
+class Outcome(Value, frozen=True):
+    pod: Pod
+    node: str | None
+    reason: str | None = None  # why it has no node
+    feasible: tuple[str, ...] | None = None  # only for a pod that was judged alone
+    victims: tuple[Pod, ...] = ()
+
+
+class Use(Value, frozen=True):
+    """Of one resource, over all nodes."""
+
+    resource: str
+    allocatable: int
+    before: int
+    after: int
+    unplaced: int  # what the pods without a node ask for
+
+
+class Simulation:
+    def __init__(
+        self, settings: Settings, objects: Iterable[Any], refused: Mapping[str, str], now: float
+    ) -> None:
+        """`refused` says why some of the pods, by UID, would never reach the scheduler."""
+        self.engine = Engine(settings)
+        self.engine.cluster.now = now
+        self._sets = SimulatedSets(self.engine)
+        for item in objects:
+            self.engine.observe(item)
+            self._sets.observe(item)
+        self._pending = sorted(self.engine.pending.values(), key=lambda pod: pod.version)
+        self._refused = refused
+        for pod in self._pending:
+            if pod.uid in refused:
+                self.engine.forget(pod)
+        self._before = self._used()
+        self._sets.pass_time(math.inf)
+
+    def place_all(self) -> list[Outcome]:
+        """Place the pending pods in their order, each taking room from the rest."""
+        engine = self.engine
+        victims: dict[str, list[Pod]] = defaultdict(list)
+        lost = dict(self._refused)
+        for _ in range(2):  # the second pass gives the reasons as they stand at the end
+            self._sets.plan()
+            engine.reconsider()
+            while (claims := binding.decide(engine)) is not None:
+                for claim in claims:
+                    for victim in claim.victims:
+                        self._evict(victim)
+                        if victim.node:
+                            victims[claim.pod.uid].append(victim)
+                        else:  # it was placed here, while the other still waited for something
+                            lost[victim.uid] = f"It would be preempted by {claim.pod.full_name}."
+            for gang in engine.gangs.short.values():  # room is not kept for it for ever
+                engine.gangs.lapse(gang)
+
+        def outcome(pod: Pod) -> Outcome:
+            evicted = tuple(victims.get(pod.uid, ()))
+            if pod.uid in lost:
+                return Outcome(pod, None, lost[pod.uid], victims=evicted)
+            if wait := engine.wait_of(pod.uid):
+                return Outcome(pod, None, wait.message, victims=evicted)
+            return Outcome(pod, engine.cluster.claims[pod.uid].node, victims=evicted)
+
+        return [outcome(pod) for pod in self._pending]
+
+    def judge_each(self) -> list[Outcome]:
+        """Judge each pending pod as if it were the only one, and evict none."""
+        self._sets.one_by_one()
+        cluster = self.engine.cluster
+        feasible: dict[Hashable, tuple[str, ...]] = {}
+        outcomes = []
+        for pod in self._pending:
+            refusal = self._refused.get(pod.uid)
+            choice = Wait("Refused", refusal) if refusal else registry.choose(cluster, pod)
+            if isinstance(choice, str):
+                answer = before_bind.ask(cluster, pod, choice)
+                choice = answer if isinstance(answer, Wait) else choice
+            if isinstance(choice, Wait):
+                outcomes.append(Outcome(pod, None, choice.message, ()))
+                continue
+            likeness = registry.likeness(cluster, pod)
+            if likeness not in feasible:
+                rows = (~registry.refused_nodes(cluster, pod)).nonzero()[0]
+                feasible[likeness] = tuple(cluster.table.nodes[row].name for row in rows)
+            outcomes.append(Outcome(pod, choice, None, feasible[likeness]))
+        return outcomes
+
+    def use(self, outcomes: Iterable[Outcome]) -> list[Use]:
+        allocatable: Counter[str] = Counter()
+        for node in self.engine.cluster.nodes.values():
+            allocatable.update(node.allocatable)
+        unplaced: Counter[str] = Counter()
+        for outcome in outcomes:
+            if outcome.node is None:
+                unplaced.update(dict(outcome.pod.shape.requests))
+        after = self._used()
+        return [
+            Use(name, allocatable[name], self._before[name], after[name], unplaced[name])
+            for name in sorted(allocatable + unplaced + after)
+        ]
+
+    def _evict(self, victim: Pod) -> None:
+        self.engine.forget(victim)
+        for budget in list(self.engine.cluster.store.all(DisruptionBudget).values()):
+            if budget.covers(victim) and not victim.terminating:
+                self.engine.observe(replace(budget, allowed=max(budget.allowed - 1, 0)))
+
+    def _used(self) -> Counter[str]:
+        cluster = self.engine.cluster
+        used: Counter[str] = Counter()
+        for name in cluster.nodes:
+            used.update(cluster.used.get(name, {}))
+        return used
