@@ -6,18 +6,18 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 
 from podyard.backoff import backoff
-from podyard.daemon import components, permissions, startup
-from podyard.daemon.delegation import parts as delegation
-from podyard.daemon.hub import Component, Hub
-from podyard.daemon.leading.election import Election
-from podyard.daemon.leading.leadership import Handover, Leadership, Unopposed
-from podyard.daemon.operating import service
-from podyard.daemon.private_redis import private_redis, socket_url
-from podyard.daemon.serving.server import Server
+from podyard.broker.connection import Store, mark_as_ours
+from podyard.daemon import components
+from podyard.daemon.controllers.delegation import parts as delegation
+from podyard.daemon.core import permissions, startup, systemd
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.private_redis import private_redis, socket_url
+from podyard.daemon.http.server import Server
+from podyard.daemon.leader.election import Election
+from podyard.daemon.leader.leadership import Handover, Leadership, Unopposed
 from podyard.errors import PodyardError
 from podyard.kube.api import Api
 from podyard.logs import Log
-from podyard.queues.store import Store, mark_as_ours
 from podyard.settings.schema import Settings
 from podyard.tasks import Tasks
 from podyard.text import counted
@@ -30,7 +30,7 @@ log = Log(__name__)
 _RELEASE_SECONDS, _FINISH_SECONDS, _WORKERS_SECONDS = 1.0, 2.0, 2.5
 
 
-async def supervise(settings: Settings, reread: service.Reread, recruits: list[Recruit]) -> None:
+async def supervise(settings: Settings, reread: systemd.Reread, recruits: list[Recruit]) -> None:
     """Runs until it is cancelled."""
     server = Server(settings)
     async with AsyncExitStack() as stack:
@@ -46,7 +46,7 @@ async def supervise(settings: Settings, reread: service.Reread, recruits: list[R
 
         pool = Pool(settings, store, redis_url, api, recruits)
         pool.start()
-        service.reload_on_hangup(pool, reread)
+        systemd.reload_on_hangup(pool, reread)
         stack.push_async_callback(pool.stop, _WORKERS_SECONDS)
 
         led_before = await store.run(_has_had_a_leader)
@@ -93,7 +93,7 @@ class _Supervisor:
         for part in self._parts.all:
             self._start(self._always, part.run)
         self._start(self._always, self._take_turns)
-        self._start(self._always, lambda: service.report_to_systemd(self._status))
+        self._start(self._always, lambda: systemd.report_to_systemd(self._status))
         try:
             await self._fault
         finally:

@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from podyard.backoff import backoff
+from podyard.broker import worker_registry
+from podyard.broker.connection import RedisDown, Store, check_identity
 from podyard.errors import PodyardError
 from podyard.kube.api import Api
 from podyard.logs import Log
-from podyard.queues import roster
-from podyard.queues.store import RedisDown, Store, check_identity
 from podyard.settings.schema import Settings
 from podyard.tasks import Tasks, in_thread
 from podyard.workers.entry import Recruit
@@ -85,7 +85,7 @@ class Pool:
             except OSError as error:
                 ending = f"cannot start it: {error}"
             with suppress(RedisDown):  # then its silence tells the leader
-                await self._store.run(roster.strike, name, QUEUES)
+                await self._store.run(worker_registry.strike, name, QUEUES)
             for call in self.on_exit:
                 call()
             if not self._wanted(slot):
@@ -129,7 +129,7 @@ class Pool:
         while silent < _FROZEN_SECONDS:
             await asyncio.sleep(5)
             try:
-                found = await self._store.run(roster.read)
+                found = await self._store.run(worker_registry.read)
                 marked = await self._store.run(check_identity)
                 silent = silent + 5 if marked and name not in found.alive else 0
             except PodyardError:

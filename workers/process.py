@@ -17,12 +17,12 @@ import msgspec
 import uvloop
 
 from podyard import logs
+from podyard.broker import ledger, worker_registry
+from podyard.broker.connection import RedisDown, Store
+from podyard.broker.listener import Delivery, Listener, ring
 from podyard.errors import PodyardError
 from podyard.kube.api import Api
 from podyard.kube.login import Credentials
-from podyard.queues import ledger, roster
-from podyard.queues.listener import Delivery, Listener, ring
-from podyard.queues.store import RedisDown, Store
 from podyard.settings.schema import Settings
 from podyard.tasks import Tasks, in_thread
 from podyard.workers.table import QUEUES, SLOW_QUEUES, TASKS
@@ -72,16 +72,16 @@ class Worker:
             await self._context.api.fresh_credentials()  # so that the next binds need not wait
             with suppress(TimeoutError):
                 await asyncio.wait_for(
-                    stop.wait(), roster.BEAT_SECONDS if accepting else _UNSETTLED_BEAT
+                    stop.wait(), worker_registry.BEAT_SECONDS if accepting else _UNSETTLED_BEAT
                 )
         self._leaving = True
         drained = asyncio.create_task(self._drain())
         while not drained.done():
             await self._beat()
-            await asyncio.wait([drained], timeout=roster.BEAT_SECONDS)
+            await asyncio.wait([drained], timeout=worker_registry.BEAT_SECONDS)
         await self._beat()
         with suppress(RedisDown):
-            await self._context.store.run(roster.strike, self._name, QUEUES)
+            await self._context.store.run(worker_registry.strike, self._name, QUEUES)
 
     async def _drain(self) -> None:
         for listener in self._listeners.values():
@@ -99,7 +99,7 @@ class Worker:
         problem = None
         try:
             leaders = await context.store.run(
-                roster.beat, self._name, self._digest, self._leaving, counts
+                worker_registry.beat, self._name, self._digest, self._leaving, counts
             )
             context.counts -= counts
             await context.store.run(ledger.disown, self._name, self._in_hand)

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from podyard.workers.alive import DELETE_STUCK, READ_LOGS, SAVE
-from podyard.workers.bind import BIND
-from podyard.workers.check import CHECK
-from podyard.workers.delegate.step import DELEGATE
-from podyard.workers.delegate.withdrawal import RELEASE
-from podyard.workers.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN
-from podyard.workers.preempt import PREEMPT
-from podyard.workers.rehearse import REHEARSE
-from podyard.workers.report import REPORT
-from podyard.workers.setup_events import READ_SETUP_EVENTS
-from podyard.workers.stage import STAGE
 from podyard.workers.task import Task
-from podyard.workers.volume import ASK
-from podyard.workers.wake import WAKE
+from podyard.workers.tasks.alive import DELETE_STUCK, READ_LOGS, SAVE
+from podyard.workers.tasks.bind import BIND
+from podyard.workers.tasks.check import CHECK
+from podyard.workers.tasks.delegate.step import DELEGATE
+from podyard.workers.tasks.delegate.withdrawal import RELEASE
+from podyard.workers.tasks.dry_run_bind import REHEARSE
+from podyard.workers.tasks.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN
+from podyard.workers.tasks.preempt import PREEMPT
+from podyard.workers.tasks.report import REPORT
+from podyard.workers.tasks.setup_events import READ_SETUP_EVENTS
+from podyard.workers.tasks.stage import STAGE
+from podyard.workers.tasks.volume import ASK
+from podyard.workers.tasks.wake import WAKE
 
 _ALL: tuple[Task[Any, Any], ...] = (
     BIND,

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from podyard.broker.connection import Store
+from podyard.broker.worker_registry import Series
 from podyard.kube.api import Api
 from podyard.kube.lanes import Lanes
-from podyard.queues.roster import Series
-from podyard.queues.store import Store
 from podyard.settings.schema import Settings
 
 P = TypeVar("P")

@@ -24,7 +24,7 @@ def doctor(settings: Settings, leaving: bool, output: str) -> int:
 
 
 async def _examine(settings: Settings, output: str) -> int:
-    from podyard.daemon.operating.doctor import examine
+    from podyard.daemon.doctor import examine
 
     findings = [finding async for finding in examine(settings)]
     if output == "json":

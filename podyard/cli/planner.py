@@ -24,8 +24,8 @@ def planner(address: str, settings: Settings) -> None:
     It reads the cluster and writes nothing. The `tls` settings make it serve TLS.
     """
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log would repeat ours
-    from podyard.daemon import startup
-    from podyard.daemon.sets import planner_server
+    from podyard.daemon import planner_server
+    from podyard.daemon.core import startup
 
     try:
         settings = replace(settings, listen=address)

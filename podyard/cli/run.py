@@ -18,7 +18,8 @@ def run(settings: Settings) -> None:
     from podyard.workers.entry import recruit
 
     recruits = recruit(settings.threadiness)  # they do their imports while we do ours
-    from podyard.daemon import startup, supervisor
+    from podyard.daemon import supervisor
+    from podyard.daemon.core import startup
 
     reread = click.get_current_context().obj
     startup.run_until_signalled(lambda: supervisor.supervise(settings, reread, recruits))

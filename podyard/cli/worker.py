@@ -14,7 +14,8 @@ def worker(settings: Settings) -> None:
     Give it the supervisor's Redis and settings file. It may join and leave at any time.
     """
     become_daemon()
-    from podyard.daemon import lender, startup
+    from podyard.daemon import worker_host
+    from podyard.daemon.core import startup
 
     reread = click.get_current_context().obj
-    startup.run_until_signalled(lambda: lender.lend_workers(settings, reread))
+    startup.run_until_signalled(lambda: worker_host.lend_workers(settings, reread))

@@ -8,7 +8,7 @@ import msgspec
 
 from podyard.kube.access import Need
 from podyard.kube.api import Api
-from podyard.kube.mirror import Mirror
+from podyard.kube.informer import Mirror
 from podyard.kube.versions import exactly
 from podyard.model.kinds import Kind
 from podyard.model.meta import Metadata, Wire

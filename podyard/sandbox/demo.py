@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from podyard.errors import PodyardError
-from podyard.kube.mirror import Mirror
+from podyard.kube.informer import Mirror
 from podyard.model.kinds import NODES, PODS
 from podyard.model.node import Node
 from podyard.model.pod import Pod

@@ -10,7 +10,7 @@ import msgspec
 
 from podyard.kube.api import STRATEGIC_PATCH, Api
 from podyard.kube.errors import ApiError
-from podyard.kube.mirror import Mirror
+from podyard.kube.informer import Mirror
 from podyard.logs import Log
 from podyard.model.decoding import decode
 from podyard.model.kinds import NODES, Kind

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 import trustme
 from aiohttp import web
 
-from podyard.daemon.serving.access import common_names
+from podyard.daemon.http.access import common_names
 
 
 def jwt(subject, seconds):

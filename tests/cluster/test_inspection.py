@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from podyard.queues import ledger
-from podyard.queues.jobs import Order, Sender
-from podyard.queues.store import Store
+from podyard.broker import ledger
+from podyard.broker.connection import Store
+from podyard.broker.jobs import Order, Sender
 from podyard.sandbox import programs
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.launcher import command

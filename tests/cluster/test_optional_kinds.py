@@ -1,7 +1,7 @@
 import asyncio
 
 from podyard.kube.api import Api
-from podyard.kube.mirror import OptionalMirror
+from podyard.kube.informer import OptionalMirror
 from podyard.model.kinds import Kind
 from podyard.model.namespace import decode_namespace
 from podyard.settings.schema import Settings

@@ -10,8 +10,8 @@ import pytest
 from podyard.kube.api import Api
 from podyard.kube.pods import Target
 from podyard.settings.schema import Settings
-from podyard.workers.preempt import Outcome, Preemption, preempt
 from podyard.workers.task import Context
+from podyard.workers.tasks.preempt import Outcome, Preemption, preempt
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import PODS, Refused, pod_path
 from tests.cluster.test_gangs import gang, refusing  # noqa: F401

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from podyard.daemon import private_redis as module
-from podyard.daemon.private_redis import private_redis, socket_url
+from podyard.broker.connection import Store
+from podyard.daemon.core import private_redis as module
+from podyard.daemon.core.private_redis import private_redis, socket_url
 from podyard.errors import Unreachable
-from podyard.queues import notices
-from podyard.queues.store import Store
+from podyard.history import notices
 from podyard.sandbox import programs
 from tests.waiting import wait_for
 

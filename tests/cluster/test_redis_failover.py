@@ -9,10 +9,10 @@ from queue import SimpleQueue
 
 import pytest
 
-from podyard.queues import ledger
-from podyard.queues.jobs import Order, Sender
-from podyard.queues.listener import Listener, ring
-from podyard.queues.store import RedisDown, Store, ping
+from podyard.broker import ledger
+from podyard.broker.connection import RedisDown, Store, ping
+from podyard.broker.jobs import Order, Sender
+from podyard.broker.listener import Listener, ring
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.proxy import Fault
 from tests.cluster.redis_pair import RedisPair
@@ -28,7 +28,7 @@ def pair(tmp_path):
 
 @pytest.mark.parametrize("old_primary", ["is demoted", "dies", "hangs"])
 def test_one_failed_call_moves_every_connection_and_blocked_read(pair, old_primary, monkeypatch):
-    monkeypatch.setattr("podyard.queues.listener._POLL_SECONDS", 600)
+    monkeypatch.setattr("podyard.broker.listener._POLL_SECONDS", 600)
     store, received = Store(pair.url, "podyard", "cluster"), SimpleQueue()
     pool = store.client.connection_pool
     for idle in [pool.get_connection() for _ in range(5)]:

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from podyard.daemon.check_manifests import Surroundings
-from podyard.daemon.check_request import fields_of, question_from
+from podyard.daemon.api.check_manifests import Surroundings
+from podyard.daemon.api.check_request import fields_of, question_from
 from podyard.scheduler.values.question import Question
-from podyard.workers import check_desk
+from podyard.workers.tasks import check_answers
 
 
 def as_sent(cluster, request):
@@ -15,4 +15,6 @@ def as_sent(cluster, request):
 
 
 def answer(cluster, request):
-    return check_desk.answer(cluster, msgspec.json.decode(as_sent(cluster, request), type=Question))
+    return check_answers.answer(
+        cluster, msgspec.json.decode(as_sent(cluster, request), type=Question)
+    )

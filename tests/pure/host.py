@@ -4,22 +4,22 @@ import asyncio
 import json
 from types import SimpleNamespace
 
-from podyard.daemon.binder import Binder
-from podyard.daemon.decider import Decider
-from podyard.daemon.extender.holds import Holds
-from podyard.daemon.extender.reception import Reception
-from podyard.daemon.extender.verbs import Extender
-from podyard.daemon.hub import Hub
-from podyard.daemon.leading.leadership import Handover, Unopposed
+from podyard.broker.connection import Store
+from podyard.daemon.api.extender.reception import Reception
+from podyard.daemon.api.extender.verbs import Extender
+from podyard.daemon.binding.binder import Binder
+from podyard.daemon.binding.extender_allocations import Holds
+from podyard.daemon.core.context import Hub
+from podyard.daemon.leader.leadership import Handover, Unopposed
+from podyard.daemon.scheduling_loop import Decider
 from podyard.kube.errors import ApiError
 from podyard.kube.watch import Event
-from podyard.queues.store import Store
 from podyard.scheduler.actions.planned_sets import Sets
 from podyard.scheduler.state.cluster import ClaimKind
 from podyard.settings.extender import ExtenderSettings
 from podyard.settings.schema import Settings
 from podyard.tasks import Tasks, until
-from podyard.workers.wake import WAKE
+from podyard.workers.tasks.wake import WAKE
 from tests.builders import stored
 
 ON = ExtenderSettings(enabled=True)

@@ -4,12 +4,12 @@ import asyncio
 import functools
 import json
 
-from podyard.daemon.decider import Decider
-from podyard.daemon.leading.leadership import Handover
-from podyard.daemon.sets.gang_binder import GangBinder
+from podyard.daemon.binding.gang_binder import GangBinder
+from podyard.daemon.leader.leadership import Handover
+from podyard.daemon.scheduling_loop import Decider
 from podyard.kube.errors import ApiError
 from podyard.scheduler.state.cluster import ClaimKind
-from podyard.workers.bind import Failure
+from podyard.workers.tasks.bind import Failure
 from tests.builders import node_manifest, pod_manifest
 from tests.pure.host import Host
 

@@ -3,9 +3,9 @@ from unittest.mock import Mock
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
-from podyard.daemon.serving import credentials
-from podyard.daemon.serving.access import Access, Door
-from podyard.daemon.serving.replies import Refused
+from podyard.daemon.http import credentials
+from podyard.daemon.http.access import Access, Door
+from podyard.daemon.http.replies import Refused
 from podyard.settings.schema import Settings
 
 

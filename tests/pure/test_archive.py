@@ -10,7 +10,7 @@ import yaml
 from podyard.errors import BadInput
 from podyard.settings import sources
 from podyard.settings.staging import MARKER, StagedFile
-from podyard.workers import archive
+from podyard.workers.tasks import archive
 
 EXAMPLE = Path(__file__).parents[2] / "examples/workflow"
 

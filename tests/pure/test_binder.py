@@ -2,9 +2,9 @@
 
 import pytest
 
-from podyard.daemon import binder, throttle
+from podyard.daemon.binding import binder, throttle
 from podyard.kube.errors import error_from
-from podyard.workers.bind import Failure
+from podyard.workers.tasks.bind import Failure
 from tests.builders import pod_manifest
 from tests.pure.leader import HANG, REFUSED, Leader, crowd, in_a_loop, pool
 from tests.pure.yard import member_of

@@ -8,8 +8,8 @@ from unittest.mock import AsyncMock
 import pytest
 import trustme
 
-from podyard.daemon.delegation.status import room_for
-from podyard.daemon.delegation.template import Template
+from podyard.daemon.controllers.delegation.status import room_for
+from podyard.daemon.controllers.delegation.template import Template
 from podyard.errors import BadInput, PodyardError
 from podyard.kube.errors import ApiError, error_from
 from podyard.peers import event
@@ -19,8 +19,8 @@ from podyard.scheduler.scheduler import Engine
 from podyard.settings.delegation import DelegationSettings, Replica, Service
 from podyard.settings.schema import Settings
 from podyard.settings.sources import load
-from podyard.workers.delegate import copies
-from podyard.workers.delegate.job import Record, decode_job
+from podyard.workers.tasks.delegate import copies
+from podyard.workers.tasks.delegate.job import Record, decode_job
 from tests.builders import node, pod
 from tests.cluster.site import job_manifest
 from tests.pure.yard import engine_with

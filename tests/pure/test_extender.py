@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from podyard.daemon.extender import wire
+from podyard.daemon.api.extender import wire
 from podyard.errors import BadInput
 from podyard.scheduler.filters import registry
 from podyard.scheduler.queries import extender

@@ -6,7 +6,7 @@ import itertools
 
 import pytest
 
-from podyard.daemon.extender import holds
+from podyard.daemon.binding import extender_allocations
 from podyard.scheduler.queries.explain.explain import explain
 from podyard.settings.plugins import PluginSettings
 from tests import plugin_packages
@@ -26,7 +26,7 @@ def in_a_loop(test):
 
 @pytest.fixture
 def host(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(holds, "_REVIEW_SECONDS", 0.005)
+    monkeypatch.setattr(extender_allocations, "_REVIEW_SECONDS", 0.005)
     yield lambda *manifests, **settings: Host(tmp_path, manifests, **settings)
     assert not [record for record in caplog.get_records("call") if record.exc_info]
 

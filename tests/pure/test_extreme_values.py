@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from kubernetes.utils import parse_quantity
 
-from podyard.kube.mirror import Mirror
+from podyard.kube.informer import Mirror
 from podyard.kube.watch import _read_line
 from podyard.model import kinds
 from podyard.model.pod import Pod

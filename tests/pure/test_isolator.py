@@ -1,6 +1,6 @@
 import asyncio
 
-from podyard.daemon.isolator import Isolator
+from podyard.daemon.core.isolator import Isolator
 from podyard.tasks import until
 from tests.pure.leader import in_a_loop
 

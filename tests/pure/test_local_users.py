@@ -11,8 +11,8 @@ from unittest.mock import Mock
 import pytest
 from aiohttp import web
 
-from podyard.daemon.serving import local_users
-from podyard.daemon.serving.server import Server
+from podyard.daemon.http import local_users
+from podyard.daemon.http.server import Server
 from podyard.settings.extender import ExtenderSettings
 from podyard.settings.schema import Settings
 from tests.other_user import STRANGER, connect_as, needs_root

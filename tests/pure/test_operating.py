@@ -4,7 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from podyard.cli import pod_names
-from podyard.daemon.operating import doctor, status
+from podyard.daemon import doctor
+from podyard.daemon.console import status
 from podyard.errors import BadInput
 from podyard.settings.extender import ExtenderSettings
 from podyard.settings.schema import Settings, TlsSettings

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podyard.daemon.redis_repair import whole_transactions
+from podyard.daemon.core.redis_repair import whole_transactions
 
 
 def command(*words):

@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from podyard import logs
-from podyard.daemon.reporter import Written, is_due
+from podyard.daemon.controllers.reporter import Written, is_due
 from podyard.scheduler.values.unschedulable import Wait
 from tests.builders import pod
 

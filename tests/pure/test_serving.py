@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from podyard.connection import Connection
-from podyard.daemon.serving.server import Server
+from podyard.daemon.http.server import Server
 from podyard.errors import BadInput, Unreachable
 from podyard.settings.schema import Settings
 

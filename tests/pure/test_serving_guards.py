@@ -20,8 +20,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from podyard.daemon.serving import access, certificates, clients
-from podyard.daemon.serving.server import Server
+from podyard.daemon.http import access, certificates, clients
+from podyard.daemon.http.server import Server
 from podyard.errors import BadInput
 from podyard.settings.extender import ExtenderSettings
 from podyard.settings.schema import Settings, TlsSettings

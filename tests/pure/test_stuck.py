@@ -8,17 +8,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from podyard.daemon.hub import Hub
-from podyard.daemon.outcomes.monitor import Monitor
-from podyard.daemon.outcomes.stuck import StuckPods
+from podyard.broker.connection import Store
+from podyard.daemon.controllers.outcomes.monitor import Monitor
+from podyard.daemon.controllers.outcomes.stuck import StuckPods
+from podyard.daemon.core.context import Hub
 from podyard.kube.errors import ApiError
 from podyard.kube.watch import Event
 from podyard.model.duration import Duration
-from podyard.queues.store import Store
 from podyard.settings.monitor import MonitorSettings
 from podyard.settings.schema import Settings
 from podyard.text import timestamp
-from podyard.workers.alive import DELETE_STUCK
+from podyard.workers.tasks.alive import DELETE_STUCK
 from tests.builders import container, node_manifest, pod_manifest, stored
 from tests.pure.yard import member_of
 from tests.storage_builders import claim, mounts, storage_class, volume

@@ -2,10 +2,9 @@
 
 import pytest
 
-from podyard.daemon import binder, resets
-from podyard.daemon.leading import stuck_record, takeover
-from podyard.daemon.leading.leadership import Handover, StuckRecord
-from podyard.workers.bind import Failure
+from podyard.daemon.binding import binder, resets, stuck_record, takeover
+from podyard.daemon.leader.leadership import Handover, StuckRecord
+from podyard.workers.tasks.bind import Failure
 from tests.builders import pod_manifest
 from tests.pure.leader import HANG, REFUSED, Leader, crowd, in_a_loop, pool
 

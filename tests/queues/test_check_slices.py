@@ -6,13 +6,13 @@ import threading
 import fakeredis
 import pytest
 
+from podyard.broker import journal_pages, withdrawals
+from podyard.broker.connection import Store
 from podyard.errors import BadInput
-from podyard.queues import pages, withdrawals
-from podyard.queues.store import Store
 from podyard.scheduler.queries.check import effort
 from podyard.scheduler.state.journal import Journal
-from podyard.workers import check, check_desk
 from podyard.workers.task import Context
+from podyard.workers.tasks import check, check_answers
 from tests.builders import node, pod_manifest
 from tests.pure.asking import as_sent
 from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting
@@ -29,8 +29,8 @@ class Yard:
         self.store = Store("unix:///nowhere", "podyard", "cluster")
         self.store.client = fakeredis.FakeRedis()
         whole = self.cluster.ledger(Journal).begin()
-        self.end = pages.append(self.store, pages.Position("one"), whole)
-        self.desk = check_desk.Desk(self.cluster.settings, self.store)
+        self.end = journal_pages.append(self.store, journal_pages.Position("one"), whole)
+        self.desk = check_answers.Desk(self.cluster.settings, self.store)
         assert self.desk.catch_up(self.end)
 
     def sent(self, request):
@@ -46,7 +46,7 @@ def test_a_search_stops_at_the_limit(monkeypatch):
     yard = Yard()
     requests = yard.sent(with_terms(1, 30))
     monkeypatch.setattr(effort, "MAX_STEPS", 200)
-    monkeypatch.setattr(check_desk, "_LONG_SECONDS", 60)
+    monkeypatch.setattr(check_answers, "_LONG_SECONDS", 60)
     assert "steps to check" in yard.desk.answer_some(requests).mistake
 
 
@@ -54,9 +54,9 @@ def test_a_search_stops_at_the_limit(monkeypatch):
 def test_a_check_that_outlasts_its_slice_leaves_no_trace_and_is_answered_apart(monkeypatch, fields):
     yard, ticks = Yard(), itertools.count()
     with monkeypatch.context() as patch:
-        patch.setattr(check_desk.time, "thread_time", lambda: next(ticks) / 100)
+        patch.setattr(check_answers.time, "thread_time", lambda: next(ticks) / 100)
         long = yard.desk.answer_some(yard.sent(with_terms(1, 20, **fields)))
-    assert isinstance(long, check_desk.LongCheck)
+    assert isinstance(long, check_answers.LongCheck)
     assert yard.desk.answer_some(yard.sent({"count": 220})).answers[0].verdict == "now"
     assert long.answer(lambda: False).answers[0].verdict == "now"
     steps = itertools.count()
@@ -67,7 +67,7 @@ def test_a_check_that_outlasts_its_slice_leaves_no_trace_and_is_answered_apart(m
 def test_a_long_check_holds_up_no_other_and_stops_when_it_is_withdrawn(monkeypatch):
     monkeypatch.setattr(check, "_LONG_ADMITTED", 1)
     yard, clerk, begun = Yard(), check._Clerk(), threading.Event()
-    context, real = Context(yard.cluster.settings, None, yard.store), check_desk.outlook_of
+    context, real = Context(yard.cluster.settings, None, yard.store), check_answers.outlook_of
 
     def endless(cluster, batches):
         while batches[0].copies > 1:
@@ -75,7 +75,7 @@ def test_a_long_check_holds_up_no_other_and_stops_when_it_is_withdrawn(monkeypat
             cluster.spend(0)
         return real(cluster, batches)
 
-    monkeypatch.setattr(check_desk, "outlook_of", endless)
+    monkeypatch.setattr(check_answers, "outlook_of", endless)
 
     async def scenario():
         questions = check.Questions(yard.end, yard.sent(with_terms(600, 100)), "long")

@@ -3,10 +3,10 @@ import json
 import fakeredis
 import pytest
 
-from podyard.queues import pages
-from podyard.queues.store import Store
+from podyard.broker import journal_pages
+from podyard.broker.connection import Store
 from podyard.scheduler.state.journal import Journal
-from podyard.workers.check_desk import Desk
+from podyard.workers.tasks.check_answers import Desk
 from tests.builders import node, pod
 from tests.pure.asking import as_sent
 from tests.pure.yard import engine_with
@@ -27,12 +27,12 @@ def verdict(desk, **request):
 def test_a_worker_that_waited_long_reads_on_past_where_its_job_pointed(store, monkeypatch):
     engine = engine_with([node()])
     journal, desk = engine.cluster.ledger(Journal), Desk(engine.cluster.settings, store)
-    first = pages.append(store, pages.Position("one"), journal.begin())
+    first = journal_pages.append(store, journal_pages.Position("one"), journal.begin())
     assert desk.catch_up(first)
     assert verdict(desk, cores=4) == "now"
     engine.observe(pod(nodeName="node"))
-    pages.append(store, first, journal.changes())
-    monkeypatch.setattr("podyard.workers.check_desk._FRESH_SECONDS", -1)
+    journal_pages.append(store, first, journal.changes())
+    monkeypatch.setattr("podyard.workers.tasks.check_answers._FRESH_SECONDS", -1)
     assert desk.catch_up(first)
     assert verdict(desk, cores=4) == "later"
 
@@ -40,14 +40,20 @@ def test_a_worker_that_waited_long_reads_on_past_where_its_job_pointed(store, mo
 def test_pages_of_two_leaders_are_never_mixed(store):
     old, new = engine_with([node("old", "8")]), engine_with([node("new", "2")])
     desk = Desk(old.cluster.settings, store)
-    old_end = pages.append(store, pages.Position("old"), old.cluster.ledger(Journal).begin())
+    old_end = journal_pages.append(
+        store, journal_pages.Position("old"), old.cluster.ledger(Journal).begin()
+    )
     assert desk.catch_up(old_end)
-    new_end = pages.append(store, pages.Position("new"), new.cluster.ledger(Journal).begin())
+    new_end = journal_pages.append(
+        store, journal_pages.Position("new"), new.cluster.ledger(Journal).begin()
+    )
     old.observe(node("late", "8"))
-    pages.append(store, old_end, old.cluster.ledger(Journal).changes())
+    journal_pages.append(store, old_end, old.cluster.ledger(Journal).changes())
     assert not desk.catch_up(new_end)
     assert desk.catch_up(
-        pages.append(store, pages.Position("newer"), new.cluster.ledger(Journal).begin())
+        journal_pages.append(
+            store, journal_pages.Position("newer"), new.cluster.ledger(Journal).begin()
+        )
     )
     assert verdict(desk, cores=8) == "never"
 
@@ -55,7 +61,7 @@ def test_pages_of_two_leaders_are_never_mixed(store):
 def test_a_flush_is_noticed_by_writer_and_reader(store):
     cluster = engine_with([node()]).cluster
     whole = cluster.ledger(Journal).begin()
-    end = pages.append(store, pages.Position("one"), whole)
+    end = journal_pages.append(store, journal_pages.Position("one"), whole)
     store.client.flushall()
     assert not Desk(cluster.settings, store).catch_up(end)
-    assert pages.append(store, end, whole) is None
+    assert journal_pages.append(store, end, whole) is None

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import fakeredis
 import pytest
 
-from podyard.daemon.hub import Hub
-from podyard.daemon.leading.leadership import Handover, Unopposed
-from podyard.daemon.outcomes import recorder
-from podyard.daemon.outcomes.monitor import Monitor
-from podyard.daemon.outcomes.notices import Notices
-from podyard.daemon.outcomes.recorder import Recorder
+from podyard.broker.connection import RedisDown, Store
+from podyard.daemon.controllers.outcomes import recorder
+from podyard.daemon.controllers.outcomes.monitor import Monitor
+from podyard.daemon.controllers.outcomes.notices import Notices
+from podyard.daemon.controllers.outcomes.recorder import Recorder
+from podyard.daemon.core.context import Hub
+from podyard.daemon.leader.leadership import Handover, Unopposed
+from podyard.history import notices, outcomes
 from podyard.model.outcome import Outcome
-from podyard.queues import notices, outcomes
-from podyard.queues.store import RedisDown, Store
 from podyard.settings.schema import Settings
 from podyard.tasks import until
 from podyard.workers.task import Context

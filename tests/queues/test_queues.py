@@ -9,13 +9,20 @@ import pytest
 import redis
 import rq
 
-from podyard.daemon import dispatch
-from podyard.daemon.dispatch import Dispatcher, JobFailed, Loss, Work
-from podyard.daemon.leading.leadership import Handover, Unopposed
-from podyard.queues import ledger, roster
-from podyard.queues.jobs import Order, Sender, rq_queue
-from podyard.queues.listener import Listener, ring
-from podyard.queues.store import RedisDown, Store, WrongRedis, check_identity, mark_as_ours, ping
+from podyard.broker import ledger, worker_registry
+from podyard.broker.connection import (
+    RedisDown,
+    Store,
+    WrongRedis,
+    check_identity,
+    mark_as_ours,
+    ping,
+)
+from podyard.broker.jobs import Order, Sender, rq_queue
+from podyard.broker.listener import Listener, ring
+from podyard.daemon.core import dispatch
+from podyard.daemon.core.dispatch import Dispatcher, JobFailed, Loss, Work
+from podyard.daemon.leader.leadership import Handover, Unopposed
 from podyard.tasks import until
 from podyard.workers.task import Task
 
@@ -106,17 +113,17 @@ def test_an_outage_is_named_without_the_password(store, server):
 
 
 def test_workers_are_judged_by_their_beats_and_their_counts_add_up(store):
-    series = roster.Series("things", "Things.", (("kind", "a"),))
-    assert roster.beat(store, "early", "digest", False, {}) is None
+    series = worker_registry.Series("things", "Things.", (("kind", "a"),))
+    assert worker_registry.beat(store, "early", "digest", False, {}) is None
     mark_as_ours(store)
-    roster.publish_settings(store, "digest")
+    worker_registry.publish_settings(store, "digest")
     for worker in ("one", "two"):
-        assert roster.beat(store, worker, "digest", False, {series: 2}) == "digest"
-    long_ago = store.client.time()[0] - roster.SILENT_SECONDS - 1
+        assert worker_registry.beat(store, worker, "digest", False, {series: 2}) == "digest"
+    long_ago = store.client.time()[0] - worker_registry.SILENT_SECONDS - 1
     store.client.hset(store.key("workers"), "two", json.dumps({"beat": long_ago, "settings": ""}))
-    found = roster.read(store)
+    found = worker_registry.read(store)
     assert (list(found.alive), found.silent) == (["one"], ["two"])
-    assert roster.counts(store) == {series: 4}
+    assert worker_registry.counts(store) == {series: 4}
 
 
 async def dispatcher_for(store, folder):

@@ -3,12 +3,12 @@
 import fakeredis
 import pytest
 
+from podyard.broker.connection import Store
+from podyard.history import checkpoint, notices, outcomes
+from podyard.history.checkpoint import Watched
+from podyard.history.notices import Notice, Posting
+from podyard.history.outcomes import Ending
 from podyard.model.outcome import Outcome
-from podyard.queues import checkpoint, notices, outcomes
-from podyard.queues.checkpoint import Watched
-from podyard.queues.notices import Notice, Posting
-from podyard.queues.outcomes import Ending
-from podyard.queues.store import Store
 
 DAY, PLENTY = 86400, 2**30
 

@@ -1,0 +1,1 @@
+"""The routes that commands, probes and kube-scheduler call."""

@@ -1,0 +1,180 @@
+"""POST /v1/check: workers answer, from a state that is written to Redis only when someone asks."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import msgspec
+from aiohttp import web
+from prometheus_client import Counter
+
+from podyard import documents
+from podyard.broker import journal_pages, withdrawals
+from podyard.broker.connection import RedisDown
+from podyard.daemon.api.check_manifests import Surroundings
+from podyard.daemon.api.check_request import fields_of, has_manifests, question_from
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.dispatch import Work
+from podyard.daemon.http.replies import NotYet, Refused, as_json
+from podyard.errors import BadInput, PodyardError
+from podyard.scheduler.state.journal import Journal
+from podyard.tasks import Tasks, until
+from podyard.workers.tasks.check import CHECK, Answer, Questions
+
+MAX_REQUESTS = 10_000
+
+_PER_JOB = 250
+_READ_IN_ONE_STEP = 50
+_JOBS_AT_ONCE = 16
+_JOBS_PER_CALL = 4  # so that a long list leaves room for other callers
+_FRESH_SECONDS = 0.1
+_PATIENCE_SECONDS = 9.0  # for each job of a call
+_WORKER_START_SECONDS = 2.0
+
+CHECKS = Counter("podyard_checks", "Requirement checks answered.", ["verdict"])
+
+
+class Checks(Component):
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._jobs = asyncio.Semaphore(_JOBS_AT_ONCE)
+        self._writing = asyncio.Lock()
+        self._end: journal_pages.Position | None = (
+            None  # of the journal, if Redis is known to hold it
+        )
+        self._written_at = 0.0
+        self._readers = ThreadPoolExecutor(max_workers=2, thread_name_prefix="manifests")
+        self._withdrawals = Tasks()
+
+    def routes(self) -> Iterable[web.RouteDef]:
+        return [web.post("/v1/check", self._check)]
+
+    async def _check(self, request: web.Request) -> web.Response:
+        requests, is_list = _split(await request.read())
+        if self._hub.settings.threadiness:  # our own may be starting, or being replaced
+            await until(lambda: self._hub.dispatcher.workers, _WORKER_START_SECONDS)
+        self._require_service()
+        share, reading = asyncio.Semaphore(_JOBS_PER_CALL), asyncio.Lock()
+
+        async def ask(at: int) -> list[Answer]:
+            offset = at if is_list else None
+            async with share:
+                async with reading:
+                    questions = await self._read(requests[at : at + _PER_JOB], offset)
+                async with self._jobs:
+                    return await self._ask(questions, offset)
+
+        jobs = [asyncio.create_task(ask(at)) for at in range(0, len(requests), _PER_JOB)]
+        try:
+            answers = [answer for job in jobs for answer in await self._result(job)]
+        finally:
+            for job in jobs:
+                if not job.cancel() and not job.cancelled():
+                    job.exception()  # only the first is reported
+        for answer in answers:
+            CHECKS.labels(answer.verdict).inc()
+        return as_json(answers if is_list else answers[0])
+
+    def _require_service(self) -> None:
+        if problems := self._hub.problems:
+            raise NotYet(f"not ready: {'; '.join(problems)}")
+        if not self._hub.dispatcher.workers:
+            raise NotYet("no worker is running to answer checks")
+
+    async def _result(self, job: asyncio.Future[list[Answer]]) -> list[Answer]:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (await asyncio.wait([job], timeout=_FRESH_SECONDS))[0]:
+            self._require_service()
+            await self._fresh_state()  # a worker reads on while it is slow to answer
+            if time.monotonic() > deadline:
+                raise NotYet(f"no worker answered in {_PATIENCE_SECONDS:.0f} s")
+        return job.result()
+
+    async def _read(self, requests: list[str], offset: int | None) -> list[str]:
+        """Return each request's question as JSON. Manifests are read off the loop."""
+        around, questions = Surroundings.of(self._hub.engine.cluster), []
+        for index, request in enumerate(requests):
+            try:
+                if has_manifests(given := fields_of(request)):
+                    reading = self._readers.submit(question_from, given, around)
+                    question = await asyncio.wrap_future(reading)
+                else:
+                    question = question_from(given, around)
+            except BadInput as error:
+                raise _mistake(str(error), offset, index) from None
+            questions.append(msgspec.json.encode(question).decode())
+            if len(questions) % _READ_IN_ONE_STEP == 0:
+                await asyncio.sleep(0)
+        return questions
+
+    async def _withdraw(self, ticket: str) -> None:
+        with suppress(RedisDown):  # then the job's deadline ends it
+            await self._hub.store.run(withdrawals.withdraw, ticket)
+
+    async def _ask(self, requests: list[str], offset: int | None) -> list[Answer]:
+        ticket = secrets.token_hex(8)
+        while True:
+            work = Work(Questions(await self._fresh_state(), requests, ticket))
+            try:
+                reply = await self._hub.dispatcher.do(CHECK, work)
+            except asyncio.CancelledError:
+                self._withdrawals.start(self._withdraw(ticket))
+                raise
+            if reply.mistake:
+                raise _mistake(reply.mistake, offset, len(reply.answers))
+            if reply.busy:
+                raise NotYet("too many long checks are under way; try again shortly")
+            if len(reply.answers) == len(requests):
+                return reply.answers
+            if self._end and self._end.edition == work.payload.state.edition:  # Redis has lost it
+                self._end = None
+
+    async def _fresh_state(self) -> journal_pages.Position:
+        # Shielded: if a caller that hangs up cut a write short, all would have to be written again.
+        state = await asyncio.shield(self._write_changes())
+        if isinstance(state, PodyardError):
+            raise state
+        return state
+
+    async def _write_changes(self) -> journal_pages.Position | PodyardError:
+        journal = self._hub.engine.cluster.ledger(Journal)
+        async with self._writing:
+            if self._end and time.monotonic() - self._written_at < _FRESH_SECONDS:
+                return self._end
+            try:
+                while True:
+                    self._written_at = time.monotonic()
+                    end, self._end = self._end, None
+                    if end and journal.open:
+                        new = journal.changes()
+                    else:
+                        end, new = journal_pages.Position(secrets.token_hex(8)), journal.begin()
+                    self._end = (
+                        await self._hub.store.run(journal_pages.append, end, new) if new else end
+                    )
+                    if self._end and end.pages:  # the whole state is slow to write, so top it up
+                        return self._end
+            except PodyardError as error:
+                return error
+
+
+def _mistake(problem: str, offset: int | None, index: int) -> BadInput:
+    return BadInput(problem if offset is None else f"request [{offset + index}]: {problem}")
+
+
+def _split(body: bytes) -> tuple[list[str], bool]:
+    """The requests, each as JSON, and whether they came as a list."""
+    text = documents.decode(body, "the body").strip()
+    try:
+        if not text.startswith("["):
+            msgspec.json.decode(text, type=msgspec.Raw)
+            return [text], False
+        requests = msgspec.json.decode(text, type=list[msgspec.Raw])
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"the body is not JSON: {error}") from None
+    if len(requests) > MAX_REQUESTS:
+        raise Refused(413, f"a list may hold at most {MAX_REQUESTS:,} requests")
+    return [bytes(request).decode() for request in requests], True

@@ -1,0 +1,64 @@
+"""The route behind `podyard explain`. It reads the engine, and calls neither the API nor Redis."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from aiohttp import web
+
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.http.replies import NotYet, Refused, as_json
+from podyard.scheduler.queries.explain.explain import Explanation, explaining
+from podyard.scheduler.values.steps import Steps
+
+
+class Explainer(Component):
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._turn = asyncio.Lock()
+
+    def routes(self) -> Iterable[web.RouteDef]:
+        return [web.get("/v1/pods/{namespace}/{name}/explain", self._explain)]
+
+    async def _explain(self, request: web.Request) -> web.Response:
+        hub = self._hub
+        if not all(mirror.synced.is_set() for mirror in hub.mirrors.values()):
+            raise NotYet("the cluster has not been read yet")
+        namespace, name = request.match_info["namespace"], request.match_info["name"]
+        steps = self._explaining(namespace, name)
+        while True:
+            # However many ask, the loop takes one step of one explanation in each of its rounds.
+            async with self._turn:
+                await asyncio.sleep(0)
+                hub.engine.cluster.now = time.time()
+                try:
+                    next(steps)
+                except StopIteration as end:
+                    return as_json(end.value)
+
+    def _explaining(self, namespace: str, name: str) -> Steps[Explanation]:
+        hub = self._hub
+        pods = hub.pods.items.values()
+        pod = next((p for p in pods if p.name == name and p.namespace == namespace), None)
+        if pod is None:
+            raise Refused(404, f"there is no pod {name} in namespace {namespace}")
+        found = yield from explaining(hub.engine, pod)
+        facts = list(found.facts)
+        if pod.uid in hub.unresettable:
+            facts.append(hub.unresettable[pod.uid])
+        if pod.uid in hub.engine.pending:
+            facts += self._standstill()
+        return msgspec.structs.replace(found, facts=tuple(facts))
+
+    def _standstill(self) -> Iterator[str]:
+        """What keeps every pod of ours waiting."""
+        hub = self._hub
+        if hub.settings.dry_run:
+            yield "this is a dry run, so nothing is bound"
+        if hub.leadership.paused:
+            yield "podyard is paused; nothing is bound until `podyard resume`"
+        if not hub.fenced:
+            yield "nothing is bound until this leader has fenced off the last one's binds"
+        for problem in hub.problems:
+            yield f"nothing is bound while this lasts: {problem}"

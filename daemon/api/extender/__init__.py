@@ -1,0 +1,1 @@
+"""The routes by which podyard serves as kube-scheduler's extender."""

@@ -1,0 +1,75 @@
+"""/healthz, /readyz and /metrics."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import prometheus_client as prometheus
+from aiohttp import web
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from podyard.broker import worker_registry
+from podyard.broker.connection import RedisDown
+from podyard.daemon.core.context import Component, Hub
+from podyard.logs import Log
+from podyard.workers.pool import Pool
+
+log = Log(__name__)
+
+prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+class Health(Component):
+    def __init__(self, hub: Hub, pool: Pool, others: Sequence[Component]) -> None:
+        self._hub, self._pool, self._others = hub, pool, others
+        self._worker_counts: dict[worker_registry.Series, float] = {}
+
+    def routes(self) -> Iterable[web.RouteDef]:
+        return [
+            web.get("/healthz", self._healthz),
+            web.get("/readyz", self._readyz),
+            web.get("/metrics", self._metrics),
+        ]
+
+    async def _healthz(self, _: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _readyz(self, _: web.Request) -> web.Response:
+        problems = self._hub.unready
+        return web.Response(
+            text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200
+        )
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        if not self._hub.dispatcher.problem:
+            with suppress(RedisDown):
+                self._worker_counts = await self._hub.store.run(worker_registry.counts)
+        body = prometheus.generate_latest() + prometheus.generate_latest(self)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
+
+    def collect(self) -> Iterable[prometheus.Metric]:
+        hub = self._hub
+        yield GaugeMetricFamily("podyard_leader", "1 on the leader.", hub.leadership.valid)
+        yield GaugeMetricFamily("podyard_paused", "1 while paused.", hub.leadership.paused)
+        yield GaugeMetricFamily("podyard_ready", "1 while /readyz says so.", not hub.unready)
+        text = "Workers on this machine that had to be replaced."
+        yield CounterMetricFamily("podyard_worker_restarts", text, self._pool.restarts)
+        text = "Calls by the supervisor to the API server; code 0 means no answer."
+        calls = CounterMetricFamily("podyard_api_calls", text, labels=["method", "code"])
+        for (method, status), count in hub.api.calls.items():
+            calls.add_metric([method, str(status)], count)
+        yield calls
+        if hub.leadership.leading:  # on a standby too, sums over replicas would count them twice
+            yield from self._worker_metrics()
+            for component in self._others:
+                try:
+                    yield from component.metrics()
+                except Exception:  # the alerts need the rest
+                    log.exception("cannot read some metrics", part=type(component).__name__)
+
+    def _worker_metrics(self) -> Iterable[prometheus.Metric]:
+        families: dict[str, CounterMetricFamily] = {}
+        for series, count in self._worker_counts.items():
+            name = f"podyard_{series.name}"
+            family = families.setdefault(name, CounterMetricFamily(name, series.help))
+            family.add_sample(f"{name}_total", dict(series.labels), count)
+        return families.values()

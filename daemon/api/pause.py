@@ -1,0 +1,40 @@
+"""`podyard pause` and `resume`. The state is kept with the leadership, so it outlasts a leader."""
+
+import asyncio
+from collections.abc import Iterable
+
+from aiohttp import web
+
+from podyard.daemon.binding.binder import Binder
+from podyard.daemon.core.context import Component, Hub
+from podyard.logs import Log
+from podyard.tasks import until
+
+log = Log(__name__)
+
+
+class Brake(Component):
+    def __init__(self, hub: Hub, binder: Binder) -> None:
+        self._hub, self._binder = hub, binder
+
+    async def lead(self) -> None:
+        if self._hub.leadership.paused:
+            log.warning("paused: nothing is bound until `podyard resume`")
+
+    def routes(self) -> Iterable[web.RouteDef]:
+        return [web.post("/v1/pause", self._pause), web.post("/v1/resume", self._resume)]
+
+    async def _pause(self, _: web.Request) -> web.Response:
+        await self._hub.leadership.set_paused(True)
+        log.warning("paused")
+        ended = await asyncio.gather(
+            self._binder.settle("paused"),
+            self._hub.dispatcher.call_off(),
+            until(lambda: self._hub.fenced, 2.5),  # or else the last leader's binds may yet land
+        )
+        return web.json_response({"paused": True, "settled": all(ended)})
+
+    async def _resume(self, _: web.Request) -> web.Response:
+        await self._hub.leadership.set_paused(False)
+        log.info("resumed")
+        return web.json_response({"paused": False})

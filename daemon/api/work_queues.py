@@ -1,0 +1,74 @@
+"""The routes under /v1/queues."""
+
+from collections.abc import Iterable
+
+from aiohttp import web
+
+from podyard.broker import inspection
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.http import queries
+from podyard.daemon.http.replies import Refused, as_json
+from podyard.workers.table import QUEUES
+
+
+class Inspector(Component):
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._store = hub, hub.store
+
+    def routes(self) -> Iterable[web.RouteDef]:
+        return [
+            web.get("/v1/queues", self._overview),
+            web.get("/v1/queues/jobs", self._list),
+            web.get("/v1/queues/jobs/{id}", self._show),
+            web.post("/v1/queues/jobs/{id}/retry", self._retry),
+            web.delete("/v1/queues/jobs/{id}", self._drop),
+        ]
+
+    async def _overview(self, _: web.Request) -> web.Response:
+        return as_json(
+            await self._store.run(inspection.overview, QUEUES, self._hub.settings.digest)
+        )
+
+    async def _list(self, request: web.Request) -> web.Response:
+        queries.only(request, "queue", "state", "pod")
+        queue, state, pod = (request.query.get(key, "") for key in ("queue", "state", "pod"))
+        queue = queue.removeprefix(self._store.queue_name(""))
+        queries.matching("queue", queue, "|".join([*QUEUES, ""]), f"one of {', '.join(QUEUES)}")
+        queries.matching("state", state, "queued|running|failed|", "queued, running or failed")
+        pod = f"default/{pod}" if pod and "/" not in pod else pod
+        jobs = [
+            job
+            for job in await self._store.run(inspection.jobs, QUEUES)
+            if queue in ("", job.queue) and state in ("", job.state) and pod in ("", *job.pods)
+        ]
+        return as_json({"jobs": jobs})
+
+    async def _show(self, request: web.Request) -> web.Response:
+        return as_json(await self._store.run(inspection.detail, await self._find(request)))
+
+    async def _retry(self, request: web.Request) -> web.Response:
+        job = await self._find_failed(request)
+        if not self._hub.may_act:
+            raise Refused(503, "no job is retried while podyard is paused or not ready")
+        await self._store.run(inspection.retry, job)
+        return as_json({"id": job.id, "state": "queued"})
+
+    async def _drop(self, request: web.Request) -> web.Response:
+        job = await self._find_failed(request)
+        await self._store.run(self._hub.dispatcher.sender.drop, job.id)
+        return as_json({"id": job.id, "state": "dropped"})
+
+    async def _find(self, request: web.Request) -> inspection.JobRow:
+        wanted = request.match_info["id"]
+        for job in await self._store.run(inspection.jobs, QUEUES):
+            if job.id == wanted:
+                return job
+        raise Refused(404, f"there is no job {wanted[:100]}; one that succeeds leaves no record")
+
+    async def _find_failed(self, request: web.Request) -> inspection.JobRow:
+        job = await self._find(request)
+        if job.state != "failed":
+            raise Refused(
+                400, f"job {job.id} is {job.state}; only a failed one is retried or dropped"
+            )
+        return job

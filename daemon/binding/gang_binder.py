@@ -1,0 +1,187 @@
+"""Holding a gang's claims back from the binder until binding them is likely to make the minimum.
+
+No Binding has been sent for a claim that is held here, so its room can be given back at once.
+"""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass
+
+from prometheus_client import Counter
+
+from podyard.daemon.binding.binder import Binder
+from podyard.daemon.binding.pod_backoff import Setbacks
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.kube.pods import Target
+from podyard.logs import Log
+from podyard.scheduler.scores.avoided import Avoided
+from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.state.node_table import NodeTable
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
+from podyard.tasks import Tasks, to_tick, wait_for_event
+from podyard.workers.tasks.bind import Binding, Failure
+from podyard.workers.tasks.dry_run_bind import REHEARSE
+
+log = Log(__name__)
+
+_BATCH = 64
+_REVIEW_SECONDS = 0.5
+
+REHEARSALS = Counter(
+    "podyard_gang_rehearsals", "Binds of gang members tried with dryRun=All.", ["result"]
+)
+
+
+@dataclass(slots=True, eq=False)
+class _Held:
+    claim: Claim
+    table: NodeTable  # the nodes as they were when it was placed
+    arrivals: int  # how many had been seen by then, on any node
+    crowded: bool = False  # another pod has come to its node since
+    asked: bool = False
+    passed: bool = False
+
+
+class GangBinder(Component):
+    def __init__(self, hub: Hub, binder: Binder) -> None:
+        self._hub, self._binder, self._engine = hub, binder, hub.engine
+        self._batch = max(1, min(_BATCH, int(hub.settings.api.qps)))
+        self._held: dict[str, _Held] = {}  # by the pod's UID
+        self._setbacks = Setbacks(hub, longest=30.0)
+        self._due = asyncio.Event()
+        self._tasks = Tasks()
+        self._arrivals = 0
+        hub.arrivals.subscribe(self._pod_arrived)
+        hub.engine.cluster.held_back = self._holds_back
+
+    def take(self, claim: Claim) -> None:
+        """The claim of a member of a gang."""
+        if self._hub.settings.dry_run:
+            self._binder.take(claim)
+        else:
+            self._held[claim.pod.uid] = _Held(claim, self._engine.cluster.table, self._arrivals)
+            self._due.set()
+
+    async def lead(self) -> None:
+        try:
+            while True:
+                await wait_for_event(self._due, to_tick(_REVIEW_SECONDS))
+                if self._engine.gangs.of_pod or self._held:
+                    self._review_all()
+        finally:  # the binder gives every claim back
+            self._tasks.cancel()
+            self._held.clear()
+
+    def _holds_back(self, claim: Claim) -> bool:
+        held = self._held.get(claim.pod.uid)
+        return held is not None and held.claim is claim
+
+    def _pod_arrived(self, node: str) -> None:
+        self._arrivals += 1
+        for uid in self._engine.cluster.occupants.get(node, {}).keys() & self._held.keys():
+            self._held[uid].crowded = True
+
+    def _review_all(self) -> None:
+        self._hub.arrivals.announce()
+        claims, gang_of = self._engine.cluster.claims, self._engine.gangs.of_pod
+        self._held = {uid: h for uid, h in self._held.items() if claims.get(uid) is h.claim}
+        unsent: dict[Gang | None, list[str]] = defaultdict(list)
+        for uid, claim in claims.items():
+            if uid in self._held or (claim.kind is ClaimKind.VOLUMES and uid in gang_of):
+                unsent[gang_of.get(uid)].append(uid)
+        # A job has one namespace's pods, so that no gang waits for another's webhook.
+        unasked: dict[str, list[_Held]] = defaultdict(list)
+        for gang, uids in unsent.items():
+            try:
+                for held in self._review(gang, uids):
+                    unasked[held.claim.pod.namespace].append(held)
+            except Exception as error:
+                for uid in uids:
+                    if uid in claims and not self._binder.is_binding(uid):
+                        self._setbacks.crashed(claims[uid].pod, error)
+        for namespace, members in unasked.items():
+            for start in range(0, len(members), self._batch):
+                self._tasks.start(self._rehearse(namespace, members[start : start + self._batch]))
+
+    def _review(self, gang: Gang | None, uids: list[str]) -> list[_Held]:
+        """Bind the held members, give back their room, or name those to be rehearsed first."""
+        held = [self._held[uid] for uid in uids if uid in self._held]
+        minimum = gang.terms if gang else None
+        if gang is None or not isinstance(minimum, int) or gang.missing(minimum):
+            self._give_back(uids)
+            return []
+        if not self._hub.may_act:
+            self._give_back([each.claim.pod.uid for each in held])
+            return []
+        awaiting_volumes = len(uids) - len(held)
+        if gang.missing(minimum + awaiting_volumes):
+            return []
+        # One bind is atomic by itself, and those beyond the minimum can break nothing.
+        if len(held) > 1 and gang.bound < minimum and not all(each.passed for each in held):
+            unasked = [each for each in held if not each.asked]
+            for each in unasked:
+                each.asked = True
+            return unasked
+        if unfit := [each.claim.pod.uid for each in held if not self._still_allowed(each)]:
+            self._give_back(unfit)
+            self._due.set()
+            return []
+        vetted = [
+            (each.claim, a) for each in held if (a := self._binder.vet(each.claim)) is not None
+        ]
+        if len(vetted) < len(held):  # the next review sees whether the rest make the minimum
+            self._due.set()
+            return []
+        for claim, annotations in vetted:
+            del self._held[claim.pod.uid]
+            self._binder.take_vetted(claim, annotations)
+        return []
+
+    def _still_allowed(self, held: _Held) -> bool:
+        engine, pod = self._engine, held.claim.pod
+        now = engine.pending[pod.uid]
+        unchanged = (now.shape, now.annotations) == (pod.shape, pod.annotations)
+        unchanged &= not self._hub.settings.plugins  # they read more than the table holds
+        unchanged &= held.table is engine.cluster.table and not held.crowded
+        if pod.shape.affinity.concerns_pods:  # a pod on another node of its zone may matter too
+            unchanged &= held.arrivals == self._arrivals
+        return unchanged or self._hub.still_allowed(pod.uid)
+
+    def _give_back(self, uids: list[str]) -> None:
+        for uid in uids:
+            self._held.pop(uid, None)
+            self._engine.release(uid)
+        self._hub.changed.set()
+
+    async def _rehearse(self, namespace: str, batch: list[_Held]) -> None:
+        claims = [held.claim for held in batch]
+        bindings = [Binding(Target.of(claim.pod), claim.node) for claim in claims]
+        work = Work(bindings, [ref(claim.pod, claim.node) for claim in claims])
+        throttle = self._hub.throttle
+        task = throttle.route(REHEARSE, namespace)
+        for held in batch:
+            throttle.begin(namespace, held)
+        try:
+            failures = await self._hub.dispatcher.do(task, work)
+        except JobFailed as error:
+            failures = {claim.pod.uid: Failure(400, str(error), 0) for claim in claims}
+        for held in batch:
+            failure = failures.get(held.claim.pod.uid)
+            REHEARSALS.labels("refused" if failure else "passed").inc()
+            held.passed = failure is None
+            if failure and not failure.error.outdated:
+                throttle.failed(namespace, held, failure.error)
+            throttle.end(namespace, held, succeeded=held.passed)
+            if failure and self._engine.cluster.claims.get(held.claim.pod.uid) is held.claim:
+                self._stand_aside(held.claim, failure)
+        self._due.set()
+
+    def _stand_aside(self, claim: Claim, failure: Failure) -> None:
+        pod = claim.pod
+        log.warning("bind would fail", pod=pod.full_name, node=claim.node, error=failure.message)
+        if not failure.error.transient:
+            self._engine.cluster.ledger(Avoided).refused(pod.uid, claim.node)
+        wait = Wait(SCHEDULER_ERROR, f"A trial of the bind failed: {failure.message}")
+        self._setbacks.stand_aside(pod, wait, at_least=failure.retry_after)

@@ -1,0 +1,42 @@
+"""Asking the plug-ins' before-bind hooks about a claim, and keeping back a pod that they stop."""
+
+from prometheus_client import Counter
+
+from podyard.daemon.binding.pod_backoff import Setbacks
+from podyard.daemon.core.context import Hub
+from podyard.model.meta import Pairs
+from podyard.model.node import NodeAnnotations
+from podyard.model.pod import Pod
+from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.state.cluster import Claim
+from podyard.scheduler.values.unschedulable import Wait
+
+STOPPED = Counter("podyard_binds_stopped", "Times that a plug-in stopped a bind.", ["reason"])
+
+
+class Vetter:
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._engine = hub, hub.engine
+        self._refusals = Setbacks(hub, 30.0)
+        if any(named.load().node_annotations for named in hub.settings.plugins):
+            hub.nodes.subscribe(
+                lambda node: hub.engine.observe(NodeAnnotations.of(node)),
+                lambda node: hub.engine.forget(NodeAnnotations.of(node)),
+            )
+
+    def vet(self, claim: Claim) -> Pairs | Wait:
+        """The annotations to bind with; or why not, and then the claim has been ended."""
+        uid = claim.pod.uid
+        answer = before_bind.ask(self._engine.cluster, self._engine.pending[uid], claim.node)
+        if isinstance(answer, Wait):
+            STOPPED.labels(answer.reason).inc()
+            self._refusals.stand_aside(claim.pod, answer)
+        return answer
+
+    def look_alike(self, one: Pod, other: Pod) -> bool:
+        """Whether the hooks would see no difference between two states of a pod."""
+        cluster = self._engine.cluster
+        return before_bind.looks(cluster, one) == before_bind.looks(cluster, other)
+
+    def let_all_back(self) -> None:
+        self._refusals.readmit_all()

@@ -1,0 +1,227 @@
+"""Acting on nominations. No job is sent unless its nomination still stands and we may act."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from prometheus_client import Counter
+
+from podyard.backoff import backoff
+from podyard.daemon.binding.pod_backoff import Setbacks
+from podyard.daemon.binding.pre_bind_hooks import STOPPED
+from podyard.daemon.core import permissions
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.dispatch import JobFailed, Loss, Work, ref
+from podyard.kube import eviction
+from podyard.kube.pods import Target
+from podyard.logs import Log
+from podyard.model.pod import Pod
+from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.scores.avoided import Avoided
+from podyard.scheduler.state.cluster import Claim
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
+from podyard.tasks import Tasks, to_tick
+from podyard.workers.tasks.bind import Binding, Failure
+from podyard.workers.tasks.preempt import PREEMPT, Outcome, Preemption
+
+log = Log(__name__)
+
+_JOBS_AT_ONCE = 8  # the rest wait here, where they can still be called off
+_JOBS_PER_NAMESPACE = 2  # so that one whose calls hang leaves turns for the rest
+_RETRY_SECONDS = 1.0
+_WATCH_PATIENCE = 10.0
+_NO_PERMISSION = "podyard may not delete pods; config/rbac-preemption.yaml grants that"
+
+PREEMPTED = Counter("podyard_preempted_pods", "Pods deleted to make room for a higher priority.")
+
+
+class _NotNow(Exception):
+    pass
+
+
+class Preemptor(Component):
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._cluster = hub, hub.engine.cluster
+        self._turns = asyncio.Semaphore(_JOBS_AT_ONCE)
+        self._namespace_turns = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._tasks = Tasks()
+        self._setbacks = Setbacks(hub, longest=30.0)
+        self._shown_nominated: set[str] = set()  # pending pods whose status names a node
+        self._ask_again = asyncio.Event()  # whether we may delete pods
+        self._wanted = not self._cluster.no_preemption
+        if self._wanted:
+            hub.engine.allow_preemption(unless="the permission for it is not confirmed yet")
+        hub.pods.subscribe(self._pod_changed, self._pod_changed)
+
+    def take(self, claim: Claim) -> None:
+        if self._hub.settings.dry_run:
+            victims = ",".join(victim.full_name for victim in claim.victims)
+            log.info("would preempt", pod=claim.pod.full_name, node=claim.node, victims=victims)
+        else:
+            self._tasks.start(self._preempt(claim))
+
+    async def run(self) -> None:
+        if not self._wanted:
+            log.info("preemption is off", why=self._cluster.no_preemption)
+            return
+        async for allowed in permissions.follow(self._hub.api, eviction.NEED, self._ask_again):
+            why = None if allowed else _NO_PERMISSION
+            if why != self._cluster.no_preemption:
+                self._hub.engine.allow_preemption(unless=why)
+                self._hub.changed.set()
+                if why:
+                    log.warning("preemption is off", why=why)
+
+    async def lead(self) -> None:
+        try:
+            while True:
+                await asyncio.sleep(to_tick(_RETRY_SECONDS))
+                if self._hub.may_act and not self._hub.settings.dry_run:
+                    await asyncio.gather(*map(self._withdraw, list(self._shown_nominated)))
+        finally:  # the binder releases every claim
+            self._tasks.cancel()
+            self._cluster.doomed.clear()
+
+    def _pod_changed(self, pod: Pod) -> None:
+        ours = pod.uid in self._hub.engine.pending and pod.uid not in self._cluster.guests
+        if pod.nominated_node and ours:
+            self._shown_nominated.add(pod.uid)
+        else:
+            self._shown_nominated.discard(pod.uid)
+
+    async def _preempt(self, claim: Claim) -> None:
+        async with self._turns_of(claim.pod), self._turns:
+            outcome = await self._outcome(claim)
+        self._report(claim, outcome)
+        if outcome.error or outcome.outdated or outcome.unbindable:
+            self._failed(claim, outcome)
+        elif missed := [
+            victim.uid for victim in claim.victims if victim.uid not in outcome.evicted
+        ]:
+            # A webhook may refuse a deletion with the status that says the victim has gone.
+            await asyncio.sleep(_WATCH_PATIENCE)
+            staying = tuple(pod.uid for pod in self._still_to_evict(missed))
+            if staying:
+                error = "a victim is still there after its deletion"
+                self._failed(claim, Outcome(outcome.evicted, error=error, undeletable=staying))
+
+    def _turns_of(self, pod: Pod) -> asyncio.Semaphore:
+        turns = asyncio.Semaphore(_JOBS_PER_NAMESPACE)
+        return self._namespace_turns.setdefault(pod.namespace, turns)
+
+    def _still_to_evict(self, uids: Iterable[str]) -> list[Pod]:
+        places = (self._cluster.place_of(uid) for uid in uids if uid in self._cluster.doomed)
+        return [pod for pod, _ in filter(None, places) if not pod.terminating]
+
+    def _report(self, claim: Claim, outcome: Outcome) -> None:
+        for victim in claim.victims:
+            if victim.uid in outcome.evicted:
+                PREEMPTED.inc()
+                log.info("preempted", pod=victim.full_name, by=claim.pod.full_name, node=claim.node)
+                # By UID: the victim's owner may have no right to names in other namespaces.
+                message = f"Preempted by pod {claim.pod.uid} on node {victim.node or claim.node}"
+                self._hub.tell(victim, "Normal", "Preempted", message)
+
+    def _failed(self, claim: Claim, outcome: Outcome) -> None:
+        history = self._cluster.preemptions
+        learned = any(uid not in history.refusals for uid in outcome.undeletable)
+        for uid in outcome.undeletable:
+            history.deletion_refused(uid, self._cluster.now)
+        if outcome.error and self._stands(claim):
+            self._back_off(claim.pod, outcome.error, learned)
+        if outcome.unbindable and self._stands(claim):
+            self._call_off(claim, self._refused_by_server(claim, dict(outcome.unbindable)))
+        self._hub.engine.spare(v for v in claim.victims if v.uid not in outcome.evicted)
+        self._hub.changed.set()
+
+    async def _outcome(self, claim: Claim) -> Outcome:
+        """It is `outdated` only if the nomination ended first."""
+
+        def work(_: Loss | None = None) -> Work[Preemption]:
+            if not (self._stands(claim) and self._hub.may_act):
+                raise _NotNow
+            pod = self._hub.engine.pending[claim.pod.uid]
+            victims = tuple(map(Target.of, self._still_to_evict(v.uid for v in claim.victims)))
+            served = self._served_by(claim) if victims else []
+            bindings = tuple(Binding(Target.of(each.pod), each.node) for each in served)
+            order = Preemption(Target.of(pod), claim.node, victims, bindings)
+            return Work(order, [ref(pod, claim.node)])
+
+        tries = 0
+        while self._stands(claim):
+            if claim.victims and (refusals := self._refused_by_plugins(claim)):
+                self._call_off(claim, refusals)
+                break
+            try:
+                outcome = await self._hub.dispatcher.do(PREEMPT, work(), work)
+                if not outcome.outdated:
+                    return outcome
+            except JobFailed as error:
+                return Outcome(error=str(error))
+            except _NotNow:
+                pass
+            tries += 1
+            await asyncio.sleep(backoff(tries, 0.02, _RETRY_SECONDS))
+        return Outcome(outdated=True)
+
+    def _stands(self, claim: Claim) -> bool:
+        return self._cluster.nomination(claim.pod.uid) is claim
+
+    def _served_by(self, claim: Claim) -> list[Claim]:
+        """Return the nominations that the claim's victims make room for."""
+        gang = self._hub.engine.gangs.of_pod.get(claim.pod.uid)
+        if gang and claim.pod.uid in gang.nomination_order:
+            return list(filter(None, map(self._cluster.nomination, gang.nomination_order)))
+        return [claim]
+
+    def _refused_by_plugins(self, claim: Claim) -> dict[str, Wait]:
+        pending, refusals = self._hub.engine.pending, {}
+        for each in self._served_by(claim):
+            answer = before_bind.ask(self._cluster, pending[each.pod.uid], each.node)
+            if isinstance(answer, Wait):
+                refusals[each.pod.uid] = answer
+                STOPPED.labels(answer.reason).inc()
+                self._cluster.ledger(Avoided).refused(each.pod.uid, each.node)
+        return refusals
+
+    def _refused_by_server(self, claim: Claim, failures: dict[str, Failure]) -> dict[str, Wait]:
+        refusals = {}
+        for each in self._served_by(claim):
+            if failure := failures.get(each.pod.uid):
+                pod, why = each.pod, failure.message
+                log.warning("bind would fail", pod=pod.full_name, node=each.node, error=why)
+                message = f"A trial of the bind failed, so nobody is evicted: {why}"
+                refusals[pod.uid] = Wait(SCHEDULER_ERROR, message)
+                if not failure.error.transient:
+                    self._cluster.ledger(Avoided).refused(pod.uid, each.node)
+        return refusals
+
+    def _call_off(self, claim: Claim, refusals: dict[str, Wait]) -> None:
+        """End the nominations, and set aside the pods whose binds would be refused."""
+        for each in self._served_by(claim):
+            if wait := refusals.get(each.pod.uid):
+                self._setbacks.stand_aside(each.pod, wait)
+            else:
+                self._hub.engine.release(each.pod.uid)
+
+    def _back_off(self, pod: Pod, error: str, others_may_do: bool) -> None:
+        log.warning("preemption failed", pod=pod.full_name, error=error)
+        wait = Wait(SCHEDULER_ERROR, f"The preemption failed: {error}")
+        if others_may_do:
+            self._hub.stand_aside(pod, wait, _RETRY_SECONDS)
+        else:
+            self._setbacks.stand_aside(pod, wait)
+        self._ask_again.set()
+
+    async def _withdraw(self, uid: str) -> None:
+        """Other schedulers and autoscalers hold room for a pod while its status names a node."""
+        engine = self._hub.engine
+        if uid not in engine.pending:
+            return
+        async with self._turns_of(engine.pending[uid]), self._turns:
+            if uid not in self._cluster.claims and engine.wait_of(uid):
+                pod = engine.pending[uid]
+                with suppress(JobFailed):
+                    work = Work(Preemption(Target.of(pod), ""), [ref(pod)])
+                    await self._hub.dispatcher.do(PREEMPT, work)

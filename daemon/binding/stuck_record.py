@@ -1,0 +1,65 @@
+"""Telling the next leader where the Bindings of pods that cannot be reset may land.
+
+With no record it would have to hold back their room on every node that they could use.
+"""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+
+from podyard.daemon.binding.binder import Binder
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.leader.leadership import StuckRecord
+from podyard.kube.errors import ApiError
+from podyard.scheduler.filters.stuck_binds import stuck_binds
+from podyard.tasks import to_tick
+
+_REVIEW_SECONDS = 1.0
+_MAX_CHARACTERS = 100_000  # an object's annotations may have 256 KiB
+
+
+class StuckRecorder(Component):
+    def __init__(self, hub: Hub, binder: Binder) -> None:
+        self._hub, self._binder = hub, binder
+
+    async def lead(self) -> None:
+        hub, written = self._hub, StuckRecord()
+        while True:
+            await asyncio.sleep(to_tick(_REVIEW_SECONDS))
+            if not hub.fenced:  # as the term ends, the record must stay for the next leader
+                continue
+            wanted = self._current() if hub.unresettable else StuckRecord()
+            confined = hub.throttle.confined
+            if wanted == written and confined.keys() == wanted.namespaces.keys():
+                continue
+            # A namespace is confined before the record says so, and until it no longer does.
+            hub.throttle.confine(confined | wanted.namespaces)
+            with suppress(ApiError):
+                await hub.leadership.record_stuck(wanted)
+                written = wanted
+                hub.throttle.confine(wanted.namespaces)
+
+    def _current(self) -> StuckRecord:
+        hub, cluster = self._hub, self._hub.engine.cluster
+        stuck = stuck_binds(cluster)
+        pods = [hub.pods.items[uid] for uid in hub.unresettable if uid in hub.pods.items]
+        throttled = {pod.namespace for pod in pods if hub.throttle.is_over_limit(pod.namespace)}
+        record = StuckRecord()
+        uids: dict[str, set[str]] = defaultdict(set)
+        claimants = [claim.pod for claim in cluster.claims.values()]
+        for pod in claimants + [each.pod for each in stuck.unfenced.values()]:
+            if pod.namespace in throttled:
+                uids[pod.namespace].add(pod.uid)
+
+        def nodes_of(some: set[str]) -> tuple[str, ...]:
+            claimed = {cluster.claims[uid].node for uid in some if uid in cluster.claims}
+            return tuple(sorted(claimed | stuck.nodes_held_for(some)))
+
+        for namespace in throttled:
+            known = hub.throttle.confined.get(namespace)
+            record.namespaces[namespace] = nodes_of(uids[namespace]) if known is None else known
+        for pod in pods:
+            # Its claim cannot end at this version, so it can be sent to no other node.
+            if self._binder.is_binding(pod.uid) and pod.namespace not in throttled:
+                record.pods[StuckRecord.key(pod)] = nodes_of({pod.uid})
+        return record if len(repr(record)) <= _MAX_CHARACTERS else StuckRecord()

@@ -1,0 +1,46 @@
+"""What the engine's backfill needs from the cluster: Jobs' deadlines, and leave to set pods'."""
+
+from collections.abc import Iterable
+
+from prometheus_client import Metric
+from prometheus_client.core import GaugeMetricFamily
+
+from podyard.daemon.core import permissions
+from podyard.daemon.core.context import Component, Hub
+from podyard.kube import access
+from podyard.logs import Log
+from podyard.model.kinds import JOBS
+from podyard.model.lifetime import Job
+
+log = Log(__name__)
+
+_NEED = access.Need("patch", "pods")
+_NO_PERMISSION = "podyard may not patch pods; config/rbac-backfill.yaml grants that"
+
+
+class Backfiller(Component):
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        hub.engine.backfill.no_deadlines = "the permission to enforce it is not confirmed yet"
+        hub.watch_optional(JOBS).subscribe(self._job_changed, hub.engine.forget)
+
+    async def run(self) -> None:
+        backfill = self._hub.engine.backfill
+        if not self._hub.settings.backfill.max_share:
+            return
+        async for allowed in permissions.follow(self._hub.api, _NEED):
+            why = None if allowed else _NO_PERMISSION
+            if why and why != backfill.no_deadlines:
+                log.info("time-limit annotations will not backfill", why=why)
+            backfill.no_deadlines = why
+
+    def metrics(self) -> Iterable[Metric]:
+        booking = self._hub.engine.cluster.booking
+        text = "Nodes that are reserved for the first in line."
+        yield GaugeMetricFamily(
+            "podyard_reserved_nodes", text, len(booking.nodes) if booking else 0
+        )
+
+    def _job_changed(self, job: Job) -> None:
+        engine = self._hub.engine
+        (engine.forget if job.deadline is None else engine.observe)(job)

@@ -1,0 +1,1 @@
+"""Controllers that take Jobs from OSCAR and hand Jobs to other clusters."""

@@ -1,0 +1,144 @@
+"""Watching the services' Jobs, for handovers to see through and pods that have waited too long."""
+
+import asyncio
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from prometheus_client import Metric
+from prometheus_client.core import GaugeMetricFamily
+
+from podyard.daemon.controllers.delegation.handovers import UNDER_WAY, Courses
+from podyard.daemon.core.context import Component, Hub
+from podyard.kube.informer import Mirror
+from podyard.logs import Log
+from podyard.model.kinds import Kind
+from podyard.model.pod import WITHDRAWN, Pod
+from podyard.settings.delegation import Service
+from podyard.workers.tasks.delegate.job import OSCAR_THRESHOLD, SERVICE, Job, Stage, decode_job
+from podyard.workers.tasks.delegate.withdrawal import all_waiting, mark_of
+
+log = Log(__name__)
+
+_MARK = re.compile(r"[a-z0-9][a-z0-9.-]*/[0-9a-f]+")
+
+
+class Rescheduler(Component):
+    def __init__(self, hub: Hub, courses: Courses) -> None:
+        self._hub, self._courses, self._settings = hub, courses, hub.settings.delegation
+        self._jobs = {  # by namespace, so that no other's Jobs need be readable
+            name: Mirror(hub.api, Kind("Job", f"namespaces/{name}/jobs", decode_job, "batch/v1"))
+            for name in {service.namespace for service in self._settings.services}
+        }
+        self._withdrawn: dict[str, Pod] = {}
+        self._mentioned: set[str] = set()  # Jobs of which the log has spoken
+        self._acting = False
+        for mirror in self._jobs.values():
+            mirror.subscribe(self._job_changed, self._job_gone)
+        hub.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
+
+    async def run(self) -> None:
+        await asyncio.gather(*(mirror.run() for mirror in self._jobs.values()))
+
+    async def lead(self) -> None:
+        self._acting = not self._hub.settings.dry_run
+        try:
+            while True:
+                for mirror in self._jobs.values():
+                    for job in mirror.items.values():
+                        self._follow(job)
+                self._release_strays()
+                if self._settings.rescheduler.enabled and self._hub.may_act:
+                    self._scan()
+                await asyncio.sleep(self._settings.rescheduler.interval)
+        finally:
+            self._acting = False
+            self._courses.stop()
+
+    def metrics(self) -> Iterable[Metric]:
+        jobs = (job for mirror in self._jobs.values() for job in mirror.items.values())
+        stages = Counter(job.record.stage for job in jobs)
+        text = "Jobs on their way to a replica."
+        family = GaugeMetricFamily("podyard_delegating_jobs", text, labels=["stage"])
+        for stage in UNDER_WAY:
+            family.add_metric([stage], stages[stage])
+        yield family
+
+    def _service_of(self, job: Job) -> Service | None:
+        service = self._settings.service(job.service)
+        return service if service and service.namespace == job.namespace else None
+
+    # Handovers that have begun
+
+    def _follow(self, job: Job) -> None:
+        if self._acting and (service := self._service_of(job)):
+            self._courses.follow(service, job)
+
+    def _job_changed(self, job: Job) -> None:
+        self._follow(job)
+        if not job.record.attempt or job.terminating:
+            self._release_strays(job.uid)
+
+    def _job_gone(self, job: Job) -> None:
+        self._mentioned.discard(job.uid)
+        self._release_strays(job.uid)
+
+    def _pod_changed(self, pod: Pod) -> None:
+        if pod.namespace in self._jobs and _MARK.fullmatch(pod.annotations.get(WITHDRAWN, "")):
+            self._withdrawn[pod.uid] = pod
+        else:
+            self._forget(pod.uid)
+
+    def _forget(self, uid: str) -> None:
+        self._withdrawn.pop(uid, None)
+
+    def _release_strays(self, of_job: str | None = None) -> None:
+        for pod in self._withdrawn.values() if self._acting else ():
+            owner = pod.controller.uid if pod.controller else ""
+            if of_job in (None, owner):
+                job = self._jobs[pod.namespace].items.get(owner)
+                if not job or mark_of(job) != pod.annotations[WITHDRAWN]:
+                    self._courses.release(pod)
+
+    # Pods that wait
+
+    def _scan(self) -> None:
+        waiting: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+        for pod in self._hub.pods.items.values():
+            if pod.needs_node and pod.controller and pod.namespace in self._jobs:
+                waiting[pod.namespace, pod.controller.uid].append(pod)
+        for (namespace, uid), pods in waiting.items():
+            job = self._jobs[namespace].items.get(uid)
+            if job and (service := self._service_of(job)) and self._is_due(service, job, pods):
+                if self._acting:
+                    self._courses.follow(service, job, withdraw=True)
+                else:
+                    self._mention(job, "would delegate")
+
+    def _is_due(self, service: Service, job: Job, pods: list[Pod]) -> bool:
+        if job.record.stage is not Stage.HERE or not all_waiting(job, pods):
+            return False
+        if any(pod.uid in self._hub.engine.cluster.claims for pod in pods):  # it has room coming
+            return False
+        threshold = self._threshold(service, job)
+        if threshold is None or time.time() - max(pod.created for pod in pods) <= threshold:
+            return False
+        resting = self._courses.resting(service)
+        return bool(self._settings.choices(service, job.record.visited, resting))
+
+    def _threshold(self, service: Service, job: Job) -> float | None:
+        """None if the Job has not opted in."""
+        stated = job.labels.get(OSCAR_THRESHOLD)
+        if stated is None:
+            usual = service.threshold or self._settings.rescheduler.threshold
+            return usual if SERVICE in job.labels else None
+        if stated.isdecimal():
+            return int(stated)
+        self._mention(job, f"skipping a job whose label {OSCAR_THRESHOLD} is not a whole number")
+        return None
+
+    def _mention(self, job: Job, message: str) -> None:
+        if job.uid not in self._mentioned:
+            self._mentioned.add(job.uid)
+            log.info(message, job=job.full_name)

@@ -1,0 +1,1 @@
+"""Controllers that follow pods to their ends, and tell waiters and operators."""

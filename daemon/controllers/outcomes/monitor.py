@@ -1,0 +1,296 @@
+"""Following the monitored pods to their ends, across restarts and changes of leader.
+
+A pod's outcome comes from the first state in which it had ended. The stored version never passes
+an outcome that is not saved, so whatever a leader fails to save, the next one sees again.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+from prometheus_client import Metric
+from prometheus_client.core import GaugeMetricFamily
+
+from podyard.broker.connection import RedisDown
+from podyard.daemon.controllers.outcomes.notices import Notices
+from podyard.daemon.controllers.outcomes.recorder import Record, Recorder
+from podyard.daemon.controllers.outcomes.replay import replay
+from podyard.daemon.core.context import Component, Hub
+from podyard.errors import Unreachable
+from podyard.history import checkpoint, outcomes
+from podyard.history.checkpoint import Watched
+from podyard.logs import Log
+from podyard.model import outcome as model
+from podyard.model.outcome import Outcome, has_ended
+from podyard.model.pod import Pod
+from podyard.model.trouble import Trouble
+from podyard.tasks import to_tick, until
+
+log = Log(__name__)
+
+_CHECKPOINT_SECONDS = 0.5
+_TIDY_SECONDS = 5.0
+
+
+@dataclass(slots=True, eq=False)
+class Waiter:
+    record: Record | None  # set once the pod has ended
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Monitor(Component):
+    def __init__(self, hub: Hub, notices: Notices) -> None:
+        self._hub, self._notices = hub, notices
+        self._waiters: dict[str, set[Waiter]] = {}
+        self.leading = False
+        self._begin_term()
+        hub.pods.subscribe(self._pod_changed, self._pod_gone)
+        hub.pods.on_recovery(self._end_the_vanished)
+
+    def _begin_term(self) -> None:
+        self.watched: dict[str, Watched] = {}
+        self.recorder = Recorder(self._hub, lambda uid: self._changes.update({uid: None}))
+        self.caught_up = False  # with the ends that came before this term
+        self._ended: set[str] = set()  # pods that still exist, and need no other outcome
+        self._ended_meanwhile: set[str] = set()  # those given one before we caught up
+        self._changes: dict[str, Watched | None] = {}  # not yet in the checkpoint
+        self._stored_version = self._stopped_at = 0
+
+    def is_ours(self, pod: Pod) -> bool:
+        """Whether it is monitored unasked. Only such a pod has its log read, or is deleted."""
+        settings = self._hub.settings
+        return pod.scheduler == settings.scheduler_name or settings.monitor.selects(pod.labels)
+
+    @contextmanager
+    def waiter(self, uid: str) -> Iterator[Waiter]:
+        waiter = Waiter(self.recorder.unsaved.get(uid))
+        self._waiters.setdefault(uid, set()).add(waiter)
+        try:
+            yield waiter
+        finally:
+            self._waiters[uid].remove(waiter)
+            if not self._waiters[uid]:
+                del self._waiters[uid]
+
+    def follow(self, pod: Pod) -> None:
+        """Monitor it from now on. One that has ended gets its outcome, even if it once had one."""
+        if has_ended(pod):
+            self._ended.add(pod.uid)
+            self._conclude(pod)
+        elif pod.uid not in self.watched and pod.uid not in self._ended:
+            watched = Watched(pod.namespace, pod.name, pod.version)
+            self.watched[pod.uid] = self._changes[pod.uid] = watched
+
+    def note_change(self, uid: str) -> None:
+        """Call it after changing an entry of `watched`."""
+        watched = self._changes[uid] = self.watched[uid]
+        if stuck := watched.stuck:
+            self._post(stuck, once=f"stuck:{uid}:{watched.trouble or stuck.reason}")
+            self._wake(uid)
+
+    def mark_stuck(self, pod: Pod, reason: str, message: str) -> None:
+        """For a cause that the pod's status does not show. It lasts until the pod ends."""
+        current = self._hub.pods.items.get(pod.uid)
+        if current is None or has_ended(current):
+            return
+        self.follow(current)
+        watched = self.watched.get(pod.uid)
+        if watched and not (watched.stuck and watched.stuck.reason == reason):
+            stuck = model.troubled(current, model.STUCK, Trouble(reason, message), may_read=True)
+            watched.trouble, watched.stuck = "", stuck
+            self.note_change(pod.uid)
+
+    async def mark_delegated(self, pod: Pod, where: str, message: str) -> None:
+        """It returns once that is saved, after which the pod may be deleted."""
+        outcome = replace(model.about(pod, model.DELEGATED), delegated_to=where, message=message)
+        recorder = self.recorder
+        if pod.uid in self._hub.pods.items:
+            self._ended.add(pod.uid)
+        self._end(outcome, pod.version)
+        while not await until(lambda: pod.uid not in recorder.unsaved, 0.5):
+            if not self.leading or recorder is not self.recorder:
+                raise Unreachable("this supervisor no longer leads")
+
+    async def lead(self) -> None:
+        self._begin_term()
+        self.leading = True
+        # Which of the pods that have ended still need an outcome, the checkpoint will tell.
+        ended = []
+        for pod in filter(self.is_ours, self._hub.pods.items.values()):
+            if has_ended(pod):
+                ended.append(pod)
+                self._ended.add(pod.uid)
+            else:
+                self.follow(pod)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self.recorder.run())
+                await self._catch_up(ended)
+                del ended
+                await self._keep_checkpointing()
+        finally:
+            self.leading, self._stopped_at = False, self._hub.pods.version
+            for uid in self._waiters:
+                self._wake(uid)
+
+    async def finish(self) -> None:
+        saving = asyncio.create_task(self.recorder.run())
+        try:
+            await until(lambda: not self.recorder.unsaved, 1.5)
+        finally:
+            saving.cancel()
+        if self.caught_up:
+            with suppress(RedisDown):
+                await self._checkpoint()
+
+    def metrics(self) -> Iterable[Metric]:
+        stuck = sum(watched.stuck is not None for watched in self.watched.values())
+        for name, text, value in (
+            ("waiters", "Callers who wait for a pod.", sum(map(len, self._waiters.values()))),
+            ("stuck_pods", "Monitored pods that are stuck.", stuck),
+            ("unsaved_outcomes", "Outcomes not yet in Redis.", len(self.recorder.unsaved)),
+        ):
+            yield GaugeMetricFamily(f"podyard_{name}", text, value)
+
+    # What the watch shows
+
+    def _pod_changed(self, pod: Pod) -> None:
+        if not self.leading:
+            return
+        uid = pod.uid
+        if uid not in self._ended and (
+            uid in self.watched or uid in self._waiters or self.is_ours(pod)
+        ):
+            self.follow(pod)
+
+    def _pod_gone(self, pod: Pod) -> None:
+        self._pod_changed(pod)
+        if self.leading and pod.uid in self.watched and pod.uid not in self._ended:
+            self._conclude(pod)
+        self._ended.discard(pod.uid)
+
+    def _end_the_vanished(self) -> None:
+        """Our mirror may be behind the last leader's, so absence counts only past the version."""
+        if self.leading and self.caught_up:
+            pods = self._hub.pods
+            for uid in self.watched.keys() - pods.items.keys():
+                if (watched := self.watched[uid]).version <= pods.version:
+                    self._end(model.end_not_seen(watched, uid), watched.version)
+
+    def _conclude(self, pod: Pod) -> None:
+        watched = self.watched.get(pod.uid)
+        outcome = model.outcome_of(pod, self.is_ours(pod), watched.stuck if watched else None)
+        self._end(outcome, pod.version)
+
+    def _end(self, outcome: Outcome, version: int) -> None:
+        uid = outcome.uid
+        record = self.recorder.add(outcome, version)
+        was_watched = self.watched.pop(uid, None)
+        if not self.caught_up:
+            self._ended_meanwhile.add(uid)
+        if outcome.outcome == model.FAILED or (
+            was_watched and outcome.reason == model.END_NOT_SEEN
+        ):
+            self._post(outcome, once=f"ended:{uid}")
+        for waiter in self._waiters.get(uid, ()):
+            waiter.record = waiter.record or record
+        self._wake(uid)
+
+    def _wake(self, uid: str) -> None:
+        for waiter in self._waiters.get(uid, ()):
+            waiter.news.set()
+
+    def _post(self, outcome: Outcome, once: str) -> None:
+        message = outcome.message or f"The pod is {outcome.outcome}."
+        self._notices.post("badPod", outcome.reason or "", message, outcome, once=once)
+
+    # The checkpoint
+
+    async def _catch_up(self, ended: list[Pod]) -> None:
+        pods = self._hub.pods
+        saved_until, stored = await self._read_checkpoint()
+        self._stored_version = saved_until
+        for uid in stored.keys() - self._ended_meanwhile:
+            known, pod = self.watched.get(uid), pods.items.get(uid)
+            if not (known and known.stuck):
+                self.watched[uid] = stored[uid]
+                self._changes.pop(uid, None)
+                self._wake(uid)
+            if pod and has_ended(pod) and uid not in self._ended:
+                ended.append(pod)
+                self._ended.add(uid)
+
+        def see(pod: Pod) -> None:
+            news = has_ended(pod) and pod.uid not in self._ended_meanwhile
+            if news and (pod.uid in self.watched or self.is_ours(pod)):
+                self._conclude(pod)
+
+        if saved_until and not await replay(self._hub.api, saved_until, pods.version, see):
+            log.warning("the API server no longer has the changes since the last checkpoint")
+        for pod in ended:
+            if pod.version > saved_until or pod.uid in self.watched:
+                see(pod)
+        self.caught_up = True
+        self._ended_meanwhile.clear()
+        self._end_the_vanished()
+        log.info("monitoring", pods=len(self.watched), resumed_from=saved_until)
+
+    async def _read_checkpoint(self) -> tuple[int, dict[str, Watched]]:
+        while True:
+            with suppress(RedisDown):
+                return await self._hub.store.run(checkpoint.read)
+            self._shed()
+            await asyncio.sleep(_CHECKPOINT_SECONDS)
+
+    async def _keep_checkpointing(self) -> None:
+        hub, settings = self._hub, self._hub.settings.monitor
+        tidied = 0.0
+        while True:
+            self._shed()
+            tidy = time.monotonic() - tidied > _TIDY_SECONDS
+            moved = self._changes or hub.pods.version > self._stored_version
+            if (moved or tidy) and not hub.dispatcher.problem:
+                with suppress(RedisDown):
+                    await self._checkpoint()
+                    if tidy:
+                        tidied = time.monotonic()
+                        await hub.store.run(
+                            outcomes.save, [], settings.keep_for, settings.max_bytes
+                        )
+            await asyncio.sleep(to_tick(_CHECKPOINT_SECONDS))
+
+    async def _checkpoint(self) -> None:
+        # When stopping, the mirror goes on past the last change that we took in.
+        seen = self._hub.pods.version if self.leading else self._stopped_at
+        unsaved = (record.version - 1 for record in self.recorder.unsaved.values())
+        version = max(min(seen, min(unsaved, default=seen)), self._stored_version)
+        changes, self._changes = self._changes, {}
+        try:
+            await self._notices.flush()
+            found = await self._hub.store.run(checkpoint.write, version, changes)
+        except (RedisDown, asyncio.CancelledError):
+            self._changes = changes | self._changes
+            raise
+        lost, self._stored_version = found < self._stored_version, version
+        if lost:
+            self._restore()
+
+    def _restore(self) -> None:
+        """Redis was flushed, or came back with older data. Save again what the cluster shows."""
+        message = "Redis lost data, and with it outcomes of pods that have since been deleted."
+        self._notices.post("error", "OutcomesLost", message)
+        self._changes |= self.watched
+        for uid in self._ended:
+            pod = self._hub.pods.items.get(uid)
+            if pod and pod.finished != pod.terminating:
+                self.recorder.add(model.outcome_of(pod, self.is_ours(pod)), pod.version)
+
+    def _shed(self) -> None:
+        if self.recorder.shed():
+            message = "More outcomes were waiting to be saved than memory may hold."
+            self._notices.post(
+                "error", "OutcomesLost", message, once=f"shed:{self._stored_version}"
+            )

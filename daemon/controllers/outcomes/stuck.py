@@ -1,0 +1,247 @@
+"""Telling when a monitored pod is stuck, and when it no longer is.
+
+Pods are reviewed in passes, so one that is healthy costs nothing as it changes. A pass is left out
+if nothing has changed and nothing is due.
+"""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Hashable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from podyard.daemon.controllers.outcomes.diagnosis import Diagnosis
+from podyard.daemon.controllers.outcomes.monitor import Monitor
+from podyard.daemon.controllers.outcomes.notices import Notices
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.history.checkpoint import Watched
+from podyard.kube.pods import Target
+from podyard.logs import Log
+from podyard.model.outcome import STUCK, Outcome, has_ended, troubled
+from podyard.model.pod import Pod
+from podyard.model.trouble import CRASH_LOOP, NOT_SET_UP, Trouble
+from podyard.tasks import Tasks
+from podyard.workers.tasks.alive import DELETE_STUCK, READ_LOGS
+from podyard.workers.tasks.setup_events import READ_SETUP_EVENTS, Pods
+
+log = Log(__name__)
+
+_SLICE_SECONDS = 0.01
+_JOBS_AT_ONCE = 8
+_LOG_PATIENCE = 10.0
+_QUIET_SETUP = 60.0  # a healthy setup may take this long, and writes no event
+_EVENT_LIFETIME = 3600.0  # the API server's default
+# The kubelet goes back and forth between these while one cause lasts.
+_SAME_CAUSE = {"ErrImagePull": "ImagePullBackOff", "RunContainerError": CRASH_LOOP}
+
+
+def review_seconds(stuck_after: float) -> float:
+    return min(max(stuck_after / 10, 0.1), 30.0)
+
+
+def _may_lack_events(pod: Pod) -> bool:
+    """Return whether a healthy pod of its age may have none: not yet, or no longer."""
+    return bool(pod.started and not _QUIET_SETUP <= time.time() - pod.started <= _EVENT_LIFETIME)
+
+
+class StuckPods(Component):
+    def __init__(self, hub: Hub, monitor: Monitor, notices: Notices) -> None:
+        self._hub, self._monitor, self._notices = hub, monitor, notices
+        self._settings = hub.settings.monitor
+        self._last_crash: dict[str, float] = {}
+        self._diagnosis = Diagnosis(hub.engine)
+        self._busy: set[str] = set()  # pods with a job under way
+        self._reading: set[str] = set()  # namespaces whose events are being read
+        self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
+        # Apart from those, which must stay free to tell waiters while the workers are away.
+        self._event_slots = asyncio.Semaphore(_JOBS_AT_ONCE)
+        self._tasks = Tasks()
+        hub.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
+        self._changes = 0
+        for mirror in (hub.pods, hub.nodes):
+            mirror.subscribe(self._count_change, self._count_change)
+
+    async def lead(self) -> None:
+        reviewed, due = None, 0.0
+        try:
+            while True:
+                await asyncio.sleep(review_seconds(self._settings.stuck_after))
+                if reviewed != (grounds := self._grounds()) or time.time() >= due:
+                    reviewed, due = grounds, await self._review_all()
+        finally:
+            self._tasks.cancel()
+            self._busy.clear()
+            self._reading.clear()
+
+    def _count_change(self, _: object) -> None:
+        self._changes += 1
+
+    def _forget(self, uid: str) -> None:
+        self._last_crash.pop(uid, None)
+        self._diagnosis.forget(uid)
+
+    def _pod_changed(self, pod: Pod) -> None:
+        if not pod.needs_node:
+            self._diagnosis.forget(pod.uid)
+        watched = self._monitor.watched.get(pod.uid)
+        if watched and watched.trouble and self._monitor.leading and not has_ended(pod):
+            self._review(pod, watched)
+
+    def _grounds(self) -> Hashable:
+        engine, monitor = self._hub.engine, self._monitor
+        return self._changes, engine.cluster.store.changes, len(monitor.watched), monitor.caught_up
+
+    async def _review_all(self) -> float:
+        """Review every monitored pod, and return the time by which another pass is needed."""
+        hub, watched = self._hub, self._monitor.watched
+        pause_at, due = 0.0, math.inf
+        not_set_up: dict[str, list[Pod]] = defaultdict(list)
+        self._diagnosis.begin_pass()
+        for uid in list(watched):
+            if time.monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + _SLICE_SECONDS
+            if hub.pods.problem or hub.nodes.problem:
+                return 0.0
+            pod, entry = hub.pods.items.get(uid), watched.get(uid)
+            if not (pod and entry) or has_ended(pod):
+                continue
+            self._review(pod, entry)
+            if entry.trouble == NOT_SET_UP.reason and self._is_overdue(entry):
+                not_set_up[pod.namespace].append(pod)
+            elif entry.stuck and uid not in self._busy and self._may_delete(pod):
+                self._busy.add(uid)
+                self._diagnosis.note_deletion(pod)
+                self._tasks.start(self._delete(pod))
+            due = min(due, self._next_look(pod, entry))
+        for namespace in not_set_up.keys() - self._reading:
+            self._reading.add(namespace)
+            self._tasks.start(self._review_setup(namespace, not_set_up[namespace]))
+        return due
+
+    def _is_overdue(self, watched: Watched) -> bool:
+        return time.time() - watched.trouble_since >= self._settings.stuck_after
+
+    def _next_look(self, pod: Pod, watched: Watched) -> float:
+        """Only unbound pods come in thousands, so any other trouble is always looked at."""
+        if watched.stuck and self._settings.delete_stuck:
+            return 0.0
+        if watched.trouble and not pod.node:
+            return math.inf if watched.stuck else watched.trouble_since + self._settings.stuck_after
+        return 0.0 if watched.trouble else math.inf
+
+    def _review(self, pod: Pod, watched: Watched) -> None:
+        if watched.stuck and not watched.trouble:
+            return
+        trouble, now = self._diagnosis.of(pod), time.time()
+        cause = self._cause(pod, trouble, now)
+        if cause != watched.trouble:
+            watched.trouble, watched.trouble_since = cause, now if cause else 0.0
+            watched.stuck = None
+            self._monitor.note_change(pod.uid)
+        elif watched.stuck:
+            if not trouble:
+                watched.stuck = None
+                self._monitor.note_change(pod.uid)
+        elif trouble and self._is_overdue(watched) and pod.uid not in self._busy:
+            if trouble is NOT_SET_UP:  # only its events can tell
+                return
+            self._busy.add(pod.uid)
+            self._tasks.start(self._declare(pod, trouble, cause))
+
+    async def _review_setup(self, namespace: str, pods: list[Pod]) -> None:
+        """Tell from their events which of these pods cannot be set up, and which are only slow."""
+        work = Work(Pods(namespace, frozenset(pod.uid for pod in pods)))
+        try:
+            async with self._event_slots:
+                events = await self._hub.dispatcher.do(READ_SETUP_EVENTS, work)
+        except JobFailed:
+            return
+        finally:
+            self._reading.discard(namespace)
+        if events.error:
+            message = f"Cannot tell a pod that cannot be set up from a slow pull: {events.error}"
+            self._notices.post("error", "EventsUnreadable", message, once="events-unreadable")
+            return
+        self._notices.rearm("events-unreadable")
+        for pod in pods:
+            watched = self._monitor.watched.get(pod.uid)
+            if not watched or watched.trouble != NOT_SET_UP.reason:
+                continue
+            trouble = events.failures.get(pod.uid, NOT_SET_UP)
+            if pod.uid in events.progressing:
+                watched.trouble_since, watched.stuck = time.time(), None
+            elif trouble is NOT_SET_UP and _may_lack_events(pod):
+                watched.trouble_since = time.time()
+            elif watched.stuck and watched.stuck.reason == trouble.reason:
+                continue
+            else:
+                watched.stuck = troubled(pod, STUCK, trouble, self._monitor.is_ours(pod))
+            self._monitor.note_change(pod.uid)
+
+    def _cause(self, pod: Pod, trouble: Trouble | None, now: float) -> str:
+        """A restart is part of a crash loop, until the container has stayed up for a good while."""
+        if trouble is None:
+            recent = now - self._last_crash.get(pod.uid, 0) < self._settings.stuck_after
+            return CRASH_LOOP if recent else ""
+        cause = _SAME_CAUSE.get(trouble.reason, trouble.reason)
+        if cause == CRASH_LOOP:
+            self._last_crash[pod.uid] = now
+        return cause
+
+    async def _declare(self, pod: Pod, trouble: Trouble, cause: str) -> None:
+        try:
+            stuck = troubled(pod, STUCK, trouble, self._monitor.is_ours(pod))
+            if stuck.wants_logs:
+                stuck = await self._with_logs(pod, stuck)
+        finally:
+            self._busy.discard(pod.uid)
+        watched, current = self._monitor.watched.get(pod.uid), self._hub.pods.items.get(pod.uid)
+        if watched and current and watched.trouble == cause and self._diagnosis.of(current):
+            watched.stuck = stuck
+            self._monitor.note_change(pod.uid)
+
+    async def _with_logs(self, pod: Pod, stuck: Outcome) -> Outcome:
+        dispatcher = self._hub.dispatcher
+        async with self._slots:
+            if dispatcher.workers and not dispatcher.problem:
+                with suppress(TimeoutError, JobFailed):
+                    async with asyncio.timeout(_LOG_PATIENCE):
+                        return await dispatcher.do(READ_LOGS, Work(stuck, [ref(pod)]))
+        return replace(stuck, logs_error=dispatcher.problem or "no worker collected it in time")
+
+    def _may_delete(self, pod: Pod) -> bool:
+        """Return whether the pod is stuck for good. Waiting on it gives no right to delete it."""
+        hub, watched = self._hub, self._monitor.watched.get(pod.uid)
+        wanted = self._settings.delete_stuck and not hub.settings.dry_run and hub.may_act
+        if not (wanted and watched and watched.stuck and self._monitor.is_ours(pod)):
+            return False
+        if not watched.trouble:  # its files were not staged, unless it got past waiting for them
+            return bool(pod.awaits_stdin or (pod.trouble and pod.trouble.deletable))
+        trouble = self._diagnosis.of(pod)
+        return trouble is not None and trouble.deletable
+
+    async def _delete(self, pod: Pod) -> None:
+        work = Work(Target.of(pod), [ref(pod)])
+
+        def recheck(_: object) -> Work[Target]:
+            if not self._may_delete(pod):
+                raise JobFailed("no longer wanted")
+            return work
+
+        try:
+            async with self._slots:
+                error = await self._hub.dispatcher.do(DELETE_STUCK, recheck(None), recheck)
+        except JobFailed:
+            return
+        finally:
+            self._busy.discard(pod.uid)
+        if error:
+            message = f"Cannot delete the stuck pod: {error}"
+            self._notices.post("error", "DeleteFailed", message, pod, once=f"undeleted:{pod.uid}")
+        else:
+            log.info("asked to delete a stuck pod", pod=pod.full_name)

@@ -1,0 +1,250 @@
+"""Tending planned sets: opening triggers, having sets planned, and keeping stored plans true.
+
+Each set has a task of its own, so whatever it waits for holds up no other. Pods are steered by the
+plan that the API server holds, never by one that has only been proposed.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from msgspec.structs import replace
+from prometheus_client import Counter
+
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.kube.planning import Revision
+from podyard.logs import Log
+from podyard.model.planning import PLANS, TRIGGERS, SchedulePlan, Trigger
+from podyard.model.pod import Pod
+from podyard.scheduler.actions.planned_sets import Item, PodSet, Sets, join_time
+from podyard.scheduler.search.planned import drafts, rounds
+from podyard.scheduler.search.planned.rounds import Round
+from podyard.tasks import Tasks, until, wait_for_event
+from podyard.text import counted
+from podyard.workers.tasks.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN, Question
+
+log = Log(__name__)
+
+_GATHER_SECONDS = 0.1  # pods come and go in bursts
+_LOOK_SECONDS = 1.0  # at a set with pending pods, since not all that befalls them shows in a watch
+_WATCH_PATIENCE = 5.0
+_CONFLICTS = 3
+
+ROUNDS = Counter("podyard_plan_rounds", "Times that a set was planned, by whom.", ["by"])
+
+
+class PlannedSets(Component):
+    def __init__(self, hub: Hub, sets: Sets) -> None:
+        self._hub, self._sets = hub, sets
+        self._tenders: dict[PodSet, _Tender] = {}
+        self._tasks: Tasks | None = None  # while we lead
+        self._mirrors = hub.watch_optional(TRIGGERS), hub.watch_optional(PLANS)
+        hub.pods.subscribe(self._pod_changed, self._gone)
+        for mirror in self._mirrors:
+            mirror.subscribe(self._changed, self._gone)
+            mirror.on_recovery(self._check_kinds)
+
+    async def lead(self) -> None:
+        tasks = self._tasks = Tasks()
+        self._check_kinds()
+        self._wake(list(self._sets.all.values()))
+        try:
+            await asyncio.Future()
+        finally:
+            tasks.cancel()
+            self._tasks = None
+            self._tenders.clear()
+
+    def _pod_changed(self, pod: Pod) -> None:
+        if self._sets.concerns(pod):
+            joined = join_time(pod, time.time(), watched=self._hub.pods.synced.is_set())
+            self._wake(self._sets.observe(pod, joined))
+
+    def _changed(self, item: Trigger | SchedulePlan) -> None:
+        self._wake(self._sets.observe(item, time.time()))
+
+    def _gone(self, item: Item) -> None:
+        self._wake(self._sets.forget(item))
+
+    def _check_kinds(self) -> None:
+        unread = next((m.missing for m in self._mirrors if m.missing), None)
+        self._sets.obstruct(unread and f"{unread}; see config/crds/ and config/rbac-planners.yaml")
+        self._hub.changed.set()
+
+    def _wake(self, changed: list[PodSet]) -> None:
+        if self._tasks is None:
+            return
+        for pod_set in changed:
+            if pod_set not in self._tenders:
+                self._tenders[pod_set] = _Tender(self._hub, pod_set, self._changed)
+                self._tasks.start(self._tend(pod_set))
+            self._tenders[pod_set].changed.set()
+
+    async def _tend(self, pod_set: PodSet) -> None:
+        """Until nothing is pending and the plan is true."""
+        tender = self._tenders[pod_set]
+        while True:
+            await asyncio.sleep(_GATHER_SECONDS)
+            tender.changed.clear()
+            self._check_kinds()
+            if pod_set.obstacle and pod_set.pending():
+                for mirror in self._mirrors:
+                    mirror.expect()
+            try:
+                next_step = await tender.step()
+            except Exception:  # one strange set must not stop the rest
+                log.exception("cannot tend a set", namespace=pod_set.namespace, set=pod_set.name)
+                next_step = self._hub.settings.planners.update_period
+            if next_step is None and not tender.changed.is_set():
+                del self._tenders[pod_set]
+                return
+            await wait_for_event(tender.changed, next_step or 0)
+
+
+class _Tender:
+    def __init__(
+        self, hub: Hub, pod_set: PodSet, pretend: Callable[[Trigger | SchedulePlan], None]
+    ) -> None:
+        """`pretend` takes what a dry run would have written."""
+        self.changed = asyncio.Event()
+        self._hub, self._set, self._pretend = hub, pod_set, pretend
+        self._period = hub.settings.planners.update_period
+        self._planned_at = self._failed_at = -float("inf")
+        self._complaint = ""
+
+    async def step(self) -> float | None:
+        """Do what is due. How long the next step can wait, or None if there need be none."""
+        pod_set = self._set
+        if not pod_set.ours:
+            return None
+        resting = time.monotonic() < self._failed_at + self._period
+        if resting or pod_set.obstacle or not self._hub.may_act:
+            return _LOOK_SECONDS
+        if (opens_at := pod_set.opens_at) is not None and opens_at <= time.time():
+            await self._open()
+        if problem := await self._store({}):
+            self._fail(pod_set.waiting(), problem)
+        elif pod_set.open and (pods := self._due()):
+            await self._plan(pods)
+        if not pod_set.pending() and pod_set.wanted({}) == pod_set.entries:
+            return None
+        quiet = [] if (opens_at := pod_set.opens_at) is None else [opens_at - time.time()]
+        return min(_LOOK_SECONDS, self._period, *quiet)
+
+    async def _open(self) -> None:
+        trigger = self._set.trigger
+        assert trigger is not None
+        if self._hub.settings.dry_run:
+            self._pretend(replace(trigger, open=True))
+        else:
+            with suppress(JobFailed):
+                written = await self._hub.dispatcher.do(OPEN_TRIGGER, Work(trigger))
+                if written.error and not written.outdated:
+                    self._failed_at = time.monotonic()
+                    self._complain(f"cannot open ScheduleTrigger {trigger.name}: {written.error}")
+                else:
+                    await until(lambda: self._set.trigger is not trigger, _WATCH_PATIENCE)
+
+    def _due(self) -> list[Pod]:
+        """The pods to plan now, if any."""
+        pods = self._set.waiting()
+        stuck = any(self._hub.engine.wait_of(pod.uid) for pod in pods)
+        overdue = stuck and time.monotonic() >= self._planned_at + self._period
+        return pods if overdue or any(map(self._set.is_new, pods)) else []
+
+    async def _plan(self, pods: list[Pod]) -> None:
+        pod_set, planned = self._set, await self._round(pods)
+        self._planned_at = time.monotonic()
+        by = "engine" if planned.planner is None else "planner" if planned.planner else "nobody"
+        ROUNDS.labels(by).inc()
+        moved = [
+            p for p in pods if planned.nodes.get(p.uid, "") not in ("", pod_set.planned_node(p))
+        ]
+        pod_set.propose(planned)
+        if problem := await self._store(planned.nodes):
+            self._fail(self._still_waiting(pods), problem)
+            return
+        if moved:
+            who = f"Planner {planned.planner}" if planned.planner else "no-planners: podyard"
+            message = f"{who} planned {counted(len(moved), 'pod')} of set {pod_set.name}."
+            log.info("planned", plan=pod_set.plan_name, by=planned.planner or by, pods=len(moved))
+            self._hub.tell(moved[0], "Normal", "Planned", message)
+        pod_set.conclude(planned)
+        self._hub.changed.set()
+
+    def _fail(self, pods: list[Pod], problem: str) -> None:
+        self._set.conclude(rounds.failed(self._hub.engine.cluster, pods, problem))
+        self._hub.changed.set()
+
+    async def _round(self, pods: list[Pod]) -> Round:
+        pod_set, cluster = self._set, self._hub.engine.cluster
+        first, eligible = drafts.first_eligible(cluster, pods) or (None, [])
+        question = Question(pod_set.namespace, pod_set.name, first.name if first else "", eligible)
+        try:
+            work = Work(question, [ref(pod) for pod in pods[:1]])
+            answers = await self._hub.dispatcher.do(ASK_PLANNERS, work)
+            plans, problem = answers.plans, "; ".join(answers.failures[:3])
+        except JobFailed as error:
+            plans, problem = {}, str(error)
+        if first:
+            self._complain(problem)
+        pods = self._still_waiting(pods)
+        if plans:
+            return rounds.of_planners(cluster, pods, plans)
+        if problem:
+            return rounds.failed(cluster, pods, problem)
+        return rounds.of_engine(cluster, pods, pod_set.assignments())
+
+    def _still_waiting(self, pods: list[Pod]) -> list[Pod]:
+        asked = {pod.uid for pod in pods}
+        return [pod for pod in self._set.waiting() if pod.uid in asked]
+
+    async def _store(self, nodes: Mapping[str, str]) -> str | None:
+        """Why the plan could not be stored."""
+        pod_set, problem = self._set, None
+        for _ in range(_CONFLICTS):
+            plan, void, entries = pod_set.plan, set(pod_set.void), pod_set.wanted(nodes)
+            if entries != pod_set.entries:
+                replaces = (plan.uid, plan.version) if plan else None
+                namespace, name = pod_set.namespace, pod_set.plan_name
+                problem, outdated = await self._write(
+                    Revision(namespace, name, entries, replaces, pod_set.trigger)
+                )
+                if outdated:
+                    continue
+                if problem:
+                    break
+            if void:
+                pod_set.void -= void
+                pod_set.steer(pod_set.pending())
+            return None
+        self._failed_at, problem = time.monotonic(), f"cannot store the plan: {problem}"
+        self._complain(problem)
+        return problem
+
+    async def _write(self, revision: Revision) -> tuple[str | None, bool]:
+        """What went wrong, and whether that was only a change that we had not seen."""
+        before = self._set.plan
+        if self._hub.settings.dry_run:
+            namespace, name = revision.namespace, revision.name
+            uid, version = revision.replaces or (f"{namespace}/{name}", 0)
+            self._pretend(SchedulePlan(uid, namespace, name, version, revision.entries))
+            return None, False
+        try:
+            written = await self._hub.dispatcher.do(STORE_PLAN, Work(revision))
+        except JobFailed as error:
+            return str(error), False
+        if written.outdated or not written.error:
+            await until(lambda: self._set.plan is not before, _WATCH_PATIENCE)
+        return written.error, written.outdated
+
+    def _complain(self, problem: str) -> None:
+        """Once, however long it lasts."""
+        if problem and problem != self._complaint:
+            where = f"{self._set.namespace}/{self._set.plan_name}"
+            log.warning("trouble with a planned set", plan=where, error=problem)
+            for pod in self._set.pending()[:1]:
+                self._hub.tell(pod, "Warning", "PlanningFailed", problem)
+        self._complaint = problem

@@ -1,0 +1,73 @@
+"""Following the PodGroups of other schedulers, and advancing Volcano's so that pods get created."""
+
+import asyncio
+from fnmatch import fnmatchcase
+
+from podyard.daemon.core.context import Component, Hub
+from podyard.kube import gangs
+from podyard.kube.errors import ApiError
+from podyard.logs import Log
+from podyard.model.gang import VOLCANO, PodGroup
+from podyard.model.kinds import POD_GROUPS
+from podyard.tasks import to_tick, wait_for_event
+
+log = Log(__name__)
+
+_REVIEW_SECONDS = 1.0
+_UNADMITTED = "", "Pending"  # in these phases, job controllers hold a group's pods back
+_ADMITTED, _RUNNING = "Inqueue", "Running"
+
+
+class PodGroups(Component):
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._gangs = hub, hub.engine.gangs
+        self._mirrors = {name: hub.watch_optional(kind) for name, kind in POD_GROUPS.items()}
+        self._unfinished: dict[str, PodGroup] = {}  # Volcano's that we are to advance, by UID
+        self._due = asyncio.Event()
+        self._last_status: int | None = None  # of the last error that was logged
+        for mirror in self._mirrors.values():
+            mirror.subscribe(hub.engine.observe, hub.engine.forget)
+        self._mirrors[VOLCANO.name].subscribe(self._group_changed, self._group_gone)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(to_tick(_REVIEW_SECONDS))
+            for dialect in self._gangs.dialects_waiting() & self._mirrors.keys():
+                mirror = self._mirrors[dialect]
+                mirror.expect()
+                if self._gangs.note_out_of_reach(dialect, mirror.missing):
+                    self._hub.changed.set()
+
+    async def lead(self) -> None:
+        hub = self._hub
+        while hub.settings.gang.volcano_namespaces and not hub.settings.dry_run:
+            await wait_for_event(self._due, _REVIEW_SECONDS)
+            for group in list(self._unfinished.values()):
+                if hub.may_act and (phase := self._next_phase(group)):
+                    await self._advance(group, phase)
+
+    def _group_changed(self, group: PodGroup) -> None:
+        patterns = self._hub.settings.gang.volcano_namespaces
+        ours = any(fnmatchcase(group.namespace, pattern) for pattern in patterns)
+        if ours and group.phase in (*_UNADMITTED, _ADMITTED):
+            self._unfinished[group.uid] = group
+            self._due.set()
+        else:
+            self._group_gone(group)
+
+    def _group_gone(self, group: PodGroup) -> None:
+        self._unfinished.pop(group.uid, None)
+
+    def _next_phase(self, group: PodGroup) -> str | None:
+        if group.phase in _UNADMITTED:
+            return _ADMITTED
+        gang = self._gangs.named(group.key)
+        return _RUNNING if gang and gang.started and gang.is_ours else None
+
+    async def _advance(self, group: PodGroup, phase: str) -> None:
+        try:
+            await gangs.set_volcano_phase(self._hub.api, group, phase)
+        except ApiError as error:
+            if not error.outdated and error.status != self._last_status:
+                log.warning("cannot advance a PodGroup", group=group.key, error=error)
+                self._last_status = error.status

@@ -1,0 +1,178 @@
+"""Telling the story that `kubectl describe pod` shows. Binds go first, and these writes trail."""
+
+import asyncio
+import itertools
+import time
+from typing import NamedTuple
+
+from podyard.broker.ledger import PodRef
+from podyard.daemon.binding.binder import Binder
+from podyard.daemon.binding.throttle import on_throttled_queue
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.dispatch import JobFailed, Work
+from podyard.daemon.core.isolator import Isolator
+from podyard.kube.events import PodEvent
+from podyard.logs import Log
+from podyard.model.pod import Pod
+from podyard.rate import RateLimit
+from podyard.scheduler.filters.gates import GATED
+from podyard.scheduler.values.unschedulable import Wait
+from podyard.tasks import to_tick, wait_for_event
+from podyard.workers.tasks.report import REPORT, Report, Unscheduled
+
+log = Log(__name__)
+
+_BATCH = 64
+_GATHER_SECONDS = 0.1
+_IDLE_SECONDS = 1.0  # the engine gives no sign when it has news, so it is asked
+# How long each gives way to binds. Conditions matter sooner, since autoscalers read them.
+_EVENTS_YIELD, _CONDITIONS_YIELD = 20.0, 2.0
+_EVENTS_TRIED_SECONDS = 600.0
+_COUNTS_SECONDS = 300.0
+_REPEAT_SECONDS = 3000.0  # events last an hour, and a pod may wait longer
+_REVIEW_SECONDS = 60.0
+
+
+class Written(NamedTuple):
+    version: int  # of the pod that it was written to
+    wait: Wait
+    at: float
+
+
+class _Due(NamedTuple):
+    """A pod whose condition is to be written."""
+
+    namespace: str
+    uid: str
+
+
+def is_due(pod: Pod, wait: Wait, last: Written, now: float) -> bool:
+    """New causes are written at once, and new counts only now and then."""
+    if wait.reason == GATED:  # the API server has said so itself
+        return False
+    # Until the watch shows our last write, the pod's own condition is out of date.
+    shown = last.wait if last.version == pod.version else _shown_on(pod)
+    if (shown.reason, shown.message) == (wait.reason, wait.message):
+        return now - last.at >= _REPEAT_SECONDS
+    return shown.gist != wait.gist or now - last.at >= _COUNTS_SECONDS
+
+
+def _shown_on(pod: Pod) -> Wait:
+    return Wait(pod.scheduled.reason, pod.scheduled.message) if pod.scheduled else Wait("", "")
+
+
+class Reporter(Component):
+    def __init__(self, hub: Hub, binder: Binder) -> None:
+        self._hub, self._binder = hub, binder
+        self._rate = RateLimit(hub.settings.reports.qps, hub.settings.reports.burst)
+        # Its own, or the retries of a few namespaces would use up the rate for the rest.
+        self._isolated_rate = RateLimit(hub.settings.reports.qps, hub.settings.reports.burst)
+        self._size = min(_BATCH, hub.settings.reports.burst)
+        self._events = Isolator(self._write_event_batch, lambda event: event.pod.namespace, _BATCH)
+        self._conditions = Isolator(self._write_conditions, lambda due: due.namespace, self._size)
+        self._to_review: dict[str, None] = {}  # UIDs, in order
+        self._written: dict[str, Written] = {}
+        self._stirred = asyncio.Event()
+        self._never_written = Written(0, Wait("", ""), time.monotonic())
+        hub.pods.subscribe(self._pod_changed, self._pod_changed)
+
+    async def lead(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_writing_events())
+            group.create_task(self._keep_writing_conditions())
+            while True:
+                self._to_review |= dict.fromkeys(self._hub.engine.pending)
+                await asyncio.sleep(_REVIEW_SECONDS)
+
+    async def finish(self) -> None:
+        await asyncio.gather(self._write_events(), self._write_events())
+        await self._events.tasks.wait()
+
+    def _pod_changed(self, pod: Pod) -> None:
+        self._stirred.set()
+        if pod.uid in self._hub.engine.pending:
+            self._to_review[pod.uid] = None
+        else:
+            self._to_review.pop(pod.uid, None)
+            self._written.pop(pod.uid, None)
+
+    async def _keep_writing_events(self) -> None:
+        while True:
+            if not self._hub.events:
+                await wait_for_event(self._hub.told)
+            await asyncio.sleep(_GATHER_SECONDS)
+            await asyncio.gather(*(self._write_events(_EVENTS_YIELD) for _ in range(2)))
+
+    async def _write_events(self, patience: float = 0.0) -> None:
+        """A batch waits while binds are backed up, until its oldest is `patience` seconds old."""
+        events = self._hub.events
+        while events:
+            await self._binder.until_keeping_up(patience - events[0].age)
+            if not events:
+                return
+            await self._events.send([events.popleft() for _ in range(min(_BATCH, len(events)))])
+
+    async def _write_event_batch(self, events: list[PodEvent], isolated: bool) -> list[PodEvent]:
+        again = await self._write([Report(event) for event in events], isolated)
+        return [report.event for report in again if report.event.age < _EVENTS_TRIED_SECONDS]
+
+    async def _keep_writing_conditions(self) -> None:
+        pending = self._hub.engine.pending
+        try:
+            while True:
+                await asyncio.sleep(_GATHER_SECONDS)
+                self._to_review |= dict.fromkeys(self._hub.engine.take_news())
+                if not self._to_review:
+                    await wait_for_event(self._stirred, to_tick(_IDLE_SECONDS))
+                    continue
+                await self._binder.until_keeping_up(_CONDITIONS_YIELD)
+                uids, self._to_review = list(self._to_review), {}
+                due = (
+                    _Due(pending[uid].namespace, uid) for uid in uids if self._wait_to_write(uid)
+                )
+                shared = itertools.filterfalse(self._conditions.divert, due)
+                while batch := list(itertools.islice(shared, self._size)):
+                    await self._rate.take(len(batch))
+                    await self._conditions.send(batch)
+        finally:
+            self._conditions.cancel()
+
+    def _wait_to_write(self, uid: str) -> Wait | None:
+        engine = self._hub.engine
+        wait = None if uid in engine.cluster.guests else engine.wait_of(uid)
+        last = self._written.get(uid, self._never_written)
+        return wait if wait and is_due(engine.pending[uid], wait, last, time.monotonic()) else None
+
+    async def _write_conditions(self, due: list[_Due], isolated: bool) -> list[_Due]:
+        if isolated:
+            await self._isolated_rate.take(len(due))
+        reports = []
+        for _, uid in due:
+            if wait := self._wait_to_write(uid):  # again, for time has passed
+                pod = self._hub.engine.pending[uid]
+                self._written[uid] = Written(pod.version, wait, time.monotonic())
+                event = PodEvent.now(pod, "Warning", "FailedScheduling", wait.message)
+                reports.append(
+                    Report(event, Unscheduled(wait.reason, wait.message, not pod.scheduled))
+                )
+                say = log.info if self._hub.settings.dry_run else log.debug
+                say("waiting", pod=pod.full_name, reason=wait.reason, why=wait.message)
+        if not reports or self._hub.settings.dry_run:
+            return []
+        again = [report.event.pod for report in await self._write(reports, isolated)]
+        for target in again:
+            self._written.pop(target.uid, None)
+        return [_Due(target.namespace, target.uid) for target in again]
+
+    async def _write(self, reports: list[Report], isolated: bool) -> list[Report]:
+        """Those that are worth another try."""
+        targets = (report.event.pod for report in reports)
+        pods = [PodRef(pod.uid, f"{pod.namespace}/{pod.name}") for pod in targets]
+        try:
+            task = on_throttled_queue(REPORT) if isolated else REPORT
+            unwritten = await self._hub.dispatcher.do(task, Work(reports, pods))
+        except JobFailed:
+            return [report for report in reports if report.condition]
+        if unwritten:
+            log.warning("cannot report on pods", count=len(unwritten), error=unwritten[0].error)
+        return [reports[each.index] for each in unwritten if each.transient]

@@ -1,0 +1,78 @@
+"""Has a worker look at each pod that may be waiting for files, one look at a time."""
+
+import asyncio
+
+from podyard.daemon.controllers.outcomes.monitor import Monitor
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.kube.pods import Target
+from podyard.logs import Log
+from podyard.model.pod import Pod
+from podyard.tasks import Tasks
+from podyard.workers.tasks.stage import DONE, STAGE, STATE, Copy, files_for
+
+log = Log(__name__)
+
+_INTERRUPTED = "StagingInterrupted"
+_JOBS_AT_ONCE = 64
+
+
+class Stager(Component):
+    def __init__(self, hub: Hub, monitor: Monitor) -> None:
+        self._hub, self._monitor = hub, monitor
+        self._tasks: Tasks | None = None  # while we lead
+        self._jobs = asyncio.Semaphore(_JOBS_AT_ONCE)
+        self._tended: set[str] = set()  # UIDs: in hand, or given up
+        if hub.settings.staging and not hub.settings.dry_run:
+            hub.pods.subscribe(self._consider, lambda pod: self._tended.discard(pod.uid))
+
+    async def lead(self) -> None:
+        if not self._hub.settings.staging or self._hub.settings.dry_run:
+            return
+        tasks = self._tasks = Tasks()
+        try:
+            for pod in self._hub.pods.items.values():
+                self._consider(pod)
+            await asyncio.Future()
+        finally:
+            tasks.cancel()
+            self._tasks = None
+            self._tended.clear()
+
+    def _consider(self, pod: Pod) -> None:
+        if self._tasks is not None and pod.uid not in self._tended and self._is_due(pod):
+            self._tended.add(pod.uid)
+            self._tasks.start(self._tend(pod.uid))
+
+    def _is_due(self, pod: Pod) -> bool:
+        unfinished = pod.annotations.get(STATE, DONE) != DONE
+        alive = pod.holds_room and not pod.terminating
+        return alive and bool(
+            (pod.awaits_stdin or unfinished) and files_for(self._hub.settings, pod)
+        )
+
+    async def _tend(self, uid: str) -> None:
+        """Each version gets a look, since only a worker can tell that the container restarted."""
+        hub, seen = self._hub, 0
+        while (pod := hub.pods.items.get(uid)) and pod.version > seen and self._is_due(pod):
+            seen, copy = pod.version, await self._look_at(pod)
+            if copy.sent:
+                log.info("files staged", pod=pod.full_name)
+                hub.tell(pod, "Normal", "Staged", "The init container was sent its files.")
+            elif copy.problem:
+                self._give_up(uid, f"The pod's files were not staged: {copy.problem}.")
+                return
+        self._tended.discard(uid)
+
+    async def _look_at(self, pod: Pod) -> Copy:
+        async with self._jobs:
+            try:
+                return await self._hub.dispatcher.do(STAGE, Work(Target.of(pod), [ref(pod)]))
+            except JobFailed as error:
+                return Copy(problem=str(error))
+
+    def _give_up(self, uid: str, message: str) -> None:
+        if pod := self._hub.pods.items.get(uid):
+            log.warning("staging interrupted", pod=pod.full_name, error=message)
+            self._hub.tell(pod, "Warning", _INTERRUPTED, message)
+            self._monitor.mark_stuck(pod, _INTERRUPTED, message)

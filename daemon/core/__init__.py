@@ -1,0 +1,1 @@
+"""What every component stands on: the shared context, Redis and the dispatch of tasks."""

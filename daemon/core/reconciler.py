@@ -1,0 +1,153 @@
+"""Finding work that would otherwise never be answered, in every queue.
+
+A sweep compares the ledger with the queues, the workers and the cluster. The *stale* queue gets
+the jobs of workers that died, left or froze, and jobs past their deadline. The *abnormal* queue
+gets contradictions. Each suspect is checked again by a later sweep, since most are only caught in
+passing, and is then dropped from Redis and handed back to whoever sent it.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from prometheus_client import Counter, Metric
+from prometheus_client.core import GaugeMetricFamily
+
+from podyard.broker import ledger, worker_registry
+from podyard.broker.connection import Store, mark_as_ours
+from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.dispatch import Loss
+from podyard.errors import PodyardError
+from podyard.logs import Log
+from podyard.tasks import to_tick, wait_for_event
+from podyard.workers.table import QUEUES
+
+log = Log(__name__)
+
+STALE, ABNORMAL = "stale", "abnormal"
+# How long a suspect must stay one. A busy worker can be slow to say that it has taken a job.
+_CONFIRM_SECONDS = {STALE: 0.1, ABNORMAL: 0.7}
+_BUSY_SWEEP, _IDLE_SWEEP = 0.25, 2.0
+_PATIENCE_SECONDS = 10.0
+
+RECOVERIES = Counter("podyard_recoveries", "Jobs taken back, and why.", ["kind", "cause"])
+
+
+class Reconciler(Component):
+    def __init__(self, hub: Hub) -> None:
+        self.sweep_now = asyncio.Event()
+        self._hub = hub
+        hub.dispatcher.on_outage.append(self.sweep_now.set)  # only a sweep finds Redis back
+        self._suspects: dict[str, dict[str, float]] = {STALE: {}, ABNORMAL: {}}  # job: since
+        self._found = ledger.Snapshot(0, {}, {}, {})
+        self._warn_at = time.monotonic() + _PATIENCE_SECONDS
+
+    async def run(self) -> None:
+        dispatcher = self._hub.dispatcher
+        replies = asyncio.create_task(dispatcher.read_replies(self.sweep_now.set))
+        try:
+            while True:
+                before = dispatcher.problem, dispatcher.workers
+                try:
+                    await self._sweep()
+                    dispatcher.note_problem(None)
+                except PodyardError as error:
+                    dispatcher.note_problem(str(error))
+                if before != (dispatcher.problem, dispatcher.workers):
+                    self._hub.changed.set()
+                busy = dispatcher.sent or dispatcher.problem or not dispatcher.workers
+                await wait_for_event(self.sweep_now, _BUSY_SWEEP if busy else to_tick(_IDLE_SWEEP))
+        finally:
+            replies.cancel()
+
+    async def lead(self) -> None:
+        self.sweep_now.set()  # the workers are waiting to hear of our settings
+
+    def metrics(self) -> Iterable[Metric]:
+        workers = self._hub.dispatcher.workers
+        yield GaugeMetricFamily("podyard_workers", "Worker processes that take jobs.", workers)
+        depth = GaugeMetricFamily("podyard_queue_depth", "Jobs not yet taken.", labels=["queue"])
+        text = "How long the first job in line has waited."
+        age = GaugeMetricFamily("podyard_queue_age_seconds", text, labels=["queue"])
+        for queue, jobs in self._found.queued.items():
+            depth.add_metric([queue], len(jobs))
+            age.add_metric([queue], self._found.oldest_seconds(queue) or 0)
+        yield from (depth, age)
+
+    async def _sweep(self) -> None:
+        hub, digest = self._hub, self._hub.settings.digest
+        ours = {job for job, sent in hub.dispatcher.sent.items() if sent.enqueued}
+        found, workers = await hub.store.run(_look, digest if hub.leadership.valid else None)
+        self._found = found
+        members = workers.alive.values()
+        hub.dispatcher.workers = sum(m.settings == digest and not m.leaving for m in members)
+        if not hub.leadership.valid:
+            return
+        self._warn_if_nobody_works()
+        for worker in workers.silent:
+            log.warning("a worker has stopped beating", worker=worker)
+            await hub.store.run(worker_registry.strike, worker, QUEUES)
+        jobs = (ours & hub.dispatcher.sent.keys()) | found.entries.keys() | found.taken.keys()
+        losses = {job: loss for job in jobs if (loss := self._judge(job, found, workers))}
+        for job in self._confirmed(losses):
+            await self._take_back(job, losses[job])
+
+    def _warn_if_nobody_works(self) -> None:
+        dispatcher, now = self._hub.dispatcher, time.monotonic()
+        if dispatcher.workers or not dispatcher.sent:
+            self._warn_at = now + _PATIENCE_SECONDS
+        elif now > self._warn_at:
+            log.warning("jobs are waiting and no worker takes them", jobs=len(dispatcher.sent))
+            self._warn_at = now + 30 * _PATIENCE_SECONDS
+
+    def _judge(
+        self, job: str, found: ledger.Snapshot, workers: worker_registry.Roster
+    ) -> Loss | None:
+        entry, taken = found.entries.get(job), found.taken.get(job)
+        if (job in found.entries and entry is None) or (job in found.taken and taken is None):
+            return Loss(ABNORMAL, "unreadable entry")
+        sent = self._hub.dispatcher.sent.get(job)
+        if taken:
+            if taken.worker not in workers.alive:
+                return Loss(STALE, "worker gone")
+            # The worker's own time limit should come first.
+            overdue = sent and found.now - taken.at > sent.task.deadline + 1
+            return Loss(STALE, "past its deadline") if overdue else None
+        if entry is None or job not in found.queued.get(entry.queue, ()):
+            return Loss(ABNORMAL, "job gone")
+        return next(filter(None, map(self._judge_bind, entry.pods)), None)
+
+    def _judge_bind(self, pod: ledger.PodRef) -> Loss | None:
+        """Other work may well be about a pod that is gone."""
+        hub = self._hub
+        if not pod.node:
+            return None
+        if pod.uid not in hub.pods.items:
+            reborn = any(other.full_name == pod.name for other in hub.engine.pending.values())
+            return Loss(ABNORMAL, "pod replaced" if reborn else "pod gone")
+        return None if pod.node in hub.engine.cluster.nodes else Loss(ABNORMAL, "node gone")
+
+    def _confirmed(self, losses: dict[str, Loss]) -> list[str]:
+        """Queue new suspects, let the cleared ones go, and name those that are due."""
+        now, due = time.monotonic(), []
+        for kind, since in self._suspects.items():
+            since = {job: since.get(job, now) for job, loss in losses.items() if loss.kind == kind}
+            self._suspects[kind] = since
+            due += [job for job in since if now - since[job] >= _CONFIRM_SECONDS[kind]]
+        return due
+
+    async def _take_back(self, job: str, loss: Loss) -> None:
+        dispatcher = self._hub.dispatcher
+        log.warning("taking back a job", job=job, kind=loss.kind, cause=loss.cause)
+        RECOVERIES.labels(loss.kind, loss.cause).inc()
+        await self._hub.store.run(dispatcher.sender.drop, job)
+        dispatcher.give_up(job, loss)
+
+
+def _look(store: Store, digest: str | None) -> tuple[ledger.Snapshot, worker_registry.Roster]:
+    """A sweep's calls, in one visit to a thread. A leader gives the digest of its settings."""
+    if mark_as_ours(store):
+        log.warning("Redis has lost our data; rebuilding the queues")
+    if digest:
+        worker_registry.publish_settings(store, digest)
+    return ledger.snapshot(store, QUEUES), worker_registry.read(store)

@@ -1,1 +1,0 @@
-"""Serving kube-scheduler as an extender."""

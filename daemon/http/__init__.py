@@ -1,0 +1,1 @@
+"""The HTTP server, with TLS, access control and forwarding to the leader."""

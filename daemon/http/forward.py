@@ -1,0 +1,92 @@
+"""A standby passes requests on to the leader, since callers know only one URL."""
+
+import asyncio
+import io
+from typing import TYPE_CHECKING
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from podyard.daemon.http.access import Door
+from podyard.daemon.http.replies import NotYet, Refused
+from podyard.peers.replica import FROM, JOB_ID, LOOP, NOT_CONNECTED, VIA
+from podyard.text import one_line
+
+if TYPE_CHECKING:
+    from podyard.daemon.http.certificates import Certificates
+
+_FORWARDED = "Podyard-Forwarded"
+_PASSED_ON = (
+    *("Content-Type", "Accept", "Last-Event-ID", "User-Agent"),
+    *("Authorization", "Podyard-Token", JOB_ID, FROM, VIA),
+)
+_PASSED_BACK = ("Content-Type", "Cache-Control", "Retry-After", "WWW-Authenticate", JOB_ID, LOOP)
+
+
+class Forwarder:
+    def __init__(self, token: str | None, certificates: "Certificates | None") -> None:
+        self._token, self._certificates = token, certificates
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers={_FORWARDED: "1"},
+            timeout=aiohttp.ClientTimeout(connect=3),  # a wait for an outcome may be long
+        )
+        self._waiting: dict[asyncio.Timeout, str] = {}  # calls with no reply yet, and their leader
+
+    def leader_is(self, leader: str | None) -> None:
+        """A leader that froze or lost power closes no connection, so give up on it here."""
+        for wait in [wait for wait, asked in self._waiting.items() if asked != leader]:
+            del self._waiting[wait]
+            wait.reschedule(0)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def forward(
+        self, request: web.Request, leader: str | None, door: Door
+    ) -> web.StreamResponse:
+        """For a caller who has been checked here, the leader is shown our own credentials."""
+        if leader is None or _FORWARDED in request.headers:
+            raise NotYet("no supervisor is leading at the moment")
+        body = await request.read()
+        headers = {k: request.headers[k] for k in _PASSED_ON if k in request.headers}
+        checked = door is not Door.SELF_GUARDED
+        # The token is preferred, since not every serving certificate is fit to be a client's.
+        by_token = door is Door.API and self._token is not None
+        if by_token:
+            headers["Authorization"] = f"Bearer {self._token}"
+        tls = self._certificates and self._certificates.calling(identified=checked and not by_token)
+        try:
+            async with asyncio.timeout(None) as wait:
+                self._waiting[wait] = leader
+                try:
+                    answer = await self._session.request(
+                        request.method,
+                        # As it came, or `..` could lead to a route that is guarded differently.
+                        URL(leader.rstrip("/") + request.rel_url.raw_path_qs, encoded=True),
+                        data=io.BytesIO(body) if body else None,
+                        headers=headers,
+                        ssl=tls or True,
+                        allow_redirects=False,
+                    )
+                finally:
+                    self._waiting.pop(wait, None)
+        except (aiohttp.ClientError, OSError) as error:
+            message = (
+                f"cannot reach the leader at {one_line(leader)}: {one_line(error) or 'no answer'}"
+            )
+            # To a sender of jobs, 503 means that nothing was done.
+            harmless = checked or isinstance(error, NOT_CONNECTED)
+            raise NotYet(message) if harmless else Refused(502, message) from None
+        async with answer:
+            headers = {k: answer.headers[k] for k in _PASSED_BACK if k in answer.headers}
+            reply = web.StreamResponse(status=answer.status, headers=headers)
+            try:
+                await reply.prepare(request)
+                async for chunk in answer.content.iter_any():
+                    await reply.write(chunk)
+            except (aiohttp.ClientError, OSError):
+                if request.transport:  # so that a cut reply does not pass for a whole one
+                    request.transport.abort()
+            return reply

@@ -1,0 +1,152 @@
+"""The HTTP server. Health and metrics are open; the rest is guarded, and left to the leader."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from podyard.daemon.core.context import Hub
+from podyard.daemon.http import bodies, clients
+from podyard.daemon.http.access import Access, Door
+from podyard.daemon.http.forward import Forwarder
+from podyard.daemon.http.replies import NotYet, errors_as_json
+from podyard.errors import BadInput, Unreachable
+from podyard.logs import Log
+from podyard.settings.schema import Settings, TlsSettings
+from podyard.tasks import Tasks
+
+if TYPE_CHECKING:
+    from podyard.daemon.http.certificates import Certificates
+
+log = Log(__name__)
+
+_BACKLOG = 2048
+
+
+class Server:
+    """It claims its port when it is built, so that a clash stops the start before anything runs."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._certificates = load_certificates(settings.tls)
+        self._access = Access(settings, self._certificates)
+        self._clients = clients.Clients(self._certificates)
+        try:
+            self._socket = _listen(*settings.listen_address)
+        except OSError as error:
+            cause = (error.strerror or str(error)).partition(" (while")[0]
+            # A port comes free, and an address or a name comes up late in a boot.
+            kind = BadInput if isinstance(error, PermissionError) else Unreachable
+            raise kind(f"cannot listen on {settings.listen}: {cause}") from None
+
+    def address(self, api_server: str) -> str:
+        """The URL by which a standby can reach us."""
+        if self._settings.advertise:
+            return self._settings.advertise
+        host, port = self._socket.getsockname()[:2]
+        if host in ("0.0.0.0", "::"):
+            host = _own_address_towards(api_server, ipv6=host == "::")
+        scheme = "https" if self._certificates else "http"
+        return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+    @asynccontextmanager
+    async def serving(self, hub: Hub, routes: Iterable[web.RouteDef]) -> AsyncIterator[None]:
+        forwarder = Forwarder(self._access.token, self._certificates)
+        hub.leadership.on_change(lambda: forwarder.leader_is(hub.leadership.leader_address))
+
+        @web.middleware
+        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+            door = Door.to(request.path)
+            if request.path == "/readyz" and not (hub.leadership.leading or hub.problems):
+                # A standby can serve only what its leader can, by the way that API calls take.
+                return await forwarder.forward(request, hub.leadership.leader_address, Door.API)
+            if door is Door.OPEN or request.match_info.http_exception:
+                return await handler(request)
+            if door is not Door.SELF_GUARDED:
+                self._clients.require_current(request)
+                self._access.check(request, door)
+            request = await bodies.receive(request, door)
+            if hub.stopping:
+                raise NotYet("this supervisor is stopping")
+            if not hub.leadership.leading:
+                return await forwarder.forward(request, hub.leadership.leader_address, door)
+            return await handler(request)
+
+        app = web.Application(middlewares=[self._clients.middleware, errors_as_json, guard])
+        app.add_routes(routes)
+        try:
+            async with self._listening(app):
+                log.info("listening", address=self.address(hub.api.credentials.server))
+                self._access.warn_if_closed()
+                yield
+        finally:
+            await forwarder.close()
+
+    @asynccontextmanager
+    async def _listening(self, app: web.Application) -> AsyncIterator[None]:
+        logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+        runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2
+        )
+        await runner.setup()
+        assert runner.server
+        listener = await asyncio.get_running_loop().create_server(
+            self._clients.timed(runner.server),
+            sock=self._socket,
+            backlog=_BACKLOG,
+            ssl=self._certificates.serving if self._certificates else None,
+            ssl_handshake_timeout=clients.SEND_SECONDS if self._certificates else None,
+        )
+        chores = Tasks()
+        chores.start(self._clients.cut_off_the_slow())
+        if self._certificates:
+            chores.start(self._certificates.follow())
+        try:
+            yield
+        finally:
+            listener.close()
+            chores.cancel()
+            await runner.cleanup()
+            await chores.wait()
+
+
+def load_certificates(tls: TlsSettings) -> "Certificates | None":
+    """Return the TLS files, or None if TLS is off. Raises BadInput."""
+    if not (tls.cert_file and tls.key_file):
+        return None
+    from podyard.daemon.http.certificates import Certificates  # it is slow to import
+
+    return Certificates(tls.cert_file, tls.key_file, tls.client_ca_file)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Return a listening socket. For `::` it takes both address families, or the one there is."""
+    if host == "::" and not socket.has_dualstack_ipv6():
+        host = "0.0.0.0"
+    ipv6 = ":" in host
+    family = socket.AF_INET6 if ipv6 else socket.AF_INET
+    both = ipv6 and socket.has_dualstack_ipv6()
+    return socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A malformed request gets a 400. Its traceback would quote the bad line, token and all."""
+    error = record.exc_info and record.exc_info[1]
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+def _own_address_towards(url: str, ipv6: bool) -> str:
+    """Return our address on the route to the URL's host, in a family that we listen on."""
+    for family in (socket.AF_INET, socket.AF_INET6) if ipv6 else (socket.AF_INET,):
+        # Connecting a datagram socket sends nothing; it only has the kernel choose a route.
+        with socket.socket(family, socket.SOCK_DGRAM) as probe, suppress(OSError):
+            probe.connect((urlsplit(url).hostname, 443))
+            return str(probe.getsockname()[0])
+    return socket.gethostname()

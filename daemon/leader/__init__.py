@@ -1,0 +1,1 @@
+"""Leader election, which decides the one supervisor that may allocate."""

@@ -1,1 +1,0 @@
-"""Who decides: the Lease, taking over from the last leader, and the brake."""

@@ -1,1 +1,0 @@
-"""What an operator sees and does: health, metrics, queues, the status page and reloads."""

@@ -1,1 +1,0 @@
-"""Following pods to their ends, answering those who wait, and notices."""

@@ -1,1 +1,0 @@
-"""The HTTP server, who may call it, and what its routes share."""

@@ -1,1 +1,0 @@
-"""Pods that come in groups: gangs and planned sets."""

@@ -1,0 +1,43 @@
+"""`podyard worker`: a machine that lends worker processes to a supervisor elsewhere."""
+
+import asyncio
+from contextlib import suppress
+
+from podyard.broker.connection import RedisDown, Store, check_identity
+from podyard.daemon.core import permissions, startup, systemd
+from podyard.errors import BadInput
+from podyard.logs import Log
+from podyard.settings.schema import Settings
+from podyard.text import counted
+from podyard.workers.pool import Pool
+
+log = Log(__name__)
+
+_STOP_SECONDS = 8.0
+_CHECK_SECONDS = 2.0
+
+
+async def lend_workers(settings: Settings, reread: systemd.Reread) -> None:
+    """Runs until it is cancelled, or until the Redis turns out to be someone else's."""
+    if not settings.redis:
+        raise BadInput("a worker needs the supervisor's Redis: give --redis URL")
+    if not settings.threadiness:
+        raise BadInput("threadiness is 0, so there would be no workers")
+    async with startup.connect(settings, permissions.WORKER) as (_, cluster):
+        store = Store(settings.redis, settings.queue_prefix, cluster)
+    if not await store.run(check_identity):
+        log.info("waiting for a supervisor", redis=store.address)
+    pool = Pool(settings, store, settings.redis)
+    pool.start()
+    systemd.reload_on_hangup(pool, reread)
+    reporting = asyncio.create_task(
+        systemd.report_to_systemd(lambda: (True, counted(pool.settings.threadiness, "worker")))
+    )
+    try:
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            with suppress(RedisDown):
+                await store.run(check_identity)
+    finally:
+        reporting.cancel()
+        await pool.stop(_STOP_SECONDS)

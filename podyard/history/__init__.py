@@ -1,0 +1,1 @@
+"""What Redis keeps of the past: outcomes, notices and the monitor's checkpoint."""

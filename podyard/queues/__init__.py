@@ -1,1 +1,0 @@
-"""Work queues and shared records in Redis. Nothing else imports `redis` or `rq`."""

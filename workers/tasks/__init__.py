@@ -1,0 +1,1 @@
+"""The tasks that workers run, with a module or package for each kind."""

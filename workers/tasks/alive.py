@@ -1,0 +1,58 @@
+"""The `alive` queue: collecting logs, saving outcomes, and deleting stuck pods."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from podyard.history import outcomes
+from podyard.history.outcomes import Ending
+from podyard.kube import pod_reads, pods
+from podyard.kube.errors import ApiError
+from podyard.kube.pods import Target
+from podyard.model.outcome import Outcome
+from podyard.workers.task import Context, Task
+
+
+async def save_all(context: Context, endings: list[Ending]) -> list[Outcome]:
+    """The outcomes that now stand, where they are not the ones that were sent."""
+    store, settings = context.store, context.settings.monitor
+    sent = [ending.outcome for ending in endings]
+    if any(outcome.wants_logs for outcome in sent):
+        known = await store.run(outcomes.read, [outcome.uid for outcome in sent])
+        fetches = (with_logs(context, old or new) for old, new in zip(known, sent, strict=True))
+        collected = zip(await asyncio.gather(*fetches), endings, strict=True)
+        endings = [Ending(outcome, ending.version) for outcome, ending in collected]
+    earlier = await store.run(outcomes.save, endings, settings.keep_for, settings.max_bytes)
+    changed = []
+    for given, ending, old in zip(sent, endings, earlier, strict=True):
+        if old is None:
+            context.count("outcomes", "Final outcomes saved.", outcome=given.outcome)
+        if (standing := old or ending.outcome) != given:
+            changed.append(standing)
+    return changed
+
+
+async def with_logs(context: Context, outcome: Outcome) -> Outcome:
+    if not outcome.wants_logs:
+        return outcome
+    where = outcome.namespace, outcome.name, outcome.uid, outcome.container or ""
+    try:
+        return replace(outcome, logs=await pod_reads.log_tail(context.api, *where))
+    except ApiError as error:
+        hint = "; config/rbac-logs.yaml grants it" if error.status == 403 else ""
+        return replace(outcome, logs_error=f"cannot read the log: {error}{hint}")
+
+
+async def delete_stuck(context: Context, pod: Target) -> str:
+    """Why it could not be done. A pod that has changed since it was judged is left alone."""
+    try:
+        await pods.delete(context.api, pod)
+    except ApiError as error:
+        hint = "; config/rbac-delete-stuck.yaml grants it" if error.status == 403 else ""
+        return "" if error.outdated else f"{error}{hint}"
+    return ""
+
+
+SAVE = Task("save-outcomes", "alive", save_all, list[Ending], list[Outcome])
+READ_LOGS = Task("read-logs", "alive", with_logs, Outcome, Outcome)
+DELETE_STUCK = Task("delete-stuck", "alive", delete_stuck, Target, str, deadline=60.0)

@@ -1,0 +1,96 @@
+"""The `check` queue. Checks run on threads of their own, so that none holds up a bind.
+
+One thread answers them in short slices. A check that outlasts its slice begins again on another
+thread, with a copy of the state to itself, and stops there if its caller goes.
+"""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from podyard.broker import withdrawals
+from podyard.broker.connection import RedisDown
+from podyard.broker.journal_pages import Position
+from podyard.model.meta import Value
+from podyard.workers.task import Context, Task
+
+if TYPE_CHECKING:
+    from podyard.workers.tasks.check_answers import Desk, LongCheck
+
+_LONG_AT_ONCE = 2
+_LONG_ADMITTED = 6  # running or waiting; more would take up the jobs that short checks need
+_POLL_SECONDS = 0.1
+
+
+class Questions(Value, frozen=True):
+    state: Position  # how far the journal must have been read
+    requests: list[str]  # each a Question, as JSON
+    ticket: str  # by which they are withdrawn
+
+
+class Answer(Value, frozen=True, omit_defaults=True, rename="camel"):
+    verdict: str
+    ephemeral: bool
+    error: str | None
+    reasons: tuple[str, ...]
+    warnings: tuple[str, ...]
+    estimated_start: str | None = None
+
+
+class Answers(Value, frozen=True):
+    """They stop short at a mistake, if they are withdrawn, or if Redis has lost the journal."""
+
+    answers: list[Answer]
+    mistake: str | None = None
+    busy: bool = False  # the next one is long, and too many such are under way
+
+
+class _Clerk:
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="check")
+        self._long = ThreadPoolExecutor(_LONG_AT_ONCE, thread_name_prefix="long-check")
+        self._admitted = asyncio.Semaphore(_LONG_ADMITTED)
+        self._desk: Desk | None = None
+
+    async def __call__(self, context: Context, questions: Questions) -> Answers:
+        run, gone = asyncio.get_running_loop().run_in_executor, threading.Event()
+        watcher = asyncio.create_task(_watch(context, questions.ticket, gone))
+        answers: list[Answer] = []
+        try:
+            while len(answers) < len(questions.requests) and not gone.is_set():
+                more = await run(self._thread, self._answer, context, questions, len(answers))
+                if not isinstance(more, Answers):
+                    if self._admitted.locked():
+                        return Answers(answers, busy=True)
+                    async with self._admitted:
+                        more = await run(self._long, more.answer, gone.is_set)
+                answers += more.answers
+                if more.mistake or not more.answers:
+                    return Answers(answers, more.mistake)
+            return Answers(answers)
+        finally:
+            gone.set()  # as when the job's deadline has passed
+            watcher.cancel()
+
+    def _answer(self, context: Context, questions: Questions, done: int) -> "Answers | LongCheck":
+        if self._desk is None:
+            from podyard.workers.tasks.check_answers import Desk  # NumPy would delay the first bind
+
+            self._desk = Desk(context.settings, context.store)
+        if not self._desk.catch_up(questions.state):
+            return Answers([])
+        return self._desk.answer_some(questions.requests[done:])
+
+
+async def _watch(context: Context, ticket: str, gone: threading.Event) -> None:
+    """Set `gone` once the caller has withdrawn its questions."""
+    while not gone.is_set():
+        await asyncio.sleep(_POLL_SECONDS)
+        with suppress(RedisDown):
+            if await context.store.run(withdrawals.is_withdrawn, ticket):
+                gone.set()
+
+
+CHECK = Task("check", "check", _Clerk(), Questions, Answers, deadline=10.0)

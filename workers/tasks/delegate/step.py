@@ -1,0 +1,231 @@
+"""The next step of one Job's handover, whatever its record says that is. Safe to take twice.
+
+A send is recorded before it is made. So a refusal counts only if the record then shows that one
+send alone, and otherwise the same replica is asked again.
+"""
+
+import time
+from functools import cache
+from typing import TYPE_CHECKING
+
+from podyard.errors import PodyardError
+from podyard.kube.api import Api
+from podyard.model.meta import Value
+from podyard.peers import event
+from podyard.peers.replica import Courier, Verdict
+from podyard.settings.delegation import LONGEST_TIMEOUT, DelegationSettings, Replica, Service
+from podyard.settings.schema import ApiSettings
+from podyard.workers.task import Context, Task
+from podyard.workers.tasks.delegate import copies, withdrawal
+from podyard.workers.tasks.delegate.job import LiveJob, Overtaken, Record, Stage
+
+if TYPE_CHECKING:
+    from podyard.workers.tasks.delegate.capacity import RemoteRoom
+
+_couriers: dict[tuple[str, str], Courier] = {}  # by service and replica; they cache tokens
+
+
+class Step(Value, frozen=True):
+    service: str
+    name: str
+    uid: str
+    resting: tuple[str, ...]
+    withdraw: bool  # its pods have waited too long
+    told: bool  # its pods' waiters know where it went
+
+
+class Progress(Value, frozen=True):
+    record: Record | None  # None if the Job is gone
+    failure: str = ""  # why the replica below should be rested
+    replica: str = ""
+
+
+def overdue(record: Record, settings: DelegationSettings) -> bool:
+    """Whether whoever got the job's id may have forgotten it."""
+    return time.time() - record.since > settings.remember_for
+
+
+class _ReplicaFailed(Exception):
+    def __init__(self, replica: str, why: object) -> None:
+        super().__init__(str(why))
+        self.replica = replica
+
+
+class _Handover:
+    def __init__(
+        self, settings: DelegationSettings, service: Service, step: Step, live: LiveJob
+    ) -> None:
+        self._settings, self._service, self._step, self._live = settings, service, step, live
+
+    @property
+    def _record(self) -> Record:
+        return self._live.job.record
+
+    async def advance(self) -> None:
+        live = self._live
+        match self._record.stage:
+            case Stage.HERE:
+                if self._step.withdraw and await self._worth_withdrawing():
+                    await withdrawal.begin(live)
+            case Stage.HOLDING:
+                await withdrawal.hold(live)
+            case Stage.STAYING:
+                pass
+            case _ if not live.job.suspended:  # by hand
+                await live.back_to(Stage.STAYING)
+            case Stage.SUSPENDING:
+                await withdrawal.confirm(live)
+            case Stage.SENDING:
+                await self._offer()
+            case Stage.STARTING:
+                await self._start_copy()
+            case Stage.DELEGATED if self._step.told:
+                await self._close()
+
+    def _choices(self) -> list[Replica]:
+        besides = (*self._record.refused, *self._step.resting)
+        choices = self._settings.choices(self._service, self._record.visited, besides)
+        text = event.of_job(self._live.manifest())
+        if text is None:
+            return [replica for replica in choices if replica.type == "kubernetes"]
+        size = len(event.wrap(text, self._settings.cluster_id).encode())
+        return choices if size <= event.MAX_BYTES else []
+
+    def _recorded_replica(self) -> Replica:
+        if replica := self._service.replica(self._record.replica):
+            return replica
+        raise _ReplicaFailed(self._record.replica, "it is no longer in the settings")
+
+    async def _worth_withdrawing(self) -> bool:
+        """Withdrawal costs the pods their place in line, so not for clusters that are full."""
+        for replica in self._choices():
+            if replica.type != "kubernetes":
+                return True
+            try:
+                async with self._api_of(replica) as api:
+                    if await _room_of(replica.name).admit(api, self._copy_for(replica)):
+                        return True
+            except PodyardError as error:
+                raise _ReplicaFailed(replica.name, error) from None
+        return False
+
+    async def _offer(self) -> None:
+        if self._record.sends:
+            if not overdue(self._record, self._settings):
+                await self._send(self._recorded_replica())
+        elif not (choices := self._choices()):
+            await self._live.back_to(Stage.HERE)
+        elif choices[0].type == "kubernetes":
+            await self._make_copy(choices[0])
+        else:
+            await self._send(choices[0])
+
+    async def _send(self, replica: Replica) -> None:
+        live, settings, before = self._live, self._settings, self._record
+        courier = _couriers.setdefault(
+            (self._service.name, replica.name),
+            Courier(replica, self._service.name, settings.timeout),
+        )
+        try:
+            credentials = await courier.credentials()
+        except PodyardError as error:
+            if not before.sends:
+                await self._refused_by(replica)
+            raise _ReplicaFailed(replica.name, error) from None
+        wrapped = event.wrap(event.of_job(live.manifest()) or "", settings.cluster_id)
+        since = before.since if before.sends else int(time.time())
+        await live.note(replica=replica.name, sends=before.sends + 1, since=since)
+        via = (*before.visited, settings.cluster_id)
+        verdict, why = await courier.send(credentials, wrapped, live.job.uid, via)
+        if verdict is Verdict.TAKEN:
+            await self._taken_by(replica)
+        elif verdict is Verdict.LOOP:
+            await self._refused_by(replica)
+        else:
+            if verdict is Verdict.REFUSED and not before.sends:
+                await self._refused_by(replica)
+            raise _ReplicaFailed(replica.name, why)
+
+    async def _make_copy(self, replica: Replica) -> None:
+        copy = self._copy_for(replica)
+        try:
+            async with self._api_of(replica) as api:
+                made = await LiveJob.read(api, copy["metadata"]["namespace"], self._live.job.uid)
+                if not made and await _room_of(replica.name).admit(api, copy):
+                    made = await copies.create(api, copy)
+        except PodyardError as error:
+            await self._refused_by(replica)  # a copy that may have been made is never started
+            raise _ReplicaFailed(replica.name, error) from None
+        if made:
+            await self._live.note(stage=Stage.STARTING, replica=replica.name, copy=made.job.uid)
+            await self._start_copy()
+        else:
+            await self._refused_by(replica)
+
+    async def _start_copy(self) -> None:
+        replica, job = self._recorded_replica(), self._live.job
+        try:
+            async with self._api_of(replica) as api:
+                await copies.start(
+                    api, replica.namespace or job.namespace, job.uid, job.record.copy
+                )
+        except PodyardError as error:
+            raise _ReplicaFailed(replica.name, error) from None
+        await self._taken_by(replica)
+
+    async def _taken_by(self, replica: Replica) -> None:
+        now = int(time.time())
+        await self._live.note(stage=Stage.DELEGATED, replica=replica.name, sends=0, since=now)
+
+    async def _refused_by(self, replica: Replica) -> None:
+        refused = (*self._record.refused, replica.name)
+        await self._live.note(refused=refused, replica="", sends=0, since=0)
+
+    async def _close(self) -> None:
+        """A Job that its sender named keeps the name taken, in case it is sent again."""
+        if not self._record.named or overdue(self._record, self._settings):
+            await self._live.delete()
+        elif self._record.attempt:
+            await self._live.note(attempt="", pods=())
+
+    def _copy_for(self, replica: Replica) -> event.Json:
+        return copies.copy_of(self._live, replica, self._settings.cluster_id)
+
+    def _api_of(self, replica: Replica) -> Api:
+        return Api(replica.kubeconfig, replica.context, ApiSettings(timeout=self._settings.timeout))
+
+
+@cache
+def _room_of(_replica: str) -> "RemoteRoom":
+    from podyard.workers.tasks.delegate.capacity import (
+        RemoteRoom,
+    )  # NumPy would delay the first bind
+
+    return RemoteRoom()
+
+
+async def _take(context: Context, step: Step) -> Progress:
+    settings = context.settings.delegation
+    service = settings.service(step.service)
+    live = service and await LiveJob.read(context.api, service.namespace, step.name)
+    if not (service and live) or live.job.uid != step.uid or live.job.terminating:
+        return Progress(None)
+    try:
+        await _Handover(settings, service, step, live).advance()
+    except _ReplicaFailed as failed:
+        return Progress(live.job.record, str(failed), failed.replica)
+    except Overtaken:
+        pass
+    return Progress(live.job.record)
+
+
+# A token, a send, a new token and a second send may each take the whole timeout.
+DELEGATE = Task(
+    "delegate",
+    "delegate",
+    _take,
+    Step,
+    Progress,
+    deadline=5 * LONGEST_TIMEOUT,
+    stopped_by_pause=True,
+)

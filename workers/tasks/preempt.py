@@ -1,0 +1,75 @@
+"""The `preempt` queue: nominate a pod, and then delete its victims.
+
+The nomination names the pod's version. So a job that runs late, when the pod has been bound or
+deleted, harms nobody.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+
+from podyard.kube import eviction
+from podyard.kube.errors import ApiError
+from podyard.kube.pods import Target
+from podyard.model.meta import Value
+from podyard.workers.task import Context, Task
+from podyard.workers.tasks.bind import Binding, Failure
+from podyard.workers.tasks.dry_run_bind import rehearse_all
+
+
+class Preemption(Value, frozen=True):
+    pod: Target
+    node: str  # empty to end a nomination
+    victims: tuple[Target, ...] = ()
+    bindings: tuple[Binding, ...] = ()  # that the victims make room for: the pod's, or its gang's
+
+
+class Outcome(Value, frozen=True):
+    evicted: tuple[str, ...] = ()  # UIDs
+    outdated: bool = False  # the pod has changed, and nothing was done
+    error: str | None = None
+    undeletable: tuple[str, ...] = ()  # the UIDs of the victims that caused the error
+    unbindable: tuple[tuple[str, Failure], ...] = ()  # by UID
+
+
+async def preempt(context: Context, order: Preemption) -> Outcome:
+    api, victims = context.api, order.victims
+    # If one pod cannot be bound or one victim cannot be deleted, the evictions would be in vain.
+    if failures := await rehearse_all(context, list(order.bindings)):
+        return Outcome(unbindable=tuple(failures.items()))
+    errors = await _errors(eviction.rehearse(api, victim) for victim in victims)
+    if refusals := _refusals(victims, errors):
+        return Outcome(error=next(iter(refusals.values())), undeletable=tuple(refusals))
+    try:
+        await eviction.nominate(api, order.pod, order.node)
+    except ApiError as error:
+        return Outcome(outdated=True) if error.outdated else Outcome(error=str(error))
+    victims = _without_errors(victims, errors)
+    message = f"{context.settings.scheduler_name}: preempted for a pod of higher priority"
+    errors = await _errors(eviction.evict(api, victim, message) for victim in victims)
+    evicted = tuple(victim.uid for victim in _without_errors(victims, errors))
+    refusals = _refusals(victims, errors)
+    return Outcome(evicted, error=next(iter(refusals.values()), None), undeletable=tuple(refusals))
+
+
+async def _errors(calls: Iterable[Awaitable[None]]) -> list[ApiError | None]:
+    async def error_of(call: Awaitable[None]) -> ApiError | None:
+        try:
+            await call
+        except ApiError as error:
+            return error
+        return None
+
+    return await asyncio.gather(*map(error_of, calls))
+
+
+def _refusals(pods: tuple[Target, ...], errors: list[ApiError | None]) -> dict[str, str]:
+    """Return the messages by UID. A victim that has gone by itself is no failure."""
+    found = zip(pods, errors, strict=True)
+    return {pod.uid: str(error) for pod, error in found if error and not error.outdated}
+
+
+def _without_errors(pods: tuple[Target, ...], errors: list[ApiError | None]) -> tuple[Target, ...]:
+    return tuple(pod for pod, error in zip(pods, errors, strict=True) if error is None)
+
+
+PREEMPT = Task("preempt", "preempt", preempt, Preemption, Outcome, stopped_by_pause=True)
