@@ -47,9 +47,9 @@ def decision(nodes, running, members):
         settle(engine)  # as in a daemon, the columns for the nodes are there already
         started = time.process_time()
         engine.observe(members[-1])
-        claims = engine.decide()
+        allocations = engine.decide()
         times.append((time.process_time() - started) * 1000)
-    return statistics.median(times), len(claims)
+    return statistics.median(times), len(allocations)
 
 
 def main():

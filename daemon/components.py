@@ -32,7 +32,7 @@ from podyard.daemon.core.context import Component, Hub
 from podyard.daemon.core.reconciler import Reconciler
 from podyard.daemon.scheduling_loop import Decider
 from podyard.scheduler.actions.planned_sets import Sets
-from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.workers.pool import Pool
 
 
@@ -47,8 +47,8 @@ def build(hub: Hub, pool: Pool) -> Components:
     pool.on_exit.append(reconciler.sweep_now.set)
     gang_binder = GangBinder(hub, binder)
 
-    def bind(claim: Claim) -> None:
-        (binder if claim.pod.gang is None else gang_binder).take(claim)
+    def bind(allocation: Allocation) -> None:
+        (binder if allocation.pod.gang is None else gang_binder).take(allocation)
 
     volume_binder = VolumeBinder(hub, bind)
     preemptor = Preemptor(hub)
@@ -57,10 +57,10 @@ def build(hub: Hub, pool: Pool) -> Components:
     sets = Sets(hub.engine)
     holds = Holds(hub, binder)
     takers = {
-        ClaimKind.HOLD: holds.take,
-        ClaimKind.NOMINATION: preemptor.take,
-        ClaimKind.BIND: bind,
-        ClaimKind.VOLUMES: volume_binder.take,
+        AllocationKind.HOLD: holds.take,
+        AllocationKind.NOMINATION: preemptor.take,
+        AllocationKind.BIND: bind,
+        AllocationKind.VOLUMES: volume_binder.take,
     }
     features = [
         binder,

@@ -15,7 +15,7 @@ from podyard.daemon.binding.takeover import Takeover
 from podyard.daemon.core.context import Component, Hub
 from podyard.logs import Log
 from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.scheduler.state.shares import Shares
 from podyard.tasks import to_tick, wait_for_event
 
@@ -36,7 +36,10 @@ ATTEMPTS = prometheus_client.Counter("podyard_attempts", "Tries to place a unit.
 
 class Decider(Component):
     def __init__(
-        self, hub: Hub, binder: Binder, takers: Mapping[ClaimKind, Callable[[Claim], None]]
+        self,
+        hub: Hub,
+        binder: Binder,
+        takers: Mapping[AllocationKind, Callable[[Allocation], None]],
     ) -> None:
         """Each claim is handed to the taker for its kind, who must see that it ends."""
         self._hub, self._binder, self._takers = hub, binder, takers
@@ -96,7 +99,9 @@ class Decider(Component):
         yield GaugeMetricFamily("podyard_stalled_seconds", text, seconds)
         engine = self._hub.engine
         cluster = engine.cluster
-        waiting = (u for u in engine.pending if u not in cluster.claims or cluster.nomination(u))
+        waiting = (
+            u for u in engine.pending if u not in cluster.allocations or cluster.nomination(u)
+        )
         waits = map(engine.wait_of, waiting)
         text = "Our pods that have no node, by the reason that they wait."
         pending = GaugeMetricFamily("podyard_pending_pods", text, labels=["reason"])
@@ -109,20 +114,20 @@ class Decider(Component):
         self._tell_the_time()
         deadline = time.monotonic() + _SLICE_SECONDS
         while self._binder.room and (began := time.monotonic()) < deadline:
-            claims = self._decide()
-            if claims is None:
+            allocations = self._decide()
+            if allocations is None:
                 return False
-            if not claims:
+            if not allocations:
                 self._in_vain += time.monotonic() - began
-            ATTEMPTS.labels("placed" if claims else "waiting").inc()
-            for claim in claims:
+            ATTEMPTS.labels("placed" if allocations else "waiting").inc()
+            for allocation in allocations:
                 try:
-                    self._takers[claim.kind](claim)
+                    self._takers[allocation.kind](allocation)
                 except Exception as error:
-                    if self._binder.is_binding(claim.pod.uid):
-                        log.exception("cannot handle a pod", pod=claim.pod.full_name)
+                    if self._binder.is_binding(allocation.pod.uid):
+                        log.exception("cannot handle a pod", pod=allocation.pod.full_name)
                     else:
-                        self._setbacks.crashed(claim.pod, error)
+                        self._setbacks.crashed(allocation.pod, error)
         return True
 
     def _tell_the_time(self) -> None:
@@ -143,7 +148,7 @@ class Decider(Component):
             self._reviewed_at, self._reviewed_for = began, changes
             self._review_took = time.thread_time() - working_since
 
-    def _decide(self) -> list[Claim] | None:
+    def _decide(self) -> list[Allocation] | None:
         engine = self._hub.engine
         try:
             return engine.decide()

@@ -23,13 +23,13 @@ class Arrivals:
     def see(self, pod: Pod) -> None:
         """Compare the pod with what the engine knows. Call this before the engine is shown it."""
         cluster = self._cluster
-        if not cluster.claims:
+        if not cluster.allocations:
             return
         if pod.holds_room:
             known, node = cluster.place_of(pod.uid) or (pod, "")
             if node != pod.node or known.shape != pod.shape or known.labels != pod.labels:
                 self._note(pod.node)
-        elif pod.nominated_node and pod.needs_node and pod.uid not in cluster.claims:
+        elif pod.nominated_node and pod.needs_node and pod.uid not in cluster.allocations:
             self._note(pod.nominated_node)
 
     def announce(self) -> None:

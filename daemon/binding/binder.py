@@ -33,7 +33,7 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.stuck_binds import stuck_binds, throttled
 from podyard.scheduler.scores.avoided import Avoided
-from podyard.scheduler.state.cluster import Claim
+from podyard.scheduler.state.cluster import Allocation
 from podyard.scheduler.values.reservation import Deadline
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
 from podyard.tasks import Tasks, until, wait_for_event
@@ -107,35 +107,37 @@ class Binder(Component):
         """Return whether a Binding for the pod may be out, so that its claim must not be ended."""
         return uid in self._flights
 
-    def take(self, claim: Claim) -> None:
-        if (annotations := self.vet(claim)) is not None:
-            self.take_vetted(claim, annotations)
+    def take(self, allocation: Allocation) -> None:
+        if (annotations := self.vet(allocation)) is not None:
+            self.take_vetted(allocation, annotations)
 
-    def vet(self, claim: Claim) -> Pairs | None:
+    def vet(self, allocation: Allocation) -> Pairs | None:
         """The plug-ins' annotations for a claim with no Binding out. None if they have ended it."""
-        answer = self._vetter.vet(claim)
+        answer = self._vetter.vet(allocation)
         if not isinstance(answer, Wait):
             return answer
-        self._answer(claim.pod.uid, answer.message)
+        self._answer(allocation.pod.uid, answer.message)
         return None
 
-    def take_vetted(self, claim: Claim, annotations: Pairs) -> None:
-        confined = self._throttle.confined.get(claim.pod.namespace)
+    def take_vetted(self, allocation: Allocation, annotations: Pairs) -> None:
+        confined = self._throttle.confined.get(allocation.pod.namespace)
         if self._hub.settings.dry_run:
-            log.info("would bind", pod=claim.pod.full_name, node=claim.node)
-        elif confined is not None and claim.node not in confined:
-            wait = throttled(claim.pod.namespace)
-            self._answer(claim.pod.uid, wait.message)
-            self._setbacks.stand_aside(claim.pod, wait)
+            log.info("would bind", pod=allocation.pod.full_name, node=allocation.node)
+        elif confined is not None and allocation.node not in confined:
+            wait = throttled(allocation.pod.namespace)
+            self._answer(allocation.pod.uid, wait.message)
+            self._setbacks.stand_aside(allocation.pod, wait)
         else:
-            self._launch(_Flight(self._hub.engine.pending[claim.pod.uid], claim.node, annotations))
+            self._launch(
+                _Flight(self._hub.engine.pending[allocation.pod.uid], allocation.node, annotations)
+            )
 
-    async def see_through(self, claim: Claim, seconds: float) -> str | None:
+    async def see_through(self, allocation: Allocation, seconds: float) -> str | None:
         """Take the claim, and say why its pod was not bound in time, unless it was."""
-        uid = claim.pod.uid
+        uid = allocation.pod.uid
         answer = self._askers[uid] = asyncio.Future()
         try:
-            self.take(claim)
+            self.take(allocation)
             async with asyncio.timeout(seconds):
                 return await answer
         except TimeoutError:
@@ -169,7 +171,7 @@ class Binder(Component):
             self._flights.clear()
             self._outbox.clear()
             self._throttle.clear()
-            for uid in list(self._hub.engine.cluster.claims):
+            for uid in list(self._hub.engine.cluster.allocations):
                 self._hub.engine.release(uid)
             self._vetter.let_all_back()
 
@@ -187,7 +189,7 @@ class Binder(Component):
     def _launch(self, flight: _Flight) -> None:
         """It leaves with all that are launched in this turn of the loop, if a worker is idle."""
         pod = flight.pod
-        flight.deadline = _unwritten(self._hub.engine.cluster.claims[pod.uid], pod)
+        flight.deadline = _unwritten(self._hub.engine.cluster.allocations[pod.uid], pod)
         self._flights[pod.uid] = flight
         self._throttle.begin(pod.namespace, pod.uid)
         self._post(flight)
@@ -204,9 +206,9 @@ class Binder(Component):
 
     def _launch_again(self, old: _Flight, pod: Pod) -> None:
         """Plug-ins are asked again only if there is news, since the pod's gang may be bound."""
-        claim = self._hub.engine.cluster.claims[pod.uid]
+        allocation = self._hub.engine.cluster.allocations[pod.uid]
         same = self._vetter.look_alike(pod, old.pod)
-        annotations = old.annotations if same else self.vet(claim)
+        annotations = old.annotations if same else self.vet(allocation)
         if annotations is not None:
             self._launch(_Flight(pod, old.node, annotations, old.decided, old.retries))
 
@@ -404,10 +406,10 @@ class Binder(Component):
         self._setbacks.stand_aside(flight.pod, wait, error.retry_after)
 
 
-def _unwritten(claim: Claim, pod: Pod) -> int | None:
+def _unwritten(allocation: Allocation, pod: Pod) -> int | None:
     """The deadline that the claim calls for, unless this version of the pod has it."""
     has = pod.lifetime.deadline
-    wanted = (thing.seconds for thing in claim.reserved if isinstance(thing, Deadline))
+    wanted = (thing.seconds for thing in allocation.grants if isinstance(thing, Deadline))
     return next((seconds for seconds in wanted if has is None or has > seconds), None)
 
 

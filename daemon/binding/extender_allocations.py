@@ -22,7 +22,7 @@ from podyard.daemon.core.dispatch import JobFailed, Work, ref
 from podyard.daemon.core.isolator import Isolator
 from podyard.kube.pods import Target
 from podyard.model.pod import Pod
-from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
 from podyard.tasks import wait_for_event
@@ -38,7 +38,7 @@ LAPSES = Counter("podyard_extender_lapsed_holds", "Room kept for a pod that was 
 
 @dataclass(slots=True, eq=False)
 class _Hold:
-    claim: Claim
+    allocation: Allocation
     since: float = field(default_factory=time.monotonic)
     calls: int = 0
     called_at: float = 0.0
@@ -67,11 +67,11 @@ class Holds(Component):
             hub.arrivals.subscribe(self._pod_arrived)
             hub.pods.subscribe(self._pod_changed, self._pod_changed)
 
-    def take(self, claim: Claim) -> None:
+    def take(self, allocation: Allocation) -> None:
         """A member that a plug-in will not let be bound gets no room, so its gang is not called."""
-        of_a_gang = claim.pod.gang is not None and claim.kind is ClaimKind.HOLD
-        if not of_a_gang or self._binder.vet(claim) is not None:
-            self._holds[claim.pod.uid] = _Hold(claim)
+        of_a_gang = allocation.pod.gang is not None and allocation.kind is AllocationKind.HOLD
+        if not of_a_gang or self._binder.vet(allocation) is not None:
+            self._holds[allocation.pod.uid] = _Hold(allocation)
         self._due.set()
 
     def call_back(self, pod: Pod) -> None:
@@ -82,8 +82,12 @@ class Holds(Component):
 
     def verify(self, pod: Pod) -> None:
         """Give back the pod's room if it may no longer have it, and then its gang's."""
-        claim = self._cluster.claims.get(pod.uid)
-        if claim and claim.kind is ClaimKind.HOLD and not self._hub.still_allowed(pod.uid):
+        allocation = self._cluster.allocations.get(pod.uid)
+        if (
+            allocation
+            and allocation.kind is AllocationKind.HOLD
+            and not self._hub.still_allowed(pod.uid)
+        ):
             self._engine.release(pod.uid)
             self._hub.changed.set()
         if pod.gang:
@@ -96,9 +100,9 @@ class Holds(Component):
         engine, stand = self._engine, True
         gang = engine.gangs.of_pod.get(pod.uid)
         for uid, hold in self._standing(gang) if gang else ():
-            if hold.claim.kind is ClaimKind.HOLD and not hold.confirmed:
+            if hold.allocation.kind is AllocationKind.HOLD and not hold.confirmed:
                 if self._hub.still_allowed(uid):
-                    hold.confirmed = self._binder.vet(hold.claim) is not None
+                    hold.confirmed = self._binder.vet(hold.allocation) is not None
                 else:
                     engine.release(uid)
                     self._hub.changed.set()
@@ -125,7 +129,7 @@ class Holds(Component):
                     self._review()
         finally:
             for uid, hold in self._holds.items():
-                if self._cluster.claims.get(uid) is hold.claim:
+                if self._cluster.allocations.get(uid) is hold.allocation:
                     self._engine.release(uid)
             self._caller.cancel()
             for known in (self._holds, self._to_call, self._choices, self._progress):
@@ -151,10 +155,10 @@ class Holds(Component):
     def _nominate(self, pod: Pod, uids: list[str]) -> None:
         """Or our own pods would take what the victims free, and more be evicted for nothing."""
         cluster = self._cluster
-        if pod.uid not in cluster.claims or cluster.nomination(pod.uid):
+        if pod.uid not in cluster.allocations or cluster.nomination(pod.uid):
             victims = self._engine.doom(cluster.bound[uid] for uid in uids if uid in cluster.bound)
-            kind = ClaimKind.NOMINATION
-            self.take(self._engine.claim_for_guest(pod, pod.nominated_node, kind, victims))
+            kind = AllocationKind.NOMINATION
+            self.take(self._engine.allocate_for_extender(pod, pod.nominated_node, kind, victims))
             asyncio.get_running_loop().call_later(self._timeout, self._spare, pod.uid, victims)
             self._hub.changed.set()
 
@@ -171,21 +175,21 @@ class Holds(Component):
             self._hub.changed.set()
 
     def _review(self) -> None:
-        now, claims = time.monotonic(), self._cluster.claims
+        now, allocations = time.monotonic(), self._cluster.allocations
         self._end_if_incomplete(self._holds)
         for uid, hold in list(self._holds.items()):
-            pod = hold.claim.pod
+            pod = hold.allocation.pod
             progress = self._progress.get(pod.gang.key, 0.0) if pod.gang else 0.0
             again = backoff(hold.calls, _FIRST_CALL_AGAIN, _LAST_CALL_AGAIN)
-            if claims.get(uid) is not hold.claim:
+            if allocations.get(uid) is not hold.allocation:
                 del self._holds[uid]
                 self._to_call.setdefault(uid, False)
-            elif hold.claim.kind is ClaimKind.NOMINATION:
+            elif hold.allocation.kind is AllocationKind.NOMINATION:
                 continue  # the engine ends it, however long the victims take
             elif not self._hub.may_act:  # we would refuse the pod, so its time starts afresh
                 hold.since, hold.calls, hold.confirmed = now, 0, False
             elif now - max(hold.since, progress) >= self._timeout:
-                self._lapse(hold.claim)
+                self._lapse(hold.allocation)
             elif not hold.calls or now - max(hold.called_at, progress) >= again:
                 hold.calls, hold.called_at = hold.calls + 1, now
                 self._to_call.setdefault(uid, False)
@@ -204,13 +208,19 @@ class Holds(Component):
 
     def _standing(self, gang: Gang) -> list[tuple[str, _Hold]]:
         holds = ((uid, self._holds[uid]) for uid in gang.waiting if uid in self._holds)
-        return [(uid, hold) for uid, hold in holds if self._cluster.claims.get(uid) is hold.claim]
+        return [
+            (uid, hold)
+            for uid, hold in holds
+            if self._cluster.allocations.get(uid) is hold.allocation
+        ]
 
-    def _lapse(self, claim: Claim) -> None:
+    def _lapse(self, allocation: Allocation) -> None:
         LAPSES.inc()
-        pod = claim.pod
+        pod = allocation.pod
         lapses = self._lapses[pod.uid] = self._lapses.get(pod.uid, 0) + 1
-        message = f"kube-scheduler did not take the room kept on {claim.node} within holdTimeout."
+        message = (
+            f"kube-scheduler did not take the room kept on {allocation.node} within holdTimeout."
+        )
         self._hub.tell(pod, "Warning", "HoldLapsed", message)
         rest = min(self._timeout * lapses, _LONGEST_REST)
         self._hub.stand_aside(pod, Wait(SCHEDULER_ERROR, message), rest)
@@ -247,9 +257,13 @@ class Holds(Component):
         """Those to try again. Of a hold that has ended, the nomination is taken back."""
         calls: dict[str, tuple[Pod, str]] = {}
         for pod in filter(None, map(self._engine.pending.get, uids)):
-            claim = self._cluster.claims.get(pod.uid)
-            if claim.kind is ClaimKind.HOLD if claim else (pod.nominated_node or uids[pod.uid]):
-                calls[pod.uid] = pod, claim.node if claim else ""
+            allocation = self._cluster.allocations.get(pod.uid)
+            if (
+                allocation.kind is AllocationKind.HOLD
+                if allocation
+                else (pod.nominated_node or uids[pod.uid])
+            ):
+                calls[pod.uid] = pod, allocation.node if allocation else ""
         if calls and not self._hub.settings.dry_run:
             payload = [Call(Target.of(pod), node) for pod, node in calls.values()]
             with suppress(JobFailed):

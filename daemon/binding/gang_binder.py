@@ -16,7 +16,7 @@ from podyard.daemon.core.dispatch import JobFailed, Work, ref
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.scheduler.scores.avoided import Avoided
-from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
@@ -36,7 +36,7 @@ REHEARSALS = Counter(
 
 @dataclass(slots=True, eq=False)
 class _Held:
-    claim: Claim
+    allocation: Allocation
     table: NodeTable  # the nodes as they were when it was placed
     arrivals: int  # how many had been seen by then, on any node
     crowded: bool = False  # another pod has come to its node since
@@ -56,12 +56,14 @@ class GangBinder(Component):
         hub.arrivals.subscribe(self._pod_arrived)
         hub.engine.cluster.held_back = self._holds_back
 
-    def take(self, claim: Claim) -> None:
+    def take(self, allocation: Allocation) -> None:
         """The claim of a member of a gang."""
         if self._hub.settings.dry_run:
-            self._binder.take(claim)
+            self._binder.take(allocation)
         else:
-            self._held[claim.pod.uid] = _Held(claim, self._engine.cluster.table, self._arrivals)
+            self._held[allocation.pod.uid] = _Held(
+                allocation, self._engine.cluster.table, self._arrivals
+            )
             self._due.set()
 
     async def lead(self) -> None:
@@ -74,9 +76,9 @@ class GangBinder(Component):
             self._tasks.cancel()
             self._held.clear()
 
-    def _holds_back(self, claim: Claim) -> bool:
-        held = self._held.get(claim.pod.uid)
-        return held is not None and held.claim is claim
+    def _holds_back(self, allocation: Allocation) -> bool:
+        held = self._held.get(allocation.pod.uid)
+        return held is not None and held.allocation is allocation
 
     def _pod_arrived(self, node: str) -> None:
         self._arrivals += 1
@@ -85,22 +87,24 @@ class GangBinder(Component):
 
     def _review_all(self) -> None:
         self._hub.arrivals.announce()
-        claims, gang_of = self._engine.cluster.claims, self._engine.gangs.of_pod
-        self._held = {uid: h for uid, h in self._held.items() if claims.get(uid) is h.claim}
+        allocations, gang_of = self._engine.cluster.allocations, self._engine.gangs.of_pod
+        self._held = {
+            uid: h for uid, h in self._held.items() if allocations.get(uid) is h.allocation
+        }
         unsent: dict[Gang | None, list[str]] = defaultdict(list)
-        for uid, claim in claims.items():
-            if uid in self._held or (claim.kind is ClaimKind.VOLUMES and uid in gang_of):
+        for uid, allocation in allocations.items():
+            if uid in self._held or (allocation.kind is AllocationKind.VOLUMES and uid in gang_of):
                 unsent[gang_of.get(uid)].append(uid)
         # A job has one namespace's pods, so that no gang waits for another's webhook.
         unasked: dict[str, list[_Held]] = defaultdict(list)
         for gang, uids in unsent.items():
             try:
                 for held in self._review(gang, uids):
-                    unasked[held.claim.pod.namespace].append(held)
+                    unasked[held.allocation.pod.namespace].append(held)
             except Exception as error:
                 for uid in uids:
-                    if uid in claims and not self._binder.is_binding(uid):
-                        self._setbacks.crashed(claims[uid].pod, error)
+                    if uid in allocations and not self._binder.is_binding(uid):
+                        self._setbacks.crashed(allocations[uid].pod, error)
         for namespace, members in unasked.items():
             for start in range(0, len(members), self._batch):
                 self._tasks.start(self._rehearse(namespace, members[start : start + self._batch]))
@@ -113,7 +117,7 @@ class GangBinder(Component):
             self._give_back(uids)
             return []
         if not self._hub.may_act:
-            self._give_back([each.claim.pod.uid for each in held])
+            self._give_back([each.allocation.pod.uid for each in held])
             return []
         awaiting_volumes = len(uids) - len(held)
         if gang.missing(minimum + awaiting_volumes):
@@ -124,23 +128,25 @@ class GangBinder(Component):
             for each in unasked:
                 each.asked = True
             return unasked
-        if unfit := [each.claim.pod.uid for each in held if not self._still_allowed(each)]:
+        if unfit := [each.allocation.pod.uid for each in held if not self._still_allowed(each)]:
             self._give_back(unfit)
             self._due.set()
             return []
         vetted = [
-            (each.claim, a) for each in held if (a := self._binder.vet(each.claim)) is not None
+            (each.allocation, a)
+            for each in held
+            if (a := self._binder.vet(each.allocation)) is not None
         ]
         if len(vetted) < len(held):  # the next review sees whether the rest make the minimum
             self._due.set()
             return []
-        for claim, annotations in vetted:
-            del self._held[claim.pod.uid]
-            self._binder.take_vetted(claim, annotations)
+        for allocation, annotations in vetted:
+            del self._held[allocation.pod.uid]
+            self._binder.take_vetted(allocation, annotations)
         return []
 
     def _still_allowed(self, held: _Held) -> bool:
-        engine, pod = self._engine, held.claim.pod
+        engine, pod = self._engine, held.allocation.pod
         now = engine.pending[pod.uid]
         unchanged = (now.shape, now.annotations) == (pod.shape, pod.annotations)
         unchanged &= not self._hub.settings.plugins  # they read more than the table holds
@@ -156,9 +162,11 @@ class GangBinder(Component):
         self._hub.changed.set()
 
     async def _rehearse(self, namespace: str, batch: list[_Held]) -> None:
-        claims = [held.claim for held in batch]
-        bindings = [Binding(Target.of(claim.pod), claim.node) for claim in claims]
-        work = Work(bindings, [ref(claim.pod, claim.node) for claim in claims])
+        allocations = [held.allocation for held in batch]
+        bindings = [
+            Binding(Target.of(allocation.pod), allocation.node) for allocation in allocations
+        ]
+        work = Work(bindings, [ref(allocation.pod, allocation.node) for allocation in allocations])
         throttle = self._hub.throttle
         task = throttle.route(REHEARSE, namespace)
         for held in batch:
@@ -166,22 +174,29 @@ class GangBinder(Component):
         try:
             failures = await self._hub.dispatcher.do(task, work)
         except JobFailed as error:
-            failures = {claim.pod.uid: Failure(400, str(error), 0) for claim in claims}
+            failures = {
+                allocation.pod.uid: Failure(400, str(error), 0) for allocation in allocations
+            }
         for held in batch:
-            failure = failures.get(held.claim.pod.uid)
+            failure = failures.get(held.allocation.pod.uid)
             REHEARSALS.labels("refused" if failure else "passed").inc()
             held.passed = failure is None
             if failure and not failure.error.outdated:
                 throttle.failed(namespace, held, failure.error)
             throttle.end(namespace, held, succeeded=held.passed)
-            if failure and self._engine.cluster.claims.get(held.claim.pod.uid) is held.claim:
-                self._stand_aside(held.claim, failure)
+            if (
+                failure
+                and self._engine.cluster.allocations.get(held.allocation.pod.uid) is held.allocation
+            ):
+                self._stand_aside(held.allocation, failure)
         self._due.set()
 
-    def _stand_aside(self, claim: Claim, failure: Failure) -> None:
-        pod = claim.pod
-        log.warning("bind would fail", pod=pod.full_name, node=claim.node, error=failure.message)
+    def _stand_aside(self, allocation: Allocation, failure: Failure) -> None:
+        pod = allocation.pod
+        log.warning(
+            "bind would fail", pod=pod.full_name, node=allocation.node, error=failure.message
+        )
         if not failure.error.transient:
-            self._engine.cluster.ledger(Avoided).refused(pod.uid, claim.node)
+            self._engine.cluster.ledger(Avoided).refused(pod.uid, allocation.node)
         wait = Wait(SCHEDULER_ERROR, f"A trial of the bind failed: {failure.message}")
         self._setbacks.stand_aside(pod, wait, at_least=failure.retry_after)

@@ -8,7 +8,7 @@ from podyard.model.meta import Pairs
 from podyard.model.node import NodeAnnotations
 from podyard.model.pod import Pod
 from podyard.scheduler.plugin_runner import before_bind
-from podyard.scheduler.state.cluster import Claim
+from podyard.scheduler.state.cluster import Allocation
 from podyard.scheduler.values.unschedulable import Wait
 
 STOPPED = Counter("podyard_binds_stopped", "Times that a plug-in stopped a bind.", ["reason"])
@@ -24,13 +24,13 @@ class Vetter:
                 lambda node: hub.engine.forget(NodeAnnotations.of(node)),
             )
 
-    def vet(self, claim: Claim) -> Pairs | Wait:
+    def vet(self, allocation: Allocation) -> Pairs | Wait:
         """The annotations to bind with; or why not, and then the claim has been ended."""
-        uid = claim.pod.uid
-        answer = before_bind.ask(self._engine.cluster, self._engine.pending[uid], claim.node)
+        uid = allocation.pod.uid
+        answer = before_bind.ask(self._engine.cluster, self._engine.pending[uid], allocation.node)
         if isinstance(answer, Wait):
             STOPPED.labels(answer.reason).inc()
-            self._refusals.stand_aside(claim.pod, answer)
+            self._refusals.stand_aside(allocation.pod, answer)
         return answer
 
     def look_alike(self, one: Pod, other: Pod) -> bool:

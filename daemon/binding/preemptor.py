@@ -19,7 +19,7 @@ from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.scores.avoided import Avoided
-from podyard.scheduler.state.cluster import Claim
+from podyard.scheduler.state.cluster import Allocation
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
 from podyard.tasks import Tasks, to_tick
 from podyard.workers.tasks.bind import Binding, Failure
@@ -54,12 +54,14 @@ class Preemptor(Component):
             hub.engine.allow_preemption(unless="the permission for it is not confirmed yet")
         hub.pods.subscribe(self._pod_changed, self._pod_changed)
 
-    def take(self, claim: Claim) -> None:
+    def take(self, allocation: Allocation) -> None:
         if self._hub.settings.dry_run:
-            victims = ",".join(victim.full_name for victim in claim.victims)
-            log.info("would preempt", pod=claim.pod.full_name, node=claim.node, victims=victims)
+            victims = ",".join(victim.full_name for victim in allocation.victims)
+            log.info(
+                "would preempt", pod=allocation.pod.full_name, node=allocation.node, victims=victims
+            )
         else:
-            self._tasks.start(self._preempt(claim))
+            self._tasks.start(self._preempt(allocation))
 
     async def run(self) -> None:
         if not self._wanted:
@@ -90,21 +92,21 @@ class Preemptor(Component):
         else:
             self._shown_nominated.discard(pod.uid)
 
-    async def _preempt(self, claim: Claim) -> None:
-        async with self._turns_of(claim.pod), self._turns:
-            outcome = await self._outcome(claim)
-        self._report(claim, outcome)
+    async def _preempt(self, allocation: Allocation) -> None:
+        async with self._turns_of(allocation.pod), self._turns:
+            outcome = await self._outcome(allocation)
+        self._report(allocation, outcome)
         if outcome.error or outcome.outdated or outcome.unbindable:
-            self._failed(claim, outcome)
+            self._failed(allocation, outcome)
         elif missed := [
-            victim.uid for victim in claim.victims if victim.uid not in outcome.evicted
+            victim.uid for victim in allocation.victims if victim.uid not in outcome.evicted
         ]:
             # A webhook may refuse a deletion with the status that says the victim has gone.
             await asyncio.sleep(_WATCH_PATIENCE)
             staying = tuple(pod.uid for pod in self._still_to_evict(missed))
             if staying:
                 error = "a victim is still there after its deletion"
-                self._failed(claim, Outcome(outcome.evicted, error=error, undeletable=staying))
+                self._failed(allocation, Outcome(outcome.evicted, error=error, undeletable=staying))
 
     def _turns_of(self, pod: Pod) -> asyncio.Semaphore:
         turns = asyncio.Semaphore(_JOBS_PER_NAMESPACE)
@@ -114,44 +116,52 @@ class Preemptor(Component):
         places = (self._cluster.place_of(uid) for uid in uids if uid in self._cluster.doomed)
         return [pod for pod, _ in filter(None, places) if not pod.terminating]
 
-    def _report(self, claim: Claim, outcome: Outcome) -> None:
-        for victim in claim.victims:
+    def _report(self, allocation: Allocation, outcome: Outcome) -> None:
+        for victim in allocation.victims:
             if victim.uid in outcome.evicted:
                 PREEMPTED.inc()
-                log.info("preempted", pod=victim.full_name, by=claim.pod.full_name, node=claim.node)
+                log.info(
+                    "preempted",
+                    pod=victim.full_name,
+                    by=allocation.pod.full_name,
+                    node=allocation.node,
+                )
                 # By UID: the victim's owner may have no right to names in other namespaces.
-                message = f"Preempted by pod {claim.pod.uid} on node {victim.node or claim.node}"
+                node = victim.node or allocation.node
+                message = f"Preempted by pod {allocation.pod.uid} on node {node}"
                 self._hub.tell(victim, "Normal", "Preempted", message)
 
-    def _failed(self, claim: Claim, outcome: Outcome) -> None:
+    def _failed(self, allocation: Allocation, outcome: Outcome) -> None:
         history = self._cluster.preemptions
         learned = any(uid not in history.refusals for uid in outcome.undeletable)
         for uid in outcome.undeletable:
             history.deletion_refused(uid, self._cluster.now)
-        if outcome.error and self._stands(claim):
-            self._back_off(claim.pod, outcome.error, learned)
-        if outcome.unbindable and self._stands(claim):
-            self._call_off(claim, self._refused_by_server(claim, dict(outcome.unbindable)))
-        self._hub.engine.spare(v for v in claim.victims if v.uid not in outcome.evicted)
+        if outcome.error and self._stands(allocation):
+            self._back_off(allocation.pod, outcome.error, learned)
+        if outcome.unbindable and self._stands(allocation):
+            self._call_off(
+                allocation, self._refused_by_server(allocation, dict(outcome.unbindable))
+            )
+        self._hub.engine.spare(v for v in allocation.victims if v.uid not in outcome.evicted)
         self._hub.changed.set()
 
-    async def _outcome(self, claim: Claim) -> Outcome:
+    async def _outcome(self, allocation: Allocation) -> Outcome:
         """It is `outdated` only if the nomination ended first."""
 
         def work(_: Loss | None = None) -> Work[Preemption]:
-            if not (self._stands(claim) and self._hub.may_act):
+            if not (self._stands(allocation) and self._hub.may_act):
                 raise _NotNow
-            pod = self._hub.engine.pending[claim.pod.uid]
-            victims = tuple(map(Target.of, self._still_to_evict(v.uid for v in claim.victims)))
-            served = self._served_by(claim) if victims else []
+            pod = self._hub.engine.pending[allocation.pod.uid]
+            victims = tuple(map(Target.of, self._still_to_evict(v.uid for v in allocation.victims)))
+            served = self._served_by(allocation) if victims else []
             bindings = tuple(Binding(Target.of(each.pod), each.node) for each in served)
-            order = Preemption(Target.of(pod), claim.node, victims, bindings)
-            return Work(order, [ref(pod, claim.node)])
+            order = Preemption(Target.of(pod), allocation.node, victims, bindings)
+            return Work(order, [ref(pod, allocation.node)])
 
         tries = 0
-        while self._stands(claim):
-            if claim.victims and (refusals := self._refused_by_plugins(claim)):
-                self._call_off(claim, refusals)
+        while self._stands(allocation):
+            if allocation.victims and (refusals := self._refused_by_plugins(allocation)):
+                self._call_off(allocation, refusals)
                 break
             try:
                 outcome = await self._hub.dispatcher.do(PREEMPT, work(), work)
@@ -165,19 +175,19 @@ class Preemptor(Component):
             await asyncio.sleep(backoff(tries, 0.02, _RETRY_SECONDS))
         return Outcome(outdated=True)
 
-    def _stands(self, claim: Claim) -> bool:
-        return self._cluster.nomination(claim.pod.uid) is claim
+    def _stands(self, allocation: Allocation) -> bool:
+        return self._cluster.nomination(allocation.pod.uid) is allocation
 
-    def _served_by(self, claim: Claim) -> list[Claim]:
+    def _served_by(self, allocation: Allocation) -> list[Allocation]:
         """Return the nominations that the claim's victims make room for."""
-        gang = self._hub.engine.gangs.of_pod.get(claim.pod.uid)
-        if gang and claim.pod.uid in gang.nomination_order:
+        gang = self._hub.engine.gangs.of_pod.get(allocation.pod.uid)
+        if gang and allocation.pod.uid in gang.nomination_order:
             return list(filter(None, map(self._cluster.nomination, gang.nomination_order)))
-        return [claim]
+        return [allocation]
 
-    def _refused_by_plugins(self, claim: Claim) -> dict[str, Wait]:
+    def _refused_by_plugins(self, allocation: Allocation) -> dict[str, Wait]:
         pending, refusals = self._hub.engine.pending, {}
-        for each in self._served_by(claim):
+        for each in self._served_by(allocation):
             answer = before_bind.ask(self._cluster, pending[each.pod.uid], each.node)
             if isinstance(answer, Wait):
                 refusals[each.pod.uid] = answer
@@ -185,9 +195,11 @@ class Preemptor(Component):
                 self._cluster.ledger(Avoided).refused(each.pod.uid, each.node)
         return refusals
 
-    def _refused_by_server(self, claim: Claim, failures: dict[str, Failure]) -> dict[str, Wait]:
+    def _refused_by_server(
+        self, allocation: Allocation, failures: dict[str, Failure]
+    ) -> dict[str, Wait]:
         refusals = {}
-        for each in self._served_by(claim):
+        for each in self._served_by(allocation):
             if failure := failures.get(each.pod.uid):
                 pod, why = each.pod, failure.message
                 log.warning("bind would fail", pod=pod.full_name, node=each.node, error=why)
@@ -197,9 +209,9 @@ class Preemptor(Component):
                     self._cluster.ledger(Avoided).refused(pod.uid, each.node)
         return refusals
 
-    def _call_off(self, claim: Claim, refusals: dict[str, Wait]) -> None:
+    def _call_off(self, allocation: Allocation, refusals: dict[str, Wait]) -> None:
         """End the nominations, and set aside the pods whose binds would be refused."""
-        for each in self._served_by(claim):
+        for each in self._served_by(allocation):
             if wait := refusals.get(each.pod.uid):
                 self._setbacks.stand_aside(each.pod, wait)
             else:
@@ -220,7 +232,7 @@ class Preemptor(Component):
         if uid not in engine.pending:
             return
         async with self._turns_of(engine.pending[uid]), self._turns:
-            if uid not in self._cluster.claims and engine.wait_of(uid):
+            if uid not in self._cluster.allocations and engine.wait_of(uid):
                 pod = engine.pending[uid]
                 with suppress(JobFailed):
                     work = Work(Preemption(Target.of(pod), ""), [ref(pod)])

@@ -46,13 +46,13 @@ class StuckRecorder(Component):
         throttled = {pod.namespace for pod in pods if hub.throttle.is_over_limit(pod.namespace)}
         record = StuckRecord()
         uids: dict[str, set[str]] = defaultdict(set)
-        claimants = [claim.pod for claim in cluster.claims.values()]
+        claimants = [allocation.pod for allocation in cluster.allocations.values()]
         for pod in claimants + [each.pod for each in stuck.unfenced.values()]:
             if pod.namespace in throttled:
                 uids[pod.namespace].add(pod.uid)
 
         def nodes_of(some: set[str]) -> tuple[str, ...]:
-            claimed = {cluster.claims[uid].node for uid in some if uid in cluster.claims}
+            claimed = {cluster.allocations[uid].node for uid in some if uid in cluster.allocations}
             return tuple(sorted(claimed | stuck.nodes_held_for(some)))
 
         for namespace in throttled:

@@ -24,7 +24,7 @@ from podyard.model.kinds import VOLUME_CLAIMS, VOLUMES
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.storage import ClaimRef, PersistentVolume, VolumeClaim
-from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME
 from podyard.scheduler.state.volumes.plan import Declined, Step
 from podyard.scheduler.state.volumes.progress import Stage, progress
@@ -54,7 +54,7 @@ class _Errand:
 
 @dataclass(slots=True, eq=False)
 class _Waiter:
-    claim: Claim
+    claim: Allocation
     errands: list[_Errand]
     since: float = field(default_factory=time.monotonic)
 
@@ -67,7 +67,7 @@ class _Stopped(Exception):
 
 
 class VolumeBinder(Component):
-    def __init__(self, hub: Hub, bind: Callable[[Claim], None]) -> None:
+    def __init__(self, hub: Hub, bind: Callable[[Allocation], None]) -> None:
         self._hub, self._bind, self._settings = hub, bind, hub.settings.volumes
         self._waiters: dict[str, _Waiter] = {}  # by the pod's UID
         self._setbacks = Setbacks(hub, longest=10.0)
@@ -78,8 +78,8 @@ class VolumeBinder(Component):
         hub.nodes.subscribe(self._node_changed, self._node_changed)
         hub.arrivals.subscribe(self._judge_again)
 
-    def take(self, claim: Claim) -> None:
-        pod, steps = claim.pod, [step for step in claim.reserved if isinstance(step, Step)]
+    def take(self, claim: Allocation) -> None:
+        pod, steps = claim.pod, [step for step in claim.grants if isinstance(step, Step)]
         if self._hub.settings.dry_run:
             log.info("would bind", pod=pod.full_name, node=claim.node, after=_names(steps))
             return
@@ -112,7 +112,7 @@ class VolumeBinder(Component):
                 outgoing[pod.namespace] += self._review(waiter)
             except Exception as error:
                 self._waiters.pop(pod.uid, None)
-                claim = self._hub.engine.cluster.claims.get(pod.uid)
+                claim = self._hub.engine.cluster.allocations.get(pod.uid)
                 if claim is not waiter.claim:  # it is in other hands, and may have a Binding out
                     log.exception("cannot handle a pod", pod=pod.full_name)
                 else:
@@ -124,7 +124,7 @@ class VolumeBinder(Component):
     def _review(self, waiter: _Waiter) -> list[_Outgoing]:
         """End the wait if it is over. Otherwise, the requests that are to be sent for it."""
         hub, pod = self._hub, waiter.claim.pod
-        if hub.engine.cluster.claims.get(pod.uid) != waiter.claim:  # its room was taken away
+        if hub.engine.cluster.allocations.get(pod.uid) != waiter.claim:  # its room was taken away
             self._end(waiter, "abandoned")
             return []
         unbound, unasked = [], []
@@ -166,7 +166,7 @@ class VolumeBinder(Component):
         engine, uid = self._hub.engine, waiter.claim.pod.uid
         if self._hub.still_allowed(uid):
             self._end(waiter, "bound")
-            self._bind(engine.convert(uid, ClaimKind.BIND))
+            self._bind(engine.convert(uid, AllocationKind.BIND))
         else:
             self._place_again(waiter)
 
@@ -244,7 +244,7 @@ class VolumeBinder(Component):
         for uid in cluster.occupants.get(node, {}).keys() & self._waiters.keys():
             # A later claim of the same pod is not ours to end: its Binding may be on its way.
             waiter = self._waiters[uid]
-            if cluster.claims.get(uid) is waiter.claim and not hub.still_allowed(uid):
+            if cluster.allocations.get(uid) is waiter.claim and not hub.still_allowed(uid):
                 self._place_again(waiter)
 
 

@@ -19,14 +19,14 @@ from podyard.scheduler.queue.freed_capacity import FreedRoom
 from podyard.scheduler.queue.scheduling_queue import Line
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.victims import nominations, preemption
-from podyard.scheduler.state.cluster import Claim, ClaimKind, Cluster, counts_alike
+from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster, counts_alike
 from podyard.scheduler.state.nominees import Nominees
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.values.unschedulable import Wait
 from podyard.settings.schema import Settings
 
-_NOT_YET = ClaimKind.NOMINATION, ClaimKind.SEAT
-_BINDING = ClaimKind.BIND, ClaimKind.VOLUMES
+_NOT_YET = AllocationKind.NOMINATION, AllocationKind.SEAT
+_BINDING = AllocationKind.BIND, AllocationKind.VOLUMES
 _NOMINATIONS_IN_A_ROW = 2
 _TICK_SECONDS = 1.0
 
@@ -106,7 +106,7 @@ class Engine:
         self._drop_nominee(pod.uid)
         self.cluster.guests.discard(pod.uid)
 
-    def decide(self) -> list[Claim] | None:
+    def decide(self) -> list[Allocation] | None:
         """Try the next unit: its claims, none if it has to wait, or None if nothing is to try."""
         if self.cluster.now >= self._tick_at:
             self._tick()
@@ -118,13 +118,13 @@ class Engine:
             self._nominated.clear()
             self._search.seen.clear()
             return None
-        claims = self._try(unit)
+        allocations = self._try(unit)
         if self.cluster.nominees.pods:
-            for claim in claims:
-                self._drop_nominee(claim.pod.uid)
-        return claims
+            for allocation in allocations:
+                self._drop_nominee(allocation.pod.uid)
+        return allocations
 
-    def _try(self, unit: Unit) -> list[Claim]:
+    def _try(self, unit: Unit) -> list[Allocation]:
         if unit.gang:
             return self.gangs.decide(unit)
         if nomination := self.cluster.nomination(unit.key):
@@ -137,18 +137,18 @@ class Engine:
     def next_unit(self) -> Unit | None:
         return self.gangs.first() or self.line.first()
 
-    def convert(self, uid: str, kind: ClaimKind) -> Claim:
+    def convert(self, uid: str, kind: AllocationKind) -> Allocation:
         """Keep a claim's room and reservations for its next stage, with the pod as it is now."""
-        claim = self.cluster.claims[uid]
-        return self.cluster.claim(self.pending[uid], claim.node, kind, claim.reserved)
+        allocation = self.cluster.allocations[uid]
+        return self.cluster.allocate(self.pending[uid], allocation.node, kind, allocation.grants)
 
     def release(self, uid: str, set_aside: Wait | None = None) -> None:
         """End a claim. The pod goes back to its place in line, or waits aside for `readmit`."""
         if uid in self.pending:
-            claim = self.cluster.claims.get(uid)
-            self.vacate(uid)
-            if set_aside and claim and claim.kind in _BINDING:
-                self._bind_failed(claim.pod)
+            allocation = self.cluster.allocations.get(uid)
+            self.remove(uid)
+            if set_aside and allocation and allocation.kind in _BINDING:
+                self._bind_failed(allocation.pod)
             self.cluster.doomed.discard(uid)  # it is in nobody's way now
             if set_aside:
                 self.set_aside[uid] = set_aside
@@ -169,7 +169,7 @@ class Engine:
         self._nominated[key] += 1
         beyond = self._nominated[key] - _NOMINATIONS_IN_A_ROW
         cluster = self.cluster
-        if beyond <= 0 or (beyond == 1 and not any(map(cluster.nomination, cluster.claims))):
+        if beyond <= 0 or (beyond == 1 and not any(map(cluster.nomination, cluster.allocations))):
             return True
         self._deferred.add(key)
         return False
@@ -188,7 +188,11 @@ class Engine:
 
     def spare(self, victims: Iterable[Pod]) -> None:
         """These will not be evicted after all, unless a nomination that stands names them too."""
-        named = {victim.uid for claim in self.cluster.claims.values() for victim in claim.victims}
+        named = {
+            victim.uid
+            for allocation in self.cluster.allocations.values()
+            for victim in allocation.victims
+        }
         for victim in victims:
             if victim.uid in named:
                 continue
@@ -209,18 +213,18 @@ class Engine:
     def still_allowed(self, uid: str) -> bool:
         """Whether the pod, as it is now, could be given the node that it has claimed."""
         cluster, pod = self.cluster, self.pending[uid]
-        claim = cluster.claims[uid]
-        if pod.shape != claim.pod.shape:
+        allocation = cluster.allocations[uid]
+        if pod.shape != allocation.pod.shape:
             return False
         # Nominations and seats wait for room that is still in use, and take none of this claim's.
-        here = filter(None, map(cluster.claims.get, cluster.occupants[claim.node]))
+        here = filter(None, map(cluster.allocations.get, cluster.occupants[allocation.node]))
         waiting = [other.pod.uid for other in here if other.kind in _NOT_YET]
         with cluster.without(uid, *waiting):
             if uid in cluster.guests:
-                return extender.still_allowed(cluster, pod, claim.node)
+                return extender.still_allowed(cluster, pod, allocation.node)
             rules = registry.BESIDES_BOOKING  # a reservation yields to claims already made
             return not registry.held(cluster, pod) and registry.allows(
-                cluster, pod, claim.node, rules
+                cluster, pod, allocation.node, rules
             )
 
     def is_unlike_others(self, pod: Pod) -> bool:
@@ -246,29 +250,29 @@ class Engine:
         self._newly_aside.clear()
         return uids
 
-    def claim(self, pod: Pod, node: str) -> Claim:
-        return self.cluster.claim(pod, node, *registry.reservation(self.cluster, pod, node))
+    def allocate(self, pod: Pod, node: str) -> Allocation:
+        return self.cluster.allocate(pod, node, *registry.grants_for(self.cluster, pod, node))
 
-    def claim_for_guest(
-        self, pod: Pod, node: str, kind: ClaimKind, victims: tuple[Pod, ...] = ()
-    ) -> Claim:
+    def allocate_for_extender(
+        self, pod: Pod, node: str, kind: AllocationKind, victims: tuple[Pod, ...] = ()
+    ) -> Allocation:
         """On the node that kube-scheduler chose, in place of any room that was kept for it."""
-        cluster, before = self.cluster, self.cluster.claims.get(pod.uid)
-        kept = before and before.node == node and before.kind is ClaimKind.HOLD
-        reserved = before.reserved if before and kept else reservations.deadline(cluster, pod, node)
-        self.vacate(pod.uid)
+        cluster, before = self.cluster, self.cluster.allocations.get(pod.uid)
+        kept = before and before.node == node and before.kind is AllocationKind.HOLD
+        grants = before.grants if before and kept else reservations.deadline(cluster, pod, node)
+        self.remove(pod.uid)
         self.line.remove(pod.uid)
         self.set_aside.pop(pod.uid, None)
         self._drop_nominee(pod.uid)
         if victims:
             cluster.preemptions.evicted_for(pod)
-        claim = cluster.claim(pod, node, kind, reserved, victims)
+        allocation = cluster.allocate(pod, node, kind, grants, victims)
         self.join_line(pod.uid)  # a nomination is reviewed there
-        return claim
+        return allocation
 
-    def vacate(self, uid: str) -> None:
+    def remove(self, uid: str) -> None:
         if place := self.cluster.place_of(uid):
-            self.cluster.vacate(uid)
+            self.cluster.remove(uid)
             self.freed.add(place[1])
 
     def join_line(self, uid: str) -> None:
@@ -276,18 +280,18 @@ class Engine:
             self.line.remove(uid)  # its gang waits for it
             return
         nominated = self.cluster.nomination(uid) is not None
-        if (nominated or uid not in self.cluster.claims) and uid not in self.set_aside:
+        if (nominated or uid not in self.cluster.allocations) and uid not in self.set_aside:
             pod = self.pending[uid]
             apart = nominated or self.is_unlike_others(pod)
             alike = registry.likeness(self.cluster, pod), uid if apart else None
             self.line.add(Unit(uid, (pod,), alike, self.first_seen[uid]))
 
-    def _place(self, unit: Unit, node: str) -> list[Claim]:
-        claim = self.claim(unit.pods[0], node)
+    def _place(self, unit: Unit, node: str) -> list[Allocation]:
+        allocation = self.allocate(unit.pods[0], node)
         self.line.remove(unit.key)
-        return [claim]
+        return [allocation]
 
-    def _preempt_or_park(self, unit: Unit, wait: Wait) -> list[Claim]:
+    def _preempt_or_park(self, unit: Unit, wait: Wait) -> list[Allocation]:
         cluster, pod = self.cluster, unit.pods[0]
         plan = preemption.plan_or_wait(cluster, pod, wait, self._search)
         if plan is None:
@@ -299,16 +303,16 @@ class Engine:
         victims = self.doom(plan.victims)
         if not victims:
             return self._place(unit, plan.node)
-        claim = cluster.claim(pod, plan.node, ClaimKind.NOMINATION, victims=victims)
+        allocation = cluster.allocate(pod, plan.node, AllocationKind.NOMINATION, victims=victims)
         self.join_line(pod.uid)  # in a group of its own, to be reviewed and parked
-        return [claim]
+        return [allocation]
 
-    def _review(self, unit: Unit, nomination: Claim) -> list[Claim]:
+    def _review(self, unit: Unit, nomination: Allocation) -> list[Allocation]:
         pod = unit.pods[0]
         outcome = nominations.review(self.cluster, nomination, pod)
         if isinstance(outcome, str):
             self.cluster.preemptions.evicted_for(pod)
-            self.vacate(pod.uid)
+            self.remove(pod.uid)
             return self._place(unit, outcome)
         if outcome is None:
             self.release(pod.uid)
@@ -341,7 +345,9 @@ class Engine:
     def _follow_nominee(self, pod: Pod) -> None:
         """Keep room for another scheduler's nominee, unless it is a guest that has a claim."""
         cluster, node = self.cluster, pod.nominated_node
-        theirs = pod.scheduler != cluster.settings.scheduler_name and pod.uid not in cluster.claims
+        theirs = (
+            pod.scheduler != cluster.settings.scheduler_name and pod.uid not in cluster.allocations
+        )
         if not (node and theirs and pod.needs_node):
             self._drop_nominee(pod.uid)
             return
@@ -361,7 +367,7 @@ class Engine:
 
     def _drop(self, uid: str) -> None:
         self._leave_line(uid)
-        self.vacate(uid)
+        self.remove(uid)
         self.cluster.doomed.discard(uid)
 
     def _leave_line(self, uid: str) -> None:

@@ -64,14 +64,16 @@ class Simulation:
         for _ in range(2):  # the second pass gives the reasons as they stand at the end
             self._sets.plan()
             engine.reconsider()
-            while (claims := binding.decide(engine)) is not None:
-                for claim in claims:
-                    for victim in claim.victims:
+            while (allocations := binding.decide(engine)) is not None:
+                for allocation in allocations:
+                    for victim in allocation.victims:
                         self._evict(victim)
                         if victim.node:
-                            victims[claim.pod.uid].append(victim)
+                            victims[allocation.pod.uid].append(victim)
                         else:  # it was placed here, while the other still waited for something
-                            lost[victim.uid] = f"It would be preempted by {claim.pod.full_name}."
+                            lost[victim.uid] = (
+                                f"It would be preempted by {allocation.pod.full_name}."
+                            )
             for gang in engine.gangs.short.values():  # room is not kept for it for ever
                 engine.gangs.lapse(gang)
 
@@ -81,7 +83,7 @@ class Simulation:
                 return Outcome(pod, None, lost[pod.uid], victims=evicted)
             if wait := engine.wait_of(pod.uid):
                 return Outcome(pod, None, wait.message, victims=evicted)
-            return Outcome(pod, engine.cluster.claims[pod.uid].node, victims=evicted)
+            return Outcome(pod, engine.cluster.allocations[pod.uid].node, victims=evicted)
 
         return [outcome(pod) for pod in self._pending]
 

@@ -15,7 +15,7 @@ from podyard.model.duration import Duration
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import reservations
 from podyard.scheduler.scheduler import Engine
-from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.scheduler.state.time_limits import (
     UNKNOWN,
     enforced_end,
@@ -159,23 +159,23 @@ class Timeline:
         self._sets.pass_time(self.engine.cluster.now)
         for _ in range(2):  # a pod may lose its planned node to one that goes before it
             self._sets.plan()
-            while (claims := binding.decide(self.engine)) is not None:
-                for claim in claims:
-                    self._take(claim)
+            while (allocations := binding.decide(self.engine)) is not None:
+                for allocation in allocations:
+                    self._take(allocation)
 
-    def _take(self, claim: Claim) -> None:
-        cluster, pod = self.engine.cluster, claim.pod
-        for victim in claim.victims:
+    def _take(self, allocation: Allocation) -> None:
+        cluster, pod = self.engine.cluster, allocation.pod
+        for victim in allocation.victims:
             self._fail(victim.uid, f"It was preempted by {pod.full_name}.")
-        if claim.kind is ClaimKind.NOMINATION:
+        if allocation.kind is AllocationKind.NOMINATION:
             return
-        for thing in claim.reserved:
+        for thing in allocation.grants:
             if isinstance(thing, Deadline):
                 pod = replace(pod, lifetime=replace(pod.lifetime, deadline=thing.seconds))
             elif isinstance(thing, Step):
                 self._volumes.bind(thing)
-        self.runs[pod.uid].backfilled = reservations.backfills(cluster, pod, claim.node)
-        self._start(replace(pod, node=claim.node, started=cluster.now, phase="Running"))
+        self.runs[pod.uid].backfilled = reservations.backfills(cluster, pod, allocation.node)
+        self._start(replace(pod, node=allocation.node, started=cluster.now, phase="Running"))
 
     def _start(self, pod: Pod) -> None:
         cluster, run, start = self.engine.cluster, self.runs[pod.uid], pod.started or 0

@@ -15,7 +15,7 @@ from podyard.daemon.scheduling_loop import Decider
 from podyard.kube.errors import ApiError
 from podyard.kube.watch import Event
 from podyard.scheduler.actions.planned_sets import Sets
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from podyard.settings.extender import ExtenderSettings
 from podyard.settings.schema import Settings
 from podyard.tasks import Tasks, until
@@ -38,10 +38,10 @@ class Host:
         hub.dispatcher.do, hub.dispatcher.problem = self._work, None
         for mirror in hub.mirrors.values():
             mirror.problem = None
-        self.engine, self.claims = hub.engine, hub.engine.cluster.claims
+        self.engine, self.allocations = hub.engine, hub.engine.cluster.allocations
         self.binder = binder = Binder(hub)
         self.holds = Holds(hub, binder)
-        takers = {ClaimKind.HOLD: self.holds.take, ClaimKind.BIND: binder.take}
+        takers = {AllocationKind.HOLD: self.holds.take, AllocationKind.BIND: binder.take}
         verbs = Extender(hub, binder, self.holds, Reception(hub, Sets(hub.engine)))
         self._parts = binder, Decider(hub, binder, takers), self.holds, verbs
         self._handlers = {route.path: route.handler for route in verbs.routes()}

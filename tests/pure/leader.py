@@ -8,7 +8,7 @@ from podyard.daemon.binding.gang_binder import GangBinder
 from podyard.daemon.leader.leadership import Handover
 from podyard.daemon.scheduling_loop import Decider
 from podyard.kube.errors import ApiError
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from podyard.workers.tasks.bind import Failure
 from tests.builders import node_manifest, pod_manifest
 from tests.pure.host import Host
@@ -44,7 +44,9 @@ class Leader(Host):
         hub.api.call, hub.dispatcher.workers = self._call, 2
         self.leadership.handover = Handover(clean=not crashed)
         gangs = GangBinder(hub, self.binder)
-        self.takers = {ClaimKind.BIND: lambda c: (gangs if c.pod.gang else self.binder).take(c)}
+        self.takers = {
+            AllocationKind.BIND: lambda c: (gangs if c.pod.gang else self.binder).take(c)
+        }
         self.decider = Decider(hub, self.binder, self.takers)
         self._parts = self.binder, gangs, self.decider
 

@@ -107,8 +107,8 @@ def test_among_many_nodes_too(cpus):
 def test_only_what_ends_in_time_backfills(fields, written):
     engine = busy(task("old", on="a", limit=600), big())
     at(engine, 0, task("late", **fields))
-    claim = engine.cluster.claims.get("late")
-    assert (claim and claim.reserved) == written
+    allocation = engine.cluster.allocations.get("late")
+    assert (allocation and allocation.grants) == written
 
 
 def test_an_annotation_is_not_trusted_if_it_could_not_be_enforced():

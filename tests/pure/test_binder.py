@@ -118,10 +118,10 @@ async def test_no_part_of_a_gang_is_bound_once_one_of_its_nodes_has_filled(tmp_p
             await leader.wait_for(lambda: len(leader.jobs) == 2)
         leader.show(foreign("4", nodeName="a"))
         if stage == "bind":
-            await leader.wait_for(lambda: not leader.claims)
+            await leader.wait_for(lambda: not leader.allocations)
         leader.thawed.set()
         await leader.wait_told("m0", "would fit")
-        assert (leader.node_of("m0"), leader.node_of("m1"), leader.claims) == (None, None, {})
+        assert (leader.node_of("m0"), leader.node_of("m1"), leader.allocations) == (None, None, {})
 
 
 @pytest.mark.parametrize("metadata", [{}, member_of("gang", 2)], ids=["pods", "gang"])

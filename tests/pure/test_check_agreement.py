@@ -83,9 +83,9 @@ def engine_given(bodies, nodes, running):
 
 def all_run_in_the_end(engine):
     while settle(engine):
-        for claim in list(engine.cluster.claims.values()):
-            if claim.pod.uid in engine.pending:
-                engine.observe(bound := replace(claim.pod, node=claim.node))
+        for allocation in list(engine.cluster.allocations.values()):
+            if allocation.pod.uid in engine.pending:
+                engine.observe(bound := replace(allocation.pod, node=allocation.node))
                 if bound.lifetime.ends:
                     engine.observe(replace(bound, phase="Succeeded"))
     return not engine.pending
@@ -97,7 +97,7 @@ def trial(rng):
     bodies = [random_workload(rng, f"w{number}", gang) for number in range(rng.randint(1, 3))]
     cluster = engine_with(nodes, running, **SETTINGS).cluster
     found = answer(cluster, json.dumps({"manifests": bodies}))
-    assert (len(cluster.bound), cluster.claims) == (len(running), {})
+    assert (len(cluster.bound), cluster.allocations) == (len(running), {})
 
     engine, pods = engine_given(bodies, nodes, running)
     assert (found.verdict == "now") == (len(settle(engine)) == pods), (found, bodies)

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from podyard.model.planning import decode_trigger
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.values.unschedulable import Wait
 from podyard.settings.shares import Share
 from podyard.simulator.sets import SimulatedSets
@@ -80,10 +80,12 @@ class World:
             self.new(pod("like", pick(sizes), metadata=metadata, **spec))
 
     def binds_land(self):
-        for uid, claim in list(self.binds.items()):
+        for uid, allocation in list(self.binds.items()):
             if self.random.random() < 0.8:
                 now = self.cluster.now
-                self.see(replace(self.pods[uid], node=claim.node, phase="Running", started=now))
+                self.see(
+                    replace(self.pods[uid], node=allocation.node, phase="Running", started=now)
+                )
 
     def bind_fails(self):
         for uid in self.some(self.binds):
@@ -95,15 +97,15 @@ class World:
             self.engine.readmit(uid)
 
     def preemption_ends(self):
-        for claim in self.some(self.preemptions):
-            self.preemptions.remove(claim)
-            if self.cluster.nomination(claim.pod.uid) is not claim:
-                self.engine.spare(claim.victims)
+        for allocation in self.some(self.preemptions):
+            self.preemptions.remove(allocation)
+            if self.cluster.nomination(allocation.pod.uid) is not allocation:
+                self.engine.spare(allocation.victims)
             elif self.random.random() < 0.2:
-                self.engine.release(claim.pod.uid, Wait("SchedulerError", ""))
-                self.engine.spare(claim.victims)
+                self.engine.release(allocation.pod.uid, Wait("SchedulerError", ""))
+                self.engine.spare(allocation.victims)
             else:
-                for victim in claim.victims:
+                for victim in allocation.victims:
                     if victim.uid in self.cluster.doomed and self.cluster.place_of(victim.uid):
                         self.see(replace(self.pods[victim.uid], terminating=True))
 
@@ -154,45 +156,53 @@ class World:
         seats = self.seats()
         self.engine.reconsider()
         assert not self.settle() or seats != self.seats(), "it was left parked though it could go"
-        named = {victim.uid for claim in self.preemptions for victim in claim.victims}
+        named = {victim.uid for allocation in self.preemptions for victim in allocation.victims}
         assert all(self.pods[uid].terminating for uid in self.cluster.doomed - named), "in limbo"
 
     # What must hold
 
     def seats(self):
-        return {uid: c.node for uid, c in self.cluster.claims.items() if c.kind is ClaimKind.SEAT}
+        return {
+            uid: c.node
+            for uid, c in self.cluster.allocations.items()
+            if c.kind is AllocationKind.SEAT
+        }
 
     def settle(self):
         made = []
         for _ in range(500):
-            if (claims := self.engine.decide()) is None:
+            if (allocations := self.engine.decide()) is None:
                 self.decisions += made
                 return made
-            made += [(claim.pod.uid, claim.kind, claim.node) for claim in claims]
-            self.take(claims)
+            made += [
+                (allocation.pod.uid, allocation.kind, allocation.node) for allocation in allocations
+            ]
+            self.take(allocations)
         raise AssertionError("it spins")
 
-    def take(self, claims):
+    def take(self, allocations):
         cluster = self.cluster
-        for claim in claims:
-            if claim.kind is ClaimKind.NOMINATION:
-                self.preemptions.append(claim)
-                self.check_victims(claim)
+        for allocation in allocations:
+            if allocation.kind is AllocationKind.NOMINATION:
+                self.preemptions.append(allocation)
+                self.check_victims(allocation)
                 continue
-            assert claim.pod.uid not in self.binds, "a second Binding"
-            self.binds[claim.pod.uid] = claim
-            gang = self.engine.gangs.of_pod.get(claim.pod.uid)
+            assert allocation.pod.uid not in self.binds, "a second Binding"
+            self.binds[allocation.pod.uid] = allocation
+            gang = self.engine.gangs.of_pod.get(allocation.pod.uid)
             assert not (gang and gang.missing(gang.minimum)), "part of a gang"
-        assert all(cluster.claims.get(uid) is claim for uid, claim in self.binds.items())
+        assert all(
+            cluster.allocations.get(uid) is allocation for uid, allocation in self.binds.items()
+        )
         used = Counter()
         for uid, each in self.pods.items():
             if uid in self.binds or each.holds_room:
                 used[each.node or self.binds[uid].node] += dict(each.shape.requests)["cpu"]
         assert all(amount <= 4000 for amount in used.values()), "a node is over-committed"
 
-    def check_victims(self, claim):
+    def check_victims(self, allocation):
         """Whatever becomes of other preemptions, this one breaks no gang."""
-        victims = {victim.uid for victim in claim.victims if not victim.terminating}
+        victims = {victim.uid for victim in allocation.victims if not victim.terminating}
         for gang in {self.engine.gangs.of_pod.get(uid) for uid in victims} - {None}:
             left = (gang.running.keys() | (gang.waiting.keys() & self.binds.keys())) - victims
             assert not left or len(left) + gang.succeeded >= gang.minimum, "a broken gang"

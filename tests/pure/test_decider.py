@@ -29,14 +29,18 @@ async def test_a_pod_that_cannot_be_handled_is_set_aside_until_it_can(tmp_path, 
     owner, name, is_bad = {
         "a rule": (registry, "choose", lambda _, pod: pod.namespace == "bad"),
         "its share": (Shares, "weighted", lambda _, namespace: namespace == "bad"),
-        "its taker": (leader.binder, "take", lambda claim: claim.pod.namespace == "bad"),
-        "its gang's binder": (leader.binder, "vet", lambda claim: claim.pod.namespace == "bad"),
+        "its taker": (leader.binder, "take", lambda allocation: allocation.pod.namespace == "bad"),
+        "its gang's binder": (
+            leader.binder,
+            "vet",
+            lambda allocation: allocation.pod.namespace == "bad",
+        ),
     }[where]
     monkeypatch.setattr(owner, name, failing(getattr(owner, name), is_bad))
     async with leader:
         await leader.wait_bound("good-0", "good-1")
         await leader.wait_told("bad-1", "OverflowError: too vast")
-        assert not leader.claims
+        assert not leader.allocations
         monkeypatch.undo()
         await leader.wait_bound("bad-0", "bad-1")
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from podyard.model.meta import Value
 from podyard.scheduler.filters import registry
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.state.object_store import topic
 from podyard.scheduler.values.unschedulable import Wait
 from tests.builders import node, pod
@@ -85,7 +85,7 @@ def test_a_claim_is_no_longer_allowed_once_its_node_is_cordoned():
     assert engine.still_allowed("pod")
     engine.set_node(node(unschedulable=True))
     assert not engine.still_allowed("pod")
-    assert engine.cluster.claims["pod"].node == "node"
+    assert engine.cluster.allocations["pod"].node == "node"
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -122,8 +122,8 @@ def test_under_churn_no_node_is_over_committed_and_no_pod_that_fits_is_left(seed
             engine.remove_pod(pod(name))
             del cpus[name]
             places.pop(name, None)
-        elif engine.cluster.claims:
-            name = rng.choice(sorted(engine.cluster.claims))
+        elif engine.cluster.allocations:
+            name = rng.choice(sorted(engine.cluster.allocations))
             if rng.random() < 0.5:
                 engine.set_pod(replace(engine.pending[name], node=places[name]))
             else:
@@ -150,10 +150,12 @@ def test_a_pod_waits_for_an_object_and_reserves_it_until_its_claim_ends(monkeypa
         licence = cluster.store.get(Licence, "solver")
         if licence is None:
             return Wait("Missing", "", (topic(Licence, "solver"),))
-        return Wait("Taken", "", (Licence,)) if licence in cluster.reserved(Licence) else None
+        return Wait("Taken", "", (Licence,)) if licence in cluster.grants(Licence) else None
 
     monkeypatch.setattr(registry, "HOLDS", (hold,))
-    monkeypatch.setattr(registry, "RESERVERS", (lambda *_: (ClaimKind.BIND, (Licence("solver"),)),))
+    monkeypatch.setattr(
+        registry, "RESERVERS", (lambda *_: (AllocationKind.BIND, (Licence("solver"),)),)
+    )
     engine = engine_with([node()], [pod("first"), pod("second")])
     assert settle(engine) == {}
     engine.observe(Licence("other"))

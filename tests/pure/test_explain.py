@@ -201,7 +201,7 @@ def test_the_cluster_may_change_between_the_steps_of_an_explanation():
     waiting = pod(cpu="2")
     engine = engine_with(nodes, [*running, waiting])
     for number, _ in enumerate(explaining(engine, waiting)):
-        assert (len(engine.cluster.bound), engine.cluster.claims) == (4, {})
+        assert (len(engine.cluster.bound), engine.cluster.allocations) == (4, {})
         if number > 1 and nodes:
             engine.forget(nodes.pop(0))
     assert not nodes

@@ -9,7 +9,7 @@ from podyard.daemon.api.extender import wire
 from podyard.errors import BadInput
 from podyard.scheduler.filters import registry
 from podyard.scheduler.queries import extender
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.values.reservation import Booking
 from tests.builders import node, node_manifest, pod, pod_manifest
 from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle
@@ -151,7 +151,7 @@ def test_a_gang_is_held_in_the_same_words_until_it_fits_and_then_steered():
 
     engine.observe(node("c"))
     placed = settle(engine)
-    assert {claim.kind for claim in engine.cluster.claims.values()} == {ClaimKind.HOLD}
+    assert {claim.kind for claim in engine.cluster.allocations.values()} == {AllocationKind.HOLD}
     for each in members:
         assert set("abc") - causes(engine, each).keys() == {placed[each.name]}
     assert causes(engine, guest("other")).keys() == set("abc")
@@ -170,7 +170,7 @@ def test_room_kept_for_a_lone_guest_is_only_an_offer():
     invite(engine, asking := guest("asking", "4"))
     assert settle(engine) == {"asking": "a"}
     assert causes(engine, asking) == {}
-    engine.claim_for_guest(asking, "b", ClaimKind.BIND)
+    engine.allocate_for_extender(asking, "b", AllocationKind.BIND)
     assert causes(engine, guest("other")).keys() == {"b"}
 
 

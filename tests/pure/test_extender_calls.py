@@ -96,7 +96,7 @@ async def test_a_plug_in_that_raises_holds_that_guest_in_the_same_words(host, te
 async def test_a_guest_that_a_hook_refuses_keeps_no_room_and_evicts_nobody(host, teams):
     async with host(*nodes("ab"), low("b"), guest("p"), plugins=teams) as h:
         assert [await h.bind("p", "a") for _ in range(2)] == [f"podyard: {NO_BUDGET}"] * 2
-        assert not h.claims
+        assert not h.allocations
         h.show(low("a"))
         assert await h.preempt("p", b="low-b") == []
         h.change("p", PAID)
@@ -108,7 +108,7 @@ async def test_a_gang_of_guests_is_held_while_a_hook_refuses_a_member(host, team
     async with host(*nodes("ab"), member("m0", PAID), member("m1"), plugins=teams) as h:
         assert await h.passed("m0") == []
         assert await h.bind("m0", "a") == HELD
-        assert (h.claims, h.wakes) == ({}, [])
+        assert (h.allocations, h.wakes) == ({}, [])
         assert explain(h.engine, h.hub.pods.items["m1"]).message == NO_BUDGET
 
 
@@ -116,8 +116,8 @@ async def test_a_gang_of_guests_is_held_while_a_hook_refuses_a_member(host, team
     "spoil",
     [
         lambda h: h.change("m1", {BUDGET: ""}),
-        lambda h: h.change(h.claims["m1"].node, spec={"unschedulable": True}),
-        lambda h: h.delete(h.claims["m1"].node),
+        lambda h: h.change(h.allocations["m1"].node, spec={"unschedulable": True}),
+        lambda h: h.delete(h.allocations["m1"].node),
         lambda h: h.delete("m1"),
     ],
     ids=["a hook refuses", "a cordon", "its node goes", "it goes"],
@@ -129,7 +129,7 @@ async def test_no_member_is_bound_once_another_cannot_be(host, teams, spoil):
         spoil(h)
         h.engine.gangs.line_up()  # the decider may get there first
         assert await h.bind("m0", node) == HELD
-        assert not h.claims
+        assert not h.allocations
 
 
 @in_a_loop
@@ -181,12 +181,12 @@ async def test_a_pause_stops_the_clock_and_its_end_calls_back_those_it_turned_aw
         await h.passed("m0")
         await h.leadership.set_paused(True)
         assert await h.passed("urgent") == await h.preempt("urgent", c="low-c") == []
-        assert "paused" in await h.bind("m0", h.claims["m0"].node)
+        assert "paused" in await h.bind("m0", h.allocations["m0"].node)
         h.wakes.clear()
         h.holds._timeout, since = 0, h.holds._holds["m0"].since
         await h.wait_for(lambda: h.holds._holds["m0"].since > since)
         h.holds._timeout = 30
-        assert (h.claims.keys(), h.wakes) == ({"m0", "m1"}, [])
+        assert (h.allocations.keys(), h.wakes) == ({"m0", "m1"}, [])
         await h.leadership.set_paused(False)
         await h.wait_for(lambda: {pod for pod, _ in h.wakes} == {"m0", "m1", "urgent"})
 
@@ -213,11 +213,11 @@ async def test_nothing_is_kept_of_a_guest(host, teams, end):
         assert await h.preempt("nominee", c="low-c") == ["c"]
         h.change("nominee", status={"nominatedNodeName": "c"})
         assert NO_BUDGET in await h.bind("refused", "c")
-        assert h.claims.keys() == {"m0", "m1", "nominee"}
+        assert h.allocations.keys() == {"m0", "m1", "nominee"}
         if end != "the lead is lost":
             for name in guests if end == "bound elsewhere" else ():
                 h.change(name, spec={"nodeName": "elsewhere"})
-                assert name not in h.claims
+                assert name not in h.allocations
             for name in guests:
                 h.delete(name)
             h.engine.take_news()  # as the reporter would
@@ -225,4 +225,4 @@ async def test_nothing_is_kept_of_a_guest(host, teams, end):
             tables = itertools.chain.from_iterable(vars(part).values() for part in parts)
             tables = [table for table in tables if isinstance(table, dict | set)]
             await h.wait_for(lambda: all(guests.keys().isdisjoint(table) for table in tables))
-    assert (h.claims, h.engine.set_aside, h.engine.cluster.used.keys()) == ({}, {}, {"c"})
+    assert (h.allocations, h.engine.set_aside, h.engine.cluster.used.keys()) == ({}, {}, {"c"})

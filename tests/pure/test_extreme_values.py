@@ -18,7 +18,7 @@ from podyard.scheduler.filters import unsupported
 from podyard.scheduler.queries.check.feasibility import outlook
 from podyard.scheduler.queries.check.never import never_fits
 from podyard.scheduler.queries.explain.explain import explain
-from podyard.scheduler.state.cluster import ClaimKind, Cluster
+from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.scheduler.state.journal import Journal, Page, replay
 from podyard.settings.placement import ScoringSettings
 from tests import storage_builders as storage
@@ -55,13 +55,13 @@ def exactly(quantity):
 
 def assert_claims_fit(cluster, manifests):
     """By exact arithmetic on the manifests themselves."""
-    for claim in cluster.claims.values():
-        if claim.kind is not ClaimKind.BIND:
+    for claim in cluster.allocations.values():
+        if claim.kind is not AllocationKind.BIND:
             continue
         staying = [
             manifests[uid]
             for uid in cluster.occupants[claim.node]
-            if uid in cluster.bound or cluster.claims[uid].kind is ClaimKind.BIND
+            if uid in cluster.bound or cluster.allocations[uid].kind is AllocationKind.BIND
         ]
         used = sum(map(asked, staying), Counter())
         room = manifests[claim.node]["status"]["allocatable"]
@@ -104,7 +104,7 @@ def test_extreme_objects_leave_the_rest_working(seed):
         replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=Page))
     for waiting in list(engine.pending.values()):
         assert explain(engine, waiting).waiting
-        if waiting.uid not in cluster.claims:
+        if waiting.uid not in cluster.allocations:
             never_fits(cluster, waiting)
             assert outlook(copy, waiting, rng.choice([1, 3])).verdict in ("now", "later", "never")
     engine.observe(pod("ordinary", nodeSelector={"pool": "plain"}))

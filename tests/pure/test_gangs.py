@@ -10,7 +10,7 @@ from podyard.errors import BadInput
 from podyard.model.budget import decode_budget
 from podyard.model.kinds import POD_GROUPS
 from podyard.scheduler.queries.explain.explain import explain
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.values.unschedulable import Wait
 from podyard.settings.shares import Share
 from tests.builders import node, node_manifest, pod, stored
@@ -47,7 +47,9 @@ def observe(engine, *items):
 
 
 def seats(engine):
-    return sorted(c.node for c in engine.cluster.claims.values() if c.kind is ClaimKind.SEAT)
+    return sorted(
+        c.node for c in engine.cluster.allocations.values() if c.kind is AllocationKind.SEAT
+    )
 
 
 def test_a_gang_that_does_not_fit_holds_nothing_and_says_how_many_would():
@@ -270,13 +272,17 @@ def test_a_gang_preempts_only_if_all_of_it_then_fits():
     observe(engine, *gang("g", 3, priority=5), pod("later"))
     assert len(victims(engine)) == 2
     assert told(engine, "g2").startswith("WaitingForPreemption")
-    assert [len(claim.victims) for claim in engine.cluster.claims.values()].count(2) == 1
+    assert [len(allocation.victims) for allocation in engine.cluster.allocations.values()].count(
+        2
+    ) == 1
     first, second = (each for each in running if each.uid in victims(engine))
     engine.forget(first)
     assert settle(engine) == {}
     engine.forget(second)
     assert set(settle(engine)) == {"g0", "g1", "g2"}
-    assert {claim.kind for claim in engine.cluster.claims.values()} == {ClaimKind.BIND}
+    assert {allocation.kind for allocation in engine.cluster.allocations.values()} == {
+        AllocationKind.BIND
+    }
 
 
 def test_a_gang_gives_up_all_its_nominations_with_one():
@@ -286,7 +292,7 @@ def test_a_gang_gives_up_all_its_nominations_with_one():
     engine.release("g0", Wait("SchedulerError", "No."))
     engine.spare(running)
     assert settle(engine) == {}
-    assert not engine.cluster.claims
+    assert not engine.cluster.allocations
 
 
 def test_a_preempting_gang_spends_a_budget_once_and_stays_in_one_domain():
@@ -387,28 +393,35 @@ def test_under_churn_gangs_start_whole_and_nothing_is_left_behind(seed):
         elif engine.gangs.short:
             engine.gangs.lapse(rng.choice(list(engine.gangs.short.values())))
         for _ in range(1000):
-            if (claims := engine.decide()) is None:
+            if (allocations := engine.decide()) is None:
                 break
-            binds = [claim for claim in claims if claim.kind is ClaimKind.BIND]
-            for claim in binds:
-                change(claim.pod.uid, replace(claim.pod, node=claim.node))
-            for claim in binds:
-                mates = [p for p in alive.values() if p.node and p.gang == claim.pod.gang]
-                assert len(mates) >= int(claim.pod.gang.minimum)
+            binds = [
+                allocation for allocation in allocations if allocation.kind is AllocationKind.BIND
+            ]
+            for allocation in binds:
+                change(allocation.pod.uid, replace(allocation.pod, node=allocation.node))
+            for allocation in binds:
+                mates = [p for p in alive.values() if p.node and p.gang == allocation.pod.gang]
+                assert len(mates) >= int(allocation.pod.gang.minimum)
                 assert (
                     sum(
                         dict(p.shape.requests)["cpu"]
                         for p in alive.values()
-                        if p.node == claim.node
+                        if p.node == allocation.node
                     )
                     <= 4000
                 )
-        assert claims is None
+        assert allocations is None
         assert all(engine.wait_of(uid) for uid in engine.pending)
     for uid in list(alive):
         change(uid, None)
     settle(engine)
-    assert [*engine.cluster.claims, *engine.line, *engine.gangs.of_pod, *engine.gangs.short] == []
+    assert [
+        *engine.cluster.allocations,
+        *engine.line,
+        *engine.gangs.of_pod,
+        *engine.gangs.short,
+    ] == []
 
 
 def test_a_pod_that_takes_over_a_nomination_takes_over_the_whole_gang_that_it_breaks():
@@ -419,7 +432,7 @@ def test_a_pod_that_takes_over_a_nomination_takes_over_the_whole_gang_that_it_br
     settle(engine)
     observe(engine, pod("higher", priority=2, **there))
     engine.spare(running)  # the first preemption is called off
-    assert {victim.name for victim in engine.cluster.claims["higher"].victims} == {"g0", "g1"}
+    assert {victim.name for victim in engine.cluster.allocations["higher"].victims} == {"g0", "g1"}
     assert engine.cluster.doomed == {"g0", "g1"}
 
 
@@ -457,7 +470,7 @@ def test_gangs_that_undo_each_other_s_nominations_come_to_rest():
     waiting += [pod(f"even{i}", **even) for i in range(3)]
     engine = engine_with(zones, [*running, *waiting])
     assert any(engine.decide() is None for _ in range(100))
-    assert set(engine.cluster.claims) == {"even0", "even1", "even2"}
+    assert set(engine.cluster.allocations) == {"even0", "even1", "even2"}
 
 
 def abandoned(member):
@@ -537,7 +550,7 @@ def test_a_nomination_is_not_taken_to_make_room_beside_another_of_the_same_gang(
     settle(engine)
     near = affinity(near=[selecting({"app": "x"}, HOST)])
     assert observe(engine, pod("near", priority=3, metadata=metadata, **near)) == {}
-    assert set(engine.cluster.claims) == {"strong", "weak"}
+    assert set(engine.cluster.allocations) == {"strong", "weak"}
 
 
 def test_a_gang_that_is_over_its_cap_preempts_nothing_and_gets_no_reservation():

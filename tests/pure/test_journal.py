@@ -39,11 +39,11 @@ def test_a_copy_judges_as_the_original_does(seed):
         )
 
     def change(name):
-        held, target = list(cluster.claims.values()), rng.choice(list(zones))
+        held, target = list(cluster.allocations.values()), rng.choice(list(zones))
         match rng.randrange(7):
             case 0 if held:
-                claim = rng.choice(held)
-                engine.observe(msgspec.structs.replace(claim.pod, node=claim.node))
+                allocation = rng.choice(held)
+                engine.observe(msgspec.structs.replace(allocation.pod, node=allocation.node))
             case 1 if cluster.bound:
                 engine.forget(rng.choice(list(cluster.bound.values())))
             case 2:
@@ -62,7 +62,7 @@ def test_a_copy_judges_as_the_original_does(seed):
             change(f"pod-{turn}-{step}")
         follow(copy, journal.changes())
         assert journal.changes() == []
-        assert (copy.used, copy.reserved(Step)) == (cluster.used, cluster.reserved(Step))
+        assert (copy.used, copy.reserved(Step)) == (cluster.used, cluster.grants(Step))
         for probe in (any_pod("probe"), any_pod("probe")):
             assert outlook(copy, probe, 2) == outlook(cluster, probe, 2)
 

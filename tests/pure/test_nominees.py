@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from tests.builders import container, node, pod
 from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread
 
@@ -73,7 +73,7 @@ def test_our_nomination_and_our_claim_give_way_to_a_nominee():
     assert settle(engine) == {"ours": "node", "small": "b"}
     engine.observe(nominee())
     settle(engine)
-    assert "ours" not in engine.cluster.claims
+    assert "ours" not in engine.cluster.allocations
     assert engine.still_allowed("small")
     engine.observe(nominee(on="b"))
     assert not engine.still_allowed("small")
@@ -94,7 +94,7 @@ def test_a_guest_is_not_kept_from_its_own_room_and_counts_once():
     engine.observe(nominee())
     engine.observe(pod("ours"))
     assert settle(engine) == {"theirs": "node", "ours": "node"}
-    assert engine.cluster.claims["theirs"].kind is ClaimKind.HOLD
+    assert engine.cluster.allocations["theirs"].kind is AllocationKind.HOLD
 
 
 @pytest.mark.parametrize(

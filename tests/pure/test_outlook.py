@@ -50,7 +50,7 @@ def test_verdicts(asked, copies, verdict):
     found = outlook(cluster, asked, copies)
     assert (found.verdict, bool(found.error)) == (verdict, verdict == "never")
     assert bool(found.reasons) == (verdict != "now")
-    assert (cluster.claims, cluster.used) == ({}, {"a": {"cpu": 1000, "pods": 1}})
+    assert (cluster.allocations, cluster.used) == ({}, {"a": {"cpu": 1000, "pods": 1}})
 
 
 @pytest.mark.parametrize(

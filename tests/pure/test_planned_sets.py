@@ -134,8 +134,8 @@ def test_a_plan_that_evicts_loses_to_one_that_does_not_and_is_followed_if_alone(
     yard = Yard(gate(), pod("low", "4", nodeName="a"), member("p", priority=5))
     assert yard.plan(one={"p": "a"}, two={"p": "b"}) == "two"
     assert yard.plan(one={"p": "a"}) == "one"
-    [claim] = yard.engine.decide()
-    assert (claim.node, [victim.name for victim in claim.victims]) == ("a", ["low"])
+    [allocation] = yard.engine.decide()
+    assert (allocation.node, [victim.name for victim in allocation.victims]) == ("a", ["low"])
 
 
 def test_assignments_are_checked_together_in_any_order_and_leave_no_trace():
@@ -149,7 +149,7 @@ def test_assignments_are_checked_together_in_any_order_and_leave_no_trace():
     draft = drafts.checked(yard.cluster, pods, answer)
     assert set(draft.nodes) == {"fan", *"pqrs"}
     assert "anti-affinity" in draft.refused["shy"]
-    assert (yard.cluster.steering, yard.cluster.claims) == (before, {})
+    assert (yard.cluster.steering, yard.cluster.allocations) == (before, {})
     yard.plan(one=answer)
     assert settle(yard.engine) == dict(draft.nodes)
     assert yard.wait("shy").message.startswith("pod-cannot-be-assigned: planner one chose node a")
@@ -277,10 +277,10 @@ def test_a_set_that_is_a_gang_goes_whole_to_its_planned_nodes_or_not_at_all():
     yard = Yard(gate(), in_gang("p"), in_gang("q"))
     yard.plan(one={"p": "c", "q": "c"})
     assert "planner one chose node c, which cannot take it" in yard.wait("p").message
-    assert not yard.cluster.claims
+    assert not yard.cluster.allocations
     yard.plan(one={"p": "c", "q": "b"})
     yard.see(rival := pod("rival", "2", nodeName="b"))
-    assert (yard.wait("p").reason, yard.cluster.claims) == ("WaitingForPlan", {})
+    assert (yard.wait("p").reason, yard.cluster.allocations) == ("WaitingForPlan", {})
     yard.lose(rival)
     assert settle(yard.engine) == {"p": "c", "q": "b"}
 

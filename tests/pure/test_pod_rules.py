@@ -180,7 +180,7 @@ def test_under_churn_the_counts_stay_right_and_no_pod_that_fits_sleeps(seed):
     engine = engine_with(zoned("4"))
     cluster = engine.cluster
     for step in range(60):
-        action, places = rng.random(), [*cluster.claims, *cluster.bound]
+        action, places = rng.random(), [*cluster.allocations, *cluster.bound]
         if action < 0.45 or not places:
             engine.observe(random_pod(rng, f"p{step}"))
         elif action < 0.55:

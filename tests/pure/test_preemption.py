@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from podyard.model.budget import DisruptionBudget
 from podyard.model.selectors import LabelSelector
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.values.unschedulable import Wait
 from podyard.settings.placement import PreemptionSettings
 from tests.builders import container, node, pod
@@ -31,8 +31,12 @@ def victims(engine):
 
 def bound_for(engine):
     settle(engine)
-    claims = engine.cluster.claims.values()
-    return {claim.pod.name: claim.node for claim in claims if claim.kind is ClaimKind.BIND}
+    allocations = engine.cluster.allocations.values()
+    return {
+        allocation.pod.name: allocation.node
+        for allocation in allocations
+        if allocation.kind is AllocationKind.BIND
+    }
 
 
 def budget(allowed, labels=WEB):
@@ -186,7 +190,7 @@ def test_a_victim_that_leaves_wakes_no_pod_nominated_elsewhere():
     engine = engine_with(map(node, "ab"), lesser + pods)
     assert victims(engine) == {"a1", "b1"}
     engine.forget(lesser[1])
-    assert [claim.pod.name for claim in engine.decide()] == ["a"]
+    assert [allocation.pod.name for allocation in engine.decide()] == ["a"]
     assert engine.decide() is None
 
 
@@ -259,7 +263,7 @@ def test_under_churn_nothing_is_over_committed_and_no_pod_that_could_preempt_wai
     while leaving := [p for p in cluster.bound.values() if p.uid in cluster.doomed]:
         engine.forget(leaving[0])
         bind()
-    assert not cluster.claims
+    assert not cluster.allocations
     for waiting in engine.pending.values():
         for where in "abc":
             staying = [

@@ -155,8 +155,8 @@ def test_the_short_cut_for_alike_pods_agrees_with_ranking_every_node(seed):
     for step in range(80):
         if rng.random() < 0.3:
             fields = rng.choice(kinds)
-        if cluster.claims and rng.random() < 0.2:
-            engine.forget(rng.choice(list(cluster.claims.values())).pod)
+        if cluster.allocations and rng.random() < 0.2:
+            engine.forget(rng.choice(list(cluster.allocations.values())).pod)
         elif rng.random() < 0.1:
             engine.observe(node("a", rng.choice(["9", "20"])))
         newcomer = pod(f"p{step}", **fields)

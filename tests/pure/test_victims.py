@@ -7,7 +7,7 @@ from podyard.model.gang import STARTED
 from podyard.model.meta import Owner
 from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.search.victims import preemption, proposals
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.state.preemption_history import REMEMBERED_SECONDS
 from podyard.scheduler.values.unschedulable import Wait
 from podyard.settings.placement import PreemptionSettings
@@ -147,20 +147,20 @@ def test_a_barred_pod_takes_free_room_and_holds_up_none_of_its_like():
 @pytest.mark.parametrize(
     ("kind", "held_back", "deleted"),
     [
-        (ClaimKind.VOLUMES, False, False),
-        (ClaimKind.BIND, True, False),
-        (ClaimKind.BIND, False, True),
+        (AllocationKind.VOLUMES, False, False),
+        (AllocationKind.BIND, True, False),
+        (AllocationKind.BIND, False, True),
     ],
 )
 def test_a_pod_with_no_binding_out_only_loses_its_claim(wanting, kind, held_back, deleted):
     engine = engine_with([node(cpu="2")], [pod("waiting", "2")])
     settle(engine)
     engine.convert("waiting", kind)
-    engine.cluster.held_back = lambda claim: held_back
+    engine.cluster.held_back = lambda allocation: held_back
     for each in wanting:
         engine.observe(each)
     assert victims(engine) == ({"waiting"} if deleted else set())
-    assert ("waiting" in engine.cluster.claims) == deleted
+    assert ("waiting" in engine.cluster.allocations) == deleted
     assert ("urgent" in bound_for(engine)) != deleted
 
 

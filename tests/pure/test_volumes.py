@@ -5,7 +5,7 @@ import pytest
 
 from podyard.model.kinds import STORAGE_KINDS
 from podyard.model.storage_migration import BETA_ZONE, REGION, ZONE
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from tests import random_storage
 from tests.builders import node, node_manifest, pod, stored
 from tests.pure.yard import engine_with, feasible, settle
@@ -54,7 +54,7 @@ def user(name="pod", *claims, **spec):
 
 
 def steps(engine, uid):
-    return {step.claim: step.volume for step in engine.cluster.claims[uid].reserved}
+    return {step.claim: step.volume for step in engine.cluster.allocations[uid].grants}
 
 
 NODES_FOR = {
@@ -161,7 +161,7 @@ def test_a_pod_waits_for_its_claim_and_goes_once_that_is_bound(manifests, proble
     for manifest in bound(on="c"):
         engine.observe(decoded(manifest))
     assert settle(engine) == {"pod": "c"}
-    assert engine.cluster.claims["pod"].kind == ClaimKind.BIND
+    assert engine.cluster.allocations["pod"].kind == AllocationKind.BIND
 
 
 def test_each_pod_of_a_template_has_its_own_ephemeral_claim():
@@ -183,7 +183,7 @@ def test_claims_take_the_smallest_volumes_and_never_the_same_one():
     engine = yard(LOCAL, claim("big", "2Gi"), claim("small"), *volumes)
     engine.observe(user("pod", "big", "small"))
     assert settle(engine) == {"pod": "a"}
-    assert engine.cluster.claims["pod"].kind == ClaimKind.VOLUMES
+    assert engine.cluster.allocations["pod"].kind == AllocationKind.VOLUMES
     assert steps(engine, "pod") == {"small": "a1", "big": "a2"}
 
 

@@ -19,8 +19,8 @@ def engine_with(nodes, pods=(), **settings):
 def settle(engine):
     """Decide until nothing is left to try: {pod name: node}, in the order placed."""
     placed = {}
-    while (claims := engine.decide()) is not None:
-        placed |= {claim.pod.name: claim.node for claim in claims}
+    while (allocations := engine.decide()) is not None:
+        placed |= {allocation.pod.name: allocation.node for allocation in allocations}
     return placed
 
 

@@ -18,7 +18,7 @@ from podyard.daemon.core.context import Component, Hub
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
 from podyard.scheduler.queries import extender
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.values.unschedulable import Refusal
 
 _BIND_SECONDS = 3.0  # kube-scheduler waits for 5
@@ -105,8 +105,8 @@ class Extender(Component):
         if self._hub.settings.dry_run:
             return "this is a dry run, so nothing is bound"
         # From here to the claim nothing else runs, so nothing else can be given the same room.
-        claim = self._cluster.claims.get(pod.uid)
-        if claim and claim.kind is ClaimKind.BIND:
+        allocation = self._cluster.allocations.get(pod.uid)
+        if allocation and allocation.kind is AllocationKind.BIND:
             return "an earlier bind of it is not settled yet"
         self._reception.invite(pod)
         problem = self._objection(pod, asked.node)
@@ -114,8 +114,8 @@ class Extender(Component):
             problem = self._objection(pod, asked.node)  # the rest may still make the minimum
         if problem:
             return problem
-        claim = self._engine.claim_for_guest(pod, asked.node, ClaimKind.BIND)
-        problem = await self._binder.see_through(claim, _BIND_SECONDS)
+        allocation = self._engine.allocate_for_extender(pod, asked.node, AllocationKind.BIND)
+        problem = await self._binder.see_through(allocation, _BIND_SECONDS)
         if not problem:
             self._holds.brought(pod)
         return problem

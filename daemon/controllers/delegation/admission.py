@@ -12,7 +12,7 @@ from podyard.workers.tasks.delegate import capacity
 @dataclass
 class _Admitted:
     expiry: asyncio.TimerHandle
-    claims: list[str]  # the UIDs of made-up pods
+    allocations: list[str]  # the UIDs of made-up pods
     seen: set[str] = field(default_factory=set)  # those of its real ones
 
 
@@ -31,28 +31,28 @@ class Admission:
         with cluster.trial():
             unplaced = [pod for uid, pod in self._unclaimed.items() if not cluster.place_of(uid)]
             for pod in unplaced:
-                capacity.claim_one(cluster, pod)
-            claims = capacity.claim(cluster, job, needs)
+                capacity.allocate_one(cluster, pod)
+            allocations = capacity.allocate(cluster, job, needs)
             for pod in unplaced:
-                cluster.vacate(pod.uid)
-            if claims and not self._hub.fenced:
+                cluster.remove(pod.uid)
+            if allocations and not self._hub.fenced:
                 # A takeover looks for pods that fit the free room, so none may be hidden from it.
-                for uid in claims:
-                    self._unclaimed[uid] = cluster.claims[uid].pod
-                    cluster.vacate(uid)
-        if claims:
+                for uid in allocations:
+                    self._unclaimed[uid] = cluster.allocations[uid].pod
+                    cluster.remove(uid)
+        if allocations:
             expiry = asyncio.get_running_loop().call_later(
                 capacity.ARRIVAL_SECONDS, self.release, job
             )
-            self._jobs[job] = _Admitted(expiry, claims)
-        return claims is not None
+            self._jobs[job] = _Admitted(expiry, allocations)
+        return allocations is not None
 
     def release(self, job: str) -> None:
         if admitted := self._jobs.pop(job, None):
             admitted.expiry.cancel()
             for uid in admitted.seen:
                 self._unclaimed.pop(uid, None)
-            for uid in admitted.claims:
+            for uid in admitted.allocations:
                 self._give_back(uid)
 
     def release_all(self) -> None:
@@ -67,16 +67,16 @@ class Admission:
         in_line = pod.uid in self._hub.engine.pending
         if not in_line:
             self._unclaimed.pop(pod.uid, None)
-        if not admitted or not admitted.claims or pod.uid in admitted.seen:
+        if not admitted or not admitted.allocations or pod.uid in admitted.seen:
             return
         if in_line:
             self._unclaimed[pod.uid] = pod
         elif pod.needs_node:
             return
         admitted.seen.add(pod.uid)
-        self._give_back(admitted.claims.pop())
+        self._give_back(admitted.allocations.pop())
 
     def _give_back(self, uid: str) -> None:
         self._unclaimed.pop(uid, None)
-        self._hub.engine.vacate(uid)
+        self._hub.engine.remove(uid)
         self._hub.changed.set()

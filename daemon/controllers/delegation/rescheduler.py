@@ -119,7 +119,9 @@ class Rescheduler(Component):
     def _is_due(self, service: Service, job: Job, pods: list[Pod]) -> bool:
         if job.record.stage is not Stage.HERE or not all_waiting(job, pods):
             return False
-        if any(pod.uid in self._hub.engine.cluster.claims for pod in pods):  # it has room coming
+        if any(
+            pod.uid in self._hub.engine.cluster.allocations for pod in pods
+        ):  # it has room coming
             return False
         threshold = self._threshold(service, job)
         if threshold is None or time.time() - max(pod.created for pod in pods) <= threshold:

@@ -8,7 +8,7 @@ from podyard.scheduler.filters.gates import GATED
 from podyard.scheduler.filters.volume_sharing import taken_claims
 from podyard.scheduler.queries.check.shortages import Shortages
 from podyard.scheduler.scheduler import Engine
-from podyard.scheduler.state.cluster import ClaimKind
+from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.state.gangs import INVALID_GANG, Gang
 from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME, claims_of
 from podyard.scheduler.values.unschedulable import Wait
@@ -33,8 +33,8 @@ class Diagnosis:
         """Return the pod's trouble. Waiting for room or behind a gate is none."""
         if pod.node:
             return self._of_node(pod.node) or pod.trouble
-        claim = self._cluster.claims.get(pod.uid)
-        placed = claim is not None and claim.kind is not ClaimKind.VOLUMES
+        claim = self._cluster.allocations.get(pod.uid)
+        placed = claim is not None and claim.kind is not AllocationKind.VOLUMES
         if placed or not pod.scheduled or pod.scheduled.reason == GATED:
             return None
         try:
@@ -68,7 +68,7 @@ class Diagnosis:
         return Trouble("NodeLost", f"Node {name} is not ready.", deletable=not outage)
 
     def _of_unbound(self, pod: Pod) -> Trouble | None:
-        if pod.uid not in self._cluster.claims and (shortage := self._shortages.of(pod)):
+        if pod.uid not in self._cluster.allocations and (shortage := self._shortages.of(pod)):
             # Another scheduler, or a later release, may place a pod that we do not support.
             return Trouble(
                 _NEVER_FITS, shortage, deletable=not unsupported.hold(self._cluster, pod)

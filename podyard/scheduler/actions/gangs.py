@@ -18,7 +18,7 @@ from podyard.scheduler.search.gangs import gang_preemption, placeholders, placem
 from podyard.scheduler.search.gangs.first_fit import Places
 from podyard.scheduler.search.victims import preemption
 from podyard.scheduler.search.victims.gang_victims import Casualties
-from podyard.scheduler.state.cluster import Claim, ClaimKind
+from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.scheduler.state.gangs import Gang, Roster
 from podyard.scheduler.values.reservation import Booking
 from podyard.scheduler.values.unschedulable import Wait
@@ -35,7 +35,7 @@ class Gangs:
         self._engine, self._cluster, self._line = engine, engine.cluster, engine.line
         self._open: set[str] = set()  # those whose members are in line one by one
         self._urgent: list[str] = []  # those in line that have first claim, oldest first
-        self._seats: dict[str, list[Claim]] = {}
+        self._seats: dict[str, list[Allocation]] = {}
         self._cluster.store.follow(PodGroup, self._group_changed)
 
     # Following the cluster
@@ -77,7 +77,7 @@ class Gangs:
         gang = self.of_pod.get(uid)
         if gang is None or gang.key in self._open or uid not in gang.waiting:
             return uid
-        claimed = uid in self._cluster.claims and not self._cluster.nomination(uid)
+        claimed = uid in self._cluster.allocations and not self._cluster.nomination(uid)
         return uid if claimed or gang.waiting[uid].gates else gang.key
 
     def lapse(self, gang: Gang) -> None:
@@ -154,7 +154,7 @@ class Gangs:
         if not (pods or absent):
             return None
         kinds = frozenset(Counter(registry.likeness(self._cluster, pod) for pod in pods).items())
-        nominated = tuple(pod.uid for pod in pods if pod.uid in self._cluster.claims)
+        nominated = tuple(pod.uid for pod in pods if pod.uid in self._cluster.allocations)
         apart = gang.present or any(map(engine.is_unlike_others, pods[:1]))
         own = (gang.key, first_claim, len(absent), nominated) if apart else None
         alike = Gang, self._impediment(gang, pods), gang.terms, need, gang.topology, kinds, own
@@ -168,7 +168,7 @@ class Gangs:
             pod
             for uid, pod in gang.waiting.items()
             if not (pod.gates or uid in engine.set_aside)
-            and (uid not in cluster.claims or cluster.nomination(uid))
+            and (uid not in cluster.allocations or cluster.nomination(uid))
         ]
         return sorted(pods, key=lambda p: (-p.priority, p.created, engine.first_seen[p.uid]))
 
@@ -189,13 +189,13 @@ class Gangs:
 
     # A gang's turn
 
-    def decide(self, unit: Unit) -> list[Claim]:
+    def decide(self, unit: Unit) -> list[Allocation]:
         gang = self._cluster.ledger(Roster).gangs[unit.key]
         pods, first_claim = self.candidates(gang), self._has_first_claim(gang)
         if first_claim:
             self._clear_seats(gang)
         outcome = self._place(gang, pods, unit.need)
-        kept: list[Claim] = []
+        kept: list[Allocation] = []
         if not isinstance(outcome, Wait):
             self._line.remove(gang.key)
             self.stale[gang.key] = gang
@@ -227,7 +227,7 @@ class Gangs:
             return reasons.no_room(gang, minimum, need, found, found.wait)
         return found.places
 
-    def _place(self, gang: Gang, pods: list[Pod], need: int) -> list[Claim] | Wait:
+    def _place(self, gang: Gang, pods: list[Pod], need: int) -> list[Allocation] | Wait:
         cluster = self._cluster
         impediment = self._impediment(gang, pods)
         if nominated := [pod for pod in pods if cluster.nomination(pod.uid)]:
@@ -235,7 +235,7 @@ class Gangs:
         gang.nomination_order = {}
         outcome = impediment or self._search(gang, pods, placement.take)
         if not isinstance(outcome, Wait):
-            return [cluster.claims[pod.uid] for pod, _ in outcome]
+            return [cluster.allocations[pod.uid] for pod, _ in outcome]
         preemptor = next((p for p in pods if p.may_preempt and not registry.held(cluster, p)), None)
         if impediment or preemptor is None:
             return outcome
@@ -251,20 +251,22 @@ class Gangs:
             return replace(outcome, until=until)
         return self._nominate(gang, plan)
 
-    def _nominate(self, gang: Gang, plan: gang_preemption.Plan) -> list[Claim]:
+    def _nominate(self, gang: Gang, plan: gang_preemption.Plan) -> list[Allocation]:
         """One member's claim has all the victims, so that they are evicted all or none."""
         victims = self._engine.doom(plan.victims)
         if not victims:
-            return [self._engine.claim(*place) for place in plan.places]
+            return [self._engine.allocate(*place) for place in plan.places]
         gang.nomination_order = {pod.uid: n for n, (pod, _) in enumerate(plan.places)}
         return [
-            self._cluster.claim(pod, node, ClaimKind.NOMINATION, victims=() if n else victims)
+            self._cluster.allocate(
+                pod, node, AllocationKind.NOMINATION, victims=() if n else victims
+            )
             for n, (pod, node) in enumerate(plan.places)
         ]
 
     def _review(
         self, gang: Gang, nominated: list[Pod], pods: list[Pod], need: int
-    ) -> list[Claim] | Wait:
+    ) -> list[Allocation] | Wait:
         """If its nominations are in vain it makes no claim, and has another turn without them."""
         turn = gang.nomination_order = gang.nomination_order or {pod.uid: 0 for pod in nominated}
         nominated.sort(key=lambda pod: turn.get(pod.uid, 0))
@@ -275,8 +277,8 @@ class Gangs:
         if outcome:
             self._cluster.preemptions.evicted_for(nominated[0])
         for pod in nominated:
-            self._engine.vacate(pod.uid)
-        return [self._engine.claim(*place) for place in outcome]
+            self._engine.remove(pod.uid)
+        return [self._engine.allocate(*place) for place in outcome]
 
     # Seats
 
@@ -285,16 +287,16 @@ class Gangs:
         keys = self._urgent[self._urgent.index(gang.key) :]
         with self._cluster.trial():
             for seat in (seat for key in keys for seat in self._seats.get(key, ())):
-                self._cluster.vacate(seat.pod.uid)
+                self._cluster.remove(seat.pod.uid)
         self._line.wake_for((Gang, key) for key in keys)
 
-    def _reseat(self, key: str, kept: list[Claim]) -> None:
+    def _reseat(self, key: str, kept: list[Allocation]) -> None:
         """Only room that the new seats do not take again counts as freed."""
         before = self._seats.pop(key, [])
         now = {seat.pod.uid: seat.node for seat in kept}
         for seat in before:
             if seat.pod.uid not in now:
-                self._cluster.vacate(seat.pod.uid)
+                self._cluster.remove(seat.pod.uid)
             if now.get(seat.pod.uid) != seat.node:
                 self._engine.freed.add(seat.node)
         if kept:

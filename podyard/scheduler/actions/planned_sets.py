@@ -82,7 +82,9 @@ class PodSet:
         """The pods that lack only a node, in the order of the line."""
         engine, cluster = self._engine, self._engine.cluster
         pods = [
-            p for p in self.pending() if p.uid not in cluster.claims and not _refused(engine, p)
+            p
+            for p in self.pending()
+            if p.uid not in cluster.allocations and not _refused(engine, p)
         ]
         with drafts.unsteered(cluster, pods):
             pods = [pod for pod in pods if not registry.held(cluster, pod)]
@@ -115,7 +117,7 @@ class PodSet:
         }
         for pod in self.members.values():
             node = pod.node or self.planned_node(pod)
-            if not pod.node and pod.uid not in self._engine.cluster.claims:
+            if not pod.node and pod.uid not in self._engine.cluster.allocations:
                 node = nodes.get(pod.uid, node)
             if node and not pod.terminating:
                 entries[pod.name] = Entry(node, mark_of(pod.uid))

@@ -38,7 +38,7 @@ from podyard.scheduler.filters import volume_reasons as storage_reasons
 from podyard.scheduler.filters.equivalence import labels_read
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.search.last_node_cache import Streak
-from podyard.scheduler.state.cluster import ClaimKind, Cluster
+from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.values.unschedulable import (
     UNSCHEDULABLE,
@@ -53,7 +53,7 @@ from podyard.scheduler.values.unschedulable import (
 Hold = Callable[[Cluster, Pod], Wait | None]
 Rule = Callable[[Cluster, Pod], Sequence[Refusal]]
 Trait = Callable[[Cluster, Pod], Hashable]
-Reserver = Callable[[Cluster, Pod, str], tuple[ClaimKind, tuple[Hashable, ...]] | None]
+Reserver = Callable[[Cluster, Pod, str], tuple[AllocationKind, tuple[Hashable, ...]] | None]
 
 HOLDS: tuple[Hold, ...] = (
     withdrawn.hold,
@@ -116,7 +116,7 @@ TRAITS: tuple[Trait, ...] = (
 )
 # What a pod needs set aside on its node besides room, and the kind of claim that this makes.
 RESERVERS: tuple[Reserver, ...] = (volume_binding.reserve,)
-_ROOM_ONLY = ClaimKind.BIND, ()
+_ROOM_ONLY = AllocationKind.BIND, ()
 
 
 def choose(cluster: Cluster, pod: Pod) -> str | Wait:
@@ -143,13 +143,15 @@ def likeness(cluster: Cluster, pod: Pod) -> Hashable:
     return pod.namespace, pod.shape, rights, pod.gates, *traits
 
 
-def reservation(cluster: Cluster, pod: Pod, node: str) -> tuple[ClaimKind, tuple[Hashable, ...]]:
+def grants_for(
+    cluster: Cluster, pod: Pod, node: str
+) -> tuple[AllocationKind, tuple[Hashable, ...]]:
     deadline = reservations.deadline(cluster, pod, node)
     for reserver in RESERVERS:
         if needed := reserver(cluster, pod, node):
             break
     kind, reserved = needed or _ROOM_ONLY
-    return ClaimKind.HOLD if pod.uid in cluster.guests else kind, reserved + deadline
+    return AllocationKind.HOLD if pod.uid in cluster.guests else kind, reserved + deadline
 
 
 def held(cluster: Cluster, pod: Pod) -> Wait | None:

@@ -9,7 +9,7 @@ from podyard.model.selectors import LabelSelector, NodeSelectorTerm, Requirement
 from podyard.model.storage import PersistentVolume
 from podyard.model.storage_drivers import CsiDriver, StorageCapacity, StorageClass
 from podyard.model.storage_migration import Terms
-from podyard.scheduler.state.cluster import ClaimKind, Cluster
+from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.scheduler.state.node_table import MOST, Column, Mask, NodeTable
 from podyard.scheduler.state.volumes.claims import claim_topics, mask_of, reaching, rows_reaching
 from podyard.scheduler.state.volumes.plan import Declined, Step, options
@@ -49,7 +49,9 @@ def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
     ]
 
 
-def reserve(cluster: Cluster, pod: Pod, node: str) -> tuple[ClaimKind, tuple[Hashable, ...]] | None:
+def reserve(
+    cluster: Cluster, pod: Pod, node: str
+) -> tuple[AllocationKind, tuple[Hashable, ...]] | None:
     if not pod.shape.volumes:
         return None
     steps = []
@@ -58,7 +60,7 @@ def reserve(cluster: Cluster, pod: Pod, node: str) -> tuple[ClaimKind, tuple[Has
         steps.append(
             Step(claim.namespace, claim.name, claim.uid, node, volume.name if volume else "")
         )
-    return (ClaimKind.VOLUMES, tuple(steps)) if steps else None
+    return (AllocationKind.VOLUMES, tuple(steps)) if steps else None
 
 
 def _named(table: NodeTable, names: Iterable[str]) -> Mask:

@@ -31,7 +31,7 @@ from podyard.scheduler.filters import (
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.scores import ranking
 from podyard.scheduler.search.forecast import without_backfill
-from podyard.scheduler.state.cluster import ClaimKind, Cluster
+from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.values.unschedulable import Refusal, Wait
 
@@ -83,23 +83,25 @@ def refusals(engine: "Engine", pod: Pod) -> list[Refusal] | str:
     cluster = engine.cluster
     if cause := _held(engine, pod):
         return cause
-    claim = cluster.claims.get(pod.uid)
-    if claim and is_steered(cluster, pod):
-        elsewhere = ~cluster.table.names().among([claim.node])
-        return [Refusal(f"its room is kept on node {claim.node}", elsewhere)]
+    allocation = cluster.allocations.get(pod.uid)
+    if allocation and is_steered(cluster, pod):
+        elsewhere = ~cluster.table.names().among([allocation.node])
+        return [Refusal(f"its room is kept on node {allocation.node}", elsewhere)]
     with cluster.without(pod.uid):
         found = [no for rule in _RULES for no in _refusals_by(rule, cluster, pod)]
-    if claim and claim.kind is ClaimKind.HOLD:  # a reservation yields to room that is already kept
-        elsewhere = ~cluster.table.names().among([claim.node])
+    if (
+        allocation and allocation.kind is AllocationKind.HOLD
+    ):  # a reservation yields to room that is already kept
+        elsewhere = ~cluster.table.names().among([allocation.node])
         return [no._replace(nodes=no.nodes & elsewhere) for no in found]
     return found
 
 
 def is_steered(cluster: Cluster, pod: Pod) -> bool:
     """Whether it must go where its room is kept. For any other guest, that is only an offer."""
-    claim = cluster.claims.get(pod.uid)
+    allocation = cluster.allocations.get(pod.uid)
     in_a_set = pod.gang is not None or pod.uid in cluster.steering
-    return in_a_set and claim is not None and claim.kind is not ClaimKind.NOMINATION
+    return in_a_set and allocation is not None and allocation.kind is not AllocationKind.NOMINATION
 
 
 def still_allowed(cluster: Cluster, pod: Pod, node: str) -> bool:
@@ -114,7 +116,7 @@ def worth_preempting(engine: "Engine", pod: Pod, victims: Mapping[str, Iterable[
     already, which kube-scheduler's sample of the nodes may have left out.
     """
     cluster = engine.cluster
-    if _held(engine, pod) or (pod.uid in cluster.claims and not cluster.nomination(pod.uid)):
+    if _held(engine, pod) or (pod.uid in cluster.allocations and not cluster.nomination(pod.uid)):
         return []
     sparing, breaking = list[str](), list[str]()
     with cluster.without(pod.uid), without_backfill(cluster):

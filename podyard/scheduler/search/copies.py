@@ -54,9 +54,9 @@ def _placed_in_turn(cluster: Cluster, pod: Pod, wanted: int, rules: Sequence[reg
                 if refused.all():
                     break
                 node = cluster.table.nodes[best_row(cluster, copy, ~refused)].name
-                cluster.claim(copy, node, *registry.reservation(cluster, copy, node))
+                cluster.allocate(copy, node, *registry.grants_for(cluster, copy, node))
                 placed.append(copy.uid)
         finally:
             for uid in placed:
-                cluster.vacate(uid)
+                cluster.remove(uid)
     return len(placed)

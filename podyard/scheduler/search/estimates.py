@@ -20,7 +20,9 @@ _LAST_DATE = 253_402_300_799  # the end of the year 9999
 def want_of(cluster: Cluster, unit: Unit) -> Want | None:
     """None if it waits for something other than room, or has room kept already."""
     pods, first = unit.pods, unit.pods[0]
-    if any(pod.node or pod.uid in cluster.claims for pod in pods) or registry.held(cluster, first):
+    if any(pod.node or pod.uid in cluster.allocations for pod in pods) or registry.held(
+        cluster, first
+    ):
         return None
     if not unit.gang:
         return copies_of(cluster, first, 1)

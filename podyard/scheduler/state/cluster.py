@@ -28,7 +28,7 @@ Course = tuple[str, ...] | str | Wait
 _OVERDUE_SECONDS = 60.0  # past the end of a grace period
 
 
-class ClaimKind(StrEnum):
+class AllocationKind(StrEnum):
     BIND = "bind"
     VOLUMES = "volumes"  # to be bound once its volumes are
     NOMINATION = "nomination"  # to be bound once its victims have left
@@ -37,14 +37,14 @@ class ClaimKind(StrEnum):
     ADMISSION = "admission"  # for a pod that a submitted Job is about to make
 
 
-_UNSENT = ClaimKind.NOMINATION, ClaimKind.HOLD, ClaimKind.VOLUMES
+_UNSENT = AllocationKind.NOMINATION, AllocationKind.HOLD, AllocationKind.VOLUMES
 
 
-class Claim(Value, frozen=True):
+class Allocation(Value, frozen=True):
     pod: Pod
     node: str
-    kind: ClaimKind
-    reserved: tuple[Hashable, ...] = ()  # what rules have set aside for it besides room
+    kind: AllocationKind
+    grants: tuple[Hashable, ...] = ()  # what rules have set aside for it besides room
     victims: tuple[Pod, ...] = ()  # of a nomination; some may be leaving already
 
 
@@ -76,13 +76,13 @@ class Cluster:
         self.settings = settings
         self.nodes: dict[str, Node] = {}
         self.bound: dict[str, Pod] = {}  # by UID; only those that hold room
-        self.claims: dict[str, Claim] = {}  # by the pod's UID
+        self.allocations: dict[str, Allocation] = {}  # by the pod's UID
         self.occupants: dict[str, dict[str, Pod]] = defaultdict(dict)  # bound or claiming, by node
         self.used: dict[str, dict[str, int]] = defaultdict(dict)
         self.images = ImageIndex()
         self.nominees = Nominees()
         # Whether a BIND claim is still kept from the binder. Whoever keeps such claims sets it.
-        self.held_back: Callable[[Claim], bool] = lambda claim: False
+        self.held_back: Callable[[Allocation], bool] = lambda allocation: False
         self.doomed: set[str] = set()  # the UIDs of victims, until they are gone or spared
         self.preemptions = History()
         self.guests: set[str] = set()  # the UIDs of kube-scheduler's pods that we look after
@@ -95,7 +95,7 @@ class Cluster:
         # Topics: what has changed since the engine last woke the pods that wait for them.
         self.changed: set[Hashable] = set()
         self.store = Store(self.changed)
-        self._reserved: dict[type, Counter[Any]] = defaultdict(Counter)
+        self._grants: dict[type, Counter[Any]] = defaultdict(Counter)
         self._ledgers: dict[Hashable, Any] = {}
         self._table: NodeTable | None = None
 
@@ -119,9 +119,9 @@ class Cluster:
             self._ledgers[kind] = ledger
         return ledger
 
-    def reserved(self, kind: type[T]) -> Mapping[T, int]:
+    def grants(self, kind: type[T]) -> Mapping[T, int]:
         """The things of this type that claims hold, and how many hold each. Its topic is `kind`."""
-        return self._reserved[kind]
+        return self._grants[kind]
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -151,33 +151,33 @@ class Cluster:
         """Count a bound pod, in place of its earlier state or its claim."""
         before = self.place_of(pod.uid)
         if before and before[1] == pod.node and counts_alike(before[0], pod):
-            if claim := self.claims.pop(pod.uid, None):
-                self._end(claim)
+            if allocation := self.allocations.pop(pod.uid, None):
+                self._end(allocation)
             self.occupants[pod.node][pod.uid] = pod
         else:
-            self.vacate(pod.uid)
+            self.remove(pod.uid)
             self._count(pod, pod.node, +1)
         self.bound[pod.uid] = pod
 
-    def claim(
+    def allocate(
         self,
         pod: Pod,
         node: str,
-        kind: ClaimKind,
-        reserved: tuple[Hashable, ...] = (),
+        kind: AllocationKind,
+        grants: tuple[Hashable, ...] = (),
         victims: tuple[Pod, ...] = (),
-    ) -> Claim:
-        self.vacate(pod.uid)
-        return self._enter(Claim(pod, node, kind, reserved, victims))
+    ) -> Allocation:
+        self.remove(pod.uid)
+        return self._enter(Allocation(pod, node, kind, grants, victims))
 
-    def nomination(self, uid: str) -> Claim | None:
-        claim = self.claims.get(uid)
-        return claim if claim and claim.kind is ClaimKind.NOMINATION else None
+    def nomination(self, uid: str) -> Allocation | None:
+        allocation = self.allocations.get(uid)
+        return allocation if allocation and allocation.kind is AllocationKind.NOMINATION else None
 
     def is_revocable(self, uid: str) -> bool:
         """Return whether the pod has a claim with no Binding out, which can simply be ended."""
-        claim = self.claims.get(uid)
-        return claim is not None and (claim.kind in _UNSENT or self.held_back(claim))
+        allocation = self.allocations.get(uid)
+        return allocation is not None and (allocation.kind in _UNSENT or self.held_back(allocation))
 
     def is_overdue(self, pod: Pod) -> bool:
         """Return whether the pod has outstayed its grace period, and may never leave."""
@@ -190,16 +190,16 @@ class Cluster:
     @contextmanager
     def without(self, *uids: str) -> Iterator[None]:
         """Look at the cluster as it would be with these occupants gone."""
-        claims = [self.claims[uid] for uid in set(uids) if uid in self.claims]
+        allocations = [self.allocations[uid] for uid in set(uids) if uid in self.allocations]
         pods = [self.bound[uid] for uid in set(uids) if uid in self.bound]
         with self.trial():
             for uid in uids:
-                self.vacate(uid)
+                self.remove(uid)
             try:
                 yield
             finally:
-                for claim in claims:
-                    self._enter(claim)
+                for allocation in allocations:
+                    self._enter(allocation)
                 for pod in pods:
                     self.add_bound(pod)
 
@@ -207,44 +207,47 @@ class Cluster:
     def supposing(self, places: Iterable[tuple[Pod, str]]) -> Iterator[None]:
         """Look at the cluster as it would be with these pods, which take no room yet, on nodes."""
         with self.trial():
-            claims = [self._enter(Claim(pod, node, ClaimKind.NOMINATION)) for pod, node in places]
+            allocations = [
+                self._enter(Allocation(pod, node, AllocationKind.NOMINATION))
+                for pod, node in places
+            ]
             try:
                 yield
             finally:
-                for claim in claims:
-                    self.vacate(claim.pod.uid)
+                for allocation in allocations:
+                    self.remove(allocation.pod.uid)
 
-    def vacate(self, uid: str) -> None:
+    def remove(self, uid: str) -> None:
         """The one way that room is given back, a claim's or a bound pod's. Safe to repeat."""
-        if claim := self.claims.pop(uid, None):
-            self._count(claim.pod, claim.node, -1)
-            self._end(claim)
+        if allocation := self.allocations.pop(uid, None):
+            self._count(allocation.pod, allocation.node, -1)
+            self._end(allocation)
         elif pod := self.bound.pop(uid, None):
             self._count(pod, pod.node, -1)
 
     def place_of(self, uid: str) -> tuple[Pod, str] | None:
         """The pod as it is counted, and the node that it is counted on."""
-        if claim := self.claims.get(uid):
-            return claim.pod, claim.node
+        if allocation := self.allocations.get(uid):
+            return allocation.pod, allocation.node
         if pod := self.bound.get(uid):
             return pod, pod.node
         return None
 
-    def _enter(self, claim: Claim) -> Claim:
-        self.claims[claim.pod.uid] = claim
-        self._count(claim.pod, claim.node, +1)
-        self._reserve(claim, +1)
-        return claim
+    def _enter(self, allocation: Allocation) -> Allocation:
+        self.allocations[allocation.pod.uid] = allocation
+        self._count(allocation.pod, allocation.node, +1)
+        self._count_grants(allocation, +1)
+        return allocation
 
-    def _end(self, claim: Claim) -> None:
-        if claim.reserved:
-            self._reserve(claim, -1)
-        if claim.kind is ClaimKind.NOMINATION:
-            self.changed.add(claim.kind)
+    def _end(self, allocation: Allocation) -> None:
+        if allocation.grants:
+            self._count_grants(allocation, -1)
+        if allocation.kind is AllocationKind.NOMINATION:
+            self.changed.add(allocation.kind)
 
-    def _reserve(self, claim: Claim, sign: int) -> None:
-        for thing in claim.reserved:
-            held = self._reserved[type(thing)]
+    def _count_grants(self, allocation: Allocation, sign: int) -> None:
+        for thing in allocation.grants:
+            held = self._grants[type(thing)]
             held[thing] += sign
             if not held[thing]:
                 del held[thing]

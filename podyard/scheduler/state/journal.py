@@ -16,7 +16,7 @@ from podyard.model.meta import Value
 from podyard.model.node import Node, NodeAnnotations
 from podyard.model.pod import Pod
 from podyard.model.shape import shared
-from podyard.scheduler.state.cluster import Claim, ClaimKind, Cluster
+from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
 from podyard.scheduler.state.volumes.plan import Step
 from podyard.scheduler.values.reservation import Booking
 
@@ -32,7 +32,7 @@ _SLACK = 20_000  # changes that a journal may hold beyond twice the size of the 
 class Held(Value, frozen=True):
     pod: Pod
     node: str
-    kind: ClaimKind
+    kind: AllocationKind
     steps: tuple[Step, ...]
 
 
@@ -40,7 +40,7 @@ class Page(Value, frozen=True, omit_defaults=True):
     nodes: tuple[Node, ...] = ()
     nodes_gone: tuple[str, ...] = ()
     bound: tuple[Pod, ...] = ()
-    claims: tuple[Held, ...] = ()
+    allocations: tuple[Held, ...] = ()
     left: tuple[str, ...] = ()  # UIDs
     nominees: tuple[Pod, ...] = ()  # other schedulers'
     nominees_gone: tuple[str, ...] = ()
@@ -57,7 +57,7 @@ class Journal:
         self._room = 0  # for more changes, before it is cheaper to begin again
         self._moved: set[str] = set()
         self._nodes: dict[str, Node] = {}  # this and the next four: as they were last written
-        self._claims: dict[str, Claim] = {}
+        self._claims: dict[str, Allocation] = {}
         self._nominees: dict[str, Pod] = {}
         self._booking: Booking | None = None
         self._stored: dict[str, tuple[int, Mapping[Any, Any]]] = {}
@@ -76,7 +76,7 @@ class Journal:
         cluster = self._cluster
         self._nodes, self._claims, self._booking, self._stored = {}, {}, None, {}
         self._nominees = {}
-        self._moved = {*cluster.bound, *cluster.claims}
+        self._moved = {*cluster.bound, *cluster.allocations}
         self._room = 3 * (len(self._moved) + len(cluster.nodes)) + _SLACK
         pages = self.changes()
         self._room = max(self._room, _SLACK)
@@ -86,20 +86,28 @@ class Journal:
         """Since the last call. The pages are immutable, so another thread may encode them."""
         cluster, moved = self._cluster, self._moved
         # A claim can become a bound pod, or another kind of claim, without being counted again.
-        moved.update(uid for uid, old in self._claims.items() if cluster.claims.get(uid) is not old)
+        moved.update(
+            uid for uid, old in self._claims.items() if cluster.allocations.get(uid) is not old
+        )
         fields: dict[str, list[Any]] = {
             "nodes": [replace(n, images=()) for n in _new(cluster.nodes, self._nodes)],
             "nodes_gone": list(self._nodes.keys() - cluster.nodes.keys()),
             "bound": [cluster.bound[uid] for uid in moved if uid in cluster.bound],
-            "claims": [_held(cluster.claims[uid]) for uid in moved if uid in cluster.claims],
-            "left": [u for u in moved if u not in cluster.bound and u not in cluster.claims],
+            "allocations": [
+                _held(cluster.allocations[uid]) for uid in moved if uid in cluster.allocations
+            ],
+            "left": [u for u in moved if u not in cluster.bound and u not in cluster.allocations],
             "nominees": list(_new(cluster.nominees.pods, self._nominees)),
             "nominees_gone": list(self._nominees.keys() - cluster.nominees.pods.keys()),
             "bookings": [cluster.booking] if cluster.booking is not self._booking else [],
             **self._stored_changes(),
         }
         self._booking, self._nominees = cluster.booking, cluster.nominees.pods.copy()
-        self._nodes, self._claims, self._moved = cluster.nodes.copy(), cluster.claims.copy(), set()
+        self._nodes, self._claims, self._moved = (
+            cluster.nodes.copy(),
+            cluster.allocations.copy(),
+            set(),
+        )
         self._room -= sum(map(len, fields.values()))
         return [
             Page(**{name: tuple(items[at : at + _PER_PAGE]) for name, items in fields.items()})
@@ -125,10 +133,10 @@ def replay(copy: Cluster, page: Page) -> None:
         copy.remove_node(name)
     for pod in page.bound:
         copy.add_bound(replace(pod, shape=shared(pod.shape)))
-    for held in page.claims:
-        copy.claim(held.pod, held.node, held.kind, held.steps)
+    for held in page.allocations:
+        copy.allocate(held.pod, held.node, held.kind, held.steps)
     for uid in page.left:
-        copy.vacate(uid)
+        copy.remove(uid)
     for pod in page.nominees:
         copy.nominees.put(pod)
     for uid in page.nominees_gone:
@@ -146,6 +154,6 @@ def _new(now: Mapping[Any, Any], before: Mapping[Any, Any]) -> Iterator[Any]:
     return (item for key, item in now.items() if before.get(key) is not item)
 
 
-def _held(claim: Claim) -> Held:
-    steps = tuple(thing for thing in claim.reserved if isinstance(thing, Step))
-    return Held(claim.pod, claim.node, claim.kind, steps)
+def _held(allocation: Allocation) -> Held:
+    steps = tuple(thing for thing in allocation.grants if isinstance(thing, Step))
+    return Held(allocation.pod, allocation.node, allocation.kind, steps)

@@ -14,7 +14,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import pool, registry
 from podyard.scheduler.scheduler import Engine
 from podyard.scheduler.scores.ranking import best_row
-from podyard.scheduler.state.cluster import ClaimKind, Cluster
+from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.settings.schema import Settings
 from podyard.tasks import in_thread
 from podyard.workers.tasks.delegate.job import Json
@@ -32,29 +32,29 @@ def needs_of(job: Json) -> Asked:
     return Asked(without_ephemeral_volumes(pod), copies, warnings)
 
 
-def claim(cluster: Cluster, job: str, needs: Asked) -> list[str] | None:
+def allocate(cluster: Cluster, job: str, needs: Asked) -> list[str] | None:
     """Room for all of its pods, and the UIDs that it is claimed under, or else for none."""
     if needs.copies > MAX_PODS:
         return None
     uids: list[str] = []
     for number in range(needs.copies):
         pod = replace(needs.pod, uid=f"admitted/{job}/{number}")
-        if not claim_one(cluster, pod):
+        if not allocate_one(cluster, pod):
             for uid in uids:
-                cluster.vacate(uid)
+                cluster.remove(uid)
             return None
         uids.append(pod.uid)
     return uids
 
 
-def claim_one(cluster: Cluster, pod: Pod) -> bool:
+def allocate_one(cluster: Cluster, pod: Pod) -> bool:
     pod = replace(pod, gang=None)  # or it would count as a member that is placed
     ours = pod.scheduler == cluster.settings.scheduler_name  # the pool confines no other's pods
     refused = registry.refused_nodes(cluster, pod, registry.RULES if ours else _ANY_POOL)
     if refused.all() or (ours and registry.held(cluster, pod)):
         return False
     node = cluster.table.nodes[best_row(cluster, pod, ~refused)].name
-    cluster.claim(pod, node, ClaimKind.ADMISSION)
+    cluster.allocate(pod, node, AllocationKind.ADMISSION)
     return True
 
 
@@ -79,7 +79,7 @@ class RemoteRoom:
                 items = (event.item for found, _ in lists for event in found if event.item)
                 self._cluster = await in_thread(lambda: self._build(items))
                 self._listed_at = time.monotonic()
-            if name in self._sent or claim(self._cluster, name, needs) is not None:
+            if name in self._sent or allocate(self._cluster, name, needs) is not None:
                 self._sent[name] = now, needs
             return name in self._sent
 
@@ -93,7 +93,7 @@ class RemoteRoom:
             else:
                 engine.observe(item)
         for pod in waiting:
-            claim_one(engine.cluster, pod)
+            allocate_one(engine.cluster, pod)
         for name, (_, needs) in self._sent.items():
-            claim(engine.cluster, name, needs)
+            allocate(engine.cluster, name, needs)
         return engine.cluster

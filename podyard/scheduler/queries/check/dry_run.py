@@ -75,7 +75,7 @@ def why_not_now(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joi
             return rehearsal.run()
         finally:
             for uid in rehearsal.claimed:
-                cluster.vacate(uid)
+                cluster.remove(uid)
 
 
 class _Rehearsal:
@@ -132,7 +132,7 @@ class _Rehearsal:
         if isinstance(node, Wait):
             spend(cluster, steps_for(pod))
             return False
-        cluster.claim(pod, node, *registry.reservation(cluster, pod, node))
+        cluster.allocate(pod, node, *registry.grants_for(cluster, pod, node))
         self.claimed.add(pod.uid)
         self._placed[uid] += 1
         return True

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from podyard.errors import BadInput
 from podyard.model.pod import Pod
-from podyard.scheduler.state.cluster import Claim, ClaimKind, Cluster
+from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
 from podyard.settings.schema import Settings
 
 MAX_STEPS = 100_000
@@ -56,16 +56,16 @@ class MeteredCluster(Cluster):
                 raise TooMuchWork
             self._left -= steps
 
-    def claim(
+    def allocate(
         self,
         pod: Pod,
         node: str,
-        kind: ClaimKind,
+        kind: AllocationKind,
         reserved: tuple[Hashable, ...] = (),
         victims: tuple[Pod, ...] = (),
-    ) -> Claim:
+    ) -> Allocation:
         self.spend(steps_for(pod))
-        return super().claim(pod, node, kind, reserved, victims)
+        return super().allocate(pod, node, kind, reserved, victims)
 
 
 def spend(cluster: Cluster, steps: int) -> None:

@@ -48,7 +48,7 @@ class Emptied:
             if sign > 0:
                 self._own.add_bound(replace(pod, node=node))
             else:
-                self._own.vacate(pod.uid)
+                self._own.remove(pod.uid)
             self._own.changed.clear()  # nothing waits here
 
     @contextmanager

@@ -12,7 +12,7 @@ from podyard.scheduler.queries.explain.gang import gang_facts, gang_wait, quick_
 from podyard.scheduler.queries.explain.queue_position import reservation_facts, share_facts
 from podyard.scheduler.scheduler import Engine
 from podyard.scheduler.search import estimates
-from podyard.scheduler.state.cluster import Claim, ClaimKind, Cluster
+from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
 from podyard.scheduler.state.volumes.plan import Step
 from podyard.scheduler.values.steps import Steps, to_the_end
 from podyard.scheduler.values.unschedulable import Wait
@@ -62,8 +62,8 @@ def explaining(engine: Engine, pod: Pod) -> Steps[Explanation]:
         return plainly(False, "Terminating", "It is being deleted.")
     if pod.node:
         return plainly(False, "Bound", f"It is bound to {pod.node}, and its phase is {pod.phase}.")
-    if claim := cluster.claims.get(pod.uid):
-        return plainly(True, "Reserved", _reserved(cluster, claim), claim.node)
+    if allocation := cluster.allocations.get(pod.uid):
+        return plainly(True, "Reserved", _reserved(cluster, allocation), allocation.node)
 
     choice = registry.choose(cluster, pod)
     ours = pod.uid in engine.pending
@@ -95,16 +95,18 @@ def explaining(engine: Engine, pod: Pod) -> Steps[Explanation]:
     )
 
 
-def _reserved(cluster: Cluster, claim: Claim) -> str:
-    kept = f"Room is kept for it on {claim.node}"
-    if claim.kind is ClaimKind.HOLD:
+def _reserved(cluster: Cluster, allocation: Allocation) -> str:
+    kept = f"Room is kept for it on {allocation.node}"
+    if allocation.kind is AllocationKind.HOLD:
         return f"{kept} until kube-scheduler asks for it to be bound."
-    if claim.kind is ClaimKind.VOLUMES:
-        names = sorted({step.claim for step in claim.reserved if isinstance(step, Step)})
+    if allocation.kind is AllocationKind.VOLUMES:
+        names = sorted({step.claim for step in allocation.grants if isinstance(step, Step)})
         return f"{kept} until its volume claims are bound: {', '.join(names)}."
-    if leaving := [victim.full_name for victim in claim.victims if victim.uid in cluster.bound]:
+    if leaving := [
+        victim.full_name for victim in allocation.victims if victim.uid in cluster.bound
+    ]:
         return f"{kept} until the pods that it preempts have left: {', '.join(leaving)}."
-    if claim.kind is ClaimKind.NOMINATION and claim.pod.gang:
+    if allocation.kind is AllocationKind.NOMINATION and allocation.pod.gang:
         return f"{kept} until the pods that its gang preempts have left."
     return f"{kept}, and it is next to be bound."
 

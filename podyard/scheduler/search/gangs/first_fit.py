@@ -24,11 +24,11 @@ class Trial:
         self.refusals = 0  # in `fill`, weighted by the cost of judging each pod
 
     def put(self, pod: Pod, node: str) -> None:
-        self.cluster.claim(pod, node, *registry.reservation(self.cluster, pod, node))
+        self.cluster.allocate(pod, node, *registry.grants_for(self.cluster, pod, node))
         self.places.append((pod, node))
 
     def take_back(self) -> None:
-        self.cluster.vacate(self.places.pop()[0].uid)
+        self.cluster.remove(self.places.pop()[0].uid)
 
     def keep(self) -> Places:
         """Let the claims stand."""

@@ -68,15 +68,17 @@ def review(
     """Places that the gang can take now, or the wait for its own, or none if that is in vain."""
     if min(len(nominated), len(pods)) < need:
         return []
-    claims = [cluster.claims[pod.uid] for pod in nominated]
-    places = [(pod, claim.node) for pod, claim in zip(nominated, claims, strict=True)]
+    allocations = [cluster.allocations[pod.uid] for pod in nominated]
+    places = [
+        (pod, allocation.node) for pod, allocation in zip(nominated, allocations, strict=True)
+    ]
     with cluster.without(*(pod.uid for pod in nominated)):
         if (unready := first_refusing(cluster, places)) is None:
             return places
         found = placement.find(cluster, pods, need)
         if found.wait is None:
             return found.places
-        for gone in terminating.awaited_by(cluster, claims):
+        for gone in terminating.awaited_by(cluster, allocations):
             with cluster.without(*gone):
                 if first_refusing(cluster, places) is None:
                     message = "Its gang waits for pods of lower priority to leave."

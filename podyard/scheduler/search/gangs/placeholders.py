@@ -15,14 +15,14 @@ from podyard.model.shape import Shape
 from podyard.scheduler.filters import planned_nodes, registry
 from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.search.gangs.first_fit import Trial, trying
-from podyard.scheduler.state.cluster import Claim, ClaimKind, Cluster
+from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.state.node_table import MOST, Scores
 
 _ABOVE_ALL = 2**31  # there is nothing in a seat to preempt
 
 
-def keep(cluster: Cluster, gang: Gang, members: Sequence[Pod]) -> list[Claim]:
+def keep(cluster: Cluster, gang: Gang, members: Sequence[Pod]) -> list[Allocation]:
     if bounds.too_complex(members, len(members)):
         return []
     with trying(cluster) as trial:
@@ -32,14 +32,14 @@ def keep(cluster: Cluster, gang: Gang, members: Sequence[Pod]) -> list[Claim]:
             here = pod.needs_node and not planned_nodes.hold(cluster, pod)
             seater.seat(pod if here else replace(pod, uid=f"lost/{pod.uid}", node=""))
         places = trial.places.copy()
-    return [cluster.claim(_stand_in(pod), node, ClaimKind.SEAT) for pod, node in places]
+    return [cluster.allocate(_stand_in(pod), node, AllocationKind.SEAT) for pod, node in places]
 
 
 def kept_for(cluster: Cluster, gang: Gang) -> list[str]:
     """The UIDs of its stand-ins."""
     members = [*gang.waiting, *(pod.uid for pod in gang.lost)]
     uids = (f"{prefix}/{uid}" for uid in members for prefix in ("seat", "seat/lost"))
-    return [uid for uid in uids if uid in cluster.claims]
+    return [uid for uid in uids if uid in cluster.allocations]
 
 
 class _Seater:
@@ -53,7 +53,9 @@ class _Seater:
             self._add(self._kept, pod, pod.node)
         # Beside a nomination, a seat has only what is left once the victims have gone. With more
         # it would call for further victims; with less, those chosen around it would go in vain.
-        promised = {c.node for c in cluster.claims.values() if c.kind is ClaimKind.NOMINATION}
+        promised = {
+            c.node for c in cluster.allocations.values() if c.kind is AllocationKind.NOMINATION
+        }
         self._promised = table.names().among(promised)
         self._leaving: dict[str, Scores] = defaultdict(lambda: np.zeros(len(table)))
         for node in promised:

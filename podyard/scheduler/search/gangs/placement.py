@@ -46,7 +46,7 @@ def find(cluster: Cluster, pods: Sequence[Pod], need: int) -> Found:
     with cluster.trial():
         found = take(cluster, pods, need)
         for pod, _ in reversed(found.places):
-            cluster.vacate(pod.uid)
+            cluster.remove(pod.uid)
     return found
 
 

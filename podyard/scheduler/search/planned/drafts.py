@@ -212,7 +212,7 @@ class _Trial(ExitStack):
         return True
 
     def _claim(self, pod: Pod, node: str) -> None:
-        self._cluster.claim(pod, node, *registry.reservation(self._cluster, pod, node))
-        self.callback(self._cluster.vacate, pod.uid)
+        self._cluster.allocate(pod, node, *registry.grants_for(self._cluster, pod, node))
+        self.callback(self._cluster.remove, pod.uid)
         self._nodes[pod.uid] = node
         del self._left[pod.uid]

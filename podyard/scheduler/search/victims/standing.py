@@ -12,7 +12,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.search.gangs.first_fit import Places, first_refusing
 from podyard.scheduler.search.victims import terminating
-from podyard.scheduler.state.cluster import Claim, ClaimKind, Cluster
+from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
 from podyard.scheduler.state.gangs import Roster
 from podyard.scheduler.state.topology.selector_index import Selection
 
@@ -24,17 +24,19 @@ class Standing:
 
     def __init__(self, cluster: Cluster, preemptor: Pod) -> None:
         self._cluster = cluster
-        units: dict[str, list[Claim]] = defaultdict(list)
-        for uid, claim in cluster.claims.items():
-            if claim.kind is ClaimKind.NOMINATION:
-                units[claim.pod.gang.key if claim.pod.gang else uid].append(claim)
+        units: dict[str, list[Allocation]] = defaultdict(list)
+        for uid, allocation in cluster.allocations.items():
+            if allocation.kind is AllocationKind.NOMINATION:
+                units[allocation.pod.gang.key if allocation.pod.gang else uid].append(allocation)
         units.pop(preemptor.gang.key if preemptor.gang else preemptor.uid, None)
-        self._units: list[tuple[list[Claim], set[Selection]]] = []
-        for _, claims in sorted(units.items()):
-            outranked = all(claim.pod.priority < preemptor.priority for claim in claims)
-            if not outranked and (counted := terminating.selections(c.pod for c in claims)):
-                self._units.append((claims, counted))
-        nominated = (claim.pod for claims, _ in self._units for claim in claims)
+        self._units: list[tuple[list[Allocation], set[Selection]]] = []
+        for _, allocations in sorted(units.items()):
+            outranked = all(
+                allocation.pod.priority < preemptor.priority for allocation in allocations
+            )
+            if not outranked and (counted := terminating.selections(c.pod for c in allocations)):
+                self._units.append((allocations, counted))
+        nominated = (allocation.pod for allocations, _ in self._units for allocation in allocations)
         self._partners = set(filter(None, map(terminating.partners_of, nominated)))
 
     def is_partner(self, pod: Pod) -> bool:
@@ -45,9 +47,13 @@ class Standing:
         """Return the topics of the changes after which a refused plan may be allowed."""
         if not self._units:
             return ()
-        pods = {claim.pod.shape: claim.pod for claims, _ in self._units for claim in claims}
+        pods = {
+            allocation.pod.shape: allocation.pod
+            for allocations, _ in self._units
+            for allocation in allocations
+        }
         some = islice(pods.values(), _MOST_CHECKED)
-        return ClaimKind.NOMINATION, *{
+        return AllocationKind.NOMINATION, *{
             t for pod in some for t in registry.topics(self._cluster, pod)
         }
 
@@ -55,26 +61,32 @@ class Standing:
         """Return whether placing these pods and evicting those would void a nomination."""
         cluster, uids = self._cluster, {victim.uid for victim in victims}
         moving = [*victims, *(pod for pod, _ in places)]
-        touched = (claims for claims, counted in self._units if self._any_counted(counted, moving))
-        for claims in islice(touched, _MOST_CHECKED):
+        touched = (
+            allocations
+            for allocations, counted in self._units
+            if self._any_counted(counted, moving)
+        )
+        for allocations in islice(touched, _MOST_CHECKED):
             with cluster.supposing(places):
-                holds = self._holds(claims, uids)
+                holds = self._holds(allocations, uids)
                 with cluster.without(*uids):
-                    holds = holds and self._holds(claims, set())
-            if not holds and self._holds(claims, set()):
+                    holds = holds and self._holds(allocations, set())
+            if not holds and self._holds(allocations, set()):
                 return True
         return False
 
     def _any_counted(self, selections: set[Selection], pods: Sequence[Pod]) -> bool:
         return any(each.matches(pod, self._cluster.store) for each in selections for pod in pods)
 
-    def _holds(self, claims: list[Claim], also_leaving: set[str]) -> bool:
+    def _holds(self, allocations: list[Allocation], also_leaving: set[str]) -> bool:
         cluster = self._cluster
-        gang = cluster.ledger(Roster).of(claims[0].pod) if claims[0].pod.gang else None
+        gang = cluster.ledger(Roster).of(allocations[0].pod) if allocations[0].pod.gang else None
         turn = gang.nomination_order if gang else {}
-        places = [(c.pod, c.node) for c in sorted(claims, key=lambda c: turn.get(c.pod.uid, 0))]
+        places = [
+            (c.pod, c.node) for c in sorted(allocations, key=lambda c: turn.get(c.pod.uid, 0))
+        ]
         with cluster.without(*(pod.uid for pod, _ in places)):
-            for gone in terminating.awaited_by(cluster, claims, also_leaving):
+            for gone in terminating.awaited_by(cluster, allocations, also_leaving):
                 with cluster.without(*gone):
                     if first_refusing(cluster, places) is None:
                         return True

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.spread_domains import peers_of
-from podyard.scheduler.state.cluster import Claim, Cluster
+from podyard.scheduler.state.cluster import Allocation, Cluster
 from podyard.scheduler.state.gangs import Roster
 from podyard.scheduler.state.topology.selector_index import Selection
 from podyard.scheduler.state.topology.terms import terms_of
@@ -23,12 +23,14 @@ class Terminating:
 
 
 def awaited_by(
-    cluster: Cluster, claims: Sequence[Claim], also_leaving: Container[str] = ()
+    cluster: Cluster, allocations: Sequence[Allocation], also_leaving: Container[str] = ()
 ) -> tuple[set[str], set[str]]:
     """Return the UIDs of the nominations' victims, and those with all that leave their nodes."""
-    named = filter(None, (cluster.place_of(v.uid) for claim in claims for v in claim.victims))
+    named = filter(
+        None, (cluster.place_of(v.uid) for allocation in allocations for v in allocation.victims)
+    )
     victims = {pod.uid for pod, _ in named if cluster.is_leaving(pod)}
-    nodes = {claim.node for claim in claims}
+    nodes = {allocation.node for allocation in allocations}
     others = (pod for node in nodes for pod in cluster.occupants.get(node, {}).values())
     leaving = {pod.uid for pod in others if cluster.is_leaving(pod) or pod.uid in also_leaving}
     return victims, victims | leaving

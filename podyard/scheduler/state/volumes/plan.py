@@ -111,7 +111,7 @@ def options(cluster: Cluster, pod: Pod) -> list[Options]:
         node, volume = _settled(cluster, claim)
         if node is None and volume is None:
             shelf = cluster.ledger(Stock).shelf(claim.storage_class)
-            steps = cluster.reserved(Step) if shelf.volumes else ()
+            steps = cluster.grants(Step) if shelf.volumes else ()
             suited = shelf.suiting(claim, (step.volume for step in steps))
         else:
             shelf = Shelf(cluster.table, [volume] if volume else [])
@@ -129,7 +129,7 @@ def _settled(cluster: Cluster, claim: VolumeClaim) -> tuple[str | None, Persiste
     if kept := stock.kept_for(claim):
         return None, kept
     shared = (claim.namespace, claim.name) in stock.users
-    for step in cluster.reserved(Step) if shared else ():
+    for step in cluster.grants(Step) if shared else ():
         if (step.namespace, step.claim, step.claim_uid) == (claim.namespace, claim.name, claim.uid):
             if not step.volume:
                 return step.node, None
