@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import alibaba
 from podyard.collector import collect_seldom
 from tests.builders import node, pod
-from tests.pure.yard import HOST, affinity, engine_with, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, scheduler_with, selecting, settle, spread
 
 GPU = "nvidia.com/gpu"
 APPS = 10
@@ -40,12 +40,12 @@ def rate(nodes, pods, parked=(), runs=3):
     collect_seldom()  # as the daemon does
     rates = []
     for _ in range(runs):
-        engine = engine_with(nodes, parked)
-        settle(engine)
+        scheduler = scheduler_with(nodes, parked)
+        settle(scheduler)
         started = time.process_time()
         for each in pods:
-            engine.observe(each)
-        placed = settle(engine)
+            scheduler.observe(each)
+        placed = settle(scheduler)
         rates.append(len(pods) / (time.process_time() - started))
         if len(placed) != len(pods):
             raise RuntimeError(f"only {len(placed)} of {len(pods)} pods were placed")
@@ -80,7 +80,7 @@ def measure_stranding(folder):
             pod(row["name"], f"{row['cpu_milli']}m", requests=room(row, "num_gpu"))
             for row in trace[:count]
         ]
-        placed = settle(engine_with(nodes, pods))
+        placed = settle(scheduler_with(nodes, pods))
         multi = {name for name in gpus if gpus[name] > 1}
         print(
             f"Alibaba, first {count:,} pods: {len(multi - placed.keys())} of {len(multi)} "

@@ -8,7 +8,7 @@ import statistics
 import time
 
 from tests.builders import node, pod
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
 from tests.random_gangs import compare
 
 GPU = "nvidia.com/gpu"
@@ -43,11 +43,11 @@ def decision(nodes, running, members):
     """The milliseconds from the last member's arrival to the claims, and how many there are."""
     times = []
     for _ in range(5):
-        engine = engine_with(nodes, [*running, pod("earlier", "100m"), *members[:-1]])
-        settle(engine)  # as in a daemon, the columns for the nodes are there already
+        scheduler = scheduler_with(nodes, [*running, pod("earlier", "100m"), *members[:-1]])
+        settle(scheduler)  # as in a daemon, the columns for the nodes are there already
         started = time.process_time()
-        engine.observe(members[-1])
-        allocations = engine.decide()
+        scheduler.observe(members[-1])
+        allocations = scheduler.schedule_one()
         times.append((time.process_time() - started) * 1000)
     return statistics.median(times), len(allocations)
 

@@ -38,10 +38,10 @@ class Fifo(Timeline):
 
     def _decide(self):
         super()._decide()
-        while self._outside and not self.engine.pending:
+        while self._outside and not self.scheduler.pending:
             job = job_of(self._outside[0])
             while self._outside and job_of(self._outside[0]) == job:
-                self.engine.observe(self._outside.popleft())
+                self.scheduler.observe(self._outside.popleft())
             super()._decide()
 
 

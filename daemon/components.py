@@ -54,7 +54,7 @@ def build(hub: Hub, pool: Pool) -> Components:
     preemptor = Preemptor(hub)
     notices = Notices(hub)
     monitor = Monitor(hub, notices)
-    sets = Sets(hub.engine)
+    sets = Sets(hub.scheduler)
     holds = Holds(hub, binder)
     takers = {
         AllocationKind.HOLD: holds.take,

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import yaml
 
 from podyard.broker import worker_registry
-from podyard.broker.connection import RedisDown, Store, check_identity
+from podyard.broker.connection import Broker, RedisDown, check_identity
 from podyard.daemon.controllers.delegation import parts as delegation
 from podyard.daemon.core import permissions, private_redis
 from podyard.daemon.http.access import Access
@@ -175,7 +175,7 @@ async def _redis(settings: Settings, cluster: str | None) -> Finding:
         if not settings.redis:
             private_redis.socket_url(settings.state_folder)
             return Finding("Redis", "ok", f"a private one, with {private_redis.find_program()}")
-        store = Store(settings.redis, settings.queue_prefix, cluster or "")
+        store = Broker(settings.redis, settings.queue_prefix, cluster or "")
         workers = (await store.run(worker_registry.read)).alive
         if cluster:
             await store.run(check_identity)

@@ -22,7 +22,7 @@ from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
 from podyard.peers import planner_wire as wire
 from podyard.scheduler.filters import registry
-from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.search.planned import drafts
 from podyard.settings.schema import Settings, TlsSettings
 from podyard.tasks import until
@@ -37,10 +37,10 @@ _STOP_SECONDS = 2.0
 class Planner:
     def __init__(self, settings: Settings, api: Api) -> None:
         self.mirrors: dict[str, Mirror[Any]] = {k.name: Mirror(api, k) for k in PLACEMENT_KINDS}
-        self._api, self._engine = api, Engine(settings)
+        self._api, self._scheduler = api, Scheduler(settings)
         self.local_addresses: list[local_users.Address] = []  # if any, callers' users are checked
         for mirror in self.mirrors.values():
-            mirror.subscribe(self._engine.observe, self._engine.forget)
+            mirror.subscribe(self._scheduler.observe, self._scheduler.forget)
 
     async def build(self, request: Any, call: "grpc.aio.ServicerContext[Any, Any]") -> Any:
         if self.local_addresses and not self._is_trusted(call.peer()):
@@ -88,7 +88,7 @@ class Planner:
         self, members: list[Pod], scheduled: str, eligible: tuple[str, ...]
     ) -> dict[str, str]:
         """Members that have a node are in it too, since Pallet stores the answer whole."""
-        cluster = self._engine.cluster
+        cluster = self._scheduler.cluster
         waiting = [pod for pod in members if pod.needs_node and not registry.held(cluster, pod)]
         waiting.sort(key=lambda pod: (pod.name != scheduled, -pod.priority, pod.created, pod.name))
         confined = {pod.uid: eligible for pod in waiting if pod.name == scheduled}

@@ -66,9 +66,9 @@ class Decider(Component):
         while not hub.fenced:
             await wait_for_event(hub.changed, _SLICE_SECONDS)
         self._refreshed_at = time.monotonic()
-        if not hub.engine.line.parked:
-            self._refreshed_for = hub.engine.pod_changes
-        log.info("scheduling", pending=len(hub.engine.pending), nodes=len(hub.nodes.items))
+        if not hub.scheduler.queue.parked:
+            self._refreshed_for = hub.scheduler.pod_changes
+        log.info("scheduling", pending=len(hub.scheduler.pending), nodes=len(hub.nodes.items))
         while True:
             try:
                 busy = self._take_a_turn()
@@ -97,12 +97,12 @@ class Decider(Component):
         text = "How long the leader has been unable to give out room, for any cause but a pause."
         seconds = 0 if self._hub.leadership.paused else time.monotonic() - self._able_at
         yield GaugeMetricFamily("podyard_stalled_seconds", text, seconds)
-        engine = self._hub.engine
-        cluster = engine.cluster
+        scheduler = self._hub.scheduler
+        cluster = scheduler.cluster
         waiting = (
-            u for u in engine.pending if u not in cluster.allocations or cluster.nomination(u)
+            u for u in scheduler.pending if u not in cluster.allocations or cluster.nomination(u)
         )
-        waits = map(engine.wait_of, waiting)
+        waits = map(scheduler.wait_of, waiting)
         text = "Our pods that have no node, by the reason that they wait."
         pending = GaugeMetricFamily("podyard_pending_pods", text, labels=["reason"])
         for reason, pods in Counter(wait.reason if wait else "InLine" for wait in waits).items():
@@ -131,9 +131,9 @@ class Decider(Component):
         return True
 
     def _tell_the_time(self) -> None:
-        engine, began = self._hub.engine, time.monotonic()
-        engine.cluster.now = time.time()
-        changes = engine.pod_changes
+        scheduler, began = self._hub.scheduler, time.monotonic()
+        scheduler.cluster.now = time.time()
+        changes = scheduler.pod_changes
         rest = _REST_PER_IDLE_REVIEW if changes == self._reviewed_for else _REST_PER_REVIEW
         gap = max(_REVIEW_SECONDS, rest * self._review_took)
         if self._review_unfinished:
@@ -142,25 +142,25 @@ class Decider(Component):
             working_since = time.thread_time()  # a busy machine must not put off the next one
             self._review_unfinished = False
             try:
-                self._review_unfinished = engine.backfill.review()
+                self._review_unfinished = scheduler.backfill.review()
             except Exception:  # pods can be placed without a reservation
                 log.exception("cannot review the reservation")
             self._reviewed_at, self._reviewed_for = began, changes
             self._review_took = time.thread_time() - working_since
 
     def _decide(self) -> list[Allocation] | None:
-        engine = self._hub.engine
+        scheduler = self._hub.scheduler
         try:
-            return engine.decide()
+            return scheduler.schedule_one()
         except Exception:
             # It may have come from a parked unit, and then the first in line is not to blame.
-            if engine.freed:
-                engine.reconsider()  # this wakes them without looking at any
+            if scheduler.freed:
+                scheduler.reconsider()  # this wakes them without looking at any
         try:
-            return engine.decide()
+            return scheduler.schedule_one()
         except Exception as error:
             pods = (pod for unit in self._culprits() for pod in unit.pods)
-            waiting = (pod for pod in pods if pod.uid in engine.pending)
+            waiting = (pod for pod in pods if pod.uid in scheduler.pending)
             culprits = [pod for pod in waiting if not self._binder.is_binding(pod.uid)]
             if not culprits:
                 raise
@@ -170,42 +170,44 @@ class Decider(Component):
 
     def _culprits(self) -> list[Unit]:
         """Return the units on which the engine has just failed."""
-        engine = self._hub.engine
+        scheduler = self._hub.scheduler
         try:
-            unit = engine.next_unit()
+            unit = scheduler.next_unit()
         except Exception:  # the line reads nothing of a unit but its rank and its share
-            return [unit for unit in engine.line if not self._has_a_share(unit)]
+            return [unit for unit in scheduler.queue if not self._has_a_share(unit)]
         if unit is None:
             return []
-        return [other for other in engine.line if other.likeness == unit.likeness]
+        return [other for other in scheduler.queue if other.equivalence_key == unit.equivalence_key]
 
     def _has_a_share(self, unit: Unit) -> bool:
         try:
-            self._hub.engine.cluster.ledger(Shares).weighted(unit.pods[0].namespace)
+            self._hub.scheduler.cluster.index(Shares).weighted(unit.pods[0].namespace)
         except Exception:
             return False
         return True
 
     def _refresh(self) -> bool:
         """A change that cannot help a parked pod may still change why it waits."""
-        engine = self._hub.engine
+        scheduler = self._hub.scheduler
         if not self._to_refresh and self._refresh_is_due():
-            self._refreshed_at, self._refreshed_for = time.monotonic(), engine.pod_changes
+            self._refreshed_at, self._refreshed_for = time.monotonic(), scheduler.pod_changes
             try:
-                self._to_refresh = [unit.likeness for unit in reversed(engine.line.heads())]
+                self._to_refresh = [
+                    unit.equivalence_key for unit in reversed(scheduler.queue.heads())
+                ]
             except Exception:  # in any order, then; the unit at fault is found in its turn
-                self._to_refresh = list(engine.line.parked)
+                self._to_refresh = list(scheduler.queue.parked)
             self._in_vain = 0.0
         some = self._to_refresh[-_REFRESHED_AT_ONCE:]
         del self._to_refresh[-_REFRESHED_AT_ONCE:]
-        for likeness in some:
-            engine.line.wake_alike(likeness)
+        for equivalence_key in some:
+            scheduler.queue.requeue_class(equivalence_key)
         return bool(some)
 
     def _refresh_is_due(self) -> bool:
-        engine = self._hub.engine
-        groups = len(engine.line.parked)
-        if not groups or engine.pod_changes == self._refreshed_for:
+        scheduler = self._hub.scheduler
+        groups = len(scheduler.queue.parked)
+        if not groups or scheduler.pod_changes == self._refreshed_for:
             return False
         earned = min(self._in_vain / _REFRESH_SHARE, _LONGEST_REFRESH_SECONDS)
         gap = max(_REFRESH_SECONDS, groups * _REFRESH_SECONDS_PER_GROUP, earned)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 
 from podyard.backoff import backoff
-from podyard.broker.connection import Store, mark_as_ours
+from podyard.broker.connection import Broker, mark_as_ours
 from podyard.daemon import components
 from podyard.daemon.controllers.delegation import parts as delegation
 from podyard.daemon.core import permissions, startup, systemd
@@ -38,7 +38,7 @@ async def supervise(settings: Settings, reread: systemd.Reread, recruits: list[R
         api, cluster = await stack.enter_async_context(startup.connect(settings, needs))
         await delegation.require_permissions(api, settings)
         redis_url = settings.redis or socket_url(settings.state_folder)
-        store = Store(redis_url, settings.queue_prefix, cluster)
+        store = Broker(redis_url, settings.queue_prefix, cluster)
         if not settings.redis:
             await stack.enter_async_context(private_redis(settings.state_folder, store))
         await store.run(mark_as_ours)
@@ -57,7 +57,7 @@ async def supervise(settings: Settings, reread: systemd.Reread, recruits: list[R
         await _Supervisor(hub, parts).run()
 
 
-def _has_had_a_leader(store: Store) -> bool:
+def _has_had_a_leader(store: Broker) -> bool:
     return bool(store.client.exists(store.key("settings")))
 
 
@@ -113,7 +113,7 @@ class _Supervisor:
         if problems:
             return False, f"Not ready: {'; '.join(problems)}"
         role = "Leading" if hub.leadership.leading else "Standing by"
-        pods, workers = len(hub.engine.pending), hub.dispatcher.workers
+        pods, workers = len(hub.scheduler.pending), hub.dispatcher.workers
         paused = ", paused" if hub.leadership.paused else ""
         return True, f"{role}{paused}: {counted(pods, 'pod')} pending, {counted(workers, 'worker')}"
 

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from podyard.broker.connection import RedisDown, Store, check_identity
+from podyard.broker.connection import Broker, RedisDown, check_identity
 from podyard.daemon.core import permissions, startup, systemd
 from podyard.errors import BadInput
 from podyard.logs import Log
@@ -24,7 +24,7 @@ async def lend_workers(settings: Settings, reread: systemd.Reread) -> None:
     if not settings.threadiness:
         raise BadInput("threadiness is 0, so there would be no workers")
     async with startup.connect(settings, permissions.WORKER) as (_, cluster):
-        store = Store(settings.redis, settings.queue_prefix, cluster)
+        store = Broker(settings.redis, settings.queue_prefix, cluster)
     if not await store.run(check_identity):
         log.info("waiting for a supervisor", redis=store.address)
     pool = Pool(settings, store, settings.redis)

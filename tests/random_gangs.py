@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass
 
 from tests.builders import node, pod
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Case:
             )
             for each in self.nodes
         ]
-        placed = settle(engine_with(nodes, map(self._pod, range(len(self.members)))))
+        placed = settle(scheduler_with(nodes, map(self._pod, range(len(self.members)))))
         return [(self.members[int(n)], self.nodes[int(at[1:])]) for n, at in placed.items()]
 
     def is_valid(self, places):

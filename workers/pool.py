@@ -10,7 +10,7 @@ from typing import Any
 
 from podyard.backoff import backoff
 from podyard.broker import worker_registry
-from podyard.broker.connection import RedisDown, Store, check_identity
+from podyard.broker.connection import Broker, RedisDown, check_identity
 from podyard.errors import PodyardError
 from podyard.kube.api import Api
 from podyard.logs import Log
@@ -30,7 +30,7 @@ class Pool:
     def __init__(
         self,
         settings: Settings,
-        store: Store,
+        store: Broker,
         redis_url: str,
         api: Api | None = None,
         recruits: Iterable[Recruit] = (),

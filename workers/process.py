@@ -18,7 +18,7 @@ import uvloop
 
 from podyard import logs
 from podyard.broker import ledger, worker_registry
-from podyard.broker.connection import RedisDown, Store
+from podyard.broker.connection import Broker, RedisDown
 from podyard.broker.listener import Delivery, Listener, ring
 from podyard.errors import PodyardError
 from podyard.kube.api import Api
@@ -186,5 +186,5 @@ async def _serve(orders: Orders) -> None:
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     async with Api.of(settings, orders.credentials) as api:
-        store = Store(orders.redis_url, settings.queue_prefix, orders.cluster)
+        store = Broker(orders.redis_url, settings.queue_prefix, orders.cluster)
         await Worker(Context(settings, api, store), orders.name).run(stop)

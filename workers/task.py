@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.broker.worker_registry import Series
 from podyard.kube.api import Api
 from podyard.kube.lanes import Lanes
@@ -23,7 +23,7 @@ _REPORTS_AT_ONCE = 8  # few, to leave the API server to the binds
 class Context:
     settings: Settings
     api: Api
-    store: Store
+    store: Broker
     counts: Counter[Series] = field(default_factory=Counter)  # sent to Redis with the next beat
     bind_lanes: Lanes = field(default_factory=lambda: Lanes(_BINDS_AT_ONCE))
     volume_lanes: Lanes = field(default_factory=lambda: Lanes(_BINDS_AT_ONCE))

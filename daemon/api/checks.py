@@ -95,7 +95,7 @@ class Checks(Component):
 
     async def _read(self, requests: list[str], offset: int | None) -> list[str]:
         """Return each request's question as JSON. Manifests are read off the loop."""
-        around, questions = Surroundings.of(self._hub.engine.cluster), []
+        around, questions = Surroundings.of(self._hub.scheduler.cluster), []
         for index, request in enumerate(requests):
             try:
                 if has_manifests(given := fields_of(request)):
@@ -140,7 +140,7 @@ class Checks(Component):
         return state
 
     async def _write_changes(self) -> journal_pages.Position | PodyardError:
-        journal = self._hub.engine.cluster.ledger(Journal)
+        journal = self._hub.scheduler.cluster.index(Journal)
         async with self._writing:
             if self._end and time.monotonic() - self._written_at < _FRESH_SECONDS:
                 return self._end

@@ -31,7 +31,7 @@ class Explainer(Component):
             # However many ask, the loop takes one step of one explanation in each of its rounds.
             async with self._turn:
                 await asyncio.sleep(0)
-                hub.engine.cluster.now = time.time()
+                hub.scheduler.cluster.now = time.time()
                 try:
                     next(steps)
                 except StopIteration as end:
@@ -43,11 +43,11 @@ class Explainer(Component):
         pod = next((p for p in pods if p.name == name and p.namespace == namespace), None)
         if pod is None:
             raise Refused(404, f"there is no pod {name} in namespace {namespace}")
-        found = yield from explaining(hub.engine, pod)
+        found = yield from explaining(hub.scheduler, pod)
         facts = list(found.facts)
         if pod.uid in hub.unresettable:
             facts.append(hub.unresettable[pod.uid])
-        if pod.uid in hub.engine.pending:
+        if pod.uid in hub.scheduler.pending:
             facts += self._standstill()
         return msgspec.structs.replace(found, facts=tuple(facts))
 

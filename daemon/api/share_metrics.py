@@ -16,7 +16,7 @@ class ShareMetrics(Component):
         self._hub = hub
 
     def metrics(self) -> Iterable[Metric]:
-        shares = self._hub.engine.cluster.ledger(Shares)
+        shares = self._hub.scheduler.cluster.index(Shares)
         largest = sorted(shares.used, key=shares.weighted, reverse=True)[:_MAX_NAMESPACES]
         text = "The largest part that a namespace holds of any one resource."
         dominant = GaugeMetricFamily("podyard_share_dominant", text, labels=["namespace"])

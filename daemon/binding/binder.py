@@ -35,7 +35,7 @@ from podyard.scheduler.filters.stuck_binds import stuck_binds, throttled
 from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.state.cluster import Allocation
 from podyard.scheduler.values.reservation import Deadline
-from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 from podyard.tasks import Tasks, until, wait_for_event
 from podyard.workers.task import Task
 from podyard.workers.tasks.bind import BIND, Binding, Failure
@@ -114,7 +114,7 @@ class Binder(Component):
     def vet(self, allocation: Allocation) -> Pairs | None:
         """The plug-ins' annotations for a claim with no Binding out. None if they have ended it."""
         answer = self._vetter.vet(allocation)
-        if not isinstance(answer, Wait):
+        if not isinstance(answer, Unschedulable):
             return answer
         self._answer(allocation.pod.uid, answer.message)
         return None
@@ -129,7 +129,9 @@ class Binder(Component):
             self._setbacks.stand_aside(allocation.pod, wait)
         else:
             self._launch(
-                _Flight(self._hub.engine.pending[allocation.pod.uid], allocation.node, annotations)
+                _Flight(
+                    self._hub.scheduler.pending[allocation.pod.uid], allocation.node, annotations
+                )
             )
 
     async def see_through(self, allocation: Allocation, seconds: float) -> str | None:
@@ -153,7 +155,7 @@ class Binder(Component):
         await until(lambda: not self._flights, 1.0)
         for flight in list(self._flights.values()):
             self._recall(flight, cause)
-        unfenced = stuck_binds(self._hub.engine.cluster).unfenced
+        unfenced = stuck_binds(self._hub.scheduler.cluster).unfenced
         return await until(lambda: not (self._flights or unfenced), 1.5)
 
     async def until_keeping_up(self, seconds: float) -> None:
@@ -171,15 +173,15 @@ class Binder(Component):
             self._flights.clear()
             self._outbox.clear()
             self._throttle.clear()
-            for uid in list(self._hub.engine.cluster.allocations):
-                self._hub.engine.release(uid)
+            for uid in list(self._hub.scheduler.cluster.allocations):
+                self._hub.scheduler.release(uid)
             self._vetter.let_all_back()
 
     def metrics(self) -> Iterable[Metric]:
         text = "Pods that hold room and are not yet seen bound."
         yield GaugeMetricFamily("podyard_binds_in_flight", text, len(self._flights))
         text = "Namespaces that get no more room for now, because their binds hang or are refused."
-        count = len(stuck_binds(self._hub.engine.cluster).throttled)
+        count = len(stuck_binds(self._hub.scheduler.cluster).throttled)
         yield GaugeMetricFamily("podyard_throttled_namespaces", text, count)
         text = "Pods for which room is held because their status cannot be written."
         yield GaugeMetricFamily("podyard_unresettable_pods", text, len(self._hub.unresettable))
@@ -189,7 +191,7 @@ class Binder(Component):
     def _launch(self, flight: _Flight) -> None:
         """It leaves with all that are launched in this turn of the loop, if a worker is idle."""
         pod = flight.pod
-        flight.deadline = _unwritten(self._hub.engine.cluster.allocations[pod.uid], pod)
+        flight.deadline = _unwritten(self._hub.scheduler.cluster.allocations[pod.uid], pod)
         self._flights[pod.uid] = flight
         self._throttle.begin(pod.namespace, pod.uid)
         self._post(flight)
@@ -206,7 +208,7 @@ class Binder(Component):
 
     def _launch_again(self, old: _Flight, pod: Pod) -> None:
         """Plug-ins are asked again only if there is news, since the pod's gang may be bound."""
-        allocation = self._hub.engine.cluster.allocations[pod.uid]
+        allocation = self._hub.scheduler.cluster.allocations[pod.uid]
         same = self._vetter.look_alike(pod, old.pod)
         annotations = old.annotations if same else self.vet(allocation)
         if annotations is not None:
@@ -331,7 +333,7 @@ class Binder(Component):
         if flight is None or pod.version <= flight.pod.version:
             return
         self._forget(flight)
-        engine = self._hub.engine
+        scheduler = self._hub.scheduler
         limited = flight.deadline is not None and flight.deadline == pod.lifetime.deadline
         if limited:
             message = (
@@ -347,7 +349,7 @@ class Binder(Component):
         else:
             BINDS.labels("recalled").inc()
             self._answer(pod.uid, "the pod or its node changed during the bind")
-            engine.release(pod.uid)
+            scheduler.release(pod.uid)
         if pod.uid not in self._flights:
             self._throttle.end(pod.namespace, pod.uid, succeeded=False)
 
@@ -377,7 +379,7 @@ class Binder(Component):
         self._judge_again(node, "room taken", f"Another pod has taken its place on node {node}")
 
     def _judge_again(self, node: str, cause: str, why: str) -> None:
-        here = self._hub.engine.cluster.occupants.get(node, {}).keys() & self._flights.keys()
+        here = self._hub.scheduler.cluster.occupants.get(node, {}).keys() & self._flights.keys()
         for flight in [self._flights[uid] for uid in here]:
             if flight.reset or self._hub.still_allowed(flight.pod.uid):
                 continue
@@ -390,7 +392,7 @@ class Binder(Component):
 
     def _with_its_gang(self, flight: _Flight) -> list[_Flight]:
         """Return the flights to call back with this one, so that no part of a gang starts alone."""
-        gang = self._hub.engine.gangs.of_pod.get(flight.pod.uid)
+        gang = self._hub.scheduler.gangs.of_pod.get(flight.pod.uid)
         if gang is None or gang.bound:
             return [flight]
         members = self._wanted(filter(None, map(self._flights.get, gang.waiting)))
@@ -399,10 +401,10 @@ class Binder(Component):
 
     def _back_off(self, flight: _Flight, error: ApiError) -> None:
         if not error.transient:
-            self._hub.engine.cluster.ledger(Avoided).refused(flight.pod.uid, flight.node)
+            self._hub.scheduler.cluster.index(Avoided).refused(flight.pod.uid, flight.node)
         BINDS.labels("refused").inc()
         log.warning("bind failed", pod=flight.pod.full_name, node=flight.node, error=error)
-        wait = Wait(SCHEDULER_ERROR, f"The bind failed: {error}")
+        wait = Unschedulable(SCHEDULER_ERROR, f"The bind failed: {error}")
         self._setbacks.stand_aside(flight.pod, wait, error.retry_after)
 
 

@@ -24,7 +24,7 @@ from podyard.kube.pods import Target
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.scheduler.state.gangs import Gang
-from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 from podyard.tasks import wait_for_event
 from podyard.workers.tasks.wake import WAKE, Call
 
@@ -54,7 +54,7 @@ class _Wanted(NamedTuple):
 class Holds(Component):
     def __init__(self, hub: Hub, binder: Binder) -> None:
         self._hub, self._binder = hub, binder
-        self._engine, self._cluster = hub.engine, hub.engine.cluster
+        self._scheduler, self._cluster = hub.scheduler, hub.scheduler.cluster
         self._timeout = hub.settings.extender.hold_timeout
         self._holds: dict[str, _Hold] = {}  # by UID, like the next three
         self._to_call: dict[str, bool] = {}  # true if it is to be called even with no news of room
@@ -76,7 +76,7 @@ class Holds(Component):
 
     def call_back(self, pod: Pod) -> None:
         """As soon as we may act, even if we keep no room for it: kube-scheduler may find some."""
-        if pod.uid in self._engine.pending and pod.uid in self._cluster.guests:
+        if pod.uid in self._scheduler.pending and pod.uid in self._cluster.extender_pods:
             self._to_call[pod.uid] = True
             self._calling.set()
 
@@ -88,23 +88,23 @@ class Holds(Component):
             and allocation.kind is AllocationKind.HOLD
             and not self._hub.still_allowed(pod.uid)
         ):
-            self._engine.release(pod.uid)
+            self._scheduler.release(pod.uid)
             self._hub.changed.set()
         if pod.gang:
             self._end_if_incomplete([pod.uid])
-            if self._engine.gangs.stale:
-                self._engine.gangs.line_up()
+            if self._scheduler.gangs.stale:
+                self._scheduler.gangs.line_up()
 
     def confirm_gang(self, pod: Pod) -> bool:
         """Before a member is bound, check each hold of its gang once more. Whether all stand."""
-        engine, stand = self._engine, True
-        gang = engine.gangs.of_pod.get(pod.uid)
+        scheduler, stand = self._scheduler, True
+        gang = scheduler.gangs.of_pod.get(pod.uid)
         for uid, hold in self._standing(gang) if gang else ():
             if hold.allocation.kind is AllocationKind.HOLD and not hold.confirmed:
                 if self._hub.still_allowed(uid):
                     hold.confirmed = self._binder.vet(hold.allocation) is not None
                 else:
-                    engine.release(uid)
+                    scheduler.release(uid)
                     self._hub.changed.set()
                 stand &= hold.confirmed
         return stand
@@ -116,9 +116,9 @@ class Holds(Component):
 
     def expect_nomination(self, pod: Pod, victims: dict[str, list[str]]) -> None:
         """kube-scheduler will evict those of one node, and name it in the pod's status."""
-        if pod.uid in self._engine.pending:
+        if pod.uid in self._scheduler.pending:
             self._choices[pod.uid] = victims
-            self._pod_changed(self._engine.pending[pod.uid])  # it may name one already
+            self._pod_changed(self._scheduler.pending[pod.uid])  # it may name one already
 
     async def lead(self) -> None:
         try:
@@ -130,7 +130,7 @@ class Holds(Component):
         finally:
             for uid, hold in self._holds.items():
                 if self._cluster.allocations.get(uid) is hold.allocation:
-                    self._engine.release(uid)
+                    self._scheduler.release(uid)
             self._caller.cancel()
             for known in (self._holds, self._to_call, self._choices, self._progress):
                 known.clear()
@@ -140,7 +140,7 @@ class Holds(Component):
         yield GaugeMetricFamily("podyard_extender_holds", text, len(self._holds))
 
     def _pod_changed(self, pod: Pod) -> None:
-        if pod.uid not in self._engine.pending:
+        if pod.uid not in self._scheduler.pending:
             for known in (self._to_call, self._lapses, self._choices):
                 known.pop(pod.uid, None)
         elif pod.nominated_node in self._choices.get(pod.uid, ()):
@@ -148,17 +148,19 @@ class Holds(Component):
 
     def _pod_arrived(self, node: str) -> None:
         for uid in self._cluster.occupants.get(node, {}).keys() & self._holds.keys():
-            if uid in self._engine.pending:
-                self.verify(self._engine.pending[uid])
+            if uid in self._scheduler.pending:
+                self.verify(self._scheduler.pending[uid])
                 self._due.set()
 
     def _nominate(self, pod: Pod, uids: list[str]) -> None:
         """Or our own pods would take what the victims free, and more be evicted for nothing."""
         cluster = self._cluster
         if pod.uid not in cluster.allocations or cluster.nomination(pod.uid):
-            victims = self._engine.doom(cluster.bound[uid] for uid in uids if uid in cluster.bound)
+            victims = self._scheduler.mark_for_eviction(
+                cluster.bound[uid] for uid in uids if uid in cluster.bound
+            )
             kind = AllocationKind.NOMINATION
-            self.take(self._engine.allocate_for_extender(pod, pod.nominated_node, kind, victims))
+            self.take(self._scheduler.allocate_for_extender(pod, pod.nominated_node, kind, victims))
             asyncio.get_running_loop().call_later(self._timeout, self._spare, pod.uid, victims)
             self._hub.changed.set()
 
@@ -168,10 +170,10 @@ class Holds(Component):
         if staying := [v for v in victims if v.uid in bound and not bound[v.uid].terminating]:
             nomination = self._cluster.nomination(uid)
             if nomination and nomination.victims is victims:
-                self._engine.release(uid)
+                self._scheduler.release(uid)
             for victim in staying:
                 self._cluster.preemptions.deletion_refused(victim.uid, self._cluster.now)
-            self._engine.spare(staying)
+            self._scheduler.spare(staying)
             self._hub.changed.set()
 
     def _review(self) -> None:
@@ -198,12 +200,12 @@ class Holds(Component):
 
     def _end_if_incomplete(self, uids: Iterable[str]) -> None:
         """A gang that can no longer reach its minimum holds nothing."""
-        engine = self._engine
-        for gang in set(filter(None, map(engine.gangs.of_pod.get, uids))):
+        scheduler = self._scheduler
+        for gang in set(filter(None, map(scheduler.gangs.of_pod.get, uids))):
             minimum = gang.terms
             if not isinstance(minimum, int) or gang.missing(minimum):
                 for uid, _ in self._standing(gang):
-                    engine.release(uid)
+                    scheduler.release(uid)
                     self._hub.changed.set()
 
     def _standing(self, gang: Gang) -> list[tuple[str, _Hold]]:
@@ -223,7 +225,7 @@ class Holds(Component):
         )
         self._hub.tell(pod, "Warning", "HoldLapsed", message)
         rest = min(self._timeout * lapses, _LONGEST_REST)
-        self._hub.stand_aside(pod, Wait(SCHEDULER_ERROR, message), rest)
+        self._hub.stand_aside(pod, Unschedulable(SCHEDULER_ERROR, message), rest)
         self.call_back(pod)  # with no room kept for it, it may preempt
 
     async def _keep_calling(self) -> None:
@@ -233,7 +235,7 @@ class Holds(Component):
                 continue
             to_call = self._to_call.copy()
             self._to_call.clear()
-            pods = filter(None, map(self._engine.pending.get, to_call))
+            pods = filter(None, map(self._scheduler.pending.get, to_call))
             wanted = [_Wanted(pod.namespace, pod.uid, to_call[pod.uid]) for pod in pods]
             for start in range(0, len(wanted), _BATCH):
                 await self._caller.send(wanted[start : start + _BATCH])
@@ -256,7 +258,7 @@ class Holds(Component):
     async def _call(self, uids: Mapping[str, bool], isolated: bool) -> list[str]:
         """Those to try again. Of a hold that has ended, the nomination is taken back."""
         calls: dict[str, tuple[Pod, str]] = {}
-        for pod in filter(None, map(self._engine.pending.get, uids)):
+        for pod in filter(None, map(self._scheduler.pending.get, uids)):
             allocation = self._cluster.allocations.get(pod.uid)
             if (
                 allocation.kind is AllocationKind.HOLD

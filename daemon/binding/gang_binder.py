@@ -19,7 +19,7 @@ from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.state.node_table import NodeTable
-from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 from podyard.tasks import Tasks, to_tick, wait_for_event
 from podyard.workers.tasks.bind import Binding, Failure
 from podyard.workers.tasks.dry_run_bind import REHEARSE
@@ -46,7 +46,7 @@ class _Held:
 
 class GangBinder(Component):
     def __init__(self, hub: Hub, binder: Binder) -> None:
-        self._hub, self._binder, self._engine = hub, binder, hub.engine
+        self._hub, self._binder, self._scheduler = hub, binder, hub.scheduler
         self._batch = max(1, min(_BATCH, int(hub.settings.api.qps)))
         self._held: dict[str, _Held] = {}  # by the pod's UID
         self._setbacks = Setbacks(hub, longest=30.0)
@@ -54,7 +54,7 @@ class GangBinder(Component):
         self._tasks = Tasks()
         self._arrivals = 0
         hub.arrivals.subscribe(self._pod_arrived)
-        hub.engine.cluster.held_back = self._holds_back
+        hub.scheduler.cluster.held_back = self._holds_back
 
     def take(self, allocation: Allocation) -> None:
         """The claim of a member of a gang."""
@@ -62,7 +62,7 @@ class GangBinder(Component):
             self._binder.take(allocation)
         else:
             self._held[allocation.pod.uid] = _Held(
-                allocation, self._engine.cluster.table, self._arrivals
+                allocation, self._scheduler.cluster.table, self._arrivals
             )
             self._due.set()
 
@@ -70,7 +70,7 @@ class GangBinder(Component):
         try:
             while True:
                 await wait_for_event(self._due, to_tick(_REVIEW_SECONDS))
-                if self._engine.gangs.of_pod or self._held:
+                if self._scheduler.gangs.of_pod or self._held:
                     self._review_all()
         finally:  # the binder gives every claim back
             self._tasks.cancel()
@@ -82,12 +82,12 @@ class GangBinder(Component):
 
     def _pod_arrived(self, node: str) -> None:
         self._arrivals += 1
-        for uid in self._engine.cluster.occupants.get(node, {}).keys() & self._held.keys():
+        for uid in self._scheduler.cluster.occupants.get(node, {}).keys() & self._held.keys():
             self._held[uid].crowded = True
 
     def _review_all(self) -> None:
         self._hub.arrivals.announce()
-        allocations, gang_of = self._engine.cluster.allocations, self._engine.gangs.of_pod
+        allocations, gang_of = self._scheduler.cluster.allocations, self._scheduler.gangs.of_pod
         self._held = {
             uid: h for uid, h in self._held.items() if allocations.get(uid) is h.allocation
         }
@@ -146,11 +146,11 @@ class GangBinder(Component):
         return []
 
     def _still_allowed(self, held: _Held) -> bool:
-        engine, pod = self._engine, held.allocation.pod
-        now = engine.pending[pod.uid]
+        scheduler, pod = self._scheduler, held.allocation.pod
+        now = scheduler.pending[pod.uid]
         unchanged = (now.shape, now.annotations) == (pod.shape, pod.annotations)
         unchanged &= not self._hub.settings.plugins  # they read more than the table holds
-        unchanged &= held.table is engine.cluster.table and not held.crowded
+        unchanged &= held.table is scheduler.cluster.table and not held.crowded
         if pod.shape.affinity.concerns_pods:  # a pod on another node of its zone may matter too
             unchanged &= held.arrivals == self._arrivals
         return unchanged or self._hub.still_allowed(pod.uid)
@@ -158,7 +158,7 @@ class GangBinder(Component):
     def _give_back(self, uids: list[str]) -> None:
         for uid in uids:
             self._held.pop(uid, None)
-            self._engine.release(uid)
+            self._scheduler.release(uid)
         self._hub.changed.set()
 
     async def _rehearse(self, namespace: str, batch: list[_Held]) -> None:
@@ -186,7 +186,8 @@ class GangBinder(Component):
             throttle.end(namespace, held, succeeded=held.passed)
             if (
                 failure
-                and self._engine.cluster.allocations.get(held.allocation.pod.uid) is held.allocation
+                and self._scheduler.cluster.allocations.get(held.allocation.pod.uid)
+                is held.allocation
             ):
                 self._stand_aside(held.allocation, failure)
         self._due.set()
@@ -197,6 +198,6 @@ class GangBinder(Component):
             "bind would fail", pod=pod.full_name, node=allocation.node, error=failure.message
         )
         if not failure.error.transient:
-            self._engine.cluster.ledger(Avoided).refused(pod.uid, allocation.node)
-        wait = Wait(SCHEDULER_ERROR, f"A trial of the bind failed: {failure.message}")
+            self._scheduler.cluster.index(Avoided).refused(pod.uid, allocation.node)
+        wait = Unschedulable(SCHEDULER_ERROR, f"A trial of the bind failed: {failure.message}")
         self._setbacks.stand_aside(pod, wait, at_least=failure.retry_after)

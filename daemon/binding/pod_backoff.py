@@ -4,7 +4,7 @@ from podyard.backoff import backoff
 from podyard.daemon.core.context import Hub
 from podyard.logs import Log
 from podyard.model.pod import Pod
-from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 from podyard.text import one_line
 
 log = Log(__name__)
@@ -19,7 +19,7 @@ class Setbacks:
         self._last_crash = ""
         hub.pods.subscribe(self._pod_changed, self._pod_changed)
 
-    def stand_aside(self, pod: Pod, wait: Wait, at_least: float = 0.0) -> None:
+    def stand_aside(self, pod: Pod, wait: Unschedulable, at_least: float = 0.0) -> None:
         """End the pod's claim, so that those behind it get a chance at the room."""
         self._hub.stand_aside(pod, wait, max(at_least, self.note(pod.uid)))
 
@@ -30,7 +30,7 @@ class Setbacks:
             log.exception("cannot handle a pod", pod=pod.full_name)
         self._last_crash = cause
         message = f"podyard failed on this pod ({cause}), and will try it again; see its log."
-        self.stand_aside(pod, Wait(SCHEDULER_ERROR, message))
+        self.stand_aside(pod, Unschedulable(SCHEDULER_ERROR, message))
 
     def note(self, uid: str) -> float:
         """Count one more. The seconds for which the pod should now wait."""
@@ -39,8 +39,8 @@ class Setbacks:
 
     def readmit_all(self) -> None:
         for uid in self._counts:
-            self._hub.engine.readmit(uid)
+            self._hub.scheduler.end_backoff(uid)
 
     def _pod_changed(self, pod: Pod) -> None:
-        if self._counts and pod.uid not in self._hub.engine.pending:
+        if self._counts and pod.uid not in self._hub.scheduler.pending:
             self._counts.pop(pod.uid, None)

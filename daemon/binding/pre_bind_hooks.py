@@ -9,33 +9,35 @@ from podyard.model.node import NodeAnnotations
 from podyard.model.pod import Pod
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.state.cluster import Allocation
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 STOPPED = Counter("podyard_binds_stopped", "Times that a plug-in stopped a bind.", ["reason"])
 
 
 class Vetter:
     def __init__(self, hub: Hub) -> None:
-        self._hub, self._engine = hub, hub.engine
+        self._hub, self._scheduler = hub, hub.scheduler
         self._refusals = Setbacks(hub, 30.0)
         if any(named.load().node_annotations for named in hub.settings.plugins):
             hub.nodes.subscribe(
-                lambda node: hub.engine.observe(NodeAnnotations.of(node)),
-                lambda node: hub.engine.forget(NodeAnnotations.of(node)),
+                lambda node: hub.scheduler.observe(NodeAnnotations.of(node)),
+                lambda node: hub.scheduler.forget(NodeAnnotations.of(node)),
             )
 
-    def vet(self, allocation: Allocation) -> Pairs | Wait:
+    def vet(self, allocation: Allocation) -> Pairs | Unschedulable:
         """The annotations to bind with; or why not, and then the claim has been ended."""
         uid = allocation.pod.uid
-        answer = before_bind.ask(self._engine.cluster, self._engine.pending[uid], allocation.node)
-        if isinstance(answer, Wait):
+        answer = before_bind.ask(
+            self._scheduler.cluster, self._scheduler.pending[uid], allocation.node
+        )
+        if isinstance(answer, Unschedulable):
             STOPPED.labels(answer.reason).inc()
             self._refusals.stand_aside(allocation.pod, answer)
         return answer
 
     def look_alike(self, one: Pod, other: Pod) -> bool:
         """Whether the hooks would see no difference between two states of a pod."""
-        cluster = self._engine.cluster
+        cluster = self._scheduler.cluster
         return before_bind.looks(cluster, one) == before_bind.looks(cluster, other)
 
     def let_all_back(self) -> None:

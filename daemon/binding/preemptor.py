@@ -20,7 +20,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.state.cluster import Allocation
-from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 from podyard.tasks import Tasks, to_tick
 from podyard.workers.tasks.bind import Binding, Failure
 from podyard.workers.tasks.preempt import PREEMPT, Outcome, Preemption
@@ -42,7 +42,7 @@ class _NotNow(Exception):
 
 class Preemptor(Component):
     def __init__(self, hub: Hub) -> None:
-        self._hub, self._cluster = hub, hub.engine.cluster
+        self._hub, self._cluster = hub, hub.scheduler.cluster
         self._turns = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._namespace_turns = WeakValueDictionary[str, asyncio.Semaphore]()
         self._tasks = Tasks()
@@ -51,7 +51,7 @@ class Preemptor(Component):
         self._ask_again = asyncio.Event()  # whether we may delete pods
         self._wanted = not self._cluster.no_preemption
         if self._wanted:
-            hub.engine.allow_preemption(unless="the permission for it is not confirmed yet")
+            hub.scheduler.allow_preemption(unless="the permission for it is not confirmed yet")
         hub.pods.subscribe(self._pod_changed, self._pod_changed)
 
     def take(self, allocation: Allocation) -> None:
@@ -70,7 +70,7 @@ class Preemptor(Component):
         async for allowed in permissions.follow(self._hub.api, eviction.NEED, self._ask_again):
             why = None if allowed else _NO_PERMISSION
             if why != self._cluster.no_preemption:
-                self._hub.engine.allow_preemption(unless=why)
+                self._hub.scheduler.allow_preemption(unless=why)
                 self._hub.changed.set()
                 if why:
                     log.warning("preemption is off", why=why)
@@ -83,10 +83,10 @@ class Preemptor(Component):
                     await asyncio.gather(*map(self._withdraw, list(self._shown_nominated)))
         finally:  # the binder releases every claim
             self._tasks.cancel()
-            self._cluster.doomed.clear()
+            self._cluster.pending_eviction.clear()
 
     def _pod_changed(self, pod: Pod) -> None:
-        ours = pod.uid in self._hub.engine.pending and pod.uid not in self._cluster.guests
+        ours = pod.uid in self._hub.scheduler.pending and pod.uid not in self._cluster.extender_pods
         if pod.nominated_node and ours:
             self._shown_nominated.add(pod.uid)
         else:
@@ -113,7 +113,9 @@ class Preemptor(Component):
         return self._namespace_turns.setdefault(pod.namespace, turns)
 
     def _still_to_evict(self, uids: Iterable[str]) -> list[Pod]:
-        places = (self._cluster.place_of(uid) for uid in uids if uid in self._cluster.doomed)
+        places = (
+            self._cluster.place_of(uid) for uid in uids if uid in self._cluster.pending_eviction
+        )
         return [pod for pod, _ in filter(None, places) if not pod.terminating]
 
     def _report(self, allocation: Allocation, outcome: Outcome) -> None:
@@ -133,7 +135,7 @@ class Preemptor(Component):
 
     def _failed(self, allocation: Allocation, outcome: Outcome) -> None:
         history = self._cluster.preemptions
-        learned = any(uid not in history.refusals for uid in outcome.undeletable)
+        learned = any(uid not in history.rejections for uid in outcome.undeletable)
         for uid in outcome.undeletable:
             history.deletion_refused(uid, self._cluster.now)
         if outcome.error and self._stands(allocation):
@@ -142,7 +144,7 @@ class Preemptor(Component):
             self._call_off(
                 allocation, self._refused_by_server(allocation, dict(outcome.unbindable))
             )
-        self._hub.engine.spare(v for v in allocation.victims if v.uid not in outcome.evicted)
+        self._hub.scheduler.spare(v for v in allocation.victims if v.uid not in outcome.evicted)
         self._hub.changed.set()
 
     async def _outcome(self, allocation: Allocation) -> Outcome:
@@ -151,7 +153,7 @@ class Preemptor(Component):
         def work(_: Loss | None = None) -> Work[Preemption]:
             if not (self._stands(allocation) and self._hub.may_act):
                 raise _NotNow
-            pod = self._hub.engine.pending[allocation.pod.uid]
+            pod = self._hub.scheduler.pending[allocation.pod.uid]
             victims = tuple(map(Target.of, self._still_to_evict(v.uid for v in allocation.victims)))
             served = self._served_by(allocation) if victims else []
             bindings = tuple(Binding(Target.of(each.pod), each.node) for each in served)
@@ -180,46 +182,46 @@ class Preemptor(Component):
 
     def _served_by(self, allocation: Allocation) -> list[Allocation]:
         """Return the nominations that the claim's victims make room for."""
-        gang = self._hub.engine.gangs.of_pod.get(allocation.pod.uid)
+        gang = self._hub.scheduler.gangs.of_pod.get(allocation.pod.uid)
         if gang and allocation.pod.uid in gang.nomination_order:
             return list(filter(None, map(self._cluster.nomination, gang.nomination_order)))
         return [allocation]
 
-    def _refused_by_plugins(self, allocation: Allocation) -> dict[str, Wait]:
-        pending, refusals = self._hub.engine.pending, {}
+    def _refused_by_plugins(self, allocation: Allocation) -> dict[str, Unschedulable]:
+        pending, refusals = self._hub.scheduler.pending, {}
         for each in self._served_by(allocation):
             answer = before_bind.ask(self._cluster, pending[each.pod.uid], each.node)
-            if isinstance(answer, Wait):
+            if isinstance(answer, Unschedulable):
                 refusals[each.pod.uid] = answer
                 STOPPED.labels(answer.reason).inc()
-                self._cluster.ledger(Avoided).refused(each.pod.uid, each.node)
+                self._cluster.index(Avoided).refused(each.pod.uid, each.node)
         return refusals
 
     def _refused_by_server(
         self, allocation: Allocation, failures: dict[str, Failure]
-    ) -> dict[str, Wait]:
+    ) -> dict[str, Unschedulable]:
         refusals = {}
         for each in self._served_by(allocation):
             if failure := failures.get(each.pod.uid):
                 pod, why = each.pod, failure.message
                 log.warning("bind would fail", pod=pod.full_name, node=each.node, error=why)
                 message = f"A trial of the bind failed, so nobody is evicted: {why}"
-                refusals[pod.uid] = Wait(SCHEDULER_ERROR, message)
+                refusals[pod.uid] = Unschedulable(SCHEDULER_ERROR, message)
                 if not failure.error.transient:
-                    self._cluster.ledger(Avoided).refused(pod.uid, each.node)
+                    self._cluster.index(Avoided).refused(pod.uid, each.node)
         return refusals
 
-    def _call_off(self, allocation: Allocation, refusals: dict[str, Wait]) -> None:
+    def _call_off(self, allocation: Allocation, refusals: dict[str, Unschedulable]) -> None:
         """End the nominations, and set aside the pods whose binds would be refused."""
         for each in self._served_by(allocation):
             if wait := refusals.get(each.pod.uid):
                 self._setbacks.stand_aside(each.pod, wait)
             else:
-                self._hub.engine.release(each.pod.uid)
+                self._hub.scheduler.release(each.pod.uid)
 
     def _back_off(self, pod: Pod, error: str, others_may_do: bool) -> None:
         log.warning("preemption failed", pod=pod.full_name, error=error)
-        wait = Wait(SCHEDULER_ERROR, f"The preemption failed: {error}")
+        wait = Unschedulable(SCHEDULER_ERROR, f"The preemption failed: {error}")
         if others_may_do:
             self._hub.stand_aside(pod, wait, _RETRY_SECONDS)
         else:
@@ -228,12 +230,12 @@ class Preemptor(Component):
 
     async def _withdraw(self, uid: str) -> None:
         """Other schedulers and autoscalers hold room for a pod while its status names a node."""
-        engine = self._hub.engine
-        if uid not in engine.pending:
+        scheduler = self._hub.scheduler
+        if uid not in scheduler.pending:
             return
-        async with self._turns_of(engine.pending[uid]), self._turns:
-            if uid not in self._cluster.allocations and engine.wait_of(uid):
-                pod = engine.pending[uid]
+        async with self._turns_of(scheduler.pending[uid]), self._turns:
+            if uid not in self._cluster.allocations and scheduler.wait_of(uid):
+                pod = scheduler.pending[uid]
                 with suppress(JobFailed):
                     work = Work(Preemption(Target.of(pod), ""), [ref(pod)])
                     await self._hub.dispatcher.do(PREEMPT, work)

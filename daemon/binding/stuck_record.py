@@ -40,7 +40,7 @@ class StuckRecorder(Component):
                 hub.throttle.confine(wanted.namespaces)
 
     def _current(self) -> StuckRecord:
-        hub, cluster = self._hub, self._hub.engine.cluster
+        hub, cluster = self._hub, self._hub.scheduler.cluster
         stuck = stuck_binds(cluster)
         pods = [hub.pods.items[uid] for uid in hub.unresettable if uid in hub.pods.items]
         throttled = {pod.namespace for pod in pods if hub.throttle.is_over_limit(pod.namespace)}

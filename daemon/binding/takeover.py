@@ -39,7 +39,7 @@ _HELD = "its room is held back on the nodes to which the last leader may have bo
 
 class Takeover(Component):
     def __init__(self, hub: Hub) -> None:
-        self._hub, self._cluster = hub, hub.engine.cluster
+        self._hub, self._cluster = hub, hub.scheduler.cluster
         self._stuck = stuck_binds(self._cluster)
         self._resetter = Resetter(hub)
         self._resets: dict[str, tuple[Pod, asyncio.Task[None]]] = {}  # by UID
@@ -110,7 +110,7 @@ class Takeover(Component):
     def _old(self, barrier: int) -> list[Pod]:
         """Return the pods that the last leader could have been binding as they are now."""
         hub = self._hub
-        bindable: Iterable[Pod] = hub.engine.pending.values()
+        bindable: Iterable[Pod] = hub.scheduler.pending.values()
         if hub.settings.extender.enabled:  # it may have been asked to bind any scheduler's pod
             bindable = (pod for pod in hub.pods.items.values() if pod.needs_node)
         return [
@@ -151,18 +151,18 @@ class Takeover(Component):
                 places.append((pod, named(nodes)))
                 continue
             if kind not in possible:
-                rules: list[registry.Rule] = [taints.refusals, node_affinity.refusals]
+                rules: list[registry.Rule] = [taints.rejections, node_affinity.rejections]
                 if pod.scheduler == cluster.settings.scheduler_name:
-                    rules.append(pool.refusals)
-                refused = registry.refused_nodes(cluster, pod, rules)
+                    rules.append(pool.rejections)
+                refused = registry.rejected_nodes(cluster, pod, rules)
                 possible[kind] = self._has_room(pod.shape.requests, {}) & ~refused
             places.append((pod, possible[kind]))
         self._stuck.hold_back(places)
         for pod in suspects:
             if pod.namespace in record.namespaces:  # or each new leader would get more pods stuck
                 self._hub.throttle.begin(pod.namespace, (Takeover, pod.uid), troubled=True)
-            if pod.uid in self._hub.engine.pending:
-                self._hub.engine.join_line(pod.uid)  # it is no longer like the others
+            if pod.uid in self._hub.scheduler.pending:
+                self._hub.scheduler.enqueue(pod.uid)  # it is no longer like the others
 
     def _reset(self, suspects: list[Pod]) -> None:
         for pod in suspects:

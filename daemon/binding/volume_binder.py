@@ -26,9 +26,9 @@ from podyard.model.pod import Pod
 from podyard.model.storage import ClaimRef, PersistentVolume, VolumeClaim
 from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME
-from podyard.scheduler.state.volumes.plan import Declined, Step
+from podyard.scheduler.state.volumes.plan import Declined, VolumeGrant
 from podyard.scheduler.state.volumes.progress import Stage, progress
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.tasks import Tasks, wait_for_event
 from podyard.workers.tasks.volume import ASK, Written
 
@@ -45,7 +45,7 @@ WAITS = Counter(
 
 @dataclass(slots=True, eq=False)
 class _Errand:
-    step: Step
+    step: VolumeGrant
     sent_for: int | None = None  # the version of the object that the last request named
     in_flight: bool = False
     shown_at: int | None = None  # a version at which the object is known to have had the request
@@ -79,7 +79,7 @@ class VolumeBinder(Component):
         hub.arrivals.subscribe(self._judge_again)
 
     def take(self, claim: Allocation) -> None:
-        pod, steps = claim.pod, [step for step in claim.grants if isinstance(step, Step)]
+        pod, steps = claim.pod, [step for step in claim.grants if isinstance(step, VolumeGrant)]
         if self._hub.settings.dry_run:
             log.info("would bind", pod=pod.full_name, node=claim.node, after=_names(steps))
             return
@@ -112,7 +112,7 @@ class VolumeBinder(Component):
                 outgoing[pod.namespace] += self._review(waiter)
             except Exception as error:
                 self._waiters.pop(pod.uid, None)
-                claim = self._hub.engine.cluster.allocations.get(pod.uid)
+                claim = self._hub.scheduler.cluster.allocations.get(pod.uid)
                 if claim is not waiter.claim:  # it is in other hands, and may have a Binding out
                     log.exception("cannot handle a pod", pod=pod.full_name)
                 else:
@@ -124,13 +124,15 @@ class VolumeBinder(Component):
     def _review(self, waiter: _Waiter) -> list[_Outgoing]:
         """End the wait if it is over. Otherwise, the requests that are to be sent for it."""
         hub, pod = self._hub, waiter.claim.pod
-        if hub.engine.cluster.allocations.get(pod.uid) != waiter.claim:  # its room was taken away
+        if (
+            hub.scheduler.cluster.allocations.get(pod.uid) != waiter.claim
+        ):  # its room was taken away
             self._end(waiter, "abandoned")
             return []
         unbound, unasked = [], []
         for errand in waiter.errands:
             step = errand.step
-            found = progress(hub.engine.cluster.store, step)
+            found = progress(hub.scheduler.cluster.store, step)
             subject, problem = found.subject, found.problem
             if found.stage is Stage.ASKED and subject:
                 errand.shown_at = subject.version
@@ -163,10 +165,10 @@ class VolumeBinder(Component):
         return f"could not be provisioned for node {errand.step.node}"
 
     def _finish(self, waiter: _Waiter) -> None:
-        engine, uid = self._hub.engine, waiter.claim.pod.uid
+        scheduler, uid = self._hub.scheduler, waiter.claim.pod.uid
         if self._hub.still_allowed(uid):
             self._end(waiter, "bound")
-            self._bind(engine.convert(uid, AllocationKind.BIND))
+            self._bind(scheduler.convert(uid, AllocationKind.BIND))
         else:
             self._place_again(waiter)
 
@@ -174,32 +176,32 @@ class VolumeBinder(Component):
         self._end(waiter, "moved")
         message = f"Node {waiter.claim.node} no longer suits the pod; it will be placed again."
         self._hub.tell(waiter.claim.pod, "Warning", "BindReset", message)
-        self._hub.engine.release(waiter.claim.pod.uid)
+        self._hub.scheduler.release(waiter.claim.pod.uid)
 
     def _give_up(self, waiter: _Waiter, result: str, message: str) -> None:
         hub, pod = self._hub, waiter.claim.pod
         self._end(waiter, result)
         log.warning("volume binding failed", pod=pod.full_name, why=message)
         hub.tell(pod, "Warning", "VolumeBindingFailed", message)
-        self._setbacks.stand_aside(pod, Wait(WAITING_FOR_VOLUME, message))
+        self._setbacks.stand_aside(pod, Unschedulable(WAITING_FOR_VOLUME, message))
 
     def _end(self, waiter: _Waiter, result: str) -> None:
         del self._waiters[waiter.claim.pod.uid]
         WAITS.labels(result).inc()
         self._hub.changed.set()
 
-    def _avoid(self, step: Step, version: int) -> None:
+    def _avoid(self, step: VolumeGrant, version: int) -> None:
         """The same scores would choose the same node for ever."""
-        engine = self._hub.engine
-        store = engine.cluster.store
+        scheduler = self._hub.scheduler
+        store = scheduler.cluster.store
         before = store.get(Declined, step.claim, step.namespace)
         nodes = frozenset([step.node, *(before.nodes if before else ())])
         declined = Declined(step.namespace, step.claim, version, nodes)
-        engine.observe(declined)
+        scheduler.observe(declined)
 
         def expire() -> None:
             if store.get(Declined, step.claim, step.namespace) is declined:
-                engine.forget(declined)
+                scheduler.forget(declined)
                 self._hub.changed.set()
 
         asyncio.get_running_loop().call_later(_DECLINED_SECONDS, expire)
@@ -235,12 +237,12 @@ class VolumeBinder(Component):
         self._due.set()
 
     def _node_changed(self, node: Node) -> None:
-        kept = self._hub.engine.cluster.nodes.get(node.name)
+        kept = self._hub.scheduler.cluster.nodes.get(node.name)
         if kept is None or kept.version == node.version:  # or else it is only a heartbeat
             self._judge_again(node.name)
 
     def _judge_again(self, node: str) -> None:
-        hub, cluster = self._hub, self._hub.engine.cluster
+        hub, cluster = self._hub, self._hub.scheduler.cluster
         for uid in cluster.occupants.get(node, {}).keys() & self._waiters.keys():
             # A later claim of the same pod is not ours to end: its Binding may be on its way.
             waiter = self._waiters[uid]
@@ -262,5 +264,5 @@ def _request(errand: _Errand, subject: VolumeClaim | PersistentVolume) -> Reques
     return Prebind(claim, subject.name, subject.uid, subject.version, subject.claim is not None)
 
 
-def _names(steps: list[Step]) -> str:
+def _names(steps: list[VolumeGrant]) -> str:
     return ", ".join(step.claim for step in steps)

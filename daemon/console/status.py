@@ -47,15 +47,15 @@ class StatusPage(Component):
     def _headline(self) -> str:
         hub = self._hub
         state = "; ".join(hub.problems) or ("Paused" if hub.leadership.paused else "Scheduling")
-        nodes, waiting = counted(len(hub.nodes.items), "node"), len(hub.engine.pending)
+        nodes, waiting = counted(len(hub.nodes.items), "node"), len(hub.scheduler.pending)
         return (
             f"{state}{' (dry run)' if hub.settings.dry_run else ''} · {nodes} · "
-            f"{counted(len(hub.engine.cluster.bound), 'pod')} bound · {waiting} waiting · "
+            f"{counted(len(hub.scheduler.cluster.bound), 'pod')} bound · {waiting} waiting · "
             f"{as_date(time.time())}"
         )
 
     def _resources(self) -> html.Html:
-        table = self._hub.engine.cluster.table
+        table = self._hub.scheduler.cluster.table
         offered = table.fixed(
             "offered", lambda: sorted({r for n in table.nodes for r in n.allocatable})
         )
@@ -76,10 +76,10 @@ class StatusPage(Component):
         return html.section("Use", heads, rows, "No node offers anything.")
 
     async def _waiting(self) -> list[html.Html]:
-        engine = self._hub.engine
+        scheduler = self._hub.scheduler
         groups: dict[tuple[bool, str, str, str], list[Pod]] = defaultdict(list)
-        for pod in engine.pending.values():
-            wait = engine.wait_of(pod.uid)
+        for pod in scheduler.pending.values():
+            wait = scheduler.wait_of(pod.uid)
             what = f"{pod.namespace}/{pod.gang.name}" if pod.gang else pod.namespace
             reason, message = (wait.reason, wait.message) if wait else ("InLine", "")
             groups[bool(pod.gang), what, reason, message].append(pod)
@@ -98,17 +98,21 @@ class StatusPage(Component):
 
     async def _estimate(self, pod: Pod) -> str | None:
         await asyncio.sleep(0)
-        engine = self._hub.engine
-        engine.cluster.now = time.time()
-        current = engine.pending.get(pod.uid)
-        return estimated_start(engine, current) if current and engine.wait_of(pod.uid) else None
+        scheduler = self._hub.scheduler
+        scheduler.cluster.now = time.time()
+        current = scheduler.pending.get(pod.uid)
+        return (
+            estimated_start(scheduler, current) if current and scheduler.wait_of(pod.uid) else None
+        )
 
     def _reservation(self) -> html.Html:
-        engine, rows = self._hub.engine, []
-        if booking := engine.cluster.booking:
-            pods = sorted(engine.pending[u].full_name for u in booking.pods & engine.pending.keys())
-            start = "unknown" if booking.start is None else as_date(booking.start)
-            rows.append((some(pods), some(sorted(booking.nodes)), start))
+        scheduler, rows = self._hub.scheduler, []
+        if reservation := scheduler.cluster.reservation:
+            pods = sorted(
+                scheduler.pending[u].full_name for u in reservation.pods & scheduler.pending.keys()
+            )
+            start = "unknown" if reservation.start is None else as_date(reservation.start)
+            rows.append((some(pods), some(sorted(reservation.nodes)), start))
         return html.section("Reservation", ("For", "Nodes", "Start"), rows, "None.")
 
     async def _queues(self) -> list[html.Html]:

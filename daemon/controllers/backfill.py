@@ -21,11 +21,11 @@ _NO_PERMISSION = "podyard may not patch pods; config/rbac-backfill.yaml grants t
 class Backfiller(Component):
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        hub.engine.backfill.no_deadlines = "the permission to enforce it is not confirmed yet"
-        hub.watch_optional(JOBS).subscribe(self._job_changed, hub.engine.forget)
+        hub.scheduler.backfill.no_deadlines = "the permission to enforce it is not confirmed yet"
+        hub.watch_optional(JOBS).subscribe(self._job_changed, hub.scheduler.forget)
 
     async def run(self) -> None:
-        backfill = self._hub.engine.backfill
+        backfill = self._hub.scheduler.backfill
         if not self._hub.settings.backfill.max_share:
             return
         async for allowed in permissions.follow(self._hub.api, _NEED):
@@ -35,12 +35,12 @@ class Backfiller(Component):
             backfill.no_deadlines = why
 
     def metrics(self) -> Iterable[Metric]:
-        booking = self._hub.engine.cluster.booking
+        reservation = self._hub.scheduler.cluster.reservation
         text = "Nodes that are reserved for the first in line."
         yield GaugeMetricFamily(
-            "podyard_reserved_nodes", text, len(booking.nodes) if booking else 0
+            "podyard_reserved_nodes", text, len(reservation.nodes) if reservation else 0
         )
 
     def _job_changed(self, job: Job) -> None:
-        engine = self._hub.engine
-        (engine.forget if job.deadline is None else engine.observe)(job)
+        scheduler = self._hub.scheduler
+        (scheduler.forget if job.deadline is None else scheduler.observe)(job)

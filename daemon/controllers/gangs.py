@@ -37,7 +37,7 @@ LAPSES = Counter("podyard_gang_lapses", "Gangs that stayed short for too long.",
 
 class GangKeeper(Component):
     def __init__(self, hub: Hub, notices: Notices) -> None:
-        self._hub, self._notices, self._gangs = hub, notices, hub.engine.gangs
+        self._hub, self._notices, self._gangs = hub, notices, hub.scheduler.gangs
         self._settings = hub.settings.gang
         self._changed: set[Gang] = set()
         self._ending: set[Gang] = set()  # those for which calls are under way
@@ -60,7 +60,7 @@ class GangKeeper(Component):
 
     def metrics(self) -> Iterable[Metric]:
         text = "Gangs of which some members run, but fewer than the minimum."
-        yield GaugeMetricFamily("podyard_short_gangs", text, len(self._gangs.short))
+        yield GaugeMetricFamily("podyard_short_gangs", text, len(self._gangs.degraded))
 
     def _pod_changed(self, pod: Pod) -> None:
         if pod.gang and self._leading and (gang := self._gangs.named(pod.gang.key)):
@@ -75,7 +75,7 @@ class GangKeeper(Component):
             if not self._hub.may_act:
                 continue
             step = min(time.monotonic() - began, 2 * _REVIEW_SECONDS)
-            short = [gang for gang in self._gangs.short.values() if gang.short]
+            short = [gang for gang in self._gangs.degraded.values() if gang.degraded]
             short_for = {gang: short_for.get(gang, -step) + step for gang in short}
             for gang in short:
                 on_their_way = len(gang.present) > len(gang.running)
@@ -91,8 +91,8 @@ class GangKeeper(Component):
             f"Gang {gang.name} has {gang.bound} of the {gang.minimum} members that it needs, "
             "and gang.completeWithin has passed. "
         ) + ("Its members are evicted." if evicting else "Room is no longer kept for it.")
-        if not gang.lapsed:
-            self._gangs.lapse(gang)
+        if not gang.expired:
+            self._gangs.expire(gang)
             LAPSES.labels("evicted" if evicting else "left running").inc()
             log.warning("a gang is incomplete", gang=gang.key, evicting=evicting)
             once = f"{INCOMPLETE}:{max(pod.uid for pod in members)}:{len(members)}"

@@ -150,7 +150,7 @@ class _Tender:
     def _due(self) -> list[Pod]:
         """The pods to plan now, if any."""
         pods = self._set.waiting()
-        stuck = any(self._hub.engine.wait_of(pod.uid) for pod in pods)
+        stuck = any(self._hub.scheduler.wait_of(pod.uid) for pod in pods)
         overdue = stuck and time.monotonic() >= self._planned_at + self._period
         return pods if overdue or any(map(self._set.is_new, pods)) else []
 
@@ -175,11 +175,11 @@ class _Tender:
         self._hub.changed.set()
 
     def _fail(self, pods: list[Pod], problem: str) -> None:
-        self._set.conclude(rounds.failed(self._hub.engine.cluster, pods, problem))
+        self._set.conclude(rounds.failed(self._hub.scheduler.cluster, pods, problem))
         self._hub.changed.set()
 
     async def _round(self, pods: list[Pod]) -> Round:
-        pod_set, cluster = self._set, self._hub.engine.cluster
+        pod_set, cluster = self._set, self._hub.scheduler.cluster
         first, eligible = drafts.first_eligible(cluster, pods) or (None, [])
         question = Question(pod_set.namespace, pod_set.name, first.name if first else "", eligible)
         try:

@@ -20,13 +20,13 @@ _ADMITTED, _RUNNING = "Inqueue", "Running"
 
 class PodGroups(Component):
     def __init__(self, hub: Hub) -> None:
-        self._hub, self._gangs = hub, hub.engine.gangs
+        self._hub, self._gangs = hub, hub.scheduler.gangs
         self._mirrors = {name: hub.watch_optional(kind) for name, kind in POD_GROUPS.items()}
         self._unfinished: dict[str, PodGroup] = {}  # Volcano's that we are to advance, by UID
         self._due = asyncio.Event()
         self._last_status: int | None = None  # of the last error that was logged
         for mirror in self._mirrors.values():
-            mirror.subscribe(hub.engine.observe, hub.engine.forget)
+            mirror.subscribe(hub.scheduler.observe, hub.scheduler.forget)
         self._mirrors[VOLCANO.name].subscribe(self._group_changed, self._group_gone)
 
     async def run(self) -> None:

@@ -16,7 +16,7 @@ from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.rate import RateLimit
 from podyard.scheduler.filters.gates import GATED
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.tasks import to_tick, wait_for_event
 from podyard.workers.tasks.report import REPORT, Report, Unscheduled
 
@@ -35,7 +35,7 @@ _REVIEW_SECONDS = 60.0
 
 class Written(NamedTuple):
     version: int  # of the pod that it was written to
-    wait: Wait
+    wait: Unschedulable
     at: float
 
 
@@ -46,7 +46,7 @@ class _Due(NamedTuple):
     uid: str
 
 
-def is_due(pod: Pod, wait: Wait, last: Written, now: float) -> bool:
+def is_due(pod: Pod, wait: Unschedulable, last: Written, now: float) -> bool:
     """New causes are written at once, and new counts only now and then."""
     if wait.reason == GATED:  # the API server has said so itself
         return False
@@ -57,8 +57,12 @@ def is_due(pod: Pod, wait: Wait, last: Written, now: float) -> bool:
     return shown.gist != wait.gist or now - last.at >= _COUNTS_SECONDS
 
 
-def _shown_on(pod: Pod) -> Wait:
-    return Wait(pod.scheduled.reason, pod.scheduled.message) if pod.scheduled else Wait("", "")
+def _shown_on(pod: Pod) -> Unschedulable:
+    return (
+        Unschedulable(pod.scheduled.reason, pod.scheduled.message)
+        if pod.scheduled
+        else Unschedulable("", "")
+    )
 
 
 class Reporter(Component):
@@ -73,7 +77,7 @@ class Reporter(Component):
         self._to_review: dict[str, None] = {}  # UIDs, in order
         self._written: dict[str, Written] = {}
         self._stirred = asyncio.Event()
-        self._never_written = Written(0, Wait("", ""), time.monotonic())
+        self._never_written = Written(0, Unschedulable("", ""), time.monotonic())
         hub.pods.subscribe(self._pod_changed, self._pod_changed)
 
     async def lead(self) -> None:
@@ -81,7 +85,7 @@ class Reporter(Component):
             group.create_task(self._keep_writing_events())
             group.create_task(self._keep_writing_conditions())
             while True:
-                self._to_review |= dict.fromkeys(self._hub.engine.pending)
+                self._to_review |= dict.fromkeys(self._hub.scheduler.pending)
                 await asyncio.sleep(_REVIEW_SECONDS)
 
     async def finish(self) -> None:
@@ -90,7 +94,7 @@ class Reporter(Component):
 
     def _pod_changed(self, pod: Pod) -> None:
         self._stirred.set()
-        if pod.uid in self._hub.engine.pending:
+        if pod.uid in self._hub.scheduler.pending:
             self._to_review[pod.uid] = None
         else:
             self._to_review.pop(pod.uid, None)
@@ -117,11 +121,11 @@ class Reporter(Component):
         return [report.event for report in again if report.event.age < _EVENTS_TRIED_SECONDS]
 
     async def _keep_writing_conditions(self) -> None:
-        pending = self._hub.engine.pending
+        pending = self._hub.scheduler.pending
         try:
             while True:
                 await asyncio.sleep(_GATHER_SECONDS)
-                self._to_review |= dict.fromkeys(self._hub.engine.take_news())
+                self._to_review |= dict.fromkeys(self._hub.scheduler.take_news())
                 if not self._to_review:
                     await wait_for_event(self._stirred, to_tick(_IDLE_SECONDS))
                     continue
@@ -137,11 +141,13 @@ class Reporter(Component):
         finally:
             self._conditions.cancel()
 
-    def _wait_to_write(self, uid: str) -> Wait | None:
-        engine = self._hub.engine
-        wait = None if uid in engine.cluster.guests else engine.wait_of(uid)
+    def _wait_to_write(self, uid: str) -> Unschedulable | None:
+        scheduler = self._hub.scheduler
+        wait = None if uid in scheduler.cluster.extender_pods else scheduler.wait_of(uid)
         last = self._written.get(uid, self._never_written)
-        return wait if wait and is_due(engine.pending[uid], wait, last, time.monotonic()) else None
+        return (
+            wait if wait and is_due(scheduler.pending[uid], wait, last, time.monotonic()) else None
+        )
 
     async def _write_conditions(self, due: list[_Due], isolated: bool) -> list[_Due]:
         if isolated:
@@ -149,7 +155,7 @@ class Reporter(Component):
         reports = []
         for _, uid in due:
             if wait := self._wait_to_write(uid):  # again, for time has passed
-                pod = self._hub.engine.pending[uid]
+                pod = self._hub.scheduler.pending[uid]
                 self._written[uid] = Written(pod.version, wait, time.monotonic())
                 event = PodEvent.now(pod, "Warning", "FailedScheduling", wait.message)
                 reports.append(

@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import Metric
 
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.daemon.binding.arrivals import Arrivals
 from podyard.daemon.binding.throttle import Throttle
 from podyard.daemon.core.dispatch import Dispatcher
@@ -21,8 +21,8 @@ from podyard.model.kinds import DEVICE_CLASSES, NODES, PLACEMENT_KINDS, PODS, Ki
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.stuck_binds import stuck_binds
-from podyard.scheduler.scheduler import Engine
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.scheduler import Scheduler
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
 
 log = Log(__name__)
@@ -31,17 +31,17 @@ _MAX_UNWRITTEN_EVENTS = 50_000  # past this the oldest are dropped
 
 
 class Hub:
-    def __init__(self, settings: Settings, api: Api, store: Store, leadership: Leadership) -> None:
+    def __init__(self, settings: Settings, api: Api, store: Broker, leadership: Leadership) -> None:
         self.settings, self.api, self.store, self.leadership = settings, api, store, leadership
-        self.engine = Engine(settings)
+        self.scheduler = Scheduler(settings)
         self.dispatcher = Dispatcher(store, settings.digest, leadership)
         self.events: deque[PodEvent] = deque(maxlen=_MAX_UNWRITTEN_EVENTS)
         self.told = asyncio.Event()  # there are new events
         self.changed = asyncio.Event()  # set it when the decider may have something to do
         self.fenced = False  # no earlier leader's bind can land any more
         self.stopping = False
-        self.throttle = Throttle(self.engine.cluster, self.changed)
-        self.arrivals = Arrivals(self.engine.cluster)
+        self.throttle = Throttle(self.scheduler.cluster, self.changed)
+        self.arrivals = Arrivals(self.scheduler.cluster)
         self.unresettable: dict[str, str] = {}  # by UID: what to say of a pod whose reset fails
         self.on_unresettable: list[Callable[[Pod, str], None]] = []  # given what to say of the pod
 
@@ -52,10 +52,10 @@ class Hub:
         # The engine subscribes next, so that components find it already up to date.
         self._required = list(self.mirrors.values())
         for mirror in self._required:
-            mirror.subscribe(self.engine.observe, self.engine.forget)
+            mirror.subscribe(self.scheduler.observe, self.scheduler.forget)
             self._wake_on(mirror)
         leadership.on_change(self.changed.set)
-        self.watch_optional(DEVICE_CLASSES).subscribe(self.engine.observe, self.engine.forget)
+        self.watch_optional(DEVICE_CLASSES).subscribe(self.scheduler.observe, self.scheduler.forget)
 
     def watch_optional(self, kind: Kind[T]) -> OptionalMirror[T]:
         """For a component, as it is built. No trouble with this kind stops other work."""
@@ -96,26 +96,26 @@ class Hub:
     def still_allowed(self, uid: str) -> bool:
         """Judge a claim again. One that cannot be judged is not allowed."""
         try:
-            with stuck_binds(self.engine.cluster).unthrottled():
-                return self.engine.still_allowed(uid)
+            with stuck_binds(self.scheduler.cluster).unthrottled():
+                return self.scheduler.still_allowed(uid)
         except Exception:
             log.exception("cannot judge a claim", uid=uid)
             return False
 
-    def stand_aside(self, pod: Pod, wait: Wait, seconds: float) -> None:
+    def stand_aside(self, pod: Pod, wait: Unschedulable, seconds: float) -> None:
         """End the pod's claim, and keep it out of the line for a while."""
 
-        def readmit() -> None:
+        def end_backoff() -> None:
             # The pods that have not been tried go first, or the same few would take every turn.
-            if self.throttle.is_throttled(pod.namespace) and pod.uid in self.engine.set_aside:
-                asyncio.get_running_loop().call_later(max(seconds, 1.0), readmit)
+            if self.throttle.is_throttled(pod.namespace) and pod.uid in self.scheduler.backed_off:
+                asyncio.get_running_loop().call_later(max(seconds, 1.0), end_backoff)
             else:
-                self.engine.readmit(pod.uid)
+                self.scheduler.end_backoff(pod.uid)
                 self.changed.set()
 
-        self.engine.release(pod.uid, wait)
+        self.scheduler.release(pod.uid, wait)
         self.changed.set()
-        asyncio.get_running_loop().call_later(seconds, readmit)
+        asyncio.get_running_loop().call_later(seconds, end_backoff)
 
     def tell(self, pod: Pod, severity: Severity, reason: str, message: str) -> None:
         """Have an event written on the pod, once the binds allow."""

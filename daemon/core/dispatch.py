@@ -17,7 +17,7 @@ from prometheus_client import Counter
 
 from podyard.backoff import backoff
 from podyard.broker import ledger
-from podyard.broker.connection import RedisDown, Store
+from podyard.broker.connection import Broker, RedisDown
 from podyard.broker.jobs import Order, Sender
 from podyard.daemon.leader.leadership import Leadership
 from podyard.errors import PodyardError
@@ -67,7 +67,7 @@ def ref(pod: Pod, node: str = "") -> ledger.PodRef:
 
 
 class Dispatcher:
-    def __init__(self, store: Store, settings_digest: str, leadership: Leadership) -> None:
+    def __init__(self, store: Broker, settings_digest: str, leadership: Leadership) -> None:
         self.sender = Sender(store, QUEUES)
         self.sent: dict[str, Sent] = {}
         self.workers = 0  # that are alive and take our jobs; the reconciler keeps this and the next

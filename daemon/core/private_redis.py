@@ -16,7 +16,7 @@ from urllib.parse import quote
 
 from podyard import children
 from podyard.backoff import backoff
-from podyard.broker.connection import RedisDown, Store, ping
+from podyard.broker.connection import Broker, RedisDown, ping
 from podyard.daemon.core import redis_repair
 from podyard.errors import BadInput, PodyardError, Unreachable
 from podyard.history import notices
@@ -50,7 +50,7 @@ def socket_url(folder: Path) -> str:
 
 
 @asynccontextmanager
-async def private_redis(folder: Path, store: Store) -> AsyncIterator[None]:
+async def private_redis(folder: Path, store: Broker) -> AsyncIterator[None]:
     """It answers by the time that this is entered, and is started again whenever it ends."""
     # Data is kept by cluster, so that one state folder can serve one sandbox after another.
     data = folder / "redis" / store.cluster
@@ -86,7 +86,7 @@ class _FailedByItself(Unreachable):
 
 
 class _Server:
-    def __init__(self, program: str, folder: Path, data: Path, store: Store) -> None:
+    def __init__(self, program: str, folder: Path, data: Path, store: Broker) -> None:
         options = {**_OPTIONS, "unixsocket": str(folder / "redis.sock")}
         self._command = [program, *(w for k, v in options.items() for w in (f"--{k}", v))]
         self._data = data

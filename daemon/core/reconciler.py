@@ -14,7 +14,7 @@ from prometheus_client import Counter, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from podyard.broker import ledger, worker_registry
-from podyard.broker.connection import Store, mark_as_ours
+from podyard.broker.connection import Broker, mark_as_ours
 from podyard.daemon.core.context import Component, Hub
 from podyard.daemon.core.dispatch import Loss
 from podyard.errors import PodyardError
@@ -101,7 +101,7 @@ class Reconciler(Component):
             self._warn_at = now + 30 * _PATIENCE_SECONDS
 
     def _judge(
-        self, job: str, found: ledger.Snapshot, workers: worker_registry.Roster
+        self, job: str, found: ledger.Snapshot, workers: worker_registry.WorkerRegistry
     ) -> Loss | None:
         entry, taken = found.entries.get(job), found.taken.get(job)
         if (job in found.entries and entry is None) or (job in found.taken and taken is None):
@@ -123,9 +123,9 @@ class Reconciler(Component):
         if not pod.node:
             return None
         if pod.uid not in hub.pods.items:
-            reborn = any(other.full_name == pod.name for other in hub.engine.pending.values())
+            reborn = any(other.full_name == pod.name for other in hub.scheduler.pending.values())
             return Loss(ABNORMAL, "pod replaced" if reborn else "pod gone")
-        return None if pod.node in hub.engine.cluster.nodes else Loss(ABNORMAL, "node gone")
+        return None if pod.node in hub.scheduler.cluster.nodes else Loss(ABNORMAL, "node gone")
 
     def _confirmed(self, losses: dict[str, Loss]) -> list[str]:
         """Queue new suspects, let the cleared ones go, and name those that are due."""
@@ -144,7 +144,9 @@ class Reconciler(Component):
         dispatcher.give_up(job, loss)
 
 
-def _look(store: Store, digest: str | None) -> tuple[ledger.Snapshot, worker_registry.Roster]:
+def _look(
+    store: Broker, digest: str | None
+) -> tuple[ledger.Snapshot, worker_registry.WorkerRegistry]:
     """A sweep's calls, in one visit to a thread. A leader gives the digest of its settings."""
     if mark_as_ours(store):
         log.warning("Redis has lost our data; rebuilding the queues")

@@ -35,7 +35,7 @@ class _Identity(msgspec.Struct):
     cluster: str = ""
 
 
-class Store:
+class Broker:
     """Functions in this package take one and block. From a loop, call them through `run`."""
 
     def __init__(self, url: str, name: str, cluster: str) -> None:
@@ -85,7 +85,7 @@ class Store:
             raise RedisDown(f"cannot use Redis at {self.address}: {cause}") from None
 
     async def run(
-        self, call: Callable[Concatenate["Store", P], T], *args: P.args, **kwargs: P.kwargs
+        self, call: Callable[Concatenate["Broker", P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         def guarded() -> T:
             with self.faults():
@@ -94,7 +94,7 @@ class Store:
         return await asyncio.get_running_loop().run_in_executor(self._threads, guarded)
 
 
-def check_identity(store: Store) -> bool:
+def check_identity(store: Broker) -> bool:
     """Whether the Redis is marked as ours; it is unmarked when new or flushed."""
     marked = store.client.get(store.key("identity"))
     if marked is None:
@@ -117,7 +117,7 @@ def check_identity(store: Store) -> bool:
     return True
 
 
-def mark_as_ours(store: Store) -> bool:
+def mark_as_ours(store: Broker) -> bool:
     """Whether it had to be marked. Raises WrongRedis if it is someone else's."""
     if check_identity(store):
         return False
@@ -145,5 +145,5 @@ def seconds(time_reply: tuple[int, int]) -> float:
     return time_reply[0] + time_reply[1] / 1e6
 
 
-def ping(store: Store) -> None:
+def ping(store: Broker) -> None:
     store.client.ping()

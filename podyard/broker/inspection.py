@@ -8,7 +8,7 @@ import msgspec
 from rq.exceptions import InvalidJobOperation, NoSuchJobError
 
 from podyard.broker import ledger, worker_registry
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.broker.jobs import PlainJob, rq_queue
 from podyard.model.meta import Wire
 
@@ -50,7 +50,7 @@ class JobDetail(JobRow, frozen=True):
     payload: Any = None
 
 
-def overview(store: Store, queues: Sequence[str], settings: str) -> Overview:
+def overview(store: Broker, queues: Sequence[str], settings: str) -> Overview:
     found = ledger.snapshot(store, queues)
     running = [job for job in _open_jobs(found) if job.state == "running"]
     rows = [
@@ -79,7 +79,7 @@ def overview(store: Store, queues: Sequence[str], settings: str) -> Overview:
     return Overview(rows, workers)
 
 
-def jobs(store: Store, queues: Sequence[str]) -> list[JobRow]:
+def jobs(store: Broker, queues: Sequence[str]) -> list[JobRow]:
     failed = [
         row
         for queue in queues
@@ -89,7 +89,7 @@ def jobs(store: Store, queues: Sequence[str]) -> list[JobRow]:
     return [*_open_jobs(ledger.snapshot(store, queues)), *failed]
 
 
-def detail(store: Store, row: JobRow) -> JobDetail:
+def detail(store: Broker, row: JobRow) -> JobDetail:
     """A job that has run for a while has left RQ's hands, and has no payload to show."""
     job = _fetch(store, row.id)
     fields = msgspec.structs.asdict(row)
@@ -98,7 +98,7 @@ def detail(store: Store, row: JobRow) -> JobDetail:
     return JobDetail(**fields)
 
 
-def retry(store: Store, row: JobRow) -> None:
+def retry(store: Broker, row: JobRow) -> None:
     """It runs once more as written. Its writes are conditional, so a stale one does nothing."""
     with suppress(InvalidJobOperation, NoSuchJobError):  # someone else has just dealt with it
         rq_queue(store, row.queue).failed_job_registry.requeue(row.id)
@@ -120,7 +120,7 @@ def _open_jobs(found: ledger.Snapshot) -> list[JobRow]:
     return rows
 
 
-def _failed_job(store: Store, queue: str, job_id: str) -> JobRow | None:
+def _failed_job(store: Broker, queue: str, job_id: str) -> JobRow | None:
     job = _fetch(store, job_id)
     if job is None:
         return None
@@ -136,12 +136,12 @@ def _failed_job(store: Store, queue: str, job_id: str) -> JobRow | None:
     )
 
 
-def _fetch(store: Store, job_id: str) -> Any:
+def _fetch(store: Broker, job_id: str) -> Any:
     try:
         return PlainJob.fetch(job_id, store.client, serializer="json")
     except (NoSuchJobError, ValueError):
         return None
 
 
-def _failed_key(store: Store, queue: str) -> str:
+def _failed_key(store: Broker, queue: str) -> str:
     return f"rq:failed:{store.queue_name(queue)}"

@@ -11,7 +11,7 @@ from rq.job import JobStatus
 from rq.results import Result
 
 from podyard.broker import ledger
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 
 _FAILURES_KEPT = 7 * 24 * 3600
 _MAX_FAILED = 1000
@@ -46,7 +46,7 @@ class PlainJob(rq.job.Job):
         raise TypeError("only a podyard worker can run this job")
 
 
-def rq_queue(store: Store, queue: str, client: Any = None) -> rq.Queue:
+def rq_queue(store: Broker, queue: str, client: Any = None) -> rq.Queue:
     return rq.Queue(
         store.queue_name(queue),
         connection=client or store.client,
@@ -58,17 +58,17 @@ def rq_queue(store: Store, queue: str, client: Any = None) -> rq.Queue:
 class Sender:
     """It keeps RQ's queue objects, since a new one asks the server for its version."""
 
-    def __init__(self, store: Store, queues: Iterable[str]) -> None:
+    def __init__(self, store: Broker, queues: Iterable[str]) -> None:
         self._queues = {queue: rq_queue(store, queue) for queue in queues}
 
-    def send(self, store: Store, order: Order) -> None:
+    def send(self, store: Broker, order: Order) -> None:
         with store.client.pipeline() as transaction:
             transaction.multi()
             self._queues[order.entry.queue].enqueue_job(self._job(order), pipeline=transaction)
             transaction.hset(store.key("ledger"), order.id, msgspec.json.encode(order.entry))
             transaction.execute()
 
-    def bury(self, store: Store, order: Order, error: str) -> None:
+    def bury(self, store: Broker, order: Order, error: str) -> None:
         """Leave it in RQ's failed registry, for people to look at."""
         job = self._job(order)
         failed = self._queues[order.entry.queue].failed_job_registry
@@ -82,7 +82,7 @@ class Sender:
             store.client.zrem(failed.key, oldest)
             self.drop(store, oldest.decode())
 
-    def drop(self, store: Store, job_id: str) -> None:
+    def drop(self, store: Broker, job_id: str) -> None:
         """Remove every trace of a job, wherever a dead worker left it."""
         with suppress(NoSuchJobError, InvalidJobOperation, ValueError):  # it may go as we look
             PlainJob.fetch(job_id, store.client, serializer="json").delete()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 
 _KEPT_SECONDS = 3600
 
@@ -18,7 +18,7 @@ class Position(msgspec.Struct, frozen=True):
     pages: int = 0  # how many there are up to here
 
 
-def append(store: Store, end: Position, pages: Sequence[object]) -> Position | None:
+def append(store: Broker, end: Position, pages: Sequence[object]) -> Position | None:
     """The new end, or None if the list did not end at `end`. A new edition replaces the old."""
     key, prefix = store.key("journal"), end.edition.encode()
     packed = [prefix + zlib.compress(msgspec.json.encode(page), 1) for page in pages]
@@ -31,7 +31,7 @@ def append(store: Store, end: Position, pages: Sequence[object]) -> Position | N
     return Position(end.edition, length) if length == end.pages + len(pages) else None
 
 
-def read(store: Store, start: Position, at_least: int) -> list[bytes] | None:
+def read(store: Broker, start: Position, at_least: int) -> list[bytes] | None:
     """Every page from `start` on, still packed. None if Redis no longer has that many."""
     prefix = start.edition.encode()
     found = store.client.lrange(store.key("journal"), start.pages, -1)

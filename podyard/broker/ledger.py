@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from podyard.broker.connection import Store, seconds
+from podyard.broker.connection import Broker, seconds
 
 T = TypeVar("T")
 
@@ -53,12 +53,12 @@ class Snapshot(msgspec.Struct, frozen=True):
         return next((round(max(time.time() - entry.sent, 0), 1) for entry in entries), None)
 
 
-def take(store: Store, job: str, worker: str) -> None:
+def take(store: Broker, job: str, worker: str) -> None:
     taken = Taken(worker, seconds(store.client.time()))
     store.client.hset(store.key("taken"), job, msgspec.json.encode(taken))
 
 
-def disown(store: Store, worker: str, in_hand: Callable[[str], bool]) -> None:
+def disown(store: Broker, worker: str, in_hand: Callable[[str], bool]) -> None:
     """Unmark the jobs that the ledger says a worker has, and that it has not.
 
     A replica that was promoted may have seen a job taken and missed its reply. The supervisor
@@ -70,7 +70,7 @@ def disown(store: Store, worker: str, in_hand: Callable[[str], bool]) -> None:
             store.client.hdel(store.key("taken"), job)
 
 
-def settle(store: Store, reply_to: str, reply: Reply) -> None:
+def settle(store: Broker, reply_to: str, reply: Reply) -> None:
     replies = store.key(f"replies:{reply_to}")
     with store.client.pipeline() as transaction:
         erase(store, transaction, reply.job)
@@ -79,12 +79,12 @@ def settle(store: Store, reply_to: str, reply: Reply) -> None:
         transaction.execute()
 
 
-def erase(store: Store, transaction: Any, job: str) -> None:
+def erase(store: Broker, transaction: Any, job: str) -> None:
     transaction.hdel(store.key("ledger"), job)
     transaction.hdel(store.key("taken"), job)
 
 
-def next_replies(store: Store, reply_to: str) -> list[Reply]:
+def next_replies(store: Broker, reply_to: str) -> list[Reply]:
     """Wait up to a second for some."""
     key = store.key(f"replies:{reply_to}")
     first = store.client.blpop([key], timeout=1)
@@ -92,7 +92,7 @@ def next_replies(store: Store, reply_to: str) -> list[Reply]:
     return [reply for text in found if (reply := parse(text, Reply))]
 
 
-def snapshot(store: Store, queues: Iterable[str]) -> Snapshot:
+def snapshot(store: Broker, queues: Iterable[str]) -> Snapshot:
     names = list(queues)
     with store.client.pipeline() as transaction:
         transaction.time().hgetall(store.key("ledger")).hgetall(store.key("taken"))

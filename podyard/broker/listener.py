@@ -15,7 +15,7 @@ from rq.utils import now
 from rq.worker import WorkerStatus
 
 from podyard.broker import ledger
-from podyard.broker.connection import RedisDown, Store, blocking_pop
+from podyard.broker.connection import Broker, RedisDown, blocking_pop
 from podyard.broker.jobs import PlainJob, rq_queue
 from podyard.logs import Log
 
@@ -39,7 +39,7 @@ class Listener(threading.Thread):
     """Passes each job to `handle`, which must settle it and then remove it from `in_hand`."""
 
     def __init__(
-        self, store: Store, queue: str, worker: str, handle: Callable[[Delivery], None]
+        self, store: Broker, queue: str, worker: str, handle: Callable[[Delivery], None]
     ) -> None:
         super().__init__(name=f"{worker}.{queue}", daemon=True)
         self.accepting = threading.Event()
@@ -77,7 +77,7 @@ class Listener(threading.Thread):
         self._handle(delivery)
 
 
-def ring(store: Store, listeners: Iterable[Listener]) -> None:
+def ring(store: Broker, listeners: Iterable[Listener]) -> None:
     """End their waits for a job, so that they see a change of `accepting` or `stopping`."""
     with store.client.pipeline() as transaction:
         for listener in listeners:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from podyard.broker.connection import Store, check_identity, seconds
+from podyard.broker.connection import Broker, check_identity, seconds
 from podyard.broker.ledger import parse
 
 BEAT_SECONDS = 2.0
@@ -25,13 +25,13 @@ class Series(msgspec.Struct, frozen=True):
     labels: tuple[tuple[str, str], ...] = ()
 
 
-class Roster(msgspec.Struct, frozen=True):
+class WorkerRegistry(msgspec.Struct, frozen=True):
     alive: dict[str, Member]
     silent: list[str]
 
 
 def beat(
-    store: Store, worker: str, settings: str, leaving: bool, counts: Mapping[Series, float]
+    store: Broker, worker: str, settings: str, leaving: bool, counts: Mapping[Series, float]
 ) -> str | None:
     """The digest of the leader's settings, or None until a leader has written it."""
     if not check_identity(store):
@@ -46,11 +46,11 @@ def beat(
     return leaders.decode(errors="replace") if leaders else None
 
 
-def publish_settings(store: Store, digest: str) -> None:
+def publish_settings(store: Broker, digest: str) -> None:
     store.client.set(store.key("settings"), digest)
 
 
-def read(store: Store) -> Roster:
+def read(store: Broker) -> WorkerRegistry:
     with store.client.pipeline() as transaction:
         time, found = transaction.time().hgetall(store.key("workers")).execute()
     members = {name.decode(errors="replace"): parse(text, Member) for name, text in found.items()}
@@ -59,10 +59,10 @@ def read(store: Store) -> Roster:
         for name, member in members.items()
         if member and seconds(time) - member.beat < SILENT_SECONDS
     }
-    return Roster(alive, sorted(members.keys() - alive.keys()))
+    return WorkerRegistry(alive, sorted(members.keys() - alive.keys()))
 
 
-def strike(store: Store, worker: str, queues: Iterable[str]) -> None:
+def strike(store: Broker, worker: str, queues: Iterable[str]) -> None:
     """Take a worker off our list and RQ's. One that was only frozen puts itself back."""
     with store.client.pipeline() as transaction:
         transaction.hdel(store.key("workers"), worker)
@@ -73,6 +73,6 @@ def strike(store: Store, worker: str, queues: Iterable[str]) -> None:
         transaction.execute()
 
 
-def counts(store: Store) -> dict[Series, float]:
+def counts(store: Broker) -> dict[Series, float]:
     found = store.client.hgetall(store.key("metrics"))
     return {series: float(n) for text, n in found.items() if (series := parse(text, Series))}

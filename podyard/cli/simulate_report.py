@@ -60,7 +60,7 @@ def as_text(simulation: Simulation, outcomes: Sequence[Outcome]) -> Iterator[str
     if uses := simulation.use(outcomes):
         head = ("RESOURCE", "ALLOCATABLE", "USED BEFORE", "USED AFTER", "UNPLACED")
         yield from table([head, *map(_use_row, uses)])
-    nodes = counted(len(simulation.engine.cluster.nodes), "node")
+    nodes = counted(len(simulation.scheduler.cluster.nodes), "node")
     verb = "would each fit alone" if alone else "placed"
     summary = f"{len(placed)} of {counted(len(outcomes), 'pending pod')} {verb} on {nodes}"
     if evicted := sum(len(outcome.victims) for outcome in outcomes):
@@ -76,16 +76,16 @@ def _note(outcome: Outcome) -> str:
 
 
 def _unplaced(simulation: Simulation, outcomes: Sequence[Outcome]) -> Iterator[str]:
-    cluster = simulation.engine.cluster
+    cluster = simulation.scheduler.cluster
     groups: dict[Hashable, list[Outcome]] = defaultdict(list)
     for outcome in outcomes:
         if outcome.node is None:
-            groups[outcome.reason, registry.likeness(cluster, outcome.pod)].append(outcome)
+            groups[outcome.reason, registry.equivalence_key(cluster, outcome.pod)].append(outcome)
     for index, group in enumerate(groups.values()):
         first = group[0]
         yield f"Not placed: {some([outcome.pod.full_name for outcome in group])}"
         yield f"  {first.reason}"
-        if index < _GROUPS_ADVISED and first.pod.uid in simulation.engine.pending:
+        if index < _GROUPS_ADVISED and first.pod.uid in simulation.scheduler.pending:
             subject, one = ("Each", "one") if len(group) > 1 else ("It", "it")
             for fact in explain.shortages(cluster, first.pod):
                 yield f"  {subject} {fact}."

@@ -17,7 +17,7 @@ _LONGEST_SHOWN = 10
 def report(timeline: Timeline) -> dict[str, Any]:
     origin, end = timeline.origin, timeline.end
     runs = [run for run in timeline.runs.values() if run.arrived is not None]
-    capacity = timeline.engine.cluster.ledger(Shares).capacity()
+    capacity = timeline.scheduler.cluster.index(Shares).capacity()
     held = timeline.use(origin, end)
     resources = sorted(
         {name for amounts in held.values() for name in amounts if capacity.get(name)}

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.broker.ledger import parse
 from podyard.model.outcome import Outcome
 
@@ -33,7 +33,7 @@ class Watched(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     stuck: Outcome | None = None  # with no `trouble`, it lasts until the pod ends
 
 
-def read(store: Store) -> tuple[int, dict[str, Watched]]:
+def read(store: Broker) -> tuple[int, dict[str, Watched]]:
     """The version is 0 if none is stored."""
     version = _number(store.client.get(store.key("monitor:version")))
     entries = store.client.hscan_iter(store.key("monitor:pods"), count=_CHUNK)
@@ -41,7 +41,7 @@ def read(store: Store) -> tuple[int, dict[str, Watched]]:
     return version, {uid: watched for uid, watched in found if watched}
 
 
-def write(store: Store, version: int, changes: Mapping[str, Watched | None]) -> int:
+def write(store: Broker, version: int, changes: Mapping[str, Watched | None]) -> int:
     """None removes a pod. Returns the version that was stored before, which shows a loss of data.
 
     The version goes last, so that it never vouches for pods that are not written yet.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.broker.ledger import parse
 from podyard.model.meta import Wire
 from podyard.text import timestamp
@@ -59,14 +59,14 @@ class Page(Wire, frozen=True):
     missed: bool
 
 
-def append(store: Store, postings: Sequence[Posting]) -> None:
+def append(store: Broker, postings: Sequence[Posting]) -> None:
     arguments: list[Any] = [KEPT, _KEYS_KEPT]
     for key, notice in postings:
         arguments += [key, msgspec.json.encode(notice) if notice else ""]
     store.client.eval(_APPEND, 2, store.key("notices"), store.key("notices:said"), *arguments)
 
 
-def read(store: Store, after: str) -> Page:
+def read(store: Broker, after: str) -> Page:
     """If `after` has been trimmed or flushed away, it starts from the oldest and says so."""
     key = store.key("notices")
     entries = store.client.xrange(key, after, count=_PAGE + 1)
@@ -81,7 +81,7 @@ def read(store: Store, after: str) -> Page:
     return Page(notices, found[-1][0] if found else after, len(found) >= _PAGE, missed)
 
 
-def latest(store: Store) -> list[Notice]:
+def latest(store: Broker) -> list[Notice]:
     """One page, newest first."""
     entries = store.client.xrevrange(store.key("notices"), count=_PAGE)
     return [n for _, fields in entries if (n := parse(fields.get(b"json", b""), Notice))]

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.broker.ledger import parse
 from podyard.model.meta import Value
 from podyard.model.outcome import Outcome
@@ -64,7 +64,7 @@ class Ending(Value, frozen=True):
 
 
 def save(
-    store: Store, endings: Sequence[Ending], keep_for: float, max_bytes: int
+    store: Broker, endings: Sequence[Ending], keep_for: float, max_bytes: int
 ) -> list[Outcome | None]:
     """For each, the outcome that was there already. With no endings it only drops old ones."""
     arguments: list[Any] = [float(keep_for), max_bytes]
@@ -76,11 +76,11 @@ def save(
     return [parse(text, Outcome) for text in earlier]
 
 
-def read(store: Store, uids: Sequence[str]) -> list[Outcome | None]:
+def read(store: Broker, uids: Sequence[str]) -> list[Outcome | None]:
     found = store.client.hmget(store.key("outcomes"), uids)
     return [parse(text or b"", Outcome) for text in found]
 
 
-def latest_uid(store: Store, full_name: str) -> str | None:
+def latest_uid(store: Broker, full_name: str) -> str | None:
     found: bytes | None = store.client.hget(store.key("outcomes:names"), full_name)
     return found.decode(errors="replace").partition(" ")[0] if found else None

@@ -80,7 +80,9 @@ def nodes_for(daemon: Pod, nodes: Iterable[Node]) -> list[str]:
     cluster = Cluster(Settings())
     for node in nodes:
         cluster.set_node(node)
-    refused = registry.refused_nodes(cluster, daemon, [taints.refusals, node_affinity.refusals])
+    refused = registry.rejected_nodes(
+        cluster, daemon, [taints.rejections, node_affinity.rejections]
+    )
     return [node.name for node, no in zip(cluster.table.nodes, refused, strict=True) if not no]
 
 

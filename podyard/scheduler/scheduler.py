@@ -15,32 +15,32 @@ from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.gangs import Gangs
 from podyard.scheduler.filters import equivalence, registry, reservations, spread
 from podyard.scheduler.queries import extender
-from podyard.scheduler.queue.freed_capacity import FreedRoom
-from podyard.scheduler.queue.scheduling_queue import Line
+from podyard.scheduler.queue.freed_capacity import FreedCapacity
+from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.victims import nominations, preemption
 from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster, counts_alike
 from podyard.scheduler.state.nominees import Nominees
 from podyard.scheduler.state.object_store import Stored
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
 
-_NOT_YET = AllocationKind.NOMINATION, AllocationKind.SEAT
+_NOT_YET = AllocationKind.NOMINATION, AllocationKind.PLACEHOLDER
 _BINDING = AllocationKind.BIND, AllocationKind.VOLUMES
 _NOMINATIONS_IN_A_ROW = 2
 _TICK_SECONDS = 1.0
 
 
-class Engine:
+class Scheduler:
     def __init__(self, settings: Settings) -> None:
         self.cluster = Cluster(settings)
-        self.line = Line(self.cluster)
+        self.queue = SchedulingQueue(self.cluster)
         self.pending: dict[str, Pod] = {}  # ours and guests that need a node, in line or not
         self.first_seen: dict[str, int] = {}
-        self.set_aside: dict[str, Wait] = {}
+        self.backed_off: dict[str, Unschedulable] = {}
         self.freed: set[str] = set()  # nodes that gained room since the parked were last woken
         self.pod_changes = 0  # all but those that only say why a pod waits
-        self._newly_aside: set[str] = set()
+        self._newly_backed_off: set[str] = set()
         self._all_may_go = False
         self._grouped_at = 0
         self._nominated: Counter[str] = Counter()  # units, since there was last nothing to try
@@ -84,7 +84,7 @@ class Engine:
         if pod.gang or pod.uid in self.gangs.of_pod:
             self.gangs.see(pod.uid, pod)
         if pod.holds_room:
-            self._leave_line(pod.uid)
+            self._dequeue(pod.uid)
             before = self.cluster.place_of(pod.uid)
             self.cluster.add_bound(pod)
             if before and (before[0].shape, before[1]) != (pod.shape, pod.node):
@@ -92,7 +92,7 @@ class Engine:
         elif pod.needs_node and self.cluster.looks_after(pod):
             self.pending[pod.uid] = pod
             self.first_seen.setdefault(pod.uid, pod.version)
-            self.join_line(pod.uid)
+            self.enqueue(pod.uid)
         else:
             self._drop(pod.uid)
         if pod.nominated_node or self.cluster.nominees.pods:
@@ -104,9 +104,9 @@ class Engine:
             self.gangs.see(pod.uid, None)
         self._drop(pod.uid)
         self._drop_nominee(pod.uid)
-        self.cluster.guests.discard(pod.uid)
+        self.cluster.extender_pods.discard(pod.uid)
 
-    def decide(self) -> list[Allocation] | None:
+    def schedule_one(self) -> list[Allocation] | None:
         """Try the next unit: its claims, none if it has to wait, or None if nothing is to try."""
         if self.cluster.now >= self._tick_at:
             self._tick()
@@ -126,39 +126,39 @@ class Engine:
 
     def _try(self, unit: Unit) -> list[Allocation]:
         if unit.gang:
-            return self.gangs.decide(unit)
+            return self.gangs.schedule_one(unit)
         if nomination := self.cluster.nomination(unit.key):
             return self._review(unit, nomination)
-        choice = registry.choose(self.cluster, unit.pods[0])
-        if isinstance(choice, Wait):
+        choice = registry.select_node(self.cluster, unit.pods[0])
+        if isinstance(choice, Unschedulable):
             return self._preempt_or_park(unit, choice)
         return self._place(unit, choice)
 
     def next_unit(self) -> Unit | None:
-        return self.gangs.first() or self.line.first()
+        return self.gangs.first() or self.queue.first()
 
     def convert(self, uid: str, kind: AllocationKind) -> Allocation:
         """Keep a claim's room and reservations for its next stage, with the pod as it is now."""
         allocation = self.cluster.allocations[uid]
         return self.cluster.allocate(self.pending[uid], allocation.node, kind, allocation.grants)
 
-    def release(self, uid: str, set_aside: Wait | None = None) -> None:
+    def release(self, uid: str, backed_off: Unschedulable | None = None) -> None:
         """End a claim. The pod goes back to its place in line, or waits aside for `readmit`."""
         if uid in self.pending:
             allocation = self.cluster.allocations.get(uid)
             self.remove(uid)
-            if set_aside and allocation and allocation.kind in _BINDING:
+            if backed_off and allocation and allocation.kind in _BINDING:
                 self._bind_failed(allocation.pod)
-            self.cluster.doomed.discard(uid)  # it is in nobody's way now
-            if set_aside:
-                self.set_aside[uid] = set_aside
-                self._newly_aside.add(uid)
-                self.line.remove(uid)
-            self.join_line(uid)
+            self.cluster.pending_eviction.discard(uid)  # it is in nobody's way now
+            if backed_off:
+                self.backed_off[uid] = backed_off
+                self._newly_backed_off.add(uid)
+                self.queue.remove(uid)
+            self.enqueue(uid)
 
-    def readmit(self, uid: str) -> None:
-        if self.set_aside.pop(uid, None):
-            self.join_line(uid)
+    def end_backoff(self, uid: str) -> None:
+        if self.backed_off.pop(uid, None):
+            self.enqueue(uid)
 
     def grant_nomination(self, key: str) -> bool:
         """Guard against units that undo each other's nominations without end.
@@ -174,17 +174,17 @@ class Engine:
         self._deferred.add(key)
         return False
 
-    def doom(self, victims: Iterable[Pod]) -> tuple[Pod, ...]:
+    def mark_for_eviction(self, victims: Iterable[Pod]) -> tuple[Pod, ...]:
         """Those that have to be evicted. The rest only lose a claim that has no Binding out."""
-        doomed = []
+        pending_eviction = []
         for victim in victims:
             if self.cluster.is_revocable(victim.uid):
                 self.release(victim.uid)
             else:
-                doomed.append(victim)
-                self.cluster.doomed.add(victim.uid)
+                pending_eviction.append(victim)
+                self.cluster.pending_eviction.add(victim.uid)
                 self.gangs.touch(victim.uid)
-        return tuple(doomed)
+        return tuple(pending_eviction)
 
     def spare(self, victims: Iterable[Pod]) -> None:
         """These will not be evicted after all, unless a nomination that stands names them too."""
@@ -196,10 +196,10 @@ class Engine:
         for victim in victims:
             if victim.uid in named:
                 continue
-            self.cluster.doomed.discard(victim.uid)
+            self.cluster.pending_eviction.discard(victim.uid)
             self.gangs.touch(victim.uid)
             if place := self.cluster.place_of(victim.uid):
-                self.cluster.changed.add(nominations.room_freed(place[1]))  # to be reviewed
+                self.cluster.changed.add(nominations.capacity_freed(place[1]))  # to be reviewed
 
     def allow_preemption(self, unless: str | None) -> None:
         """`unless` says why it has to be off. Waiting pods that it might have helped say so."""
@@ -220,9 +220,9 @@ class Engine:
         here = filter(None, map(cluster.allocations.get, cluster.occupants[allocation.node]))
         waiting = [other.pod.uid for other in here if other.kind in _NOT_YET]
         with cluster.without(uid, *waiting):
-            if uid in cluster.guests:
+            if uid in cluster.extender_pods:
                 return extender.still_allowed(cluster, pod, allocation.node)
-            rules = registry.BESIDES_BOOKING  # a reservation yields to claims already made
+            rules = registry.BESIDES_RESERVATIONS  # a reservation yields to claims already made
             return not registry.held(cluster, pod) and registry.allows(
                 cluster, pod, allocation.node, rules
             )
@@ -235,19 +235,19 @@ class Engine:
             or (cluster.preemptions.barred and cluster.preemptions.bars(pod))
         )
 
-    def wait_of(self, uid: str) -> Wait | None:
-        return self.set_aside.get(uid) or self.line.wait_of(self.gangs.key_of(uid))
+    def wait_of(self, uid: str) -> Unschedulable | None:
+        return self.backed_off.get(uid) or self.queue.wait_of(self.gangs.key_of(uid))
 
     def unit_of(self, uid: str) -> Unit | None:
-        return self.line.get(self.gangs.key_of(uid))
+        return self.queue.get(self.gangs.key_of(uid))
 
     def take_news(self) -> set[str]:
         """The UIDs of pods that wait for other causes than when this was last called."""
-        units = filter(None, map(self.line.get, self.line.news))
+        units = filter(None, map(self.queue.get, self.queue.news))
         uids = {pod.uid for unit in units for pod in unit.pods}
-        uids |= self._newly_aside & self.set_aside.keys()
-        self.line.news.clear()
-        self._newly_aside.clear()
+        uids |= self._newly_backed_off & self.backed_off.keys()
+        self.queue.news.clear()
+        self._newly_backed_off.clear()
         return uids
 
     def allocate(self, pod: Pod, node: str) -> Allocation:
@@ -261,13 +261,13 @@ class Engine:
         kept = before and before.node == node and before.kind is AllocationKind.HOLD
         grants = before.grants if before and kept else reservations.deadline(cluster, pod, node)
         self.remove(pod.uid)
-        self.line.remove(pod.uid)
-        self.set_aside.pop(pod.uid, None)
+        self.queue.remove(pod.uid)
+        self.backed_off.pop(pod.uid, None)
         self._drop_nominee(pod.uid)
         if victims:
             cluster.preemptions.evicted_for(pod)
         allocation = cluster.allocate(pod, node, kind, grants, victims)
-        self.join_line(pod.uid)  # a nomination is reviewed there
+        self.enqueue(pod.uid)  # a nomination is reviewed there
         return allocation
 
     def remove(self, uid: str) -> None:
@@ -275,36 +275,36 @@ class Engine:
             self.cluster.remove(uid)
             self.freed.add(place[1])
 
-    def join_line(self, uid: str) -> None:
+    def enqueue(self, uid: str) -> None:
         if self.gangs.touch(uid) and self.gangs.key_of(uid) != uid:
-            self.line.remove(uid)  # its gang waits for it
+            self.queue.remove(uid)  # its gang waits for it
             return
         nominated = self.cluster.nomination(uid) is not None
-        if (nominated or uid not in self.cluster.allocations) and uid not in self.set_aside:
+        if (nominated or uid not in self.cluster.allocations) and uid not in self.backed_off:
             pod = self.pending[uid]
             apart = nominated or self.is_unlike_others(pod)
-            alike = registry.likeness(self.cluster, pod), uid if apart else None
-            self.line.add(Unit(uid, (pod,), alike, self.first_seen[uid]))
+            alike = registry.equivalence_key(self.cluster, pod), uid if apart else None
+            self.queue.add(Unit(uid, (pod,), alike, self.first_seen[uid]))
 
     def _place(self, unit: Unit, node: str) -> list[Allocation]:
         allocation = self.allocate(unit.pods[0], node)
-        self.line.remove(unit.key)
+        self.queue.remove(unit.key)
         return [allocation]
 
-    def _preempt_or_park(self, unit: Unit, wait: Wait) -> list[Allocation]:
+    def _preempt_or_park(self, unit: Unit, wait: Unschedulable) -> list[Allocation]:
         cluster, pod = self.cluster, unit.pods[0]
         plan = preemption.plan_or_wait(cluster, pod, wait, self._search)
         if plan is None:
             return []  # it stays first in line
-        if isinstance(plan, Wait) or not self.grant_nomination(unit.key):
-            wait = plan if isinstance(plan, Wait) else wait
-            self.line.park(unit, wait, spread.barrier(cluster, pod, wait))
+        if isinstance(plan, Unschedulable) or not self.grant_nomination(unit.key):
+            wait = plan if isinstance(plan, Unschedulable) else wait
+            self.queue.park(unit, wait, spread.barrier(cluster, pod, wait))
             return []
-        victims = self.doom(plan.victims)
+        victims = self.mark_for_eviction(plan.victims)
         if not victims:
             return self._place(unit, plan.node)
         allocation = cluster.allocate(pod, plan.node, AllocationKind.NOMINATION, victims=victims)
-        self.join_line(pod.uid)  # in a group of its own, to be reviewed and parked
+        self.enqueue(pod.uid)  # in a group of its own, to be reviewed and parked
         return [allocation]
 
     def _review(self, unit: Unit, nomination: Allocation) -> list[Allocation]:
@@ -317,14 +317,14 @@ class Engine:
         if outcome is None:
             self.release(pod.uid)
         else:
-            self.line.park(unit, outcome)
+            self.queue.park(unit, outcome)
         return []
 
     def _bind_failed(self, pod: Pod) -> None:
         if self.cluster.preemptions.bind_failed(pod, self.cluster.now):
             gang = self.gangs.of_pod.get(pod.uid)
             for uid in gang.waiting if gang else ():
-                self.join_line(uid)
+                self.enqueue(uid)
 
     def _still_waits(self, key: str) -> bool:
         gang = self.gangs.named(key)
@@ -338,8 +338,8 @@ class Engine:
         lifted = cluster.preemptions.expire(cluster.now, self._still_waits)
         self._all_may_go |= lifted or not overdue <= self._overdue
         self._overdue = overdue
-        for unit in filter(None, map(self.line.get, self._deferred)):
-            self.line.wake_alike(unit.likeness)
+        for unit in filter(None, map(self.queue.get, self._deferred)):
+            self.queue.requeue_class(unit.equivalence_key)
         self._deferred.clear()
 
     def _follow_nominee(self, pod: Pod) -> None:
@@ -355,9 +355,9 @@ class Engine:
         if not (known and known.nominated_node == node and counts_alike(known, pod)):
             self._drop_nominee(pod.uid)
             cluster.nominees.put(pod)
-            cluster.changed.add(nominations.room_freed(node))  # ours there may now be in vain
+            cluster.changed.add(nominations.capacity_freed(node))  # ours there may now be in vain
             if pod.uid in self.pending:
-                self.join_line(pod.uid)
+                self.enqueue(pod.uid)
 
     def _drop_nominee(self, uid: str) -> None:
         if nominee := self.cluster.nominees.pods.get(uid):
@@ -366,19 +366,19 @@ class Engine:
             self.cluster.changed.add(Nominees)
 
     def _drop(self, uid: str) -> None:
-        self._leave_line(uid)
+        self._dequeue(uid)
         self.remove(uid)
-        self.cluster.doomed.discard(uid)
+        self.cluster.pending_eviction.discard(uid)
 
-    def _leave_line(self, uid: str) -> None:
+    def _dequeue(self, uid: str) -> None:
         if self.pending.pop(uid, None):
             del self.first_seen[uid]
-            self.set_aside.pop(uid, None)
-            self.line.remove(uid)
+            self.backed_off.pop(uid, None)
+            self.queue.remove(uid)
 
     def _wake_for_topics(self) -> None:
         if changed := self.cluster.changed:
-            self.line.wake_for(changed)
+            self.queue.requeue_for(changed)
             changed.clear()
 
     def _wake(self) -> None:
@@ -387,15 +387,15 @@ class Engine:
         if self._grouped_at != (revision := equivalence.revision(self.cluster)):
             self._grouped_at = revision
             for uid in self.pending:
-                self.join_line(uid)
+                self.enqueue(uid)
         if self.gangs.stale:
             self.gangs.line_up()
         if self._all_may_go:
-            self.line.wake()
-        elif self.freed and self.line.parked:
-            self.gangs.room_freed()
-            self.line.wake_for(map(nominations.room_freed, self.freed))
-            self.line.wake(FreedRoom(self.cluster, self.freed).could_help)
+            self.queue.wake()
+        elif self.freed and self.queue.parked:
+            self.gangs.capacity_freed()
+            self.queue.requeue_for(map(nominations.capacity_freed, self.freed))
+            self.queue.wake(FreedCapacity(self.cluster, self.freed).could_help)
         self._all_may_go = False
         if self._search.seen:
             self._search.look_again_at(self.freed)

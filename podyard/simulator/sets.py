@@ -6,7 +6,7 @@ from podyard.model.planning import SchedulePlan, Trigger
 from podyard.model.pod import Pod
 from podyard.scheduler.actions.planned_sets import PodSet, Sets
 from podyard.scheduler.filters import registry
-from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.search.planned import drafts, rounds
 from podyard.scheduler.search.planned.rounds import Round
 
@@ -14,8 +14,8 @@ from podyard.scheduler.search.planned.rounds import Round
 class SimulatedSets:
     """Tell it of each object after the engine."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._cluster, self._sets = engine.cluster, Sets(engine)
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._cluster, self._sets = scheduler.cluster, Sets(scheduler)
 
     def observe(self, item: object, now: float = 0.0) -> list[float]:
         """The times at which a quiet time would now end."""

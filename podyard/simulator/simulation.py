@@ -12,8 +12,8 @@ from podyard.model.meta import Value
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.plugin_runner import before_bind
-from podyard.scheduler.scheduler import Engine
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.scheduler import Scheduler
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
 from podyard.simulator import binding
 from podyard.simulator.sets import SimulatedSets
@@ -42,29 +42,29 @@ class Simulation:
         self, settings: Settings, objects: Iterable[Any], refused: Mapping[str, str], now: float
     ) -> None:
         """`refused` says why some of the pods, by UID, would never reach the scheduler."""
-        self.engine = Engine(settings)
-        self.engine.cluster.now = now
-        self._sets = SimulatedSets(self.engine)
+        self.scheduler = Scheduler(settings)
+        self.scheduler.cluster.now = now
+        self._sets = SimulatedSets(self.scheduler)
         for item in objects:
-            self.engine.observe(item)
+            self.scheduler.observe(item)
             self._sets.observe(item)
-        self._pending = sorted(self.engine.pending.values(), key=lambda pod: pod.version)
+        self._pending = sorted(self.scheduler.pending.values(), key=lambda pod: pod.version)
         self._refused = refused
         for pod in self._pending:
             if pod.uid in refused:
-                self.engine.forget(pod)
+                self.scheduler.forget(pod)
         self._before = self._used()
         self._sets.pass_time(math.inf)
 
     def place_all(self) -> list[Outcome]:
         """Place the pending pods in their order, each taking room from the rest."""
-        engine = self.engine
+        scheduler = self.scheduler
         victims: dict[str, list[Pod]] = defaultdict(list)
         lost = dict(self._refused)
         for _ in range(2):  # the second pass gives the reasons as they stand at the end
             self._sets.plan()
-            engine.reconsider()
-            while (allocations := binding.decide(engine)) is not None:
+            scheduler.reconsider()
+            while (allocations := binding.schedule_one(scheduler)) is not None:
                 for allocation in allocations:
                     for victim in allocation.victims:
                         self._evict(victim)
@@ -74,44 +74,48 @@ class Simulation:
                             lost[victim.uid] = (
                                 f"It would be preempted by {allocation.pod.full_name}."
                             )
-            for gang in engine.gangs.short.values():  # room is not kept for it for ever
-                engine.gangs.lapse(gang)
+            for gang in scheduler.gangs.degraded.values():  # room is not kept for it for ever
+                scheduler.gangs.expire(gang)
 
         def outcome(pod: Pod) -> Outcome:
             evicted = tuple(victims.get(pod.uid, ()))
             if pod.uid in lost:
                 return Outcome(pod, None, lost[pod.uid], victims=evicted)
-            if wait := engine.wait_of(pod.uid):
+            if wait := scheduler.wait_of(pod.uid):
                 return Outcome(pod, None, wait.message, victims=evicted)
-            return Outcome(pod, engine.cluster.allocations[pod.uid].node, victims=evicted)
+            return Outcome(pod, scheduler.cluster.allocations[pod.uid].node, victims=evicted)
 
         return [outcome(pod) for pod in self._pending]
 
     def judge_each(self) -> list[Outcome]:
         """Judge each pending pod as if it were the only one, and evict none."""
         self._sets.one_by_one()
-        cluster = self.engine.cluster
+        cluster = self.scheduler.cluster
         feasible: dict[Hashable, tuple[str, ...]] = {}
         outcomes = []
         for pod in self._pending:
-            refusal = self._refused.get(pod.uid)
-            choice = Wait("Refused", refusal) if refusal else registry.choose(cluster, pod)
+            rejection = self._refused.get(pod.uid)
+            choice = (
+                Unschedulable("Refused", rejection)
+                if rejection
+                else registry.select_node(cluster, pod)
+            )
             if isinstance(choice, str):
                 answer = before_bind.ask(cluster, pod, choice)
-                choice = answer if isinstance(answer, Wait) else choice
-            if isinstance(choice, Wait):
+                choice = answer if isinstance(answer, Unschedulable) else choice
+            if isinstance(choice, Unschedulable):
                 outcomes.append(Outcome(pod, None, choice.message, ()))
                 continue
-            likeness = registry.likeness(cluster, pod)
-            if likeness not in feasible:
-                rows = (~registry.refused_nodes(cluster, pod)).nonzero()[0]
-                feasible[likeness] = tuple(cluster.table.nodes[row].name for row in rows)
-            outcomes.append(Outcome(pod, choice, None, feasible[likeness]))
+            equivalence_key = registry.equivalence_key(cluster, pod)
+            if equivalence_key not in feasible:
+                rows = (~registry.rejected_nodes(cluster, pod)).nonzero()[0]
+                feasible[equivalence_key] = tuple(cluster.table.nodes[row].name for row in rows)
+            outcomes.append(Outcome(pod, choice, None, feasible[equivalence_key]))
         return outcomes
 
     def use(self, outcomes: Iterable[Outcome]) -> list[Use]:
         allocatable: Counter[str] = Counter()
-        for node in self.engine.cluster.nodes.values():
+        for node in self.scheduler.cluster.nodes.values():
             allocatable.update(node.allocatable)
         unplaced: Counter[str] = Counter()
         for outcome in outcomes:
@@ -124,13 +128,13 @@ class Simulation:
         ]
 
     def _evict(self, victim: Pod) -> None:
-        self.engine.forget(victim)
-        for budget in list(self.engine.cluster.store.all(DisruptionBudget).values()):
+        self.scheduler.forget(victim)
+        for budget in list(self.scheduler.cluster.store.all(DisruptionBudget).values()):
             if budget.covers(victim) and not victim.terminating:
-                self.engine.observe(replace(budget, allowed=max(budget.allowed - 1, 0)))
+                self.scheduler.observe(replace(budget, allowed=max(budget.allowed - 1, 0)))
 
     def _used(self) -> Counter[str]:
-        cluster = self.engine.cluster
+        cluster = self.scheduler.cluster
         used: Counter[str] = Counter()
         for name in cluster.nodes:
             used.update(cluster.used.get(name, {}))

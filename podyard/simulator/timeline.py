@@ -14,7 +14,7 @@ from podyard.errors import BadInput
 from podyard.model.duration import Duration
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import reservations
-from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.scheduler.state.time_limits import (
     UNKNOWN,
@@ -23,7 +23,7 @@ from podyard.scheduler.state.time_limits import (
     job_of,
     stated_end,
 )
-from podyard.scheduler.state.volumes.plan import Step
+from podyard.scheduler.state.volumes.plan import VolumeGrant
 from podyard.scheduler.values.reservation import Deadline
 from podyard.settings.schema import Settings
 from podyard.simulator import binding
@@ -63,11 +63,11 @@ class Timeline:
         `refused` says why some, by UID, would never reach the scheduler. `further` is how many
         more pods each Job, by UID, makes as others succeed, and `retries` how many as others fail.
         """
-        self.engine = Engine(settings)
-        self._sets = SimulatedSets(self.engine)
-        self._volumes = Volumes(self.engine)
+        self.scheduler = Scheduler(settings)
+        self._sets = SimulatedSets(self.scheduler)
+        self._volumes = Volumes(self.scheduler)
         self.runs: dict[str, Run] = {}
-        self.origin = self.engine.cluster.now = origin
+        self.origin = self.scheduler.cluster.now = origin
         self._further = Counter(further)
         self._retries = dict(retries or {})
         self._pods_of: dict[str, list[str]] = defaultdict(list)  # UIDs, by their controller's
@@ -79,7 +79,7 @@ class Timeline:
             if isinstance(item, Pod) and not item.finished:
                 pods.append(item)
             else:
-                self.engine.observe(item)
+                self.scheduler.observe(item)
                 self._sets.observe(item, origin)
         for pod in sorted(pods, key=lambda pod: pod.version):
             _duration(pod, RUNS_FOR)  # so that a mistake is found before the run
@@ -95,17 +95,17 @@ class Timeline:
 
     def play(self, until: float = UNKNOWN) -> None:
         """To that time, or until nothing more can happen."""
-        engine, events = self.engine, self._events
+        scheduler, events = self.scheduler, self._events
         while events and events[0][0] <= until:
-            now = engine.cluster.now = events[0][0]
+            now = scheduler.cluster.now = events[0][0]
             while events and events[0][0] == now:
                 heapq.heappop(events)[2]()
-            engine.backfill.review()
+            scheduler.backfill.review()
             self._decide()
-        engine.reconsider()  # for the reasons as they stand at the end
+        scheduler.reconsider()  # for the reasons as they stand at the end
         self._decide()
-        for uid in engine.pending:
-            wait = engine.wait_of(uid)
+        for uid in scheduler.pending:
+            wait = scheduler.wait_of(uid)
             self.runs[uid].reason = wait.message if wait else None
 
     @property
@@ -129,7 +129,7 @@ class Timeline:
 
     def _at(self, time: float, happen: Callable[[], None]) -> None:
         if time < UNKNOWN:
-            entry = max(time, self.engine.cluster.now), next(self._serial), happen
+            entry = max(time, self.scheduler.cluster.now), next(self._serial), happen
             heapq.heappush(self._events, entry)
 
     def _track(self, run: Run) -> None:
@@ -144,11 +144,11 @@ class Timeline:
     def _arrive(self, pod: Pod) -> None:
         if self.runs[pod.uid].ended is not None:
             return
-        cluster = self.engine.cluster
+        cluster = self.scheduler.cluster
         job = job_of(cluster, pod)
         if job and job.started is None:
-            self.engine.observe(replace(job, started=cluster.now))
-        self.engine.observe(pod)
+            self.scheduler.observe(replace(job, started=cluster.now))
+        self.scheduler.observe(pod)
         for quiet_ends in self._sets.observe(pod, cluster.now):
             self._at(quiet_ends, lambda: None)
         self._at(pod.created + cluster.settings.backfill.reserve_after, lambda: None)
@@ -156,15 +156,15 @@ class Timeline:
             self._at(deadline, partial(self._give_up, pod.uid))
 
     def _decide(self) -> None:
-        self._sets.pass_time(self.engine.cluster.now)
+        self._sets.pass_time(self.scheduler.cluster.now)
         for _ in range(2):  # a pod may lose its planned node to one that goes before it
             self._sets.plan()
-            while (allocations := binding.decide(self.engine)) is not None:
+            while (allocations := binding.schedule_one(self.scheduler)) is not None:
                 for allocation in allocations:
                     self._take(allocation)
 
     def _take(self, allocation: Allocation) -> None:
-        cluster, pod = self.engine.cluster, allocation.pod
+        cluster, pod = self.scheduler.cluster, allocation.pod
         for victim in allocation.victims:
             self._fail(victim.uid, f"It was preempted by {pod.full_name}.")
         if allocation.kind is AllocationKind.NOMINATION:
@@ -172,15 +172,15 @@ class Timeline:
         for thing in allocation.grants:
             if isinstance(thing, Deadline):
                 pod = replace(pod, lifetime=replace(pod.lifetime, deadline=thing.seconds))
-            elif isinstance(thing, Step):
+            elif isinstance(thing, VolumeGrant):
                 self._volumes.bind(thing)
         self.runs[pod.uid].backfilled = reservations.backfills(cluster, pod, allocation.node)
         self._start(replace(pod, node=allocation.node, started=cluster.now, phase="Running"))
 
     def _start(self, pod: Pod) -> None:
-        cluster, run, start = self.engine.cluster, self.runs[pod.uid], pod.started or 0
+        cluster, run, start = self.scheduler.cluster, self.runs[pod.uid], pod.started or 0
         run.node, run.started = pod.node, start
-        self.engine.observe(pod)
+        self.scheduler.observe(pod)
         self._sets.observe(pod, start)
         if cluster.is_overdue(pod):  # its node has not let it go, and may never do so
             return
@@ -193,12 +193,12 @@ class Timeline:
             self._at(done, partial(self._stop, pod.uid, None))
 
     def _give_up(self, uid: str) -> None:
-        if uid in self.engine.pending:
+        if uid in self.scheduler.pending:
             self._stop(uid, "Its Job's deadline passed while it waited.")
 
     def _fail(self, uid: str, reason: str) -> None:
         """Stop a pod, and do what its controller would: replace it, or give up the Job."""
-        cluster, run = self.engine.cluster, self.runs[uid]
+        cluster, run = self.scheduler.cluster, self.runs[uid]
         if run.ended is not None:
             return
         self._stop(uid, reason)
@@ -215,16 +215,16 @@ class Timeline:
             self._follow(run.pod, owner.name, run.attempt + 1)
 
     def _stop(self, uid: str, reason: str | None) -> None:
-        cluster, run = self.engine.cluster, self.runs[uid]
+        cluster, run = self.scheduler.cluster, self.runs[uid]
         if run.ended is not None:
             return
         run.ended, run.reason, pod = cluster.now, reason, run.pod
         self._sets.forget(pod)
         self._volumes.release(pod)
         if reason:
-            self.engine.forget(pod)
+            self.scheduler.forget(pod)
             return
-        self.engine.observe(replace(pod, node=run.node or "", phase="Succeeded"))
+        self.scheduler.observe(replace(pod, node=run.node or "", phase="Succeeded"))
         job = pod.controller
         if job and self._further[job.uid] > 0:
             self._further[job.uid] -= 1
@@ -232,7 +232,7 @@ class Timeline:
 
     def _follow(self, ended: Pod, owner: str, attempt: int = 1) -> None:
         """Make a new pod like one that has ended."""
-        cluster = self.engine.cluster
+        cluster = self.scheduler.cluster
         self._made[owner] += 1
         name = f"{owner}-next-{self._made[owner]}"
         successor = replace(

@@ -7,32 +7,32 @@ from podyard.model.selectors import NodeSelectorTerm, Requirement
 from podyard.model.storage import ClaimRef, PersistentVolume, VolumeClaim
 from podyard.model.storage_drivers import StorageClass
 from podyard.model.storage_migration import Disk
-from podyard.scheduler.scheduler import Engine
-from podyard.scheduler.state.volumes.plan import Step
+from podyard.scheduler.scheduler import Scheduler
+from podyard.scheduler.state.volumes.plan import VolumeGrant
 
 _SHARED = {"ReadWriteMany", "ReadOnlyMany"}
 _TOPOLOGY_KEYS = ("topology.kubernetes.io/zone", "kubernetes.io/hostname")
 
 
 class Volumes:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._store = engine, engine.cluster.store
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._store = scheduler, scheduler.cluster.store
         self._unbound: dict[str, tuple[VolumeClaim, PersistentVolume]] = {}  # by the claim's UID
 
-    def bind(self, step: Step) -> None:
+    def bind(self, step: VolumeGrant) -> None:
         claim = self._store.get(VolumeClaim, step.claim, step.namespace)
         volume = self._store.get(PersistentVolume, step.volume)
         if claim and volume and not claim.bound:
             self._unbound[claim.uid] = claim, volume
             taker = ClaimRef(claim.namespace, claim.name, claim.uid)
-            self._engine.observe(replace(volume, claim=taker, available=False))
-            self._engine.observe(replace(claim, volume=volume.name, bound=True))
+            self._scheduler.observe(replace(volume, claim=taker, available=False))
+            self._scheduler.observe(replace(claim, volume=volume.name, bound=True))
         elif claim and not (claim.bound or claim.owner_uid):  # an ephemeral one has no later user
             self._provision(claim, step.node)
 
     def _provision(self, claim: VolumeClaim, node: str) -> None:
         """Bind a claim to a new volume. Only one that nodes share can be reached from them all."""
-        labels = self._engine.cluster.nodes[node].labels
+        labels = self._scheduler.cluster.nodes[node].labels
         key = next((key for key in _TOPOLOGY_KEYS if key in labels), None)
         affinity = None
         if key and claim.access_modes.isdisjoint(_SHARED):
@@ -55,21 +55,21 @@ class Volumes:
             available=False,
             terminating=False,
         )
-        self._engine.observe(volume)
-        self._engine.observe(replace(claim, volume=name, bound=True))
+        self._scheduler.observe(volume)
+        self._scheduler.observe(replace(claim, volume=name, bound=True))
 
     def release(self, pod: Pod) -> None:
         """Only its ephemeral volumes are free again."""
         for claim in self._ephemeral_claims(pod):
             for as_it_was in self._unbound.pop(claim.uid, ()):
-                self._engine.observe(as_it_was)
+                self._scheduler.observe(as_it_was)
 
     def hand_on(self, ended: Pod, successor: Pod) -> None:
         """Give the successor ephemeral claims like those of the pod that has ended."""
         for claim in self._ephemeral_claims(ended):
             name = successor.name + claim.name.removeprefix(ended.name)
             uid = f"{successor.uid}/{name}"
-            self._engine.observe(replace(claim, uid=uid, name=name, owner_uid=successor.uid))
+            self._scheduler.observe(replace(claim, uid=uid, name=name, owner_uid=successor.uid))
 
     def _ephemeral_claims(self, pod: Pod) -> list[VolumeClaim]:
         names = (volume.claim_name(pod.name) for volume in pod.shape.volumes if volume.ephemeral)

@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from podyard.model.kinds import PLACEMENT_KINDS, PODS
 from podyard.scheduler.filters import registry
 from tests import random_storage
-from tests.pure.yard import engine_with, feasible
+from tests.pure.yard import feasible, scheduler_with
 from tests.random_cluster import NAMESPACES, RandomCluster
 
 
@@ -30,16 +30,16 @@ class Comparison:
     def run(self, plane, kube, seed, probe_count):
         """Add the results for one random cluster. `kube` must be empty."""
         build(kube, random.Random(seed), probe_count)
-        engine = engine_with([])
+        scheduler = scheduler_with([])
         for kind in PLACEMENT_KINDS:
             for item in kube.list(kind.path):
-                engine.observe(kind.decode(json.dumps(item).encode()))
+                scheduler.observe(kind.decode(json.dumps(item).encode()))
         theirs = feasible_to_kube_scheduler(plane, kube, probe_count)
-        for pod in engine.pending.values():
-            ours = feasible(engine, pod)
+        for pod in scheduler.pending.values():
+            ours = feasible(scheduler, pod)
             self.pods += 1
             self.placeable += bool(ours)
-            self.decided_by.update(_deciding_rules(engine.cluster, pod))
+            self.decided_by.update(_deciding_rules(scheduler.cluster, pod))
             if ours != theirs[pod.name]:
                 self.mismatches.append(
                     f"seed {seed}, {pod.name}: only we allow {sorted(ours - theirs[pod.name])}, "

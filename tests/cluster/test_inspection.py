@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from podyard.broker import ledger
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.broker.jobs import Order, Sender
 from podyard.sandbox import programs
 from tests.builders import node_manifest, pod_manifest
@@ -34,7 +34,7 @@ def test_jobs_can_be_found_shown_retried_and_dropped(kube, podyard, redis_server
     assert (order["state"], order["payload"][0]["node"]) == ("queued", "node")
 
     # Two copies of it have failed for good.
-    store, digest = Store(redis_server.url, "podyard", ""), redis.get("podyard:podyard:settings")
+    store, digest = Broker(redis_server.url, "podyard", ""), redis.get("podyard:podyard:settings")
     entry = ledger.Entry("bind", (ledger.PodRef("uid", "default/first"),), 14)
     for name in ("failed-1", "failed-2"):
         failed = Order(name, "bind", order["payload"], "bind", "nobody", digest.decode(), entry)

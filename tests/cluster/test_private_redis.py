@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.daemon.core import private_redis as module
 from podyard.daemon.core.private_redis import private_redis, socket_url
 from podyard.errors import Unreachable
@@ -18,7 +18,7 @@ OLD, NEW = ({f"{age}-{i}".encode() for i in range(500)} for age in ("old", "new"
 
 def with_redis(folder, use):
     async def run():
-        store = Store(socket_url(folder), "podyard", "cluster")
+        store = Broker(socket_url(folder), "podyard", "cluster")
         async with private_redis(folder, store):
             return use(store)
 

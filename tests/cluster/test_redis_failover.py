@@ -10,7 +10,7 @@ from queue import SimpleQueue
 import pytest
 
 from podyard.broker import ledger
-from podyard.broker.connection import RedisDown, Store, ping
+from podyard.broker.connection import Broker, RedisDown, ping
 from podyard.broker.jobs import Order, Sender
 from podyard.broker.listener import Listener, ring
 from tests.builders import node_manifest, pod_manifest
@@ -29,7 +29,7 @@ def pair(tmp_path):
 @pytest.mark.parametrize("old_primary", ["is demoted", "dies", "hangs"])
 def test_one_failed_call_moves_every_connection_and_blocked_read(pair, old_primary, monkeypatch):
     monkeypatch.setattr("podyard.broker.listener._POLL_SECONDS", 600)
-    store, received = Store(pair.url, "podyard", "cluster"), SimpleQueue()
+    store, received = Broker(pair.url, "podyard", "cluster"), SimpleQueue()
     pool = store.client.connection_pool
     for idle in [pool.get_connection() for _ in range(5)]:
         pool.release(idle)
@@ -54,7 +54,7 @@ def test_one_failed_call_moves_every_connection_and_blocked_read(pair, old_prima
 
 @pytest.mark.parametrize("setting", [("requirepass", "changed"), ("maxclients", 1)])
 def test_open_connections_are_kept_when_only_new_ones_are_refused(redis_server, setting):
-    store = Store(redis_server.url, "podyard", "cluster")
+    store = Broker(redis_server.url, "podyard", "cluster")
     store.client.config_set(*setting)
     with pytest.raises(RedisDown), store.faults():
         store.new_client().ping()
@@ -104,7 +104,7 @@ def test_the_documented_acl_is_enough(kube, podyard, redis_server):
     wait_for(lambda: admin.hlen("podyard:podyard:outcomes"), "the outcome")
     wait_for(lambda: daemon.request("/v1/notices")[1]["notices"], "a notice")
     assert daemon.request("/v1/check", {"cores": 1})[0] == 200
-    store = Store(url, "podyard", "")
+    store = Broker(url, "podyard", "")
     order = Order("failed", "bind", [], "", "leader", "digest", ledger.Entry("bind", (), 0))
     Sender(store, ["bind"]).bury(store, order, "an error")
     for path in ("/v1/queues", "/v1/queues/jobs", "/metrics"):

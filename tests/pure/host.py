@@ -4,7 +4,7 @@ import asyncio
 import json
 from types import SimpleNamespace
 
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.daemon.api.extender.reception import Reception
 from podyard.daemon.api.extender.verbs import Extender
 from podyard.daemon.binding.binder import Binder
@@ -32,17 +32,17 @@ class Host:
         self.manifests = {}
         self.wakes = []  # each is a pod, and the node that was nominated
         api = SimpleNamespace(call=_not_found)
-        store = Store(f"unix://{folder}/never-opened", "podyard", "")
+        store = Broker(f"unix://{folder}/never-opened", "podyard", "")
         self.leadership = Unopposed(folder, Handover(clean=True))
         self.hub = hub = Hub(Settings(extender=ON, **settings), api, store, self.leadership)
         hub.dispatcher.do, hub.dispatcher.problem = self._work, None
         for mirror in hub.mirrors.values():
             mirror.problem = None
-        self.engine, self.allocations = hub.engine, hub.engine.cluster.allocations
+        self.scheduler, self.allocations = hub.scheduler, hub.scheduler.cluster.allocations
         self.binder = binder = Binder(hub)
         self.holds = Holds(hub, binder)
         takers = {AllocationKind.HOLD: self.holds.take, AllocationKind.BIND: binder.take}
-        verbs = Extender(hub, binder, self.holds, Reception(hub, Sets(hub.engine)))
+        verbs = Extender(hub, binder, self.holds, Reception(hub, Sets(hub.scheduler)))
         self._parts = binder, Decider(hub, binder, takers), self.holds, verbs
         self._handlers = {route.path: route.handler for route in verbs.routes()}
         self._tasks = Tasks()
@@ -90,7 +90,7 @@ class Host:
         return json.loads(reply.body)
 
     async def offer(self, verb, pod):
-        names = list(self.engine.cluster.nodes)
+        names = list(self.scheduler.cluster.nodes)
         return await self.ask(verb, Pod=stored(self.manifests[pod]), NodeNames=names)
 
     async def passed(self, pod):

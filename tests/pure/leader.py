@@ -62,7 +62,7 @@ class Leader(Host):
         return self.node_of(names[0])
 
     async def wait_told(self, name, words):
-        await self.wait_for(lambda: words in getattr(self.engine.wait_of(name), "message", ""))
+        await self.wait_for(lambda: words in getattr(self.scheduler.wait_of(name), "message", ""))
 
     def metric(self, name):
         families = (family for part in self._parts for family in part.metrics())

@@ -8,7 +8,7 @@ from podyard.scheduler.queries.check import shortages
 from podyard.scheduler.queries.check.shortages import Shortages
 from tests.builders import node, node_manifest, pod, pod_manifest
 from tests.pure.host import Host
-from tests.pure.yard import engine_with
+from tests.pure.yard import scheduler_with
 
 DAEMON_SET = {
     "ownerReferences": [{"kind": "DaemonSet", "name": "d", "uid": "d", "controller": True}]
@@ -18,37 +18,37 @@ DAEMON_SET = {
 def test_a_shortage_is_worked_out_again_only_when_its_grounds_change(monkeypatch):
     asked, real = [], shortages.never_fits
     monkeypatch.setattr(shortages, "never_fits", lambda *each: asked.append(each) or real(*each))
-    engine, large = engine_with([node("a", "4")]), pod("large", "4")
-    known = Shortages(engine.cluster)
+    scheduler, large = scheduler_with([node("a", "4")]), pod("large", "4")
+    known = Shortages(scheduler.cluster)
     assert known.of(large) is None
-    engine.observe(pod("passing", "1", nodeName="a"))
+    scheduler.observe(pod("passing", "1", nodeName="a"))
     assert known.of(replace(large, version=large.version + 1)) is None
     assert known.of(pod("twin", "4")) is None
     assert len(asked) == 1
 
     agent = pod("agent", "1", nodeName="a", metadata=DAEMON_SET)
-    engine.observe(agent)
+    scheduler.observe(agent)
     assert "the largest that would fit is 3" in known.of(large)
-    engine.forget(agent)
+    scheduler.forget(agent)
     assert known.of(large) is None
     resized = replace(large, shape=pod("larger", "5").shape)
     assert "5 asked" in known.of(resized)
-    engine.observe(node("b", "8"))
+    scheduler.observe(node("b", "8"))
     assert known.of(resized) is None
 
 
 def test_writing_why_a_pod_waits_is_no_change_of_the_cluster():
-    engine = engine_with([node("a", "4")], [pod("large", "8")])
-    before = engine.pod_changes
+    scheduler = scheduler_with([node("a", "4")], [pod("large", "8")])
+    before = scheduler.pod_changes
     told = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
     said = pod("large", "8", status=told)
-    engine.observe(
-        replace(engine.pending[said.uid], version=said.version, scheduled=said.scheduled)
+    scheduler.observe(
+        replace(scheduler.pending[said.uid], version=said.version, scheduled=said.scheduled)
     )
     assert said.scheduled
-    assert engine.pod_changes == before
-    engine.observe(pod("other", "1", nodeName="a"))
-    assert engine.pod_changes == before + 1
+    assert scheduler.pod_changes == before
+    scheduler.observe(pod("other", "1", nodeName="a"))
+    assert scheduler.pod_changes == before + 1
 
 
 def test_the_reasons_of_every_parked_pod_are_brought_up_to_date(tmp_path):
@@ -64,7 +64,7 @@ def test_the_reasons_of_every_parked_pod_are_brought_up_to_date(tmp_path):
         ) as h:
 
             def all_lack(resource):
-                waits = map(h.engine.wait_of, names)
+                waits = map(h.scheduler.wait_of, names)
                 return all(wait and f"Insufficient {resource}" in wait.message for wait in waits)
 
             await h.wait_for(lambda: all_lack("cpu"))

@@ -16,7 +16,7 @@ from podyard.scheduler.values.reservation import Deadline
 from podyard.settings.shares import BackfillSettings, Share
 from tests.builders import node, pod
 from tests.pure.asking import answer
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
 
 NOW = 1_800_000_000
 
@@ -43,38 +43,41 @@ def big():
     return task("big", "4", age=100, limit=50)
 
 
-def at(engine, seconds, *pods):
+def at(scheduler, seconds, *pods):
     """What is placed once so long has passed and these pods have come."""
-    engine.cluster.now = NOW + seconds
+    scheduler.cluster.now = NOW + seconds
     for each in pods:
-        engine.observe(each)
-    engine.backfill.review()
-    return settle(engine)
+        scheduler.observe(each)
+    scheduler.backfill.review()
+    return settle(scheduler)
 
 
 def busy(*pods, nodes="a", **settings):
-    engine = engine_with(map(node, nodes), pods, **settings)
-    assert at(engine, 0) == {}
-    return engine
+    scheduler = scheduler_with(map(node, nodes), pods, **settings)
+    assert at(scheduler, 0) == {}
+    return scheduler
 
 
-def reservation(engine):
-    booking = engine.cluster.booking
-    return booking and ("".join(sorted(booking.nodes)), booking.start and booking.start - NOW)
+def reservation(scheduler):
+    reservation = scheduler.cluster.reservation
+    return reservation and (
+        "".join(sorted(reservation.nodes)),
+        reservation.start and reservation.start - NOW,
+    )
 
 
 def test_the_node_that_frees_soonest_is_reserved_once_a_pod_has_waited():
     first = task("b1", "2", on="b", limit=300)
     running = [task("a1", on="a", limit=900), first, task("b2", on="b", limit=50)]
-    engine = busy(*running, task("big", "4", age=59), nodes="ab")
-    assert reservation(engine) is None
-    at(engine, 1)
-    assert reservation(engine) == ("b", 300)
-    assert at(engine, 2, *(task(f"s{i}") for i in range(5))) == {"s0": "a", "s1": "a", "s2": "a"}
-    engine.forget(running[2])
-    assert at(engine, 50) == {}
-    engine.forget(first)
-    assert at(engine, 60) == {"big": "b"}
+    scheduler = busy(*running, task("big", "4", age=59), nodes="ab")
+    assert reservation(scheduler) is None
+    at(scheduler, 1)
+    assert reservation(scheduler) == ("b", 300)
+    assert at(scheduler, 2, *(task(f"s{i}") for i in range(5))) == {"s0": "a", "s1": "a", "s2": "a"}
+    scheduler.forget(running[2])
+    assert at(scheduler, 50) == {}
+    scheduler.forget(first)
+    assert at(scheduler, 60) == {"big": "b"}
 
 
 @pytest.mark.parametrize("cpus", [1, 2, 4])
@@ -83,8 +86,8 @@ def test_among_many_nodes_too(cpus):
     limits = {f"n{i}": sorted(rng.sample(range(1, 10**6), 4)) for i in range(120)}
     running = [task(f"{n}-{limit}", on=n, limit=limit) for n in limits for limit in limits[n]]
     best = min(limits, key=lambda name: limits[name][cpus - 1])
-    engine = busy(*running, task("waiting", str(cpus), age=100), nodes=limits)
-    assert reservation(engine) == (best, limits[best][cpus - 1])
+    scheduler = busy(*running, task("waiting", str(cpus), age=100), nodes=limits)
+    assert reservation(scheduler) == (best, limits[best][cpus - 1])
 
 
 @pytest.mark.parametrize(
@@ -105,18 +108,18 @@ def test_among_many_nodes_too(cpus):
     ],
 )
 def test_only_what_ends_in_time_backfills(fields, written):
-    engine = busy(task("old", on="a", limit=600), big())
-    at(engine, 0, task("late", **fields))
-    allocation = engine.cluster.allocations.get("late")
+    scheduler = busy(task("old", on="a", limit=600), big())
+    at(scheduler, 0, task("late", **fields))
+    allocation = scheduler.cluster.allocations.get("late")
     assert (allocation and allocation.grants) == written
 
 
 def test_an_annotation_is_not_trusted_if_it_could_not_be_enforced():
-    engine = busy(task("old", on="a", limit=600), big())
-    engine.backfill.no_deadlines = "no permission"
+    scheduler = busy(task("old", on="a", limit=600), big())
+    scheduler.backfill.no_deadlines = "no permission"
     late = task("late", stated="1s")
-    assert at(engine, 0, late) == {}
-    assert explain(engine, late).facts[-2:] == (
+    assert at(scheduler, 0, late) == {}
+    assert explain(scheduler, late).facts[-2:] == (
         "a is reserved for default/big; only a time limit under 10m may backfill",
         "its annotation podyard/time-limit cannot be relied on: no permission",
     )
@@ -126,19 +129,19 @@ def test_a_jobs_deadline_counts_for_its_pods_whenever_it_is_seen():
     def of(job):
         return {"ownerReferences": [{"kind": "Job", "name": job, "uid": job, "controller": True}]}
 
-    engine = busy(task("old", on="a", metadata=of("long")), big())
-    assert at(engine, 0, task("plain"), task("late", metadata=of("short"))) == {}
-    assert at(engine, 0, Job("long", "default", "long", 1, 700, NOW - 100)) == {}
-    assert reservation(engine) == ("a", 600)
-    assert at(engine, 0, Job("short", "default", "short", 1, 600, NOW)) == {"late": "a"}
+    scheduler = busy(task("old", on="a", metadata=of("long")), big())
+    assert at(scheduler, 0, task("plain"), task("late", metadata=of("short"))) == {}
+    assert at(scheduler, 0, Job("long", "default", "long", 1, 700, NOW - 100)) == {}
+    assert reservation(scheduler) == ("a", 600)
+    assert at(scheduler, 0, Job("short", "default", "short", 1, 600, NOW)) == {"late": "a"}
 
 
 def test_behind_a_pod_with_no_limit_there_is_no_estimate_and_no_backfill():
     waiting = big()
-    engine = busy(task("old", on="a"), waiting)
-    assert reservation(engine) == ("a", None)
-    assert at(engine, 0, task("late", limit=1)) == {}
-    assert explain(engine, waiting).estimated_start is None
+    scheduler = busy(task("old", on="a"), waiting)
+    assert reservation(scheduler) == ("a", None)
+    assert at(scheduler, 0, task("late", limit=1)) == {}
+    assert explain(scheduler, waiting).estimated_start is None
 
 
 @pytest.mark.parametrize(
@@ -157,8 +160,8 @@ def test_nothing_is_reserved_in_vain(pods, settings):
 
 
 def test_what_can_never_fit_does_not_keep_the_next_from_a_reservation():
-    engine = busy(task("old", on="a", limit=9), task("vast", "5", age=200), big())
-    assert engine.cluster.booking.pods == {"big"}
+    scheduler = busy(task("old", on="a", limit=9), task("vast", "5", age=200), big())
+    assert scheduler.cluster.reservation.pods == {"big"}
 
 
 def test_a_host_port_is_waited_for_like_room():
@@ -168,63 +171,65 @@ def test_a_host_port_is_waited_for_like_room():
 
 
 def test_an_overrun_only_moves_the_estimate():
-    engine = busy(
+    scheduler = busy(
         task("old", on="a", stated="10s"), task("b1", on="b", limit=100), big(), nodes="ab"
     )
-    at(engine, 30)
-    assert reservation(engine) == ("a", 50)
-    at(engine, 70)
-    assert reservation(engine) == ("b", 100)
+    at(scheduler, 30)
+    assert reservation(scheduler) == ("a", 50)
+    at(scheduler, 70)
+    assert reservation(scheduler) == ("b", 100)
 
 
 @pytest.mark.parametrize(("most", "reserved"), [(0.5, ("bd", 200)), (0.49, None)])
 def test_a_gang_gets_the_nodes_that_free_soonest_within_the_cap(most, reserved):
     limits = {"a": 900, "b": 200, "c": 500, "d": 100}
     running = [task(name, "3", on=name, limit=limit) for name, limit in limits.items()]
-    engine = busy(*running, *gang(4, "2"), nodes=limits, backfill=BackfillSettings(max_share=most))
-    assert reservation(engine) == reserved
+    scheduler = busy(
+        *running, *gang(4, "2"), nodes=limits, backfill=BackfillSettings(max_share=most)
+    )
+    assert reservation(scheduler) == reserved
     if reserved:
-        engine.forget(running[3])
-        assert at(engine, 100, task("long", "2"), task("short", "2", limit=99)) == {"short": "d"}
-        engine.forget(running[1])
-        engine.forget(engine.pending["short"])
-        assert at(engine, 200).keys() == {"g0", "g1", "g2", "g3"}
+        scheduler.forget(running[3])
+        assert at(scheduler, 100, task("long", "2"), task("short", "2", limit=99)) == {"short": "d"}
+        scheduler.forget(running[1])
+        scheduler.forget(scheduler.pending["short"])
+        assert at(scheduler, 200).keys() == {"g0", "g1", "g2", "g3"}
 
 
 def test_only_a_higher_priority_takes_a_reservation_away():
-    engine = busy(task("old", on="a", limit=600), big())
-    at(engine, 0, task("poorer", "4", age=500, metadata={"namespace": "other"}))
-    assert engine.cluster.booking.pods == {"big"}
-    at(engine, 0, task("urgent", "4", age=60, priority=1, preemptionPolicy="Never"))
-    assert engine.cluster.booking.pods == {"urgent"}
+    scheduler = busy(task("old", on="a", limit=600), big())
+    at(scheduler, 0, task("poorer", "4", age=500, metadata={"namespace": "other"}))
+    assert scheduler.cluster.reservation.pods == {"big"}
+    at(scheduler, 0, task("urgent", "4", age=60, priority=1, preemptionPolicy="Never"))
+    assert scheduler.cluster.reservation.pods == {"urgent"}
 
 
 def test_a_floods_old_pods_do_not_reserve_ahead_of_a_smaller_share():
     running = [task(f"r{i}", "2", on="a", limit=10) for i in range(2)]
     newcomer = task("new", "2", metadata={"namespace": "other"})
-    engine = busy(*running, *(task(f"f{i}", "2", age=500) for i in range(3)), newcomer)
-    engine.forget(running[0])
-    assert at(engine, 10) == {"new": "a"}
+    scheduler = busy(*running, *(task(f"f{i}", "2", age=500) for i in range(3)), newcomer)
+    scheduler.forget(running[0])
+    assert at(scheduler, 10) == {"new": "a"}
 
 
 def test_the_next_in_line_reserves_before_later_work_takes_its_room():
     running = [task(name, on=name, limit=limit) for name, limit in (("a", 10), ("b", 900))]
-    engine = busy(*running, big(), task("next", "4", age=90), nodes="ab")
-    engine.forget(running[0])
-    assert at(engine, 10, task("small")) == {"big": "a", "small": "b"}
-    assert reservation(engine) == ("a", 60)
+    scheduler = busy(*running, big(), task("next", "4", age=90), nodes="ab")
+    scheduler.forget(running[0])
+    assert at(scheduler, 10, task("small")) == {"big": "a", "small": "b"}
+    assert reservation(scheduler) == ("a", 60)
 
 
 def test_estimates_come_from_limits_and_respect_the_reservation():
     waiting, late = big(), task("late")
-    engine = busy(
+    scheduler = busy(
         task("old", "2", on="a", limit=600), task("brief", on="a", limit=30), waiting, late
     )
-    assert explain(engine, waiting).estimated_start == as_date(NOW + 600)
-    assert explain(engine, late).estimated_start == as_date(NOW + 650)
+    assert explain(scheduler, waiting).estimated_start == as_date(NOW + 600)
+    assert explain(scheduler, late).estimated_start == as_date(NOW + 650)
 
-    copy = Cluster(engine.cluster.settings)
-    for page in engine.cluster.ledger(Journal).begin():
+    copy = Cluster(scheduler.cluster.settings)
+    for page in scheduler.cluster.index(Journal).begin():
         replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=Page))
     copy.now = NOW
 
@@ -238,12 +243,12 @@ def test_estimates_come_from_limits_and_respect_the_reservation():
 
 
 def test_a_claim_made_before_the_reservation_stands():
-    engine = busy(task("old", on="a", limit=600))
+    scheduler = busy(task("old", on="a", limit=600))
     small = task("small")
-    at(engine, 0, small)
-    at(engine, 1, big())
-    engine.observe(replace(small, version=small.version + 1))
-    assert engine.still_allowed("small")
+    at(scheduler, 0, small)
+    at(scheduler, 1, big())
+    scheduler.observe(replace(small, version=small.version + 1))
+    assert scheduler.still_allowed("small")
 
 
 @pytest.mark.parametrize("metadata", [{}, member_of("late", 1)])
@@ -253,11 +258,11 @@ def test_nobody_is_evicted_for_backfill_whose_limit_may_stop_fitting(metadata):
         task("low", "2", on="a", limit=200),
     ]
     holder = task("big", "4", age=100, priority=1)
-    engine = busy(*running, holder)
-    assert at(engine, 0, task("late", "2", limit=290, priority=1, metadata=metadata)) == {}
-    assert not engine.cluster.doomed
-    engine.forget(holder)
-    assert settle(engine) == {"late": "a"}
+    scheduler = busy(*running, holder)
+    assert at(scheduler, 0, task("late", "2", limit=290, priority=1, metadata=metadata)) == {}
+    assert not scheduler.cluster.pending_eviction
+    scheduler.forget(holder)
+    assert settle(scheduler) == {"late": "a"}
 
 
 def never_fitting_gang(number, together):
@@ -273,21 +278,21 @@ def test_gangs_that_never_fit_are_reviewed_a_few_at_a_time(together, monkeypatch
     names = [f"x{i:02}" for i in range(40)]
     running = [task(f"{n}-{i}", "500m", on=n, limit=100 + i) for n in names for i in range(8)]
     hopeless = [each for number in range(30) for each in never_fitting_gang(number, together)]
-    engine = engine_with(map(node, names), [*running, *hopeless, big()])
-    engine.cluster.now = NOW
-    assert settle(engine) == {}
+    scheduler = scheduler_with(map(node, names), [*running, *hopeless, big()])
+    scheduler.cluster.now = NOW
+    assert settle(scheduler) == {}
     looks = []
     monkeypatch.setattr(backfill, "soonest", lambda *a, **k: looks.append(0) or soonest(*a, **k))
 
     def review():
         looks.clear()
-        unfinished = engine.backfill.review()
+        unfinished = scheduler.backfill.review()
         assert 0 < len(looks) <= 12
         return unfinished
 
     assert not all(review() for _ in range(31))
-    assert engine.cluster.booking.key == "big"
-    engine.cluster.now += 31  # they are all due another look, which must not cost it its place
+    assert scheduler.cluster.reservation.key == "big"
+    scheduler.cluster.now += 31  # they are all due another look, which must not cost it its place
     assert not review()
-    assert engine.cluster.booking.key == "big"
-    assert len(engine.cluster.bound) == len(running)
+    assert scheduler.cluster.reservation.key == "big"
+    assert len(scheduler.cluster.bound) == len(running)

@@ -14,7 +14,7 @@ from podyard.model.pod import Pod
 from podyard.settings.placement import PreemptionSettings
 from tests.builders import container, node, pod
 from tests.pure.asking import answer
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
 
 GPU, ZONE = "nvidia.com/gpu", "zone"
 TAINT = {"key": "dedicated", "effect": "NoSchedule"}
@@ -73,34 +73,34 @@ def random_workload(rng, name, gang):
 
 
 def engine_given(bodies, nodes, running):
-    engine = engine_with(nodes, running, **SETTINGS)
+    scheduler = scheduler_with(nodes, running, **SETTINGS)
     found = [(json.loads(json.dumps(body)), Origin("a file")) for body in bodies]
-    scene = Scene(manifests_of(found, "default", []), {}, engine.cluster.settings, [])
+    scene = Scene(manifests_of(found, "default", []), {}, scheduler.cluster.settings, [])
     for item in scene.objects.values():
-        engine.observe(item)
-    return engine, sum(isinstance(item, Pod) for item in scene.objects.values())
+        scheduler.observe(item)
+    return scheduler, sum(isinstance(item, Pod) for item in scene.objects.values())
 
 
-def all_run_in_the_end(engine):
-    while settle(engine):
-        for allocation in list(engine.cluster.allocations.values()):
-            if allocation.pod.uid in engine.pending:
-                engine.observe(bound := replace(allocation.pod, node=allocation.node))
+def all_run_in_the_end(scheduler):
+    while settle(scheduler):
+        for allocation in list(scheduler.cluster.allocations.values()):
+            if allocation.pod.uid in scheduler.pending:
+                scheduler.observe(bound := replace(allocation.pod, node=allocation.node))
                 if bound.lifetime.ends:
-                    engine.observe(replace(bound, phase="Succeeded"))
-    return not engine.pending
+                    scheduler.observe(replace(bound, phase="Succeeded"))
+    return not scheduler.pending
 
 
 def trial(rng):
     nodes, running = random_cluster(rng)
     gang = rng.random() < 0.5 and (rng.randint(2, 5), rng.choice([None, ZONE, HOST]))
     bodies = [random_workload(rng, f"w{number}", gang) for number in range(rng.randint(1, 3))]
-    cluster = engine_with(nodes, running, **SETTINGS).cluster
+    cluster = scheduler_with(nodes, running, **SETTINGS).cluster
     found = answer(cluster, json.dumps({"manifests": bodies}))
     assert (len(cluster.bound), cluster.allocations) == (len(running), {})
 
-    engine, pods = engine_given(bodies, nodes, running)
-    assert (found.verdict == "now") == (len(settle(engine)) == pods), (found, bodies)
+    scheduler, pods = engine_given(bodies, nodes, running)
+    assert (found.verdict == "now") == (len(settle(scheduler)) == pods), (found, bodies)
     if found.verdict == "never":
         uncordoned = [replace(each, cordoned=False) for each in nodes]
         for staying in (0, 0.5):

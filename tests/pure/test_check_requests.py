@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from podyard.errors import BadInput
 from tests.builders import container, node, pod, pod_manifest
 from tests.pure.asking import answer
-from tests.pure.yard import HOST, affinity, engine_with, selecting
+from tests.pure.yard import HOST, affinity, scheduler_with, selecting
 
 GPU = "nvidia.com/gpu"
 NODES = [
@@ -26,7 +26,7 @@ ADMITTED = {"other": {"toleration.example.com/for": "ml"}}
 
 
 def ask(request, nodes=NODES):
-    cluster = engine_with(nodes, [pod("old", nodeName="plain")]).cluster
+    cluster = scheduler_with(nodes, [pod("old", nodeName="plain")]).cluster
     return answer(cluster, json.dumps(request))
 
 

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from podyard.model.planning import decode_trigger
 from podyard.scheduler.state.cluster import AllocationKind
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.shares import Share
 from podyard.simulator.sets import SimulatedSets
 from tests.builders import node, pod, stored
 from tests.planned_builders import SET, trigger
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, spread
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, spread
 
 CONSTRAINTS = [
     affinity(apart=[selecting({"app": "x"}, HOST)]),
@@ -30,8 +30,8 @@ class World:
 
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.engine = engine_with([], shares={"capped": Share(caps={"cpu": "6"})})
-        self.cluster, self.sets = self.engine.cluster, SimulatedSets(self.engine)
+        self.scheduler = scheduler_with([], shares={"capped": Share(caps={"cpu": "6"})})
+        self.cluster, self.sets = self.scheduler.cluster, SimulatedSets(self.scheduler)
         self.pods, self.made = {}, 0
         self.binds, self.preemptions, self.decisions = {}, [], []
         self.sets.observe(decode_trigger(msgspec.json.encode(stored(trigger("s", "Schedule")))))
@@ -40,7 +40,7 @@ class World:
 
     def see(self, each):
         self.pods[each.uid] = each
-        self.engine.observe(each)
+        self.scheduler.observe(each)
         self.sets.observe(each)
         if not each.needs_node:
             self.binds.pop(each.uid, None)
@@ -90,23 +90,27 @@ class World:
     def bind_fails(self):
         for uid in self.some(self.binds):
             del self.binds[uid]
-            self.engine.release(uid, self.random.choice([None, Wait("SchedulerError", "")]))
+            self.scheduler.release(
+                uid, self.random.choice([None, Unschedulable("SchedulerError", "")])
+            )
 
     def pod_is_readmitted(self):
-        for uid in self.some(self.engine.set_aside):
-            self.engine.readmit(uid)
+        for uid in self.some(self.scheduler.backed_off):
+            self.scheduler.end_backoff(uid)
 
     def preemption_ends(self):
         for allocation in self.some(self.preemptions):
             self.preemptions.remove(allocation)
             if self.cluster.nomination(allocation.pod.uid) is not allocation:
-                self.engine.spare(allocation.victims)
+                self.scheduler.spare(allocation.victims)
             elif self.random.random() < 0.2:
-                self.engine.release(allocation.pod.uid, Wait("SchedulerError", ""))
-                self.engine.spare(allocation.victims)
+                self.scheduler.release(allocation.pod.uid, Unschedulable("SchedulerError", ""))
+                self.scheduler.spare(allocation.victims)
             else:
                 for victim in allocation.victims:
-                    if victim.uid in self.cluster.doomed and self.cluster.place_of(victim.uid):
+                    if victim.uid in self.cluster.pending_eviction and self.cluster.place_of(
+                        victim.uid
+                    ):
                         self.see(replace(self.pods[victim.uid], terminating=True))
 
     def pod_ends(self):
@@ -123,25 +127,25 @@ class World:
         for each in list(self.pods.values()):
             if (each.terminating or each.finished) and self.random.random() < 0.6:
                 del self.pods[each.uid]
-                self.engine.forget(each)
+                self.scheduler.forget(each)
                 self.sets.forget(each)
 
     def node_comes(self):
         number = self.random.randrange(5)
         name = f"n{number}"
-        self.engine.observe(node(name, "4", labels={"zone": str(number % 2), HOST: name}))
+        self.scheduler.observe(node(name, "4", labels={"zone": str(number % 2), HOST: name}))
 
     def node_goes(self):
         for each in self.some(self.cluster.nodes.values()):
-            self.engine.forget(each)
+            self.scheduler.forget(each)
 
     def time_passes(self):
         self.cluster.now += 25
-        self.engine.backfill.review()
+        self.scheduler.backfill.review()
 
     def gang_lapses(self):
-        for gang in self.some(self.engine.gangs.short.values()):
-            self.engine.gangs.lapse(gang)
+        for gang in self.some(self.scheduler.gangs.degraded.values()):
+            self.scheduler.gangs.expire(gang)
 
     def step(self):
         common = [self.work_comes, self.binds_land, self.preemption_ends, self.pods_go]
@@ -154,10 +158,12 @@ class World:
         self.sets.plan()
         self.settle()
         seats = self.seats()
-        self.engine.reconsider()
+        self.scheduler.reconsider()
         assert not self.settle() or seats != self.seats(), "it was left parked though it could go"
         named = {victim.uid for allocation in self.preemptions for victim in allocation.victims}
-        assert all(self.pods[uid].terminating for uid in self.cluster.doomed - named), "in limbo"
+        assert all(self.pods[uid].terminating for uid in self.cluster.pending_eviction - named), (
+            "in limbo"
+        )
 
     # What must hold
 
@@ -165,13 +171,13 @@ class World:
         return {
             uid: c.node
             for uid, c in self.cluster.allocations.items()
-            if c.kind is AllocationKind.SEAT
+            if c.kind is AllocationKind.PLACEHOLDER
         }
 
     def settle(self):
         made = []
         for _ in range(500):
-            if (allocations := self.engine.decide()) is None:
+            if (allocations := self.scheduler.schedule_one()) is None:
                 self.decisions += made
                 return made
             made += [
@@ -189,7 +195,7 @@ class World:
                 continue
             assert allocation.pod.uid not in self.binds, "a second Binding"
             self.binds[allocation.pod.uid] = allocation
-            gang = self.engine.gangs.of_pod.get(allocation.pod.uid)
+            gang = self.scheduler.gangs.of_pod.get(allocation.pod.uid)
             assert not (gang and gang.missing(gang.minimum)), "part of a gang"
         assert all(
             cluster.allocations.get(uid) is allocation for uid, allocation in self.binds.items()
@@ -203,7 +209,7 @@ class World:
     def check_victims(self, allocation):
         """Whatever becomes of other preemptions, this one breaks no gang."""
         victims = {victim.uid for victim in allocation.victims if not victim.terminating}
-        for gang in {self.engine.gangs.of_pod.get(uid) for uid in victims} - {None}:
+        for gang in {self.scheduler.gangs.of_pod.get(uid) for uid in victims} - {None}:
             left = (gang.running.keys() | (gang.waiting.keys() & self.binds.keys())) - victims
             assert not left or len(left) + gang.succeeded >= gang.minimum, "a broken gang"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from podyard.scheduler.filters import registry
-from podyard.scheduler.queue.freed_capacity import FreedRoom
+from podyard.scheduler.queue.freed_capacity import FreedCapacity
 from podyard.scheduler.state.shares import Shares
 from tests.builders import pod_manifest
 from tests.pure.leader import Leader, crowd, in_a_loop, pool
@@ -27,7 +27,7 @@ async def test_a_pod_that_cannot_be_handled_is_set_aside_until_it_can(tmp_path, 
         pod["metadata"] = pod["metadata"] | member_of("gang", 2)
     leader = Leader(tmp_path, [pool("a"), *bad, *crowd("good", 2)])
     owner, name, is_bad = {
-        "a rule": (registry, "choose", lambda _, pod: pod.namespace == "bad"),
+        "a rule": (registry, "select_node", lambda _, pod: pod.namespace == "bad"),
         "its share": (Shares, "weighted", lambda _, namespace: namespace == "bad"),
         "its taker": (leader.binder, "take", lambda allocation: allocation.pod.namespace == "bad"),
         "its gang's binder": (
@@ -50,11 +50,11 @@ async def test_a_parked_pod_that_cannot_be_woken_stops_no_other(tmp_path, monkey
     running = pod_manifest("running", nodeName="a")
     async with Leader(tmp_path, [pool("a"), running, *crowd("bad", 1, "9")]) as leader:
         await leader.wait_told("bad-0", "Insufficient")
-        monkeypatch.setattr(FreedRoom, "could_help", failing(None, lambda *_: True))
+        monkeypatch.setattr(FreedCapacity, "could_help", failing(None, lambda *_: True))
         leader.delete("running")
         leader.show(pod_manifest("next"))
         await leader.wait_bound("next")
-        assert not leader.engine.set_aside
+        assert not leader.scheduler.backed_off
 
 
 @in_a_loop

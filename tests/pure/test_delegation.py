@@ -15,7 +15,7 @@ from podyard.kube.errors import ApiError, error_from
 from podyard.peers import event
 from podyard.peers.replica import Courier, Verdict
 from podyard.sandbox.scratch import free_port
-from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scheduler import Scheduler
 from podyard.settings.delegation import DelegationSettings, Replica, Service
 from podyard.settings.schema import Settings
 from podyard.settings.sources import load
@@ -23,7 +23,7 @@ from podyard.workers.tasks.delegate import copies
 from podyard.workers.tasks.delegate.job import Record, decode_job
 from tests.builders import node, pod
 from tests.cluster.site import job_manifest
-from tests.pure.yard import engine_with
+from tests.pure.yard import scheduler_with
 from tests.receiver import DROP, PASSWORD, Receiver
 
 
@@ -141,16 +141,16 @@ def test_only_the_api_server_can_say_that_a_winning_copy_has_gone():
 
 
 def test_a_pod_that_is_withdrawn_in_flight_is_not_bound_again():
-    engine = Engine(Settings())
+    scheduler = Scheduler(Settings())
     for item in (node(), pod()):
-        engine.observe(item)
-    assert engine.decide()
-    engine.observe(pod(metadata={"annotations": {"podyard/withdrawn": "job/1"}}))
-    assert not engine.still_allowed("pod")
-    engine.release("pod")
-    assert (engine.decide(), engine.wait_of("pod").reason) == ([], "Delegating")
-    engine.observe(pod())
-    assert engine.decide()
+        scheduler.observe(item)
+    assert scheduler.schedule_one()
+    scheduler.observe(pod(metadata={"annotations": {"podyard/withdrawn": "job/1"}}))
+    assert not scheduler.still_allowed("pod")
+    scheduler.release("pod")
+    assert (scheduler.schedule_one(), scheduler.wait_of("pod").reason) == ([], "Delegating")
+    scheduler.observe(pod())
+    assert scheduler.schedule_one()
 
 
 @pytest.fixture(scope="module")
@@ -214,7 +214,7 @@ def test_what_oscars_errors_mean(receiver, tmp_path, token, fate, verdict):
 def test_oscar_is_told_the_room_on_the_nodes_that_the_service_may_use():
     taint = {"key": "dedicated", "effect": "NoSchedule"}
     nodes = node("a"), node("b"), node("off", unschedulable=True), node("kept", taints=[taint])
-    cluster = engine_with(nodes, [pod("on-a", "1500m", nodeName="a")]).cluster
+    cluster = scheduler_with(nodes, [pod("on-a", "1500m", nodeName="a")]).cluster
     told = room_for(cluster, [pod()])["cluster"]
     assert [each["name"] for each in told["nodes"]] == ["a", "b"]
     assert told["nodes"][0]["cpu"] == {"capacity_cores": 4000, "request_cores": 1500}
@@ -222,7 +222,7 @@ def test_oscar_is_told_the_room_on_the_nodes_that_the_service_may_use():
         "cpu": {"total_free_cores": 6500, "max_free_on_node_cores": 4000},
         "memory": {"total_free_bytes": 2**35, "max_free_on_node_bytes": 2**34},
     }
-    assert room_for(engine_with([]).cluster, [pod()])["cluster"]["nodes_count"] == 0
+    assert room_for(scheduler_with([]).cluster, [pod()])["cluster"]["nodes_count"] == 0
 
 
 def test_a_closed_port_is_a_refusal():

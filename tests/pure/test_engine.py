@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from podyard.model.meta import Value
 from podyard.scheduler.filters import registry
 from podyard.scheduler.state.cluster import AllocationKind
-from podyard.scheduler.state.object_store import topic
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.state.object_store import event
+from podyard.scheduler.values.unschedulable import Unschedulable
 from tests.builders import node, pod
-from tests.pure.yard import engine_with, settle
+from tests.pure.yard import scheduler_with, settle
 
 
 def born(second):
@@ -24,7 +24,7 @@ def test_priority_goes_first_and_then_age():
         pod("urgent", "1", metadata=born(30), priority=5),
         pod("same-second", "1", metadata=born(9)),
     ]
-    assert list(settle(engine_with([node(cpu="8")], pods))) == [
+    assert list(settle(scheduler_with([node(cpu="8")], pods))) == [
         "urgent",
         "old",
         "young",
@@ -37,61 +37,61 @@ def test_other_schedulers_pods_and_terminating_pods_are_left_alone():
         pod("theirs", schedulerName="default-scheduler"),
         pod("leaving", metadata={"deletionTimestamp": "2026-01-01T00:00:00Z"}),
     ]
-    assert settle(engine_with([node()], pods)) == {}
+    assert settle(scheduler_with([node()], pods)) == {}
 
 
 def test_a_pod_that_cannot_fit_holds_up_no_other():
-    assert settle(engine_with([node()], [pod("big", "9"), pod("small")])) == {"small": "node"}
+    assert settle(scheduler_with([node()], [pod("big", "9"), pod("small")])) == {"small": "node"}
 
 
 def test_a_waiting_pod_is_tried_again_only_after_a_change_that_could_help():
     small, large = pod("small", "1", nodeName="node"), pod("large", "3", nodeName="node")
-    engine = engine_with([node()], [small, large, pod("waiting", "3")])
-    settle(engine)
-    engine.set_node(node())  # a heartbeat
-    engine.set_pod(replace(large, phase="Running"))
-    engine.remove_pod(small)
-    assert engine.decide() is None
-    engine.set_pod(replace(large, phase="Succeeded"))
-    assert settle(engine) == {"waiting": "node"}
+    scheduler = scheduler_with([node()], [small, large, pod("waiting", "3")])
+    settle(scheduler)
+    scheduler.set_node(node())  # a heartbeat
+    scheduler.set_pod(replace(large, phase="Running"))
+    scheduler.remove_pod(small)
+    assert scheduler.schedule_one() is None
+    scheduler.set_pod(replace(large, phase="Succeeded"))
+    assert settle(scheduler) == {"waiting": "node"}
 
 
 def test_news_is_a_new_cause_and_not_a_new_count():
-    engine = engine_with([node("a")], [pod("first", "9")])
-    settle(engine)
-    assert engine.take_news() == {"first"}
-    engine.set_node(node("b"))
-    engine.set_pod(pod("second", "9"))
-    settle(engine)
-    assert engine.take_news() == {"second"}
-    engine.set_node(node("b", unschedulable=True))
-    settle(engine)
-    assert engine.take_news() == {"first", "second"}
+    scheduler = scheduler_with([node("a")], [pod("first", "9")])
+    settle(scheduler)
+    assert scheduler.take_news() == {"first"}
+    scheduler.set_node(node("b"))
+    scheduler.set_pod(pod("second", "9"))
+    settle(scheduler)
+    assert scheduler.take_news() == {"second"}
+    scheduler.set_node(node("b", unschedulable=True))
+    settle(scheduler)
+    assert scheduler.take_news() == {"first", "second"}
 
 
 def test_a_pod_set_aside_gives_up_its_room_and_keeps_its_place():
-    engine = engine_with([node()], [pod(name, "4") for name in ("first", "second", "third")])
-    assert settle(engine) == {"first": "node"}
-    engine.release("first", set_aside=Wait("SchedulerError", "refused"))
-    assert settle(engine) == {"second": "node"}
-    engine.readmit("first")
-    engine.remove_pod(engine.pending["second"])
-    assert settle(engine) == {"first": "node"}
+    scheduler = scheduler_with([node()], [pod(name, "4") for name in ("first", "second", "third")])
+    assert settle(scheduler) == {"first": "node"}
+    scheduler.release("first", backed_off=Unschedulable("SchedulerError", "refused"))
+    assert settle(scheduler) == {"second": "node"}
+    scheduler.end_backoff("first")
+    scheduler.remove_pod(scheduler.pending["second"])
+    assert settle(scheduler) == {"first": "node"}
 
 
 def test_a_claim_is_no_longer_allowed_once_its_node_is_cordoned():
-    engine = engine_with([node()], [pod(cpu="4")])
-    settle(engine)
-    assert engine.still_allowed("pod")
-    engine.set_node(node(unschedulable=True))
-    assert not engine.still_allowed("pod")
-    assert engine.cluster.allocations["pod"].node == "node"
+    scheduler = scheduler_with([node()], [pod(cpu="4")])
+    settle(scheduler)
+    assert scheduler.still_allowed("pod")
+    scheduler.set_node(node(unschedulable=True))
+    assert not scheduler.still_allowed("pod")
+    assert scheduler.cluster.allocations["pod"].node == "node"
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_under_churn_no_node_is_over_committed_and_no_pod_that_fits_is_left(seed):
     rng = random.Random(seed)
-    engine = engine_with([])
+    scheduler = scheduler_with([])
     sizes, cpus, places = {}, {}, {}
 
     def free():
@@ -104,12 +104,12 @@ def test_under_churn_no_node_is_over_committed_and_no_pod_that_fits_is_left(seed
         action, host = rng.random(), f"n{rng.randrange(5)}"
         if action < 0.1:
             sizes[host] = rng.choice([2, 4, 8])
-            engine.set_node(node(host, str(sizes[host])))
+            scheduler.set_node(node(host, str(sizes[host])))
         elif action < 0.13 and host in sizes:
-            engine.remove_node(node(host, str(sizes.pop(host))))
+            scheduler.remove_node(node(host, str(sizes.pop(host))))
         elif action < 0.6:
             cpus[f"p{step}"] = rng.randint(1, 5)
-            engine.set_pod(
+            scheduler.set_pod(
                 pod(
                     f"p{step}",
                     str(cpus[f"p{step}"]),
@@ -119,25 +119,25 @@ def test_under_churn_no_node_is_over_committed_and_no_pod_that_fits_is_left(seed
             )
         elif action < 0.8 and cpus:
             name = rng.choice(sorted(cpus))
-            engine.remove_pod(pod(name))
+            scheduler.remove_pod(pod(name))
             del cpus[name]
             places.pop(name, None)
-        elif engine.cluster.allocations:
-            name = rng.choice(sorted(engine.cluster.allocations))
+        elif scheduler.cluster.allocations:
+            name = rng.choice(sorted(scheduler.cluster.allocations))
             if rng.random() < 0.5:
-                engine.set_pod(replace(engine.pending[name], node=places[name]))
+                scheduler.set_pod(replace(scheduler.pending[name], node=places[name]))
             else:
-                engine.release(name)
+                scheduler.release(name)
                 del places[name]
         if rng.random() < 0.5:
             continue
-        for name, where in settle(engine).items():
+        for name, where in settle(scheduler).items():
             room = free()
             assert cpus[name] <= room[where]
             places[name] = where
         most = max(free().values(), default=0)
         waiting = [name for name in cpus if name not in places]
-        assert all(cpus[name] > most and engine.wait_of(name) for name in waiting)
+        assert all(cpus[name] > most and scheduler.wait_of(name) for name in waiting)
 
 
 class Licence(Value, frozen=True):
@@ -149,20 +149,22 @@ def test_a_pod_waits_for_an_object_and_reserves_it_until_its_claim_ends(monkeypa
     def hold(cluster, pod):
         licence = cluster.store.get(Licence, "solver")
         if licence is None:
-            return Wait("Missing", "", (topic(Licence, "solver"),))
-        return Wait("Taken", "", (Licence,)) if licence in cluster.grants(Licence) else None
+            return Unschedulable("Missing", "", (event(Licence, "solver"),))
+        return (
+            Unschedulable("Taken", "", (Licence,)) if licence in cluster.grants(Licence) else None
+        )
 
     monkeypatch.setattr(registry, "HOLDS", (hold,))
     monkeypatch.setattr(
         registry, "RESERVERS", (lambda *_: (AllocationKind.BIND, (Licence("solver"),)),)
     )
-    engine = engine_with([node()], [pod("first"), pod("second")])
-    assert settle(engine) == {}
-    engine.observe(Licence("other"))
-    assert engine.decide() is None
-    engine.observe(Licence("solver"))
-    assert settle(engine) == {"first": "node"}
-    assert engine.still_allowed("first")
-    assert engine.decide() is None
-    engine.forget(engine.pending["first"])
-    assert settle(engine) == {"second": "node"}
+    scheduler = scheduler_with([node()], [pod("first"), pod("second")])
+    assert settle(scheduler) == {}
+    scheduler.observe(Licence("other"))
+    assert scheduler.schedule_one() is None
+    scheduler.observe(Licence("solver"))
+    assert settle(scheduler) == {"first": "node"}
+    assert scheduler.still_allowed("first")
+    assert scheduler.schedule_one() is None
+    scheduler.forget(scheduler.pending["first"])
+    assert settle(scheduler) == {"second": "node"}

@@ -5,9 +5,9 @@ import pytest
 from podyard.scheduler.filters import registry
 from podyard.scheduler.queries.explain.changes import smallest_changes
 from podyard.scheduler.queries.explain.explain import explain, explaining
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from tests.builders import container, node, pod
-from tests.pure.yard import HOST, affinity, engine_with, feasible, member_of, selecting, settle
+from tests.pure.yard import HOST, affinity, feasible, member_of, scheduler_with, selecting, settle
 
 GPU = "nvidia.com/gpu"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -26,9 +26,9 @@ PORT = [container(requests={"cpu": "1"}, ports=[{"containerPort": 80, "hostPort"
 
 
 def explained(nodes, others, waiting):
-    engine = engine_with(nodes, [*others, waiting])
-    settle(engine)
-    return explain(engine, waiting)
+    scheduler = scheduler_with(nodes, [*others, waiting])
+    settle(scheduler)
+    return explain(scheduler, waiting)
 
 
 def test_it_says_in_numbers_what_is_short_what_is_ahead_and_what_would_do():
@@ -131,14 +131,14 @@ def test_the_one_node_that_a_small_change_opens_is_found_among_many():
 
 def test_a_pod_that_no_rule_holds_back_says_where_it_stands():
     mine, theirs = pod("mine"), pod("theirs", schedulerName="other")
-    engine = engine_with([node()], [mine, theirs])
-    assert explain(engine, mine).message == "It would fit on node now."
-    assert explain(engine, theirs).message.startswith("Its schedulerName is other, not podyard.")
-    settle(engine)
-    assert (explain(engine, mine).reason, explain(engine, mine).node) == ("Reserved", "node")
-    engine.release("mine", Wait("BindRefused", "A webhook said no."))
-    assert explain(engine, mine).message == "A webhook said no."
-    assert not explain(engine, pod(nodeName="node")).waiting
+    scheduler = scheduler_with([node()], [mine, theirs])
+    assert explain(scheduler, mine).message == "It would fit on node now."
+    assert explain(scheduler, theirs).message.startswith("Its schedulerName is other, not podyard.")
+    settle(scheduler)
+    assert (explain(scheduler, mine).reason, explain(scheduler, mine).node) == ("Reserved", "node")
+    scheduler.release("mine", Unschedulable("BindRefused", "A webhook said no."))
+    assert explain(scheduler, mine).message == "A webhook said no."
+    assert not explain(scheduler, pod(nodeName="node")).waiting
     assert explained([], [], pod()).changes == ()
 
 
@@ -158,7 +158,9 @@ def test_every_change_works_in_a_fresh_engine_has_no_spare_part_and_leaves_no_tr
         changed = waiting
         for edit in edits:
             changed = edit.apply(changed)
-        return where in feasible(engine_with(nodes, [p for p in bound if p not in ending]), changed)
+        return where in feasible(
+            scheduler_with(nodes, [p for p in bound if p not in ending]), changed
+        )
 
     for _ in range(40):
         nodes = [
@@ -167,12 +169,12 @@ def test_every_change_works_in_a_fresh_engine_has_no_spare_part_and_leaves_no_tr
         ]
         bound = [any_pod(f"p{n}", nodeName=rng.choice("abc")) for n in range(7)]
         waiting = any_pod("waiting")
-        engine = engine_with(nodes, [*bound, waiting])
-        cluster = engine.cluster
-        before = registry.choose(cluster, waiting), dict(cluster.bound), set(cluster.changed)
+        scheduler = scheduler_with(nodes, [*bound, waiting])
+        cluster = scheduler.cluster
+        before = registry.select_node(cluster, waiting), dict(cluster.bound), set(cluster.changed)
         changes = smallest_changes(cluster, waiting)
-        assert before == (registry.choose(cluster, waiting), cluster.bound, cluster.changed)
-        assert bool(changes) != bool(feasible(engine, waiting))
+        assert before == (registry.select_node(cluster, waiting), cluster.bound, cluster.changed)
+        assert bool(changes) != bool(feasible(scheduler, waiting))
         for edits, ending, where in changes:
             tried += 1
             assert fits(edits, ending, where)
@@ -199,11 +201,11 @@ def test_the_cluster_may_change_between_the_steps_of_an_explanation():
     nodes = [node(name) for name in "abcd"]
     running = [pod(f"on-{name}", "3", nodeName=name) for name in "abcd"]
     waiting = pod(cpu="2")
-    engine = engine_with(nodes, [*running, waiting])
-    for number, _ in enumerate(explaining(engine, waiting)):
-        assert (len(engine.cluster.bound), engine.cluster.allocations) == (4, {})
+    scheduler = scheduler_with(nodes, [*running, waiting])
+    for number, _ in enumerate(explaining(scheduler, waiting)):
+        assert (len(scheduler.cluster.bound), scheduler.cluster.allocations) == (4, {})
         if number > 1 and nodes:
-            engine.forget(nodes.pop(0))
+            scheduler.forget(nodes.pop(0))
     assert not nodes
 
 
@@ -217,9 +219,9 @@ def test_the_cluster_may_change_between_the_steps_of_an_explanation():
 )
 def test_the_work_of_an_explanation_is_bounded(fields, monkeypatch):
     waiting = [pod(f"p{n}", "500m", **fields) for n in range(30)]
-    engine = engine_with([node(cpu="14")], waiting)
-    settle(engine)
-    passes, real = [], registry.refused_nodes
-    monkeypatch.setattr(registry, "refused_nodes", lambda *each: passes.append(1) or real(*each))
-    assert explain(engine, waiting[0]).reason == "Unschedulable"
+    scheduler = scheduler_with([node(cpu="14")], waiting)
+    settle(scheduler)
+    passes, real = [], registry.rejected_nodes
+    monkeypatch.setattr(registry, "rejected_nodes", lambda *each: passes.append(1) or real(*each))
+    assert explain(scheduler, waiting[0]).reason == "Unschedulable"
     assert len(passes) < 10

@@ -10,9 +10,9 @@ from podyard.errors import BadInput
 from podyard.scheduler.filters import registry
 from podyard.scheduler.queries import extender
 from podyard.scheduler.state.cluster import AllocationKind
-from podyard.scheduler.values.reservation import Booking
+from podyard.scheduler.values.reservation import Reservation
 from tests.builders import node, node_manifest, pod, pod_manifest
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
 
 GPU = "nvidia.com/gpu"
 
@@ -21,24 +21,24 @@ def guest(name, cpu="1", **fields):
     return pod(name, cpu, schedulerName="default-scheduler", **fields)
 
 
-def invite(engine, *pods):
+def invite(scheduler, *pods):
     for each in pods:
-        engine.cluster.guests.add(each.uid)
-        engine.observe(each)
+        scheduler.cluster.extender_pods.add(each.uid)
+        scheduler.observe(each)
 
 
-def causes(engine, asking):
+def causes(scheduler, asking):
     """By node, or the one cause for all."""
-    found = extender.refusals(engine, asking)
+    found = extender.rejections(scheduler, asking)
     if isinstance(found, str):
         return found
-    nodes = engine.cluster.table.nodes
+    nodes = scheduler.cluster.table.nodes
     return {nodes[row].name: no.cause for no in found for row in np.flatnonzero(no.nodes)}
 
 
-def marks(engine, asking):
-    table = engine.cluster.table
-    found = extender.marks(engine.cluster, asking, np.arange(len(table)))
+def marks(scheduler, asking):
+    table = scheduler.cluster.table
+    found = extender.marks(scheduler.cluster, asking, np.arange(len(table)))
     return dict(zip(table.row_of, found.tolist(), strict=True))
 
 
@@ -71,7 +71,7 @@ def test_null_is_how_go_writes_an_empty_list_or_map():
     for asking in (empty, {}):
         offer = wire.read_offer(body(Pod=asking, Nodes={"metadata": {}, "items": None}))
         assert json.loads(wire.filter_reply(offer, {}, {}))["Nodes"] == {"items": []}
-        assert causes(engine_with([node("a")]), offer.pod) == {}
+        assert causes(scheduler_with([node("a")]), offer.pod) == {}
     nodes = {"items": [node_manifest("a")]}
     assert wire.read_offer(body(Pod=empty, Nodes=nodes, NodeNames=[])).names == ["a"]
     by_node = {"a": None, "b": {"Pods": None}}
@@ -114,82 +114,86 @@ def test_a_bad_request_names_its_fault(text, cause):
 def test_binds_in_flight_count_against_a_guest():
     apart = affinity(apart=[selecting({"app": "db"}, HOST)])
     own = pod("big", "4", nodeSelector={HOST: "a"}), pod("db", labels={"app": "db"})
-    engine = engine_with([node("a"), node("b"), node("c")], own)
-    assert settle(engine) == {"big": "a", "db": "b"}
-    found = causes(engine, guest("asking", **apart))
+    scheduler = scheduler_with([node("a"), node("b"), node("c")], own)
+    assert settle(scheduler) == {"big": "a", "db": "b"}
+    found = causes(scheduler, guest("asking", **apart))
     assert found.keys() == {"a", "b"}
-    assert all(no.blocker for no in extender.refusals(engine, guest("asking", **apart)))
+    assert all(no.blocker for no in extender.rejections(scheduler, guest("asking", **apart)))
 
 
 def test_reserved_nodes_are_refused_and_no_eviction_would_help():
-    engine = engine_with([node("a"), node("b")], [pod("low", "4", nodeName="a", priority=-1)])
+    scheduler = scheduler_with([node("a"), node("b")], [pod("low", "4", nodeName="a", priority=-1)])
     none = frozenset()
-    engine.cluster.booking = Booking("big", none, 0, frozenset("a"), None, None, none, True)
-    assert causes(engine, guest("asking")) == {"a": "node(s) were reserved for earlier work"}
-    assert extender.worth_preempting(engine, guest("asking"), {"a": ["low"]}) == []
-    assert extender.worth_preempting(engine, guest("vip", priority=1), {"a": ["low"]}) == ["a"]
+    scheduler.cluster.reservation = Reservation(
+        "big", none, 0, frozenset("a"), None, None, none, True
+    )
+    assert causes(scheduler, guest("asking")) == {"a": "node(s) were reserved for earlier work"}
+    assert extender.worth_preempting(scheduler, guest("asking"), {"a": ["low"]}) == []
+    assert extender.worth_preempting(scheduler, guest("vip", priority=1), {"a": ["low"]}) == ["a"]
 
 
 def test_what_kube_scheduler_handles_is_left_to_it():
-    engine = engine_with([node("a")], node_selector={"pool": "batch"})
+    scheduler = scheduler_with([node("a")], node_selector={"pool": "batch"})
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "not-seen-yet"}}]
     near = affinity(near=[selecting({"app": "not-bound-yet"}, HOST)])
     asking = guest("asking", resourceClaims=[{"name": "gpu"}], volumes=volumes, **near)
-    assert causes(engine, asking) == {}
+    assert causes(scheduler, asking) == {}
 
 
 def test_a_gang_is_held_in_the_same_words_until_it_fits_and_then_steered():
-    engine = engine_with([node("a"), node("b")])
+    scheduler = scheduler_with([node("a"), node("b")])
     members = [guest(f"m{i}", "4", metadata=member_of("mpi", 3)) for i in range(3)]
     said = set()
     for each in members:
-        invite(engine, each)
-        assert not settle(engine)
-        said.add(causes(engine, members[0]))
+        invite(scheduler, each)
+        assert not settle(scheduler)
+        said.add(causes(scheduler, members[0]))
     assert said == {"gang mpi cannot be placed whole yet; `podyard explain` says why"}
-    assert extender.worth_preempting(engine, members[0], {"a": ["anyone"]}) == []
+    assert extender.worth_preempting(scheduler, members[0], {"a": ["anyone"]}) == []
 
-    engine.observe(node("c"))
-    placed = settle(engine)
-    assert {claim.kind for claim in engine.cluster.allocations.values()} == {AllocationKind.HOLD}
+    scheduler.observe(node("c"))
+    placed = settle(scheduler)
+    assert {claim.kind for claim in scheduler.cluster.allocations.values()} == {AllocationKind.HOLD}
     for each in members:
-        assert set("abc") - causes(engine, each).keys() == {placed[each.name]}
-    assert causes(engine, guest("other")).keys() == set("abc")
+        assert set("abc") - causes(scheduler, each).keys() == {placed[each.name]}
+    assert causes(scheduler, guest("other")).keys() == set("abc")
 
 
 def test_a_waiting_guest_evicts_nobody_and_holds_up_no_preemptor_of_ours():
-    engine = engine_with([node("a")], [pod("low", "4", nodeName="a")])
-    invite(engine, guest("first", "4", priority=1))
-    assert not settle(engine)
-    engine.observe(pod("own", "4", priority=1))
-    assert settle(engine) == {"own": "a"}
+    scheduler = scheduler_with([node("a")], [pod("low", "4", nodeName="a")])
+    invite(scheduler, guest("first", "4", priority=1))
+    assert not settle(scheduler)
+    scheduler.observe(pod("own", "4", priority=1))
+    assert settle(scheduler) == {"own": "a"}
 
 
 def test_room_kept_for_a_lone_guest_is_only_an_offer():
-    engine = engine_with([node("a"), node("b")])
-    invite(engine, asking := guest("asking", "4"))
-    assert settle(engine) == {"asking": "a"}
-    assert causes(engine, asking) == {}
-    engine.allocate_for_extender(asking, "b", AllocationKind.BIND)
-    assert causes(engine, guest("other")).keys() == {"b"}
+    scheduler = scheduler_with([node("a"), node("b")])
+    invite(scheduler, asking := guest("asking", "4"))
+    assert settle(scheduler) == {"asking": "a"}
+    assert causes(scheduler, asking) == {}
+    scheduler.allocate_for_extender(asking, "b", AllocationKind.BIND)
+    assert causes(scheduler, guest("other")).keys() == {"b"}
 
 
 def test_preemption_counts_our_claims_and_spares_gangs_if_it_can():
     running = [pod(f"m{n}", "4", nodeName=n, metadata=member_of("mpi", 2)) for n in "ab"]
     running += [pod("alone", "4", nodeName="c"), pod("half", "2", nodeName="d")]
-    engine = engine_with(map(node, "abcd"), [*running, pod("in-flight", "2")])
-    assert settle(engine) == {"in-flight": "d"}
+    scheduler = scheduler_with(map(node, "abcd"), [*running, pod("in-flight", "2")])
+    assert settle(scheduler) == {"in-flight": "d"}
     asking = guest("asking", "4", priority=1)
     victims = {"a": ["ma"], "c": ["alone"], "d": ["half"]}
-    assert extender.worth_preempting(engine, asking, victims) == ["c"]
+    assert extender.worth_preempting(scheduler, asking, victims) == ["c"]
     del victims["c"]
-    assert extender.worth_preempting(engine, asking, victims) == ["a"]
+    assert extender.worth_preempting(scheduler, asking, victims) == ["a"]
 
 
 def test_marks_follow_our_packing():
     nodes = [node("empty"), node("half"), node("most"), node("gpu", allocatable={GPU: "8"})]
     sizes = {"half": "2", "most": "3", "gpu": "3"}
-    engine = engine_with(nodes, [pod(name, cpu, nodeName=name) for name, cpu in sizes.items()])
-    assert marks(engine, guest("asking")) == {"most": 10, "half": 6, "empty": 3, "gpu": 0}
-    assert registry.choose(engine.cluster, pod()) == "most"
-    assert marks(engine_with([node("a"), node("b")]), guest("asking")) == {"a": 10, "b": 10}
+    scheduler = scheduler_with(
+        nodes, [pod(name, cpu, nodeName=name) for name, cpu in sizes.items()]
+    )
+    assert marks(scheduler, guest("asking")) == {"most": 10, "half": 6, "empty": 3, "gpu": 0}
+    assert registry.select_node(scheduler.cluster, pod()) == "most"
+    assert marks(scheduler_with([node("a"), node("b")]), guest("asking")) == {"a": 10, "b": 10}

@@ -109,7 +109,7 @@ async def test_a_gang_of_guests_is_held_while_a_hook_refuses_a_member(host, team
         assert await h.passed("m0") == []
         assert await h.bind("m0", "a") == HELD
         assert (h.allocations, h.wakes) == ({}, [])
-        assert explain(h.engine, h.hub.pods.items["m1"]).message == NO_BUDGET
+        assert explain(h.scheduler, h.hub.pods.items["m1"]).message == NO_BUDGET
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ async def test_no_member_is_bound_once_another_cannot_be(host, teams, spoil):
     async with host(*nodes("ab"), member("m0", PAID), member("m1", PAID), plugins=teams) as h:
         (node,) = await h.passed("m0")
         spoil(h)
-        h.engine.gangs.line_up()  # the decider may get there first
+        h.scheduler.gangs.line_up()  # the decider may get there first
         assert await h.bind("m0", node) == HELD
         assert not h.allocations
 
@@ -137,7 +137,7 @@ async def test_the_causes_of_a_refusal_do_not_depend_on_the_sample(host):
     small = [node_manifest(f"small-{i}", "1") for i in range(60)]
     shut = [node_manifest(f"shut-{i}", unschedulable=True) for i in range(60)]
     async with host(*small, *shut, guest("p")) as h:
-        names, asking = list(h.engine.cluster.nodes), stored(h.manifests["p"])
+        names, asking = list(h.scheduler.cluster.nodes), stored(h.manifests["p"])
         one, other = [await h.ask("filter", Pod=asking, NodeNames=names[n:][:100]) for n in (0, 20)]
         assert one == other
         assert len(one["FailedNodes"]) == len(one["FailedAndUnresolvableNodes"]) == 60
@@ -200,29 +200,46 @@ async def test_a_new_leader_calls_back_those_that_the_last_could_not_judge(host)
     pods = told("judged", "Insufficient cpu"), told("unjudged", "not ready; see /readyz")
     async with host(*nodes("a"), low("a"), *pods) as h:
         await h.wait_for(lambda: h.wakes)
-        assert (h.wakes, h.engine.pending.keys()) == ([("unjudged", "")], {"judged", "unjudged"})
+        assert (h.wakes, h.scheduler.pending.keys()) == ([("unjudged", "")], {"judged", "unjudged"})
 
 
 @pytest.mark.parametrize("end", ["deleted", "bound elsewhere", "the lead is lost"])
 @in_a_loop
 async def test_nothing_is_kept_of_a_guest(host, teams, end):
-    guests = {"m0": member("m0", PAID), "m1": member("m1", PAID), "refused": guest("refused", "0")}
-    guests["nominee"] = guest("nominee", annotations=PAID)
-    async with host(*nodes("abc"), low("c"), *guests.values(), plugins=teams) as h:
+    extender_pods = {
+        "m0": member("m0", PAID),
+        "m1": member("m1", PAID),
+        "refused": guest("refused", "0"),
+    }
+    extender_pods["nominee"] = guest("nominee", annotations=PAID)
+    async with host(*nodes("abc"), low("c"), *extender_pods.values(), plugins=teams) as h:
         await h.passed("m0")
         assert await h.preempt("nominee", c="low-c") == ["c"]
         h.change("nominee", status={"nominatedNodeName": "c"})
         assert NO_BUDGET in await h.bind("refused", "c")
         assert h.allocations.keys() == {"m0", "m1", "nominee"}
         if end != "the lead is lost":
-            for name in guests if end == "bound elsewhere" else ():
+            for name in extender_pods if end == "bound elsewhere" else ():
                 h.change(name, spec={"nodeName": "elsewhere"})
                 assert name not in h.allocations
-            for name in guests:
+            for name in extender_pods:
                 h.delete(name)
-            h.engine.take_news()  # as the reporter would
-            parts = h.holds, h.binder, h.binder._vetter, h.engine, h.engine.cluster, h.engine.gangs
+            h.scheduler.take_news()  # as the reporter would
+            parts = (
+                h.holds,
+                h.binder,
+                h.binder._vetter,
+                h.scheduler,
+                h.scheduler.cluster,
+                h.scheduler.gangs,
+            )
             tables = itertools.chain.from_iterable(vars(part).values() for part in parts)
             tables = [table for table in tables if isinstance(table, dict | set)]
-            await h.wait_for(lambda: all(guests.keys().isdisjoint(table) for table in tables))
-    assert (h.allocations, h.engine.set_aside, h.engine.cluster.used.keys()) == ({}, {}, {"c"})
+            await h.wait_for(
+                lambda: all(extender_pods.keys().isdisjoint(table) for table in tables)
+            )
+    assert (h.allocations, h.scheduler.backed_off, h.scheduler.cluster.used.keys()) == (
+        {},
+        {},
+        {"c"},
+    )

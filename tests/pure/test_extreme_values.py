@@ -24,7 +24,7 @@ from podyard.settings.placement import ScoringSettings
 from tests import storage_builders as storage
 from tests.builders import container, node, node_manifest, pod, pod_manifest, stored
 from tests.extremes import INT32, TIMES, Extremes
-from tests.pure.yard import engine_with, feasible, settle
+from tests.pure.yard import feasible, scheduler_with, settle
 
 KINDS = {
     kind.name: kind
@@ -86,29 +86,29 @@ def test_extreme_objects_leave_the_rest_working(seed):
     assert not any(each.shape.unreadable for each in pods)
 
     scoring = ScoringSettings(rng.choice(["pack", "spread"]))
-    engine = engine_with([node("plain", labels={"pool": "plain"})], items, scoring=scoring)
+    scheduler = scheduler_with([node("plain", labels={"pool": "plain"})], items, scoring=scoring)
     by_name = {m["metadata"]["name"]: m for m in manifests if m["kind"] in ("Pod", "Node")}
-    cluster = engine.cluster
+    cluster = scheduler.cluster
     cluster.now = NOW
     for leaving in rng.sample(pods, 4):
-        settle(engine)
-        engine.backfill.review()
-        settle(engine)
+        settle(scheduler)
+        scheduler.backfill.review()
+        settle(scheduler)
         assert_claims_fit(cluster, by_name)
-        engine.forget(leaving)
+        scheduler.forget(leaving)
         cluster.now += 600
 
     copy = Cluster(cluster.settings)
     copy.now = cluster.now
-    for page in cluster.ledger(Journal).begin():
+    for page in cluster.index(Journal).begin():
         replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=Page))
-    for waiting in list(engine.pending.values()):
-        assert explain(engine, waiting).waiting
+    for waiting in list(scheduler.pending.values()):
+        assert explain(scheduler, waiting).waiting
         if waiting.uid not in cluster.allocations:
             never_fits(cluster, waiting)
             assert outlook(copy, waiting, rng.choice([1, 3])).verdict in ("now", "later", "never")
-    engine.observe(pod("ordinary", nodeSelector={"pool": "plain"}))
-    assert settle(engine)["ordinary"] == "plain"
+    scheduler.observe(pod("ordinary", nodeSelector={"pool": "plain"}))
+    assert settle(scheduler)["ordinary"] == "plain"
 
 
 @pytest.mark.parametrize("vast", ["1e400", "9" * 250, "1" + "0" * 5000, "8Ei", "1e" + "9" * 5000])
@@ -123,8 +123,8 @@ def test_a_long_fraction_still_rounds_up():
 
 def test_a_vast_node_takes_ordinary_pods_and_no_vaster_one():
     pods = [pod("vaster", requests={"memory": "1e400"}), pod("small", requests={"memory": "1Gi"})]
-    engine = engine_with([node("vast", allocatable={"memory": "1e399"})], pods)
-    assert settle(engine) == {"small": "vast"}
+    scheduler = scheduler_with([node("vast", allocatable={"memory": "1e399"})], pods)
+    assert settle(scheduler) == {"small": "vast"}
 
 
 def test_a_vast_volume_does_not_hold_a_vaster_claim():
@@ -156,9 +156,9 @@ def test_nesting_deeper_than_the_stack_is_skipped():
 
 def test_an_unreadable_pod_waits_and_says_why():
     read = watched(pod_manifest("odd", "plenty")).item
-    engine = engine_with([node()], [read, pod("plain")])
-    assert settle(engine) == {"plain": "node"}
-    said = explain(engine, read)
+    scheduler = scheduler_with([node()], [read, pod("plain")])
+    assert settle(scheduler) == {"plain": "node"}
+    said = explain(scheduler, read)
     assert (said.reason, said.message) == (
         unsupported.UNREADABLE,
         "podyard cannot read the pod's spec.containers.resources.requests.cpu.",
@@ -171,19 +171,19 @@ def test_an_unreadable_pod_counts_on_its_node_until_it_ends():
         status = {"phase": phase, "startTime": "yesterday"}
         return watched(pod_manifest("odd", nodeName="node", containers=containers, status=status))
 
-    engine = engine_with([node()], [state("Running").item, pod("next")])
-    assert settle(engine) == {}
+    scheduler = scheduler_with([node()], [state("Running").item, pod("next")])
+    assert settle(scheduler) == {}
     ended = state("Succeeded").item
-    engine.observe(ended)
+    scheduler.observe(ended)
     assert ended.finished
-    assert settle(engine) == {"next": "node"}
+    assert settle(scheduler) == {"next": "node"}
 
 
 def test_an_unreadable_node_takes_no_pods():
-    engine = engine_with([watched(node_manifest(taints=[{"key": 7}])).item], [pod()])
-    assert settle(engine) == {}
-    assert "podyard/unreadable" in engine.wait_of("pod").message
-    assert feasible(engine, pod(tolerations=EVERYTHING)) == set()
+    scheduler = scheduler_with([watched(node_manifest(taints=[{"key": 7}])).item], [pod()])
+    assert settle(scheduler) == {}
+    assert "podyard/unreadable" in scheduler.wait_of("pod").message
+    assert feasible(scheduler, pod(tolerations=EVERYTHING)) == set()
 
 
 def test_an_unreadable_budget_allows_nothing():

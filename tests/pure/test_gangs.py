@@ -11,10 +11,10 @@ from podyard.model.budget import decode_budget
 from podyard.model.kinds import POD_GROUPS
 from podyard.scheduler.queries.explain.explain import explain
 from podyard.scheduler.state.cluster import AllocationKind
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.shares import Share
 from tests.builders import node, node_manifest, pod, stored
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
 from tests.random_gangs import compare
 from tests.simulating import report, thing, workload
 
@@ -35,36 +35,38 @@ def nodes(count, cpu="1"):
     return [node(f"n{i}", cpu) for i in range(count)]
 
 
-def told(engine, name):
-    wait = engine.wait_of(name)
+def told(scheduler, name):
+    wait = scheduler.wait_of(name)
     return f"{wait.reason}: {wait.message}"
 
 
-def observe(engine, *items):
+def observe(scheduler, *items):
     for item in items:
-        engine.observe(item)
-    return settle(engine)
+        scheduler.observe(item)
+    return settle(scheduler)
 
 
-def seats(engine):
+def seats(scheduler):
     return sorted(
-        c.node for c in engine.cluster.allocations.values() if c.kind is AllocationKind.SEAT
+        c.node
+        for c in scheduler.cluster.allocations.values()
+        if c.kind is AllocationKind.PLACEHOLDER
     )
 
 
 def test_a_gang_that_does_not_fit_holds_nothing_and_says_how_many_would():
-    engine = engine_with(nodes(5), [*gang("g", 8), pod("later")])
-    assert settle(engine) == {"later": "n0"}
-    assert told(engine, "g7") == (
+    scheduler = scheduler_with(nodes(5), [*gang("g", 8), pod("later")])
+    assert settle(scheduler) == {"later": "n0"}
+    assert told(scheduler, "g7") == (
         "Unschedulable: Its gang needs 8, 5 would fit. "
         "For the next member: 0/5 nodes are available: 5 Insufficient cpu."
     )
-    assert engine.take_news() == {f"g{i}" for i in range(8)}
-    assert observe(engine, node("more", "3")) == {}
-    assert "needs 8, 7 would fit" in told(engine, "g0")
-    assert engine.take_news()
-    engine.forget(engine.pending["later"])
-    assert len(settle(engine)) == 8
+    assert scheduler.take_news() == {f"g{i}" for i in range(8)}
+    assert observe(scheduler, node("more", "3")) == {}
+    assert "needs 8, 7 would fit" in told(scheduler, "g0")
+    assert scheduler.take_news()
+    scheduler.forget(scheduler.pending["later"])
+    assert len(settle(scheduler)) == 8
 
 
 @pytest.mark.parametrize(
@@ -72,35 +74,35 @@ def test_a_gang_that_does_not_fit_holds_nothing_and_says_how_many_would():
 )
 def test_the_obstacle_may_be_the_members_themselves(size, words):
     apart = affinity(apart=[selecting({"podyard/gang": "g"}, HOST)])
-    engine = engine_with(nodes(size - 1, "8"), gang("g", size, **apart))
-    assert settle(engine) == {}
-    assert words in told(engine, "g0")
-    assert "Insufficient" not in told(engine, "g0")
+    scheduler = scheduler_with(nodes(size - 1, "8"), gang("g", size, **apart))
+    assert settle(scheduler) == {}
+    assert words in told(scheduler, "g0")
+    assert "Insufficient" not in told(scheduler, "g0")
 
 
 def test_two_gangs_that_fit_only_one_at_a_time_do_not_deadlock():
     first, second = gang("a", 3), gang("b", 3)
-    engine = engine_with(nodes(4))
+    scheduler = scheduler_with(nodes(4))
     placed = {}
     for pair in zip(first, second, strict=True):
-        placed |= observe(engine, *pair)
+        placed |= observe(scheduler, *pair)
     assert set(placed) == {"a0", "a1", "a2"}
     for each in first:
-        engine.forget(each)
-    assert set(settle(engine)) == {"b0", "b1", "b2"}
+        scheduler.forget(each)
+    assert set(settle(scheduler)) == {"b0", "b1", "b2"}
 
 
 def test_members_beyond_the_minimum_go_one_by_one():
-    engine = engine_with(nodes(3), gang("g", 5, minimum=2))
-    assert list(settle(engine)) == ["g0", "g1", "g2"]
-    assert told(engine, "g4").startswith("Unschedulable: 0/3 nodes")
+    scheduler = scheduler_with(nodes(3), gang("g", 5, minimum=2))
+    assert list(settle(scheduler)) == ["g0", "g1", "g2"]
+    assert told(scheduler, "g4").startswith("Unschedulable: 0/3 nodes")
 
 
 def test_alike_gangs_wait_as_one():
-    engine = engine_with(nodes(2), [each for n in range(20) for each in gang(f"g{n}-", 3)])
-    assert settle(engine) == {}
-    assert len(engine.line.parked) == 1
-    assert len(observe(engine, node("more", "5"))) == 6
+    scheduler = scheduler_with(nodes(2), [each for n in range(20) for each in gang(f"g{n}-", 3)])
+    assert settle(scheduler) == {}
+    assert len(scheduler.queue.parked) == 1
+    assert len(observe(scheduler, node("more", "5"))) == 6
 
 
 @pytest.mark.parametrize(
@@ -116,51 +118,53 @@ def test_a_pod_group_gives_the_minimum(dialect, metadata):
         manifest = {"metadata": {"name": "g", "namespace": "default"}}
         return POD_GROUPS[of].decode(json.dumps(manifest | {"spec": {"minMember": minimum}}))
 
-    engine = engine_with(nodes(4), [pod(name, metadata=metadata) for name in "ab"])
-    assert observe(engine, *(group(other, 1) for other in POD_GROUPS if other != dialect)) == {}
-    assert "WaitingForGang: Its PodGroup g is not found" in told(engine, "a")
-    assert observe(engine, group(dialect, 3)) == {}
-    assert set(observe(engine, group(dialect, 2))) == {"a", "b"}
+    scheduler = scheduler_with(nodes(4), [pod(name, metadata=metadata) for name in "ab"])
+    assert observe(scheduler, *(group(other, 1) for other in POD_GROUPS if other != dialect)) == {}
+    assert "WaitingForGang: Its PodGroup g is not found" in told(scheduler, "a")
+    assert observe(scheduler, group(dialect, 3)) == {}
+    assert set(observe(scheduler, group(dialect, 2))) == {"a", "b"}
 
 
 def test_the_older_coscheduling_labels_need_no_object():
     prefix = "pod-group.scheduling.sigs.k8s.io"
     labels = {f"{prefix}/name": "g", f"{prefix}/min-available": "2"}
-    engine = engine_with(nodes(2))
-    assert observe(engine, pod("a", labels=labels)) == {}
-    assert set(observe(engine, pod("b", labels=labels))) == {"a", "b"}
+    scheduler = scheduler_with(nodes(2))
+    assert observe(scheduler, pod("a", labels=labels)) == {}
+    assert set(observe(scheduler, pod("b", labels=labels))) == {"a", "b"}
 
 
 @pytest.mark.parametrize("minimum", ["0", "-1", "two", "", "²", "1.5", "9" * 5000 + "x"])
 def test_a_minimum_that_is_no_number_is_named(minimum):
-    engine = engine_with(nodes(1), [pod("a", metadata=member_of("g", minimum))])
-    assert settle(engine) == {}
-    assert len(told(engine, "a")) < 150
-    assert told(engine, "a").startswith("WaitingForGang" if len(minimum) > 9 else "InvalidGang")
+    scheduler = scheduler_with(nodes(1), [pod("a", metadata=member_of("g", minimum))])
+    assert settle(scheduler) == {}
+    assert len(told(scheduler, "a")) < 150
+    assert told(scheduler, "a").startswith("WaitingForGang" if len(minimum) > 9 else "InvalidGang")
 
 
 def test_members_that_disagree_or_say_nothing():
     silent = pod("silent", labels={"podyard/gang": "g"})
-    engine = engine_with(nodes(3), [silent])
-    assert settle(engine) == {}
-    assert told(engine, "silent") == "InvalidGang: No member of gang g has podyard/min-members."
-    assert observe(engine, *(pod(f"p{n}", metadata=member_of("g", n)) for n in (1, 4))) == {}
-    assert "needs 4 members, and has 3 so far" in told(engine, "p1")
-    assert set(observe(engine, replace(silent, gang=None))) == {"silent"}
-    observe(engine, *(pod(key, metadata=member_of("g", 2, key)) for key in ("rack", "zone")))
-    assert told(engine, "p1") == "InvalidGang: Members differ in podyard/same-topology: rack, zone."
+    scheduler = scheduler_with(nodes(3), [silent])
+    assert settle(scheduler) == {}
+    assert told(scheduler, "silent") == "InvalidGang: No member of gang g has podyard/min-members."
+    assert observe(scheduler, *(pod(f"p{n}", metadata=member_of("g", n)) for n in (1, 4))) == {}
+    assert "needs 4 members, and has 3 so far" in told(scheduler, "p1")
+    assert set(observe(scheduler, replace(silent, gang=None))) == {"silent"}
+    observe(scheduler, *(pod(key, metadata=member_of("g", 2, key)) for key in ("rack", "zone")))
+    assert (
+        told(scheduler, "p1") == "InvalidGang: Members differ in podyard/same-topology: rack, zone."
+    )
 
 
 def test_gated_and_held_members_make_no_quorum():
     a, b, c = gang("g", 3)
-    engine = engine_with(nodes(3), [a, b, replace(c, gates=("wait",))])
-    assert settle(engine) == {}
-    assert told(engine, "g0").endswith("has 2 so far. Scheduling gates keep back 1 more.")
-    assert told(engine, "g2").startswith("SchedulingGated")
-    assert observe(engine, replace(c, shape=replace(c.shape, claims_devices=True))) == {}
-    assert "some members are held" in told(engine, "g0")
-    assert engine.wait_of("g0").reason != "Unschedulable"
-    assert len(observe(engine, c)) == 3
+    scheduler = scheduler_with(nodes(3), [a, b, replace(c, gates=("wait",))])
+    assert settle(scheduler) == {}
+    assert told(scheduler, "g0").endswith("has 2 so far. Scheduling gates keep back 1 more.")
+    assert told(scheduler, "g2").startswith("SchedulingGated")
+    assert observe(scheduler, replace(c, shape=replace(c.shape, claims_devices=True))) == {}
+    assert "some members are held" in told(scheduler, "g0")
+    assert scheduler.wait_of("g0").reason != "Unschedulable"
+    assert len(observe(scheduler, c)) == 3
 
 
 @pytest.mark.parametrize(
@@ -176,46 +180,48 @@ def test_gated_and_held_members_make_no_quorum():
 def test_members_that_ran_count_for_a_replacement(phases, binds):
     *old, new = gang("g", 3)
     ran = [replace(each, node="n0", phase=phase) for each, phase in zip(old, phases, strict=True)]
-    assert bool(settle(engine_with(nodes(1, "4"), [*ran, new]))) == binds
+    assert bool(settle(scheduler_with(nodes(1, "4"), [*ran, new]))) == binds
 
 
 def test_a_success_counts_after_it_is_cleared_away_but_an_earlier_run_does_not():
     done, running, new = gang("g", 3, owner="first")
-    engine = engine_with(nodes(1, "8"), [*on("n0", [done], "Succeeded"), *on("n0", [running])])
-    engine.forget(done)
-    assert set(observe(engine, new)) == {"first2"}
-    observe(engine, *on("n0", [running, new], "Succeeded"))
+    scheduler = scheduler_with(
+        nodes(1, "8"), [*on("n0", [done], "Succeeded"), *on("n0", [running])]
+    )
+    scheduler.forget(done)
+    assert set(observe(scheduler, new)) == {"first2"}
+    observe(scheduler, *on("n0", [running, new], "Succeeded"))
     *some, last = gang("g", 3, owner="second")
-    assert observe(engine, *some) == {}
-    assert len(observe(engine, last)) == 3
+    assert observe(scheduler, *some) == {}
+    assert len(observe(scheduler, last)) == 3
 
 
 def test_same_topology_holds_for_the_gang_and_its_replacements():
     racks = {"a1": "a", "a2": "a", "b1": "b", "b2": "b", "b3": "b"}
     cluster = [node(name, "1", labels={"rack": rack}) for name, rack in racks.items()]
-    engine = engine_with([*cluster, node("bare", "9")], gang("vast", 4, topology="rack"))
-    assert settle(engine) == {}
-    assert told(engine, "vast0").endswith(
+    scheduler = scheduler_with([*cluster, node("bare", "9")], gang("vast", 4, topology="rack"))
+    assert settle(scheduler) == {}
+    assert told(scheduler, "vast0").endswith(
         "needs 4, 3 would fit in one rack. For the next member: 0/6 nodes are available: "
         "3 Insufficient cpu, 1 node(s) had no label rack, 2 node(s) were outside the gang's rack."
     )
-    placed = observe(engine, *gang("g", 4, minimum=3, topology="rack"))
+    placed = observe(scheduler, *gang("g", 4, minimum=3, topology="rack"))
     assert set(placed.values()) == {"b1", "b2", "b3"}
-    assert "outside the gang's rack" in told(engine, "g3")
-    assert observe(engine, node("b4", "1", labels={"rack": "b"})) == {"g3": "b4"}
+    assert "outside the gang's rack" in told(scheduler, "g3")
+    assert observe(scheduler, node("b4", "1", labels={"rack": "b"})) == {"g3": "b4"}
 
 
 def test_a_gang_takes_a_domain_that_holds_more_than_its_minimum():
     cluster = [node(rack, cpu, labels={"rack": rack}) for rack, cpu in (("a", "2"), ("b", "3"))]
-    placed = settle(engine_with(cluster, gang("g", 3, minimum=2, topology="rack")))
+    placed = settle(scheduler_with(cluster, gang("g", 3, minimum=2, topology="rack")))
     assert list(placed.values()) == ["b"] * 3
 
 
 def test_a_gang_that_is_over_its_cap_buys_no_nodes():
     shares = {"default": Share(caps={"cpu": "3"})}
-    engine = engine_with(nodes(2), gang("g", 4), shares=shares)
-    assert settle(engine) == {}
-    assert told(engine, "g0").startswith("OverCap: Its gang needs 4")
+    scheduler = scheduler_with(nodes(2), gang("g", 4), shares=shares)
+    assert settle(scheduler) == {}
+    assert told(scheduler, "g0").startswith("OverCap: Its gang needs 4")
 
 
 def test_simulate_places_gangs_and_reads_pod_groups():
@@ -247,7 +253,7 @@ def test_simulate_places_gangs_and_reads_pod_groups():
 def test_the_search_goes_beyond_first_fit():
     sizes = 3, 3, 2, 2, 2, 2
     members = [pod(f"p{n}", str(cpu), metadata=member_of("g", 6)) for n, cpu in enumerate(sizes)]
-    placed = settle(engine_with(nodes(2, "7"), members))
+    placed = settle(scheduler_with(nodes(2, "7"), members))
     assert len(placed) == 6
     assert placed["p0"] != placed["p1"]
 
@@ -258,41 +264,41 @@ def test_the_search_agrees_with_brute_force():
     assert missed == []
 
 
-def victims(engine):
-    return set(engine.cluster.doomed)
+def victims(scheduler):
+    return set(scheduler.cluster.pending_eviction)
 
 
 def test_a_gang_preempts_only_if_all_of_it_then_fits():
     running = [pod(f"low{i}", nodeName=f"n{i}") for i in range(3)]
     kept = pod("kept", nodeName="n3", priority=9)
-    engine = engine_with(nodes(5), [*running, kept, *gang("vast", 5, priority=5)])
-    assert settle(engine) == {}
-    assert not victims(engine)
+    scheduler = scheduler_with(nodes(5), [*running, kept, *gang("vast", 5, priority=5)])
+    assert settle(scheduler) == {}
+    assert not victims(scheduler)
 
-    observe(engine, *gang("g", 3, priority=5), pod("later"))
-    assert len(victims(engine)) == 2
-    assert told(engine, "g2").startswith("WaitingForPreemption")
-    assert [len(allocation.victims) for allocation in engine.cluster.allocations.values()].count(
+    observe(scheduler, *gang("g", 3, priority=5), pod("later"))
+    assert len(victims(scheduler)) == 2
+    assert told(scheduler, "g2").startswith("WaitingForPreemption")
+    assert [len(allocation.victims) for allocation in scheduler.cluster.allocations.values()].count(
         2
     ) == 1
-    first, second = (each for each in running if each.uid in victims(engine))
-    engine.forget(first)
-    assert settle(engine) == {}
-    engine.forget(second)
-    assert set(settle(engine)) == {"g0", "g1", "g2"}
-    assert {allocation.kind for allocation in engine.cluster.allocations.values()} == {
+    first, second = (each for each in running if each.uid in victims(scheduler))
+    scheduler.forget(first)
+    assert settle(scheduler) == {}
+    scheduler.forget(second)
+    assert set(settle(scheduler)) == {"g0", "g1", "g2"}
+    assert {allocation.kind for allocation in scheduler.cluster.allocations.values()} == {
         AllocationKind.BIND
     }
 
 
 def test_a_gang_gives_up_all_its_nominations_with_one():
     running = [pod(f"low{i}", nodeName=f"n{i}") for i in range(2)]
-    engine = engine_with(nodes(2), [*running, *gang("g", 2, priority=5)])
-    settle(engine)
-    engine.release("g0", Wait("SchedulerError", "No."))
-    engine.spare(running)
-    assert settle(engine) == {}
-    assert not engine.cluster.allocations
+    scheduler = scheduler_with(nodes(2), [*running, *gang("g", 2, priority=5)])
+    settle(scheduler)
+    scheduler.release("g0", Unschedulable("SchedulerError", "No."))
+    scheduler.spare(running)
+    assert settle(scheduler) == {}
+    assert not scheduler.cluster.allocations
 
 
 def test_a_preempting_gang_spends_a_budget_once_and_stays_in_one_domain():
@@ -301,10 +307,10 @@ def test_a_preempting_gang_spends_a_budget_once_and_stays_in_one_domain():
     budget |= {"status": {"disruptionsAllowed": 1}}
     cluster = [node(f"n{i}", "1", labels={"rack": rack}) for i, rack in enumerate("abbb")]
     running = [pod(f"web{i}", labels={"app": "web"}, nodeName=f"n{i}") for i in range(3)]
-    engine = engine_with(cluster, [*running, pod("other", nodeName="n3", priority=1)])
+    scheduler = scheduler_with(cluster, [*running, pod("other", nodeName="n3", priority=1)])
     members = gang("g", 2, topology="rack", priority=5)
-    observe(engine, decode_budget(json.dumps(stored(budget))), *members)
-    assert victims(engine) == {"web1", "other"}
+    observe(scheduler, decode_budget(json.dumps(stored(budget))), *members)
+    assert victims(scheduler) == {"web1", "other"}
 
 
 @pytest.mark.parametrize(
@@ -314,41 +320,41 @@ def test_a_preempting_gang_spends_a_budget_once_and_stays_in_one_domain():
 def test_a_gang_is_evicted_down_to_its_minimum_or_whole(minimum, cpu, evicted):
     members = gang("g", 4, minimum)
     running = [*on("n0", members[:2]), *on("n1", members[2:])]
-    engine = engine_with(nodes(2, "2"), [*running, pod("urgent", cpu, priority=5)])
-    settle(engine)
-    assert len(victims(engine)) == evicted
-    assert not seats(engine)
+    scheduler = scheduler_with(nodes(2, "2"), [*running, pod("urgent", cpu, priority=5)])
+    settle(scheduler)
+    assert len(victims(scheduler)) == evicted
+    assert not seats(scheduler)
 
 
 def test_a_plain_victim_is_cheaper_than_a_gang_and_a_gang_is_never_left_broken():
     members = [replace(each, node=f"n{i}") for i, each in enumerate(gang("g", 40))]
-    engine = engine_with(nodes(41), [*members, pod("plain", nodeName="n40")])
-    observe(engine, pod("urgent", priority=5))
-    assert victims(engine) == {"plain"}
+    scheduler = scheduler_with(nodes(41), [*members, pod("plain", nodeName="n40")])
+    observe(scheduler, pod("urgent", priority=5))
+    assert victims(scheduler) == {"plain"}
 
-    engine = engine_with(nodes(40), [*members[1:], replace(members[0], priority=9)])
-    observe(engine, pod("urgent", priority=5))
-    assert not victims(engine)
+    scheduler = scheduler_with(nodes(40), [*members[1:], replace(members[0], priority=9)])
+    observe(scheduler, pod("urgent", priority=5))
+    assert not victims(scheduler)
 
 
 def test_a_lost_members_room_is_kept_until_the_claim_lapses():
     members = on("n0", gang("g", 3))
-    engine = engine_with(
+    scheduler = scheduler_with(
         nodes(1, "3"), [*members, pod("eager", priority=9, preemptionPolicy="Never")]
     )
-    assert observe(engine, replace(members[0], phase="Failed")) == {}
-    assert seats(engine) == ["n0"]
+    assert observe(scheduler, replace(members[0], phase="Failed")) == {}
+    assert seats(scheduler) == ["n0"]
     replacement = pod("new", metadata=member_of("g", 3))
-    assert observe(engine, replacement) == {"new": "n0"}
-    assert not seats(engine)
+    assert observe(scheduler, replacement) == {"new": "n0"}
+    assert not seats(scheduler)
 
-    observe(engine, *on("n0", [replacement]))
-    engine.forget(replacement)
-    assert settle(engine) == {}
-    (short,) = engine.gangs.short.values()
+    observe(scheduler, *on("n0", [replacement]))
+    scheduler.forget(replacement)
+    assert settle(scheduler) == {}
+    (short,) = scheduler.gangs.degraded.values()
     assert short.started
-    engine.gangs.lapse(short)
-    assert settle(engine) == {"eager": "n0"}
+    scheduler.gangs.expire(short)
+    assert settle(scheduler) == {"eager": "n0"}
 
 
 def test_room_that_frees_bit_by_bit_goes_to_the_oldest_short_gang():
@@ -358,25 +364,25 @@ def test_room_that_frees_bit_by_bit_goes_to_the_oldest_short_gang():
 
     small = [pod(f"small{i}", nodeName="n0") for i in range(2)]
     pods = [*small, *partial("young", 2), *partial("old", 1), pod("next")]
-    engine = engine_with([node("home", "4"), node("n0", "2")], pods)
-    assert settle(engine) == {}
-    assert not any(each.started for each in engine.gangs.short.values())
-    assert "first claim on room" in explain(engine, pods[-2]).facts[1]
-    engine.forget(small[0])
-    assert settle(engine) == {}
-    engine.forget(small[1])
-    assert settle(engine) == {"old1": "n0"}
-    engine.gangs.stand_down()
-    assert not seats(engine)
+    scheduler = scheduler_with([node("home", "4"), node("n0", "2")], pods)
+    assert settle(scheduler) == {}
+    assert not any(each.started for each in scheduler.gangs.degraded.values())
+    assert "first claim on room" in explain(scheduler, pods[-2]).facts[1]
+    scheduler.forget(small[0])
+    assert settle(scheduler) == {}
+    scheduler.forget(small[1])
+    assert settle(scheduler) == {"old1": "n0"}
+    scheduler.gangs.stand_down()
+    assert not seats(scheduler)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_under_churn_gangs_start_whole_and_nothing_is_left_behind(seed):
     rng = random.Random(seed)
-    engine, alive = engine_with(nodes(4, "4")), {}
+    scheduler, alive = scheduler_with(nodes(4, "4")), {}
 
     def change(uid, new):
-        engine.observe(new) if new else engine.forget(alive[uid])
+        scheduler.observe(new) if new else scheduler.forget(alive[uid])
         alive.update({uid: new}) if new else alive.pop(uid)
 
     for step in range(60):
@@ -388,12 +394,12 @@ def test_under_churn_gangs_start_whole_and_nothing_is_left_behind(seed):
         elif luck < 0.75:
             change(rng.choice(list(alive)), None)
         elif luck < 0.9:
-            for uid in sorted(victims(engine)):
+            for uid in sorted(victims(scheduler)):
                 change(uid, None)
-        elif engine.gangs.short:
-            engine.gangs.lapse(rng.choice(list(engine.gangs.short.values())))
+        elif scheduler.gangs.degraded:
+            scheduler.gangs.expire(rng.choice(list(scheduler.gangs.degraded.values())))
         for _ in range(1000):
-            if (allocations := engine.decide()) is None:
+            if (allocations := scheduler.schedule_one()) is None:
                 break
             binds = [
                 allocation for allocation in allocations if allocation.kind is AllocationKind.BIND
@@ -412,15 +418,15 @@ def test_under_churn_gangs_start_whole_and_nothing_is_left_behind(seed):
                     <= 4000
                 )
         assert allocations is None
-        assert all(engine.wait_of(uid) for uid in engine.pending)
+        assert all(scheduler.wait_of(uid) for uid in scheduler.pending)
     for uid in list(alive):
         change(uid, None)
-    settle(engine)
+    settle(scheduler)
     assert [
-        *engine.cluster.allocations,
-        *engine.line,
-        *engine.gangs.of_pod,
-        *engine.gangs.short,
+        *scheduler.cluster.allocations,
+        *scheduler.queue,
+        *scheduler.gangs.of_pod,
+        *scheduler.gangs.degraded,
     ] == []
 
 
@@ -428,34 +434,37 @@ def test_a_pod_that_takes_over_a_nomination_takes_over_the_whole_gang_that_it_br
     first, second = gang("g", 2)
     running = [*on("n0", [first]), *on("n1", [second])]
     there = {"nodeSelector": {HOST: "n0"}}
-    engine = engine_with(nodes(2), [*running, pod("high", priority=1, **there)])
-    settle(engine)
-    observe(engine, pod("higher", priority=2, **there))
-    engine.spare(running)  # the first preemption is called off
-    assert {victim.name for victim in engine.cluster.allocations["higher"].victims} == {"g0", "g1"}
-    assert engine.cluster.doomed == {"g0", "g1"}
+    scheduler = scheduler_with(nodes(2), [*running, pod("high", priority=1, **there)])
+    settle(scheduler)
+    observe(scheduler, pod("higher", priority=2, **there))
+    scheduler.spare(running)  # the first preemption is called off
+    assert {victim.name for victim in scheduler.cluster.allocations["higher"].victims} == {
+        "g0",
+        "g1",
+    }
+    assert scheduler.cluster.pending_eviction == {"g0", "g1"}
 
 
 def test_victims_that_give_up_their_room_before_they_are_bound_wait_like_any_other():
-    engine = engine_with(nodes(2), gang("g", 2))
-    settle(engine)
-    observe(engine, pod("high", priority=1))
-    assert engine.cluster.doomed == {"g0", "g1"}
-    engine.release("g0")
-    engine.release("g1")
-    assert set(observe(engine, node("more", "1"))) == {"high", "g0", "g1"}
-    assert not engine.cluster.doomed
+    scheduler = scheduler_with(nodes(2), gang("g", 2))
+    settle(scheduler)
+    observe(scheduler, pod("high", priority=1))
+    assert scheduler.cluster.pending_eviction == {"g0", "g1"}
+    scheduler.release("g0")
+    scheduler.release("g1")
+    assert set(observe(scheduler, node("more", "1"))) == {"high", "g0", "g1"}
+    assert not scheduler.cluster.pending_eviction
 
 
 def test_a_seat_stays_beside_the_nomination_whose_victims_were_chosen_around_it():
     first, lost = gang("g", 2, priority=9)
     running = [*on("n0", [first]), *on("wide", [lost]), pod("low", nodeName="wide")]
-    engine = engine_with([*nodes(1), node("wide", "2")], running)
-    engine.forget(lost)
-    observe(engine, pod("high", priority=1))
-    engine.reconsider()
-    assert settle(engine) == {}
-    assert (seats(engine), engine.cluster.doomed) == (["wide"], {"low"})
+    scheduler = scheduler_with([*nodes(1), node("wide", "2")], running)
+    scheduler.forget(lost)
+    observe(scheduler, pod("high", priority=1))
+    scheduler.reconsider()
+    assert settle(scheduler) == {}
+    assert (seats(scheduler), scheduler.cluster.pending_eviction) == (["wide"], {"low"})
 
 
 def test_gangs_that_undo_each_other_s_nominations_come_to_rest():
@@ -468,9 +477,9 @@ def test_gangs_that_undo_each_other_s_nominations_come_to_rest():
     even |= spread({"app": "x"}, "zone")
     waiting = [pod(f"near{i}", cpu, **near) for i, cpu in enumerate("113")]
     waiting += [pod(f"even{i}", **even) for i in range(3)]
-    engine = engine_with(zones, [*running, *waiting])
-    assert any(engine.decide() is None for _ in range(100))
-    assert set(engine.cluster.allocations) == {"even0", "even1", "even2"}
+    scheduler = scheduler_with(zones, [*running, *waiting])
+    assert any(scheduler.schedule_one() is None for _ in range(100))
+    assert set(scheduler.cluster.allocations) == {"even0", "even1", "even2"}
 
 
 def abandoned(member):
@@ -481,20 +490,20 @@ def abandoned(member):
 def test_no_leader_completes_a_gang_while_a_member_that_is_marked_for_eviction_runs():
     first, second, third = gang("g", 3, minimum=2)
     marked = abandoned(*on("n0", [first]))
-    engine = engine_with(nodes(3), [marked, second, third])
-    assert settle(engine) == {}
-    assert "is evicted" in told(engine, "g1")
-    assert set(observe(engine, replace(marked, terminating=True))) == {"g1", "g2"}
+    scheduler = scheduler_with(nodes(3), [marked, second, third])
+    assert settle(scheduler) == {}
+    assert "is evicted" in told(scheduler, "g1")
+    assert set(observe(scheduler, replace(marked, terminating=True))) == {"g1", "g2"}
 
 
 def test_a_mark_for_eviction_that_comes_late_or_is_copied_means_nothing():
     first, second, third = gang("g", 3, minimum=2)
     first, second = on("wide", [first, second])
-    engine = engine_with([node("wide")], [first, second, abandoned(first)])
-    engine.forget(second)
-    assert observe(engine, third) == {"g2": "wide"}
+    scheduler = scheduler_with([node("wide")], [first, second, abandoned(first)])
+    scheduler.forget(second)
+    assert observe(scheduler, third) == {"g2": "wide"}
     copy = replace(abandoned(first), uid="copy")
-    assert settle(engine_with([node("wide")], [copy, third])) == {"g2": "wide"}
+    assert settle(scheduler_with([node("wide")], [copy, third])) == {"g2": "wide"}
 
 
 def test_a_gang_with_a_choice_of_members_is_woken_when_its_cap_allows_the_larger_ones():
@@ -502,18 +511,22 @@ def test_a_gang_with_a_choice_of_members_is_woken_when_its_cap_allows_the_larger
     members = [pod(name, "3", metadata=metadata) for name in "ab"]
     members.append(pod("nowhere", "2", metadata=metadata, priority=1, nodeSelector={"no": "no"}))
     shares = {"default": Share(caps={"cpu": "6"})}
-    engine = engine_with([node("wide", "8"), node("small", "1")], [other, *members], shares=shares)
-    assert settle(engine) == {}
-    engine.forget(other)
-    assert settle(engine) == {"a": "wide", "b": "wide"}
+    scheduler = scheduler_with(
+        [node("wide", "8"), node("small", "1")], [other, *members], shares=shares
+    )
+    assert settle(scheduler) == {}
+    scheduler.forget(other)
+    assert settle(scheduler) == {"a": "wide", "b": "wide"}
 
 
 def test_a_late_member_is_woken_when_its_gang_is_no_longer_tied_to_a_domain():
     cluster = [node(rack, cpu, labels={"rack": rack}) for rack, cpu in (("a", "1"), ("b", "2"))]
     first = pod("first", nodeName="a", metadata=member_of("g", 1, "rack"))
-    engine = engine_with(cluster, [first, pod("late", "2", metadata=member_of("g", 1, "rack"))])
-    assert settle(engine) == {}
-    assert observe(engine, replace(first, phase="Succeeded")) == {"late": "b"}
+    scheduler = scheduler_with(
+        cluster, [first, pod("late", "2", metadata=member_of("g", 1, "rack"))]
+    )
+    assert settle(scheduler) == {}
+    assert observe(scheduler, replace(first, phase="Succeeded")) == {"late": "b"}
 
 
 @pytest.mark.parametrize("waiting", [[pod("high", "2", priority=5)], gang("h", 2, priority=5)])
@@ -521,11 +534,13 @@ def test_a_late_member_is_woken_when_its_gang_is_no_longer_tied_to_a_domain():
 def test_a_preemptor_is_woken_when_the_member_that_shielded_a_gang_has_gone(waiting, shield):
     worker = pod("worker", "2", nodeName="wide", metadata=member_of("g", 2))
     leader = pod("leader", "100m", nodeName="small", metadata=member_of("g", 2), **shield)
-    engine = engine_with([node("wide", "2"), node("small", "100m")], [leader, worker, *waiting])
-    settle(engine)
-    assert not victims(engine)
-    observe(engine, replace(leader, phase="Succeeded"))
-    assert victims(engine) == {"worker"}
+    scheduler = scheduler_with(
+        [node("wide", "2"), node("small", "100m")], [leader, worker, *waiting]
+    )
+    settle(scheduler)
+    assert not victims(scheduler)
+    observe(scheduler, replace(leader, phase="Succeeded"))
+    assert victims(scheduler) == {"worker"}
 
 
 def test_a_gang_evicts_nobody_while_one_member_needs_a_pod_that_is_leaving():
@@ -534,42 +549,42 @@ def test_a_gang_evicts_nobody_while_one_member_needs_a_pod_that_is_leaving():
     fields = {"metadata": member_of("g", 2), "priority": 5}
     members = [pod("near", **fields, **near), pod("far", "2", **fields)]
     running = [replace(cache, terminating=True), pod("low", "2", nodeName="n1")]
-    engine = engine_with(nodes(2, "2"), [*running, *members])
-    assert settle(engine) == {}
-    assert not victims(engine)
-    engine.forget(cache)
-    observe(engine, replace(cache, uid="new"))
-    assert victims(engine) == {"low"}
+    scheduler = scheduler_with(nodes(2, "2"), [*running, *members])
+    assert settle(scheduler) == {}
+    assert not victims(scheduler)
+    scheduler.forget(cache)
+    observe(scheduler, replace(cache, uid="new"))
+    assert victims(scheduler) == {"low"}
 
 
 @pytest.mark.parametrize("metadata", [{}, member_of("h", 1)])
 def test_a_nomination_is_not_taken_to_make_room_beside_another_of_the_same_gang(metadata):
     fields = {"metadata": member_of("g", 2, app="x")}
     members = [pod("strong", priority=5, **fields), pod("weak", priority=1, **fields)]
-    engine = engine_with(nodes(1, "2"), [pod("low", "2", nodeName="n0"), *members])
-    settle(engine)
+    scheduler = scheduler_with(nodes(1, "2"), [pod("low", "2", nodeName="n0"), *members])
+    settle(scheduler)
     near = affinity(near=[selecting({"app": "x"}, HOST)])
-    assert observe(engine, pod("near", priority=3, metadata=metadata, **near)) == {}
-    assert set(engine.cluster.allocations) == {"strong", "weak"}
+    assert observe(scheduler, pod("near", priority=3, metadata=metadata, **near)) == {}
+    assert set(scheduler.cluster.allocations) == {"strong", "weak"}
 
 
 def test_a_gang_that_is_over_its_cap_preempts_nothing_and_gets_no_reservation():
     low = pod("low", "2", nodeName="n0", restartPolicy="Never")
     shares = {"default": Share(caps={"cpu": "3"})}
-    engine = engine_with(nodes(1, "2"), [low, *gang("g", 2, priority=5)], shares=shares)
-    assert settle(engine) == {}
-    assert told(engine, "g0").startswith("OverCap")
-    engine.cluster.now = low.created + 3600
-    engine.backfill.review()
-    assert engine.cluster.booking is None
-    engine.forget(low)
-    assert len(settle(engine)) == 2
+    scheduler = scheduler_with(nodes(1, "2"), [low, *gang("g", 2, priority=5)], shares=shares)
+    assert settle(scheduler) == {}
+    assert told(scheduler, "g0").startswith("OverCap")
+    scheduler.cluster.now = low.created + 3600
+    scheduler.backfill.review()
+    assert scheduler.cluster.reservation is None
+    scheduler.forget(low)
+    assert len(settle(scheduler)) == 2
 
 
 def test_a_gang_does_not_take_over_the_eviction_of_its_own_member():
     fields = {"metadata": member_of("g", 1)}
     weak, strong = pod("weak", "2", nodeName="n0", **fields), pod("strong", priority=1, **fields)
-    engine = engine_with(nodes(1, "2"), [weak, pod("high", priority=5)])
-    settle(engine)
-    assert observe(engine, strong) == {}
-    assert observe(engine, replace(weak, terminating=True)) == {"strong": "n0"}
+    scheduler = scheduler_with(nodes(1, "2"), [weak, pod("high", priority=5)])
+    settle(scheduler)
+    assert observe(scheduler, strong) == {}
+    assert observe(scheduler, replace(weak, terminating=True)) == {"strong": "n0"}

@@ -7,11 +7,11 @@ from podyard.model.gang import PodGroup
 from podyard.scheduler.queries.check.feasibility import outlook
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.journal import Journal, Page, replay
-from podyard.scheduler.state.volumes.plan import Step
+from podyard.scheduler.state.volumes.plan import VolumeGrant
 from tests import random_storage
 from tests.builders import node, node_manifest, pod
 from tests.pure.test_volumes import decoded
-from tests.pure.yard import HOST, affinity, engine_with, selecting, settle
+from tests.pure.yard import HOST, affinity, scheduler_with, selecting, settle
 
 ZONE = "topology.kubernetes.io/zone"
 
@@ -28,8 +28,10 @@ def test_a_copy_judges_as_the_original_does(seed):
     manifests = [node_manifest(name, labels=labels) for name, labels in zones.items()]
     objects = random_storage.objects(rng, manifests, ["default"])
     stored = list(map(decoded, objects))
-    engine = engine_with([node(name, labels=labels) for name, labels in zones.items()], stored)
-    cluster, copy = engine.cluster, Cluster(engine.cluster.settings)
+    scheduler = scheduler_with(
+        [node(name, labels=labels) for name, labels in zones.items()], stored
+    )
+    cluster, copy = scheduler.cluster, Cluster(scheduler.cluster.settings)
 
     def any_pod(name):
         apart = affinity(apart=[selecting({"app": "a"}, HOST)]) if rng.random() < 0.2 else {}
@@ -43,53 +45,56 @@ def test_a_copy_judges_as_the_original_does(seed):
         match rng.randrange(7):
             case 0 if held:
                 allocation = rng.choice(held)
-                engine.observe(msgspec.structs.replace(allocation.pod, node=allocation.node))
+                scheduler.observe(msgspec.structs.replace(allocation.pod, node=allocation.node))
             case 1 if cluster.bound:
-                engine.forget(rng.choice(list(cluster.bound.values())))
+                scheduler.forget(rng.choice(list(cluster.bound.values())))
             case 2:
                 again = node(target, labels=zones[target], unschedulable=rng.random() < 0.3)
-                rng.choice([engine.observe, engine.observe, engine.forget])(again)
+                rng.choice([scheduler.observe, scheduler.observe, scheduler.forget])(again)
             case 3:
-                rng.choice([engine.observe, engine.forget])(rng.choice(stored))
+                rng.choice([scheduler.observe, scheduler.forget])(rng.choice(stored))
             case _:
-                engine.observe(any_pod(name))
-                settle(engine)
+                scheduler.observe(any_pod(name))
+                settle(scheduler)
 
-    journal = cluster.ledger(Journal)
+    journal = cluster.index(Journal)
     follow(copy, journal.begin())
     for turn in range(40):
         for step in range(rng.randint(1, 3)):
             change(f"pod-{turn}-{step}")
         follow(copy, journal.changes())
         assert journal.changes() == []
-        assert (copy.used, copy.reserved(Step)) == (cluster.used, cluster.grants(Step))
+        assert (copy.used, copy.reserved(VolumeGrant)) == (
+            cluster.used,
+            cluster.grants(VolumeGrant),
+        )
         for probe in (any_pod("probe"), any_pod("probe")):
             assert outlook(copy, probe, 2) == outlook(cluster, probe, 2)
 
 
 def test_a_journal_that_nobody_reads_stops_growing(monkeypatch):
     monkeypatch.setattr("podyard.scheduler.state.journal._SLACK", 10)
-    engine = engine_with([node()])
-    journal = engine.cluster.ledger(Journal)
+    scheduler = scheduler_with([node()])
+    journal = scheduler.cluster.index(Journal)
     assert not journal.open
     journal.begin()
     assert journal.open
     for number in range(20):
-        engine.observe(pod(f"pod-{number}", nodeName="node"))
+        scheduler.observe(pod(f"pod-{number}", nodeName="node"))
     assert not journal.open
-    copy = Cluster(engine.cluster.settings)
+    copy = Cluster(scheduler.cluster.settings)
     follow(copy, journal.begin())
-    assert copy.bound == engine.cluster.bound
+    assert copy.bound == scheduler.cluster.bound
 
 
 def test_a_copy_follows_other_schedulers_nominations_and_pod_groups():
     nominee = pod(cpu="3", schedulerName="other", status={"nominatedNodeName": "node"})
     group = PodGroup("g", "default", "volcano/g", 1, 2, "")
-    engine = engine_with([node(), group], [nominee])
-    journal, copy = engine.cluster.ledger(Journal), Cluster(engine.cluster.settings)
+    scheduler = scheduler_with([node(), group], [nominee])
+    journal, copy = scheduler.cluster.index(Journal), Cluster(scheduler.cluster.settings)
     follow(copy, journal.begin())
     assert list(copy.store.all(PodGroup).values()) == [group]
     assert [outlook(copy, pod("asked"), n).verdict for n in (1, 2)] == ["now", "later"]
-    engine.forget(nominee)
+    scheduler.forget(nominee)
     follow(copy, journal.changes())
     assert outlook(copy, pod("asked"), 4).verdict == "now"

@@ -8,14 +8,14 @@ from podyard.scheduler.queries.check.feasibility import outlook
 from podyard.scheduler.queries.check.shortages import Shortages
 from podyard.settings.node_shapes import NodeShape
 from tests.builders import node, node_manifest, pod, stored
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
 
 GPU = "nvidia.com/gpu"
 DAEMON = {"ownerReferences": [{"kind": "DaemonSet", "name": "d", "uid": "d", "controller": True}]}
 
 
 def shortage(objects, waiting, **settings):
-    return Shortages(engine_with(objects, [waiting], **settings).cluster).of(waiting)
+    return Shortages(scheduler_with(objects, [waiting], **settings).cluster).of(waiting)
 
 
 def reporting(capacity, allocatable):
@@ -27,19 +27,21 @@ def reporting(capacity, allocatable):
 @pytest.mark.parametrize(("capacity", "healthy"), [("8", "0"), ("8", "7"), ("0", "0")])
 def test_devices_that_are_out_of_service_may_come_back(capacity, healthy):
     ailing, waiting = reporting({GPU: capacity}, {GPU: healthy}), pod(requests={GPU: "8"})
-    engine = engine_with([ailing], [waiting])
-    assert Shortages(engine.cluster).of(waiting) is None
-    assert (outlook(engine.cluster, pod("asked", requests={GPU: "8"})).verdict) == "later"
-    engine.observe(reporting({}, {GPU: "8"}))
-    assert settle(engine) == {"pod": "node"}
+    scheduler = scheduler_with([ailing], [waiting])
+    assert Shortages(scheduler.cluster).of(waiting) is None
+    assert (outlook(scheduler.cluster, pod("asked", requests={GPU: "8"})).verdict) == "later"
+    scheduler.observe(reporting({}, {GPU: "8"}))
+    assert settle(scheduler) == {"pod": "node"}
 
 
 def test_a_node_that_has_lost_count_of_its_devices_has_as_many_as_before():
     waiting = pod(requests={GPU: "8"})
-    engine = engine_with([node(allocatable={GPU: "8"}), node("small", allocatable={GPU: "2"})])
-    known = Shortages(engine.cluster)
+    scheduler = scheduler_with(
+        [node(allocatable={GPU: "8"}), node("small", allocatable={GPU: "2"})]
+    )
+    known = Shortages(scheduler.cluster)
     assert known.of(waiting) is None
-    engine.observe(reporting({GPU: "0"}, {GPU: "0"}))
+    scheduler.observe(reporting({GPU: "0"}, {GPU: "0"}))
     assert known.of(waiting) is None
     assert "is 8" in known.of(pod("larger", requests={GPU: "9"}))
 
@@ -69,7 +71,7 @@ def test_devices_that_were_never_there_and_reserved_cpu_do_not():
 def test_taints_that_are_lifted_by_themselves(key, passes):
     nodes = [node(taints=[{"key": key, "effect": "NoSchedule"}])]
     assert (shortage(nodes, pod()) is None) == passes
-    assert outlook(engine_with(nodes).cluster, pod()).verdict == ("later" if passes else "never")
+    assert outlook(scheduler_with(nodes).cluster, pod()).verdict == ("later" if passes else "never")
 
 
 def test_a_cluster_with_no_node_is_a_passing_trouble():
@@ -89,7 +91,7 @@ def test_a_daemon_counts_unless_it_is_leaving_being_replaced_or_preemptible():
 def gang_shortages(nodes, sizes, minimum, topology=None, settings=None, **spec):
     metadata = member_of("g", minimum, topology, app="g")
     members = [pod(f"m{n}", size, metadata=metadata, **spec) for n, size in enumerate(sizes)]
-    known = Shortages(engine_with(nodes, members, **(settings or {})).cluster)
+    known = Shortages(scheduler_with(nodes, members, **(settings or {})).cluster)
     (found,) = {known.of(member) for member in members}
     return found
 
@@ -119,18 +121,18 @@ def test_nodes_that_could_be_added_count_for_a_gang():
 
 def test_a_gangs_answer_follows_its_members_and_the_nodes():
     members = [pod(f"m{n}", "4", metadata=member_of("g", 3)) for n in range(3)]
-    engine = engine_with(TWO, members[:2])
-    known = Shortages(engine.cluster)
+    scheduler = scheduler_with(TWO, members[:2])
+    known = Shortages(scheduler.cluster)
     assert known.of(members[0]) is None
-    engine.observe(members[2])
+    scheduler.observe(members[2])
     assert known.of(members[0])
-    engine.observe(node("c"))
+    scheduler.observe(node("c"))
     assert known.of(members[0]) is None
 
 
 def test_the_cause_that_a_person_can_act_on_comes_first():
     gpu_node = node("g", allocatable={GPU: "2"}, taints=[{"key": GPU, "effect": "NoSchedule"}])
-    cluster = engine_with([node("plain", labels={"pool": "cpu"}), gpu_node]).cluster
+    cluster = scheduler_with([node("plain", labels={"pool": "cpu"}), gpu_node]).cluster
     advice = f"It must tolerate the taint {GPU} to use the nodes that could hold it."
     found = outlook(cluster, pod(requests={GPU: "1"}))
     assert (found.error, "untolerated taint" in found.reasons[0]) == (advice, True)

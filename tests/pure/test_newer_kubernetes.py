@@ -16,7 +16,7 @@ from tests import simulating
 from tests import storage_builders as storage
 from tests.builders import container, node, node_manifest, pod, pod_manifest, stored
 from tests.pure.asking import answer
-from tests.pure.yard import HOST, affinity, engine_with, feasible, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, feasible, scheduler_with, selecting, settle, spread
 
 GPU = "nvidia.com/gpu"
 KINDS = {kind.name: kind for kind in (*kinds.PLACEMENT_KINDS, kinds.DEVICE_CLASSES)}
@@ -35,11 +35,11 @@ def decoded(manifest):
 
 def fate(cluster, manifest):
     """The pod's node, or why it waits. The engine, explain, simulate and check must all agree."""
-    engine = engine_with(map(decoded, cluster))
-    checked = answer(engine.cluster, json.dumps({"pod": manifest}))
+    scheduler = scheduler_with(map(decoded, cluster))
+    checked = answer(scheduler.cluster, json.dumps({"pod": manifest}))
     asking = decoded(manifest)
-    engine.observe(asking)
-    placed = settle(engine).get(asking.name)
+    scheduler.observe(asking)
+    placed = settle(scheduler).get(asking.name)
     simulated = next(
         each
         for each in simulating.report(given=[*cluster, manifest])["pods"]
@@ -49,8 +49,8 @@ def fate(cluster, manifest):
     assert (checked.verdict == "now") == bool(placed)
     if placed:
         return placed
-    wait = engine.wait_of(asking.uid)
-    assert explain(engine, asking).message == simulated["reason"] == wait.message
+    wait = scheduler.wait_of(asking.uid)
+    assert explain(scheduler, asking).message == simulated["reason"] == wait.message
     return f"{wait.reason}: {wait.message}"
 
 
@@ -131,10 +131,10 @@ def test_a_driver_may_insist_on_being_installed():
     driver["spec"]["preventPodSchedulingIfMissing"] = True
     assert f"2 node(s) didn't have the CSI driver {storage.DRIVER}" in fate(cluster, asking)
 
-    engine = engine_with(map(decoded, [*cluster, asking]))
-    assert settle(engine) == {}
-    engine.observe(decoded(storage.csi_node("b", {storage.DRIVER: None})))
-    assert settle(engine) == {"pod": "b"}
+    scheduler = scheduler_with(map(decoded, [*cluster, asking]))
+    assert settle(scheduler) == {}
+    scheduler.observe(decoded(storage.csi_node("b", {storage.DRIVER: None})))
+    assert settle(scheduler) == {"pod": "b"}
 
 
 @pytest.mark.parametrize(
@@ -170,9 +170,9 @@ def test_a_native_gang_waits(field, value):
 
 
 def passed_by_extender(cluster, manifest):
-    engine = engine_with(map(decoded, cluster))
-    refusals = extender.refusals(engine, decoded(manifest))
-    rows = engine.cluster.table.row_of.items()
+    scheduler = scheduler_with(map(decoded, cluster))
+    refusals = extender.rejections(scheduler, decoded(manifest))
+    rows = scheduler.cluster.table.row_of.items()
     return {name for name, row in rows if not any(no.nodes[row] for no in refusals)}
 
 
@@ -192,24 +192,24 @@ def test_a_device_plugin_still_serves_a_resource_that_a_class_names():
 def test_an_autoscaler_may_still_bring_a_node_with_a_device_plugin():
     shapes = (NodeShape(allocatable={"cpu": "4", "memory": "1Gi", GPU: "1"}),)
     objects = [decoded(GPU_CLASS), pod(requests={GPU: "1"})]
-    engine = engine_with([node()], objects, node_shapes=shapes)
-    assert settle(engine) == {}
-    assert engine.wait_of("pod").reason == "Unschedulable"
+    scheduler = scheduler_with([node()], objects, node_shapes=shapes)
+    assert settle(scheduler) == {}
+    assert scheduler.wait_of("pod").reason == "Unschedulable"
 
 
 def test_the_reason_follows_the_class():
-    engine = engine_with([node()], [pod(requests={GPU: "1"})])
+    scheduler = scheduler_with([node()], [pod(requests={GPU: "1"})])
     reasons = []
-    for change in (engine.observe, engine.forget):
-        settle(engine)
+    for change in (scheduler.observe, scheduler.forget):
+        settle(scheduler)
         change(decoded(GPU_CLASS))
-        settle(engine)
-        reasons.append(engine.wait_of("pod").reason)
+        settle(scheduler)
+        reasons.append(scheduler.wait_of("pod").reason)
     assert reasons == ["UnsupportedConstraint", "Unschedulable"]
 
 
 def test_a_worker_is_told_of_device_classes():
-    (page,) = engine_with([decoded(GPU_CLASS)]).cluster.ledger(Journal).begin()
+    (page,) = scheduler_with([decoded(GPU_CLASS)]).cluster.index(Journal).begin()
     assert [kind for kind, _ in page.stored] == ["DeviceClass"]
 
 
@@ -267,7 +267,7 @@ def test_an_unknown_scheduling_field_holds_a_pod(spec, path):
     said = fate([node_manifest()], pod_manifest(**spec))
     assert said.startswith(f"UnsupportedConstraint: The pod uses {path}, ")
     assert decoded(pod_manifest(nodeName="node", **spec)).shape.unknown_fields == ()
-    ignoring = engine_with([node()], ignored_pod_fields=(path,))
+    ignoring = scheduler_with([node()], ignored_pod_fields=(path,))
     assert explain(ignoring, decoded(pod_manifest(**spec))).reason != "UnsupportedConstraint"
 
 
@@ -284,7 +284,7 @@ def test_an_unknown_scheduling_field_holds_a_pod(spec, path):
     ],
 )
 def test_a_harmless_new_field_holds_nothing(spec):
-    assert feasible(engine_with([node()]), decoded(pod_manifest(**spec))) == {"node"}
+    assert feasible(scheduler_with([node()]), decoded(pod_manifest(**spec))) == {"node"}
 
 
 def test_every_field_of_the_client_library_is_known():

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.builders import container, node, pod
-from tests.pure.yard import engine_with, feasible, settle
+from tests.pure.yard import feasible, scheduler_with, settle
 
 
 def required(*terms):
@@ -34,8 +34,10 @@ def term(*requirements, on="matchExpressions"):
     ],
 )
 def test_resources(requests, fits):
-    engine = engine_with([node(allocatable={"hugepages-1Gi": "2Gi", "ephemeral-storage": "10G"})])
-    assert bool(feasible(engine, pod(requests=requests))) == fits
+    scheduler = scheduler_with(
+        [node(allocatable={"hugepages-1Gi": "2Gi", "ephemeral-storage": "10G"})]
+    )
+    assert bool(feasible(scheduler, pod(requests=requests))) == fits
 
 
 @pytest.mark.parametrize(
@@ -48,8 +50,8 @@ def test_resources(requests, fits):
     ],
 )
 def test_who_holds_room(resident, fits):
-    engine = engine_with([node()], [pod("resident", "4", nodeName="node", **resident)])
-    assert bool(feasible(engine, pod())) == fits
+    scheduler = scheduler_with([node()], [pod("resident", "4", nodeName="node", **resident)])
+    assert bool(feasible(scheduler, pod())) == fits
 
 
 def test_an_init_container_still_counts_after_it_has_ended():
@@ -60,42 +62,44 @@ def test_an_init_container_still_counts_after_it_has_ended():
         nodeName="node",
         status={"phase": "Running", "initContainerStatuses": [ended]},
     )
-    engine = engine_with([node(cpu="8")], [resident])
-    assert feasible(engine, pod(cpu="2"))
-    assert not feasible(engine, pod(cpu="3"))
+    scheduler = scheduler_with([node(cpu="8")], [resident])
+    assert feasible(scheduler, pod(cpu="2"))
+    assert not feasible(scheduler, pod(cpu="3"))
 
 
 def test_a_sidecar_adds_to_the_main_containers():
     sidecar = container("proxy", {"cpu": "250m"}, restartPolicy="Always")
-    engine = engine_with([node("a", "4"), node("b", "4250m")])
-    assert feasible(engine, pod(cpu="4", initContainers=[sidecar])) == {"b"}
+    scheduler = scheduler_with([node("a", "4"), node("b", "4250m")])
+    assert feasible(scheduler, pod(cpu="4", initContainers=[sidecar])) == {"b"}
 
 
 def test_allocatable_may_drop_below_what_is_in_use():
     resident = pod("resident", "3", nodeName="node")
-    engine = engine_with([node(cpu="4")], [resident])
-    engine.observe(node(cpu="2"))
-    assert not feasible(engine, pod(cpu="1m"))
-    assert feasible(engine, pod(cpu=None, requests={"memory": "1Gi"}))
-    engine.forget(resident)
-    assert feasible(engine, pod(cpu="2"))
-    assert not feasible(engine, pod(cpu="2001m"))
+    scheduler = scheduler_with([node(cpu="4")], [resident])
+    scheduler.observe(node(cpu="2"))
+    assert not feasible(scheduler, pod(cpu="1m"))
+    assert feasible(scheduler, pod(cpu=None, requests={"memory": "1Gi"}))
+    scheduler.forget(resident)
+    assert feasible(scheduler, pod(cpu="2"))
+    assert not feasible(scheduler, pod(cpu="2001m"))
 
 
 def test_vast_bound_pods_neither_wrap_nor_leave_a_trace():
     vast = [pod(name, requests={"memory": "50E"}, nodeName="node") for name in "abc"]
-    engine = engine_with([node()], vast)
-    assert not feasible(engine, pod(requests={"memory": "1"}))
+    scheduler = scheduler_with([node()], vast)
+    assert not feasible(scheduler, pod(requests={"memory": "1"}))
     for each in vast:
-        engine.remove_pod(each)
-    assert feasible(engine, pod(requests={"memory": "16Gi"}))
-    assert not feasible(engine, pod(requests={"memory": "17Gi"}))
+        scheduler.remove_pod(each)
+    assert feasible(scheduler, pod(requests={"memory": "16Gi"}))
+    assert not feasible(scheduler, pod(requests={"memory": "17Gi"}))
 
 
 def test_the_pod_count_limits_pods_that_ask_for_nothing():
-    engine = engine_with([node(allocatable={"pods": "2"})], [pod(name, None) for name in "abc"])
-    assert list(settle(engine)) == ["a", "b"]
-    assert engine.wait_of("c").message == "0/1 nodes are available: 1 Too many pods."
+    scheduler = scheduler_with(
+        [node(allocatable={"pods": "2"})], [pod(name, None) for name in "abc"]
+    )
+    assert list(settle(scheduler)) == ["a", "b"]
+    assert scheduler.wait_of("c").message == "0/1 nodes are available: 1 Too many pods."
 
 
 @pytest.mark.parametrize(
@@ -114,8 +118,8 @@ def test_taints_and_cordons(toleration, nodes):
     tainted = [
         node(n, taints=[{"key": "gpu", "value": "a", "effect": e}]) for n, e in effects.items()
     ]
-    engine = engine_with([*tainted, node("cordoned", unschedulable=True)])
-    assert feasible(engine, pod(tolerations=[toleration])) == nodes
+    scheduler = scheduler_with([*tainted, node("cordoned", unschedulable=True)])
+    assert feasible(scheduler, pod(tolerations=[toleration])) == nodes
 
 
 @pytest.mark.parametrize(
@@ -137,14 +141,14 @@ def test_taints_and_cordons(toleration, nodes):
     ],
 )
 def test_node_affinity(fields, nodes):
-    engine = engine_with(
+    scheduler = scheduler_with(
         [
             node("a", labels={"zone": "x", "cores": "8"}),
             node("b", labels={"zone": "y", "cores": "16"}),
             node("c", labels={"cores": "many"}),
         ]
     )
-    assert feasible(engine, pod(**fields)) == set(nodes)
+    assert feasible(scheduler, pod(**fields)) == set(nodes)
 
 
 @pytest.mark.parametrize(
@@ -162,9 +166,9 @@ def test_node_affinity(fields, nodes):
 )
 def test_unschedulable_is_kept_for_pods_that_more_nodes_would_help(fields, reason):
     nodes = [node("in", labels={"pool": "batch"}), node("out", "64", labels={"pool": "web"})]
-    engine = engine_with(nodes, [pod(**fields)], node_selector={"pool": "batch"})
-    assert settle(engine) == {}
-    assert engine.wait_of("pod").reason == reason
+    scheduler = scheduler_with(nodes, [pod(**fields)], node_selector={"pool": "batch"})
+    assert settle(scheduler) == {}
+    assert scheduler.wait_of("pod").reason == reason
 
 
 def test_a_node_is_counted_under_the_first_rule_that_refuses_it():
@@ -174,9 +178,9 @@ def test_a_node_is_counted_under_the_first_rule_that_refuses_it():
         node("c", "1"),
         node("d", "1", allocatable={"memory": "1Gi"}),
     ]
-    engine = engine_with(nodes, [pod(cpu="2", requests={"memory": "2Gi"})])
-    settle(engine)
-    assert engine.wait_of("pod").message == (
+    scheduler = scheduler_with(nodes, [pod(cpu="2", requests={"memory": "2Gi"})])
+    settle(scheduler)
+    assert scheduler.wait_of("pod").message == (
         "0/4 nodes are available: 2 Insufficient cpu, 1 Insufficient memory, "
         "1 node(s) had untolerated taint gpu:NoSchedule, 1 node(s) were cordoned (unschedulable)."
     )

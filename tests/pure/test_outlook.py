@@ -6,7 +6,7 @@ from podyard.scheduler.queries.check.feasibility import outlook
 from podyard.scheduler.queries.check.never import never_alone, never_fits
 from podyard.settings.node_shapes import NodeShape, ShapeTaint
 from tests.builders import container, node, pod
-from tests.pure.yard import HOST, affinity, engine_with, selecting, settle
+from tests.pure.yard import HOST, affinity, scheduler_with, selecting, settle
 
 GPU = "nvidia.com/gpu"
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
@@ -46,7 +46,7 @@ def owned_by(kind):
     ],
 )
 def test_verdicts(asked, copies, verdict):
-    cluster = engine_with([node("a"), node("b", "2")], [pod("old", nodeName="a")]).cluster
+    cluster = scheduler_with([node("a"), node("b", "2")], [pod("old", nodeName="a")]).cluster
     found = outlook(cluster, asked, copies)
     assert (found.verdict, bool(found.error)) == (verdict, verdict == "never")
     assert bool(found.reasons) == (verdict != "now")
@@ -62,34 +62,34 @@ def test_verdicts(asked, copies, verdict):
     ],
 )
 def test_a_node_may_come_back_but_keeps_its_purpose(spec, verdict):
-    assert outlook(engine_with([node(**spec)]).cluster, pod()).verdict == verdict
+    assert outlook(scheduler_with([node(**spec)]).cluster, pod()).verdict == verdict
 
 
 def test_claimed_room_is_not_free():
-    engine = engine_with([node()], [pod("first", "4")])
-    assert outlook(engine.cluster, pod()).verdict == "now"
-    settle(engine)
-    assert outlook(engine.cluster, pod()).reasons == ("1 Insufficient cpu",)
+    scheduler = scheduler_with([node()], [pod("first", "4")])
+    assert outlook(scheduler.cluster, pod()).verdict == "now"
+    settle(scheduler)
+    assert outlook(scheduler.cluster, pod()).reasons == ("1 Insufficient cpu",)
 
 
 def test_it_follows_nodes_and_the_pods_that_last_as_long_as_they_do():
-    engine = engine_with([node("a")], [pod("job", nodeName="a", metadata=owned_by("Job"))])
+    scheduler = scheduler_with([node("a")], [pod("job", nodeName="a", metadata=owned_by("Job"))])
     agent = pod("agent", "250m", nodeName="a", metadata=owned_by("DaemonSet"))
     whole = pod(cpu="4")
-    assert never_alone(engine.cluster, whole) is None
-    engine.observe(agent)
-    assert "the largest that would fit is 3750m" in never_alone(engine.cluster, whole)
-    engine.observe(node("b"))
-    assert never_alone(engine.cluster, whole) is None
-    engine.forget(node("b"))
-    assert never_alone(engine.cluster, whole)
-    engine.forget(agent)
-    assert never_alone(engine.cluster, whole) is None
+    assert never_alone(scheduler.cluster, whole) is None
+    scheduler.observe(agent)
+    assert "the largest that would fit is 3750m" in never_alone(scheduler.cluster, whole)
+    scheduler.observe(node("b"))
+    assert never_alone(scheduler.cluster, whole) is None
+    scheduler.forget(node("b"))
+    assert never_alone(scheduler.cluster, whole)
+    scheduler.forget(agent)
+    assert never_alone(scheduler.cluster, whole) is None
 
 
 def test_the_error_names_what_is_short_on_a_node_that_the_pod_could_use():
     tainted = node("c", "48", taints=[{"key": "dedicated", "effect": "NoSchedule"}])
-    cluster = engine_with(
+    cluster = scheduler_with(
         [node("a", "32"), node("b", allocatable={"memory": "1Ti"}), tainted]
     ).cluster
     assert never_alone(cluster, pod(cpu="64")) == (
@@ -99,12 +99,12 @@ def test_the_error_names_what_is_short_on_a_node_that_the_pod_could_use():
         cluster, pod(cpu="5", requests={"memory": "512Gi"})
     )
     assert "the most that would fit together is 9" in outlook(cluster, pod(cpu="4"), 10).error
-    assert "no nodes" in never_alone(engine_with([]).cluster, pod())
+    assert "no nodes" in never_alone(scheduler_with([]).cluster, pod())
 
 
 def test_the_pool_confines_only_our_own_pods():
     nodes = [node("ours", labels={"pool": "batch"}), node("theirs", "8")]
-    cluster = engine_with(nodes, node_selector={"pool": "batch"}).cluster
+    cluster = scheduler_with(nodes, node_selector={"pool": "batch"}).cluster
     assert "outside the scheduler's pool" in never_fits(cluster, pod(cpu="8"))
     assert "rules out the pool" in never_fits(cluster, pod(nodeSelector={"pool": "web"}))
     assert never_fits(cluster, pod(cpu="8", schedulerName="default-scheduler")) is None
@@ -116,7 +116,7 @@ def test_node_shapes_turn_never_into_later():
         taints=(ShapeTaint(key=GPU),),
         max_nodes=3,
     )
-    cluster = engine_with([node()], node_shapes=(shape,)).cluster
+    cluster = scheduler_with([node()], node_shapes=(shape,)).cluster
     tolerant = {"tolerations": [{"key": GPU, "operator": "Exists"}]}
     two = pod(requests={GPU: "2"}, **tolerant)
     assert [outlook(cluster, two, n).verdict for n in (1, 6, 7)] == ["later", "later", "never"]
@@ -131,8 +131,8 @@ def test_node_shapes_turn_never_into_later():
     extra=st.sampled_from([{}, APART]),
 )
 def test_now_means_that_the_scheduler_would_place_them_all(cores, asked, copies, extra):
-    engine = engine_with([node(f"n{i}", str(n)) for i, n in enumerate(cores)])
-    verdict = outlook(engine.cluster, pod(cpu=str(asked), **extra), copies).verdict
+    scheduler = scheduler_with([node(f"n{i}", str(n)) for i, n in enumerate(cores)])
+    verdict = outlook(scheduler.cluster, pod(cpu=str(asked), **extra), copies).verdict
     for number in range(copies):
-        engine.observe(pod(f"p{number}", str(asked), **extra))
-    assert verdict == ("now" if len(settle(engine)) == copies else "never")
+        scheduler.observe(pod(f"p{number}", str(asked), **extra))
+    assert verdict == ("now" if len(settle(scheduler)) == copies else "never")

@@ -12,7 +12,7 @@ from podyard.scheduler.search.planned import drafts, rounds
 from podyard.settings.placement import ScoringSettings
 from tests.builders import node, pod, stored
 from tests.planned_builders import SET, trigger
-from tests.pure.yard import HOST, affinity, engine_with, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, scheduler_with, selecting, settle, spread
 
 NODES = [node(name, labels={"zone": zone}) for name, zone in zip("abc", "xxy", strict=True)]
 
@@ -34,8 +34,8 @@ class Yard:
     """An engine with the set `s`, told of things as the daemon would tell it."""
 
     def __init__(self, *items, **settings):
-        self.engine = engine_with(NODES, **settings)
-        self.cluster, self.sets = self.engine.cluster, Sets(self.engine)
+        self.scheduler = scheduler_with(NODES, **settings)
+        self.cluster, self.sets = self.scheduler.cluster, Sets(self.scheduler)
         self.see(*items)
 
     @property
@@ -45,11 +45,11 @@ class Yard:
     def see(self, *items, now=0):
         for item in items:
             if hasattr(item, "shape"):
-                self.engine.observe(item)
+                self.scheduler.observe(item)
             self.sets.observe(item, now)
 
     def lose(self, item):
-        self.engine.forget(item)
+        self.scheduler.forget(item)
         self.sets.forget(item)
 
     def plan(self, **answers):
@@ -67,8 +67,8 @@ class Yard:
         return {name: entry.node for name, entry in self.set.wanted({}).items()}
 
     def wait(self, name):
-        settle(self.engine)
-        return self.engine.wait_of(name)
+        settle(self.scheduler)
+        return self.scheduler.wait_of(name)
 
 
 def test_plans_have_pallets_names_where_those_are_legal():
@@ -87,10 +87,10 @@ def test_a_pod_is_held_until_its_trigger_opens_and_it_is_planned():
     assert "soon, is not a duration" in yard.wait("p").message
     assert yard.set.opens_at is None
     yard.see(gate())
-    assert settle(yard.engine) == {"p": "c"}
+    assert settle(yard.scheduler) == {"p": "c"}
     assert yard.wait("q").message.startswith("nil-assignment-state")
     yard.see(pod("q"))  # without the label
-    assert list(settle(yard.engine)) == ["q"]
+    assert list(settle(yard.scheduler)) == ["q"]
 
 
 def test_quiet_time_counts_from_the_newest_pod_even_after_a_restart():
@@ -127,14 +127,14 @@ def test_the_best_plan_wins(strategy, one, two, winner):
     answers = {"two": dict(zip("pqr", two.split(), strict=False))}
     answers["one"] = dict(zip("pqr", one.split(), strict=False))
     assert yard.plan(**answers) == winner
-    assert settle(yard.engine) == answers[winner]
+    assert settle(yard.scheduler) == answers[winner]
 
 
 def test_a_plan_that_evicts_loses_to_one_that_does_not_and_is_followed_if_alone():
     yard = Yard(gate(), pod("low", "4", nodeName="a"), member("p", priority=5))
     assert yard.plan(one={"p": "a"}, two={"p": "b"}) == "two"
     assert yard.plan(one={"p": "a"}) == "one"
-    [allocation] = yard.engine.decide()
+    [allocation] = yard.scheduler.schedule_one()
     assert (allocation.node, [victim.name for victim in allocation.victims]) == ("a", ["low"])
 
 
@@ -145,13 +145,13 @@ def test_assignments_are_checked_together_in_any_order_and_leave_no_trace():
     pods.append(member("shy", **affinity(apart=[selecting(tag, HOST)])))
     yard = Yard(gate(), *pods)
     answer = {"fan": "c", "p": "a", "q": "a", "r": "c", "s": "c", "shy": "a"}
-    before = dict(yard.cluster.steering)
+    before = dict(yard.cluster.planned_node_of)
     draft = drafts.checked(yard.cluster, pods, answer)
     assert set(draft.nodes) == {"fan", *"pqrs"}
     assert "anti-affinity" in draft.refused["shy"]
-    assert (yard.cluster.steering, yard.cluster.allocations) == (before, {})
+    assert (yard.cluster.planned_node_of, yard.cluster.allocations) == (before, {})
     yard.plan(one=answer)
-    assert settle(yard.engine) == dict(draft.nodes)
+    assert settle(yard.scheduler) == dict(draft.nodes)
     assert yard.wait("shy").message.startswith("pod-cannot-be-assigned: planner one chose node a")
 
 
@@ -165,14 +165,16 @@ def test_a_plan_that_fills_one_zone_after_another_takes_a_few_tries_a_pod(sizes,
     ]
     yard = Yard(gate(), *pods)
     for each in NODES:
-        yard.engine.forget(each)
+        yard.scheduler.forget(each)
     for each in nodes:
-        yard.engine.observe(each)
-    tries, refused_nodes = [], registry.refused_nodes
-    monkeypatch.setattr(registry, "refused_nodes", lambda *a: tries.append(a) or refused_nodes(*a))
+        yard.scheduler.observe(each)
+    tries, rejected_nodes = [], registry.rejected_nodes
+    monkeypatch.setattr(
+        registry, "rejected_nodes", lambda *a: tries.append(a) or rejected_nodes(*a)
+    )
     answer = {each.name: f"n{i}" for i, each in enumerate(pods)}
     yard.plan(one=answer)
-    assert settle(yard.engine) == answer
+    assert settle(yard.scheduler) == answer
     assert len(tries) < 10 * len(pods)
 
 
@@ -189,13 +191,13 @@ def test_barriers_change_no_decision(seed, monkeypatch):
             )
             for i in range(30)
         ]
-        engine, decisions = engine_with(NODES), []
+        scheduler, decisions = scheduler_with(NODES), []
         for each in pods:
-            engine.cluster.steering[each.uid] = (dice.choice("abc"),)
-            engine.observe(each)
+            scheduler.cluster.planned_node_of[each.uid] = (dice.choice("abc"),)
+            scheduler.observe(each)
         while pods:
-            decisions += settle(engine).items()
-            engine.forget(pods.pop(dice.randrange(len(pods))))
+            decisions += settle(scheduler).items()
+            scheduler.forget(pods.pop(dice.randrange(len(pods))))
         return decisions
 
     with_barriers = story()
@@ -206,21 +208,21 @@ def test_barriers_change_no_decision(seed, monkeypatch):
 def test_only_a_pod_that_no_node_could_take_is_unschedulable():
     yard = Yard(gate(), plan(p="a"), member("p", "3"), pod("x", "2", nodeName="a"))
     assert yard.wait("p").reason == "WaitingForPlan"
-    told = explain(yard.engine, yard.engine.pending["p"])
+    told = explain(yard.scheduler, yard.scheduler.pending["p"])
     assert "1 Insufficient cpu, 2 node(s) were not its planned node a" in told.message
     assert {advice.node for advice in told.changes} == {"a"}
     yard.see(pod("y", "2", nodeName="b"), pod("z", "2", nodeName="c"))
-    yard.engine.reconsider()
+    yard.scheduler.reconsider()
     assert yard.wait("p").reason == "Unschedulable"
 
 
 def test_the_engine_plans_a_set_as_a_whole():
     sizes = {"p": "1", "q": "1", "r": "1", "x": "3", "y": "3", "z": "3"}
-    assert len(settle(engine_with(NODES, [pod(*each) for each in sizes.items()]))) == 5
+    assert len(settle(scheduler_with(NODES, [pod(*each) for each in sizes.items()]))) == 5
     yard = Yard(gate(), *(member(*each) for each in sizes.items()))
     yard.plan()
     planned = yard.planned()
-    assert settle(yard.engine) == planned
+    assert settle(yard.scheduler) == planned
     assert len(planned) == 6
 
 
@@ -229,11 +231,11 @@ def test_the_engines_own_plan_never_makes_a_pod_wait_or_evict():
     yard.plan()
     assert yard.planned() == {"p": "a"}
     yard.see(pod("low", nodeName="a"))
-    assert settle(yard.engine) == {"p": "b"}
+    assert settle(yard.scheduler) == {"p": "b"}
     yard.see(member("p", "4", priority=5, nodeName="b"))
     assert yard.planned() == {"p": "b"}
-    yard.engine.observe(node("big", "8"))
-    assert settle(yard.engine) == {"vast": "big"}
+    yard.scheduler.observe(node("big", "8"))
+    assert settle(yard.scheduler) == {"vast": "big"}
 
 
 def test_the_first_pod_with_anywhere_to_go_is_the_one_asked_about():
@@ -252,7 +254,7 @@ def test_an_entry_is_for_one_pod_and_not_for_the_next_of_its_name():
     watching = Yard(gate(), plan(p="b"), first)
     watching.lose(first)
     watching.see(second)
-    assert (watching.planned(), settle(watching.engine)) == ({}, {})
+    assert (watching.planned(), settle(watching.scheduler)) == ({}, {})
 
 
 def test_another_schedulers_set_is_left_alone_and_nothing_is_kept_of_one_that_has_gone():
@@ -265,7 +267,7 @@ def test_another_schedulers_set_is_left_alone_and_nothing_is_kept_of_one_that_ha
     yard.lose(ours)
     yard.sets.forget(opened)
     yard.sets.forget(plan())
-    assert (yard.sets.all, yard.cluster.steering) == ({}, {})
+    assert (yard.sets.all, yard.cluster.planned_node_of) == ({}, {})
 
 
 def in_gang(name, cpu="3", **fields):
@@ -282,7 +284,7 @@ def test_a_set_that_is_a_gang_goes_whole_to_its_planned_nodes_or_not_at_all():
     yard.see(rival := pod("rival", "2", nodeName="b"))
     assert (yard.wait("p").reason, yard.cluster.allocations) == ("WaitingForPlan", {})
     yard.lose(rival)
-    assert settle(yard.engine) == {"p": "c", "q": "b"}
+    assert settle(yard.scheduler) == {"p": "c", "q": "b"}
 
 
 def test_the_engine_plans_a_gang_within_one_zone():
@@ -290,7 +292,7 @@ def test_the_engine_plans_a_gang_within_one_zone():
     yard = Yard(gate(), pod("x", nodeName="c"), in_gang("p", **zonal), in_gang("q", **zonal))
     yard.plan()
     planned = yard.planned()
-    assert (set(planned.values()), settle(yard.engine)) == ({"a", "b"}, planned)
+    assert (set(planned.values()), settle(yard.scheduler)) == ({"a", "b"}, planned)
 
 
 def test_a_gang_keeps_a_lost_members_room_while_the_replacement_is_planned():
@@ -298,12 +300,12 @@ def test_a_gang_keeps_a_lost_members_room_while_the_replacement_is_planned():
     yard = Yard(gate(), in_gang("p", nodeName="a"), lost, pod("x", "4", nodeName="c"))
     yard.see(pod("rival", "3"))
     yard.lose(lost)
-    assert not settle(yard.engine)
+    assert not settle(yard.scheduler)
     yard.see(replacement := in_gang("r"))
-    assert not settle(yard.engine)
+    assert not settle(yard.scheduler)
     assert drafts.first_eligible(yard.cluster, [replacement]) == (replacement, ["b"])
     yard.plan(one={"r": "b"})
-    assert settle(yard.engine) == {"r": "b"}
+    assert settle(yard.scheduler) == {"r": "b"}
 
 
 BALANCED = {"loadBalancer": {"ingress": [{"hostname": "lb.example"}]}}

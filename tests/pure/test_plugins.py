@@ -22,7 +22,7 @@ from podyard.settings import sources
 from podyard.settings.plugins import PluginSettings
 from tests import plugin_packages, simulating
 from tests.builders import node, node_manifest, pod, pod_manifest, stored
-from tests.pure.yard import engine_with, feasible, member_of, settle
+from tests.pure.yard import feasible, member_of, scheduler_with, settle
 
 HEAT, BUDGET = "example.com/heat", "example.com/budget"
 _serial = itertools.count()
@@ -67,19 +67,19 @@ def heated(name, heat):
     return decode_node(json.dumps(stored(manifest)).encode())
 
 
-def reheat(engine, name, heat):
+def reheat(scheduler, name, heat):
     """As the daemon passes on a node's change."""
     changed = heated(name, heat)
-    engine.observe(changed)
-    engine.observe(NodeAnnotations.of(changed))
+    scheduler.observe(changed)
+    scheduler.observe(NodeAnnotations.of(changed))
 
 
 def test_the_example_refuses_hot_nodes_and_leaves_warm_ones_for_last():
     plugins = by_heat()
     nodes = [heated("a", 95), heated("b", 80), heated("c", 10), heated("d", "n/a")]
-    engine = engine_with(nodes, [pod(f"p{i}", "4") for i in range(4)], plugins=plugins)
-    assert settle(engine) == {"p0": "c", "p1": "d", "p2": "b"}
-    assert engine.wait_of("p3").message == (
+    scheduler = scheduler_with(nodes, [pod(f"p{i}", "4") for i in range(4)], plugins=plugins)
+    assert settle(scheduler) == {"p0": "c", "p1": "d", "p2": "b"}
+    assert scheduler.wait_of("p3").message == (
         "0/4 nodes are available: 3 Insufficient cpu, "
         "1 node(s) were refused by the plug-in node-metric (example.com/heat is above 90)."
     )
@@ -94,23 +94,27 @@ def test_a_reading_costs_one_call_and_wakes_pods_only_if_the_answer_changes(inst
         return "hot" if int(node.annotations[HEAT]) > 90 else None
 
     plugins = using(install(filter=too_hot, node_annotations=(HEAT,)))
-    engine = engine_with([heated(n, 99) for n in "abc"], [pod("p"), pod("q", "2")], plugins=plugins)
-    assert (settle(engine), sorted(asked)) == ({}, ["a", "b", "c"])
-    table = engine.cluster.table
-    reheat(engine, "b", 98)
-    assert engine.decide() is None
-    reheat(engine, "b", 20)
-    assert settle(engine) == {"p": "b", "q": "b"}
-    assert (asked[3:], engine.cluster.table) == (["b", "b"], table)
+    scheduler = scheduler_with(
+        [heated(n, 99) for n in "abc"], [pod("p"), pod("q", "2")], plugins=plugins
+    )
+    assert (settle(scheduler), sorted(asked)) == ({}, ["a", "b", "c"])
+    table = scheduler.cluster.table
+    reheat(scheduler, "b", 98)
+    assert scheduler.schedule_one() is None
+    reheat(scheduler, "b", 20)
+    assert settle(scheduler) == {"p": "b", "q": "b"}
+    assert (asked[3:], scheduler.cluster.table) == (["b", "b"], table)
 
 
 def test_a_run_of_alike_pods_leaves_a_node_that_warms_up():
     plugins = by_heat()
-    engine = engine_with([heated("a", 0), heated("b", 0)], [pod("p"), pod("q")], plugins=plugins)
-    assert settle(engine) == {"p": "a", "q": "a"}
-    reheat(engine, "a", 80)
-    engine.observe(pod("r"))
-    assert settle(engine) == {"r": "b"}
+    scheduler = scheduler_with(
+        [heated("a", 0), heated("b", 0)], [pod("p"), pod("q")], plugins=plugins
+    )
+    assert settle(scheduler) == {"p": "a", "q": "a"}
+    reheat(scheduler, "a", 80)
+    scheduler.observe(pod("r"))
+    assert settle(scheduler) == {"r": "b"}
 
 
 def test_pods_that_it_tells_apart_neither_wait_nor_run_together(install):
@@ -122,17 +126,17 @@ def test_pods_that_it_tells_apart_neither_wait_nor_run_together(install):
     )
     plugins, paid = using(name), {"annotations": {BUDGET: "x"}}
     pods = [pod("poor"), *(pod(f"p-{n}", labels={"likes": n}, metadata=paid) for n in "ba")]
-    engine = engine_with([node("a"), node("b")], pods, plugins=plugins)
-    assert settle(engine) == {"p-b": "b", "p-a": "a"}
-    engine.observe(pod("poor", labels={"likes": "b"}, metadata=paid))
-    assert settle(engine) == {"poor": "b"}
+    scheduler = scheduler_with([node("a"), node("b")], pods, plugins=plugins)
+    assert settle(scheduler) == {"p-b": "b", "p-a": "a"}
+    scheduler.observe(pod("poor", labels={"likes": "b"}, metadata=paid))
+    assert settle(scheduler) == {"poor": "b"}
 
 
 @pytest.mark.parametrize(("weight", "chosen"), [(1, "a"), (4, "b")])
 def test_a_score_is_weighed_against_the_pods_own_preferences(install, weight, chosen):
     plugins = using(install(score=lambda pod, node: np.float32(node.name == "b")), weight)
     nodes = [node("a"), node("b", taints=[{"key": "k", "effect": "PreferNoSchedule"}])]
-    assert settle(engine_with(nodes, [pod()], plugins=plugins)) == {"pod": chosen}
+    assert settle(scheduler_with(nodes, [pod()], plugins=plugins)) == {"pod": chosen}
 
 
 def test_every_pod_that_could_go_is_woken_with_more_looks_than_are_kept(install):
@@ -143,11 +147,11 @@ def test_every_pod_that_could_go_is_woken_with_more_looks_than_are_kept(install)
     )
     plugins, chance = using(name), random.Random(1)
     pods = [pod(f"p{i}", "1m", labels={"bears": str(i)}) for i in reversed(range(300))]
-    engine = engine_with([heated(n, 999) for n in "abc"], pods, plugins=plugins)
-    placed = settle(engine)
+    scheduler = scheduler_with([heated(n, 999) for n in "abc"], pods, plugins=plugins)
+    placed = settle(scheduler)
     for heat in (290, 295, 270, 230):
-        reheat(engine, chance.choice("abc"), heat)
-        placed |= settle(engine)
+        reheat(scheduler, chance.choice("abc"), heat)
+        placed |= settle(scheduler)
         assert f"p{heat}" in placed
     assert placed.keys() == {f"p{i}" for i in range(230, 300)}
 
@@ -176,47 +180,47 @@ def test_a_fault_holds_that_pod_alone(install, method, misdeed, told):
 
     plugins = using(install(pod_labels=("bad",), **{method: hook}))
     bad = pod("bad", labels={"bad": "yes"})
-    engine = engine_with([node("a"), node("b")], [bad, pod("good")], plugins=plugins)
-    assert settle(engine) == {"good": "a"}
-    wait = engine.wait_of("bad")
+    scheduler = scheduler_with([node("a"), node("b")], [bad, pod("good")], plugins=plugins)
+    assert settle(scheduler) == {"good": "a"}
+    wait = scheduler.wait_of("bad")
     assert (wait.reason, told in wait.message, "0x" in wait.message) == ("PluginError", True, False)
-    assert explain(engine, bad).message == wait.message
+    assert explain(scheduler, bad).message == wait.message
 
 
 def test_a_pod_held_by_a_malformed_reading_goes_when_it_is_mended(install, caplog):
     plugins = using(
         install(node_annotations=(HEAT,), score=lambda p, n: float(n.annotations[HEAT]))
     )
-    engine = engine_with([heated("a", "oops"), heated("b", "oops")], [pod()], plugins=plugins)
-    assert settle(engine) == {}
+    scheduler = scheduler_with([heated("a", "oops"), heated("b", "oops")], [pod()], plugins=plugins)
+    assert settle(scheduler) == {}
     assert ["to float: 'oops'" in message for message in caplog.messages] == [True]
-    reheat(engine, "a", 0)
-    reheat(engine, "b", 1)
-    assert settle(engine) == {"pod": "b"}
+    reheat(scheduler, "a", 0)
+    reheat(scheduler, "b", 1)
+    assert settle(scheduler) == {"pod": "b"}
 
 
 def test_a_reason_for_each_node_makes_a_bounded_message(install):
     plugins = using(install(filter=lambda pod, node: f"{node.name}\n{'x' * 999}"))
-    engine = engine_with([node(f"n{i}") for i in range(50)], plugins=plugins)
-    assert feasible(engine, pod()) == set()
-    message = registry.choose(engine.cluster, pod()).message
+    scheduler = scheduler_with([node(f"n{i}") for i in range(50)], plugins=plugins)
+    assert feasible(scheduler, pod()) == set()
+    message = registry.select_node(scheduler.cluster, pod()).message
     assert (len(message) < 3500, "\n" in message) == (True, False)
 
 
 def test_a_workers_copy_follows_the_readings_and_never_says_never():
     plugins = by_heat()
-    engine = engine_with([heated("a", 10)], plugins=plugins)
-    journal, copy = engine.cluster.ledger(Journal), Cluster(engine.cluster.settings)
+    scheduler = scheduler_with([heated("a", 10)], plugins=plugins)
+    journal, copy = scheduler.cluster.index(Journal), Cluster(scheduler.cluster.settings)
 
     def verdict(pages):
         for page in pages:
             replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=Page))
-        assert outlook(copy, pod()) == outlook(engine.cluster, pod())
+        assert outlook(copy, pod()) == outlook(scheduler.cluster, pod())
         return outlook(copy, pod()).verdict
 
     assert verdict(journal.begin()) == "now"
     for heat, expected in ((95, "later"), (50, "now")):
-        reheat(engine, "a", heat)
+        reheat(scheduler, "a", heat)
         assert verdict(journal.changes()) == expected
 
 
@@ -241,7 +245,7 @@ def refuse(pod, node):
     ],
 )
 def test_a_bind_that_is_stopped_has_a_reason(install, hook, reason, told):
-    cluster = engine_with([node()], plugins=using(install(before_bind=hook))).cluster
+    cluster = scheduler_with([node()], plugins=using(install(before_bind=hook))).cluster
     wait = before_bind.ask(cluster, pod(), "node")
     assert (wait.reason, told in wait.message) == (reason, True)
 
@@ -249,7 +253,7 @@ def test_a_bind_that_is_stopped_has_a_reason(install, hook, reason, told):
 def test_annotations_of_several_hooks_are_merged(install):
     answers = {"a": "1", "example.com/b": np.str_("1")}, None, {"a": "2"}
     plugins = sum((using(install(before_bind=lambda p, n, a=a: a)) for a in answers), ())
-    annotations = before_bind.ask(engine_with([node()], plugins=plugins).cluster, pod(), "node")
+    annotations = before_bind.ask(scheduler_with([node()], plugins=plugins).cluster, pod(), "node")
     assert msgspec.json.encode(dict(annotations)) == b'{"a":"2","example.com/b":"1"}'
 
 

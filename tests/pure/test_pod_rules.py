@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from podyard.model.namespace import Namespace
 from tests.builders import container, node, pod
-from tests.pure.yard import HOST, affinity, engine_with, feasible, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, feasible, scheduler_with, selecting, settle, spread
 
 WEB = {"app": "web"}
 LEAVING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
@@ -42,14 +42,14 @@ def listening(address="", protocol="TCP", number=80, **fields):
 )
 def test_host_ports_in_either_order(one, other, clash):
     for first, second in [(one, other), (other, one)]:
-        engine = engine_with([node()], [pod("first", containers=first, nodeName="node")])
-        assert feasible(engine, pod(containers=second)) == (set() if clash else {"node"})
+        scheduler = scheduler_with([node()], [pod("first", containers=first, nodeName="node")])
+        assert feasible(scheduler, pod(containers=second)) == (set() if clash else {"node"})
 
 
 @pytest.mark.parametrize(("policy", "nodes"), [("Always", set()), ("", {"node"})])
 def test_a_sidecar_holds_its_port_and_an_init_container_does_not(policy, nodes):
     first = pod("first", initContainers=listening(restartPolicy=policy), nodeName="node")
-    assert feasible(engine_with([node()], [first]), pod(containers=listening())) == nodes
+    assert feasible(scheduler_with([node()], [first]), pod(containers=listening())) == nodes
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_sidecar_holds_its_port_and_an_init_container_does_not(policy, nodes):
     ],
 )
 def test_affinity(on, fields, nodes):
-    assert feasible(engine_with(zoned(), web_on(on)), pod(**fields)) == set(nodes)
+    assert feasible(scheduler_with(zoned(), web_on(on)), pod(**fields)) == set(nodes)
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ def test_namespaces_in_both_directions(scope, reaches):
     shunning = affinity(apart=[selecting(WEB, "zone", **scope)])
     web = {"labels": WEB, "metadata": {"namespace": "other"}}
     for first, second in [(shunning, web), (web, shunning)]:
-        engine = engine_with(zoned(), [pod("first", nodeName="a", **first)])
-        engine.observe(Namespace("other", "other", 1, {"team": "ml"}))
-        assert feasible(engine, pod(**second)) == set("cd" if reaches else "abcd")
+        scheduler = scheduler_with(zoned(), [pod("first", nodeName="a", **first)])
+        scheduler.observe(Namespace("other", "other", 1, {"team": "ml"}))
+        assert feasible(scheduler, pod(**second)) == set("cd" if reaches else "abcd")
 
 
 @pytest.mark.parametrize(
@@ -110,15 +110,15 @@ def test_namespaces_in_both_directions(scope, reaches):
 )
 def test_spread(occupants, constraint, fields, nodes):
     newcomer = pod(**{"labels": WEB, **spread(WEB, "zone", **constraint), **fields})
-    assert feasible(engine_with(zoned(), occupants), newcomer) == set(nodes)
+    assert feasible(scheduler_with(zoned(), occupants), newcomer) == set(nodes)
 
 
 @pytest.mark.parametrize(("policy", "nodes"), [("Ignore", ""), ("Honor", "a")])
 def test_spread_and_a_tainted_domain(policy, nodes):
     tainted = node("b", taints=[{"key": "down", "effect": "NoSchedule"}])
-    engine = engine_with([node("a"), tainted], web_on("a"))
+    scheduler = scheduler_with([node("a"), tainted], web_on("a"))
     newcomer = pod(labels=WEB, **spread(WEB, HOST, nodeTaintsPolicy=policy))
-    assert feasible(engine, newcomer) == set(nodes)
+    assert feasible(scheduler, newcomer) == set(nodes)
 
 
 @pytest.mark.parametrize(
@@ -130,30 +130,30 @@ def test_spread_and_a_tainted_domain(policy, nodes):
     ],
 )
 def test_pods_that_are_not_bound_yet_count(fields):
-    engine = engine_with(zoned(), [pod(f"p{i}", labels=WEB, **fields) for i in range(5)])
-    assert sorted(settle(engine).values()) == list("abcd")
-    assert engine.wait_of("p4").message.startswith("0/4 nodes are available: 4 node(s) didn't")
+    scheduler = scheduler_with(zoned(), [pod(f"p{i}", labels=WEB, **fields) for i in range(5)])
+    assert sorted(settle(scheduler).values()) == list("abcd")
+    assert scheduler.wait_of("p4").message.startswith("0/4 nodes are available: 4 node(s) didn't")
 
 
 def test_only_labels_that_a_rule_reads_keep_waiting_pods_apart():
     pods = [pod(f"p{i}", "3", labels={"index": str(i)}) for i in range(9)]
     filler = pod("filler", "3", nodeName="node")
-    engine = engine_with([node()], [filler, *pods])
-    settle(engine)
-    assert len(engine.line.parked) == 1
+    scheduler = scheduler_with([node()], [filler, *pods])
+    settle(scheduler)
+    assert len(scheduler.queue.parked) == 1
     shunning = affinity(apart=[selecting({"index": "0"}, HOST)])
-    engine.observe(pod("shunning", nodeName="node", **shunning))
-    engine.forget(filler)
-    assert settle(engine) == {"p1": "node"}
+    scheduler.observe(pod("shunning", nodeName="node", **shunning))
+    scheduler.forget(filler)
+    assert settle(scheduler) == {"p1": "node"}
 
 
 def test_a_pod_that_waits_for_another_sleeps_through_unrelated_pods():
-    engine = engine_with(zoned(), [pod(**affinity(near=[selecting(WEB, HOST)]))])
-    settle(engine)
-    engine.observe(pod("db", labels={"app": "db"}, nodeName="a"))
-    assert engine.decide() is None
-    engine.observe(*web_on("c"))
-    assert settle(engine) == {"pod": "c"}
+    scheduler = scheduler_with(zoned(), [pod(**affinity(near=[selecting(WEB, HOST)]))])
+    settle(scheduler)
+    scheduler.observe(pod("db", labels={"app": "db"}, nodeName="a"))
+    assert scheduler.schedule_one() is None
+    scheduler.observe(*web_on("c"))
+    assert settle(scheduler) == {"pod": "c"}
 
 
 def random_pod(rng, name):
@@ -177,29 +177,29 @@ def random_pod(rng, name):
 @pytest.mark.parametrize("seed", range(25))
 def test_under_churn_the_counts_stay_right_and_no_pod_that_fits_sleeps(seed):
     rng = random.Random(seed)
-    engine = engine_with(zoned("4"))
-    cluster = engine.cluster
+    scheduler = scheduler_with(zoned("4"))
+    cluster = scheduler.cluster
     for step in range(60):
         action, places = rng.random(), [*cluster.allocations, *cluster.bound]
         if action < 0.45 or not places:
-            engine.observe(random_pod(rng, f"p{step}"))
+            scheduler.observe(random_pod(rng, f"p{step}"))
         elif action < 0.55:
-            engine.observe(Namespace("default", "default", step, {"team": rng.choice("ab")}))
+            scheduler.observe(Namespace("default", "default", step, {"team": rng.choice("ab")}))
         elif action < 0.6:
-            engine.observe(node(rng.choice("abcd"), labels={"zone": rng.choice("xyz")}))
+            scheduler.observe(node(rng.choice("abcd"), labels={"zone": rng.choice("xyz")}))
         else:
             placed, where = cluster.place_of(rng.choice(places))
             change = rng.choice([{}, {"labels": {}}, {"terminating": True}, {"phase": "Failed"}])
-            engine.observe(replace(placed, node=where, **change))
-        settle(engine)
+            scheduler.observe(replace(placed, node=where, **change))
+        settle(scheduler)
         occupants = [
             replace(placed, node=where)
             for where, pods in cluster.occupants.items()
             for placed in pods.values()
         ]
-        afresh = engine_with(
+        afresh = scheduler_with(
             cluster.nodes.values(), [*cluster.store.all(Namespace).values(), *occupants]
         )
-        assert not any(feasible(afresh, unit.pods[0]) for unit in engine.line)
+        assert not any(feasible(afresh, unit.pods[0]) for unit in scheduler.queue)
         probe = random_pod(rng, "probe")
-        assert feasible(engine, probe) == feasible(afresh, probe)
+        assert feasible(scheduler, probe) == feasible(afresh, probe)

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from podyard.model.budget import DisruptionBudget
 from podyard.model.selectors import LabelSelector
 from podyard.scheduler.state.cluster import AllocationKind
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.placement import PreemptionSettings
 from tests.builders import container, node, pod
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
 
 WEB = {"app": "web"}
 PORT = {"containers": [container(ports=[{"containerPort": 80, "hostPort": 80}])]}
@@ -24,14 +24,14 @@ def urgent(name="urgent", cpu="1", priority=100, **fields):
     return pod(name, cpu, priority=priority, **fields)
 
 
-def victims(engine):
-    settle(engine)
-    return engine.cluster.doomed
+def victims(scheduler):
+    settle(scheduler)
+    return scheduler.cluster.pending_eviction
 
 
-def bound_for(engine):
-    settle(engine)
-    allocations = engine.cluster.allocations.values()
+def bound_for(scheduler):
+    settle(scheduler)
+    allocations = scheduler.cluster.allocations.values()
     return {
         allocation.pod.name: allocation.node
         for allocation in allocations
@@ -45,7 +45,7 @@ def budget(allowed, labels=WEB):
 
 def test_one_pod_evicts_one_of_eleven_and_it_is_the_youngest():
     pods = [running(f"p{i}", started=i) for i in range(11)]
-    assert victims(engine_with([node(cpu="11")], [*pods, urgent()])) == {"p10"}
+    assert victims(scheduler_with([node(cpu="11")], [*pods, urgent()])) == {"p10"}
 
 
 @pytest.mark.parametrize(
@@ -70,21 +70,21 @@ def test_one_pod_evicts_one_of_eleven_and_it_is_the_youngest():
     ],
 )
 def test_no_more_victims_than_needed_and_none_in_vain(occupants, fields, expected):
-    assert victims(engine_with([node()], [*occupants, urgent(**fields)])) == set(expected)
+    assert victims(scheduler_with([node()], [*occupants, urgent(**fields)])) == set(expected)
 
 
 @pytest.mark.parametrize(("whose", "expected"), [("own", ""), ("any", "a"), ("none", "")])
 def test_the_pods_of_other_schedulers(whose, expected):
     pods = [running("a", "4", schedulerName="default-scheduler"), urgent()]
-    engine = engine_with([node()], pods, preemption=PreemptionSettings(victims=whose))
-    assert victims(engine) == set(expected)
+    scheduler = scheduler_with([node()], pods, preemption=PreemptionSettings(victims=whose))
+    assert victims(scheduler) == set(expected)
 
 
 def test_when_it_is_off_the_pod_says_so():
     pods = [running("a", "4"), urgent()]
-    engine = engine_with([node()], pods, preemption=PreemptionSettings(victims="none"))
-    assert not victims(engine)
-    message = engine.wait_of("urgent").message
+    scheduler = scheduler_with([node()], pods, preemption=PreemptionSettings(victims="none"))
+    assert not victims(scheduler)
+    message = scheduler.wait_of("urgent").message
     assert message.endswith("cpu. Preemption is off: preemption.victims is none.")
 
 
@@ -102,7 +102,9 @@ def test_the_node_with_the_lowest_then_fewest_then_youngest_victims(on_a, on_b, 
         for on, rows in {"a": on_a, "b": on_b}.items()
         for name, cpu, priority, started in rows
     ]
-    assert victims(engine_with([node("a"), node("b")], [*pods, urgent(cpu="4")])) == set(expected)
+    assert victims(scheduler_with([node("a"), node("b")], [*pods, urgent(cpu="4")])) == set(
+        expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -121,38 +123,38 @@ def test_disruption_budgets(limit, preemptors, expected):
         running("db", "4", "c", priority=5),
         *(urgent(f"u{i}", "4") for i in range(preemptors)),
     ]
-    assert victims(engine_with(map(node, "abc"), [limit, *pods])) == expected
+    assert victims(scheduler_with(map(node, "abc"), [limit, *pods])) == expected
 
 
 def test_the_freed_room_is_kept_until_the_last_victim_has_left():
     first, second = running("first", "2"), running("second", "2")
-    engine = engine_with([node()], [first, second, urgent(cpu="4"), pod("small")])
-    assert victims(engine) == {"first", "second"}
-    engine.observe(replace(second, terminating=True))
-    engine.forget(first)
-    assert bound_for(engine) == {}
-    assert engine.wait_of("urgent").reason == "WaitingForPreemption"
-    engine.forget(second)
-    assert bound_for(engine) == {"urgent": "node"}
-    assert not engine.cluster.doomed
+    scheduler = scheduler_with([node()], [first, second, urgent(cpu="4"), pod("small")])
+    assert victims(scheduler) == {"first", "second"}
+    scheduler.observe(replace(second, terminating=True))
+    scheduler.forget(first)
+    assert bound_for(scheduler) == {}
+    assert scheduler.wait_of("urgent").reason == "WaitingForPreemption"
+    scheduler.forget(second)
+    assert bound_for(scheduler) == {"urgent": "node"}
+    assert not scheduler.cluster.pending_eviction
 
 
 def test_each_of_two_preemptors_on_one_node_goes_as_soon_as_there_is_room():
     first, second = running("first", "2"), running("second", "2", priority=1)
-    engine = engine_with([node()], [first, second, urgent("x", "2"), urgent("y", "2")])
-    assert victims(engine) == {"first", "second"}
-    engine.forget(second)
-    assert bound_for(engine) == {"x": "node"}
-    assert engine.still_allowed("x")
-    engine.forget(first)
-    assert bound_for(engine) == {"x": "node", "y": "node"}
+    scheduler = scheduler_with([node()], [first, second, urgent("x", "2"), urgent("y", "2")])
+    assert victims(scheduler) == {"first", "second"}
+    scheduler.forget(second)
+    assert bound_for(scheduler) == {"x": "node"}
+    assert scheduler.still_allowed("x")
+    scheduler.forget(first)
+    assert bound_for(scheduler) == {"x": "node", "y": "node"}
 
 
 @pytest.mark.parametrize(("nodes", "expected"), [("aa", {"web-0", "web-1"}), ("ab", set())])
 def test_a_zone_is_cleared_only_if_all_that_bar_it_are_on_one_node(nodes, expected):
     pods = [running(f"web-{i}", on=on, labels=WEB) for i, on in enumerate(nodes)]
     pods.append(urgent(**affinity(apart=[selecting(WEB, "zone")])))
-    assert victims(engine_with([node(n, labels={"zone": "x"}) for n in "ab"], pods)) == expected
+    assert victims(scheduler_with([node(n, labels={"zone": "x"}) for n in "ab"], pods)) == expected
 
 
 def test_nobody_is_evicted_to_make_room_beside_a_pod_that_is_terminating():
@@ -162,8 +164,8 @@ def test_nobody_is_evicted_to_make_room_beside_a_pod_that_is_terminating():
     leaving, staying = (running(f"web-{on}", "0", on, labels=WEB) for on in ("n0", "dear"))
     pods += [replace(leaving, terminating=True), staying]
     pods.append(urgent(**affinity(near=[selecting(WEB, "zone")])))
-    engine = engine_with([node(on, labels={"zone": zones[on]}) for on in zones], pods)
-    assert victims(engine) == {"on-dear"}
+    scheduler = scheduler_with([node(on, labels={"zone": zones[on]}) for on in zones], pods)
+    assert victims(scheduler) == {"on-dear"}
 
 
 @pytest.mark.parametrize("members", [0, 2])
@@ -177,75 +179,75 @@ def test_nobody_is_evicted_on_the_strength_of_another_s_victim_unless_it_is_spar
     waiting = [urgent(f"second{i}", **fields) for i in range(members or 1)]
     if "affinity" not in rule:  # with `web` gone, these two skew node b
         pods += [running(f"peer{i}", "0", "b", labels=WEB, priority=150) for i in range(2)]
-    engine = engine_with([node(on, labels={"zone": "x"}) for on in "ab"], pods + waiting)
-    assert victims(engine) == {"web"}
-    engine.release("first", Wait("SchedulerError", ""))
-    engine.spare([web])
-    assert victims(engine) == {"low"}
+    scheduler = scheduler_with([node(on, labels={"zone": "x"}) for on in "ab"], pods + waiting)
+    assert victims(scheduler) == {"web"}
+    scheduler.release("first", Unschedulable("SchedulerError", ""))
+    scheduler.spare([web])
+    assert victims(scheduler) == {"low"}
 
 
 def test_a_victim_that_leaves_wakes_no_pod_nominated_elsewhere():
     lesser = [running(f"{on}{i}", "2", on, started=i) for on in "ab" for i in range(2)]
     pods = [urgent(on, "2", nodeSelector={HOST: on}) for on in "ab"]
-    engine = engine_with(map(node, "ab"), lesser + pods)
-    assert victims(engine) == {"a1", "b1"}
-    engine.forget(lesser[1])
-    assert [allocation.pod.name for allocation in engine.decide()] == ["a"]
-    assert engine.decide() is None
+    scheduler = scheduler_with(map(node, "ab"), lesser + pods)
+    assert victims(scheduler) == {"a1", "b1"}
+    scheduler.forget(lesser[1])
+    assert [allocation.pod.name for allocation in scheduler.schedule_one()] == ["a"]
+    assert scheduler.schedule_one() is None
 
 
 def test_a_nominated_pod_takes_room_that_comes_sooner_elsewhere():
-    engine = engine_with([node()], [running("a", "4"), urgent()])
-    settle(engine)
-    engine.observe(node("new"))
-    assert bound_for(engine) == {"urgent": "new"}
+    scheduler = scheduler_with([node()], [running("a", "4"), urgent()])
+    settle(scheduler)
+    scheduler.observe(node("new"))
+    assert bound_for(scheduler) == {"urgent": "new"}
 
 
 def test_a_nomination_is_given_up_when_its_node_is_cordoned():
     pods = [running("x", "4", "a"), running("y", "4", "b", priority=1), urgent()]
-    engine = engine_with([node("a"), node("b")], pods)
-    assert victims(engine) == {"x"}
-    engine.observe(node("a", unschedulable=True))
-    assert settle(engine) == {"urgent": "b"}
+    scheduler = scheduler_with([node("a"), node("b")], pods)
+    assert victims(scheduler) == {"x"}
+    scheduler.observe(node("a", unschedulable=True))
+    assert settle(scheduler) == {"urgent": "b"}
 
 
 def test_a_higher_priority_takes_a_nomination_over_and_adds_no_victim():
     victim = running("victim", "4", "a")
-    engine = engine_with([node("a")], [victim, urgent(cpu="4")])
-    settle(engine)
-    engine.observe(urgent("top", "4", priority=200))
-    assert victims(engine) == {"victim"}
-    engine.forget(victim)
-    assert bound_for(engine) == {"top": "a"}
-    assert engine.wait_of("urgent").reason == "Unschedulable"
+    scheduler = scheduler_with([node("a")], [victim, urgent(cpu="4")])
+    settle(scheduler)
+    scheduler.observe(urgent("top", "4", priority=200))
+    assert victims(scheduler) == {"victim"}
+    scheduler.forget(victim)
+    assert bound_for(scheduler) == {"top": "a"}
+    assert scheduler.wait_of("urgent").reason == "Unschedulable"
 
 
 def test_after_a_restart_a_pod_waits_for_the_victims_that_are_leaving():
     leaving = replace(running("leaving", "4", "b", priority=5), terminating=True)
     pods = [running("cheaper", "4", "a"), leaving, urgent(status={"nominatedNodeName": "b"})]
-    assert victims(engine_with([node("a"), node("b")], pods)) == {"leaving"}
+    assert victims(scheduler_with([node("a"), node("b")], pods)) == {"leaving"}
 
 
 def test_a_pod_preempts_once_an_equal_has_left():
     equal = running("equal", "2", priority=100)
-    engine = engine_with([node()], [equal, running("low", "2"), urgent(cpu="4")])
-    assert not victims(engine)
-    engine.forget(equal)
-    assert victims(engine) == {"low"}
+    scheduler = scheduler_with([node()], [equal, running("low", "2"), urgent(cpu="4")])
+    assert not victims(scheduler)
+    scheduler.forget(equal)
+    assert victims(scheduler) == {"low"}
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_under_churn_nothing_is_over_committed_and_no_pod_that_could_preempt_waits(seed):
     rng = random.Random(seed)
-    engine = engine_with([node(name, "6") for name in "abc"])
-    cluster = engine.cluster
+    scheduler = scheduler_with([node(name, "6") for name in "abc"])
+    cluster = scheduler.cluster
 
     def cpus(pods):
         return sum(dict(each.shape.requests)["cpu"] for each in pods)
 
     def bind():
-        for name, where in bound_for(engine).items():
-            engine.observe(replace(engine.pending[name], node=where))
+        for name, where in bound_for(scheduler).items():
+            scheduler.observe(replace(scheduler.pending[name], node=where))
         for where in "abc":
             assert cpus(p for p in cluster.bound.values() if p.node == where) <= 6000
 
@@ -253,18 +255,20 @@ def test_under_churn_nothing_is_over_committed_and_no_pod_that_could_preempt_wai
         if rng.random() < 0.6:
             apart = affinity(apart=[selecting(WEB, HOST)]) if seed % 2 else {}
             fields = rng.choice([{}, {"labels": WEB, **apart}])
-            engine.observe(urgent(f"p{step}", str(rng.randint(1, 4)), rng.randrange(9), **fields))
+            scheduler.observe(
+                urgent(f"p{step}", str(rng.randint(1, 4)), rng.randrange(9), **fields)
+            )
         elif cluster.bound:
-            chosen = cluster.bound[rng.choice(sorted(cluster.doomed or cluster.bound))]
-            engine.observe(replace(chosen, terminating=True))
+            chosen = cluster.bound[rng.choice(sorted(cluster.pending_eviction or cluster.bound))]
+            scheduler.observe(replace(chosen, terminating=True))
             if rng.random() < 0.8:
-                engine.forget(chosen)
+                scheduler.forget(chosen)
         bind()
-    while leaving := [p for p in cluster.bound.values() if p.uid in cluster.doomed]:
-        engine.forget(leaving[0])
+    while leaving := [p for p in cluster.bound.values() if p.uid in cluster.pending_eviction]:
+        scheduler.forget(leaving[0])
         bind()
     assert not cluster.allocations
-    for waiting in engine.pending.values():
+    for waiting in scheduler.pending.values():
         for where in "abc":
             staying = [
                 p for p in cluster.occupants[where].values() if p.priority >= waiting.priority
@@ -276,8 +280,8 @@ def test_under_churn_nothing_is_over_committed_and_no_pod_that_could_preempt_wai
 def test_a_nomination_stands_beside_that_of_the_pod_which_it_needs():
     near = urgent("near", **affinity(near=[selecting(WEB, HOST)]))
     low = running("low", "4")
-    engine = engine_with([node()], [low, urgent("web", labels=WEB), near])
-    settle(engine)
-    assert engine.wait_of("near").reason == "WaitingForPreemption"
-    engine.forget(low)
-    assert bound_for(engine) == {"web": "node", "near": "node"}
+    scheduler = scheduler_with([node()], [low, urgent("web", labels=WEB), near])
+    settle(scheduler)
+    assert scheduler.wait_of("near").reason == "WaitingForPreemption"
+    scheduler.forget(low)
+    assert bound_for(scheduler) == {"web": "node", "near": "node"}

@@ -5,12 +5,14 @@ import pytest
 
 from podyard import logs
 from podyard.daemon.controllers.reporter import Written, is_due
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from tests.builders import pod
 
-TWO = Wait("Unschedulable", "0/2 nodes are available: 2 Insufficient cpu.")
-THREE = Wait("Unschedulable", "0/3 nodes are available: 3 Insufficient cpu.")
-OTHER = Wait("Unschedulable", "0/2 nodes are available: 1 Insufficient cpu, 1 Too many pods.")
+TWO = Unschedulable("Unschedulable", "0/2 nodes are available: 2 Insufficient cpu.")
+THREE = Unschedulable("Unschedulable", "0/3 nodes are available: 3 Insufficient cpu.")
+OTHER = Unschedulable(
+    "Unschedulable", "0/2 nodes are available: 1 Insufficient cpu, 1 Too many pods."
+)
 
 
 def showing(wait):

@@ -9,7 +9,7 @@ from podyard.scheduler.filters import registry
 from podyard.scheduler.scores.ranking import best_row
 from podyard.settings.placement import ScoringSettings
 from tests.builders import container, node, pod
-from tests.pure.yard import HOST, affinity, engine_with, selecting, settle, spread
+from tests.pure.yard import HOST, affinity, scheduler_with, selecting, settle, spread
 
 GPU = "nvidia.com/gpu"
 WEB = {"app": "web"}
@@ -46,7 +46,7 @@ def prefer_pods(side):
 
 
 def loads(nodes, pods, **settings):
-    return Counter(settle(engine_with(nodes, pods, **settings)).values())
+    return Counter(settle(scheduler_with(nodes, pods, **settings)).values())
 
 
 def test_pack_fills_one_node_and_spread_evens_them_out():
@@ -124,24 +124,24 @@ def test_affinity_draws_in_both_directions(occupant, newcomer):
 
 def test_a_soft_taint_is_avoided_unless_tolerated_or_there_is_no_other_room():
     nodes = [node("a", taints=[{"key": "old", "effect": "PreferNoSchedule"}]), node("b")]
-    assert settle(engine_with(nodes, [pod("x", "3"), pod("y", "3")])) == {"x": "b", "y": "a"}
+    assert settle(scheduler_with(nodes, [pod("x", "3"), pod("y", "3")])) == {"x": "b", "y": "a"}
     assert loads(nodes, [pod(tolerations=[{"key": "old", "operator": "Exists"}])]) == {"a": 1}
 
 
 def test_a_pulled_image_draws_pods_and_wakes_none():
-    engine = engine_with([node("a"), node("b")], [pod("large", "9")])
-    settle(engine)
-    engine.observe(replace(node("b"), images=(Image(("host:5000/torch:latest",), 2**33),)))
-    assert engine.decide() is None
-    engine.observe(pod(containers=[container(image="host:5000/torch")]))
-    assert settle(engine) == {"pod": "b"}
+    scheduler = scheduler_with([node("a"), node("b")], [pod("large", "9")])
+    settle(scheduler)
+    scheduler.observe(replace(node("b"), images=(Image(("host:5000/torch:latest",), 2**33),)))
+    assert scheduler.schedule_one() is None
+    scheduler.observe(pod(containers=[container(image="host:5000/torch")]))
+    assert settle(scheduler) == {"pod": "b"}
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_short_cut_for_alike_pods_agrees_with_ranking_every_node(seed):
     rng = random.Random(seed)
-    engine = engine_with([node("a", "9"), node("b", "30"), gpu_node("c"), gpu_node("d", 4)])
-    cluster, fields = engine.cluster, {}
+    scheduler = scheduler_with([node("a", "9"), node("b", "30"), gpu_node("c"), gpu_node("d", 4)])
+    cluster, fields = scheduler.cluster, {}
     kinds = [
         {},
         {"cpu": "2"},
@@ -156,12 +156,12 @@ def test_the_short_cut_for_alike_pods_agrees_with_ranking_every_node(seed):
         if rng.random() < 0.3:
             fields = rng.choice(kinds)
         if cluster.allocations and rng.random() < 0.2:
-            engine.forget(rng.choice(list(cluster.allocations.values())).pod)
+            scheduler.forget(rng.choice(list(cluster.allocations.values())).pod)
         elif rng.random() < 0.1:
-            engine.observe(node("a", rng.choice(["9", "20"])))
+            scheduler.observe(node("a", rng.choice(["9", "20"])))
         newcomer = pod(f"p{step}", **fields)
-        allowed = ~registry.refused_nodes(cluster, newcomer)
+        allowed = ~registry.rejected_nodes(cluster, newcomer)
         if allowed.any():
             best = cluster.table.nodes[best_row(cluster, newcomer, allowed)].name
-            engine.observe(newcomer)
-            assert settle(engine) == {newcomer.name: best}
+            scheduler.observe(newcomer)
+            assert settle(scheduler) == {newcomer.name: best}

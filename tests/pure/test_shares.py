@@ -7,7 +7,7 @@ from podyard.scheduler.queries.explain.explain import explain
 from podyard.scheduler.state.shares import Shares
 from podyard.settings.shares import Share
 from tests.builders import node, pod
-from tests.pure.yard import engine_with, settle
+from tests.pure.yard import scheduler_with, settle
 
 GPU = "nvidia.com/gpu"
 
@@ -23,49 +23,49 @@ def by_team(placed):
 
 def test_a_flood_that_came_first_gets_only_its_weighted_share():
     pods = team("flood", 200) + team("b", 20) + team("c", 20)
-    engine = engine_with([node(cpu="16")], pods, shares={"c": Share(weight=2)})
-    assert by_team(settle(engine)) == {"flood": 4, "b": 4, "c": 8}
+    scheduler = scheduler_with([node(cpu="16")], pods, shares={"c": Share(weight=2)})
+    assert by_team(settle(scheduler)) == {"flood": 4, "b": 4, "c": 8}
 
 
 def test_what_one_team_leaves_idle_goes_to_the_others():
-    engine = engine_with(
+    scheduler = scheduler_with(
         [node(cpu="8")], team("a", 20) + team("b", 1), shares={"b": Share(weight=9)}
     )
-    assert by_team(settle(engine)) == {"a": 7, "b": 1}
+    assert by_team(settle(scheduler)) == {"a": 7, "b": 1}
 
 
 def test_priority_comes_before_share_and_age_after_it():
     pods = team("a", 2) + team("b", 2) + team("c", 2, priority=1)
-    placed = settle(engine_with([node(cpu="8")], pods))
+    placed = settle(scheduler_with([node(cpu="8")], pods))
     assert list(placed) == ["c-0", "c-1", "a-0", "b-0", "a-1", "b-1"]
 
 
 def test_a_share_is_that_of_the_dominant_resource():
     pods = team("gpus", 9, "100m", requests={GPU: 1}) + team("cpus", 9)
-    engine = engine_with([node(cpu="8", allocatable={GPU: "4"})], pods)
-    assert by_team(list(settle(engine))[:6]) == {"gpus": 2, "cpus": 4}
+    scheduler = scheduler_with([node(cpu="8", allocatable={GPU: "4"})], pods)
+    assert by_team(list(settle(scheduler))[:6]) == {"gpus": 2, "cpus": 4}
 
 
 @pytest.mark.parametrize(("pool", "winner"), [({}, "b-0"), ({"pool": "x"}, "a-0")])
 def test_pods_of_other_schedulers_count_unless_there_is_a_pool(pool, winner):
     other = pod("web", metadata={"namespace": "a"}, schedulerName="other", nodeName="node")
     pods = [other, *team("a", 1), *team("b", 1)]
-    engine = engine_with([node(cpu="2", labels={"pool": "x"})], pods, node_selector=pool)
-    assert list(settle(engine)) == [winner]
+    scheduler = scheduler_with([node(cpu="2", labels={"pool": "x"})], pods, node_selector=pool)
+    assert list(settle(scheduler)) == [winner]
 
 
 def test_a_cap_holds_pods_until_their_namespace_gives_room_back():
     pods = [*team("a", 4), pod("huge", "3", metadata={"namespace": "a"})]
-    engine = engine_with([node(cpu="8")], pods, shares={"a": Share(caps={"cpu": "2"})})
-    assert list(settle(engine)) == ["a-0", "a-1"]
-    assert engine.wait_of("a-2").reason == "OverCap"
-    assert "which is less than this asks for" in engine.wait_of("huge").message
-    assert explain(engine, pods[2]).facts == (
+    scheduler = scheduler_with([node(cpu="8")], pods, shares={"a": Share(caps={"cpu": "2"})})
+    assert list(settle(scheduler)) == ["a-0", "a-1"]
+    assert scheduler.wait_of("a-2").reason == "OverCap"
+    assert "which is less than this asks for" in scheduler.wait_of("huge").message
+    assert explain(scheduler, pods[2]).facts == (
         "namespace a holds 25.0% of all cpu at weight 1: its weighted share is 25.0%",
         "namespace a uses 2 of its cap of 2 cpu",
     )
-    engine.forget(pods[0])
-    assert list(settle(engine)) == ["a-2"]
+    scheduler.forget(pods[0])
+    assert list(settle(scheduler)) == ["a-2"]
 
 
 @pytest.mark.parametrize("caps", [{"gpu": "1"}, {"cpu": "-1"}, {"cpu": "lots"}])
@@ -76,8 +76,8 @@ def test_a_cap_that_could_not_be_meant_is_refused(caps):
 
 def test_the_next_in_line_is_always_the_one_that_a_full_sort_gives():
     rng = random.Random(7)
-    engine, alive = engine_with([node(cpu="6")], shares={"a": Share(weight=3)}), []
-    shares, line = engine.cluster.ledger(Shares), engine.line
+    scheduler, alive = scheduler_with([node(cpu="6")], shares={"a": Share(weight=3)}), []
+    shares, line = scheduler.cluster.index(Shares), scheduler.queue
 
     def rank(unit):
         first = unit.pods[0]
@@ -89,12 +89,12 @@ def test_the_next_in_line_is_always_the_one_that_a_full_sort_gives():
             fields = {"priority": rng.randrange(2), "preemptionPolicy": "Never"}
             metadata = {"namespace": rng.choice("abc")}
             alive.append(pod(f"p{step}", rng.choice("12"), metadata=metadata, **fields))
-            engine.observe(alive[-1])
+            scheduler.observe(alive[-1])
         elif roll < 0.55 and alive:
-            engine.forget(alive.pop(rng.randrange(len(alive))))
+            scheduler.forget(alive.pop(rng.randrange(len(alive))))
         elif roll < 0.58:
-            engine.observe(node(cpu=rng.choice("468")))
+            scheduler.observe(node(cpu=rng.choice("468")))
         else:
-            engine.decide()
-        woken = [unit for unit in line if unit.likeness not in line.parked]
+            scheduler.schedule_one()
+        woken = [unit for unit in line if unit.equivalence_key not in line.parked]
         assert line.first() == min(woken, key=rank, default=None)

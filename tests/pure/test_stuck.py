@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.stuck import StuckPods
 from podyard.daemon.core.context import Hub
@@ -33,7 +33,7 @@ class Watch:
         self.events, self.deleted, self.notices = [], [], []
         settings = Settings(monitor=MonitorSettings(stuck_after=Duration(300), delete_stuck=True))
         leadership = SimpleNamespace(on_change=lambda _: None, valid=True, paused=False)
-        store = Store("unix:///never-opened", "podyard", "")
+        store = Broker("unix:///never-opened", "podyard", "")
         self.hub = hub = Hub(settings, None, store, leadership)
         hub.dispatcher.do, hub.dispatcher.problem, hub.fenced = self._work, None, True
         for mirror in hub.mirrors.values():
@@ -64,7 +64,7 @@ class Watch:
         async def review():
             for step in (0, seconds, 0):
                 self.now += step
-                self.hub.engine.gangs.line_up()
+                self.hub.scheduler.gangs.line_up()
                 await self._stuck._review_all()
                 await self._stuck._tasks.wait()
 

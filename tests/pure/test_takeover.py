@@ -94,7 +94,7 @@ async def test_the_last_leaders_record_keeps_the_other_nodes_free(tmp_path, coun
     second = Leader(tmp_path, nodes, crashed=True)
     for pod in pods:  # at the versions that the record names
         second.hub.pods.items[pod.uid] = pod
-        second.engine.observe(pod)
+        second.scheduler.observe(pod)
     second.show(pod_manifest("whole-node", "1100", priority=1, preemptionPolicy="Never"))
     second.leadership.inherited, second.unwritable = records[-1], {"bad": REFUSED}
     second.fate = lambda binding: HANG if binding.pod.namespace == "bad" else None

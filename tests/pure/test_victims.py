@@ -9,13 +9,13 @@ from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.search.victims import preemption, proposals
 from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.state.preemption_history import REMEMBERED_SECONDS
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.placement import PreemptionSettings
 from tests.builders import node, pod
 from tests.pure.test_preemption import WEB, bound_for, budget, running, urgent, victims
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting, settle
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
 
-REFUSED = Wait("SchedulerError", "refused")
+REFUSED = Unschedulable("SchedulerError", "refused")
 
 
 def daemon(name, cpu="1", **fields):
@@ -42,7 +42,7 @@ def wanting(request):
 
 def test_a_mirror_pod_is_never_a_victim(wanting):
     pods = [replace(running("static"), mirror=True), *wanting]
-    assert not victims(engine_with([node(cpu="2")], pods, preemption=PreemptionSettings("any")))
+    assert not victims(scheduler_with([node(cpu="2")], pods, preemption=PreemptionSettings("any")))
 
 
 @pytest.mark.parametrize(
@@ -61,38 +61,38 @@ def test_a_mirror_pod_is_never_a_victim(wanting):
     ],
 )
 def test_daemons_and_drivers_are_spared_on_their_node(pods, expected):
-    assert victims(engine_with([node(cpu="2")], [*pods, urgent()])) == {expected}
+    assert victims(scheduler_with([node(cpu="2")], [*pods, urgent()])) == {expected}
 
 
 def test_more_victims_on_a_far_node_spare_a_daemon():
     nodes = [node(f"n{i:02}", "2") for i in range(60)]
     daemons = [daemon(f"d{i}", "2", on=f"n{i:02}") for i in range(59)]
     pods = [*daemons, running("x", on="n59"), running("y", on="n59"), urgent(cpu="2")]
-    assert victims(engine_with(nodes, pods)) == {"x", "y"}
+    assert victims(scheduler_with(nodes, pods)) == {"x", "y"}
 
 
 def test_executors_go_before_their_driver(wanting):
     executors = [owned_by("driver", running(name, on="b")) for name in "xy"]
     pods = [running("driver", "2", on="a", started=9), *executors, *wanting]
-    assert victims(engine_with([node("a", "2"), node("b", "2")], pods)) == {"x", "y"}
+    assert victims(scheduler_with([node("a", "2"), node("b", "2")], pods)) == {"x", "y"}
 
 
 def test_pods_that_own_each_other_can_be_evicted():
     pods = [owned_by("y", running("x")), owned_by("x", running("y", started=1)), urgent()]
-    assert victims(engine_with([node(cpu="2")], pods)) == {"y"}
+    assert victims(scheduler_with([node(cpu="2")], pods)) == {"y"}
 
 
 def test_a_victim_that_outstays_its_grace_period_is_given_up(wanting):
     nodes, pods = full("ab")
-    engine = engine_with(nodes, [*pods, *wanting])
-    assert victims(engine) == {"on-a"}
-    engine.observe(replace(pods[0], terminating=True, deletion_due=30.0))
-    engine.cluster.now = 89
-    assert victims(engine) == {"on-a"}
-    engine.cluster.now = 91
-    assert victims(engine) == {"on-a", "on-b"}
-    engine.forget(pods[1])
-    assert set(bound_for(engine).values()) == {"b"}
+    scheduler = scheduler_with(nodes, [*pods, *wanting])
+    assert victims(scheduler) == {"on-a"}
+    scheduler.observe(replace(pods[0], terminating=True, deletion_due=30.0))
+    scheduler.cluster.now = 89
+    assert victims(scheduler) == {"on-a"}
+    scheduler.cluster.now = 91
+    assert victims(scheduler) == {"on-a", "on-b"}
+    scheduler.forget(pods[1])
+    assert set(bound_for(scheduler).values()) == {"b"}
 
 
 @pytest.mark.parametrize("same_node", [False, True])
@@ -100,48 +100,48 @@ def test_a_victim_whose_deletion_was_refused_is_the_last_choice(wanting, same_no
     nodes, pods = full("ab")
     if same_node:
         nodes, pods = [node("a")], [replace(each, node="a") for each in pods]
-    engine = engine_with(nodes, [*pods, *wanting])
-    engine.cluster.preemptions.deletion_refused("on-a" if not same_node else "on-b", 0)
-    assert victims(engine) == {"on-a" if same_node else "on-b"}
+    scheduler = scheduler_with(nodes, [*pods, *wanting])
+    scheduler.cluster.preemptions.deletion_refused("on-a" if not same_node else "on-b", 0)
+    assert victims(scheduler) == {"on-a" if same_node else "on-b"}
 
 
 def test_a_node_that_refused_the_bind_is_the_last_choice():
     nodes, pods = full("ab")
-    engine = engine_with(nodes, [*pods, urgent(cpu="2")])
-    engine.cluster.ledger(Avoided).refused("urgent", "a")
-    assert victims(engine) == {"on-b"}
+    scheduler = scheduler_with(nodes, [*pods, urgent(cpu="2")])
+    scheduler.cluster.index(Avoided).refused("urgent", "a")
+    assert victims(scheduler) == {"on-b"}
 
 
 def test_a_bind_that_fails_after_evictions_stops_them_for_longer_each_time(wanting):
     nodes, (low,) = full("a")
-    engine = engine_with(nodes, [low, *wanting])
+    scheduler = scheduler_with(nodes, [low, *wanting])
     for times in (1, 2):
-        assert victims(engine) == {"on-a"}
-        engine.forget(low)
-        assert "urgent" in bound_for(engine)
+        assert victims(scheduler) == {"on-a"}
+        scheduler.forget(low)
+        assert "urgent" in bound_for(scheduler)
         for each in wanting:
-            engine.release(each.uid, REFUSED if each.uid == "urgent" else None)
-        engine.observe(low)
-        engine.readmit("urgent")
-        engine.cluster.now += times * REMEMBERED_SECONDS - 2
-        assert not victims(engine)
-        assert engine.wait_of("urgent").message.endswith(preemption.BARRED)
-        engine.cluster.now += 2
+            scheduler.release(each.uid, REFUSED if each.uid == "urgent" else None)
+        scheduler.observe(low)
+        scheduler.end_backoff("urgent")
+        scheduler.cluster.now += times * REMEMBERED_SECONDS - 2
+        assert not victims(scheduler)
+        assert scheduler.wait_of("urgent").message.endswith(preemption.BARRED)
+        scheduler.cluster.now += 2
 
 
 def test_a_barred_pod_takes_free_room_and_holds_up_none_of_its_like():
     nodes, pods = full("ab")
-    engine = engine_with(nodes, [*pods, urgent(cpu="2")])
-    settle(engine)
-    engine.forget(pods[0])
-    settle(engine)
-    engine.release("urgent", REFUSED)
-    engine.observe(pods[0])
-    engine.readmit("urgent")
-    engine.observe(urgent("second", "2"))
-    assert list(settle(engine)) == ["second"]
-    engine.observe(node("c", "4"))
-    assert bound_for(engine)["urgent"] == "c"
+    scheduler = scheduler_with(nodes, [*pods, urgent(cpu="2")])
+    settle(scheduler)
+    scheduler.forget(pods[0])
+    settle(scheduler)
+    scheduler.release("urgent", REFUSED)
+    scheduler.observe(pods[0])
+    scheduler.end_backoff("urgent")
+    scheduler.observe(urgent("second", "2"))
+    assert list(settle(scheduler)) == ["second"]
+    scheduler.observe(node("c", "4"))
+    assert bound_for(scheduler)["urgent"] == "c"
 
 
 @pytest.mark.parametrize(
@@ -153,15 +153,15 @@ def test_a_barred_pod_takes_free_room_and_holds_up_none_of_its_like():
     ],
 )
 def test_a_pod_with_no_binding_out_only_loses_its_claim(wanting, kind, held_back, deleted):
-    engine = engine_with([node(cpu="2")], [pod("waiting", "2")])
-    settle(engine)
-    engine.convert("waiting", kind)
-    engine.cluster.held_back = lambda allocation: held_back
+    scheduler = scheduler_with([node(cpu="2")], [pod("waiting", "2")])
+    settle(scheduler)
+    scheduler.convert("waiting", kind)
+    scheduler.cluster.held_back = lambda allocation: held_back
     for each in wanting:
-        engine.observe(each)
-    assert victims(engine) == ({"waiting"} if deleted else set())
-    assert ("waiting" in engine.cluster.allocations) == deleted
-    assert ("urgent" in bound_for(engine)) != deleted
+        scheduler.observe(each)
+    assert victims(scheduler) == ({"waiting"} if deleted else set())
+    assert ("waiting" in scheduler.cluster.allocations) == deleted
+    assert ("urgent" in bound_for(scheduler)) != deleted
 
 
 @pytest.mark.parametrize(("priority", "spared"), [(100, True), (101, False)])
@@ -169,29 +169,29 @@ def test_the_partner_of_a_nominated_pod_is_spared_by_its_equals(wanting, priorit
     near = urgent("near", "2", **affinity(near=[selecting(WEB, "zone")]))
     nodes = [node(name, "2", labels={"zone": "z"}) for name in "ab"]
     low = running("low", "2", on="a")
-    engine = engine_with(nodes, [low, running("partner", "2", on="b", labels=WEB), near])
-    assert victims(engine) == {"low"}
+    scheduler = scheduler_with(nodes, [low, running("partner", "2", on="b", labels=WEB), near])
+    assert victims(scheduler) == {"low"}
     for each in wanting:
-        engine.observe(replace(each, priority=priority))
-    settle(engine)
-    assert bool(engine.cluster.nomination("near")) == spared
+        scheduler.observe(replace(each, priority=priority))
+    settle(scheduler)
+    assert bool(scheduler.cluster.nomination("near")) == spared
     if spared:
-        assert engine.cluster.doomed == {"low"}
-        engine.forget(low)
-        assert victims(engine) == {"partner"}, "once it has its place"
+        assert scheduler.cluster.pending_eviction == {"low"}
+        scheduler.forget(low)
+        assert victims(scheduler) == {"partner"}, "once it has its place"
 
 
 def test_a_unit_that_was_refused_a_nomination_is_tried_again():
     nodes, pods = full("a")
-    engine = engine_with(nodes, [*pods, urgent(cpu="2")])
-    while engine.grant_nomination("urgent"):
+    scheduler = scheduler_with(nodes, [*pods, urgent(cpu="2")])
+    while scheduler.grant_nomination("urgent"):
         pass
-    engine.cluster.now = 0.5
-    engine.decide()
-    engine.decide()
-    assert not engine.cluster.doomed
-    engine.cluster.now = 2
-    assert victims(engine) == {"on-a"}
+    scheduler.cluster.now = 0.5
+    scheduler.schedule_one()
+    scheduler.schedule_one()
+    assert not scheduler.cluster.pending_eviction
+    scheduler.cluster.now = 2
+    assert victims(scheduler) == {"on-a"}
 
 
 def test_a_long_search_goes_on_in_steps_and_misses_nothing(monkeypatch):
@@ -199,18 +199,18 @@ def test_a_long_search_goes_on_in_steps_and_misses_nothing(monkeypatch):
     nodes = [node(f"n{i:02}", "2") for i in range(40)]
     pods = [running(f"p{i}", "2", on=f"n{i:02}", labels=WEB, started=i) for i in range(40)]
     for last, expected in ((pods[-1], "p39"), (running("free", "2", on="n39"), "free")):
-        engine = engine_with(nodes, [budget(0), *pods[:-1], last, urgent(cpu="2")])
-        assert engine.decide() == []
-        assert victims(engine) == {expected}
+        scheduler = scheduler_with(nodes, [budget(0), *pods[:-1], last, urgent(cpu="2")])
+        assert scheduler.schedule_one() == []
+        assert victims(scheduler) == {expected}
 
 
 def test_a_gang_with_too_many_constraints_is_refused_without_a_search():
     terms = [selecting({"app": str(n)}, HOST) for n in range(600)]
     like = urgent(metadata=member_of("g", 40), **affinity(apart=terms))
     members = [replace(like, uid=f"m{i}", name=f"m{i}") for i in range(40)]
-    engine = engine_with([node(cpu="40")], [running("low"), *members])
-    assert not settle(engine)
-    assert "more than 20,000 pod affinity terms" in engine.wait_of("m0").message
+    scheduler = scheduler_with([node(cpu="40")], [running("low"), *members])
+    assert not settle(scheduler)
+    assert "more than 20,000 pod affinity terms" in scheduler.wait_of("m0").message
 
 
 def test_victims_that_kube_scheduler_proposes_are_judged_as_our_own():
@@ -221,7 +221,7 @@ def test_victims_that_kube_scheduler_proposes_are_judged_as_our_own():
         "d": running("task", on="d", priority=1),
         "e": running("least", on="e"),
     }
-    cluster = engine_with(map(node, on), on.values()).cluster
+    cluster = scheduler_with(map(node, on), on.values()).cluster
     proposed = proposals.permitted(cluster, urgent(), {n: [each.uid] for n, each in on.items()})
     assert list(proposed) == ["c", "d", "e"]
     assert proposals.preferred(cluster, urgent(), proposed) == ["e", "d"]
@@ -234,5 +234,5 @@ def test_the_mark_on_a_failed_member_speaks_for_its_own_run_only(order, created,
     marks = {**member.annotations, STARTED: "true"}
     failed = replace(member, uid="failed", phase="Failed", annotations=marks, started=20.0)
     healthy = [replace(member, uid=uid, created=created) for uid in "xy"]
-    engine = engine_with([node()], [failed, *healthy][::order])
-    assert engine.gangs.of_pod["x"].started == started
+    scheduler = scheduler_with([node()], [failed, *healthy][::order])
+    assert scheduler.gangs.of_pod["x"].started == started

@@ -1,6 +1,6 @@
 import pytest
 
-from podyard.scheduler.state.volumes.plan import Declined, Step
+from podyard.scheduler.state.volumes.plan import Declined, VolumeGrant
 from podyard.scheduler.state.volumes.progress import Stage, progress
 from tests.pure.test_volumes import DELETED, bound, user, yard
 from tests.pure.yard import settle
@@ -31,15 +31,15 @@ UNBOUND = claim("data")
     ],
 )
 def test_the_stage_of_a_claim(chosen, manifests, stage):
-    step = Step("default", "data", "data", "a", chosen)
+    step = VolumeGrant("default", "data", "data", "a", chosen)
     assert progress(yard(*manifests).cluster.store, step).stage is stage
 
 
 def test_nodes_that_the_provisioner_declined_are_left_out_until_that_is_forgotten():
-    engine = yard(storage_class(), UNBOUND, pods=[user()])
+    scheduler = yard(storage_class(), UNBOUND, pods=[user()])
     declined = Declined("default", "data", 1, frozenset("abcd"))
-    engine.observe(declined)
-    assert settle(engine) == {}
-    assert engine.wait_of("pod").reason == "WaitingForVolume"
-    engine.forget(declined)
-    assert settle(engine) == {"pod": "a"}
+    scheduler.observe(declined)
+    assert settle(scheduler) == {}
+    assert scheduler.wait_of("pod").reason == "WaitingForVolume"
+    scheduler.forget(declined)
+    assert settle(scheduler) == {"pod": "a"}

@@ -8,7 +8,7 @@ from podyard.model.storage_migration import BETA_ZONE, REGION, ZONE
 from podyard.scheduler.state.cluster import AllocationKind
 from tests import random_storage
 from tests.builders import node, node_manifest, pod, stored
-from tests.pure.yard import engine_with, feasible, settle
+from tests.pure.yard import feasible, scheduler_with, settle
 from tests.storage_builders import (
     DRIVER,
     NO_PROVISIONER,
@@ -39,10 +39,10 @@ def decoded(manifest):
 def yard(*manifests, pods=()):
     """Nodes a and b are in zone east, c is in west, and d has no zone."""
     zones = {"a": {ZONE: "east"}, "b": {ZONE: "east"}, "c": {ZONE: "west"}, "d": {}}
-    engine = engine_with([node(name, labels=labels) for name, labels in zones.items()], pods)
+    scheduler = scheduler_with([node(name, labels=labels) for name, labels in zones.items()], pods)
     for manifest in manifests:
-        engine.observe(decoded(manifest))
-    return engine
+        scheduler.observe(decoded(manifest))
+    return scheduler
 
 
 def bound(name="data", **fields):
@@ -53,8 +53,8 @@ def user(name="pod", *claims, **spec):
     return pod(name, volumes=mounts(*claims or ["data"]), **spec)
 
 
-def steps(engine, uid):
-    return {step.claim: step.volume for step in engine.cluster.allocations[uid].grants}
+def steps(scheduler, uid):
+    return {step.claim: step.volume for step in scheduler.cluster.allocations[uid].grants}
 
 
 NODES_FOR = {
@@ -151,81 +151,81 @@ def test_the_nodes_for_a_claim(manifests, nodes):
     ],
 )
 def test_a_pod_waits_for_its_claim_and_goes_once_that_is_bound(manifests, problem):
-    engine = yard(*manifests, pods=[user()])
-    assert settle(engine) == {}
-    wait = engine.wait_of("pod")
+    scheduler = yard(*manifests, pods=[user()])
+    assert settle(scheduler) == {}
+    wait = scheduler.wait_of("pod")
     assert wait.reason == "WaitingForVolume"
     assert wait.message == f'PersistentVolumeClaim "data" {problem}.'
-    engine.observe(decoded(claim("unrelated")))
-    assert engine.decide() is None
+    scheduler.observe(decoded(claim("unrelated")))
+    assert scheduler.schedule_one() is None
     for manifest in bound(on="c"):
-        engine.observe(decoded(manifest))
-    assert settle(engine) == {"pod": "c"}
-    assert engine.cluster.allocations["pod"].kind == AllocationKind.BIND
+        scheduler.observe(decoded(manifest))
+    assert settle(scheduler) == {"pod": "c"}
+    assert scheduler.cluster.allocations["pod"].kind == AllocationKind.BIND
 
 
 def test_each_pod_of_a_template_has_its_own_ephemeral_claim():
     pods = [pod(name, volumes=[ephemeral()]) for name in ("late", "robbed", "ready")]
-    engine = yard(
+    scheduler = yard(
         storage_class(),
         claim("robbed-scratch", metadata=owned_by("robbed", "an-earlier-pod")),
         claim("ready-scratch", metadata=owned_by("ready", "ready")),
         pods=pods,
     )
-    assert list(settle(engine)) == ["ready"]
-    assert "has not been created yet" in engine.wait_of("late").message
-    assert "was not created for this pod" in engine.wait_of("robbed").message
+    assert list(settle(scheduler)) == ["ready"]
+    assert "has not been created yet" in scheduler.wait_of("late").message
+    assert "was not created for this pod" in scheduler.wait_of("robbed").message
 
 
 def test_claims_take_the_smallest_volumes_and_never_the_same_one():
     sizes = {"a1": "1Gi", "a2": "2Gi", "a3": "3Gi", "b3": "3Gi"}
     volumes = [volume(name, size, on=name[0]) for name, size in sizes.items()]
-    engine = yard(LOCAL, claim("big", "2Gi"), claim("small"), *volumes)
-    engine.observe(user("pod", "big", "small"))
-    assert settle(engine) == {"pod": "a"}
-    assert engine.cluster.allocations["pod"].kind == AllocationKind.VOLUMES
-    assert steps(engine, "pod") == {"small": "a1", "big": "a2"}
+    scheduler = yard(LOCAL, claim("big", "2Gi"), claim("small"), *volumes)
+    scheduler.observe(user("pod", "big", "small"))
+    assert settle(scheduler) == {"pod": "a"}
+    assert scheduler.cluster.allocations["pod"].kind == AllocationKind.VOLUMES
+    assert steps(scheduler, "pod") == {"small": "a1", "big": "a2"}
 
 
 def test_a_promised_volume_is_taken_until_its_pod_gives_it_up():
     pods = [user("first", "one"), user("second", "two")]
-    engine = yard(LOCAL, claim("one"), claim("two"), volume("only"), pods=pods)
-    assert list(settle(engine)) == ["first"]
-    assert engine.still_allowed("first")
-    engine.forget(pods[0])
-    assert list(settle(engine)) == ["second"]
+    scheduler = yard(LOCAL, claim("one"), claim("two"), volume("only"), pods=pods)
+    assert list(settle(scheduler)) == ["first"]
+    assert scheduler.still_allowed("first")
+    scheduler.forget(pods[0])
+    assert list(settle(scheduler)) == ["second"]
 
 
 @pytest.mark.parametrize("stock", [[storage_class()], [LOCAL, *(volume(n, on=n) for n in "ab")]])
 def test_pods_that_share_an_unbound_claim_follow_the_first(stock):
-    engine = yard(*stock, claim("data"), pods=[user("first")])
-    placed = settle(engine)
-    assert feasible(engine, user("second")) == {placed["first"]}
-    engine.observe(user("second"))
-    settle(engine)
-    assert steps(engine, "second") == steps(engine, "first")
+    scheduler = yard(*stock, claim("data"), pods=[user("first")])
+    placed = settle(scheduler)
+    assert feasible(scheduler, user("second")) == {placed["first"]}
+    scheduler.observe(user("second"))
+    settle(scheduler)
+    assert steps(scheduler, "second") == steps(scheduler, "first")
 
 
 def test_attach_limits_count_pods_in_flight_and_a_shared_disk_once():
     limits = [csi_node(name, {DRIVER: int(name == "a")}) for name in "abcd"]
     pods = [user("first"), user("other", "more"), user("sharer")]
-    engine = yard(storage_class(), claim("data"), claim("more"), *limits, pods=pods)
-    assert settle(engine) == {"first": "a", "sharer": "a"}
-    assert "4 node(s) exceed max volume count" in engine.wait_of("other").message
-    engine.observe(decoded(csi_node("c", {DRIVER: 1})))
-    assert settle(engine) == {"other": "c"}
+    scheduler = yard(storage_class(), claim("data"), claim("more"), *limits, pods=pods)
+    assert settle(scheduler) == {"first": "a", "sharer": "a"}
+    assert "4 node(s) exceed max volume count" in scheduler.wait_of("other").message
+    scheduler.observe(decoded(csi_node("c", {DRIVER: 1})))
+    assert settle(scheduler) == {"other": "c"}
 
 
 def test_a_read_write_once_pod_claim_passes_on_when_its_pod_ends():
     holder = user("holder", nodeName="a", cpu="1m")
-    engine = yard(claim("data", bound_to="v", **ALONE), volume("v", on="c"), pods=[holder])
-    engine.observe(pod("hog", "3", nodeName="a"))  # so the freed room alone wakes nobody
-    engine.observe(user("second", cpu="2"))
-    engine.observe(user("third", cpu="2"))
-    assert settle(engine) == {}
-    assert engine.wait_of("second").reason == "WaitingForVolume"
-    engine.forget(holder)
-    assert settle(engine) == {"second": "c"}
+    scheduler = yard(claim("data", bound_to="v", **ALONE), volume("v", on="c"), pods=[holder])
+    scheduler.observe(pod("hog", "3", nodeName="a"))  # so the freed room alone wakes nobody
+    scheduler.observe(user("second", cpu="2"))
+    scheduler.observe(user("third", cpu="2"))
+    assert settle(scheduler) == {}
+    assert scheduler.wait_of("second").reason == "WaitingForVolume"
+    scheduler.forget(holder)
+    assert settle(scheduler) == {"second": "c"}
 
 
 def disk(kind, read_only=False, **fields):
@@ -249,8 +249,8 @@ def disk(kind, read_only=False, **fields):
     ],
 )
 def test_inline_disks_clash_unless_both_pods_only_read(there, new, clash):
-    engine = yard(pods=[pod("there", nodeName="a", volumes=there)])
-    assert feasible(engine, pod(volumes=new)) == set("bcd" if clash else "abcd")
+    scheduler = yard(pods=[pod("there", nodeName="a", volumes=there)])
+    assert feasible(scheduler, pod(volumes=new)) == set("bcd" if clash else "abcd")
 
 
 @pytest.mark.parametrize(
@@ -265,9 +265,9 @@ def test_inline_disks_clash_unless_both_pods_only_read(there, new, clash):
     ],
 )
 def test_a_pod_is_unschedulable_only_if_a_new_node_could_serve_its_claim(manifests, reason):
-    engine = yard(*manifests, pods=[user(cpu="100")])
-    assert settle(engine) == {}
-    assert engine.wait_of("pod").reason == reason
+    scheduler = yard(*manifests, pods=[user(cpu="100")])
+    assert settle(scheduler) == {}
+    assert scheduler.wait_of("pod").reason == reason
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -283,15 +283,15 @@ def test_what_is_kept_up_to_date_agrees_with_a_fresh_look(seed):
     things = [node(name, labels={ZONE: rng.choice(random_storage.ZONES)}) for name in names * 4]
     things += [random_pod(f"p{n}", nodeName=rng.choice(names)) for n in range(30)]
     things += map(decoded, objects)
-    engine, present = engine_with([]), {}
+    scheduler, present = scheduler_with([]), {}
     for _ in range(30):
         for thing in rng.sample(things, 25):
             key = type(thing), thing.name
             if rng.random() < 0.8:
-                engine.observe(thing)
+                scheduler.observe(thing)
                 present[key] = thing
             elif key in present:
-                engine.forget(present.pop(key))
-        fresh = engine_with(present.values())
+                scheduler.forget(present.pop(key))
+        fresh = scheduler_with(present.values())
         for probe in map(random_pod, "vwxyz"):
-            assert feasible(engine, probe) == feasible(fresh, probe)
+            assert feasible(scheduler, probe) == feasible(fresh, probe)

@@ -1,35 +1,35 @@
 """Driving the engine in tests."""
 
 from podyard.scheduler.filters import registry
-from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scheduler import Scheduler
 from podyard.settings.schema import Settings
 
 HOST = "kubernetes.io/hostname"
 
 
-def engine_with(nodes, pods=(), **settings):
-    engine = Engine(Settings(**settings))
+def scheduler_with(nodes, pods=(), **settings):
+    scheduler = Scheduler(Settings(**settings))
     for node in nodes:
-        engine.observe(node)
+        scheduler.observe(node)
     for pod in pods:
-        engine.observe(pod)
-    return engine
+        scheduler.observe(pod)
+    return scheduler
 
 
-def settle(engine):
+def settle(scheduler):
     """Decide until nothing is left to try: {pod name: node}, in the order placed."""
     placed = {}
-    while (allocations := engine.decide()) is not None:
+    while (allocations := scheduler.schedule_one()) is not None:
         placed |= {allocation.pod.name: allocation.node for allocation in allocations}
     return placed
 
 
-def feasible(engine, pod):
-    if registry.held(engine.cluster, pod):
+def feasible(scheduler, pod):
+    if registry.held(scheduler.cluster, pod):
         return set()
-    refused = registry.refused_nodes(engine.cluster, pod)
+    refused = registry.rejected_nodes(scheduler.cluster, pod)
     return {
-        node.name for node, no in zip(engine.cluster.table.nodes, refused, strict=True) if not no
+        node.name for node, no in zip(scheduler.cluster.table.nodes, refused, strict=True) if not no
     }
 
 

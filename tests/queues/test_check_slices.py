@@ -7,7 +7,7 @@ import fakeredis
 import pytest
 
 from podyard.broker import journal_pages, withdrawals
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.errors import BadInput
 from podyard.scheduler.queries.check import effort
 from podyard.scheduler.state.journal import Journal
@@ -15,7 +15,7 @@ from podyard.workers.task import Context
 from podyard.workers.tasks import check, check_answers
 from tests.builders import node, pod_manifest
 from tests.pure.asking import as_sent
-from tests.pure.yard import HOST, affinity, engine_with, member_of, selecting
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting
 
 
 def with_terms(terms, count, **fields):
@@ -25,10 +25,10 @@ def with_terms(terms, count, **fields):
 
 class Yard:
     def __init__(self):
-        self.cluster = engine_with([node("a"), node("b")]).cluster
-        self.store = Store("unix:///nowhere", "podyard", "cluster")
+        self.cluster = scheduler_with([node("a"), node("b")]).cluster
+        self.store = Broker("unix:///nowhere", "podyard", "cluster")
         self.store.client = fakeredis.FakeRedis()
-        whole = self.cluster.ledger(Journal).begin()
+        whole = self.cluster.index(Journal).begin()
         self.end = journal_pages.append(self.store, journal_pages.Position("one"), whole)
         self.desk = check_answers.Desk(self.cluster.settings, self.store)
         assert self.desk.catch_up(self.end)

@@ -4,33 +4,33 @@ import fakeredis
 import pytest
 
 from podyard.broker import journal_pages
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.scheduler.state.journal import Journal
 from podyard.workers.tasks.check_answers import Desk
 from tests.builders import node, pod
 from tests.pure.asking import as_sent
-from tests.pure.yard import engine_with
+from tests.pure.yard import scheduler_with
 
 
 @pytest.fixture
 def store():
-    store = Store("unix:///nowhere", "podyard", "cluster")
+    store = Broker("unix:///nowhere", "podyard", "cluster")
     store.client = fakeredis.FakeRedis()
     return store
 
 
 def verdict(desk, **request):
-    question = as_sent(engine_with([]).cluster, json.dumps(request))
+    question = as_sent(scheduler_with([]).cluster, json.dumps(request))
     return desk.answer_some([question]).answers[0].verdict
 
 
 def test_a_worker_that_waited_long_reads_on_past_where_its_job_pointed(store, monkeypatch):
-    engine = engine_with([node()])
-    journal, desk = engine.cluster.ledger(Journal), Desk(engine.cluster.settings, store)
+    scheduler = scheduler_with([node()])
+    journal, desk = scheduler.cluster.index(Journal), Desk(scheduler.cluster.settings, store)
     first = journal_pages.append(store, journal_pages.Position("one"), journal.begin())
     assert desk.catch_up(first)
     assert verdict(desk, cores=4) == "now"
-    engine.observe(pod(nodeName="node"))
+    scheduler.observe(pod(nodeName="node"))
     journal_pages.append(store, first, journal.changes())
     monkeypatch.setattr("podyard.workers.tasks.check_answers._FRESH_SECONDS", -1)
     assert desk.catch_up(first)
@@ -38,29 +38,29 @@ def test_a_worker_that_waited_long_reads_on_past_where_its_job_pointed(store, mo
 
 
 def test_pages_of_two_leaders_are_never_mixed(store):
-    old, new = engine_with([node("old", "8")]), engine_with([node("new", "2")])
+    old, new = scheduler_with([node("old", "8")]), scheduler_with([node("new", "2")])
     desk = Desk(old.cluster.settings, store)
     old_end = journal_pages.append(
-        store, journal_pages.Position("old"), old.cluster.ledger(Journal).begin()
+        store, journal_pages.Position("old"), old.cluster.index(Journal).begin()
     )
     assert desk.catch_up(old_end)
     new_end = journal_pages.append(
-        store, journal_pages.Position("new"), new.cluster.ledger(Journal).begin()
+        store, journal_pages.Position("new"), new.cluster.index(Journal).begin()
     )
     old.observe(node("late", "8"))
-    journal_pages.append(store, old_end, old.cluster.ledger(Journal).changes())
+    journal_pages.append(store, old_end, old.cluster.index(Journal).changes())
     assert not desk.catch_up(new_end)
     assert desk.catch_up(
         journal_pages.append(
-            store, journal_pages.Position("newer"), new.cluster.ledger(Journal).begin()
+            store, journal_pages.Position("newer"), new.cluster.index(Journal).begin()
         )
     )
     assert verdict(desk, cores=8) == "never"
 
 
 def test_a_flush_is_noticed_by_writer_and_reader(store):
-    cluster = engine_with([node()]).cluster
-    whole = cluster.ledger(Journal).begin()
+    cluster = scheduler_with([node()]).cluster
+    whole = cluster.index(Journal).begin()
     end = journal_pages.append(store, journal_pages.Position("one"), whole)
     store.client.flushall()
     assert not Desk(cluster.settings, store).catch_up(end)

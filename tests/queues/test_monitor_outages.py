@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import fakeredis
 import pytest
 
-from podyard.broker.connection import RedisDown, Store
+from podyard.broker.connection import Broker, RedisDown
 from podyard.daemon.controllers.outcomes import recorder
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
@@ -23,7 +23,7 @@ from tests.builders import pod
 
 def test_a_job_that_is_given_up_becomes_a_notice_even_if_redis_is_away_at_the_time():
     server = fakeredis.FakeServer()
-    store = Store("redis://127.0.0.1", "podyard", "cluster")
+    store = Broker("redis://127.0.0.1", "podyard", "cluster")
     store.client = fakeredis.FakeRedis(server=server)
     hub = SimpleNamespace(
         store=store, dispatcher=SimpleNamespace(on_failure=[]), on_unresettable=[]
@@ -64,7 +64,7 @@ def test_outcomes_that_cannot_be_saved_take_bounded_memory(monkeypatch):
 
 
 def test_a_delegation_is_saved_before_its_pod_may_be_deleted(tmp_path):
-    store = Store("redis://127.0.0.1", "podyard", "cluster")
+    store = Broker("redis://127.0.0.1", "podyard", "cluster")
     store.client = fakeredis.FakeRedis()
 
     async def delegate():

@@ -11,8 +11,8 @@ import rq
 
 from podyard.broker import ledger, worker_registry
 from podyard.broker.connection import (
+    Broker,
     RedisDown,
-    Store,
     WrongRedis,
     check_identity,
     mark_as_ours,
@@ -40,7 +40,7 @@ def store(server, monkeypatch):
     monkeypatch.setattr(
         redis.Redis, "from_url", lambda *_, **__: fakeredis.FakeRedis(server=server)
     )
-    return Store("redis://user:secret@redis.test/0?password=secret", "podyard", "cluster-a")
+    return Broker("redis://user:secret@redis.test/0?password=secret", "podyard", "cluster-a")
 
 
 @pytest.fixture

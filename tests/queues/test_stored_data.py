@@ -3,7 +3,7 @@
 import fakeredis
 import pytest
 
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.history import checkpoint, notices, outcomes
 from podyard.history.checkpoint import Watched
 from podyard.history.notices import Notice, Posting
@@ -15,7 +15,7 @@ DAY, PLENTY = 86400, 2**30
 
 @pytest.fixture
 def store():
-    store = Store("redis://127.0.0.1", "podyard", "cluster")
+    store = Broker("redis://127.0.0.1", "podyard", "cluster")
     store.client = fakeredis.FakeRedis()
     return store
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import msgspec
 
 from podyard.broker import journal_pages
-from podyard.broker.connection import Store
+from podyard.broker.connection import Broker
 from podyard.errors import BadInput
 from podyard.model.gang import PodGroup
 from podyard.scheduler.queries.check.effort import MeteredCluster, steps_for
@@ -57,7 +57,7 @@ class LongCheck:
 
 
 class Desk:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Broker) -> None:
         self._settings, self._store = settings, store
         self._cluster, self._at = MeteredCluster(settings), journal_pages.Position("")
         self._read_at = 0.0

@@ -24,8 +24,10 @@ async def approved_nodes(
     hub: Hub, holds: Holds, pod: Pod, victims: Mapping[str, list[str]]
 ) -> list[str]:
     """Return the nodes on which kube-scheduler may evict the victims that it proposes."""
-    cluster, avoided = hub.engine.cluster, hub.engine.cluster.ledger(Avoided)
-    usable = extender.worth_preempting(hub.engine, pod, proposals.permitted(cluster, pod, victims))
+    cluster, avoided = hub.scheduler.cluster, hub.scheduler.cluster.index(Avoided)
+    usable = extender.worth_preempting(
+        hub.scheduler, pod, proposals.permitted(cluster, pod, victims)
+    )
     nodes = proposals.preferred(cluster, pod, {node: victims[node] for node in usable})
     nodes = nodes[:_NODES_TRIED]
     errors = await asyncio.gather(*(_refusal(hub, pod, node) for node in nodes))

@@ -20,7 +20,7 @@ _MAX_LOOKUPS = 32  # for one call
 
 class Reception:
     def __init__(self, hub: Hub, sets: Sets) -> None:
-        self._hub, self._sets, self._cluster = hub, sets, hub.engine.cluster
+        self._hub, self._sets, self._cluster = hub, sets, hub.scheduler.cluster
 
     async def find_pod(self, namespace: str, name: str, uid: str) -> Pod | None:
         """None if there is no pod with both that name and that UID. Raises ApiError."""
@@ -39,14 +39,14 @@ class Reception:
 
     def invite(self, pod: Pod) -> None:
         """With the rest of its gang or set, so that a planner is asked about the whole of it."""
-        guests = self._cluster.guests
-        if pod.uid in guests or pod.uid not in self._hub.pods.items or self.is_own(pod):
+        extender_pods = self._cluster.extender_pods
+        if pod.uid in extender_pods or pod.uid not in self._hub.pods.items or self.is_own(pod):
             return
-        gang = self._hub.engine.gangs.of_pod.get(pod.uid)
+        gang = self._hub.scheduler.gangs.of_pod.get(pod.uid)
         party = [pod, *(gang.members.values() if gang else ()), *self._sets.members_beside(pod)]
         for member in party:
-            if member.scheduler == pod.scheduler and member.uid not in guests:
-                guests.add(member.uid)
+            if member.scheduler == pod.scheduler and member.uid not in extender_pods:
+                extender_pods.add(member.uid)
                 self._hub.pods.repeat(member.uid)
 
     def take_over(self) -> list[Pod]:

@@ -19,7 +19,7 @@ from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
 from podyard.scheduler.queries import extender
 from podyard.scheduler.state.cluster import AllocationKind
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 _BIND_SECONDS = 3.0  # kube-scheduler waits for 5
 _NO_SUCH_NODE = "there is no such node"
@@ -32,7 +32,7 @@ REFUSALS = Counter("podyard_extender_refusals", "Calls that left a pod no node."
 class Extender(Component):
     def __init__(self, hub: Hub, binder: Binder, holds: Holds, reception: Reception) -> None:
         self._hub, self._binder, self._holds, self._reception = hub, binder, holds, reception
-        self._engine, self._cluster = hub.engine, hub.engine.cluster
+        self._scheduler, self._cluster = hub.scheduler, hub.scheduler.cluster
 
     async def lead(self) -> None:
         for pod in self._reception.take_over():
@@ -114,7 +114,7 @@ class Extender(Component):
             problem = self._objection(pod, asked.node)  # the rest may still make the minimum
         if problem:
             return problem
-        allocation = self._engine.allocate_for_extender(pod, asked.node, AllocationKind.BIND)
+        allocation = self._scheduler.allocate_for_extender(pod, asked.node, AllocationKind.BIND)
         problem = await self._binder.see_through(allocation, _BIND_SECONDS)
         if not problem:
             self._holds.brought(pod)
@@ -137,7 +137,7 @@ class Extender(Component):
             await self._invite(pod)
             for _ in range(3):  # turns of the loop, in which an idle decider gets to the gang
                 await asyncio.sleep(0)
-        return self._engine.pending.get(pod.uid, pod)
+        return self._scheduler.pending.get(pod.uid, pod)
 
     async def _invite(self, pod: Pod) -> None:
         if found := await self._reception.find_pod(pod.namespace, pod.name, pod.uid):
@@ -146,10 +146,10 @@ class Extender(Component):
     def _refused(self, pod: Pod, offered: Candidates) -> tuple[dict[str, str], dict[str, str]]:
         """The causes by node: where preemption may help, and where it cannot."""
         self._cluster.now = time.time()
-        refusals: list[Refusal] | str | None = self._standstill(pod)
+        refusals: list[Rejection] | str | None = self._standstill(pod)
         if refusals is None:
             self._holds.verify(pod)
-            refusals = extender.refusals(self._engine, pod)
+            refusals = extender.rejections(self._scheduler, pod)
         if isinstance(refusals, str):
             return {}, dict.fromkeys(offered.names, SIGNATURE + refusals.removesuffix("."))
         failed: dict[str, str] = {}

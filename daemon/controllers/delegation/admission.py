@@ -18,7 +18,7 @@ class _Admitted:
 
 class Admission:
     def __init__(self, hub: Hub) -> None:
-        self._hub, self._cluster = hub, hub.engine.cluster
+        self._hub, self._cluster = hub, hub.scheduler.cluster
         self._jobs: dict[str, _Admitted] = {}  # by namespace and name
         self._unclaimed: dict[str, Pod] = {}  # these count only against other admissions
         hub.pods.subscribe(self._pod_changed, self._pod_changed)
@@ -64,7 +64,7 @@ class Admission:
         if not self._jobs:
             return
         admitted = pod.controller and self._jobs.get(f"{pod.namespace}/{pod.controller.name}")
-        in_line = pod.uid in self._hub.engine.pending
+        in_line = pod.uid in self._hub.scheduler.pending
         if not in_line:
             self._unclaimed.pop(pod.uid, None)
         if not admitted or not admitted.allocations or pod.uid in admitted.seen:
@@ -78,5 +78,5 @@ class Admission:
 
     def _give_back(self, uid: str) -> None:
         self._unclaimed.pop(uid, None)
-        self._hub.engine.remove(uid)
+        self._hub.scheduler.remove(uid)
         self._hub.changed.set()

@@ -85,7 +85,7 @@ class Intake(Component):
         if not hub.may_act:
             raise NotYet("no pod is being placed at the moment")
         pods = (inlet.template.needs.pod for inlet in inlets)
-        return as_json(status.room_for(hub.engine.cluster, pods))
+        return as_json(status.room_for(hub.scheduler.cluster, pods))
 
     async def _list_jobs(self, request: web.Request) -> web.Response:
         [inlet] = self._authorize(request, [self._inlet(request)])

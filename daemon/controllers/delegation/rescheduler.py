@@ -120,7 +120,7 @@ class Rescheduler(Component):
         if job.record.stage is not Stage.HERE or not all_waiting(job, pods):
             return False
         if any(
-            pod.uid in self._hub.engine.cluster.allocations for pod in pods
+            pod.uid in self._hub.scheduler.cluster.allocations for pod in pods
         ):  # it has room coming
             return False
         threshold = self._threshold(service, job)

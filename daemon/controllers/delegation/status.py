@@ -11,7 +11,7 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.settings.delegation import Service
 from podyard.workers.tasks.delegate.job import SERVICE
 
-_NODE_RULES = pool.refusals, cordon.refusals, taints.refusals, node_affinity.refusals
+_NODE_RULES = pool.rejections, cordon.rejections, taints.rejections, node_affinity.rejections
 
 
 def room_for(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def room_for(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, Any]:
     table = cluster.table
     usable = np.zeros(len(table), dtype=np.bool_)
     for pod in pods:
-        usable |= ~registry.refused_nodes(cluster, pod, _NODE_RULES)
+        usable |= ~registry.rejected_nodes(cluster, pod, _NODE_RULES)
     rows = [row for row in np.flatnonzero(usable).tolist() if table.nodes[row].ready]
     nodes: list[dict[str, Any]] = [{"name": table.nodes[row].name} for row in rows]
     metrics = {}

@@ -7,11 +7,11 @@ from podyard.scheduler.filters import unsupported, volume_claims
 from podyard.scheduler.filters.gates import GATED
 from podyard.scheduler.filters.volume_sharing import taken_claims
 from podyard.scheduler.queries.check.shortages import Shortages
-from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.state.gangs import INVALID_GANG, Gang
 from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME, claims_of
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 log = Log(__name__)
 
@@ -23,9 +23,9 @@ _OUTAGE_SHARE = 0.55
 
 
 class Diagnosis:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._cluster = engine, engine.cluster
-        self._shortages = Shortages(engine.cluster)
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._cluster = scheduler, scheduler.cluster
+        self._shortages = Shortages(scheduler.cluster)
         self._gang_volumes: dict[Gang, Trouble | None] = {}  # worked out once a pass
         self._being_deleted: dict[str, Trouble] = {}  # members of gangs that could never fit
 
@@ -84,7 +84,7 @@ class Diagnosis:
 
     def _waiting_gang(self, pod: Pod) -> Gang | None:
         """Return its gang, unless that has its minimum and the pod waits alone."""
-        gangs = self._engine.gangs
+        gangs = self._scheduler.gangs
         return gangs.of_pod[pod.uid] if gangs.key_of(pod.uid) != pod.uid else None
 
     def _of_volumes(self, pods: list[Pod]) -> Trouble | None:
@@ -107,7 +107,7 @@ class Diagnosis:
 def _of_gang(gang: Gang) -> Trouble | None:
     """Return why the gang cannot be placed whatever room there is. Gated members count."""
     minimum = gang.terms
-    if isinstance(minimum, Wait):
+    if isinstance(minimum, Unschedulable):
         reason = INVALID_GANG if minimum.reason == INVALID_GANG else _GANG_INCOMPLETE
         return Trouble(reason, minimum.message)
     members = gang.succeeded + len(gang.running) + len(gang.waiting)

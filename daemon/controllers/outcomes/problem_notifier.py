@@ -20,7 +20,7 @@ _KIND_OF_REASON: dict[str, Kind] = {UNSCHEDULABLE: "unschedulable", SCHEDULER_ER
 class Lookout(Component):
     def __init__(self, hub: Hub, monitor: Monitor, notices: Notices) -> None:
         self._hub, self._monitor, self._notices = hub, monitor, notices
-        self._avoided = hub.engine.cluster.ledger(Avoided)
+        self._avoided = hub.scheduler.cluster.index(Avoided)
         self._leading = False
         self._forget_all()
         hub.pods.subscribe(self._pod_changed, self._pod_gone)
@@ -110,7 +110,7 @@ class Lookout(Component):
     def _node_gone(self, node: Node) -> None:
         """An empty node that is removed was only scaled away."""
         if self._leading:
-            occupants = self._hub.engine.cluster.occupants.get(node.name, {})
+            occupants = self._hub.scheduler.cluster.occupants.get(node.name, {})
             if not self._running.isdisjoint(occupants):
                 self._report_lost(node, "The node was deleted with pods still on it.")
             self._node_forgotten(node)

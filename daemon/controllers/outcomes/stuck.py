@@ -53,7 +53,7 @@ class StuckPods(Component):
         self._hub, self._monitor, self._notices = hub, monitor, notices
         self._settings = hub.settings.monitor
         self._last_crash: dict[str, float] = {}
-        self._diagnosis = Diagnosis(hub.engine)
+        self._diagnosis = Diagnosis(hub.scheduler)
         self._busy: set[str] = set()  # pods with a job under way
         self._reading: set[str] = set()  # namespaces whose events are being read
         self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
@@ -92,8 +92,13 @@ class StuckPods(Component):
             self._review(pod, watched)
 
     def _grounds(self) -> Hashable:
-        engine, monitor = self._hub.engine, self._monitor
-        return self._changes, engine.cluster.store.changes, len(monitor.watched), monitor.caught_up
+        scheduler, monitor = self._hub.scheduler, self._monitor
+        return (
+            self._changes,
+            scheduler.cluster.store.changes,
+            len(monitor.watched),
+            monitor.caught_up,
+        )
 
     async def _review_all(self) -> float:
         """Review every monitored pod, and return the time by which another pass is needed."""

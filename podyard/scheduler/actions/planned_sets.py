@@ -18,20 +18,20 @@ from podyard.model.planning import (
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.filters.planned_nodes import WAITING_FOR_PLAN
-from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.search.planned import drafts
 from podyard.scheduler.search.planned.rounds import Round
-from podyard.scheduler.state.cluster import Course
-from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
+from podyard.scheduler.state.cluster import PlannedNodes
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 
 WAITING_FOR_TRIGGER = "WaitingForTrigger"
 
-_BEING_PLANNED = Wait(WAITING_FOR_PLAN, "nil-assignment-state: its set is being planned.")
+_BEING_PLANNED = Unschedulable(WAITING_FOR_PLAN, "nil-assignment-state: its set is being planned.")
 _MAX_MARKS_BYTES = 200_000  # an object's annotations may hold 256 KiB in all
 
 
 class PodSet:
-    def __init__(self, engine: Engine, namespace: str, plan_name: str) -> None:
+    def __init__(self, scheduler: Scheduler, namespace: str, plan_name: str) -> None:
         self.namespace, self.plan_name = namespace, plan_name
         self.name = ""  # unknown while there is only a plan
         self.members: dict[str, Pod] = {}  # by name, whatever their scheduler
@@ -41,8 +41,8 @@ class PodSet:
         self.void: set[str] = set()  # pods whose entries no longer count, until they are trimmed
         self.obstacle: str | None = None  # why triggers or plans cannot be read
         self._advised: set[str] = set()  # the UIDs whose entries are the engine's own
-        self._otherwise: Mapping[str, Wait | None] = {}
-        self._engine = engine
+        self._otherwise: Mapping[str, Unschedulable | None] = {}
+        self._scheduler = scheduler
 
     @property
     def trigger(self) -> Trigger | None:
@@ -60,7 +60,7 @@ class PodSet:
     def ours(self) -> bool:
         """A set of another scheduler's pods is none of our business, trigger, plan and all."""
         if self.members:
-            return any(map(self._engine.cluster.looks_after, self.members.values()))
+            return any(map(self._scheduler.cluster.looks_after, self.members.values()))
         return bool(self.void) or any(entry.mark for entry in self.entries.values())
 
     @property
@@ -76,15 +76,15 @@ class PodSet:
         return None if seconds is None else start + seconds
 
     def pending(self) -> list[Pod]:
-        return [pod for pod in self.members.values() if pod.uid in self._engine.pending]
+        return [pod for pod in self.members.values() if pod.uid in self._scheduler.pending]
 
     def waiting(self) -> list[Pod]:
         """The pods that lack only a node, in the order of the line."""
-        engine, cluster = self._engine, self._engine.cluster
+        scheduler, cluster = self._scheduler, self._scheduler.cluster
         pods = [
             p
             for p in self.pending()
-            if p.uid not in cluster.allocations and not _refused(engine, p)
+            if p.uid not in cluster.allocations and not _refused(scheduler, p)
         ]
         with drafts.unsteered(cluster, pods):
             pods = [pod for pod in pods if not registry.held(cluster, pod)]
@@ -117,7 +117,7 @@ class PodSet:
         }
         for pod in self.members.values():
             node = pod.node or self.planned_node(pod)
-            if not pod.node and pod.uid not in self._engine.cluster.allocations:
+            if not pod.node and pod.uid not in self._scheduler.cluster.allocations:
                 node = nodes.get(pod.uid, node)
             if node and not pod.terminating:
                 entries[pod.name] = Entry(node, mark_of(pod.uid))
@@ -138,38 +138,45 @@ class PodSet:
         self.steer(pending)
 
     def steer(self, pods: Iterable[Pod]) -> None:
-        engine, steering, closed = self._engine, self._engine.cluster.steering, self._closed()
+        scheduler, planned_node_of, closed = (
+            self._scheduler,
+            self._scheduler.cluster.planned_node_of,
+            self._closed(),
+        )
         for pod in pods:
             course = closed or self._course(pod)
-            if pod.uid not in engine.pending:
-                steering.pop(pod.uid, None)
-            elif course != steering.get(pod.uid):
+            if pod.uid not in scheduler.pending:
+                planned_node_of.pop(pod.uid, None)
+            elif course != planned_node_of.get(pod.uid):
                 if course is None:
-                    del steering[pod.uid]
+                    del planned_node_of[pod.uid]
                 else:
-                    steering[pod.uid] = course
-                engine.join_line(pod.uid)
+                    planned_node_of[pod.uid] = course
+                scheduler.enqueue(pod.uid)
 
     def take(self, pod: Pod, now: float) -> None:
         self.members[pod.name] = pod
         self.joined.setdefault(pod.name, now)
-        if self.planned_node(pod) and _refused(self._engine, pod):
+        if self.planned_node(pod) and _refused(self._scheduler, pod):
             self.void.add(pod.name)
         self.steer([pod])
 
     def drop(self, pod: Pod) -> None:
-        if pod.name in self.entries and self._engine.cluster.looks_after(pod):
+        if pod.name in self.entries and self._scheduler.cluster.looks_after(pod):
             self.void.add(pod.name)
         del self.members[pod.name], self.joined[pod.name]
-        if self._engine.cluster.steering.pop(pod.uid, None) and pod.uid in self._engine.pending:
-            self._engine.join_line(pod.uid)
+        if (
+            self._scheduler.cluster.planned_node_of.pop(pod.uid, None)
+            and pod.uid in self._scheduler.pending
+        ):
+            self._scheduler.enqueue(pod.uid)
 
-    def _course(self, pod: Pod) -> Course | None:
+    def _course(self, pod: Pod) -> PlannedNodes | None:
         if node := self.planned_node(pod):
             return node if pod.uid in self._advised else (node,)
         return self._otherwise.get(pod.uid, _BEING_PLANNED)
 
-    def _closed(self) -> Wait | None:
+    def _closed(self) -> Unschedulable | None:
         trigger = self.trigger
         if self.obstacle:
             why = self.obstacle
@@ -183,7 +190,7 @@ class PodSet:
                 why += f"; it will once no pod has joined the set for {trigger.quiet_time}"
             elif trigger.quiet_time:
                 why += f", and its {QUIET_LABEL}, {trigger.quiet_time}, is not a duration like 90s"
-        return Wait(WAITING_FOR_TRIGGER, f"pod-cannot-be-assigned: {why}.")
+        return Unschedulable(WAITING_FOR_TRIGGER, f"pod-cannot-be-assigned: {why}.")
 
 
 def join_time(pod: Pod, now: float, watched: bool) -> float:
@@ -191,9 +198,9 @@ def join_time(pod: Pod, now: float, watched: bool) -> float:
     return now if watched else min(now, pod.created + 1)
 
 
-def _refused(engine: Engine, pod: Pod) -> bool:
+def _refused(scheduler: Scheduler, pod: Pod) -> bool:
     """Its bind has failed, and it is set aside for a while."""
-    wait = engine.wait_of(pod.uid)
+    wait = scheduler.wait_of(pod.uid)
     return wait is not None and wait.reason == SCHEDULER_ERROR
 
 
@@ -201,9 +208,9 @@ Item = Pod | Trigger | SchedulePlan
 
 
 class Sets:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
         self.all: dict[tuple[str, str], PodSet] = {}  # by namespace and the name of its plan
-        self._engine = engine
+        self._scheduler = scheduler
         self._set_of: dict[str, PodSet] = {}  # by the UID of a pod, trigger or plan
         self._obstacle: str | None = None
 
@@ -223,7 +230,7 @@ class Sets:
         if not (name or isinstance(item, SchedulePlan)):
             return changed
         if pod_set is None:
-            pod_set = self.all[item.namespace, key] = PodSet(self._engine, item.namespace, key)
+            pod_set = self.all[item.namespace, key] = PodSet(self._scheduler, item.namespace, key)
             pod_set.obstacle = self._obstacle
         pod_set.name = name or pod_set.name
         self._set_of[item.uid] = pod_set

@@ -4,21 +4,21 @@ from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.shares import Shares, use_fell
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 OVER_CAP = "OverCap"
 
 
-def hold(cluster: Cluster, pod: Pod) -> Wait | None:
+def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
     message = excess(cluster, pod)
-    return Wait(OVER_CAP, message, (use_fell(pod.namespace),)) if message else None
+    return Unschedulable(OVER_CAP, message, (use_fell(pod.namespace),)) if message else None
 
 
 def excess(cluster: Cluster, pod: Pod, copies: int = 1, *, alone: bool = False) -> str | None:
     """Which cap so many copies would pass: beside the namespace's other pods, or `alone`."""
     if pod.namespace not in cluster.settings.shares:
         return None
-    shares = cluster.ledger(Shares)
+    shares = cluster.index(Shares)
     if not (caps := shares.caps.get(pod.namespace)):
         return None
     used = {} if alone else shares.used.get(pod.namespace, {})

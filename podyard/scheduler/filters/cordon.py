@@ -3,18 +3,18 @@
 from podyard.model.constraints import Taint
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     table, tolerations = cluster.table, pod.shape.tolerations
 
-    def compute() -> list[Refusal]:
+    def compute() -> list[Rejection]:
         cordoned = table.grouped("cordoned", lambda node: node.cordoned).among([True])
         if not cordoned.any() or any(t.tolerates(CORDON) for t in tolerations):
             return []
-        return [Refusal("node(s) were cordoned (unschedulable)", cordoned)]
+        return [Rejection("node(s) were cordoned (unschedulable)", cordoned)]
 
     return table.fixed(("cordon", tolerations), compute)

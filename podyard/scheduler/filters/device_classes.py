@@ -7,12 +7,12 @@ from podyard.model.device_class import IMPLICIT_PREFIX, DeviceClass
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.unsupported import UNSUPPORTED
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     return [
-        Refusal(
+        Rejection(
             f"node(s) could give {resource} only by dynamic resource allocation "
             "(which podyard does not support)",
             cluster.table.allocatable(resource) <= 0,
@@ -21,7 +21,7 @@ def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
     ]
 
 
-def topics(pod: Pod) -> tuple[type, ...]:
+def events(pod: Pod) -> tuple[type, ...]:
     """Return the topic of a new or deleted class, which may change why the pod waits."""
     return (DeviceClass,) if _extended(pod) else ()
 

@@ -8,14 +8,14 @@ from collections.abc import Hashable
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.topology.affinity_terms import Wishes
+from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
 from podyard.scheduler.state.topology.terms import terms_of
 
 _NO_LABELS: Hashable = frozenset()
 
 
 def labels_read(cluster: Cluster, pod: Pod) -> Hashable:
-    by_others = cluster.ledger(Wishes).label_keys
+    by_others = cluster.index(AffinityTermIndex).label_keys
     by_itself = terms_of(pod.namespace, pod.shape).label_keys
     if not (by_others or by_itself):
         return _NO_LABELS
@@ -26,4 +26,4 @@ def labels_read(cluster: Cluster, pod: Pod) -> Hashable:
 
 def revision(cluster: Cluster) -> int:
     """It rises when pods that were alike may no longer be."""
-    return len(cluster.ledger(Wishes).label_keys)
+    return len(cluster.index(AffinityTermIndex).label_keys)

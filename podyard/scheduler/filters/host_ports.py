@@ -6,15 +6,17 @@ from functools import partial
 from podyard.model.constraints import Port
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.topology.domain_counts import Tally
-from podyard.scheduler.values.unschedulable import Excess, Refusal
+from podyard.scheduler.state.topology.domain_counts import DomainCounts
+from podyard.scheduler.values.unschedulable import Excess, Rejection
 
 _CAUSE = "node(s) didn't have free ports for the requested pod ports"
 
 
 class PortsInUse:
     def __init__(self, cluster: Cluster) -> None:
-        self.by_number: dict[int, dict[Port, Tally]] = defaultdict(lambda: defaultdict(Tally))
+        self.by_number: dict[int, dict[Port, DomainCounts]] = defaultdict(
+            lambda: defaultdict(DomainCounts)
+        )
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         for port in set(pod.shape.host_ports):
@@ -26,17 +28,17 @@ class PortsInUse:
                 del self.by_number[port.host_port]
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     if not pod.shape.host_ports:
         return []
-    in_use = cluster.ledger(PortsInUse).by_number
+    in_use = cluster.index(PortsInUse).by_number
     found = []
     for wanted in pod.shape.host_ports:
         for port, users in in_use.get(wanted.host_port, {}).items():
             if port.clashes_with(wanted):
                 here = users.around(cluster.table, None)
                 found.append(
-                    Refusal(_CAUSE, here > 0, (), partial(_uses, port), Excess(port, here))
+                    Rejection(_CAUSE, here > 0, (), partial(_uses, port), Excess(port, here))
                 )
     return found
 

@@ -3,22 +3,22 @@
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_matching import selected, with_labels
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 _HOSTNAME = "kubernetes.io/hostname"
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     labels, required = pod.shape.node_selector, pod.shape.affinity.node_affinity.required
     if not labels and required is None:
         return []
     table = cluster.table
 
-    def compute() -> list[Refusal]:
+    def compute() -> list[Rejection]:
         chosen = with_labels(table, labels)
         if required is not None:
             chosen &= selected(table, required)
-        return [Refusal("node(s) didn't match the pod's node affinity/selector", ~chosen)]
+        return [Rejection("node(s) didn't match the pod's node affinity/selector", ~chosen)]
 
     return table.fixed(("node affinity", labels, required), compute)
 

@@ -19,23 +19,23 @@ from podyard.scheduler.filters.spread_domains import peers_of
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.nominees import Nominees
 from podyard.scheduler.state.topology.terms import terms_of
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 _CAUSE = "node(s) would not suit it beside a pod that another scheduler nominated"
 # Each takes a pass of the rules. If there are more, the pod keeps off them all for the time being.
 _MOST_NODES_TRIED = 16
 # The rules that one more pod can turn against a node. Affinity has to hold without the nominees.
 _RULES = (
-    host_ports.refusals,
-    volume_sharing.refusals,
-    volume_limits.refusals,
-    spread.refusals,
-    pod_anti_affinity.refusals,
-    pod_anti_affinity.refusals_by_occupants,
+    host_ports.rejections,
+    volume_sharing.rejections,
+    volume_limits.rejections,
+    spread.rejections,
+    pod_anti_affinity.rejections,
+    pod_anti_affinity.rejections_by_occupants,
 )
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     if not cluster.nominees.pods:
         return []
     table, found = cluster.table, []
@@ -45,12 +45,14 @@ def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
         if node in table.row_of and _may_clash(cluster, pod, other):
             by_node[node].append((replace(other, uid=f"nominee/{other.uid}", gang=None), node))
     if len(by_node) > _MOST_NODES_TRIED:
-        return [Refusal(_CAUSE, table.names().among(by_node), (Nominees,))]
+        return [Rejection(_CAUSE, table.names().among(by_node), (Nominees,))]
     for node, places in by_node.items():
         with cluster.supposing(places):
             row = table.row_of[node]
             here = [no for rule in _RULES for no in rule(cluster, pod) if no.nodes[row]]
-        found += [Refusal(_CAUSE, table.names().among([node]), no.until, no.blocker) for no in here]
+        found += [
+            Rejection(_CAUSE, table.names().among([node]), no.requeue_on, no.blocker) for no in here
+        ]
     return found
 
 

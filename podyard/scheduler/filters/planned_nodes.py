@@ -4,29 +4,29 @@ from collections.abc import Hashable
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.unschedulable import Refusal, Wait
+from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 WAITING_FOR_PLAN = "WaitingForPlan"
 NOT_PLANNED = "node(s) were not its planned node"
 
 
-def hold(cluster: Cluster, pod: Pod) -> Wait | None:
-    course = cluster.steering.get(pod.uid)
-    return course if isinstance(course, Wait) else None
+def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
+    course = cluster.planned_node_of.get(pod.uid)
+    return course if isinstance(course, Unschedulable) else None
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
-    course = cluster.steering.get(pod.uid)
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+    course = cluster.planned_node_of.get(pod.uid)
     if not isinstance(course, tuple):
         return []
-    return [Refusal(f"{NOT_PLANNED} {course[0]}", ~cluster.table.names().among(course))]
+    return [Rejection(f"{NOT_PLANNED} {course[0]}", ~cluster.table.names().among(course))]
 
 
 def trait(cluster: Cluster, pod: Pod) -> Hashable:
-    course = cluster.steering.get(pod.uid)
+    course = cluster.planned_node_of.get(pod.uid)
     return None if isinstance(course, str) else course
 
 
-def reason(refusals: list[Refusal]) -> str | None:
+def reason(rejections: list[Rejection]) -> str | None:
     """This rule comes last, so a node that is put down to it could take the pod."""
-    return WAITING_FOR_PLAN if refusals and refusals[-1].cause.startswith(NOT_PLANNED) else None
+    return WAITING_FOR_PLAN if rejections and rejections[-1].cause.startswith(NOT_PLANNED) else None

@@ -4,26 +4,26 @@ from collections.abc import Hashable
 
 from podyard.model.pod import Pod
 from podyard.scheduler.plugin_runner import views
-from podyard.scheduler.plugin_runner.verdicts import jurors
+from podyard.scheduler.plugin_runner.verdicts import adapters
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.unschedulable import Refusal, Wait
+from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 
-def hold(cluster: Cluster, pod: Pod) -> Wait | None:
-    for juror in jurors(cluster):
-        if fault := juror.on(pod).fault:
+def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
+    for adapter in adapters(cluster):
+        if fault := adapter.on(pod).fault:
             return fault
     return None
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     """A node on which a plug-in failed is refused too."""
     if not cluster.settings.plugins:
         return []
-    return [refusal for juror in jurors(cluster) for refusal in juror.on(pod).refusals]
+    return [rejection for adapter in adapters(cluster) for rejection in adapter.on(pod).rejections]
 
 
 def trait(cluster: Cluster, pod: Pod) -> Hashable:
     if not cluster.settings.plugins:
         return None
-    return tuple(views.looks(juror.plugin, pod) for juror in jurors(cluster))
+    return tuple(views.looks(adapter.plugin, pod) for adapter in adapters(cluster))

@@ -5,20 +5,20 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.topology.domain_counts import domains_of
-from podyard.scheduler.state.topology.selector_index import Census, Selection
+from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import terms_of
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     if not pod.shape.affinity.pod_affinity.required:
         return []
     table, terms = cluster.table, terms_of(pod.namespace, pod.shape).near
     # As in kube-scheduler, only a pod that matches every term satisfies any of them.
     selection = Selection(tuple(term.pods for term in terms))
-    partners = cluster.ledger(Census).of(selection)
+    partners = cluster.index(SelectorIndex).of(selection)
     lonely = [partners.tally.around(table, term.topology_key) == 0 for term in terms]
     if all(nodes.all() for nodes in lonely) and selection.matches(pod, cluster.store):
         lonely = [domains_of(table, term.topology_key).unlabelled for term in terms]
     cause = "node(s) didn't match pod affinity rules"
-    return [Refusal(cause, np.logical_or.reduce(lonely), partners.topics)]
+    return [Rejection(cause, np.logical_or.reduce(lonely), partners.events)]

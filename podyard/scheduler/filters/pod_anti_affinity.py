@@ -5,30 +5,34 @@ from functools import partial
 from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.topology.affinity_terms import Wishes, holder_left
-from podyard.scheduler.state.topology.selector_index import Census, Selection
+from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex, holder_left
+from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import Term, terms_of
-from podyard.scheduler.values.unschedulable import Excess, Refusal
+from podyard.scheduler.values.unschedulable import Excess, Rejection
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     if not pod.shape.affinity.pod_anti_affinity.required:
         return []
     cause, found = "node(s) didn't match pod anti-affinity rules", []
     for term in terms_of(pod.namespace, pod.shape).apart:
-        shunned = cluster.ledger(Census).of(Selection((term.pods,)))
+        shunned = cluster.index(SelectorIndex).of(Selection((term.pods,)))
         near = shunned.tally.around(cluster.table, term.topology_key)
         is_shunned = partial(term.pods.matches, store=cluster.store)
-        found.append(Refusal(cause, near > 0, shunned.topics, is_shunned, Excess(term.pods, near)))
+        found.append(
+            Rejection(cause, near > 0, shunned.events, is_shunned, Excess(term.pods, near))
+        )
     return found
 
 
-def refusals_by_occupants(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections_by_occupants(cluster: Cluster, pod: Pod) -> list[Rejection]:
     cause, found = "node(s) didn't satisfy existing pods anti-affinity rules", []
-    for term, holders in cluster.ledger(Wishes).apart.selecting(pod):
+    for term, holders in cluster.index(AffinityTermIndex).apart.selecting(pod):
         near = holders.around(cluster.table, term.topology_key)
-        until = holder_left(term), Namespace
-        found.append(Refusal(cause, near > 0, until, partial(_holds, term), Excess(term, near)))
+        requeue_on = holder_left(term), Namespace
+        found.append(
+            Rejection(cause, near > 0, requeue_on, partial(_holds, term), Excess(term, near))
+        )
     return found
 
 

@@ -4,18 +4,18 @@ from podyard.model.meta import pairs
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_matching import with_labels
-from podyard.scheduler.values.unschedulable import Refusal, Wait
+from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     table, pool = cluster.table, cluster.settings.node_selector
     if not pool:
         return []
     cause = "node(s) were outside the scheduler's pool"
-    return table.fixed("pool", lambda: [Refusal(cause, ~with_labels(table, pairs(pool)))])
+    return table.fixed("pool", lambda: [Rejection(cause, ~with_labels(table, pairs(pool)))])
 
 
-def hold(cluster: Cluster, pod: Pod) -> Wait | None:
+def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
     """A pod that asks for other nodes than the pool's could not use any node bought for it."""
     pool = cluster.settings.node_selector
     if not pool:
@@ -31,4 +31,6 @@ def hold(cluster: Cluster, pod: Pod) -> Wait | None:
     if agrees:
         return None
     labels = ",".join(f"{key}={value}" for key, value in pairs(pool))
-    return Wait("OutsidePool", f"The pod's node affinity/selector rules out the pool {labels}.")
+    return Unschedulable(
+        "OutsidePool", f"The pod's node affinity/selector rules out the pool {labels}."
+    )

@@ -37,21 +37,21 @@ from podyard.scheduler.filters import (
 from podyard.scheduler.filters import volume_reasons as storage_reasons
 from podyard.scheduler.filters.equivalence import labels_read
 from podyard.scheduler.scores.ranking import best_row
-from podyard.scheduler.search.last_node_cache import Streak
+from podyard.scheduler.search.last_node_cache import LastNodeCache
 from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.values.unschedulable import (
     UNSCHEDULABLE,
     WAITING_FOR_NAMED_NODE,
-    Refusal,
-    Wait,
+    Rejection,
+    Unschedulable,
     count_causes,
-    first_refusals,
+    first_rejections,
     no_node_message,
 )
 
-Hold = Callable[[Cluster, Pod], Wait | None]
-Rule = Callable[[Cluster, Pod], Sequence[Refusal]]
+Hold = Callable[[Cluster, Pod], Unschedulable | None]
+Rule = Callable[[Cluster, Pod], Sequence[Rejection]]
 Trait = Callable[[Cluster, Pod], Hashable]
 Reserver = Callable[[Cluster, Pod, str], tuple[AllocationKind, tuple[Hashable, ...]] | None]
 
@@ -68,39 +68,54 @@ HOLDS: tuple[Hold, ...] = (
 )
 # In the order that a node's refusal is put down to them.
 RULES: tuple[Rule, ...] = (
-    pool.refusals,
-    cordon.refusals,
-    taints.refusals,
-    node_affinity.refusals,
-    device_classes.refusals,
-    plugins.refusals,
-    same_topology.refusals,
-    node_features.refusals,
-    host_ports.refusals,
-    resources.refusals,
-    stuck_binds.refusals,
-    volume_sharing.refusals,
-    volume_limits.refusals,
-    volume_affinity.refusals,
-    volume_binding.refusals,
-    volume_zone.refusals,
-    spread.refusals,
-    pod_affinity.refusals,
-    pod_anti_affinity.refusals,
-    pod_anti_affinity.refusals_by_occupants,
-    nominated.refusals,
-    reservations.refusals,
-    planned_nodes.refusals,
+    pool.rejections,
+    cordon.rejections,
+    taints.rejections,
+    node_affinity.rejections,
+    device_classes.rejections,
+    plugins.rejections,
+    same_topology.rejections,
+    node_features.rejections,
+    host_ports.rejections,
+    resources.rejections,
+    stuck_binds.rejections,
+    volume_sharing.rejections,
+    volume_limits.rejections,
+    volume_affinity.rejections,
+    volume_binding.rejections,
+    volume_zone.rejections,
+    spread.rejections,
+    pod_affinity.rejections,
+    pod_anti_affinity.rejections,
+    pod_anti_affinity.rejections_by_occupants,
+    nominated.rejections,
+    reservations.rejections,
+    planned_nodes.rejections,
 )
-BESIDES_RESOURCES = tuple(rule for rule in RULES if rule is not resources.refusals)
-BESIDES_BOOKING = tuple(rule for rule in RULES if rule is not reservations.refusals)
+BESIDES_RESOURCES = tuple(rule for rule in RULES if rule is not resources.rejections)
+BESIDES_RESERVATIONS = tuple(rule for rule in RULES if rule is not reservations.rejections)
 # While a streak lasts, these cannot turn against its node, and the streak sees to resources.
 _SETTLED_BY_STREAK = (
-    *(pool.refusals, cordon.refusals, taints.refusals, node_affinity.refusals, resources.refusals),
-    *(device_classes.refusals, node_features.refusals, nominated.refusals),
-    *(volume_sharing.refusals, volume_limits.refusals, volume_affinity.refusals),
-    *(volume_binding.refusals, volume_zone.refusals, spread.refusals, pod_affinity.refusals),
-    *(pod_anti_affinity.refusals, pod_anti_affinity.refusals_by_occupants, planned_nodes.refusals),
+    *(
+        pool.rejections,
+        cordon.rejections,
+        taints.rejections,
+        node_affinity.rejections,
+        resources.rejections,
+    ),
+    *(device_classes.rejections, node_features.rejections, nominated.rejections),
+    *(volume_sharing.rejections, volume_limits.rejections, volume_affinity.rejections),
+    *(
+        volume_binding.rejections,
+        volume_zone.rejections,
+        spread.rejections,
+        pod_affinity.rejections,
+    ),
+    *(
+        pod_anti_affinity.rejections,
+        pod_anti_affinity.rejections_by_occupants,
+        planned_nodes.rejections,
+    ),
 )
 _DURING_STREAK = tuple(rule for rule in RULES if rule not in _SETTLED_BY_STREAK)
 # What rules read of a pod besides its namespace and shape. Pods that differ in one are not alike.
@@ -119,24 +134,26 @@ RESERVERS: tuple[Reserver, ...] = (volume_binding.reserve,)
 _ROOM_ONLY = AllocationKind.BIND, ()
 
 
-def choose(cluster: Cluster, pod: Pod) -> str | Wait:
+def select_node(cluster: Cluster, pod: Pod) -> str | Unschedulable:
     """The name of the best node, or why there is none."""
     if wait := held(cluster, pod):
         return wait
-    if isinstance(advised := cluster.steering.get(pod.uid), str) and allows(cluster, pod, advised):
+    if isinstance(advised := cluster.planned_node_of.get(pod.uid), str) and allows(
+        cluster, pod, advised
+    ):
         return advised
-    streak = cluster.ledger(Streak)
-    node = streak.node_for(pod)
+    cache = cluster.index(LastNodeCache)
+    node = cache.node_for(pod)
     if node is None or not allows(cluster, pod, node, _DURING_STREAK):
-        allowed = ~refused_nodes(cluster, pod)
+        allowed = ~rejected_nodes(cluster, pod)
         if not np.count_nonzero(allowed):
             return no_node(cluster, pod)
         node = cluster.table.nodes[best_row(cluster, pod, allowed)].name
-    streak.chose(pod, node)
+    cache.chose(pod, node)
     return node
 
 
-def likeness(cluster: Cluster, pod: Pod) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod) -> Hashable:
     """Pods that are equal in this are refused by the same nodes, for the same causes."""
     traits = [trait(cluster, pod) for trait in TRAITS]
     rights = pod.scheduler, pod.priority, pod.may_preempt
@@ -151,21 +168,21 @@ def grants_for(
         if needed := reserver(cluster, pod, node):
             break
     kind, reserved = needed or _ROOM_ONLY
-    return AllocationKind.HOLD if pod.uid in cluster.guests else kind, reserved + deadline
+    return AllocationKind.HOLD if pod.uid in cluster.extender_pods else kind, reserved + deadline
 
 
-def held(cluster: Cluster, pod: Pod) -> Wait | None:
+def held(cluster: Cluster, pod: Pod) -> Unschedulable | None:
     for hold in HOLDS:
         if wait := hold(cluster, pod):
             return wait
     return None
 
 
-def refused_nodes(cluster: Cluster, pod: Pod, rules: Sequence[Rule] = RULES) -> Mask:
+def rejected_nodes(cluster: Cluster, pod: Pod, rules: Sequence[Rule] = RULES) -> Mask:
     refused = np.zeros(len(cluster.table), dtype=np.bool_)
     for rule in rules:
-        for refusal in rule(cluster, pod):
-            refused |= refusal.nodes
+        for rejection in rule(cluster, pod):
+            refused |= rejection.nodes
     return refused
 
 
@@ -174,24 +191,24 @@ def allows(cluster: Cluster, pod: Pod, node: str, rules: Sequence[Rule] = RULES)
     if row is None:
         return False
     for rule in rules:
-        for refusal in rule(cluster, pod):
-            if refusal.nodes[row]:
+        for rejection in rule(cluster, pod):
+            if rejection.nodes[row]:
                 return False
     return True
 
 
-def topics(cluster: Cluster, pod: Pod) -> tuple[Hashable, ...]:
+def events(cluster: Cluster, pod: Pod) -> tuple[Hashable, ...]:
     """Of every change that could lift any refusal of any node."""
-    return tuple({topic for rule in RULES for no in rule(cluster, pod) for topic in no.until})
+    return tuple({event for rule in RULES for no in rule(cluster, pod) for event in no.requeue_on})
 
 
-def no_node(cluster: Cluster, pod: Pod, rules: Sequence[Rule] = RULES) -> Wait:
+def no_node(cluster: Cluster, pod: Pod, rules: Sequence[Rule] = RULES) -> Unschedulable:
     """Why it goes nowhere, given that the rules refuse every node."""
     node_count = len(cluster.table)
-    refusals = list(first_refusals((rule(cluster, pod) for rule in rules), node_count))
-    until = tuple({topic for refusal in refusals for topic in refusal.until})
-    until += device_classes.topics(pod)
+    rejections = list(first_rejections((rule(cluster, pod) for rule in rules), node_count))
+    requeue_on = tuple({event for rejection in rejections for event in rejection.requeue_on})
+    requeue_on += device_classes.events(pod)
     reason = WAITING_FOR_NAMED_NODE if node_affinity.names_its_nodes(pod) else UNSCHEDULABLE
     reason = device_classes.reason(cluster, pod) or reason
-    reason = planned_nodes.reason(refusals) or storage_reasons.reason(cluster, pod) or reason
-    return Wait(reason, no_node_message(count_causes(refusals), node_count), until)
+    reason = planned_nodes.reason(rejections) or storage_reasons.reason(cluster, pod) or reason
+    return Unschedulable(reason, no_node_message(count_causes(rejections), node_count), requeue_on)

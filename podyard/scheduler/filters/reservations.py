@@ -5,59 +5,72 @@ from collections.abc import Hashable
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import Roster
+from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.time_limits import enforced_end, job_deadline
-from podyard.scheduler.values.reservation import Booking, Deadline
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.reservation import Deadline, Reservation
+from podyard.scheduler.values.unschedulable import Rejection
 
 RESERVED = "node(s) were reserved for earlier work"
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
-    booking = cluster.booking
-    if booking is None or exempt(cluster, booking, pod):
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+    reservation = cluster.reservation
+    if reservation is None or exempt(cluster, reservation, pod):
         return []
-    if ends_in_time(cluster, booking, pod, cluster.now):
+    if ends_in_time(cluster, reservation, pod, cluster.now):
         return []
     table = cluster.table
-    nodes = table.fixed(("booked", booking.nodes), lambda: table.names().among(booking.nodes))
-    return [Refusal(RESERVED, nodes, (Booking,))]
+    nodes = table.fixed(
+        ("booked", reservation.nodes), lambda: table.names().among(reservation.nodes)
+    )
+    return [Rejection(RESERVED, nodes, (Reservation,))]
 
 
-def exempt(cluster: Cluster, booking: Booking, pod: Pod) -> bool:
-    if pod.priority > booking.priority or pod.uid in booking.pods or pod.uid in booking.nominees:
+def exempt(cluster: Cluster, reservation: Reservation, pod: Pod) -> bool:
+    if (
+        pod.priority > reservation.priority
+        or pod.uid in reservation.pods
+        or pod.uid in reservation.nominees
+    ):
         return True
-    gang = cluster.ledger(Roster).of(pod) if pod.gang else None
-    return gang is not None and gang.short and not gang.lapsed  # it has first claim on room
+    gang = cluster.index(GangIndex).of(pod) if pod.gang else None
+    return gang is not None and gang.degraded and not gang.expired  # it has first claim on room
 
 
 def backfills(cluster: Cluster, pod: Pod, node: str) -> bool:
     """Of a pod that is given this node."""
-    booking = cluster.booking
-    return booking is not None and node in booking.nodes and not exempt(cluster, booking, pod)
+    reservation = cluster.reservation
+    return (
+        reservation is not None
+        and node in reservation.nodes
+        and not exempt(cluster, reservation, pod)
+    )
 
 
-def ends_in_time(cluster: Cluster, booking: Booking, pod: Pod, start: float) -> bool:
-    if booking.start is None:
+def ends_in_time(cluster: Cluster, reservation: Reservation, pod: Pod, start: float) -> bool:
+    if reservation.start is None:
         return False
     stated = pod.lifetime.stated
-    if stated and booking.trusts_annotations and start + math.ceil(stated) <= booking.start:
+    if stated and reservation.trusts_annotations and start + math.ceil(stated) <= reservation.start:
         return True
-    return enforced_end(cluster, pod, start) <= booking.start
+    return enforced_end(cluster, pod, start) <= reservation.start
 
 
 def deadline(cluster: Cluster, pod: Pod, node: str) -> tuple[Deadline, ...]:
     """What must be written on a pod that only its annotation lets onto this node."""
-    booking, stated = cluster.booking, pod.lifetime.stated
-    if not (booking and stated and backfills(cluster, pod, node)):
+    reservation, stated = cluster.reservation, pod.lifetime.stated
+    if not (reservation and stated and backfills(cluster, pod, node)):
         return ()
-    if booking.start is not None and enforced_end(cluster, pod, cluster.now) <= booking.start:
+    if (
+        reservation.start is not None
+        and enforced_end(cluster, pod, cluster.now) <= reservation.start
+    ):
         return ()
     return (Deadline(math.ceil(stated)),)
 
 
 def trait(cluster: Cluster, pod: Pod) -> Hashable:
     """Jobs are in the store, so Backfill regroups a Job's pods when its deadline changes."""
-    booking, lifetime = cluster.booking, pod.lifetime
-    holds = booking is not None and pod.uid in booking.pods
+    reservation, lifetime = cluster.reservation, pod.lifetime
+    holds = reservation is not None and pod.uid in reservation.pods
     return holds, lifetime.deadline, lifetime.stated, job_deadline(cluster, pod)

@@ -5,17 +5,17 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Column
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 _NOMINATED = "node(s) had their room kept for a pod that another scheduler nominated"
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     table, requests = cluster.table, pod.shape.requests
-    found = [Refusal(cause(r), table.free(r) < min(n, MOST + 1)) for r, n in requests]
+    found = [Rejection(cause(r), table.free(r) < min(n, MOST + 1)) for r, n in requests]
     if cluster.nominees.pods:
         short = np.any([free(cluster, pod, r) < min(n, MOST + 1) for r, n in requests], axis=0)
-        found.append(Refusal(_NOMINATED, short & ~np.any([no.nodes for no in found], axis=0)))
+        found.append(Rejection(_NOMINATED, short & ~np.any([no.nodes for no in found], axis=0)))
     return found
 
 

@@ -9,9 +9,9 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.spread_domains import eligible_domains, peers_of, selector_of
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.topology.domain_counts import Domains
-from podyard.scheduler.state.topology.selector_index import Census, Selection
+from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import terms_of
-from podyard.scheduler.values.unschedulable import Excess, Refusal, Wait
+from podyard.scheduler.values.unschedulable import Excess, Rejection, Unschedulable
 
 _CAUSE = "node(s) didn't match pod topology spread constraints"
 
@@ -27,31 +27,31 @@ class _Test(NamedTuple):
 class _Skew(NamedTuple):
     test: _Test
     domains: Domains
-    refusal: Refusal
+    rejection: Rejection
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     if not pod.shape.spreads:
         return []
     found = []
-    for _, domains, refusal in _skews(cluster, pod):
-        found += [Refusal(f"{_CAUSE} (missing required label)", domains.unlabelled), refusal]
+    for _, domains, rejection in _skews(cluster, pod):
+        found += [Rejection(f"{_CAUSE} (missing required label)", domains.unlabelled), rejection]
     return found
 
 
-def barrier(cluster: Cluster, pod: Pod, wait: Wait) -> Hashable:
+def barrier(cluster: Cluster, pod: Pod, wait: Unschedulable) -> Hashable:
     """The full domain that keeps a pod from the one node that it is steered to, or None.
 
     None of the pods behind one barrier can go while the first cannot, by preemption or otherwise.
     """
-    course = cluster.steering.get(pod.uid)
+    course = cluster.planned_node_of.get(pod.uid)
     if not (isinstance(course, tuple) and len(course) == 1 and course[0] in cluster.nodes):
         return None
     row, there = cluster.table.row_of[course[0]], cluster.occupants.get(course[0], {}).values()
-    for test, domains, refusal in _skews(cluster, pod):
-        if refusal.nodes[row] and set(refusal.until) <= set(wait.until):
+    for test, domains, rejection in _skews(cluster, pod):
+        if rejection.nodes[row] and set(rejection.requeue_on) <= set(wait.requeue_on):
             lower = (other for other in there if other.priority < pod.priority)
-            if not (refusal.blocker and any(map(refusal.blocker, lower))):
+            if not (rejection.blocker and any(map(rejection.blocker, lower))):
                 return pod.namespace, test, domains, int(domains.codes[row])
     return None
 
@@ -59,14 +59,14 @@ def barrier(cluster: Cluster, pod: Pod, wait: Wait) -> Hashable:
 def _skews(cluster: Cluster, pod: Pod) -> Iterator[_Skew]:
     for test, domains in _tests(cluster, pod):
         selection, slack, min_domains = test
-        peers = cluster.ledger(Census).of(selection)
+        peers = cluster.index(SelectorIndex).of(selection)
         counts = peers.tally.by_domain(cluster.table, domains)
         in_use = counts.take(domains.in_use)
         fewest = int(in_use[in_use.argmin()]) if len(in_use) >= max(min_domains, 1) else 0
         over = domains.by_node(counts - (fewest + slack))
         is_peer = partial(selection.matches, store=cluster.store)
-        refusal = Refusal(_CAUSE, over > 0, peers.topics, is_peer, Excess(selection, over))
-        yield _Skew(test, domains, refusal)
+        rejection = Rejection(_CAUSE, over > 0, peers.events, is_peer, Excess(selection, over))
+        yield _Skew(test, domains, rejection)
 
 
 def _tests(cluster: Cluster, pod: Pod) -> list[tuple[_Test, Domains]]:

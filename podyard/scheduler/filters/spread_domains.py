@@ -42,7 +42,7 @@ def eligible_domains(cluster: Cluster, pod: Pod, spreads: Sequence[Spread]) -> l
         def compute() -> Domains:
             left_out = [domains_of(table, other).unlabelled for other in keys]
             rules = [pool, node_affinity] * by_affinity + [taints] * by_taints
-            left_out += [no.nodes for rule in rules for no in rule.refusals(cluster, pod)]
+            left_out += [no.nodes for rule in rules for no in rule.rejections(cluster, pod)]
             return Domains(table, key, ~np.logical_or.reduce(left_out))
 
         affinity = by_affinity and (shape.node_selector, shape.affinity.node_affinity.required)

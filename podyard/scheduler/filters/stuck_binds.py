@@ -12,7 +12,7 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Mask, NodeTable, Scores
-from podyard.scheduler.values.unschedulable import Refusal, Wait
+from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 THROTTLED = "BindsThrottled"
 HELD_BACK = "node(s) had room held back for a pod that could not be reset after a crash"
@@ -20,7 +20,7 @@ HELD_BACK = "node(s) had room held back for a pod that could not be reset after 
 
 def stuck_binds(cluster: Cluster) -> "StuckBinds":
     """Return the cluster's one record of stuck binds."""
-    return cluster.ledger(StuckBinds)
+    return cluster.index(StuckBinds)
 
 
 @dataclass(frozen=True)
@@ -103,21 +103,21 @@ class StuckBinds:
         return held
 
 
-def hold(cluster: Cluster, pod: Pod) -> Wait | None:
+def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
     """Keep a pod waiting while its namespace is throttled."""
     return throttled(pod.namespace) if pod.namespace in stuck_binds(cluster).throttled else None
 
 
-def throttled(namespace: str) -> Wait:
+def throttled(namespace: str) -> Unschedulable:
     """Return why the pods of a throttled namespace wait."""
     message = (
         f"Binds in namespace {namespace} hang or are refused, so its pods are tried a few at a "
         "time. Look at the admission webhooks and policies that apply to it."
     )
-    return Wait(THROTTLED, message, ((THROTTLED, namespace),))
+    return Unschedulable(THROTTLED, message, ((THROTTLED, namespace),))
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     """Refuse the nodes where the pod would take room in which an old Binding may still land."""
     stuck = stuck_binds(cluster)
     if not stuck.unfenced:
@@ -126,7 +126,7 @@ def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
     short = np.zeros(len(table), dtype=np.bool_)
     for resource, held in stuck.held_from(pod).items():
         short |= (held > 0) & (table.free(resource) - held < min(requests[resource], MOST))
-    return [Refusal(HELD_BACK, short, (StuckBinds,), blocker=lambda _: True)]
+    return [Rejection(HELD_BACK, short, (StuckBinds,), blocker=lambda _: True)]
 
 
 def trait(cluster: Cluster, pod: Pod) -> Hashable:

@@ -5,20 +5,20 @@ from collections import defaultdict
 from podyard.model.constraints import Taint, Toleration
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     table, tolerations = cluster.table, pod.shape.tolerations
 
-    def compute() -> list[Refusal]:
+    def compute() -> list[Rejection]:
         grouping = table.grouped("taints", lambda node: node.taints)
         by_cause: dict[str, list[tuple[Taint, ...]]] = defaultdict(list)
         for taints in grouping.code_of:
             if taint := _first_untolerated(taints, tolerations):
                 # The value is left out: some are timestamps, and each would be a new cause.
                 by_cause[f"node(s) had untolerated taint {taint.key}:{taint.effect}"].append(taints)
-        return [Refusal(cause, grouping.among(sets)) for cause, sets in by_cause.items()]
+        return [Rejection(cause, grouping.among(sets)) for cause, sets in by_cause.items()]
 
     return table.fixed(("taints", tolerations), compute)
 

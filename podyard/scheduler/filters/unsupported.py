@@ -2,25 +2,25 @@
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 UNSUPPORTED, UNREADABLE = "UnsupportedConstraint", "Unreadable"
 
-_NO_DEVICES = Wait(
+_NO_DEVICES = Unschedulable(
     UNSUPPORTED,
     "The pod has resourceClaims (dynamic resource allocation), which podyard does not support.",
 )
 _MOST_NAMED = 5
 
 
-def hold(cluster: Cluster, pod: Pod) -> Wait | None:
+def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
     shape = pod.shape
     if shape.unreadable:
-        return Wait(UNREADABLE, f"podyard cannot read the pod's {shape.unreadable}.")
+        return Unschedulable(UNREADABLE, f"podyard cannot read the pod's {shape.unreadable}.")
     if shape.claims_devices:
         return _NO_DEVICES
     if shape.native_group:
-        return Wait(
+        return Unschedulable(
             UNSUPPORTED,
             f"The pod joins a group by {shape.native_group} (Kubernetes' own gang scheduling), "
             "which podyard does not support. Use the label podyard/gang instead.",
@@ -28,7 +28,7 @@ def hold(cluster: Cluster, pod: Pod) -> Wait | None:
     if shape.unknown_fields:
         ignored = cluster.settings.ignored_pod_fields
         if fields := [field for field in shape.unknown_fields if field not in ignored]:
-            return Wait(
+            return Unschedulable(
                 UNSUPPORTED,
                 f"The pod uses {', '.join(fields[:_MOST_NAMED])}, which may limit where it runs "
                 "and which podyard does not know. Upgrade podyard, or list that in the setting "

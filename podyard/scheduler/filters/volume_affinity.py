@@ -7,27 +7,27 @@ from podyard.model.storage import PersistentVolume
 from podyard.model.storage_drivers import CsiNode
 from podyard.model.storage_migration import migrated_terms
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.object_store import topic
+from podyard.scheduler.state.object_store import event
 from podyard.scheduler.state.volumes.claims import claim_topics, claims_of, migrating, reaching
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 _CAUSE = "node(s) didn't match PersistentVolume's node affinity"
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     if not pod.shape.volumes:
         return []
-    table, until = cluster.table, list(claim_topics(pod))
+    table, requeue_on = cluster.table, list(claim_topics(pod))
     allowed = np.ones(len(table), dtype=np.bool_)
     for claim in claims_of(cluster, pod):
         volume = cluster.store.get(PersistentVolume, claim.volume)
         if volume is None:
             continue
-        until.append(topic(PersistentVolume, volume.name))
+        requeue_on.append(event(PersistentVolume, volume.name))
         reach = reaching(table, volume.affinity)
         if volume.disk and (plugin := volume.disk.plugin):
             by_driver = reaching(table, migrated_terms(plugin, volume.affinity, volume.labels))
             reach = np.where(migrating(cluster, plugin), by_driver, reach)
-            until.append(CsiNode)
+            requeue_on.append(CsiNode)
         allowed &= reach
-    return [Refusal(_CAUSE, ~allowed, tuple(until))]
+    return [Rejection(_CAUSE, ~allowed, tuple(requeue_on))]

@@ -12,15 +12,15 @@ from podyard.model.storage_migration import Terms
 from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.scheduler.state.node_table import MOST, Column, Mask, NodeTable
 from podyard.scheduler.state.volumes.claims import claim_topics, mask_of, reaching, rows_reaching
-from podyard.scheduler.state.volumes.plan import Declined, Step, options
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.state.volumes.plan import Declined, VolumeGrant, options
+from podyard.scheduler.values.unschedulable import Rejection
 
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 _NO_SPACE = "node(s) did not have enough free storage"
 _DECLINED = "node(s) were just turned down by the volume's provisioner"
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     if not pod.shape.volumes or not (plan := options(cluster, pod)):
         return []
     table, store = cluster.table, cluster.store
@@ -41,11 +41,11 @@ def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
         if driver and driver.reports_capacity:
             largest = _largest_volume(cluster, storage_class.name)
             no_space |= needs_new & (largest < min(option.claim.size, MOST + 1))
-    until = *claim_topics(pod), PersistentVolume, StorageClass, Step
+    requeue_on = *claim_topics(pod), PersistentVolume, StorageClass, VolumeGrant
     return [
-        Refusal(_NO_VOLUME, no_volume, until),
-        Refusal(_NO_SPACE, no_space & ~no_volume, (*until, CsiDriver, StorageCapacity)),
-        Refusal(_DECLINED, declined & ~(no_volume | no_space), (*until, Declined)),
+        Rejection(_NO_VOLUME, no_volume, requeue_on),
+        Rejection(_NO_SPACE, no_space & ~no_volume, (*requeue_on, CsiDriver, StorageCapacity)),
+        Rejection(_DECLINED, declined & ~(no_volume | no_space), (*requeue_on, Declined)),
     ]
 
 
@@ -58,7 +58,7 @@ def reserve(
     for option in options(cluster, pod):
         claim, volume = option.claim, option.volume_on(cluster.table.row_of[node])
         steps.append(
-            Step(claim.namespace, claim.name, claim.uid, node, volume.name if volume else "")
+            VolumeGrant(claim.namespace, claim.name, claim.uid, node, volume.name if volume else "")
         )
     return (AllocationKind.VOLUMES, tuple(steps)) if steps else None
 

@@ -6,18 +6,18 @@ from podyard.model.pod import Pod
 from podyard.model.storage import PersistentVolume, VolumeClaim
 from podyard.model.storage_drivers import StorageClass
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.object_store import Store, topic
+from podyard.scheduler.state.object_store import ObjectStore, event
 from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 
-def hold(cluster: Cluster, pod: Pod) -> Wait | None:
+def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
     for volume in pod.shape.volumes:
         name = volume.claim_name(pod.name)
         if name is None:
             continue
         claim = cluster.store.get(VolumeClaim, name, pod.namespace)
-        until = [topic(VolumeClaim, name, pod.namespace)]
+        requeue_on = [event(VolumeClaim, name, pod.namespace)]
         problem: str | None
         if claim is None:
             problem = "has not been created yet" if volume.ephemeral else "does not exist"
@@ -25,14 +25,17 @@ def hold(cluster: Cluster, pod: Pod) -> Wait | None:
             problem = "exists, but was not created for this pod's ephemeral volume"
         else:
             problem = _problem(cluster.store, claim)
-            until += topic(PersistentVolume, claim.volume), topic(StorageClass, claim.storage_class)
+            requeue_on += (
+                event(PersistentVolume, claim.volume),
+                event(StorageClass, claim.storage_class),
+            )
         if problem:
             message = f'PersistentVolumeClaim "{name}" {problem}.'
-            return Wait(WAITING_FOR_VOLUME, message, tuple(until))
+            return Unschedulable(WAITING_FOR_VOLUME, message, tuple(requeue_on))
     return None
 
 
-def _problem(store: Store, claim: VolumeClaim) -> str | None:
+def _problem(store: ObjectStore, claim: VolumeClaim) -> str | None:
     if claim.terminating:
         return "is being deleted"
     if claim.lost:

@@ -11,15 +11,15 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.volumes.attached import Attached, disks_of
 from podyard.scheduler.state.volumes.claims import migrating
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 _UNTIL = CsiDriver, CsiNode, Attachment, VolumeClaim, PersistentVolume, StorageClass
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     if not pod.shape.volumes or not (disks := disks_of(pod, cluster.store.get)):
         return []
-    attached, node_count = cluster.ledger(Attached), len(cluster.table)
+    attached, node_count = cluster.index(Attached), len(cluster.table)
     # By driver and handle, the nodes on which a disk would be one more.
     new: dict[str, dict[str, Mask]] = defaultdict(dict)
     for disk in disks:
@@ -34,12 +34,12 @@ def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
     def blocker(other: Pod) -> bool:
         return any(disk.driver in new for disk in disks_of(other, cluster.store.get))
 
-    full = Refusal("node(s) exceed max volume count", refused, _UNTIL, blocker)
+    full = Rejection("node(s) exceed max volume count", refused, _UNTIL, blocker)
     drivers = filter(None, (cluster.store.get(CsiDriver, name) for name in new))
     return [*(_without(cluster, each.name) for each in drivers if each.required_on_node), full]
 
 
-def _without(cluster: Cluster, driver: str) -> Refusal:
+def _without(cluster: Cluster, driver: str) -> Rejection:
     store, table = cluster.store, cluster.table
 
     def compute() -> Mask:
@@ -47,4 +47,4 @@ def _without(cluster: Cluster, driver: str) -> Refusal:
         return ~table.names().among(having)
 
     nodes = table.fixed(("CSI driver", driver, store.revision(CsiNode)), compute)
-    return Refusal(f"node(s) didn't have the CSI driver {driver}", nodes, _UNTIL)
+    return Rejection(f"node(s) didn't have the CSI driver {driver}", nodes, _UNTIL)

@@ -8,9 +8,9 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.model.storage import VolumeClaim
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.object_store import topic
+from podyard.scheduler.state.object_store import event
 from podyard.scheduler.state.volumes.claims import UsersByNode, mask_of
-from podyard.scheduler.values.unschedulable import Refusal
+from podyard.scheduler.values.unschedulable import Rejection
 
 
 class Users:
@@ -25,28 +25,30 @@ class Users:
         for name in _named_claims(pod):
             self.claims.add((pod.namespace, name), node, sign)
             if sign < 0:
-                self._changed.add(topic(Users, name, pod.namespace))
+                self._changed.add(event(Users, name, pod.namespace))
         for use in _inline_disks(pod):
             self.disks.add(use, node, sign)
 
 
-def refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     if not pod.shape.volumes:
         return []
     table, found = cluster.table, []
     for name in taken_claims(cluster, pod):
         cause = f'node(s) can\'t share ReadWriteOncePod claim "{name}" with the pod that uses it'
-        until = topic(Users, name, pod.namespace), topic(VolumeClaim, name, pod.namespace)
+        requeue_on = event(Users, name, pod.namespace), event(VolumeClaim, name, pod.namespace)
         everywhere = np.ones(len(table), dtype=np.bool_)
-        found.append(Refusal(cause, everywhere, until, partial(_mounts, pod.namespace, name)))
+        found.append(
+            Rejection(cause, everywhere, requeue_on, partial(_mounts, pod.namespace, name))
+        )
     rows = []
     for disk, read_only in _inline_disks(pod):
-        disks = cluster.ledger(Users).disks
+        disks = cluster.index(Users).disks
         rows += disks.rows(table, (disk, False))
         rows += [] if read_only else disks.rows(table, (disk, True))
     if rows:
         cause = "node(s) had no available disk"
-        found.append(Refusal(cause, mask_of(table, rows), blocker=partial(_clash, pod)))
+        found.append(Rejection(cause, mask_of(table, rows), blocker=partial(_clash, pod)))
     return found
 
 
@@ -54,7 +56,7 @@ def taken_claims(cluster: Cluster, pod: Pod) -> Iterator[str]:
     for name in _named_claims(pod):
         claim = cluster.store.get(VolumeClaim, name, pod.namespace)
         exclusive = claim is not None and "ReadWriteOncePod" in claim.access_modes
-        if exclusive and cluster.ledger(Users).claims.rows(cluster.table, (pod.namespace, name)):
+        if exclusive and cluster.index(Users).claims.rows(cluster.table, (pod.namespace, name)):
             yield name
 
 

@@ -4,12 +4,12 @@ from collections.abc import Hashable
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
-_WAIT = Wait("Delegating", "Its Job is being offered to another cluster.")
+_WAIT = Unschedulable("Delegating", "Its Job is being offered to another cluster.")
 
 
-def hold(cluster: Cluster, pod: Pod) -> Wait | None:
+def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
     return _WAIT if pod.withdrawn else None
 
 

@@ -9,7 +9,7 @@ from podyard.plugins import Refused
 from podyard.scheduler.plugin_runner import faults, views
 from podyard.scheduler.plugin_runner.views import Misuse
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Wait
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 
 _PART = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _KEY = re.compile(
@@ -18,7 +18,7 @@ _KEY = re.compile(
 _MOST_KIB = 16  # they travel through Redis in batches, and a pod may have only 256 KiB in all
 
 
-def ask(cluster: Cluster, pod: Pod, node: str) -> Pairs | Wait:
+def ask(cluster: Cluster, pod: Pod, node: str) -> Pairs | Unschedulable:
     """The annotations that the pod is to be bound with, or why it is not to be bound."""
     annotations: dict[str, str] = {}
     for named in cluster.settings.plugins:
@@ -26,13 +26,13 @@ def ask(cluster: Cluster, pod: Pod, node: str) -> Pairs | Wait:
         if not plugin.before_bind:
             continue
         if node not in cluster.nodes:
-            return Wait(SCHEDULER_ERROR, "Its node went away before the bind.")
+            return Unschedulable(SCHEDULER_ERROR, "Its node went away before the bind.")
         shown = views.of_named_pod(plugin, pod), views.of_node(plugin, cluster, cluster.nodes[node])
         try:
             annotations |= _checked(plugin.before_bind(*shown))
-        except Refused as refusal:
-            message = f"The plug-in {plugin.name} refused the bind: {faults.reason(refusal)}."
-            return Wait("RefusedByPlugin", message)
+        except Refused as rejection:
+            message = f"The plug-in {plugin.name} refused the bind: {faults.reason(rejection)}."
+            return Unschedulable("RefusedByPlugin", message)
         except faults.FAULTS as error:
             return faults.wait_for(plugin, "before_bind", error, node)
     return pairs(annotations)

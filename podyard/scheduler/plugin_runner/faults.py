@@ -5,7 +5,7 @@ import traceback
 
 from podyard.logs import Log
 from podyard.scheduler.plugin_runner.views import Misuse
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.plugins import Plugin
 from podyard.text import one_line
 
@@ -18,7 +18,7 @@ _MOST_LOGGED = 1000
 _logged: set[str] = set()
 
 
-def wait_for(plugin: Plugin, method: str, error: BaseException, node: str) -> Wait:
+def wait_for(plugin: Plugin, method: str, error: BaseException, node: str) -> Unschedulable:
     """An exception's text may hold a time or an address, so only the log gets it, and only once."""
     what = str(error) if isinstance(error, Misuse) else _raised(error)
     message = one_line(f"The plug-in {plugin.name} failed: {method} {what}.")
@@ -27,7 +27,7 @@ def wait_for(plugin: Plugin, method: str, error: BaseException, node: str) -> Wa
         detail = "".join(traceback.format_exception_only(error))
         detail = "" if isinstance(error, Misuse) else f": {one_line(detail)[:1000]}"
         log.warning(f"{message} First on node {node}{detail}", plugin=plugin.name)
-    return Wait("PluginError", message)
+    return Unschedulable("PluginError", message)
 
 
 def reason(text: object) -> str:
@@ -35,7 +35,7 @@ def reason(text: object) -> str:
 
 
 def _raised(error: BaseException) -> str:
-    frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    frames = [(f.f_code.co_filename, queue) for f, queue in traceback.walk_tb(error.__traceback__)]
     ours = os.path.dirname(__file__)
-    theirs = (f" at {os.path.basename(f)}:{line}" for f, line in frames if not f.startswith(ours))
+    theirs = (f" at {os.path.basename(f)}:{queue}" for f, queue in frames if not f.startswith(ours))
     return f"raised {type(error).__name__}{next(theirs, '')}"

@@ -17,7 +17,7 @@ from podyard.scheduler.plugin_runner import faults, views
 from podyard.scheduler.plugin_runner.views import Misuse
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask, NodeTable
-from podyard.scheduler.values.unschedulable import Refusal, Wait
+from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 from podyard.settings.plugins import Plugin
 
 _MOST_LOOKS = 256
@@ -30,11 +30,11 @@ class Verdicts:
     def __init__(self, plugin: Plugin, pod: plugins.Pod, nodes: list[plugins.Node]) -> None:
         self.scores = np.zeros(len(nodes))
         self._plugin, self._pod, self._nodes = plugin, pod, nodes
-        self._against: dict[int, str | Wait] = {}  # by row: a reason, or a fault
+        self._against: dict[int, str | Unschedulable] = {}  # by row: a reason, or a fault
         self._stale = set(range(len(nodes)))
         self._summed_up = True
-        self.refusals: list[Refusal] = []
-        self.fault: Wait | None = None
+        self.rejections: list[Rejection] = []
+        self.fault: Unschedulable | None = None
 
     def catch_up(self) -> None:
         while self._stale:
@@ -57,7 +57,7 @@ class Verdicts:
         self._summed_up &= against == before
         return against != before
 
-    def _answer(self, node: plugins.Node) -> tuple[float, str | Wait | None]:
+    def _answer(self, node: plugins.Node) -> tuple[float, str | Unschedulable | None]:
         plugin, method = self._plugin, "filter"
         try:
             if plugin.filter and (reason := plugin.filter(self._pod, node)) is not None:
@@ -73,24 +73,24 @@ class Verdicts:
             return 0, faults.wait_for(plugin, method, error, node.name)
 
     def _sum_up(self) -> None:
-        name, until = self._plugin.name, (self._plugin,)
-        rows_of: dict[str | Wait, list[int]] = defaultdict(list)
+        name, requeue_on = self._plugin.name, (self._plugin,)
+        rows_of: dict[str | Unschedulable, list[int]] = defaultdict(list)
         for row, against in self._against.items():
             rows_of[against].append(row)
-        failed = [against for against in rows_of if isinstance(against, Wait)]
+        failed = [against for against in rows_of if isinstance(against, Unschedulable)]
         first = min(failed, key=lambda wait: wait.message, default=None)
-        self.fault = first and Wait(first.reason, first.message, until)
+        self.fault = first and Unschedulable(first.reason, first.message, requeue_on)
 
         named = sorted(against for against in rows_of if isinstance(against, str))[:_MOST_CAUSES]
         masks: dict[str, Mask] = defaultdict(lambda: np.zeros(len(self._nodes), dtype=np.bool_))
         for against, rows in rows_of.items():
             why = f" ({against})" if against in named else ""
             masks[f"node(s) were refused by the plug-in {name}{why}"][rows] = True
-        self.refusals = [Refusal(cause, masks[cause], until) for cause in sorted(masks)]
+        self.rejections = [Rejection(cause, masks[cause], requeue_on) for cause in sorted(masks)]
         self._summed_up = True
 
 
-class Juror:
+class PluginAdapter:
     """One plug-in's verdicts on the present table. The plug-in is the topic of their changes."""
 
     def __init__(self, cluster: Cluster, plugin: Plugin, weight: float) -> None:
@@ -132,16 +132,18 @@ class Juror:
                 self._cluster.changed.add(self.plugin)
 
 
-class Jury:
+class PluginRunner:
     """A ledger, only so that each cluster has one."""
 
     def __init__(self, cluster: Cluster) -> None:
         named = ((each.load(), each.weight) for each in cluster.settings.plugins)
-        self.jurors = [Juror(cluster, p, weight) for p, weight in named if p.filter or p.score]
+        self.adapters = [
+            PluginAdapter(cluster, p, weight) for p, weight in named if p.filter or p.score
+        ]
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Plug-ins are not shown who is on a node."""
 
 
-def jurors(cluster: Cluster) -> list[Juror]:
-    return cluster.ledger(Jury).jurors if cluster.settings.plugins else []
+def adapters(cluster: Cluster) -> list[PluginAdapter]:
+    return cluster.index(PluginRunner).adapters if cluster.settings.plugins else []

@@ -33,10 +33,10 @@ from podyard.scheduler.scores import ranking
 from podyard.scheduler.search.forecast import without_backfill
 from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.scheduler.state.gangs import Gang
-from podyard.scheduler.values.unschedulable import Refusal, Wait
+from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 if TYPE_CHECKING:
-    from podyard.scheduler.scheduler import Engine
+    from podyard.scheduler.scheduler import Scheduler
 
 TOP_MARK = 10
 
@@ -44,49 +44,49 @@ TOP_MARK = 10
 # It also allocates devices, and knows which feature gates are on.
 _LEFT_TO_KUBE_SCHEDULER = (
     *(pool.hold, unsupported.hold, volume_claims.hold),
-    *(pool.refusals, spread.refusals, pod_affinity.refusals),
-    *(device_classes.refusals, node_features.refusals),
-    *(volume_affinity.refusals, volume_binding.refusals, volume_zone.refusals),
+    *(pool.rejections, spread.rejections, pod_affinity.rejections),
+    *(device_classes.rejections, node_features.rejections),
+    *(volume_affinity.rejections, volume_binding.rejections, volume_zone.rejections),
 )
 _HOLDS = tuple(hold for hold in registry.HOLDS if hold not in _LEFT_TO_KUBE_SCHEDULER)
 
 
-def _resource_refusals(cluster: Cluster, pod: Pod) -> list[Refusal]:
+def _resource_refusals(cluster: Cluster, pod: Pod) -> list[Rejection]:
     """Judge resources, but for those that kube-scheduler allocates through a DeviceClass."""
     backed = device_classes.backed(cluster, pod)
     if not backed:
-        return resources.refusals(cluster, pod)
+        return resources.rejections(cluster, pod)
     found = []
     for resource, amount in pod.shape.requests:
         asking = replace(pod, shape=replace(pod.shape, requests=((resource, amount),)))
         counted = resource not in backed or cluster.table.allocatable(resource) > 0
         found += [
-            no._replace(nodes=no.nodes & counted) for no in resources.refusals(cluster, asking)
+            no._replace(nodes=no.nodes & counted) for no in resources.rejections(cluster, asking)
         ]
     return found
 
 
 _RULES = tuple(
-    _resource_refusals if rule is resources.refusals else rule
+    _resource_refusals if rule is resources.rejections else rule
     for rule in registry.RULES
     if rule not in _LEFT_TO_KUBE_SCHEDULER
 )
-_BESIDES_BOOKING = tuple(rule for rule in _RULES if rule is not reservations.refusals)
+_BESIDES_BOOKING = tuple(rule for rule in _RULES if rule is not reservations.rejections)
 _ASK_US = "`podyard explain` says why"
 
 
-def refusals(engine: "Engine", pod: Pod) -> list[Refusal] | str:
+def rejections(scheduler: "Scheduler", pod: Pod) -> list[Rejection] | str:
     """A text is the cause of a hold on every node. Only a refusal with a blocker is resolvable.
 
     Room that is kept for the pod is taken to be still allowed.
     """
-    cluster = engine.cluster
-    if cause := _held(engine, pod):
+    cluster = scheduler.cluster
+    if cause := _held(scheduler, pod):
         return cause
     allocation = cluster.allocations.get(pod.uid)
     if allocation and is_steered(cluster, pod):
         elsewhere = ~cluster.table.names().among([allocation.node])
-        return [Refusal(f"its room is kept on node {allocation.node}", elsewhere)]
+        return [Rejection(f"its room is kept on node {allocation.node}", elsewhere)]
     with cluster.without(pod.uid):
         found = [no for rule in _RULES for no in _refusals_by(rule, cluster, pod)]
     if (
@@ -100,7 +100,7 @@ def refusals(engine: "Engine", pod: Pod) -> list[Refusal] | str:
 def is_steered(cluster: Cluster, pod: Pod) -> bool:
     """Whether it must go where its room is kept. For any other guest, that is only an offer."""
     allocation = cluster.allocations.get(pod.uid)
-    in_a_set = pod.gang is not None or pod.uid in cluster.steering
+    in_a_set = pod.gang is not None or pod.uid in cluster.planned_node_of
     return in_a_set and allocation is not None and allocation.kind is not AllocationKind.NOMINATION
 
 
@@ -109,14 +109,18 @@ def still_allowed(cluster: Cluster, pod: Pod, node: str) -> bool:
     return not _hold(cluster, pod) and registry.allows(cluster, pod, node, _BESIDES_BOOKING)
 
 
-def worth_preempting(engine: "Engine", pod: Pod, victims: Mapping[str, Iterable[str]]) -> list[str]:
+def worth_preempting(
+    scheduler: "Scheduler", pod: Pod, victims: Mapping[str, Iterable[str]]
+) -> list[str]:
     """The nodes that we would let it have once those UIDs had gone.
 
     A node where that breaks a gang is named only if there is no other. None is named if it has room
     already, which kube-scheduler's sample of the nodes may have left out.
     """
-    cluster = engine.cluster
-    if _held(engine, pod) or (pod.uid in cluster.allocations and not cluster.nomination(pod.uid)):
+    cluster = scheduler.cluster
+    if _held(scheduler, pod) or (
+        pod.uid in cluster.allocations and not cluster.nomination(pod.uid)
+    ):
         return []
     sparing, breaking = list[str](), list[str]()
     with cluster.without(pod.uid), without_backfill(cluster):
@@ -126,7 +130,7 @@ def worth_preempting(engine: "Engine", pod: Pod, victims: Mapping[str, Iterable[
                 if registry.allows(cluster, pod, node, _RULES) and _may_be_bound(
                     cluster, pod, node
                 ):
-                    gangs = filter(None, (engine.gangs.of_pod.get(each.uid) for each in going))
+                    gangs = filter(None, (scheduler.gangs.of_pod.get(each.uid) for each in going))
                     (breaking if any(map(_is_broken, gangs)) else sparing).append(node)
     return sparing or breaking
 
@@ -145,24 +149,24 @@ def marks(cluster: Cluster, pod: Pod, rows: NDArray[np.intp]) -> NDArray[np.intp
     return TOP_MARK * ranks // best if best else ranks + TOP_MARK
 
 
-def _held(engine: "Engine", pod: Pod) -> str | None:
-    cluster = engine.cluster
+def _held(scheduler: "Scheduler", pod: Pod) -> str | None:
+    cluster = scheduler.cluster
     with cluster.without(pod.uid):
         wait = _hold(cluster, pod)
     if wait:
         return wait.message if wait.gist[1] == wait.message else f"{wait.reason}; {_ASK_US}"
-    if SET_LABEL in pod.labels and pod.uid not in engine.pending:
+    if SET_LABEL in pod.labels and pod.uid not in scheduler.pending:
         return "it belongs to a planned set, and is not found in the cluster"
-    gang = engine.gangs.of_pod.get(pod.uid)
-    if pod.gang is None or (gang and engine.gangs.key_of(pod.uid) == pod.uid):
+    gang = scheduler.gangs.of_pod.get(pod.uid)
+    if pod.gang is None or (gang and scheduler.gangs.key_of(pod.uid) == pod.uid):
         return None
-    if gang and isinstance(gang.terms, Wait):
+    if gang and isinstance(gang.terms, Unschedulable):
         return gang.terms.message
     return f"gang {pod.gang.name} cannot be placed whole yet; {_ASK_US}"
 
 
 def _may_be_bound(cluster: Cluster, pod: Pod, node: str) -> bool:
-    return not isinstance(before_bind.ask(cluster, pod, node), Wait)
+    return not isinstance(before_bind.ask(cluster, pod, node), Unschedulable)
 
 
 def _is_broken(gang: Gang) -> bool:
@@ -170,12 +174,12 @@ def _is_broken(gang: Gang) -> bool:
     return isinstance(minimum, int) and bool(gang.present) and gang.missing(minimum) > 0
 
 
-def _hold(cluster: Cluster, pod: Pod) -> Wait | None:
+def _hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
     return next(filter(None, (hold(cluster, pod) for hold in _HOLDS)), None)
 
 
-def _refusals_by(rule: registry.Rule, cluster: Cluster, pod: Pod) -> Sequence[Refusal]:
+def _refusals_by(rule: registry.Rule, cluster: Cluster, pod: Pod) -> Sequence[Rejection]:
     found = rule(cluster, pod)
     if rule is _resource_refusals:  # preemption knows that any pod may free some, and needs no test
-        return [refusal._replace(blocker=lambda _: True) for refusal in found]
+        return [rejection._replace(blocker=lambda _: True) for rejection in found]
     return found

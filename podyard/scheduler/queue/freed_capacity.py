@@ -8,7 +8,7 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import Evictable
 
 
-class FreedRoom:
+class FreedCapacity:
     def __init__(self, cluster: Cluster, nodes: Iterable[str]) -> None:
         self._cluster = cluster
         self._nodes = [cluster.nodes[name] for name in nodes if name in cluster.nodes]
@@ -33,7 +33,7 @@ class FreedRoom:
 
     def _most_within_reach(self, resource: str, priority: int | None) -> int:
         """What is free, with what pods below that priority hold."""
-        evictable, used = self._cluster.ledger(Evictable), self._cluster.used
+        evictable, used = self._cluster.index(Evictable), self._cluster.used
         levels = [] if priority is None else evictable.levels_below(priority)
         amounts = (
             node.allocatable.get(resource, 0)

@@ -20,19 +20,19 @@ from msgspec.structs import replace
 from podyard.scheduler.queue.unit import Rank, Unit
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.shares import Shares
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 _Entry = tuple[Rank, str]
 
 
 @dataclass(slots=True)
 class Group:
-    likeness: Hashable
+    equivalence_key: Hashable
     units: dict[str, Unit] = field(default_factory=dict)
     heap: list[_Entry] = field(default_factory=list)  # may hold keys that have left, but not on top
-    wait: Wait | None = None  # why it was last parked
+    wait: Unschedulable | None = None  # why it was last parked
     untold: set[str] = field(default_factory=set)  # joined since then
-    topics: tuple[Hashable, ...] = ()  # that it listens for while it is parked
+    events: tuple[Hashable, ...] = ()  # that it listens for while it is parked
     barrier: Hashable = None  # behind which it was last parked
 
     @property
@@ -48,7 +48,7 @@ class _Queue:
     rest: list[_Entry] = field(default_factory=list)  # a heap; some may have been woken or left
 
 
-class Line:
+class SchedulingQueue:
     def __init__(self, cluster: Cluster) -> None:
         self.parked: dict[Hashable, Group] = {}
         self.news: set[str] = set()  # units whose wait is new in more than its counts
@@ -73,10 +73,10 @@ class Line:
         group = self._group_of.get(key)
         return group.units[key] if group else None
 
-    def is_woken(self, likeness: Hashable) -> bool:
-        return likeness in self._groups and likeness not in self.parked
+    def is_active(self, equivalence_key: Hashable) -> bool:
+        return equivalence_key in self._groups and equivalence_key not in self.parked
 
-    def wait_of(self, key: str) -> Wait | None:
+    def wait_of(self, key: str) -> Unschedulable | None:
         """None if it has not been refused, or is about to be tried again."""
         group = self._group_of.get(key)
         return group.wait if group and key not in group.untold else None
@@ -93,19 +93,23 @@ class Line:
 
     def add(self, unit: Unit) -> None:
         """Add it, or put it in place of the unit with its key."""
-        key, likeness = unit.key, unit.likeness
+        key, equivalence_key = unit.key, unit.equivalence_key
         if known := self._group_of.get(key):
-            if known.units[key].likeness == likeness:
+            if known.units[key].equivalence_key == equivalence_key:
                 known.units[key] = unit
                 return
             self.remove(key)
-        group = self._groups.get(likeness) or self._groups.setdefault(likeness, Group(likeness))
-        group.units[key] = replace(unit, likeness=group.likeness)  # so that its own can be freed
+        group = self._groups.get(equivalence_key) or self._groups.setdefault(
+            equivalence_key, Group(equivalence_key)
+        )
+        group.units[key] = replace(
+            unit, equivalence_key=group.equivalence_key
+        )  # so that its own can be freed
         self._group_of[key] = group
         heapq.heappush(group.heap, (unit.rank, key))
         group.untold.add(key)
         if group.wait:
-            self._unpark(likeness)  # so that the newcomer's reasons are current
+            self._unpark(equivalence_key)  # so that the newcomer's reasons are current
         if group.heap[0][1] == key or len(group.untold) == 1:
             self._offer(group)
 
@@ -118,19 +122,19 @@ class Line:
         unit = units.pop(key)
         while heap and heap[0][1] not in units:
             heapq.heappop(heap)
-        likeness = unit.likeness
+        equivalence_key = unit.equivalence_key
         self._stirred.add(unit.pods[0].namespace)
         group.untold.discard(key)
         self.news.discard(key)
         if group.barrier is not None:
             self._leave_barrier(group)
         if not units:
-            del self._groups[likeness]
-            self._unpark(likeness)
+            del self._groups[equivalence_key]
+            self._unpark(equivalence_key)
             return
         if len(heap) > 2 * len(units) + 16:
             heap[:] = sorted({entry for entry in heap if entry[1] in units})
-        if was_first and not (group.wait and likeness in self.parked):
+        if was_first and not (group.wait and equivalence_key in self.parked):
             self._offer(group)
 
     def first(self) -> Unit | None:
@@ -139,44 +143,44 @@ class Line:
             return self._fairest()
         return self._first_in(next(iter(self._ready))) if self._ready else None
 
-    def park(self, unit: Unit, wait: Wait, barrier: Hashable = None) -> None:
-        self._unpark(unit.likeness)
+    def park(self, unit: Unit, wait: Unschedulable, barrier: Hashable = None) -> None:
+        self._unpark(unit.equivalence_key)
         group = self._group_of[unit.key]
         if group.barrier not in (None, barrier):
             self._leave_barrier(group)
         if barrier is None or self._is_first_behind(barrier, group):
-            group.topics = wait.until
-        for topic in group.topics:
-            self._awaiting.setdefault(topic, set()).add(unit.likeness)
+            group.events = wait.requeue_on
+        for event in group.events:
+            self._awaiting.setdefault(event, set()).add(unit.equivalence_key)
         self._stirred.add(unit.pods[0].namespace)
-        self.parked[unit.likeness] = group
+        self.parked[unit.equivalence_key] = group
         same_causes = group.wait is not None and group.wait.gist == wait.gist
         self.news.update(group.untold if same_causes else group.units)
         group.untold.clear()
         group.wait = wait
 
     def wake(self, could_go: Callable[[Unit], bool] = lambda unit: True) -> None:
-        for likeness, group in list(self.parked.items()):
+        for equivalence_key, group in list(self.parked.items()):
             if could_go(group.first):
-                self.wake_alike(likeness)
+                self.requeue_class(equivalence_key)
 
-    def wake_alike(self, likeness: Hashable) -> None:
-        if group := self.parked.get(likeness):
-            self._unpark(likeness)
+    def requeue_class(self, equivalence_key: Hashable) -> None:
+        if group := self.parked.get(equivalence_key):
+            self._unpark(equivalence_key)
             self._offer(group)
 
-    def wake_for(self, topics: Iterable[Hashable]) -> None:
-        for topic in self._awaiting.keys() & topics:
-            for likeness in list(self._awaiting.get(topic, ())):
-                self.wake_alike(likeness)
+    def requeue_for(self, events: Iterable[Hashable]) -> None:
+        for event in self._awaiting.keys() & events:
+            for equivalence_key in list(self._awaiting.get(event, ())):
+                self.requeue_class(equivalence_key)
 
     def _ranking(self) -> Callable[[Unit], Rank]:
         """By the shares as they stand now."""
-        share = cache(self._cluster.ledger(Shares).weighted)
+        share = cache(self._cluster.index(Shares).weighted)
         return lambda unit: _with_share(unit.rank, share(unit.pods[0].namespace))
 
     def _fairest(self) -> Unit | None:
-        shares = self._cluster.ledger(Shares)
+        shares = self._cluster.index(Shares)
         moved, turns, heap = shares.take_moved(), self._turns, self._by_turn
         for namespace in list(self._ready) if moved is None else self._stirred | moved:
             if namespace in self._ready and (unit := self._first_in(namespace)):
@@ -197,7 +201,7 @@ class Line:
             group = self._group_of.get(key)
             if group and group.heap[0][1] == key:
                 unit = group.units[key]
-                if not (group.wait and unit.likeness in self.parked):
+                if not (group.wait and unit.equivalence_key in self.parked):
                     return unit
             heapq.heappop(ready)
         del self._ready[namespace]
@@ -221,7 +225,7 @@ class Line:
         """The group has lost a unit, or waits for something else. Those it stood for may now go."""
         barrier, group.barrier = group.barrier, None
         if group.units:
-            self.wake_alike(group.likeness)
+            self.requeue_class(group.equivalence_key)
         queue = self._behind.get(barrier)
         if queue is None or queue.first is not group:
             return
@@ -229,19 +233,19 @@ class Line:
             following = self._group_of.get(heapq.heappop(queue.rest)[1])
             if following and following.barrier == barrier:
                 queue.first = following
-                self.wake_alike(following.likeness)
+                self.requeue_class(following.equivalence_key)
                 return
         del self._behind[barrier]
 
-    def _unpark(self, likeness: Hashable) -> None:
-        group = self.parked.pop(likeness, None)
+    def _unpark(self, equivalence_key: Hashable) -> None:
+        group = self.parked.pop(equivalence_key, None)
         if group is None:
             return
-        topics, group.topics = group.topics, ()
-        for topic in set(topics):
-            self._awaiting[topic].remove(likeness)
-            if not self._awaiting[topic]:
-                del self._awaiting[topic]
+        events, group.events = group.events, ()
+        for event in set(events):
+            self._awaiting[event].remove(equivalence_key)
+            if not self._awaiting[event]:
+                del self._awaiting[event]
 
     def _offer(self, group: Group) -> None:
         first = group.first

@@ -14,7 +14,7 @@ class Unit(Value, frozen=True):
     key: str
     pods: tuple[Pod, ...]
     # Units that are alike fit the same nodes, so one refusal answers for them all.
-    likeness: Hashable
+    equivalence_key: Hashable
     # The version at which we first saw it. Creation times are whole seconds; this breaks ties.
     first_seen: int
     gang: str = ""  # its key, if it is a gang

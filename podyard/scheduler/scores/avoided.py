@@ -126,12 +126,12 @@ class Avoided:
 
 def key(cluster: Cluster, pod: Pod) -> Hashable:
     """Return all that the pod's scores in this module depend on, besides the nodes."""
-    return cluster.ledger(Avoided).key(pod)
+    return cluster.index(Avoided).key(pod)
 
 
 def times(cluster: Cluster, pod: Pod) -> Counts | None:
     """Return, for each node, how often it has given the pod a cause to avoid it."""
-    avoided, table = cluster.ledger(Avoided), cluster.table
+    avoided, table = cluster.index(Avoided), cluster.table
     if not (which := avoided.key(pod)):
         return None
 
@@ -151,7 +151,7 @@ def shuffled(cluster: Cluster, pod: Pod) -> Counts | None:
     The next best node is likely to be like the last. If a policy refuses a thousand such nodes,
     trying them in turn would take hours.
     """
-    refusals = cluster.ledger(Avoided).refusals(pod)
+    refusals = cluster.index(Avoided).refusals(pod)
     if refusals < 2:
         return None
     random = np.random.default_rng((crc32(pod.uid.encode()), refusals))

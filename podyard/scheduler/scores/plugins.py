@@ -1,15 +1,15 @@
 """Plug-ins' scores. One that fails gives 0 here, and the rule of this name holds the pod."""
 
 from podyard.model.pod import Pod
-from podyard.scheduler.plugin_runner.verdicts import jurors
+from podyard.scheduler.plugin_runner.verdicts import adapters
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask, Scores
 
 
 def weighted(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
     total = None
-    for juror in jurors(cluster):
-        if juror.plugin.score:
-            scores = juror.weight * juror.on(pod).scores
+    for adapter in adapters(cluster):
+        if adapter.plugin.score:
+            scores = adapter.weight * adapter.on(pod).scores
             total = scores if total is None else total + scores
     return total

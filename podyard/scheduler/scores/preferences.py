@@ -10,8 +10,8 @@ from podyard.scheduler.filters.spread_domains import eligible_domains, peers_of
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_matching import matching_term
 from podyard.scheduler.state.node_table import Mask, Scores
-from podyard.scheduler.state.topology.affinity_terms import Wishes
-from podyard.scheduler.state.topology.selector_index import Census, Selection
+from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
+from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import terms_of
 
 
@@ -48,10 +48,10 @@ def node_affinity(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
 
 def pod_affinity(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
     """The pod's own preferences, and those of the occupants that select it."""
-    tallies = cluster.ledger(Wishes).preferred.selecting(pod)
+    tallies = cluster.index(AffinityTermIndex).preferred.selecting(pod)
     if pod.shape.affinity.concerns_pods:
         for term in terms_of(pod.namespace, pod.shape).preferred:
-            tallies.append((term, cluster.ledger(Census).of(Selection((term.pods,))).tally))
+            tallies.append((term, cluster.index(SelectorIndex).of(Selection((term.pods,))).tally))
     if not tallies:
         return None
     weights = np.zeros(len(cluster.table), dtype=np.float32)
@@ -70,7 +70,7 @@ def spread(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
         return None
     crowding = np.zeros(len(cluster.table), dtype=np.float32)
     for spread, domains in zip(spreads, all_domains, strict=True):
-        peers = cluster.ledger(Census).of(peers_of(spread, pod)).tally
+        peers = cluster.index(SelectorIndex).of(peers_of(spread, pod)).tally
         # A pod weighs more where there are many domains, since each then holds few.
         weight = math.log(np.count_nonzero(np.bincount(domains.codes[scored])) + 2)
         counts = domains.by_node(peers.by_domain(cluster.table, domains))

@@ -24,7 +24,7 @@ from podyard.scheduler.state.node_table import Mask, Scores
 from podyard.scheduler.state.topology.domain_counts import Counts
 
 Preference = Callable[[Cluster, Pod, Mask], Scores | None]
-Drawback = Callable[[Cluster, Pod], Counts | Mask | None]
+Penalty = Callable[[Cluster, Pod], Counts | Mask | None]
 
 # With kube-scheduler's weights. Each is between 0 and 1 on the nodes that are allowed.
 PREFERENCES: tuple[tuple[float, Preference], ...] = (
@@ -35,7 +35,7 @@ PREFERENCES: tuple[tuple[float, Preference], ...] = (
     (1, plugins.weighted),  # these have weights of their own
 )
 # A tier each, and fewer is better.
-DRAWBACKS: tuple[Drawback, ...] = (
+PENALTIES: tuple[Penalty, ...] = (
     avoided.shuffled,
     accelerators.unwanted,
     replicas.siblings,
@@ -49,8 +49,8 @@ def best_row(cluster: Cluster, pod: Pod, allowed: Mask) -> int:
         allowed = _fewest(times, allowed)
     if (stated := stated_scores(cluster, pod, allowed)) is not None:
         allowed = allowed & (stated >= stated[allowed].max() - _LEVEL)
-    for drawback in DRAWBACKS:
-        if (counts := drawback(cluster, pod)) is not None:
+    for penalty in PENALTIES:
+        if (counts := penalty(cluster, pod)) is not None:
             allowed = _fewest(counts, allowed)
     scores = fullness.scores(cluster, pod)
     if (cached := images.scores(cluster, pod)) is not None:
@@ -61,12 +61,12 @@ def best_row(cluster: Cluster, pod: Pod, allowed: Mask) -> int:
 def tiers(cluster: Cluster, pod: Pod, allowed: Mask) -> list[Scores]:
     """What `best_row` goes by, short of images, for ranking every node. Higher is better."""
     stated = stated_scores(cluster, pod, allowed)
-    drawbacks = (drawback(cluster, pod) for drawback in DRAWBACKS)
+    penalties = (penalty(cluster, pod) for penalty in PENALTIES)
     times = avoided.times(cluster, pod)
     return [
         *([] if times is None else [-times.astype(np.float64)]),
         *([] if stated is None else [np.round(stated / _LEVEL)]),
-        *(-counts.astype(np.float64) for counts in drawbacks if counts is not None),
+        *(-counts.astype(np.float64) for counts in penalties if counts is not None),
         fullness.scores(cluster, pod),
     ]
 

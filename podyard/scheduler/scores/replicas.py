@@ -4,14 +4,14 @@ from collections import defaultdict
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.topology.domain_counts import Counts, Tally
+from podyard.scheduler.state.topology.domain_counts import Counts, DomainCounts
 
 _Set = tuple[str, str, str]
 
 
 class Replicas:
     def __init__(self, cluster: Cluster) -> None:
-        self.of_set: dict[_Set, Tally] = defaultdict(Tally)
+        self.of_set: dict[_Set, DomainCounts] = defaultdict(DomainCounts)
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         if (key := set_of(pod)) and not pod.terminating:
@@ -22,7 +22,7 @@ class Replicas:
 
 def siblings(cluster: Cluster, pod: Pod) -> Counts | None:
     key = set_of(pod)
-    tally = cluster.ledger(Replicas).of_set.get(key) if key else None
+    tally = cluster.index(Replicas).of_set.get(key) if key else None
     return tally.around(cluster.table, None) if tally else None
 
 

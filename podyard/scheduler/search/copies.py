@@ -26,7 +26,7 @@ def entangled(pod: Pod) -> bool:
 
 def fitting(cluster: Cluster, pod: Pod, wanted: int, rules: Sequence[registry.Rule]) -> int:
     """At most `wanted`."""
-    refused = registry.refused_nodes(cluster, pod, rules)
+    refused = registry.rejected_nodes(cluster, pod, rules)
     if refused.all():
         return 0
     if wanted == 1:
@@ -50,7 +50,7 @@ def _placed_in_turn(cluster: Cluster, pod: Pod, wanted: int, rules: Sequence[reg
         try:
             while len(placed) < wanted:
                 copy = replace(pod, uid=f"{pod.uid}/copy-{len(placed)}")
-                refused = registry.refused_nodes(cluster, copy, rules)
+                refused = registry.rejected_nodes(cluster, copy, rules)
                 if refused.all():
                     break
                 node = cluster.table.nodes[best_row(cluster, copy, ~refused)].name

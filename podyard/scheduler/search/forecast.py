@@ -23,7 +23,7 @@ from podyard.scheduler.filters import registry
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Mask
 from podyard.scheduler.state.time_limits import UNKNOWN, expected_end, may_end
-from podyard.scheduler.values.reservation import Booking
+from podyard.scheduler.values.reservation import Reservation
 
 Rows = NDArray[np.intp]
 
@@ -40,7 +40,7 @@ class Budget:
     left: int
 
 
-class Want(NamedTuple):
+class Demand(NamedTuple):
     pod: Pod | None  # one that stands for them all, if they are alike
     least: Amounts  # that any of them asks for
     need: int
@@ -48,7 +48,7 @@ class Want(NamedTuple):
     topology: str = ""  # a node label of which they must all share one value
 
 
-class Opening(NamedTuple):
+class Slot(NamedTuple):
     at: float  # UNKNOWN behind a pod that has no limit
     nodes: frozenset[str]
     awaits: bool  # whether any pod has to end first
@@ -62,60 +62,62 @@ class _Release(NamedTuple):
 
 
 @contextmanager
-def with_booking(cluster: Cluster, booking: Booking | None) -> Iterator[None]:
+def with_reservation(cluster: Cluster, reservation: Reservation | None) -> Iterator[None]:
     """Look at the cluster with another reservation, or none."""
-    real, cluster.booking = cluster.booking, booking
+    real, cluster.reservation = cluster.reservation, reservation
     try:
         yield
     finally:
-        cluster.booking = real
+        cluster.reservation = real
 
 
 def without_backfill(cluster: Cluster) -> AbstractContextManager[None]:
     """For choosing victims: by the time they had left, a limit might no longer end in time."""
-    return with_booking(cluster, cluster.booking and replace(cluster.booking, start=None))
+    return with_reservation(
+        cluster, cluster.reservation and replace(cluster.reservation, start=None)
+    )
 
 
 def soonest(
     cluster: Cluster,
-    want: Want,
+    demand: Demand,
     *,
     timed: bool = False,
     prefer: Collection[str] = (),
     budget: Budget | None = None,
-) -> Opening | None:
+) -> Slot | None:
     """None if no ending pods would do. If `timed`, only pods with a limit are counted on.
 
     Between nodes that free at the same time, those in `prefer` come first. The work done is taken
     from the `budget`, which may be overdrawn: the answer is always whole.
     """
     budget = budget or Budget(0)
-    nodes = _worth_a_look(cluster, want, timed, prefer)
+    nodes = _worth_a_look(cluster, demand, timed, prefer)
     if not nodes:
         return None
-    places, releases = _releases(cluster, want.least, nodes, prefer)
+    places, releases = _releases(cluster, demand.least, nodes, prefer)
     budget.left -= len(nodes) + len(releases) // 2
     if timed:
         releases = [release for release in releases if release.at < UNKNOWN]
-    low = _fewest_by_resources(cluster, want, places, releases)
-    found = None if low is None else _fewest_by_rules(cluster, want, releases, low, budget)
+    low = _fewest_by_resources(cluster, demand, places, releases)
+    found = None if low is None else _fewest_by_rules(cluster, demand, releases, low, budget)
     if found is None:
         return None
     count, chosen = found
     at = releases[count - 1].at if count else cluster.now
-    return Opening(at, frozenset(chosen), awaits=count > 0)
+    return Slot(at, frozenset(chosen), awaits=count > 0)
 
 
 def _fewest_by_resources(
-    cluster: Cluster, want: Want, places: dict[str, int], releases: Sequence[_Release]
+    cluster: Cluster, demand: Demand, places: dict[str, int], releases: Sequence[_Release]
 ) -> int | None:
     """Return how many releases give one topology domain enough places, if any number does."""
     in_domain: Counter[str | None] = Counter()
 
     def suffices(node: str, more: int) -> bool:
-        domain = cluster.nodes[node].labels.get(want.topology) if want.topology else None
+        domain = cluster.nodes[node].labels.get(demand.topology) if demand.topology else None
         in_domain[domain] += more
-        return in_domain[domain] >= want.need
+        return in_domain[domain] >= demand.need
 
     if any(suffices(node, count) for node, count in places.items()):
         return 0
@@ -123,7 +125,7 @@ def _fewest_by_resources(
 
 
 def _fewest_by_rules(
-    cluster: Cluster, want: Want, releases: Sequence[_Release], low: int, budget: Budget
+    cluster: Cluster, demand: Demand, releases: Sequence[_Release], low: int, budget: Budget
 ) -> tuple[int, Collection[str]] | None:
     """Return how many releases, from `low` up, make the rules allow the pods, and on which nodes.
 
@@ -134,10 +136,10 @@ def _fewest_by_rules(
 
     def enough(count: int) -> bool:
         nonlocal gone
-        budget.left -= count - gone + (_COST_OF_A_GANG_SEARCH if want.need > 1 else 0)
+        budget.left -= count - gone + (_COST_OF_A_GANG_SEARCH if demand.need > 1 else 0)
         with ExitStack() as more:
             more.enter_context(cluster.without(*(each.uid for each in releases[gone:count])))
-            found[count] = want.nodes()
+            found[count] = demand.nodes()
             if not found[count]:
                 removed.push(more.pop_all())
                 gone = count
@@ -153,24 +155,26 @@ def _fewest_by_rules(
     return count, found[count]
 
 
-def _worth_a_look(cluster: Cluster, want: Want, timed: bool, prefer: Collection[str]) -> list[str]:
+def _worth_a_look(
+    cluster: Cluster, demand: Demand, timed: bool, prefer: Collection[str]
+) -> list[str]:
     table = cluster.table
     possible = np.ones(len(table), dtype=np.bool_)
-    for resource, amount in want.least:
+    for resource, amount in demand.least:
         possible &= _within_reach(cluster, resource, amount, timed)
         if not possible.any():
             return []
-    only_room = want.pod is not None
+    only_room = demand.pod is not None
     for rule in registry.BESIDES_RESOURCES:
-        for refusal in rule(cluster, want.pod) if want.pod else ():
-            if refusal.blocker is None:
-                possible &= ~refusal.nodes
+        for rejection in rule(cluster, demand.pod) if demand.pod else ():
+            if rejection.blocker is None:
+                possible &= ~rejection.nodes
             else:
                 only_room = False
     rows = np.flatnonzero(possible)
-    if want.need == 1 and len(rows) > _NODES_FOR_ONE:
+    if demand.need == 1 and len(rows) > _NODES_FOR_ONE:
         kept = rows[table.names().among(prefer)[rows]]
-        rows = np.union1d(_freeing_soonest(cluster, want.least, rows, only_room), kept)
+        rows = np.union1d(_freeing_soonest(cluster, demand.least, rows, only_room), kept)
     return [table.nodes[row].name for row in rows]
 
 

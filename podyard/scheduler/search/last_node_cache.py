@@ -9,10 +9,10 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import plugins
 from podyard.scheduler.scores import accelerators, avoided, replicas
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.topology.affinity_terms import Wishes
+from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
 
 
-class Streak:
+class LastNodeCache:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._chosen: tuple[str, str] | None = None  # a UID and its best node, until it is claimed
@@ -42,17 +42,17 @@ class Streak:
     def _setting_of(self, pod: Pod) -> tuple[object, ...] | None:
         """All that the choice depends on besides room, or None if it depends on other pods."""
         cluster, shape = self._cluster, pod.shape
-        wishes = cluster.ledger(Wishes)
+        term_index = cluster.index(AffinityTermIndex)
         if (
             cluster.settings.scoring.strategy != "pack"
-            or pod.uid in cluster.steering
+            or pod.uid in cluster.planned_node_of
             or cluster.nominees.pods
             or shape.spreads
             or shape.volumes
             or shape.affinity.concerns_pods
             or replicas.set_of(pod)
-            or wishes.preferred.selecting(pod)
-            or wishes.apart.selecting(pod)
+            or term_index.preferred.selecting(pod)
+            or term_index.apart.selecting(pod)
         ):
             return None
         looks, last = plugins.trait(cluster, pod), avoided.key(cluster, pod)

@@ -16,14 +16,14 @@ from podyard.model.pod import Pod
 from podyard.scheduler.state.image_index import ImageIndex
 from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.state.nominees import Nominees
-from podyard.scheduler.state.object_store import Store
+from podyard.scheduler.state.object_store import ObjectStore
 from podyard.scheduler.state.preemption_history import History
-from podyard.scheduler.values.reservation import Booking
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.reservation import Reservation
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
 
 # The only nodes that a pod may use; or one that it takes if it can; or why it may use none.
-Course = tuple[str, ...] | str | Wait
+PlannedNodes = tuple[str, ...] | str | Unschedulable
 
 _OVERDUE_SECONDS = 60.0  # past the end of a grace period
 
@@ -32,7 +32,7 @@ class AllocationKind(StrEnum):
     BIND = "bind"
     VOLUMES = "volumes"  # to be bound once its volumes are
     NOMINATION = "nomination"  # to be bound once its victims have left
-    SEAT = "seat"  # kept for a missing member of a gang; its pod is a stand-in
+    PLACEHOLDER = "seat"  # kept for a missing member of a gang; its pod is a stand-in
     HOLD = "hold"  # for a guest, until kube-scheduler asks us to bind it
     ADMISSION = "admission"  # for a pod that a submitted Job is about to make
 
@@ -48,14 +48,14 @@ class Allocation(Value, frozen=True):
     victims: tuple[Pod, ...] = ()  # of a nomination; some may be leaving already
 
 
-class Ledger(Protocol):
+class Index(Protocol):
     """A rule's own running count of occupants, bound or claiming."""
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """+1 as a pod comes and -1 as it goes. Read only what `counts_alike` compares."""
 
 
-L = TypeVar("L", bound=Ledger)
+L = TypeVar("L", bound=Index)
 T = TypeVar("T", bound=Hashable)
 
 
@@ -83,20 +83,22 @@ class Cluster:
         self.nominees = Nominees()
         # Whether a BIND claim is still kept from the binder. Whoever keeps such claims sets it.
         self.held_back: Callable[[Allocation], bool] = lambda allocation: False
-        self.doomed: set[str] = set()  # the UIDs of victims, until they are gone or spared
+        self.pending_eviction: set[str] = (
+            set()
+        )  # the UIDs of victims, until they are gone or spared
         self.preemptions = History()
-        self.guests: set[str] = set()  # the UIDs of kube-scheduler's pods that we look after
-        self.steering: dict[str, Course] = {}  # by UID, for pods of planned sets
+        self.extender_pods: set[str] = set()  # the UIDs of kube-scheduler's pods that we look after
+        self.planned_node_of: dict[str, PlannedNodes] = {}  # by UID, for pods of planned sets
         self.now = 0.0  # seconds since 1970, set by whoever drives the engine
-        self.booking: Booking | None = None
+        self.reservation: Reservation | None = None
         self.no_preemption: str | None = None  # why it is off
         if settings.preemption.victims == "none":
             self.no_preemption = "preemption.victims is none"
         # Topics: what has changed since the engine last woke the pods that wait for them.
         self.changed: set[Hashable] = set()
-        self.store = Store(self.changed)
+        self.store = ObjectStore(self.changed)
         self._grants: dict[type, Counter[Any]] = defaultdict(Counter)
-        self._ledgers: dict[Hashable, Any] = {}
+        self._indexes: dict[Hashable, Any] = {}
         self._table: NodeTable | None = None
 
     @property
@@ -106,18 +108,18 @@ class Cluster:
         return self._table
 
     def looks_after(self, pod: Pod) -> bool:
-        return pod.scheduler == self.settings.scheduler_name or pod.uid in self.guests
+        return pod.scheduler == self.settings.scheduler_name or pod.uid in self.extender_pods
 
-    def ledger(self, kind: Callable[["Cluster"], L]) -> L:
+    def index(self, kind: Callable[["Cluster"], L]) -> L:
         """The one ledger of this class. It costs nothing until it is first asked for."""
-        ledger: L | None = self._ledgers.get(kind)
-        if ledger is None:
-            ledger = kind(self)
+        index: L | None = self._indexes.get(kind)
+        if index is None:
+            index = kind(self)
             for node, pods in self.occupants.items():
                 for pod in pods.values():
-                    ledger.count(pod, node, +1)
-            self._ledgers[kind] = ledger
-        return ledger
+                    index.count(pod, node, +1)
+            self._indexes[kind] = index
+        return index
 
     def grants(self, kind: type[T]) -> Mapping[T, int]:
         """The things of this type that claims hold, and how many hold each. Its topic is `kind`."""
@@ -185,7 +187,7 @@ class Cluster:
 
     def is_leaving(self, pod: Pod) -> bool:
         """Return whether an occupant can be counted on to leave soon."""
-        return (pod.terminating or pod.uid in self.doomed) and not self.is_overdue(pod)
+        return (pod.terminating or pod.uid in self.pending_eviction) and not self.is_overdue(pod)
 
     @contextmanager
     def without(self, *uids: str) -> Iterator[None]:
@@ -265,5 +267,5 @@ class Cluster:
                 del self.used[node], self.occupants[node]
         if self._table is not None:
             self._table.use_changed(node, pod.shape.requests)
-        for ledger in self._ledgers.values():
-            ledger.count(pod, node, sign)
+        for index in self._indexes.values():
+            index.count(pod, node, sign)

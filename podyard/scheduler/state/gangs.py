@@ -16,7 +16,7 @@ from podyard.model.gang import (
 )
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 WAITING_FOR_GANG = "WaitingForGang"
 INVALID_GANG = "InvalidGang"
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 def domain_left(key: str) -> Hashable:
     """The topic of a gang's last member leaving its node, which frees the gang to go anywhere."""
-    return Roster, key
+    return GangIndex, key
 
 
 class Gang:
@@ -41,7 +41,7 @@ class Gang:
         self.lost: list[Pod] = []  # the running members that failed or left since it was whole
         self.marked: set[str] = set()  # the running members that are marked as abandoned
         self.started = False  # it has reached its minimum
-        self.lapsed = False  # it has been short for too long to have first claim on room
+        self.expired = False  # it has been short for too long to have first claim on room
         self.trying: str | None = None  # the topology domain to which a search confines it
         self.nomination_order: dict[str, int] = {}  # by UID, while it waits for its victims
         self._cluster = cluster
@@ -52,22 +52,24 @@ class Gang:
         self._successes: Counter[str] = Counter()  # by owner
 
     @property
-    def minimum(self) -> int | Wait:
+    def minimum(self) -> int | Unschedulable:
         """The largest that a member states, or why there is none."""
         dialect = self.dialect
         if dialect.api_version:
             name = f"{dialect.name}/{self.name}"
             if group := self._cluster.store.get(PodGroup, name, self.namespace):
                 return group.minimum
-            why = self._cluster.ledger(Roster).out_of_reach.get(dialect.name)
+            why = self._cluster.index(GangIndex).out_of_reach.get(dialect.name)
             problem = f"cannot be read: {why}" if why else f"is not found in {dialect.api_version}"
-            return Wait(WAITING_FOR_GANG, f"Its PodGroup {self.name} {problem}.")
+            return Unschedulable(WAITING_FOR_GANG, f"Its PodGroup {self.name} {problem}.")
         stated = {each.minimum for each in self._declared if each.minimum is not None}
         if wrong := [n for n in stated if not (n.isascii() and n.isdecimal() and int(n))]:
             message = f"{dialect.minimum_key} must be a whole number above 0, not {min(wrong)!r}."
-            return Wait(INVALID_GANG, message)
+            return Unschedulable(INVALID_GANG, message)
         if not stated:
-            return Wait(INVALID_GANG, f"No member of gang {self.name} has {dialect.minimum_key}.")
+            return Unschedulable(
+                INVALID_GANG, f"No member of gang {self.name} has {dialect.minimum_key}."
+            )
         return max(map(int, stated))
 
     @property
@@ -81,12 +83,16 @@ class Gang:
         return bool(self.marked) and not self.started
 
     @property
-    def terms(self) -> int | Wait:
+    def terms(self) -> int | Unschedulable:
         """The minimum, if the gang is fit to be placed."""
         if self.abandoned:
-            return Wait(WAITING_FOR_GANG, "Its gang was incomplete for too long, and is evicted.")
+            return Unschedulable(
+                WAITING_FOR_GANG, "Its gang was incomplete for too long, and is evicted."
+            )
         if len(keys := sorted({each.topology for each in self._declared} - {""})) > 1:
-            return Wait(INVALID_GANG, f"Members differ in {SAME_TOPOLOGY}: {keys[0]}, {keys[1]}.")
+            return Unschedulable(
+                INVALID_GANG, f"Members differ in {SAME_TOPOLOGY}: {keys[0]}, {keys[1]}."
+            )
         return self.minimum
 
     @property
@@ -104,7 +110,7 @@ class Gang:
         return self._staying() + self.succeeded
 
     @property
-    def short(self) -> bool:
+    def degraded(self) -> bool:
         """Whether some of it runs, but less than its minimum."""
         minimum = self.minimum
         return isinstance(minimum, int) and self._staying() > 0 and self.bound < minimum
@@ -129,7 +135,7 @@ class Gang:
         """The members that run, or are on their way to a node."""
         cluster = self._cluster
         for uid, pod in self.present.items():
-            if uid not in cluster.doomed and not cluster.nomination(uid):
+            if uid not in cluster.pending_eviction and not cluster.nomination(uid):
                 yield pod
 
     def missing(self, minimum: int) -> int:
@@ -152,7 +158,7 @@ class Gang:
         elif not self.started and self._ended_started and self.running:
             self.started = self._started_with_ended_members()
         if whole or not self.running:
-            self.lapsed = False
+            self.expired = False
             self.lost.clear()
 
     def _started_with_ended_members(self) -> bool:
@@ -168,7 +174,7 @@ class Gang:
         )
 
     def _staying(self) -> int:
-        return len(self.running) - len(self.running.keys() & self._cluster.doomed)
+        return len(self.running) - len(self.running.keys() & self._cluster.pending_eviction)
 
     def _enter(self, pod: Pod) -> None:
         self.members[pod.uid] = pod
@@ -208,7 +214,7 @@ class Gang:
             _count(self._owners, _owner(pod), -1)
 
 
-class Roster:
+class GangIndex:
     """A ledger, so it costs nothing in a cluster that has never had a gang."""
 
     def __init__(self, cluster: Cluster) -> None:

@@ -17,8 +17,8 @@ from podyard.model.node import Node, NodeAnnotations
 from podyard.model.pod import Pod
 from podyard.model.shape import shared
 from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
-from podyard.scheduler.state.volumes.plan import Step
-from podyard.scheduler.values.reservation import Booking
+from podyard.scheduler.state.volumes.plan import VolumeGrant
+from podyard.scheduler.values.reservation import Reservation
 
 STORED: dict[str, type] = {
     kind.name: get_type_hints(kind.decode)["return"]
@@ -33,7 +33,7 @@ class Held(Value, frozen=True):
     pod: Pod
     node: str
     kind: AllocationKind
-    steps: tuple[Step, ...]
+    steps: tuple[VolumeGrant, ...]
 
 
 class Page(Value, frozen=True, omit_defaults=True):
@@ -46,7 +46,7 @@ class Page(Value, frozen=True, omit_defaults=True):
     nominees_gone: tuple[str, ...] = ()
     stored: tuple[tuple[str, Any], ...] = ()  # each with its kind's name
     stored_gone: tuple[tuple[str, Any], ...] = ()
-    bookings: tuple[Booking | None, ...] = ()  # one, if the reservation has changed
+    reservations: tuple[Reservation | None, ...] = ()  # one, if the reservation has changed
 
 
 class Journal:
@@ -59,7 +59,7 @@ class Journal:
         self._nodes: dict[str, Node] = {}  # this and the next four: as they were last written
         self._claims: dict[str, Allocation] = {}
         self._nominees: dict[str, Pod] = {}
-        self._booking: Booking | None = None
+        self._reservation: Reservation | None = None
         self._stored: dict[str, tuple[int, Mapping[Any, Any]]] = {}
 
     @property
@@ -74,7 +74,7 @@ class Journal:
     def begin(self) -> list[Page]:
         """The whole state, for a copy that starts empty."""
         cluster = self._cluster
-        self._nodes, self._claims, self._booking, self._stored = {}, {}, None, {}
+        self._nodes, self._claims, self._reservation, self._stored = {}, {}, None, {}
         self._nominees = {}
         self._moved = {*cluster.bound, *cluster.allocations}
         self._room = 3 * (len(self._moved) + len(cluster.nodes)) + _SLACK
@@ -99,10 +99,12 @@ class Journal:
             "left": [u for u in moved if u not in cluster.bound and u not in cluster.allocations],
             "nominees": list(_new(cluster.nominees.pods, self._nominees)),
             "nominees_gone": list(self._nominees.keys() - cluster.nominees.pods.keys()),
-            "bookings": [cluster.booking] if cluster.booking is not self._booking else [],
+            "reservations": [cluster.reservation]
+            if cluster.reservation is not self._reservation
+            else [],
             **self._stored_changes(),
         }
-        self._booking, self._nominees = cluster.booking, cluster.nominees.pods.copy()
+        self._reservation, self._nominees = cluster.reservation, cluster.nominees.pods.copy()
         self._nodes, self._claims, self._moved = (
             cluster.nodes.copy(),
             cluster.allocations.copy(),
@@ -145,8 +147,8 @@ def replay(copy: Cluster, page: Page) -> None:
         copy.store.put(msgspec.convert(item, STORED[name]))
     for name, item in page.stored_gone:
         copy.store.remove(msgspec.convert(item, STORED[name]))
-    for booking in page.bookings:
-        copy.booking = booking
+    for reservation in page.reservations:
+        copy.reservation = reservation
     copy.changed.clear()  # nothing waits in a copy
 
 
@@ -155,5 +157,5 @@ def _new(now: Mapping[Any, Any], before: Mapping[Any, Any]) -> Iterator[Any]:
 
 
 def _held(allocation: Allocation) -> Held:
-    steps = tuple(thing for thing in allocation.grants if isinstance(thing, Step))
+    steps = tuple(thing for thing in allocation.grants if isinstance(thing, VolumeGrant))
     return Held(allocation.pod, allocation.node, allocation.kind, steps)

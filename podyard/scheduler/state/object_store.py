@@ -19,12 +19,12 @@ class Stored(Protocol):
 T = TypeVar("T", bound=Stored)
 
 
-def topic(kind: type, name: str, namespace: str = "") -> Hashable:
+def event(kind: type, name: str, namespace: str = "") -> Hashable:
     """The topic of a change to one object. That of a change to any of a type is the type."""
     return kind, namespace, name
 
 
-class Store:
+class ObjectStore:
     def __init__(self, changed: set[Hashable]) -> None:
         self.changes = 0  # the revision of all types together
         self._changed = changed
@@ -63,7 +63,7 @@ class Store:
         kind, (namespace, name) = type(item), _key(item)
         self._revisions[kind] += 1
         self.changes += 1
-        self._changed.update((kind, topic(kind, name, namespace)))
+        self._changed.update((kind, event(kind, name, namespace)))
         for call in self._followers[kind]:
             call(old, new)
 

@@ -12,7 +12,7 @@ class History:
     """A preemptor is a lone pod or a whole gang, and goes by its UID or the gang's key."""
 
     def __init__(self) -> None:
-        self.refusals: Counter[str] = Counter()  # of each victim's deletion, by UID
+        self.rejections: Counter[str] = Counter()  # of each victim's deletion, by UID
         self.barred: dict[str, float] = {}  # until when each preemptor may not evict
         self._refused_until: dict[str, float] = {}
         self._have_evicted: set[str] = set()
@@ -20,7 +20,7 @@ class History:
 
     def deletion_refused(self, uid: str, now: float) -> None:
         """Make the pod the last choice of victim for a while."""
-        self.refusals[uid] += 1
+        self.rejections[uid] += 1
         self._refused_until[uid] = now + REMEMBERED_SECONDS
 
     def evicted_for(self, pod: Pod) -> None:
@@ -42,7 +42,7 @@ class History:
     def expire(self, now: float, waits: Callable[[str], bool]) -> bool:
         """Forget what is old, and preemptors that no longer wait. Return whether a bar ran out."""
         for uid in [uid for uid, until in self._refused_until.items() if until <= now]:
-            del self.refusals[uid], self._refused_until[uid]
+            del self.rejections[uid], self._refused_until[uid]
         self._have_evicted = set(filter(waits, self._have_evicted))
         for key in [key for key in self._times_barred if not waits(key)]:
             del self._times_barred[key]

@@ -17,7 +17,7 @@ class Batch(Value, frozen=True, omit_defaults=True):
     copies: int = 1
     together: bool = True  # if not, some may wait for the others to end
     title: str = ""  # of the workload, where a question has several
-    refusal: str = ""  # why the API server, or the node that they name, would turn them away
+    rejection: str = ""  # why the API server, or the node that they name, would turn them away
 
     def copy(self, number: int) -> Pod:
         """Return one of the pods. The first keeps the UID, which its ephemeral claims name."""

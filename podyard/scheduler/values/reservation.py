@@ -3,7 +3,7 @@
 from podyard.model.meta import Value
 
 
-class Booking(Value, frozen=True):
+class Reservation(Value, frozen=True):
     key: str  # of the unit that holds it
     pods: frozenset[str]  # the UIDs of its pods
     priority: int

@@ -31,24 +31,24 @@ class Excess(NamedTuple):
     pods: NDArray[np.int32]
 
 
-class Refusal(NamedTuple):
+class Rejection(NamedTuple):
     """A rule's answer: these nodes cannot take the pod. `cause` reads well after a count."""
 
     cause: str
     nodes: Mask
     # Topics (see Cluster.changed) that may lift it. Freed room and changed nodes need none.
-    until: tuple[Hashable, ...] = ()
+    requeue_on: tuple[Hashable, ...] = ()
     # Picks out the pods whose eviction from a node may lift it there. None if no eviction could.
     blocker: Callable[[Pod], bool] | None = None
     excess: Excess | None = None  # spares preemption a look at nodes with too few blockers
 
 
-class Wait(Value, frozen=True):
+class Unschedulable(Value, frozen=True):
     """The reason and message of a pod's PodScheduled condition."""
 
     reason: str
     message: str
-    until: tuple[Hashable, ...] = ()  # as in a Refusal
+    requeue_on: tuple[Hashable, ...] = ()  # as in a Refusal
 
     @property
     def gist(self) -> tuple[str, str]:
@@ -56,21 +56,23 @@ class Wait(Value, frozen=True):
         return self.reason, _COUNT.sub("", self.message)
 
 
-def first_refusals(by_rule: Iterable[Sequence[Refusal]], node_count: int) -> Iterator[Refusal]:
+def first_rejections(
+    by_rule: Iterable[Sequence[Rejection]], node_count: int
+) -> Iterator[Rejection]:
     """Each node is put down to the first rule that refuses it, under each cause of that rule."""
     left = np.ones(node_count, dtype=np.bool_)
-    for refusals in by_rule:
+    for rejections in by_rule:
         reached = left.copy()
-        for refusal in refusals:
-            if (refused := refusal.nodes & reached).any():
-                yield refusal._replace(nodes=refused)
+        for rejection in rejections:
+            if (refused := rejection.nodes & reached).any():
+                yield rejection._replace(nodes=refused)
                 left &= ~refused
 
 
-def count_causes(refusals: Iterable[Refusal]) -> dict[str, int]:
+def count_causes(rejections: Iterable[Rejection]) -> dict[str, int]:
     nodes_of: dict[str, Mask] = {}
-    for refusal in refusals:
-        nodes_of[refusal.cause] = refusal.nodes | nodes_of.get(refusal.cause, False)
+    for rejection in rejections:
+        nodes_of[rejection.cause] = rejection.nodes | nodes_of.get(rejection.cause, False)
     return {cause: int(np.count_nonzero(nodes)) for cause, nodes in nodes_of.items()}
 
 

@@ -21,7 +21,7 @@ _SECONDS_PER_ROUND, _SECONDS_PER_READING = 2e-5, 1e-6
 _FIRST_PID = 2**23  # above any that Linux gives out, so a signal cannot reach a real process
 
 
-class Wait:
+class Unschedulable:
     """One wait of one thread."""
 
     def __init__(self, thread):
@@ -62,7 +62,7 @@ class Process:
 
     def wait(self, timeout=None):
         if self.alive:
-            wait = Wait(getcurrent())
+            wait = Unschedulable(getcurrent())
             self._on_exit.append(lambda: self._kernel.wake(wait))
             assert self._kernel.block(wait, timeout), f"it did not end within {timeout} s"
         return self.returncode
@@ -183,14 +183,14 @@ class Kernel:
         thread = greenlet(run, self._main)
         thread.process = process or self.current
         self._threads.add(thread)
-        self.wake(Wait(thread))
+        self.wake(Unschedulable(thread))
 
     def sleep(self, seconds):
-        self.block(Wait(getcurrent()), seconds)
+        self.block(Unschedulable(getcurrent()), seconds)
 
     def wait_for_file(self, descriptor, timeout, events=select.POLLIN):
         """Return whether the file became ready in time."""
-        wait = Wait(getcurrent())
+        wait = Unschedulable(getcurrent())
         self._files[wait] = descriptor, events
         try:
             return self.block(wait, timeout)

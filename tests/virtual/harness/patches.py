@@ -29,7 +29,7 @@ from prometheus_client.values import MutexValue
 
 import podyard
 from podyard import children
-from tests.virtual.harness.kernel import Kernel, Wait
+from tests.virtual.harness.kernel import Kernel, Unschedulable
 
 _monotonic = time.monotonic
 
@@ -97,7 +97,7 @@ class _Lock:
 
     def acquire(self, blocking=True, timeout=None):
         if self._locked:
-            self._wait = Wait(getcurrent())
+            self._wait = Unschedulable(getcurrent())
             if not (blocking and self._kernel.block(self._wait, timeout)):
                 return False
         self._locked = True

@@ -12,7 +12,7 @@ from podyard.manifests.pods import Asked, pod_of, without_ephemeral_volumes
 from podyard.model.kinds import BUDGETS, PLACEMENT_KINDS
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import pool, registry
-from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.settings.schema import Settings
@@ -23,7 +23,7 @@ MAX_PODS = 1000  # a larger Job is taken not to fit, since its pods are placed o
 ARRIVAL_SECONDS = 15.0  # that room is kept for a pod that is not seen yet
 
 _FRESH_SECONDS = 2.0
-_ANY_POOL = tuple(rule for rule in registry.RULES if rule is not pool.refusals)
+_ANY_POOL = tuple(rule for rule in registry.RULES if rule is not pool.rejections)
 
 
 def needs_of(job: Json) -> Asked:
@@ -50,7 +50,7 @@ def allocate(cluster: Cluster, job: str, needs: Asked) -> list[str] | None:
 def allocate_one(cluster: Cluster, pod: Pod) -> bool:
     pod = replace(pod, gang=None)  # or it would count as a member that is placed
     ours = pod.scheduler == cluster.settings.scheduler_name  # the pool confines no other's pods
-    refused = registry.refused_nodes(cluster, pod, registry.RULES if ours else _ANY_POOL)
+    refused = registry.rejected_nodes(cluster, pod, registry.RULES if ours else _ANY_POOL)
     if refused.all() or (ours and registry.held(cluster, pod)):
         return False
     node = cluster.table.nodes[best_row(cluster, pod, ~refused)].name
@@ -84,16 +84,16 @@ class RemoteRoom:
             return name in self._sent
 
     def _build(self, items: Iterable[Pod]) -> Cluster:
-        engine, waiting = Engine(Settings()), []
+        scheduler, waiting = Scheduler(Settings()), []
         for item in items:
             if isinstance(item, Pod) and item.controller:
                 self._sent.pop(item.controller.name, None)
             if isinstance(item, Pod) and item.needs_node:
                 waiting.append(item)
             else:
-                engine.observe(item)
+                scheduler.observe(item)
         for pod in waiting:
-            allocate_one(engine.cluster, pod)
+            allocate_one(scheduler.cluster, pod)
         for name, (_, needs) in self._sent.items():
-            allocate(engine.cluster, name, needs)
-        return engine.cluster
+            allocate(scheduler.cluster, name, needs)
+        return scheduler.cluster

@@ -9,7 +9,7 @@ from podyard.model.quantity import show_amount
 from podyard.scheduler.filters import registry, resources
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Mask
-from podyard.scheduler.values.unschedulable import count_causes, first_refusals
+from podyard.scheduler.values.unschedulable import count_causes, first_rejections
 
 Rules = Sequence[registry.Rule]
 
@@ -26,10 +26,10 @@ def counted_causes(
     cluster: Cluster, pod: Pod, rules: Rules, among: Mask | None = None
 ) -> dict[str, int]:
     """Return how many nodes each cause is the first to refuse, of all nodes or of some."""
-    refusals = first_refusals((rule(cluster, pod) for rule in rules), len(cluster.table))
+    rejections = first_rejections((rule(cluster, pod) for rule in rules), len(cluster.table))
     if among is not None:
-        refusals = (refusal._replace(nodes=refusal.nodes & among) for refusal in refusals)
-    return {cause: count for cause, count in count_causes(refusals).items() if count}
+        rejections = (rejection._replace(nodes=rejection.nodes & among) for rejection in rejections)
+    return {cause: count for cause, count in count_causes(rejections).items() if count}
 
 
 def large_enough(cluster: Cluster, pod: Pod) -> Mask:
@@ -43,7 +43,9 @@ def large_enough(cluster: Cluster, pod: Pod) -> Mask:
 def nearest_miss(cluster: Cluster, pod: Pod, rules: Rules) -> tuple[float, str] | None:
     """Return how near the best node that the pod may use comes, and what that node lacks."""
     table, requests = cluster.table, pod.shape.requests
-    barred = registry.refused_nodes(cluster, pod, [r for r in rules if r is not resources.refusals])
+    barred = registry.rejected_nodes(
+        cluster, pod, [r for r in rules if r is not resources.rejections]
+    )
     if barred.all():
         return None
     # Each resource that is short costs between 1 and 2, by the share of it that is missing.

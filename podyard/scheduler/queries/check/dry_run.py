@@ -14,9 +14,9 @@ from podyard.scheduler.queries.check.effort import spend, steps_for
 from podyard.scheduler.search.copies import entangled, fitting
 from podyard.scheduler.search.gangs import placement, reasons
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import Gang, Roster
+from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.values.question import Batch, original_uid
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 Reasons = tuple[str, ...]
 
@@ -30,10 +30,10 @@ class Joining(NamedTuple):
     batches: list[Batch]
 
     @property
-    def need(self) -> int | Wait:
+    def need(self) -> int | Unschedulable:
         """How many must be placed at once, or why it is no use to look for room."""
         gang, minimum = self.gang, self.gang.terms
-        if isinstance(minimum, Wait):
+        if isinstance(minimum, Unschedulable):
             return minimum
         need, given = gang.missing(minimum), sum(batch.copies for batch in self.batches)
         if given < need:
@@ -56,7 +56,7 @@ def joining_gangs(cluster: Cluster, batches: Sequence[Batch]) -> Iterator[dict[s
     try:
         for batch in batches:
             if membership := batch.pod.gang:
-                gang = cluster.ledger(Roster).enrol(batch.pod, membership)
+                gang = cluster.index(GangIndex).enrol(batch.pod, membership)
                 gang.update(None, batch.pod)
                 gangs.setdefault(gang.key, Joining(gang, [])).batches.append(batch)
         yield gangs
@@ -64,7 +64,7 @@ def joining_gangs(cluster: Cluster, batches: Sequence[Batch]) -> Iterator[dict[s
         for gang, members in gangs.values():
             for batch in members:
                 gang.update(batch.pod, None)
-            cluster.ledger(Roster).tidy(gang)
+            cluster.index(GangIndex).tidy(gang)
 
 
 def why_not_now(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]) -> Reasons:
@@ -90,17 +90,17 @@ class _Rehearsal:
 
     def run(self) -> Reasons:
         """Work through the line. Pods that wait for other pods go again after each placement."""
-        line = list(range(len(self._batches)))
+        queue = list(range(len(self._batches)))
         parked: dict[int, Reasons] = {}
-        while line:
-            batch = self._batches[line[0]]
+        while queue:
+            batch = self._batches[queue[0]]
             if self._placed[batch.pod.uid] == batch.copies:
-                heapq.heappop(line)
-            elif not (why := self._take_turn(batch, last=len(line) == 1 and not parked)):
+                heapq.heappop(queue)
+            elif not (why := self._take_turn(batch, last=len(queue) == 1 and not parked)):
                 while parked:
-                    heapq.heappush(line, parked.popitem()[0])
+                    heapq.heappush(queue, parked.popitem()[0])
             elif batch.pod.gang or _may_follow_others(batch.pod):
-                parked[heapq.heappop(line)] = tuple(map(batch.says, why))
+                parked[heapq.heappop(queue)] = tuple(map(batch.says, why))
             else:
                 return tuple(map(batch.says, why))
         return parked[min(parked)] if parked else ()
@@ -128,8 +128,8 @@ class _Rehearsal:
         cluster, uid = self._cluster, batch.pod.uid
         while (pod := batch.copy(self._next_copy[uid])).uid in self.claimed:
             self._next_copy[uid] += 1
-        node = registry.choose(cluster, pod)
-        if isinstance(node, Wait):
+        node = registry.select_node(cluster, pod)
+        if isinstance(node, Unschedulable):
             spend(cluster, steps_for(pod))
             return False
         cluster.allocate(pod, node, *registry.grants_for(cluster, pod, node))
@@ -139,7 +139,7 @@ class _Rehearsal:
 
     def _start(self, joining: Joining) -> Reasons:
         gang, need, minimum = joining.gang, joining.need, joining.gang.terms
-        if isinstance(need, Wait):
+        if isinstance(need, Unschedulable):
             return (need.message,)
         if need and isinstance(minimum, int):
             found = placement.take(self._cluster, joining.candidates(self._cluster, need), need)

@@ -28,7 +28,7 @@ class Site(NamedTuple):
     times: int | None  # how many like it there could be; None for any number
 
 
-class Emptied:
+class EmptyClusterView:
     """A ledger of the live cluster. It keeps only the pods that last as long as their nodes."""
 
     def __init__(self, live: Cluster) -> None:
@@ -64,7 +64,7 @@ class Emptied:
         ours = (pod for pod in pods if pod.scheduler == live.settings.scheduler_name)
         priority = max((pod.priority for pod in ours if pod.may_preempt), default=None)
         if priority is not None and live.settings.preemption.victims != "none":
-            evictable = self._own.ledger(Evictable)
+            evictable = self._own.index(Evictable)
             if evictable.levels_below(priority):
                 lower = (other for other in occupants if other.priority < priority)
                 leaving += [o.uid for o in lower if evictable.includes(o) and not o.mirror]

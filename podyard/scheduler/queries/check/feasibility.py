@@ -19,42 +19,42 @@ from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import INVALID_GANG
 from podyard.scheduler.values.question import Batch
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 Verdict = Literal["now", "later", "never"]
 
 
-class Outlook(Value, frozen=True):
+class Feasibility(Value, frozen=True):
     verdict: Verdict
     error: str | None = None  # why never
     reasons: tuple[str, ...] = ()  # why not now
     start: float | None = None  # estimated, for later
 
 
-def outlook(cluster: Cluster, pod: Pod, copies: int = 1) -> Outlook:
+def outlook(cluster: Cluster, pod: Pod, copies: int = 1) -> Feasibility:
     """Judge copies of one pod that must fit together."""
     return outlook_of(cluster, [Batch(pod, copies)])
 
 
-def outlook_of(cluster: Cluster, batches: Sequence[Batch]) -> Outlook:
+def outlook_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
     """Judge pods that would be created in this order. Raises TooMuchWork."""
-    if refused := next((batch for batch in batches if batch.refusal), None):
-        return Outlook("never", refused.says(refused.refusal))
+    if refused := next((batch for batch in batches if batch.rejection), None):
+        return Feasibility("never", refused.says(refused.rejection))
     batches = sorted(batches, key=lambda batch: -batch.pod.priority)
     with joining_gangs(cluster, batches) as gangs:
         try:
             reasons = why_not_now(cluster, batches, gangs)
         except TooMuchWork:
             if error := _why_never(cluster, batches, gangs):  # which arithmetic may still show
-                return Outlook("never", error)
+                return Feasibility("never", error)
             raise
         if not reasons:
-            return Outlook("now")
+            return Feasibility("now")
         if error := _why_never(cluster, batches, gangs):
-            return Outlook("never", error, tuple(each for each in reasons if each != error))
+            return Feasibility("never", error, tuple(each for each in reasons if each != error))
         with suppress(TooMuchWork):
-            return Outlook("later", None, reasons, _start(cluster, batches, gangs))
-        return Outlook("later", None, reasons)
+            return Feasibility("later", None, reasons, _start(cluster, batches, gangs))
+        return Feasibility("later", None, reasons)
 
 
 def _why_never(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]) -> str | None:
@@ -67,12 +67,12 @@ def _obstacles(
     """Yield what stands in the way for good: of one pod, of a gang, and of all that run at once."""
     judged: set[Hashable] = set()
     for batch in batches:
-        if (likeness := registry.likeness(cluster, batch.pod)) not in judged:
-            judged.add(likeness)
+        if (equivalence_key := registry.equivalence_key(cluster, batch.pod)) not in judged:
+            judged.add(equivalence_key)
             yield (why := never_alone(cluster, batch.pod)) and batch.says(why)
     for joining in gangs.values():
         need, first = joining.need, joining.batches[0]
-        if isinstance(need, Wait):
+        if isinstance(need, Unschedulable):
             yield first.says(need.message) if need.reason == INVALID_GANG else None
         elif why := never_together(cluster, joining.batches, need, joining.gang):
             yield first.says(why)
@@ -91,12 +91,14 @@ def _start(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]
     pod = first.pod
     if SET_LABEL in pod.labels or caps.excess(cluster, pod, first.copies):
         return None
-    want = None
+    demand = None
     if not gangs and len(batches) == 1:
-        want = estimates.copies_of(cluster, pod, first.copies)
+        demand = estimates.copies_of(cluster, pod, first.copies)
     elif pod.gang and len((joining := gangs[pod.gang.key]).batches) == len(batches):
         need = joining.need
         if isinstance(need, int) and need:
             pods = tuple(joining.candidates(cluster, need))
-            want = estimates.want_of(cluster, Unit(pod.gang.key, pods, None, 0, pod.gang.key, need))
-    return estimates.start_of(cluster, pod, want) if want else None
+            demand = estimates.demand_of(
+                cluster, Unit(pod.gang.key, pods, None, 0, pod.gang.key, need)
+            )
+    return estimates.start_of(cluster, pod, demand) if demand else None

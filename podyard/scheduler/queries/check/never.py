@@ -23,7 +23,7 @@ from podyard.scheduler.filters import (
 )
 from podyard.scheduler.queries.check.causes import Rules, counted_causes, large_enough, nearest_miss
 from podyard.scheduler.queries.check.effort import spend, steps_for
-from podyard.scheduler.queries.check.empty_cluster import Emptied, Site
+from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView, Site
 from podyard.scheduler.queries.check.together import most_together
 from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.state.cluster import Cluster
@@ -32,8 +32,8 @@ from podyard.scheduler.values.question import Batch
 from podyard.scheduler.values.unschedulable import no_node_message
 from podyard.text import some
 
-_LASTING = tuple(rule for rule in registry.RULES if rule is not volume_limits.refusals)
-_ANY_POOL = tuple(rule for rule in _LASTING if rule is not pool.refusals)
+_LASTING = tuple(rule for rule in registry.RULES if rule is not volume_limits.rejections)
+_ANY_POOL = tuple(rule for rule in _LASTING if rule is not pool.rejections)
 _ANY_SKEW = 2**30  # a node must still have the label
 _MAX_ROLES = 32
 _TAINT_SETS_TRIED = 4
@@ -72,7 +72,7 @@ def never_together(
         tolerant = [replace(role, pod=_tolerating(role.pod, tolerations)) for role in roles]
         return most_together(sites, tolerant, need, _LASTING)
 
-    with cluster.ledger(Emptied).sites_for([role.pod for role in roles]) as sites:
+    with cluster.index(EmptyClusterView).sites_for([role.pod for role in roles]) as sites:
         if (most := most_of(sites)) >= need:
             return None
         advice = _untolerated(sites, roles[0].pod, lambda more: most_of(sites, more) >= need)
@@ -101,11 +101,11 @@ def _roles(cluster: Cluster, batches: Sequence[Batch], gang: Gang | None) -> lis
         # One member that states a topology speaks for all.
         membership = replace(pod.gang, topology=gang.topology) if gang and pod.gang else None
         pod = replace(pod, gang=membership)
-        if known := roles.get(likeness := registry.likeness(cluster, pod)):
-            roles[likeness] = replace(known, copies=known.copies + batch.copies)
+        if known := roles.get(equivalence_key := registry.equivalence_key(cluster, pod)):
+            roles[equivalence_key] = replace(known, copies=known.copies + batch.copies)
         else:
             spend(cluster, steps_for(pod))
-            roles[likeness] = replace(batch, pod=pod)
+            roles[equivalence_key] = replace(batch, pod=pod)
     return list(roles.values())
 
 
@@ -118,10 +118,10 @@ def _on_no_node(cluster: Cluster, pod: Pod, rules: Rules) -> str | None:
         tries = (tolerant, *[replace(tolerant, gang=None)] * (len(sites) - 1))
         pairs = zip(sites, tries, strict=True)
         return any(
-            not registry.refused_nodes(site.cluster, each, rules).all() for site, each in pairs
+            not registry.rejected_nodes(site.cluster, each, rules).all() for site, each in pairs
         )
 
-    with cluster.ledger(Emptied).sites_for([pod]) as sites:
+    with cluster.index(EmptyClusterView).sites_for([pod]) as sites:
         if fits(sites):
             return None
         if advice := _untolerated(sites, pod, lambda more: fits(sites, more)):

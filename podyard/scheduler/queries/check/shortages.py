@@ -8,10 +8,10 @@ from podyard.model.device_class import DeviceClass
 from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
-from podyard.scheduler.queries.check.empty_cluster import Emptied
+from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView
 from podyard.scheduler.queries.check.never import never_fits, never_together
 from podyard.scheduler.state.cluster import Cluster, counts_alike
-from podyard.scheduler.state.gangs import Gang, Roster
+from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.values.question import Batch
 
 _MAX_ALIKE = 1024
@@ -36,10 +36,10 @@ class Shortages:
 
     def _of_gang(self, pod: Pod) -> str | None:
         cluster = self._cluster
-        gang = cluster.ledger(Roster).of(pod)
+        gang = cluster.index(GangIndex).of(pod)
         if not (gang and pod.uid in gang.waiting and cluster.nodes):
             return None
-        minimum, emptied = gang.terms, cluster.ledger(Emptied).revision
+        minimum, emptied = gang.terms, cluster.index(EmptyClusterView).revision
         latest = next(reversed(gang.members.values()))  # a member that changes is entered anew
         members = len(gang.members), len(gang.present), latest.uid, latest.version
         grounds = cluster.table, emptied, cluster.store.changes, minimum, members
@@ -57,13 +57,13 @@ class Shortages:
         ):
             return known.shortage
         owner = pod.controller if pod.controller and pod.controller.kind == "DaemonSet" else None
-        likeness = registry.likeness(self._cluster, pod), owner
-        alike = self._by_likeness.get(likeness)
+        equivalence_key = registry.equivalence_key(self._cluster, pod), owner
+        alike = self._by_likeness.get(equivalence_key)
         if alike is None or alike.grounds != grounds:
             if len(self._by_likeness) >= _MAX_ALIKE:
                 self._by_likeness.clear()
             alike = _Answer(pod, grounds, never_fits(self._cluster, pod))
-            self._by_likeness[likeness] = alike
+            self._by_likeness[equivalence_key] = alike
         self._by_uid[pod.uid] = _Answer(pod, grounds, alike.shortage)
         return alike.shortage
 
@@ -74,7 +74,7 @@ class Shortages:
     def _grounds(self, pod: Pod) -> Hashable:
         cluster, store = self._cluster, self._cluster.store
         objects = store.changes if pod.shape.volumes else store.revision(Namespace, DeviceClass)
-        return cluster.table, cluster.ledger(Emptied).revision, objects
+        return cluster.table, cluster.index(EmptyClusterView).revision, objects
 
 
 def _gang_never_fits(cluster: Cluster, gang: Gang) -> str | None:

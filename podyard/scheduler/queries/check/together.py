@@ -16,7 +16,7 @@ from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.search.gangs.backtrack import Backtrack
 from podyard.scheduler.search.gangs.first_fit import trying
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import Roster
+from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.topology.domain_counts import domains_of
 from podyard.scheduler.state.topology.terms import terms_of
@@ -45,7 +45,7 @@ def most_together(sites: Sequence[Site], batches: Sequence[Batch], need: int, ru
 
 
 def _capacity(cluster: Cluster, pod: Pod, rules: Rules) -> Column:
-    allowed = ~registry.refused_nodes(cluster, pod, rules)
+    allowed = ~registry.rejected_nodes(cluster, pod, rules)
     return bounds.capacity(cluster, _without_volumes(pod)) * allowed
 
 
@@ -81,7 +81,7 @@ def _search_fails(
         return False
     roles = [[batch.copy(n) for n in range(min(batch.copies, need))] for batch in batches]
     for domain in domains:
-        with cluster.ledger(Roster).confining(batches[0].pod, domain), trying(cluster) as trial:
+        with cluster.index(GangIndex).confining(batches[0].pod, domain), trying(cluster) as trial:
             search = Backtrack(trial, roles, need, effort)
             if search.run() or (effort := search.effort) <= 0:
                 return False

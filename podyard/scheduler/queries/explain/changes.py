@@ -131,7 +131,7 @@ def _promising_rows(cluster: Cluster, pod: Pod, edit_pod: bool, end_pods: bool) 
     def refused(edits: Sequence[Edit], borne: tuple[Toleration, ...]) -> Mask:
         tolerations = pod.shape.tolerations + borne
         loose = reshaped(_edited(pod, edits), requests=(), tolerations=tolerations)
-        return registry.refused_nodes(cluster, loose)
+        return registry.rejected_nodes(cluster, loose)
 
     allowed = [*towards_pods(pod), *(towards_nodes(pod) if edit_pod else ())]
     hopeless = refused(allowed, lifted)
@@ -173,7 +173,7 @@ def _pared(
 
     def fits(edited: Pod) -> bool:
         return (
-            not registry.held(cluster, edited) and not registry.refused_nodes(cluster, edited)[row]
+            not registry.held(cluster, edited) and not registry.rejected_nodes(cluster, edited)[row]
         )
 
     with ExitStack() as everything:
@@ -192,8 +192,10 @@ def _pared(
                 absence.enter_context(cluster.without(other.uid))
                 needed.append(other)
     # A pod's absence also hides the volumes set aside for it, which its end would not give back.
-    refusals = (refusal for rule in registry.BESIDES_RESOURCES for refusal in rule(cluster, edited))
-    if any(refusal.blocker is None and refusal.nodes[row] for refusal in refusals):
+    rejections = (
+        rejection for rule in registry.BESIDES_RESOURCES for rejection in rule(cluster, edited)
+    )
+    if any(rejection.blocker is None and rejection.nodes[row] for rejection in rejections):
         return None
     return Change(edits, needed, cluster.table.nodes[row].name)
 

@@ -10,12 +10,12 @@ from podyard.scheduler.queries.explain.changes import Change, seeking_changes, s
 from podyard.scheduler.queries.explain.edits import reshaped
 from podyard.scheduler.queries.explain.gang import gang_facts, gang_wait, quick_to_place
 from podyard.scheduler.queries.explain.queue_position import reservation_facts, share_facts
-from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
-from podyard.scheduler.state.volumes.plan import Step
+from podyard.scheduler.state.volumes.plan import VolumeGrant
 from podyard.scheduler.values.steps import Steps, to_the_end
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.text import counted
 
 _AHEAD_NAMED = 5
@@ -44,14 +44,14 @@ class Explanation(Wire, frozen=True):
     estimated_start: str | None = None
 
 
-def explain(engine: Engine, pod: Pod) -> Explanation:
+def explain(scheduler: Scheduler, pod: Pod) -> Explanation:
     """For any pod, ours or not."""
-    return to_the_end(explaining(engine, pod))
+    return to_the_end(explaining(scheduler, pod))
 
 
-def explaining(engine: Engine, pod: Pod) -> Steps[Explanation]:
+def explaining(scheduler: Scheduler, pod: Pod) -> Steps[Explanation]:
     """Do the work of `explain` in steps."""
-    cluster = engine.cluster
+    cluster = scheduler.cluster
 
     def plainly(waiting: bool, reason: str, message: str, node: str = pod.node) -> Explanation:
         return Explanation(pod.namespace, pod.name, waiting, reason, message, node or None)
@@ -65,22 +65,22 @@ def explaining(engine: Engine, pod: Pod) -> Steps[Explanation]:
     if allocation := cluster.allocations.get(pod.uid):
         return plainly(True, "Reserved", _reserved(cluster, allocation), allocation.node)
 
-    choice = registry.choose(cluster, pod)
-    ours = pod.uid in engine.pending
+    choice = registry.select_node(cluster, pod)
+    ours = pod.uid in scheduler.pending
     # A pod is set aside for a cause that no rule knows of.
-    alone = choice if isinstance(choice, Wait) else engine.set_aside.get(pod.uid)
-    gang = gang_wait(engine, pod)
-    wait = gang or alone or Wait("InLine", f"It would fit on {choice} now.")
+    alone = choice if isinstance(choice, Unschedulable) else scheduler.backed_off.get(pod.uid)
+    gang = gang_wait(scheduler, pod)
+    wait = gang or alone or Unschedulable("InLine", f"It would fit on {choice} now.")
     if not ours:
         whose = f"Its schedulerName is {pod.scheduler}, not {cluster.settings.scheduler_name}."
-        wait = Wait("OtherScheduler", f"{whose} {wait.message}")
-    blocked = isinstance(choice, Wait)
-    facts = (*gang_facts(engine, pod), *(shortages(cluster, pod) if blocked else ()))
+        wait = Unschedulable("OtherScheduler", f"{whose} {wait.message}")
+    blocked = isinstance(choice, Unschedulable)
+    facts = (*gang_facts(scheduler, pod), *(shortages(cluster, pod) if blocked else ()))
     if ours:
-        facts += (*share_facts(engine, pod), *reservation_facts(engine, pod))
-    ahead = _ahead_of(engine, pod)
+        facts += (*share_facts(scheduler, pod), *reservation_facts(scheduler, pod))
+    ahead = _ahead_of(scheduler, pod)
     yield
-    start = estimated_start(engine, pod) if blocked or gang else None
+    start = estimated_start(scheduler, pod) if blocked or gang else None
     changes = (yield from seeking_changes(cluster, pod)) if blocked else []
     return Explanation(
         pod.namespace,
@@ -100,7 +100,7 @@ def _reserved(cluster: Cluster, allocation: Allocation) -> str:
     if allocation.kind is AllocationKind.HOLD:
         return f"{kept} until kube-scheduler asks for it to be bound."
     if allocation.kind is AllocationKind.VOLUMES:
-        names = sorted({step.claim for step in allocation.grants if isinstance(step, Step)})
+        names = sorted({step.claim for step in allocation.grants if isinstance(step, VolumeGrant)})
         return f"{kept} until its volume claims are bound: {', '.join(names)}."
     if leaving := [
         victim.full_name for victim in allocation.victims if victim.uid in cluster.bound
@@ -122,7 +122,7 @@ def _as_advice(changes: list[Change]) -> tuple[Advice, ...]:
 def shortages(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
     """What it lacks on the nodes that pass the other rules, or on all nodes if none does."""
     table = cluster.table
-    rows = np.flatnonzero(~registry.refused_nodes(cluster, reshaped(pod, requests=())))
+    rows = np.flatnonzero(~registry.rejected_nodes(cluster, reshaped(pod, requests=())))
     scope = f" (of the {counted(len(rows), 'node')} that it may use)"
     if len(rows) in (0, len(table)):
         rows, scope = np.arange(len(table)), ""
@@ -157,18 +157,22 @@ def _shown(resource: str, amount: int) -> str:
     return figure(resource, rounded_down(resource, amount))
 
 
-def estimated_start(engine: Engine, pod: Pod) -> str | None:
+def estimated_start(scheduler: Scheduler, pod: Pod) -> str | None:
     """Return when a waiting pod could start, if time limits tell and it is quick to work out."""
-    cluster, unit = engine.cluster, engine.unit_of(pod.uid)
-    reserved = cluster.booking and pod.uid in cluster.booking.pods  # its start is known already
+    cluster, unit = scheduler.cluster, scheduler.unit_of(pod.uid)
+    reserved = (
+        cluster.reservation and pod.uid in cluster.reservation.pods
+    )  # its start is known already
     if cluster.place_of(pod.uid) or not (reserved or quick_to_place(unit.pods if unit else [pod])):
         return None
-    want = estimates.want_of(cluster, unit) if unit else estimates.copies_of(cluster, pod, 1)
-    start = estimates.start_of(cluster, pod, want) if want else None
+    demand = estimates.demand_of(cluster, unit) if unit else estimates.copies_of(cluster, pod, 1)
+    start = estimates.start_of(cluster, pod, demand) if demand else None
     return None if start is None else estimates.as_date(start)
 
 
-def _ahead_of(engine: Engine, pod: Pod) -> Ahead:
-    unit = engine.unit_of(pod.uid)
-    pods = [other for ahead in engine.line.ahead_of(unit) for other in ahead.pods] if unit else []
+def _ahead_of(scheduler: Scheduler, pod: Pod) -> Ahead:
+    unit = scheduler.unit_of(pod.uid)
+    pods = (
+        [other for ahead in scheduler.queue.ahead_of(unit) for other in ahead.pods] if unit else []
+    )
     return Ahead(len(pods), tuple(other.full_name for other in pods[:_AHEAD_NAMED]))

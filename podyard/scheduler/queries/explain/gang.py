@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from podyard.model.pod import Pod
 from podyard.scheduler.queries.check.effort import steps_for
-from podyard.scheduler.scheduler import Engine
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.scheduler import Scheduler
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 _MAX_STEPS = 1000
 
@@ -16,37 +16,43 @@ def quick_to_place(pods: Iterable[Pod]) -> bool:
     return sum(map(steps_for, pods)) <= _MAX_STEPS
 
 
-def gang_wait(engine: Engine, pod: Pod) -> Wait | None:
+def gang_wait(scheduler: Scheduler, pod: Pod) -> Unschedulable | None:
     """None unless the pod waits as part of its gang."""
-    gang = engine.gangs.of_pod.get(pod.uid)
-    if gang is None or engine.gangs.key_of(pod.uid) == pod.uid or pod.uid in engine.set_aside:
+    gang = scheduler.gangs.of_pod.get(pod.uid)
+    if (
+        gang is None
+        or scheduler.gangs.key_of(pod.uid) == pod.uid
+        or pod.uid in scheduler.backed_off
+    ):
         return None
     if not quick_to_place(gang.waiting.values()):
-        return engine.wait_of(pod.uid) or Wait("InLine", "Its gang has yet to be tried.")
-    return engine.gangs.assess(gang) or Wait("InLine", "Its gang would fit now.")
+        return scheduler.wait_of(pod.uid) or Unschedulable(
+            "InLine", "Its gang has yet to be tried."
+        )
+    return scheduler.gangs.assess(gang) or Unschedulable("InLine", "Its gang would fit now.")
 
 
-def gang_facts(engine: Engine, pod: Pod) -> Iterator[str]:
-    gang = engine.gangs.of_pod.get(pod.uid)
+def gang_facts(scheduler: Scheduler, pod: Pod) -> Iterator[str]:
+    gang = scheduler.gangs.of_pod.get(pod.uid)
     if gang is None:
         return
-    states = Counter(_state(engine, member) for member in gang.members.values())
+    states = Counter(_state(scheduler, member) for member in gang.members.values())
     minimum = f" needs {gang.minimum} and" if isinstance(gang.minimum, int) else ""
     members = ", ".join(f"{count} {state}" for state, count in states.most_common())
     yield f"its gang {gang.name}{minimum} has these members: {members}"
-    if gang.short and not gang.lapsed:
+    if gang.degraded and not gang.expired:
         yield "the gang is short of its minimum, so it has first claim on room"
-    elif gang.short:
+    elif gang.degraded:
         yield "the gang is short of its minimum, and its first claim on room has lapsed"
 
 
-def _state(engine: Engine, pod: Pod) -> str:
+def _state(scheduler: Scheduler, pod: Pod) -> str:
     if pod.terminating:
         return "terminating"
     if pod.finished:
         return pod.phase.lower()
     if pod.node:
         return "bound"
-    if pod.uid not in engine.pending:
+    if pod.uid not in scheduler.pending:
         return f"for the scheduler {pod.scheduler}"
     return "gated" if pod.gates else "pending"

@@ -7,18 +7,18 @@ from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import reservations
 from podyard.scheduler.queries.explain.amounts import figure
-from podyard.scheduler.scheduler import Engine
+from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.state.shares import Shares
 from podyard.text import some
 
 _NODES_NAMED = 3
 
 
-def share_facts(engine: Engine, pod: Pod) -> Iterator[str]:
+def share_facts(scheduler: Scheduler, pod: Pod) -> Iterator[str]:
     """While no other namespace has pods in line, a share is no news."""
-    cluster, namespace = engine.cluster, pod.namespace
-    shares = cluster.ledger(Shares)
-    others = {unit.pods[0].namespace for unit in engine.line} - {namespace}
+    cluster, namespace = scheduler.cluster, pod.namespace
+    shares = cluster.index(Shares)
+    others = {unit.pods[0].namespace for unit in scheduler.queue} - {namespace}
     if others or namespace in cluster.settings.shares:
         yield _share_of(shares, namespace)
     if others:
@@ -36,24 +36,24 @@ def _share_of(shares: Shares, namespace: str) -> str:
     return f"namespace {namespace} holds {held} at weight {shares.weight(namespace):g}: {weighted}"
 
 
-def reservation_facts(engine: Engine, pod: Pod) -> Iterator[str]:
-    cluster, booking = engine.cluster, engine.cluster.booking
+def reservation_facts(scheduler: Scheduler, pod: Pod) -> Iterator[str]:
+    cluster, reservation = scheduler.cluster, scheduler.cluster.reservation
     if (text := pod.annotations.get(TIME_LIMIT)) is not None and (flaw := flaw_in(text)):
         yield f"its annotation {TIME_LIMIT} is ignored: {flaw}"
-    holder = engine.line.get(booking.key) if booking else None
-    if booking is None or holder is None:
+    holder = scheduler.queue.get(reservation.key) if reservation else None
+    if reservation is None or holder is None:
         return
-    names = sorted(booking.nodes)
+    names = sorted(reservation.nodes)
     reserved = f"{some(names, _NODES_NAMED)} {'is' if len(names) == 1 else 'are'} reserved for"
-    if pod.uid in booking.pods:
-        unknown = ", behind a pod that has no time limit" if booking.start is None else ""
+    if pod.uid in reservation.pods:
+        unknown = ", behind a pod that has no time limit" if reservation.start is None else ""
         yield f"{reserved} it{unknown}"
-    elif reservations.refusals(cluster, pod):
+    elif reservations.rejections(cluster, pod):
         reserved += f" {holder.pods[0].full_name}"
-        if booking.start is None:
+        if reservation.start is None:
             yield f"{reserved}, with no known start, so nothing may backfill"
             return
-        window = spell(max(booking.start - cluster.now, 0))
+        window = spell(max(reservation.start - cluster.now, 0))
         yield f"{reserved}; only a time limit under {window} may backfill"
-        if pod.lifetime.stated and (why := engine.backfill.no_deadlines):
+        if pod.lifetime.stated and (why := scheduler.backfill.no_deadlines):
             yield f"its annotation {TIME_LIMIT} cannot be relied on: {why}"

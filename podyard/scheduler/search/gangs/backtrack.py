@@ -7,13 +7,15 @@ import numpy as np
 from podyard.scheduler.filters import registry
 from podyard.scheduler.search.copies import entangled
 from podyard.scheduler.search.gangs import bounds
-from podyard.scheduler.search.gangs.bounds import Role
+from podyard.scheduler.search.gangs.bounds import EquivalenceClass
 from podyard.scheduler.search.gangs.first_fit import Trial
 from podyard.scheduler.state.node_table import Column, Mask
 
 
 class Backtrack:
-    def __init__(self, trial: Trial, roles: Sequence[Role], need: int, effort: int) -> None:
+    def __init__(
+        self, trial: Trial, roles: Sequence[EquivalenceClass], need: int, effort: int
+    ) -> None:
         """A unit of `effort` is one pass of the rules over the nodes."""
         self.effort = effort
         self._trial, self._cluster, self._need = trial, trial.cluster, need
@@ -61,7 +63,7 @@ class Backtrack:
         cluster, role = self._cluster, self._left[index]
         if registry.held(cluster, role[-1]):
             return
-        allowed = (each[index] > 0) & ~registry.refused_nodes(cluster, role[-1], bounds.LIFTABLE)
+        allowed = (each[index] > 0) & ~registry.rejected_nodes(cluster, role[-1], bounds.LIFTABLE)
         for row in self._rows(allowed, [column > 0 for column in each.values()]):
             if self._is_new(index, row):
                 pod = role.pop()

@@ -14,35 +14,37 @@ from podyard.scheduler.filters import caps, pod_affinity, registry, resources, s
 from podyard.scheduler.search import effort
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import Evictable, Room
-from podyard.scheduler.state.gangs import INVALID_GANG, Roster
+from podyard.scheduler.state.gangs import INVALID_GANG, GangIndex
 from podyard.scheduler.state.node_table import MOST, Column, Mask
 from podyard.scheduler.state.topology.domain_counts import domains_of
 from podyard.scheduler.state.topology.terms import terms_of
-from podyard.scheduler.values.unschedulable import Refusal, Wait
+from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
-Role = Sequence[Pod]  # members that are alike, best rank first
+EquivalenceClass = Sequence[Pod]  # members that are alike, best rank first
 
 # Placing one member can lift these refusals for another. No other refusal is ever lifted so.
-LIFTABLE = (spread.refusals, pod_affinity.refusals)
+LIFTABLE = (spread.rejections, pod_affinity.rejections)
 _LASTING = tuple(rule for rule in registry.BESIDES_RESOURCES if rule not in LIFTABLE)
 _MOST_CONSTRAINTS = 20_000
 _PLENTY = 2**31
 _ROUNDING = 1 + 1e-9
 
 
-class Area(NamedTuple):
+class TopologyDomain(NamedTuple):
     domain: str | None  # None if the gang has no domain to choose
     most: int
 
 
-def roles_of(cluster: Cluster, pods: Iterable[Pod]) -> list[Role]:
+def classes_of(cluster: Cluster, pods: Iterable[Pod]) -> list[EquivalenceClass]:
     alike: dict[Hashable, list[Pod]] = defaultdict(list)
     for pod in pods:
-        alike[registry.likeness(cluster, pod)].append(pod)
+        alike[registry.equivalence_key(cluster, pod)].append(pod)
     return list(alike.values())
 
 
-def over_cap(cluster: Cluster, roles: Sequence[Role], need: int) -> Wait | None:
+def over_cap(
+    cluster: Cluster, roles: Sequence[EquivalenceClass], need: int
+) -> Unschedulable | None:
     """The hold on one pod that asks for the least that any `need` of the members would."""
     asked = [dict(role[0].shape.requests) for role in roles]
     totals = {}
@@ -53,21 +55,23 @@ def over_cap(cluster: Cluster, roles: Sequence[Role], need: int) -> Wait | None:
     return caps.hold(cluster, replace(roles[0][0], shape=least))
 
 
-def too_complex(pods: Sequence[Pod], need: int) -> Wait | None:
+def too_complex(pods: Sequence[Pod], need: int) -> Unschedulable | None:
     """Return why `need` of the pods cannot be placed together within one decision, if so."""
     if sum(heapq.nlargest(need, map(effort.constraints, pods))) <= _MOST_CONSTRAINTS:
         return None
     what = "pod affinity terms, spread constraints, host ports and volumes"
-    return Wait(INVALID_GANG, f"Together they have more than {_MOST_CONSTRAINTS:,} {what}.")
+    return Unschedulable(
+        INVALID_GANG, f"Together they have more than {_MOST_CONSTRAINTS:,} {what}."
+    )
 
 
 def capacity(cluster: Cluster, pod: Pod, evicting: bool = False) -> Column:
     """The most pods like this one that each node could take."""
     each = np.where(_one_to_a_node(cluster, pod), 1, _PLENTY)
     for rule in _LASTING:
-        for refusal in rule(cluster, pod):
-            if not (evicting and refusal.blocker):
-                each[refusal.nodes] = 0
+        for rejection in rule(cluster, pod):
+            if not (evicting and rejection.blocker):
+                each[rejection.nodes] = 0
     for resource, amount in pod.shape.requests:
         if evicting:
             room = _within_reach(cluster, resource, pod.priority) * _ROUNDING / min(amount, MOST)
@@ -78,11 +82,14 @@ def capacity(cluster: Cluster, pod: Pod, evicting: bool = False) -> Column:
 
 
 def areas(
-    cluster: Cluster, roles: Sequence[Role], capacities: Sequence[Column], evicting: bool = False
-) -> list[Area]:
+    cluster: Cluster,
+    roles: Sequence[EquivalenceClass],
+    capacities: Sequence[Column],
+    evicting: bool = False,
+) -> list[TopologyDomain]:
     """Where the gang might go, and the most members that each place could take."""
     table, pod = cluster.table, roles[0][0]
-    key = cluster.ledger(Roster).topology_of(pod) if pod.gang else ""
+    key = cluster.index(GangIndex).topology_of(pod) if pod.gang else ""
     grouping = None
     if key and len(table) and same_topology.domain_of(cluster, pod, key) is None:
         grouping = table.label(key)
@@ -104,24 +111,26 @@ def areas(
             room = totals(_within_reach(cluster, resource, priority).clip(0) * usable) * _ROUNDING
             most = np.minimum(most, smallest_first.searchsorted(room, "right"))
     if grouping is None:
-        return [Area(None, int(most[0]))]
+        return [TopologyDomain(None, int(most[0]))]
     found = zip(grouping.code_of, most.tolist(), strict=True)
-    return [Area(value, int(n)) for value, n in found if value is not None] or [Area(None, 0)]
+    return [TopologyDomain(value, int(n)) for value, n in found if value is not None] or [
+        TopologyDomain(None, 0)
+    ]
 
 
-def once_full(cluster: Cluster, pod: Pod) -> Wait:
+def once_full(cluster: Cluster, pod: Pod) -> Unschedulable:
     """Why no node would take one more, once each has as many like this pod as it could."""
     each = capacity(cluster, pod)
 
-    def used_up(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    def used_up(cluster: Cluster, pod: Pod) -> list[Rejection]:
         return [
-            Refusal(resources.cause(resource), _copies(cluster, pod, resource, amount) <= each)
+            Rejection(resources.cause(resource), _copies(cluster, pod, resource, amount) <= each)
             for resource, amount in pod.shape.requests
         ]
 
-    def taken(cluster: Cluster, pod: Pod) -> list[Refusal]:
+    def taken(cluster: Cluster, pod: Pod) -> list[Rejection]:
         cause = "node(s) would have a member that it may not share a node with"
-        return [Refusal(cause, each > 0)]
+        return [Rejection(cause, each > 0)]
 
     return registry.no_node(cluster, pod, [*_LASTING, used_up, taken])
 
@@ -144,7 +153,7 @@ def _within_reach(cluster: Cluster, resource: str, priority: int | None) -> Room
     """What is free, with what pods below that priority hold."""
     room = cluster.table.free(resource).astype(np.float64)
     if priority is not None:
-        evictable = cluster.ledger(Evictable)
+        evictable = cluster.index(Evictable)
         for level in evictable.levels_below(priority):
             room += evictable.held(level, resource)
     return room

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.search import effort
-from podyard.scheduler.search.gangs.bounds import Role
+from podyard.scheduler.search.gangs.bounds import EquivalenceClass
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Column
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 Places = list[tuple[Pod, str]]  # in an order in which the rules allow each
 
@@ -21,7 +21,7 @@ class Trial:
         self.cluster = cluster
         self.places: Places = []
         self.kept = False
-        self.refusals = 0  # in `fill`, weighted by the cost of judging each pod
+        self.rejections = 0  # in `fill`, weighted by the cost of judging each pod
 
     def put(self, pod: Pod, node: str) -> None:
         self.cluster.allocate(pod, node, *registry.grants_for(self.cluster, pod, node))
@@ -36,8 +36,11 @@ class Trial:
         return self.places
 
     def fill(
-        self, roles: Sequence[Role], need: int, choose: Callable[[Cluster, Pod], str | Wait]
-    ) -> Wait | None:
+        self,
+        roles: Sequence[EquivalenceClass],
+        need: int,
+        choose: Callable[[Cluster, Pod], str | Unschedulable],
+    ) -> Unschedulable | None:
         """First fit, role by role, until `need` are placed. Otherwise, what stops the next one.
 
         A role that is refused gets another turn after the others, which may have made way for it.
@@ -48,14 +51,14 @@ class Trial:
             for role in left:
                 while role and len(self.places) < need:
                     choice = choose(self.cluster, role[-1])
-                    if isinstance(choice, Wait):
+                    if isinstance(choice, Unschedulable):
                         obstacle = obstacle or choice
-                        self.refusals += effort.weight(role[-1])
+                        self.rejections += effort.weight(role[-1])
                         break
                     self.put(role.pop(), choice)
             if len(self.places) >= need:
                 return None
-            if len(self.places) == before or self.refusals > len(roles) + _MOST_REFUSALS:
+            if len(self.places) == before or self.rejections > len(roles) + _MOST_REFUSALS:
                 return obstacle
 
 
@@ -83,8 +86,8 @@ def first_refusing(cluster: Cluster, places: Places) -> str | None:
 
 
 def orders(
-    cluster: Cluster, roles: Sequence[Role], capacities: Sequence[Column], need: int
-) -> list[list[Role]]:
+    cluster: Cluster, roles: Sequence[EquivalenceClass], capacities: Sequence[Column], need: int
+) -> list[list[EquivalenceClass]]:
     """The largest first; those with the least choice first; and, if some may be left, smallest."""
     table = cluster.table
 

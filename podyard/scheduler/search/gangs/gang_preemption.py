@@ -7,15 +7,15 @@ from typing import NamedTuple
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.search.gangs import bounds, placement
-from podyard.scheduler.search.gangs.bounds import Role
+from podyard.scheduler.search.gangs.bounds import EquivalenceClass
 from podyard.scheduler.search.gangs.first_fit import Places, first_refusing, orders, trying
 from podyard.scheduler.search.victims import preemption, terminating
 from podyard.scheduler.search.victims.budgets import Budgets
-from podyard.scheduler.search.victims.nominations import WAITING_FOR_PREEMPTION, room_freed
+from podyard.scheduler.search.victims.nominations import WAITING_FOR_PREEMPTION, capacity_freed
 from podyard.scheduler.search.victims.standing import Standing
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import Roster
-from podyard.scheduler.values.unschedulable import UNSCHEDULABLE, Wait
+from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.values.unschedulable import UNSCHEDULABLE, Unschedulable
 
 GIVEN_UP = "The search for victims was given up, because it would take too long."
 
@@ -48,7 +48,7 @@ def plan(
     nearest_first = sorted((a for a in now if a.domain in viable), key=lambda area: -area.most)
     standing = Standing(cluster, pods[0])
     for area in nearest_first[:_DOMAINS_TRIED]:
-        with cluster.ledger(Roster).confining(pods[0], area.domain):
+        with cluster.index(GangIndex).confining(pods[0], area.domain):
             for order in orders(cluster, roles, reach, need):
                 found = _in_turn(cluster, order, need, progress, standing)
                 if found and not standing.undone_by(*found):
@@ -64,7 +64,7 @@ def is_given_up(progress: preemption.Progress) -> bool:
 
 def review(
     cluster: Cluster, nominated: Sequence[Pod], pods: Sequence[Pod], need: int
-) -> Places | Wait:
+) -> Places | Unschedulable:
     """Places that the gang can take now, or the wait for its own, or none if that is in vain."""
     if min(len(nominated), len(pods)) < need:
         return []
@@ -83,14 +83,14 @@ def review(
                 if first_refusing(cluster, places) is None:
                     message = "Its gang waits for pods of lower priority to leave."
                     # It needs every node, so watching one spares it a review for each victim.
-                    until = room_freed(unready), *found.wait.until
-                    return Wait(WAITING_FOR_PREEMPTION, message, until)
+                    requeue_on = capacity_freed(unready), *found.wait.requeue_on
+                    return Unschedulable(WAITING_FOR_PREEMPTION, message, requeue_on)
     return []
 
 
 def _in_turn(
     cluster: Cluster,
-    roles: Sequence[Role],
+    roles: Sequence[EquivalenceClass],
     need: int,
     progress: preemption.Progress,
     standing: Standing,
@@ -100,11 +100,11 @@ def _in_turn(
     leaving = set(terminating.counted_by(cluster, (role[0] for role in roles)))
     budgets = Budgets(cluster)
 
-    def make_room(cluster: Cluster, pod: Pod) -> str | Wait:
+    def make_room(cluster: Cluster, pod: Pod) -> str | Unschedulable:
         if is_given_up(progress):
-            return Wait(UNSCHEDULABLE, GIVEN_UP)
+            return Unschedulable(UNSCHEDULABLE, GIVEN_UP)
         progress.charge_for_rules(pod)
-        choice = registry.choose(cluster, pod)
+        choice = registry.select_node(cluster, pod)
         if isinstance(choice, str) or not pod.may_preempt or registry.held(cluster, pod):
             return choice
         compare = max(_PLANS_IN_ALL // need, 1)
@@ -115,7 +115,9 @@ def _in_turn(
             return choice
         victims.extend(best.victims)
         leaving.update(terminating.withdrawn_with(cluster, best.victims))
-        budgets.charge(victim for victim in best.victims if victim.uid not in cluster.doomed)
+        budgets.charge(
+            victim for victim in best.victims if victim.uid not in cluster.pending_eviction
+        )
         absences.enter_context(cluster.without(*(victim.uid for victim in best.victims)))
         return best.node
 

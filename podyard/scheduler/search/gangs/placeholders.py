@@ -32,7 +32,9 @@ def keep(cluster: Cluster, gang: Gang, members: Sequence[Pod]) -> list[Allocatio
             here = pod.needs_node and not planned_nodes.hold(cluster, pod)
             seater.seat(pod if here else replace(pod, uid=f"lost/{pod.uid}", node=""))
         places = trial.places.copy()
-    return [cluster.allocate(_stand_in(pod), node, AllocationKind.SEAT) for pod, node in places]
+    return [
+        cluster.allocate(_stand_in(pod), node, AllocationKind.PLACEHOLDER) for pod, node in places
+    ]
 
 
 def kept_for(cluster: Cluster, gang: Gang) -> list[str]:
@@ -64,7 +66,7 @@ class _Seater:
                     self._add(self._leaving, pod, node)
 
     def seat(self, pod: Pod) -> None:
-        choice = registry.choose(self._cluster, pod)
+        choice = registry.select_node(self._cluster, pod)
         node = choice if isinstance(choice, str) else self._nearest(pod)
         if node is not None:
             self._trial.put(pod, node)
@@ -77,7 +79,7 @@ class _Seater:
 
     def _nearest(self, pod: Pod) -> str | None:
         cluster, table = self._cluster, self._cluster.table
-        refused = registry.refused_nodes(cluster, pod, registry.BESIDES_RESOURCES)
+        refused = registry.rejected_nodes(cluster, pod, registry.BESIDES_RESOURCES)
         shortfall = np.zeros(len(table))
         for resource, amount in pod.shape.requests:
             asked = float(min(amount, MOST))

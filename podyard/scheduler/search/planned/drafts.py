@@ -13,11 +13,11 @@ from podyard.model.meta import Value
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.search.gangs import placeholders, placement
-from podyard.scheduler.search.gangs.bounds import roles_of
+from podyard.scheduler.search.gangs.bounds import classes_of
 from podyard.scheduler.search.victims import preemption
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import Roster
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 Assignments = Mapping[str, str]  # a pod's name to a node's
 
@@ -26,21 +26,23 @@ class Draft(Value, frozen=True):
     nodes: Mapping[str, str]  # by UID
     victims: int
     # The rest, by UID. A pod has a Wait if no node at all could take it beside the others.
-    left_out: Mapping[str, Wait | None]
+    left_out: Mapping[str, Unschedulable | None]
     refused: Mapping[str, str]  # what is wrong with the node that each was assigned, by UID
 
 
 @contextmanager
 def steered(cluster: Cluster, courses: Mapping[str, tuple[str, ...] | None]) -> Iterator[None]:
     """Confine these pods, by UID, to other nodes than their plan says. None lifts the plan."""
-    before = {uid: cluster.steering.pop(uid) for uid in courses if uid in cluster.steering}
-    cluster.steering.update({uid: nodes for uid, nodes in courses.items() if nodes})
+    before = {
+        uid: cluster.planned_node_of.pop(uid) for uid in courses if uid in cluster.planned_node_of
+    }
+    cluster.planned_node_of.update({uid: nodes for uid, nodes in courses.items() if nodes})
     try:
         yield
     finally:
         for uid in courses:
-            cluster.steering.pop(uid, None)
-        cluster.steering.update(before)
+            cluster.planned_node_of.pop(uid, None)
+        cluster.planned_node_of.update(before)
 
 
 def unsteered(cluster: Cluster, pods: Sequence[Pod]) -> AbstractContextManager[None]:
@@ -50,7 +52,7 @@ def unsteered(cluster: Cluster, pods: Sequence[Pod]) -> AbstractContextManager[N
 @contextmanager
 def _afresh(cluster: Cluster, pods: Sequence[Pod]) -> Iterator[None]:
     """With no plan for them, and with the room that is kept for their gangs free to be planned."""
-    gangs = {cluster.ledger(Roster).of(pod) for pod in pods if pod.gang}
+    gangs = {cluster.index(GangIndex).of(pod) for pod in pods if pod.gang}
     kept = [uid for gang in gangs if gang for uid in placeholders.kept_for(cluster, gang)]
     with unsteered(cluster, pods), cluster.without(*kept):
         yield
@@ -60,8 +62,8 @@ def first_eligible(cluster: Cluster, pods: Sequence[Pod]) -> tuple[Pod, list[str
     """The first pod that has anywhere to go: free room, or else the cheapest node to preempt on."""
     progress = preemption.Progress()
     with _afresh(cluster, pods):
-        for pod, *_ in roles_of(cluster, pods):
-            if len(rows := np.flatnonzero(~registry.refused_nodes(cluster, pod))):
+        for pod, *_ in classes_of(cluster, pods):
+            if len(rows := np.flatnonzero(~registry.rejected_nodes(cluster, pod))):
                 return pod, [cluster.table.nodes[row].name for row in rows]
             if plan := preemption.plan_at_once(cluster, pod, progress):
                 return pod, [plan.node]
@@ -131,11 +133,11 @@ class _Trial(ExitStack):
             return [p for p in self._left.values() if assignments.get(p.name) in cluster.nodes]
 
         def on_free_room(candidates: list[Pod]) -> None:
-            for pods in map(list, roles_of(cluster, candidates)):
+            for pods in map(list, classes_of(cluster, candidates)):
                 # A spread may allow these only in another order than the one that they came in.
                 rows = np.array([cluster.table.row_of[assignments[pod.name]] for pod in pods])
                 while pods and not registry.held(cluster, pods[0]):
-                    if (refused := registry.refused_nodes(cluster, pods[0])[rows]).all():
+                    if (refused := registry.rejected_nodes(cluster, pods[0])[rows]).all():
                         break
                     first = int(refused.argmin())
                     pod, rows = pods.pop(first), np.delete(rows, first)
@@ -146,9 +148,9 @@ class _Trial(ExitStack):
             for pod in candidates:
                 node = assignments[pod.name]
                 with steered(cluster, {pod.uid: (node,)}):
-                    likeness = registry.likeness(cluster, pod)
-                    if likeness not in hopeless and not self._make_room(pod):
-                        hopeless.add(likeness)
+                    equivalence_key = registry.equivalence_key(cluster, pod)
+                    if equivalence_key not in hopeless and not self._make_room(pod):
+                        hopeless.add(equivalence_key)
 
         on_free_room(assigned())
         self._repeat(lambda: on_free_room(_domains_in_turn(cluster, assigned(), assignments)))
@@ -166,17 +168,21 @@ class _Trial(ExitStack):
         self._repeat(lambda: self._try_each(self._make_room))
 
     def draft(self, assignments: Assignments) -> Draft:
-        left_out: dict[str, Wait | None] = {}
+        left_out: dict[str, Unschedulable | None] = {}
         refused = {}
-        for pods in roles_of(self._cluster, self._left.values()):
-            choice = registry.choose(self._cluster, pods[0])
-            wait = Wait(choice.reason, choice.message) if isinstance(choice, Wait) else None
-            refusals = [no for rule in registry.RULES for no in rule(self._cluster, pods[0])]
+        for pods in classes_of(self._cluster, self._left.values()):
+            choice = registry.select_node(self._cluster, pods[0])
+            wait = (
+                Unschedulable(choice.reason, choice.message)
+                if isinstance(choice, Unschedulable)
+                else None
+            )
+            rejections = [no for rule in registry.RULES for no in rule(self._cluster, pods[0])]
             for pod in pods:
                 left_out[pod.uid] = wait
                 if pod.name in assignments:
                     row = self._cluster.table.row_of.get(assignments[pod.name])
-                    causes = (no.cause for no in refusals if row is not None and no.nodes[row])
+                    causes = (no.cause for no in rejections if row is not None and no.nodes[row])
                     refused[pod.uid] = next(causes, "there is no such node")
         return Draft(self._nodes, self._victims, left_out, refused)
 
@@ -190,12 +196,12 @@ class _Trial(ExitStack):
     def _try_each(self, place: Callable[[Pod], bool]) -> None:
         hopeless = set()
         for pod in list(self._left.values()):
-            likeness = registry.likeness(self._cluster, pod)
-            if likeness not in hopeless and not place(pod):
-                hopeless.add(likeness)
+            equivalence_key = registry.equivalence_key(self._cluster, pod)
+            if equivalence_key not in hopeless and not place(pod):
+                hopeless.add(equivalence_key)
 
     def _take_free_room(self, pod: Pod) -> bool:
-        choice = registry.choose(self._cluster, pod)
+        choice = registry.select_node(self._cluster, pod)
         if isinstance(choice, str):
             self._claim(pod, choice)
         return isinstance(choice, str)

@@ -19,7 +19,7 @@ class Budgets:
         for key in self._all:
             self._in_namespace[key[0]].append(key)
         self._spent: Counter[_Key] = Counter()
-        self.charge(cluster.bound[uid] for uid in cluster.doomed if uid in cluster.bound)
+        self.charge(cluster.bound[uid] for uid in cluster.pending_eviction if uid in cluster.bound)
 
     def charge(self, victims: Iterable[Pod]) -> None:
         for pod in victims if self._all else ():

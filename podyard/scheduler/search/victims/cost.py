@@ -9,13 +9,13 @@ from podyard.model.pod import Pod
 from podyard.scheduler.scores import avoided
 from podyard.scheduler.search.victims.budgets import Budgets
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import Roster
+from podyard.scheduler.state.gangs import GangIndex
 
 
 class Cost(NamedTuple):
     """Lower is better, and an earlier field outweighs all later ones."""
 
-    refusals: int  # of these victims' deletions, lately
+    rejections: int  # of these victims' deletions, lately
     avoided: int  # how often the node has given the preemptor a cause to avoid it
     budgets_broken: int = 0
     top_priority: float = -math.inf
@@ -27,8 +27,14 @@ class Cost(NamedTuple):
     @property
     def is_ordinary(self) -> bool:
         """Whether it has no drawback that is worth searching every other node to escape."""
-        drawbacks = self.refusals, self.avoided, self.budgets_broken, self.daemons, self.dependents
-        return not any(drawbacks)
+        penalties = (
+            self.rejections,
+            self.avoided,
+            self.budgets_broken,
+            self.daemons,
+            self.dependents,
+        )
+        return not any(penalties)
 
 
 class Owned:
@@ -63,15 +69,15 @@ def cost_of(
     """Return the cost of evicting the victims so that the pod can run on the node."""
     times = avoided.times(cluster, pod)
     avoidance = 0 if times is None else int(times[cluster.table.row_of[node]])
-    refusals = sum(cluster.preemptions.refusals[victim.uid] for victim in victims)
+    rejections = sum(cluster.preemptions.rejections[victim.uid] for victim in victims)
     harmed = _harmed(cluster, victims)
     if not harmed:
-        return Cost(refusals, avoidance)
-    dependents = _harmed(cluster, cluster.ledger(Owned).dependents(harmed))
+        return Cost(rejections, avoidance)
+    dependents = _harmed(cluster, cluster.index(Owned).dependents(harmed))
     lost = harmed + dependents
     top = min(lost, key=lambda each: (-each.priority, _start(each)))
     return Cost(
-        refusals,
+        rejections,
         avoidance,
         budgets_broken=len(budgets.broken_by(lost)),
         top_priority=top.priority,
@@ -84,7 +90,7 @@ def cost_of(
 
 def by_importance(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
     """Sort by priority, then DaemonSet pods first, then by pods owned, then by time run."""
-    owned = cluster.ledger(Owned).by_owner
+    owned = cluster.index(Owned).by_owner
     return sorted(
         pods, key=lambda p: (-p.priority, not _is_daemon(p), -len(owned.get(p.uid, ())), _start(p))
     )
@@ -92,11 +98,11 @@ def by_importance(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
 
 def loses_nothing(cluster: Cluster, pod: Pod) -> bool:
     """Return whether the pod is leaving anyway, or has only a claim to give up."""
-    if pod.terminating or pod.uid in cluster.doomed or cluster.nomination(pod.uid):
+    if pod.terminating or pod.uid in cluster.pending_eviction or cluster.nomination(pod.uid):
         return True
     if not cluster.is_revocable(pod.uid):
         return False
-    gang = cluster.ledger(Roster).of(pod) if pod.gang else None
+    gang = cluster.index(GangIndex).of(pod) if pod.gang else None
     return not (gang and gang.running)  # which may have to go with it
 
 

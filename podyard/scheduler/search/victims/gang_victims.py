@@ -7,7 +7,7 @@ from typing import NamedTuple
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import Evictable
-from podyard.scheduler.state.gangs import Roster
+from podyard.scheduler.state.gangs import GangIndex
 
 
 class _Stake(NamedTuple):
@@ -16,7 +16,7 @@ class _Stake(NamedTuple):
     may_go_whole: bool
 
 
-class Casualties:
+class GangVictims:
     """For the choice of one pod's victims.
 
     Members that another preemption has doomed may yet be spared, so they are not taken for gone:
@@ -40,7 +40,7 @@ class Casualties:
         for pod in reversed(candidates):
             if pod.gang and self._is_placed(pod):
                 stake = self._stake(pod.gang.key)
-                taken[pod.gang.key] += pod.uid not in self._cluster.doomed
+                taken[pod.gang.key] += pod.uid not in self._cluster.pending_eviction
                 if taken[pod.gang.key] > stake.spare:
                     (vital if stake.may_go_whole else staying).add(pod.uid)
         return staying, vital
@@ -51,7 +51,7 @@ class Casualties:
         taken: Counter[str] = Counter()
         for victim in victims:
             if victim.gang and self._is_placed(victim):
-                taken[victim.gang.key] += victim.uid not in self._cluster.doomed
+                taken[victim.gang.key] += victim.uid not in self._cluster.pending_eviction
         broken = (self._stake(key) for key, n in taken.items() if n > self._stake(key).spare)
         return [pod for stake in broken for pod in stake.members if pod.uid not in uids]
 
@@ -67,7 +67,7 @@ class Casualties:
         cluster, preemptor = self._cluster, self._preemptor
         if preemptor.gang and preemptor.gang.key == key:
             return _Stake([], -1, may_go_whole=False)  # not even those that are doomed
-        gang, includes = cluster.ledger(Roster).gangs[key], cluster.ledger(Evictable).includes
+        gang, includes = cluster.index(GangIndex).gangs[key], cluster.index(Evictable).includes
         members, minimum = list(filter(self._is_placed, gang.present.values())), gang.minimum
         staying = sum(1 for _ in gang.placed())
         spare = staying + gang.succeeded - minimum if isinstance(minimum, int) else 0

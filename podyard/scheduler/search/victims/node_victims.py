@@ -11,7 +11,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.search.victims.budgets import Budgets
 from podyard.scheduler.search.victims.cost import Cost, by_importance, cost_of, loses_nothing
-from podyard.scheduler.search.victims.gang_victims import Casualties
+from podyard.scheduler.search.victims.gang_victims import GangVictims
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import Evictable
 
@@ -29,34 +29,34 @@ def plan_on(
     node: str,
     blockers: Sequence[Callable[[Pod], bool]],
     budgets: Budgets,
-    casualties: Casualties,
+    gang_victims: GangVictims,
     is_needed: Callable[[Pod], bool],
 ) -> Plan | None:
     """`blockers` are those of the refusals of this node that are not about resources.
 
     `is_needed` picks out pods that a nomination depends on, which are kept first.
     """
-    lower = by_importance(cluster, cluster.ledger(Evictable).below(pod.priority, node))
+    lower = by_importance(cluster, cluster.index(Evictable).below(pod.priority, node))
     harmless = {other.uid for other in lower if loses_nothing(cluster, other)}
     exposed = [other for other in lower if other.uid not in harmless]
-    staying, protected = casualties.sift(lower)
+    staying, protected = gang_victims.sift(lower)
     protected |= budgets.broken_by(exposed)
     lower = [other for other in lower if other.uid not in staying]
     if not all(any(map(blocker, lower)) for blocker in blockers):
         return None
-    refusals = cluster.preemptions.refusals
+    rejections = cluster.preemptions.rejections
     lower.sort(key=lambda other: (other.uid in harmless, other.uid not in protected))
-    lower.sort(key=lambda other: (not is_needed(other), -refusals[other.uid]))
+    lower.sort(key=lambda other: (not is_needed(other), -rejections[other.uid]))
     blocking = {other.uid for other in lower if any(blocker(other) for blocker in blockers)}
     victims = _not_spared(cluster, pod, node, lower, blocking)
     if not victims:
         return None
-    mates = casualties.mates(victims)
+    mates = gang_victims.mates(victims)
     if going := {mate.uid for mate in mates}.intersection(other.uid for other in lower):
         # Since these go with their gang, others on this node may stay.
         lower.sort(key=lambda other: other.uid in going or other.uid in harmless)
         victims = _not_spared(cluster, pod, node, lower, blocking) or victims
-        mates = casualties.mates(victims)
+        mates = gang_victims.mates(victims)
     cost = cost_of(cluster, pod, node, victims + mates, budgets)
     return Plan(node, (*victims, *mates), cost, spills=bool(mates and cost.total))
 

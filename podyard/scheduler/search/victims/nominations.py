@@ -12,12 +12,12 @@ from podyard.scheduler.filters import registry
 from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.search.victims.node_victims import fits_without
 from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 WAITING_FOR_PREEMPTION = "WaitingForPreemption"
 
 
-def room_freed(node: str) -> Hashable:
+def capacity_freed(node: str) -> Hashable:
     """The topic of a pod leaving this node."""
     return Allocation, node
 
@@ -33,7 +33,7 @@ def overdue(cluster: Cluster) -> set[str]:
     return {pod.uid for pod in occupants if cluster.is_overdue(pod)}
 
 
-def review(cluster: Cluster, allocation: Allocation, pod: Pod) -> str | Wait | None:
+def review(cluster: Cluster, allocation: Allocation, pod: Pod) -> str | Unschedulable | None:
     """A node that can take the pod now, or the wait for its own, or None if that is in vain."""
     with cluster.without(pod.uid):
         if registry.held(cluster, pod):
@@ -43,13 +43,13 @@ def review(cluster: Cluster, allocation: Allocation, pod: Pod) -> str | Wait | N
         rivals = [o.uid for o in others if cluster.nomination(o.uid) and o.priority <= pod.priority]
         if fits_without(cluster, pod, allocation.node, rivals):
             return allocation.node
-        choice = registry.choose(cluster, pod)
+        choice = registry.select_node(cluster, pod)
         if isinstance(choice, str):
             return choice
         # A rival may be the very pod that this one has to run beside.
         for aside, gone in product((rivals, ()), terminating.awaited_by(cluster, [allocation])):
             if fits_without(cluster, pod, allocation.node, [*gone, *aside]):
                 message = f"Waiting for pods of lower priority to leave node {allocation.node}."
-                until = room_freed(allocation.node), *registry.topics(cluster, pod)
-                return Wait(WAITING_FOR_PREEMPTION, message, until)
+                requeue_on = capacity_freed(allocation.node), *registry.events(cluster, pod)
+                return Unschedulable(WAITING_FOR_PREEMPTION, message, requeue_on)
         return None

@@ -20,14 +20,14 @@ from podyard.scheduler.search.forecast import without_backfill
 from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.search.victims.budgets import Budgets
 from podyard.scheduler.search.victims.cost import Cost
-from podyard.scheduler.search.victims.gang_victims import Casualties
+from podyard.scheduler.search.victims.gang_victims import GangVictims
 from podyard.scheduler.search.victims.node_victims import Plan, fits_without, plan_on
-from podyard.scheduler.search.victims.nominations import room_freed
+from podyard.scheduler.search.victims.nominations import capacity_freed
 from podyard.scheduler.search.victims.standing import Standing
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import Evictable
 from podyard.scheduler.state.node_table import MOST, Mask
-from podyard.scheduler.values.unschedulable import Wait
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 BARRED = "It evicts nobody for a while, because its bind failed after it last did."
 
@@ -67,7 +67,9 @@ class Progress:
         self.work_left -= passes * _WORK_PER_PASS * effort.weight(pod)
 
 
-def plan_or_wait(cluster: Cluster, pod: Pod, wait: Wait, progress: Progress) -> Plan | Wait | None:
+def plan_or_wait(
+    cluster: Cluster, pod: Pod, wait: Unschedulable, progress: Progress
+) -> Plan | Unschedulable | None:
     """For a pod that fits nowhere because of `wait`. None if the search needs another step."""
     if no_use := ruled_out(cluster, pod, wait):
         return no_use
@@ -81,29 +83,31 @@ def plan_or_wait(cluster: Cluster, pod: Pod, wait: Wait, progress: Progress) -> 
         progress.seen.clear()
         # An eviction may cure a node's first refusal, so a change to any later one matters too.
         return plan or replace(
-            wait, until=(*registry.topics(cluster, pod), *topics(cluster, [pod]))
+            wait, requeue_on=(*registry.events(cluster, pod), *events(cluster, [pod]))
         )
 
 
 def plan_at_once(cluster: Cluster, pod: Pod, progress: Progress) -> Plan | None:
     """Return the best plan that the work which is left can find."""
-    if ruled_out(cluster, pod, Wait("", "")):
+    if ruled_out(cluster, pod, Unschedulable("", "")):
         return None
     progress.seen.clear()
     with without_backfill(cluster):
         return best_plan(cluster, pod, progress, Standing(cluster, pod), Budgets(cluster))
 
 
-def topics(cluster: Cluster, pods: Sequence[Pod]) -> tuple[Hashable, ...]:
+def events(cluster: Cluster, pods: Sequence[Pod]) -> tuple[Hashable, ...]:
     """Of the changes that no rule knows of, after which there may be victims for these pods."""
-    spared = map(room_freed, set(terminating.counted_by(cluster, pods).values()))
-    return Casualties, *spared, *Standing(cluster, pods[0]).topics()
+    spared = map(capacity_freed, set(terminating.counted_by(cluster, pods).values()))
+    return GangVictims, *spared, *Standing(cluster, pods[0]).events()
 
 
-def ruled_out(cluster: Cluster, pod: Pod, wait: Wait) -> Wait | None:
+def ruled_out(cluster: Cluster, pod: Pod, wait: Unschedulable) -> Unschedulable | None:
     """The pod's wait, if it is no use to look for victims."""
-    outranks_some = cluster.ledger(Evictable).levels_below(pod.priority)
-    may_preempt = pod.may_preempt and pod.uid not in cluster.guests  # kube-scheduler does theirs
+    outranks_some = cluster.index(Evictable).levels_below(pod.priority)
+    may_preempt = (
+        pod.may_preempt and pod.uid not in cluster.extender_pods
+    )  # kube-scheduler does theirs
     if not (outranks_some and may_preempt) or registry.held(cluster, pod):
         return wait
     if why := cluster.no_preemption:
@@ -152,9 +156,11 @@ class _Search:
     ) -> None:
         self._cluster, self._pod, self._progress, self._alone = cluster, pod, progress, alone
         self._standing, self._budgets = standing, budgets
-        self._casualties = Casualties(cluster, pod)
+        self._casualties = GangVictims(cluster, pod)
         self._leaving = terminating.counted_by(cluster, [pod]).keys()
-        self._seen = seen = progress.seen.setdefault(registry.likeness(cluster, pod), _Seen())
+        self._seen = seen = progress.seen.setdefault(
+            registry.equivalence_key(cluster, pod), _Seen()
+        )
         self._possible, self._blockers = _sift(cluster, pod, self._leaving)
         nodes = cluster.table.nodes
         rows = _likeliest_first(cluster, pod, self._possible)
@@ -235,20 +241,22 @@ class _Search:
 
 def _sift(cluster: Cluster, pod: Pod, leaving: Collection[str]) -> tuple[Mask, _Blockers]:
     """Return the nodes that evictions could open, and the refusals that those must lift."""
-    evictable = cluster.ledger(Evictable)
+    evictable = cluster.index(Evictable)
     possible = np.ones(len(cluster.table), dtype=np.bool_)
     if leaving:
         with cluster.without(*leaving):
-            possible &= ~registry.refused_nodes(cluster, pod, [pod_affinity.refusals])
+            possible &= ~registry.rejected_nodes(cluster, pod, [pod_affinity.rejections])
     curable = []
     for rule in registry.BESIDES_RESOURCES:
-        for refusal in rule(cluster, pod):
-            if refusal.blocker is None:
-                possible &= ~refusal.nodes
-            elif refusal.nodes.any():
-                curable.append((refusal.nodes, refusal.blocker))
-                if (excess := refusal.excess) and len(curable) <= _MOST_SIFTED:
-                    possible &= excess.pods <= evictable.matching(excess.key, refusal.blocker, pod)
+        for rejection in rule(cluster, pod):
+            if rejection.blocker is None:
+                possible &= ~rejection.nodes
+            elif rejection.nodes.any():
+                curable.append((rejection.nodes, rejection.blocker))
+                if (excess := rejection.excess) and len(curable) <= _MOST_SIFTED:
+                    possible &= excess.pods <= evictable.matching(
+                        excess.key, rejection.blocker, pod
+                    )
     return possible, curable
 
 
@@ -257,7 +265,7 @@ def _likeliest_first(cluster: Cluster, pod: Pod, possible: Mask) -> list[int]:
 
     Nodes that the pod avoids come last.
     """
-    table, evictable = cluster.table, cluster.ledger(Evictable)
+    table, evictable = cluster.table, cluster.index(Evictable)
     short = {r: min(n, MOST + 1) * (1 - _ROUNDING) - table.free(r) for r, n in pod.shape.requests}
     any_victim = np.zeros(len(table), dtype=np.bool_)
     shuffled, times = avoided.shuffled(cluster, pod), avoided.times(cluster, pod)

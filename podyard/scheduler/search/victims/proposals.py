@@ -29,7 +29,7 @@ def preferred(cluster: Cluster, pod: Pod, proposals: Proposals) -> list[str]:
         for node, uids in proposals.items()
     }
     nodes = sorted(costs, key=costs.__getitem__)
-    unseen = {n: (c.refusals, c.avoided, c.daemons, c.dependents) for n, c in costs.items()}
+    unseen = {n: (c.rejections, c.avoided, c.daemons, c.dependents) for n, c in costs.items()}
     return [node for node in nodes if unseen[node] == unseen[nodes[0]]]
 
 

@@ -13,7 +13,7 @@ from podyard.scheduler.filters import registry
 from podyard.scheduler.search.gangs.first_fit import Places, first_refusing
 from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
-from podyard.scheduler.state.gangs import Roster
+from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.topology.selector_index import Selection
 
 _MOST_CHECKED = 8  # pods and gangs, for one plan
@@ -43,7 +43,7 @@ class Standing:
         """Return whether the required affinity of a nominated pod selects this one."""
         return self._any_counted(self._partners, [pod])
 
-    def topics(self) -> tuple[Hashable, ...]:
+    def events(self) -> tuple[Hashable, ...]:
         """Return the topics of the changes after which a refused plan may be allowed."""
         if not self._units:
             return ()
@@ -54,7 +54,7 @@ class Standing:
         }
         some = islice(pods.values(), _MOST_CHECKED)
         return AllocationKind.NOMINATION, *{
-            t for pod in some for t in registry.topics(self._cluster, pod)
+            t for pod in some for t in registry.events(self._cluster, pod)
         }
 
     def undone_by(self, places: Places, victims: Sequence[Pod]) -> bool:
@@ -80,7 +80,7 @@ class Standing:
 
     def _holds(self, allocations: list[Allocation], also_leaving: set[str]) -> bool:
         cluster = self._cluster
-        gang = cluster.ledger(Roster).of(allocations[0].pod) if allocations[0].pod.gang else None
+        gang = cluster.index(GangIndex).of(allocations[0].pod) if allocations[0].pod.gang else None
         turn = gang.nomination_order if gang else {}
         places = [
             (c.pod, c.node) for c in sorted(allocations, key=lambda c: turn.get(c.pod.uid, 0))

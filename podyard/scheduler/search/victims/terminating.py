@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Sequence
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.spread_domains import peers_of
 from podyard.scheduler.state.cluster import Allocation, Cluster
-from podyard.scheduler.state.gangs import Roster
+from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.topology.selector_index import Selection
 from podyard.scheduler.state.topology.terms import terms_of
 
@@ -56,7 +56,9 @@ def counted_by(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, str]:
     """The leavers that a required affinity or hard spread of these pods counts: nodes by UID."""
     if not (counted := selections(pods)):
         return {}
-    places = filter(None, map(cluster.place_of, cluster.doomed | cluster.ledger(Terminating).uids))
+    places = filter(
+        None, map(cluster.place_of, cluster.pending_eviction | cluster.index(Terminating).uids)
+    )
     return {
         leaver.uid: node
         for leaver, node in places
@@ -68,5 +70,5 @@ def counted_by(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, str]:
 def withdrawn_with(cluster: Cluster, victims: Iterable[Pod]) -> set[str]:
     """The UIDs of the nominations that would end too: a gang gives up all of its own with one."""
     nominated = (victim for victim in victims if victim.gang and cluster.nomination(victim.uid))
-    gangs = {cluster.ledger(Roster).of(victim) for victim in nominated}
+    gangs = {cluster.index(GangIndex).of(victim) for victim in nominated}
     return {uid for gang in gangs if gang for uid in gang.present if cluster.nomination(uid)}

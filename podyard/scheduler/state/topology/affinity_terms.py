@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.topology.domain_counts import Tally
+from podyard.scheduler.state.topology.domain_counts import DomainCounts
 from podyard.scheduler.state.topology.selector_index import Anchor
 from podyard.scheduler.state.topology.terms import Term, terms_of
 
@@ -18,10 +18,10 @@ _WEIGHT_OF_REQUIRED = 1
 class TermIndex:
     def __init__(self, cluster: Cluster) -> None:
         self._store = cluster.store
-        self._by_anchor: dict[Anchor, dict[Term, Tally]] = defaultdict(dict)
-        self._holders: dict[Term, Tally] = {}
+        self._by_anchor: dict[Anchor, dict[Term, DomainCounts]] = defaultdict(dict)
+        self._holders: dict[Term, DomainCounts] = {}
 
-    def selecting(self, pod: Pod) -> list[tuple[Term, Tally]]:
+    def selecting(self, pod: Pod) -> list[tuple[Term, DomainCounts]]:
         """Each term that selects the pod, and where the occupants that have that term are."""
         if not self._holders:
             return []
@@ -35,7 +35,7 @@ class TermIndex:
     def add(self, term: Term, node: str, sign: int) -> None:
         holders = self._holders.get(term)
         if holders is None:
-            holders = self._holders[term] = Tally()
+            holders = self._holders[term] = DomainCounts()
             for anchor in _anchors(term):
                 self._by_anchor[anchor][term] = holders
         holders.add(node, sign)
@@ -53,7 +53,7 @@ def _anchors(term: Term) -> tuple[Anchor, ...]:
     return next(iter(term.pods.labels.needs), (None,))
 
 
-class Wishes:
+class AffinityTermIndex:
     def __init__(self, cluster: Cluster) -> None:
         self.apart = TermIndex(cluster)
         self.preferred = TermIndex(cluster)
@@ -78,4 +78,4 @@ class Wishes:
 
 def holder_left(term: Term) -> Hashable:
     """The topic of a pod with this anti-affinity leaving its node."""
-    return Wishes, term
+    return AffinityTermIndex, term

@@ -49,7 +49,7 @@ class _Totals:
             self.counts[self.domains.codes[row]] += amount
 
 
-class Tally:
+class DomainCounts:
     def __init__(self) -> None:
         self.on_node: dict[str, int] = {}
         # The table's cache owns the arrays, which bounds them and ends them when nodes change.

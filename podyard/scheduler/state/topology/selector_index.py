@@ -12,8 +12,8 @@ from podyard.model.meta import Pairs, Value
 from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.object_store import Store
-from podyard.scheduler.state.topology.domain_counts import Tally
+from podyard.scheduler.state.object_store import ObjectStore
+from podyard.scheduler.state.topology.domain_counts import DomainCounts
 from podyard.scheduler.state.topology.terms import PodFilter
 
 # A label that pods may have, or None for any pod. With this class, the topic of their coming and
@@ -27,7 +27,7 @@ class Selection(Value, frozen=True, cache_hash=True):
     filters: tuple[PodFilter, ...]  # a pod must match them all
     terminating: bool = True  # whether such pods count
 
-    def matches(self, pod: Pod, store: Store) -> bool:
+    def matches(self, pod: Pod, store: ObjectStore) -> bool:
         for pods in self.filters:
             if not pods.matches(pod, store):
                 return False
@@ -35,17 +35,17 @@ class Selection(Value, frozen=True, cache_hash=True):
 
 
 class Counted(NamedTuple):
-    tally: Tally
+    tally: DomainCounts
     anchors: tuple[Anchor, ...]  # every pod that matches has one of these
-    topics: tuple[Hashable, ...]  # of the changes that could alter the tally
+    events: tuple[Hashable, ...]  # of the changes that could alter the tally
 
 
-class Census:
+class SelectorIndex:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._holders: dict[str, dict[str, dict[str, str]]] = {}  # key, value, UID: node
         self._counted: OrderedDict[Selection, Counted] = OrderedDict()
-        self._listeners: dict[Anchor, dict[Selection, Tally]] = defaultdict(dict)
+        self._listeners: dict[Anchor, dict[Selection, DomainCounts]] = defaultdict(dict)
         cluster.store.follow(Namespace, self._namespace_changed)
 
     def of(self, selection: Selection) -> Counted:
@@ -54,16 +54,16 @@ class Census:
             return counted
         if len(self._counted) >= _MAX_SELECTIONS:
             self._drop(next(iter(self._counted)))
-        anchors, tally = self._rarest_anchors(selection), Tally()
+        anchors, tally = self._rarest_anchors(selection), DomainCounts()
         for anchor in anchors:
             self._listeners[anchor][selection] = tally
             for pod, node in self._pods_with(anchor):
                 if selection.matches(pod, self._cluster.store):
                     tally.add(node, +1)
-        topics: list[Hashable] = [(Census, anchor) for anchor in anchors]
+        events: list[Hashable] = [(SelectorIndex, anchor) for anchor in anchors]
         if _reads_namespaces(selection):
-            topics.append(Namespace)
-        counted = self._counted[selection] = Counted(tally, anchors, tuple(topics))
+            events.append(Namespace)
+        counted = self._counted[selection] = Counted(tally, anchors, tuple(events))
         return counted
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
@@ -81,7 +81,7 @@ class Census:
             self._tell((key, value), pod, node, sign)
 
     def _tell(self, anchor: Anchor, pod: Pod, node: str, sign: int) -> None:
-        self._cluster.changed.add((Census, anchor))
+        self._cluster.changed.add((SelectorIndex, anchor))
         for selection, tally in self._listeners.get(anchor, {}).items():
             if selection.matches(pod, self._cluster.store):
                 tally.add(node, sign)

@@ -8,7 +8,7 @@ from podyard.model.namespace import NAME_LABEL, Namespace
 from podyard.model.pod import Pod
 from podyard.model.selectors import LabelSelector
 from podyard.model.shape import Shape
-from podyard.scheduler.state.object_store import Store
+from podyard.scheduler.state.object_store import ObjectStore
 
 
 class PodFilter(Value, frozen=True, cache_hash=True):
@@ -16,7 +16,7 @@ class PodFilter(Value, frozen=True, cache_hash=True):
     namespaces: tuple[str, ...]
     namespace_labels: LabelSelector | None = None  # more namespaces, besides those named
 
-    def matches(self, pod: Pod, store: Store) -> bool:
+    def matches(self, pod: Pod, store: ObjectStore) -> bool:
         if self.labels is None or not self.labels.matches(pod.labels):
             return False
         return pod.namespace in self.namespaces or (
@@ -25,7 +25,7 @@ class PodFilter(Value, frozen=True, cache_hash=True):
         )
 
 
-def _labels_of(namespace: str, store: Store) -> Labels:
+def _labels_of(namespace: str, store: ObjectStore) -> Labels:
     known = store.get(Namespace, namespace)
     return known.labels if known else {NAME_LABEL: namespace}
 

@@ -14,7 +14,7 @@ from podyard.model.storage_migration import Terms
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_matching import matching_term
 from podyard.scheduler.state.node_table import Mask, NodeTable
-from podyard.scheduler.state.object_store import topic
+from podyard.scheduler.state.object_store import event
 
 WAITING_FOR_VOLUME = "WaitingForVolume"
 
@@ -36,7 +36,7 @@ def claims_of(cluster: Cluster, pod: Pod) -> list[VolumeClaim]:
 
 
 def claim_topics(pod: Pod) -> tuple[Hashable, ...]:
-    return tuple(topic(VolumeClaim, name, pod.namespace) for name in claim_names(pod))
+    return tuple(event(VolumeClaim, name, pod.namespace) for name in claim_names(pod))
 
 
 def rows_reaching(table: NodeTable, affinity: Terms | None) -> RowList:

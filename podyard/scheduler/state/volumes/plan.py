@@ -15,10 +15,10 @@ from podyard.model.storage import PersistentVolume, VolumeClaim
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.volumes.claims import RowList, UsersByNode, claim_names, claims_of
-from podyard.scheduler.state.volumes.volume_table import Shelf
+from podyard.scheduler.state.volumes.volume_table import VolumeTable
 
 
-class Step(Value, frozen=True):
+class VolumeGrant(Value, frozen=True):
     """What must happen to a PersistentVolumeClaim before its pod can be bound."""
 
     namespace: str
@@ -41,7 +41,7 @@ class Declined(Value, frozen=True):
 class Options:
     claim: VolumeClaim
     selected_node: str | None  # where a volume is already being provisioned for it
-    shelf: Shelf
+    shelf: VolumeTable
     suited: Mask  # the volumes on it that the claim could have
     choice: RowList  # each node's index on it
 
@@ -66,7 +66,7 @@ class Stock:
         self.users = UsersByNode()  # by namespace and name
         self._cluster = cluster
         self._free: dict[str, dict[str, PersistentVolume]] = defaultdict(dict)  # by class and name
-        self._shelves: dict[str, Shelf] = {}  # the same, as arrays
+        self._shelves: dict[str, VolumeTable] = {}  # the same, as arrays
         self._naming: dict[tuple[str, str], dict[str, PersistentVolume]] = defaultdict(dict)
         cluster.store.follow(PersistentVolume, self._changed)
 
@@ -75,10 +75,12 @@ class Stock:
             for name in claim_names(pod):
                 self.users.add((pod.namespace, name), node, sign)
 
-    def shelf(self, storage_class: str) -> Shelf:
+    def shelf(self, storage_class: str) -> VolumeTable:
         shelf, table = self._shelves.get(storage_class), self._cluster.table
         if shelf is None or shelf.table is not table:
-            shelf = self._shelves[storage_class] = Shelf(table, self._free[storage_class].values())
+            shelf = self._shelves[storage_class] = VolumeTable(
+                table, self._free[storage_class].values()
+            )
         return shelf
 
     def kept_for(self, claim: VolumeClaim) -> PersistentVolume | None:
@@ -110,11 +112,11 @@ def options(cluster: Cluster, pod: Pod) -> list[Options]:
             continue
         node, volume = _settled(cluster, claim)
         if node is None and volume is None:
-            shelf = cluster.ledger(Stock).shelf(claim.storage_class)
-            steps = cluster.grants(Step) if shelf.volumes else ()
+            shelf = cluster.index(Stock).shelf(claim.storage_class)
+            steps = cluster.grants(VolumeGrant) if shelf.volumes else ()
             suited = shelf.suiting(claim, (step.volume for step in steps))
         else:
-            shelf = Shelf(cluster.table, [volume] if volume else [])
+            shelf = VolumeTable(cluster.table, [volume] if volume else [])
             suited = np.ones(len(shelf.volumes), dtype=np.bool_)
         earlier = [other.choice for other in found if other.shelf is shelf]
         found.append(Options(claim, node, shelf, suited, shelf.choose(suited, earlier)))
@@ -125,11 +127,11 @@ def _settled(cluster: Cluster, claim: VolumeClaim) -> tuple[str | None, Persiste
     """The node or the volume that the claim has already been given, if either."""
     if claim.selected_node is not None:
         return claim.selected_node, None
-    stock = cluster.ledger(Stock)
+    stock = cluster.index(Stock)
     if kept := stock.kept_for(claim):
         return None, kept
     shared = (claim.namespace, claim.name) in stock.users
-    for step in cluster.grants(Step) if shared else ():
+    for step in cluster.grants(VolumeGrant) if shared else ():
         if (step.namespace, step.claim, step.claim_uid) == (claim.namespace, claim.name, claim.uid):
             if not step.volume:
                 return step.node, None

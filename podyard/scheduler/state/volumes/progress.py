@@ -4,8 +4,8 @@ from enum import Enum, auto
 
 from podyard.model.meta import Value
 from podyard.model.storage import PersistentVolume, VolumeClaim
-from podyard.scheduler.state.object_store import Store
-from podyard.scheduler.state.volumes.plan import Step
+from podyard.scheduler.state.object_store import ObjectStore
+from podyard.scheduler.state.volumes.plan import VolumeGrant
 
 
 class Stage(Enum):
@@ -21,7 +21,7 @@ class Progress(Value, frozen=True):
     problem: str = ""
 
 
-def progress(store: Store, step: Step) -> Progress:
+def progress(store: ObjectStore, step: VolumeGrant) -> Progress:
     claim = store.get(VolumeClaim, step.claim, step.namespace)
     if claim is None or claim.uid != step.claim_uid or claim.terminating:
         return _failed("was deleted")

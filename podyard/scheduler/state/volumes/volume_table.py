@@ -10,7 +10,7 @@ from podyard.scheduler.state.node_table import MOST, Grouping, Mask, NodeTable
 from podyard.scheduler.state.volumes.claims import RowList, rows_reaching
 
 
-class Shelf:
+class VolumeTable:
     """Volumes of one class, smallest first. An index one past the end stands for none."""
 
     def __init__(self, table: NodeTable, volumes: Iterable[PersistentVolume]) -> None:
