@@ -7,30 +7,30 @@ from podyard.daemon.api.explain import Explainer
 from podyard.daemon.api.extender.reception import Reception
 from podyard.daemon.api.extender.verbs import Extender
 from podyard.daemon.api.health import Health
-from podyard.daemon.api.pause import Brake
+from podyard.daemon.api.pause import PauseController
 from podyard.daemon.api.share_metrics import ShareMetrics
 from podyard.daemon.api.work_queues import Inspector
 from podyard.daemon.binding.binder import Binder
-from podyard.daemon.binding.extender_allocations import Holds
+from podyard.daemon.binding.extender_allocations import ExtenderAllocations
 from podyard.daemon.binding.gang_binder import GangBinder
 from podyard.daemon.binding.preemptor import Preemptor
 from podyard.daemon.binding.volume_binder import VolumeBinder
 from podyard.daemon.console.status import StatusPage
-from podyard.daemon.controllers.backfill import Backfiller
+from podyard.daemon.controllers.backfill import BackfillController
 from podyard.daemon.controllers.delegation.parts import delegation
-from podyard.daemon.controllers.gangs import GangKeeper
+from podyard.daemon.controllers.gangs import GangController
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
-from podyard.daemon.controllers.outcomes.problem_notifier import Lookout
+from podyard.daemon.controllers.outcomes.problem_notifier import ProblemNotifier
 from podyard.daemon.controllers.outcomes.stuck import StuckPods
 from podyard.daemon.controllers.outcomes.waiting import Waiting
 from podyard.daemon.controllers.planned_sets import PlannedSets
 from podyard.daemon.controllers.pod_groups import PodGroups
 from podyard.daemon.controllers.reporter import Reporter
-from podyard.daemon.controllers.staging import Stager
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.controllers.staging import StagingController
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.reconciler import Reconciler
-from podyard.daemon.scheduling_loop import Decider
+from podyard.daemon.scheduling_loop import SchedulingLoop
 from podyard.scheduler.actions.planned_sets import Sets
 from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.workers.pool import Pool
@@ -41,21 +41,21 @@ class Components(NamedTuple):
     all: list[Component]
 
 
-def build(hub: Hub, pool: Pool) -> Components:
-    binder = Binder(hub)
-    reconciler = Reconciler(hub)
+def build(context: DaemonContext, pool: Pool) -> Components:
+    binder = Binder(context)
+    reconciler = Reconciler(context)
     pool.on_exit.append(reconciler.sweep_now.set)
-    gang_binder = GangBinder(hub, binder)
+    gang_binder = GangBinder(context, binder)
 
     def bind(allocation: Allocation) -> None:
         (binder if allocation.pod.gang is None else gang_binder).take(allocation)
 
-    volume_binder = VolumeBinder(hub, bind)
-    preemptor = Preemptor(hub)
-    notices = Notices(hub)
-    monitor = Monitor(hub, notices)
-    sets = Sets(hub.scheduler)
-    holds = Holds(hub, binder)
+    volume_binder = VolumeBinder(context, bind)
+    preemptor = Preemptor(context)
+    notices = Notices(context)
+    monitor = Monitor(context, notices)
+    sets = Sets(context.scheduler)
+    holds = ExtenderAllocations(context, binder)
     takers = {
         AllocationKind.HOLD: holds.take,
         AllocationKind.NOMINATION: preemptor.take,
@@ -68,26 +68,26 @@ def build(hub: Hub, pool: Pool) -> Components:
         volume_binder,
         preemptor,
         reconciler,
-        Decider(hub, binder, takers),
-        Reporter(hub, binder),
-        Brake(hub, binder),
-        Checks(hub),
-        Explainer(hub),
-        Inspector(hub),
-        StatusPage(hub),
-        Backfiller(hub),
-        ShareMetrics(hub),
-        PlannedSets(hub, sets),  # after the binder, whose refusals it reads
-        PodGroups(hub),
-        GangKeeper(hub, notices),
+        SchedulingLoop(context, binder, takers),
+        Reporter(context, binder),
+        PauseController(context, binder),
+        Checks(context),
+        Explainer(context),
+        Inspector(context),
+        StatusPage(context),
+        BackfillController(context),
+        ShareMetrics(context),
+        PlannedSets(context, sets),  # after the binder, whose refusals it reads
+        PodGroups(context),
+        GangController(context, notices),
         notices,
         monitor,  # before all that use it, so that it begins to lead first
-        Waiting(hub, monitor),
-        Stager(hub, monitor),
-        StuckPods(hub, monitor, notices),
-        Lookout(hub, monitor, notices),
-        *delegation(hub, monitor, notices),
+        Waiting(context, monitor),
+        StagingController(context, monitor),
+        StuckPods(context, monitor, notices),
+        ProblemNotifier(context, monitor, notices),
+        *delegation(context, monitor, notices),
     ]
-    if hub.settings.extender.enabled:
-        features += [holds, Extender(hub, binder, holds, Reception(hub, sets))]
-    return Components(binder, [*features, Health(hub, pool, features)])
+    if context.settings.extender.enabled:
+        features += [holds, Extender(context, binder, holds, Reception(context, sets))]
+    return Components(binder, [*features, Health(context, pool, features)])

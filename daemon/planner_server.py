@@ -14,7 +14,7 @@ from podyard.daemon.http import local_users
 from podyard.errors import Unreachable
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
-from podyard.kube.informer import Mirror
+from podyard.kube.informer import Informer
 from podyard.kube.watch import list_all
 from podyard.logs import Log
 from podyard.model.kinds import PLACEMENT_KINDS, PODS
@@ -36,11 +36,13 @@ _STOP_SECONDS = 2.0
 
 class Planner:
     def __init__(self, settings: Settings, api: Api) -> None:
-        self.mirrors: dict[str, Mirror[Any]] = {k.name: Mirror(api, k) for k in PLACEMENT_KINDS}
+        self.informers: dict[str, Informer[Any]] = {
+            k.name: Informer(api, k) for k in PLACEMENT_KINDS
+        }
         self._api, self._scheduler = api, Scheduler(settings)
         self.local_addresses: list[local_users.Address] = []  # if any, callers' users are checked
-        for mirror in self.mirrors.values():
-            mirror.subscribe(self._scheduler.observe, self._scheduler.forget)
+        for informer in self.informers.values():
+            informer.subscribe(self._scheduler.observe, self._scheduler.forget)
 
     async def build(self, request: Any, call: "grpc.aio.ServicerContext[Any, Any]") -> Any:
         if self.local_addresses and not self._is_trusted(call.peer()):
@@ -77,11 +79,11 @@ class Planner:
             "fieldSelector": f"metadata.namespace={namespace}",
         }
         listed, _ = await list_all(self._api, PODS, only)
-        pods, newest = self.mirrors[PODS.name], max((e.version for e in listed), default=0)
+        pods, newest = self.informers[PODS.name], max((e.version for e in listed), default=0)
         await until(lambda: pods.version >= newest, _WATCH_PATIENCE)
-        for mirror in self.mirrors.values():
-            if mirror.problem:
-                raise ApiError(0, f"cannot watch {mirror.kind.plural}: {mirror.problem}")
+        for informer in self.informers.values():
+            if informer.problem:
+                raise ApiError(0, f"cannot watch {informer.kind.plural}: {informer.problem}")
         return [pods.items[event.uid] for event in listed if event.uid in pods.items]
 
     def _plan(
@@ -108,10 +110,10 @@ async def serve(settings: Settings) -> None:
         )
         service = grpc.method_handlers_generic_handler(wire.SERVICE, {wire.METHOD: method})
         server.add_generic_rpc_handlers([service])
-        watches = asyncio.gather(*(mirror.run() for mirror in planner.mirrors.values()))
+        watches = asyncio.gather(*(informer.run() for informer in planner.informers.values()))
         try:
-            for mirror in planner.mirrors.values():
-                await mirror.synced.wait()
+            for informer in planner.informers.values():
+                await informer.synced.wait()
             port = _listen(server, settings, credentials)
             planner.local_addresses = _local_addresses(settings, port)
             await server.start()

@@ -9,10 +9,10 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
 
 from podyard.daemon.binding.binder import Binder
-from podyard.daemon.binding.pod_backoff import Setbacks
+from podyard.daemon.binding.pod_backoff import PodBackoff
 from podyard.daemon.binding.stuck_record import StuckRecorder
 from podyard.daemon.binding.takeover import Takeover
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.logs import Log
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.state.cluster import Allocation, AllocationKind
@@ -34,15 +34,15 @@ _REFRESH_SHARE, _LONGEST_REFRESH_SECONDS = 0.03, 300.0  # for gangs, of which a 
 ATTEMPTS = prometheus_client.Counter("podyard_attempts", "Tries to place a unit.", ["result"])
 
 
-class Decider(Component):
+class SchedulingLoop(Component):
     def __init__(
         self,
-        hub: Hub,
+        context: DaemonContext,
         binder: Binder,
         takers: Mapping[AllocationKind, Callable[[Allocation], None]],
     ) -> None:
         """Each claim is handed to the taker for its kind, who must see that it ends."""
-        self._hub, self._binder, self._takers = hub, binder, takers
+        self._context, self._binder, self._takers = context, binder, takers
         self._refreshed_at = 0.0
         self._refreshed_for = 0
         self._to_refresh: list[Hashable] = []  # likenesses, the first in line last
@@ -51,8 +51,8 @@ class Decider(Component):
         self._reviewed_for = 0
         self._review_unfinished = False
         self._able_at = 0.0  # when it last could have given out room, or was paused
-        self._setbacks = Setbacks(hub, longest=60.0)
-        self._helpers = Takeover(hub), StuckRecorder(hub, binder)
+        self._backoff = PodBackoff(context, longest=60.0)
+        self._helpers = Takeover(context), StuckRecorder(context, binder)
 
     async def lead(self) -> None:
         self._able_at = time.monotonic()
@@ -62,13 +62,15 @@ class Decider(Component):
             await self._keep_deciding()
 
     async def _keep_deciding(self) -> None:
-        hub = self._hub
-        while not hub.fenced:
-            await wait_for_event(hub.changed, _SLICE_SECONDS)
+        context = self._context
+        while not context.fenced:
+            await wait_for_event(context.changed, _SLICE_SECONDS)
         self._refreshed_at = time.monotonic()
-        if not hub.scheduler.queue.parked:
-            self._refreshed_for = hub.scheduler.pod_changes
-        log.info("scheduling", pending=len(hub.scheduler.pending), nodes=len(hub.nodes.items))
+        if not context.scheduler.queue.parked:
+            self._refreshed_for = context.scheduler.pod_changes
+        log.info(
+            "scheduling", pending=len(context.scheduler.pending), nodes=len(context.nodes.items)
+        )
         while True:
             try:
                 busy = self._take_a_turn()
@@ -80,24 +82,24 @@ class Decider(Component):
                 await asyncio.sleep(0)
             elif self._review_unfinished:
                 rest = _REST_PER_UNFINISHED_REVIEW * self._review_took
-                await wait_for_event(hub.changed, max(rest, _SLICE_SECONDS))
+                await wait_for_event(context.changed, max(rest, _SLICE_SECONDS))
             else:
-                await wait_for_event(hub.changed, to_tick(_REFRESH_SECONDS))
+                await wait_for_event(context.changed, to_tick(_REFRESH_SECONDS))
 
     def _take_a_turn(self) -> bool:
         """Decide for one slice, and return whether there may be more to do at once."""
-        hub = self._hub
-        able = hub.may_act and self._binder.room > 0
+        context = self._context
+        able = context.may_act and self._binder.room > 0
         busy = able and (self._decide_a_while() or self._refresh())
-        if able or hub.leadership.paused:
+        if able or context.leadership.paused:
             self._able_at = time.monotonic()
         return busy
 
     def metrics(self) -> Iterable[prometheus_client.Metric]:
         text = "How long the leader has been unable to give out room, for any cause but a pause."
-        seconds = 0 if self._hub.leadership.paused else time.monotonic() - self._able_at
+        seconds = 0 if self._context.leadership.paused else time.monotonic() - self._able_at
         yield GaugeMetricFamily("podyard_stalled_seconds", text, seconds)
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         cluster = scheduler.cluster
         waiting = (
             u for u in scheduler.pending if u not in cluster.allocations or cluster.nomination(u)
@@ -127,11 +129,11 @@ class Decider(Component):
                     if self._binder.is_binding(allocation.pod.uid):
                         log.exception("cannot handle a pod", pod=allocation.pod.full_name)
                     else:
-                        self._setbacks.crashed(allocation.pod, error)
+                        self._backoff.crashed(allocation.pod, error)
         return True
 
     def _tell_the_time(self) -> None:
-        scheduler, began = self._hub.scheduler, time.monotonic()
+        scheduler, began = self._context.scheduler, time.monotonic()
         scheduler.cluster.now = time.time()
         changes = scheduler.pod_changes
         rest = _REST_PER_IDLE_REVIEW if changes == self._reviewed_for else _REST_PER_REVIEW
@@ -149,7 +151,7 @@ class Decider(Component):
             self._review_took = time.thread_time() - working_since
 
     def _decide(self) -> list[Allocation] | None:
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         try:
             return scheduler.schedule_one()
         except Exception:
@@ -165,12 +167,12 @@ class Decider(Component):
             if not culprits:
                 raise
             for pod in culprits:
-                self._setbacks.crashed(pod, error)
+                self._backoff.crashed(pod, error)
             return []
 
     def _culprits(self) -> list[Unit]:
         """Return the units on which the engine has just failed."""
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         try:
             unit = scheduler.next_unit()
         except Exception:  # the line reads nothing of a unit but its rank and its share
@@ -181,14 +183,14 @@ class Decider(Component):
 
     def _has_a_share(self, unit: Unit) -> bool:
         try:
-            self._hub.scheduler.cluster.index(Shares).weighted(unit.pods[0].namespace)
+            self._context.scheduler.cluster.index(Shares).weighted(unit.pods[0].namespace)
         except Exception:
             return False
         return True
 
     def _refresh(self) -> bool:
         """A change that cannot help a parked pod may still change why it waits."""
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         if not self._to_refresh and self._refresh_is_due():
             self._refreshed_at, self._refreshed_for = time.monotonic(), scheduler.pod_changes
             try:
@@ -205,7 +207,7 @@ class Decider(Component):
         return bool(some)
 
     def _refresh_is_due(self) -> bool:
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         groups = len(scheduler.queue.parked)
         if not groups or scheduler.pod_changes == self._refreshed_for:
             return False

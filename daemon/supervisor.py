@@ -10,7 +10,7 @@ from podyard.broker.connection import Broker, mark_as_ours
 from podyard.daemon import components
 from podyard.daemon.controllers.delegation import parts as delegation
 from podyard.daemon.core import permissions, startup, systemd
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.private_redis import private_redis, socket_url
 from podyard.daemon.http.server import Server
 from podyard.daemon.leader.election import Election
@@ -50,11 +50,13 @@ async def supervise(settings: Settings, reread: systemd.Reread, recruits: list[R
         stack.push_async_callback(pool.stop, _WORKERS_SECONDS)
 
         led_before = await store.run(_has_had_a_leader)
-        hub = Hub(settings, api, store, _leadership(settings, api, server, led_before))
-        parts = components.build(hub, pool)
+        context = DaemonContext(
+            settings, api, store, _leadership(settings, api, server, led_before)
+        )
+        parts = components.build(context, pool)
         routes = [route for part in parts.all for route in part.routes()]
-        await stack.enter_async_context(server.serving(hub, routes))
-        await _Supervisor(hub, parts).run()
+        await stack.enter_async_context(server.serving(context, routes))
+        await _Supervisor(context, parts).run()
 
 
 def _has_had_a_leader(store: Broker) -> bool:
@@ -82,14 +84,14 @@ async def _keep_leading(part: Component) -> None:
 
 
 class _Supervisor:
-    def __init__(self, hub: Hub, parts: components.Components) -> None:
-        self._hub, self._parts = hub, parts
+    def __init__(self, context: DaemonContext, parts: components.Components) -> None:
+        self._context, self._parts = context, parts
         self._always, self._while_leading = Tasks(), Tasks()
         self._fault: asyncio.Future[None] = asyncio.Future()
 
     async def run(self) -> None:
-        for mirror in self._hub.mirrors.values():
-            self._start(self._always, mirror.run)
+        for informer in self._context.informers.values():
+            self._start(self._always, informer.run)
         for part in self._parts.all:
             self._start(self._always, part.run)
         self._start(self._always, self._take_turns)
@@ -97,24 +99,24 @@ class _Supervisor:
         try:
             await self._fault
         finally:
-            self._hub.stopping = True
-            if self._hub.leadership.leading:
+            self._context.stopping = True
+            if self._context.leadership.leading:
                 await self._hand_over()
             self._always.cancel()
             await self._always.wait()
 
     def _status(self) -> tuple[bool, str]:
-        hub = self._hub
-        problems = hub.unready
-        if not (hub.leadership.leading or hub.leadership.leader_alive):
+        context = self._context
+        problems = context.unready
+        if not (context.leadership.leading or context.leadership.leader_alive):
             problems = problems or ["waiting for the last leader to renew the Lease or lose it"]
-        elif not hub.settings.threadiness and hub.leadership.valid:
-            problems = hub.problems  # the units of its workers may be waiting for this one
+        elif not context.settings.threadiness and context.leadership.valid:
+            problems = context.problems  # the units of its workers may be waiting for this one
         if problems:
             return False, f"Not ready: {'; '.join(problems)}"
-        role = "Leading" if hub.leadership.leading else "Standing by"
-        pods, workers = len(hub.scheduler.pending), hub.dispatcher.workers
-        paused = ", paused" if hub.leadership.paused else ""
+        role = "Leading" if context.leadership.leading else "Standing by"
+        pods, workers = len(context.scheduler.pending), context.dispatcher.workers
+        paused = ", paused" if context.leadership.paused else ""
         return True, f"{role}{paused}: {counted(pods, 'pod')} pending, {counted(workers, 'worker')}"
 
     def _start(self, tasks: Tasks, work: Callable[[], Awaitable[None]]) -> None:
@@ -128,39 +130,41 @@ class _Supervisor:
         tasks.start(watched())
 
     async def _take_turns(self) -> None:
-        hub = self._hub
-        for mirror in hub.mirrors.values():
-            await mirror.synced.wait()
-        while not hub.stopping:
-            await hub.leadership.acquire()
-            log.info("leading", clean_handover=hub.leadership.handover.clean)
+        context = self._context
+        for informer in context.informers.values():
+            await informer.synced.wait()
+        while not context.stopping:
+            await context.leadership.acquire()
+            log.info("leading", clean_handover=context.leadership.handover.clean)
             for part in self._parts.all:
                 # The binder forgets its Bindings as it ends, which only a new term makes safe.
                 once = part is self._parts.binder
                 lead = part.lead if once else functools.partial(_keep_leading, part)
                 self._start(self._while_leading, lead)
-            await hub.leadership.hold()
-            if not hub.stopping:
+            await context.leadership.hold()
+            if not context.stopping:
                 log.warning("no longer leading")
             await self._stop_leading()
 
     async def _stop_leading(self) -> None:
-        self._hub.fenced = False
+        self._context.fenced = False
         self._while_leading.cancel()
         await self._while_leading.wait()
 
     async def _hand_over(self) -> None:
-        hub = self._hub
+        context = self._context
         settled = await self._parts.binder.settle("stopping")
-        inherited = hub.leadership.handover
+        inherited = context.leadership.handover
         # If we never began to decide, the next leader must do what we were about to.
         handover = (
-            Handover(settled, max(hub.pods.newest, inherited.seen)) if hub.fenced else inherited
+            Handover(settled, max(context.pods.newest, inherited.seen))
+            if context.fenced
+            else inherited
         )
         await self._stop_leading()
         with suppress(TimeoutError):
-            await asyncio.wait_for(hub.leadership.release(handover), _RELEASE_SECONDS)
-        hub.dispatcher.draining = True
+            await asyncio.wait_for(context.leadership.release(handover), _RELEASE_SECONDS)
+        context.dispatcher.draining = True
         with suppress(TimeoutError):
             finishing = asyncio.gather(*(part.finish() for part in self._parts.all))
             await asyncio.wait_for(finishing, _FINISH_SECONDS)

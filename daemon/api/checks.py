@@ -16,7 +16,7 @@ from podyard.broker import journal_pages, withdrawals
 from podyard.broker.connection import RedisDown
 from podyard.daemon.api.check_manifests import Surroundings
 from podyard.daemon.api.check_request import fields_of, has_manifests, question_from
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import Work
 from podyard.daemon.http.replies import NotYet, Refused, as_json
 from podyard.errors import BadInput, PodyardError
@@ -38,8 +38,8 @@ CHECKS = Counter("podyard_checks", "Requirement checks answered.", ["verdict"])
 
 
 class Checks(Component):
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, context: DaemonContext) -> None:
+        self._context = context
         self._jobs = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._writing = asyncio.Lock()
         self._end: journal_pages.Position | None = (
@@ -54,8 +54,8 @@ class Checks(Component):
 
     async def _check(self, request: web.Request) -> web.Response:
         requests, is_list = _split(await request.read())
-        if self._hub.settings.threadiness:  # our own may be starting, or being replaced
-            await until(lambda: self._hub.dispatcher.workers, _WORKER_START_SECONDS)
+        if self._context.settings.threadiness:  # our own may be starting, or being replaced
+            await until(lambda: self._context.dispatcher.workers, _WORKER_START_SECONDS)
         self._require_service()
         share, reading = asyncio.Semaphore(_JOBS_PER_CALL), asyncio.Lock()
 
@@ -79,9 +79,9 @@ class Checks(Component):
         return as_json(answers if is_list else answers[0])
 
     def _require_service(self) -> None:
-        if problems := self._hub.problems:
+        if problems := self._context.problems:
             raise NotYet(f"not ready: {'; '.join(problems)}")
-        if not self._hub.dispatcher.workers:
+        if not self._context.dispatcher.workers:
             raise NotYet("no worker is running to answer checks")
 
     async def _result(self, job: asyncio.Future[list[Answer]]) -> list[Answer]:
@@ -95,7 +95,7 @@ class Checks(Component):
 
     async def _read(self, requests: list[str], offset: int | None) -> list[str]:
         """Return each request's question as JSON. Manifests are read off the loop."""
-        around, questions = Surroundings.of(self._hub.scheduler.cluster), []
+        around, questions = Surroundings.of(self._context.scheduler.cluster), []
         for index, request in enumerate(requests):
             try:
                 if has_manifests(given := fields_of(request)):
@@ -112,14 +112,14 @@ class Checks(Component):
 
     async def _withdraw(self, ticket: str) -> None:
         with suppress(RedisDown):  # then the job's deadline ends it
-            await self._hub.store.run(withdrawals.withdraw, ticket)
+            await self._context.store.run(withdrawals.withdraw, ticket)
 
     async def _ask(self, requests: list[str], offset: int | None) -> list[Answer]:
         ticket = secrets.token_hex(8)
         while True:
             work = Work(Questions(await self._fresh_state(), requests, ticket))
             try:
-                reply = await self._hub.dispatcher.do(CHECK, work)
+                reply = await self._context.dispatcher.do(CHECK, work)
             except asyncio.CancelledError:
                 self._withdrawals.start(self._withdraw(ticket))
                 raise
@@ -140,7 +140,7 @@ class Checks(Component):
         return state
 
     async def _write_changes(self) -> journal_pages.Position | PodyardError:
-        journal = self._hub.scheduler.cluster.index(Journal)
+        journal = self._context.scheduler.cluster.index(Journal)
         async with self._writing:
             if self._end and time.monotonic() - self._written_at < _FRESH_SECONDS:
                 return self._end
@@ -153,7 +153,9 @@ class Checks(Component):
                     else:
                         end, new = journal_pages.Position(secrets.token_hex(8)), journal.begin()
                     self._end = (
-                        await self._hub.store.run(journal_pages.append, end, new) if new else end
+                        await self._context.store.run(journal_pages.append, end, new)
+                        if new
+                        else end
                     )
                     if self._end and end.pages:  # the whole state is slow to write, so top it up
                         return self._end

@@ -7,23 +7,23 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from aiohttp import web
 
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http.replies import NotYet, Refused, as_json
 from podyard.scheduler.queries.explain.explain import Explanation, explaining
 from podyard.scheduler.values.steps import Steps
 
 
 class Explainer(Component):
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, context: DaemonContext) -> None:
+        self._context = context
         self._turn = asyncio.Lock()
 
     def routes(self) -> Iterable[web.RouteDef]:
         return [web.get("/v1/pods/{namespace}/{name}/explain", self._explain)]
 
     async def _explain(self, request: web.Request) -> web.Response:
-        hub = self._hub
-        if not all(mirror.synced.is_set() for mirror in hub.mirrors.values()):
+        context = self._context
+        if not all(informer.synced.is_set() for informer in context.informers.values()):
             raise NotYet("the cluster has not been read yet")
         namespace, name = request.match_info["namespace"], request.match_info["name"]
         steps = self._explaining(namespace, name)
@@ -31,34 +31,34 @@ class Explainer(Component):
             # However many ask, the loop takes one step of one explanation in each of its rounds.
             async with self._turn:
                 await asyncio.sleep(0)
-                hub.scheduler.cluster.now = time.time()
+                context.scheduler.cluster.now = time.time()
                 try:
                     next(steps)
                 except StopIteration as end:
                     return as_json(end.value)
 
     def _explaining(self, namespace: str, name: str) -> Steps[Explanation]:
-        hub = self._hub
-        pods = hub.pods.items.values()
+        context = self._context
+        pods = context.pods.items.values()
         pod = next((p for p in pods if p.name == name and p.namespace == namespace), None)
         if pod is None:
             raise Refused(404, f"there is no pod {name} in namespace {namespace}")
-        found = yield from explaining(hub.scheduler, pod)
+        found = yield from explaining(context.scheduler, pod)
         facts = list(found.facts)
-        if pod.uid in hub.unresettable:
-            facts.append(hub.unresettable[pod.uid])
-        if pod.uid in hub.scheduler.pending:
+        if pod.uid in context.unresettable:
+            facts.append(context.unresettable[pod.uid])
+        if pod.uid in context.scheduler.pending:
             facts += self._standstill()
         return msgspec.structs.replace(found, facts=tuple(facts))
 
     def _standstill(self) -> Iterator[str]:
         """What keeps every pod of ours waiting."""
-        hub = self._hub
-        if hub.settings.dry_run:
+        context = self._context
+        if context.settings.dry_run:
             yield "this is a dry run, so nothing is bound"
-        if hub.leadership.paused:
+        if context.leadership.paused:
             yield "podyard is paused; nothing is bound until `podyard resume`"
-        if not hub.fenced:
+        if not context.fenced:
             yield "nothing is bound until this leader has fenced off the last one's binds"
-        for problem in hub.problems:
+        for problem in context.problems:
             yield f"nothing is bound while this lasts: {problem}"

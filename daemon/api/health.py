@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from podyard.broker import worker_registry
 from podyard.broker.connection import RedisDown
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.logs import Log
 from podyard.workers.pool import Pool
 
@@ -19,8 +19,8 @@ prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Health(Component):
-    def __init__(self, hub: Hub, pool: Pool, others: Sequence[Component]) -> None:
-        self._hub, self._pool, self._others = hub, pool, others
+    def __init__(self, context: DaemonContext, pool: Pool, others: Sequence[Component]) -> None:
+        self._context, self._pool, self._others = context, pool, others
         self._worker_counts: dict[worker_registry.Series, float] = {}
 
     def routes(self) -> Iterable[web.RouteDef]:
@@ -34,31 +34,33 @@ class Health(Component):
         return web.Response(text="ok\n")
 
     async def _readyz(self, _: web.Request) -> web.Response:
-        problems = self._hub.unready
+        problems = self._context.unready
         return web.Response(
             text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200
         )
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        if not self._hub.dispatcher.problem:
+        if not self._context.dispatcher.problem:
             with suppress(RedisDown):
-                self._worker_counts = await self._hub.store.run(worker_registry.counts)
+                self._worker_counts = await self._context.store.run(worker_registry.counts)
         body = prometheus.generate_latest() + prometheus.generate_latest(self)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
 
     def collect(self) -> Iterable[prometheus.Metric]:
-        hub = self._hub
-        yield GaugeMetricFamily("podyard_leader", "1 on the leader.", hub.leadership.valid)
-        yield GaugeMetricFamily("podyard_paused", "1 while paused.", hub.leadership.paused)
-        yield GaugeMetricFamily("podyard_ready", "1 while /readyz says so.", not hub.unready)
+        context = self._context
+        yield GaugeMetricFamily("podyard_leader", "1 on the leader.", context.leadership.valid)
+        yield GaugeMetricFamily("podyard_paused", "1 while paused.", context.leadership.paused)
+        yield GaugeMetricFamily("podyard_ready", "1 while /readyz says so.", not context.unready)
         text = "Workers on this machine that had to be replaced."
         yield CounterMetricFamily("podyard_worker_restarts", text, self._pool.restarts)
         text = "Calls by the supervisor to the API server; code 0 means no answer."
         calls = CounterMetricFamily("podyard_api_calls", text, labels=["method", "code"])
-        for (method, status), count in hub.api.calls.items():
+        for (method, status), count in context.api.calls.items():
             calls.add_metric([method, str(status)], count)
         yield calls
-        if hub.leadership.leading:  # on a standby too, sums over replicas would count them twice
+        if (
+            context.leadership.leading
+        ):  # on a standby too, sums over replicas would count them twice
             yield from self._worker_metrics()
             for component in self._others:
                 try:

@@ -6,35 +6,37 @@ from collections.abc import Iterable
 from aiohttp import web
 
 from podyard.daemon.binding.binder import Binder
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.logs import Log
 from podyard.tasks import until
 
 log = Log(__name__)
 
 
-class Brake(Component):
-    def __init__(self, hub: Hub, binder: Binder) -> None:
-        self._hub, self._binder = hub, binder
+class PauseController(Component):
+    def __init__(self, context: DaemonContext, binder: Binder) -> None:
+        self._context, self._binder = context, binder
 
     async def lead(self) -> None:
-        if self._hub.leadership.paused:
+        if self._context.leadership.paused:
             log.warning("paused: nothing is bound until `podyard resume`")
 
     def routes(self) -> Iterable[web.RouteDef]:
         return [web.post("/v1/pause", self._pause), web.post("/v1/resume", self._resume)]
 
     async def _pause(self, _: web.Request) -> web.Response:
-        await self._hub.leadership.set_paused(True)
+        await self._context.leadership.set_paused(True)
         log.warning("paused")
         ended = await asyncio.gather(
             self._binder.settle("paused"),
-            self._hub.dispatcher.call_off(),
-            until(lambda: self._hub.fenced, 2.5),  # or else the last leader's binds may yet land
+            self._context.dispatcher.call_off(),
+            until(
+                lambda: self._context.fenced, 2.5
+            ),  # or else the last leader's binds may yet land
         )
         return web.json_response({"paused": True, "settled": all(ended)})
 
     async def _resume(self, _: web.Request) -> web.Response:
-        await self._hub.leadership.set_paused(False)
+        await self._context.leadership.set_paused(False)
         log.info("resumed")
         return web.json_response({"paused": False})

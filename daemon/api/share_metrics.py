@@ -5,24 +5,24 @@ from collections.abc import Iterable
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.scheduler.state.shares import Shares
 
 _MAX_NAMESPACES = 200  # besides those that the settings name
 
 
 class ShareMetrics(Component):
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, context: DaemonContext) -> None:
+        self._context = context
 
     def metrics(self) -> Iterable[Metric]:
-        shares = self._hub.scheduler.cluster.index(Shares)
+        shares = self._context.scheduler.cluster.index(Shares)
         largest = sorted(shares.used, key=shares.weighted, reverse=True)[:_MAX_NAMESPACES]
         text = "The largest part that a namespace holds of any one resource."
         dominant = GaugeMetricFamily("podyard_share_dominant", text, labels=["namespace"])
         text = "The dominant share over the weight. The lowest goes next."
         weighted = GaugeMetricFamily("podyard_share_weighted", text, labels=["namespace"])
-        for namespace in sorted({*largest, *self._hub.settings.shares}):
+        for namespace in sorted({*largest, *self._context.settings.shares}):
             dominant.add_metric([namespace], shares.dominant(namespace)[0])
             weighted.add_metric([namespace], shares.weighted(namespace))
         text = "The part of a cap that is in use."

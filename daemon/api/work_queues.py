@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from aiohttp import web
 
 from podyard.broker import inspection
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http import queries
 from podyard.daemon.http.replies import Refused, as_json
 from podyard.workers.table import QUEUES
 
 
 class Inspector(Component):
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._store = hub, hub.store
+    def __init__(self, context: DaemonContext) -> None:
+        self._context, self._store = context, context.store
 
     def routes(self) -> Iterable[web.RouteDef]:
         return [
@@ -26,7 +26,7 @@ class Inspector(Component):
 
     async def _overview(self, _: web.Request) -> web.Response:
         return as_json(
-            await self._store.run(inspection.overview, QUEUES, self._hub.settings.digest)
+            await self._store.run(inspection.overview, QUEUES, self._context.settings.digest)
         )
 
     async def _list(self, request: web.Request) -> web.Response:
@@ -48,14 +48,14 @@ class Inspector(Component):
 
     async def _retry(self, request: web.Request) -> web.Response:
         job = await self._find_failed(request)
-        if not self._hub.may_act:
+        if not self._context.may_act:
             raise Refused(503, "no job is retried while podyard is paused or not ready")
         await self._store.run(inspection.retry, job)
         return as_json({"id": job.id, "state": "queued"})
 
     async def _drop(self, request: web.Request) -> web.Response:
         job = await self._find_failed(request)
-        await self._store.run(self._hub.dispatcher.sender.drop, job.id)
+        await self._store.run(self._context.dispatcher.sender.drop, job.id)
         return as_json({"id": job.id, "state": "dropped"})
 
     async def _find(self, request: web.Request) -> inspection.JobRow:

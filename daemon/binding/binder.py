@@ -18,11 +18,11 @@ from prometheus_client import Counter, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from podyard.backoff import backoff
-from podyard.daemon.binding.pod_backoff import Setbacks
-from podyard.daemon.binding.pre_bind_hooks import Vetter
+from podyard.daemon.binding.pod_backoff import PodBackoff
+from podyard.daemon.binding.pre_bind_hooks import PreBindHooks
 from podyard.daemon.binding.resets import Resetter
 from podyard.daemon.binding.throttle import on_throttled_queue
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Loss, Work, ref
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
@@ -58,7 +58,7 @@ BIND_SECONDS = Histogram("podyard_bind_seconds", "From the decision until the po
 
 
 @dataclass(slots=True, eq=False)
-class _Flight:
+class InFlightBinding:
     """The Binding of one version of a pod."""
 
     pod: Pod
@@ -76,28 +76,30 @@ class _NothingLeft(Exception):
 
 
 class Binder(Component):
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
-        self._batch = max(1, min(_BATCH, int(hub.settings.api.qps)))
-        self._flights: dict[str, _Flight] = {}
-        self._outbox: list[_Flight] = []
-        self._throttled_outbox: list[_Flight] = []
+    def __init__(self, context: DaemonContext) -> None:
+        self._context = context
+        self._batch = max(1, min(_BATCH, int(context.settings.api.qps)))
+        self._flights: dict[str, InFlightBinding] = {}
+        self._outbox: list[InFlightBinding] = []
+        self._throttled_outbox: list[InFlightBinding] = []
         self._fresh_jobs = 0
-        self._throttle = hub.throttle
-        self._resetter = Resetter(hub)
-        self._setbacks = Setbacks(hub, 30.0)
-        self._vetter = Vetter(hub)  # before our own, its subscriptions bring the engine up to date
+        self._throttle = context.throttle
+        self._resetter = Resetter(context)
+        self._backoff = PodBackoff(context, 30.0)
+        self._hooks = PreBindHooks(
+            context
+        )  # before our own, its subscriptions bring the engine up to date
         self._askers: dict[str, asyncio.Future[str | None]] = {}
         self._tasks = Tasks()
-        hub.pods.subscribe(self._pod_changed, self._pod_ended)
-        hub.nodes.subscribe(self._node_changed, self._node_changed)
-        hub.pods.on_recovery(self._watch_recovered)
-        hub.arrivals.subscribe(self._pod_arrived)
+        context.pods.subscribe(self._pod_changed, self._pod_ended)
+        context.nodes.subscribe(self._node_changed, self._node_changed)
+        context.pods.on_recovery(self._watch_recovered)
+        context.arrivals.subscribe(self._pod_arrived)
 
     @property
     def room(self) -> int:
         """How many more claims it wants now."""
-        workers = max(self._hub.dispatcher.workers, 1)
+        workers = max(self._context.dispatcher.workers, 1)
         crowded = self._throttle.slots_used > (workers * _BATCHES_PER_WORKER - 1) * self._batch
         if crowded or self._fresh_jobs >= workers * _JOBS_PER_WORKER:
             return 0
@@ -113,7 +115,7 @@ class Binder(Component):
 
     def vet(self, allocation: Allocation) -> Pairs | None:
         """The plug-ins' annotations for a claim with no Binding out. None if they have ended it."""
-        answer = self._vetter.vet(allocation)
+        answer = self._hooks.vet(allocation)
         if not isinstance(answer, Unschedulable):
             return answer
         self._answer(allocation.pod.uid, answer.message)
@@ -121,16 +123,18 @@ class Binder(Component):
 
     def take_vetted(self, allocation: Allocation, annotations: Pairs) -> None:
         confined = self._throttle.confined.get(allocation.pod.namespace)
-        if self._hub.settings.dry_run:
+        if self._context.settings.dry_run:
             log.info("would bind", pod=allocation.pod.full_name, node=allocation.node)
         elif confined is not None and allocation.node not in confined:
             wait = throttled(allocation.pod.namespace)
             self._answer(allocation.pod.uid, wait.message)
-            self._setbacks.stand_aside(allocation.pod, wait)
+            self._backoff.stand_aside(allocation.pod, wait)
         else:
             self._launch(
-                _Flight(
-                    self._hub.scheduler.pending[allocation.pod.uid], allocation.node, annotations
+                InFlightBinding(
+                    self._context.scheduler.pending[allocation.pod.uid],
+                    allocation.node,
+                    annotations,
                 )
             )
 
@@ -155,7 +159,7 @@ class Binder(Component):
         await until(lambda: not self._flights, 1.0)
         for flight in list(self._flights.values()):
             self._recall(flight, cause)
-        unfenced = stuck_binds(self._hub.scheduler.cluster).unfenced
+        unfenced = stuck_binds(self._context.scheduler.cluster).unfenced
         return await until(lambda: not (self._flights or unfenced), 1.5)
 
     async def until_keeping_up(self, seconds: float) -> None:
@@ -163,40 +167,42 @@ class Binder(Component):
         await until(lambda: self._throttle.slots_used < self._batch, seconds)
 
     async def lead(self) -> None:
-        hub = self._hub
+        context = self._context
         try:
             while True:
-                busy = self._throttle.review(bool(hub.problems) or not hub.dispatcher.workers)
+                busy = self._throttle.review(
+                    bool(context.problems) or not context.dispatcher.workers
+                )
                 await wait_for_event(self._throttle.busy, _REVIEW_SECONDS if busy else None)
         finally:  # whoever leads next fences off what we have sent
             self._tasks.cancel()
             self._flights.clear()
             self._outbox.clear()
             self._throttle.clear()
-            for uid in list(self._hub.scheduler.cluster.allocations):
-                self._hub.scheduler.release(uid)
-            self._vetter.let_all_back()
+            for uid in list(self._context.scheduler.cluster.allocations):
+                self._context.scheduler.release(uid)
+            self._hooks.let_all_back()
 
     def metrics(self) -> Iterable[Metric]:
         text = "Pods that hold room and are not yet seen bound."
         yield GaugeMetricFamily("podyard_binds_in_flight", text, len(self._flights))
         text = "Namespaces that get no more room for now, because their binds hang or are refused."
-        count = len(stuck_binds(self._hub.scheduler.cluster).throttled)
+        count = len(stuck_binds(self._context.scheduler.cluster).throttled)
         yield GaugeMetricFamily("podyard_throttled_namespaces", text, count)
         text = "Pods for which room is held because their status cannot be written."
-        yield GaugeMetricFamily("podyard_unresettable_pods", text, len(self._hub.unresettable))
+        yield GaugeMetricFamily("podyard_unresettable_pods", text, len(self._context.unresettable))
 
     # Sending
 
-    def _launch(self, flight: _Flight) -> None:
+    def _launch(self, flight: InFlightBinding) -> None:
         """It leaves with all that are launched in this turn of the loop, if a worker is idle."""
         pod = flight.pod
-        flight.deadline = _unwritten(self._hub.scheduler.cluster.allocations[pod.uid], pod)
+        flight.deadline = _unwritten(self._context.scheduler.cluster.allocations[pod.uid], pod)
         self._flights[pod.uid] = flight
         self._throttle.begin(pod.namespace, pod.uid)
         self._post(flight)
 
-    def _post(self, flight: _Flight) -> None:
+    def _post(self, flight: InFlightBinding) -> None:
         if self._throttle.is_suspect(flight.pod.namespace):
             if not self._throttled_outbox:
                 asyncio.get_running_loop().call_later(_THROTTLED_GAP, self._send_throttled)
@@ -206,16 +212,16 @@ class Binder(Component):
         if len(self._outbox) in (1, self._batch):
             asyncio.get_running_loop().call_soon(self._send_outbox)
 
-    def _launch_again(self, old: _Flight, pod: Pod) -> None:
+    def _launch_again(self, old: InFlightBinding, pod: Pod) -> None:
         """Plug-ins are asked again only if there is news, since the pod's gang may be bound."""
-        allocation = self._hub.scheduler.cluster.allocations[pod.uid]
-        same = self._vetter.look_alike(pod, old.pod)
+        allocation = self._context.scheduler.cluster.allocations[pod.uid]
+        same = self._hooks.look_alike(pod, old.pod)
         annotations = old.annotations if same else self.vet(allocation)
         if annotations is not None:
-            self._launch(_Flight(pod, old.node, annotations, old.decided, old.retries))
+            self._launch(InFlightBinding(pod, old.node, annotations, old.decided, old.retries))
 
     def _send_throttled(self) -> None:
-        if self._hub.pods.problem:
+        if self._context.pods.problem:
             return
         flights, self._throttled_outbox = self._wanted(self._throttled_outbox), []
         for start in range(0, len(flights), self._batch):
@@ -229,9 +235,9 @@ class Binder(Component):
                 asyncio.get_running_loop().call_later(_THROTTLED_GAP, send)
 
     def _send_outbox(self) -> None:
-        if self._hub.pods.problem:
+        if self._context.pods.problem:
             return  # another pod may have come to a node unseen
-        busy = self._fresh_jobs >= max(self._hub.dispatcher.workers, 1)
+        busy = self._fresh_jobs >= max(self._context.dispatcher.workers, 1)
         if busy and len(self._outbox) < self._batch:
             return  # a job costs as much as several binds, so let this one fill
         flights, self._outbox = self._wanted(self._outbox), []
@@ -240,24 +246,24 @@ class Binder(Component):
             job = self._tasks.start(self._send(BIND, flights[start : start + self._batch]))
             waited = self._tasks.start(asyncio.wait([job], timeout=_SLOW_JOB))
             waited.add_done_callback(self._job_aged)
-        self._hub.changed.set()
+        self._context.changed.set()
 
     def _job_aged(self, _: object) -> None:
         self._fresh_jobs -= 1
         self._send_outbox()
-        self._hub.changed.set()
+        self._context.changed.set()
 
     async def _send(
-        self, task: Task[list[Binding], dict[str, Failure]], flights: list[_Flight]
+        self, task: Task[list[Binding], dict[str, Failure]], flights: list[InFlightBinding]
     ) -> None:
         def recheck(loss: Loss | None) -> Work[list[Binding]]:
-            self._hub.arrivals.announce()
+            self._context.arrivals.announce()
             left = self._wanted(flights)
             if loss:
                 message = f"Sending the bind again ({loss.kind}: {loss.cause})."
                 for flight in left:
-                    self._hub.tell(flight.pod, "Warning", "BindRecovered", message)
-            if self._hub.pods.problem:
+                    self._context.record_event(flight.pod, "Warning", "BindRecovered", message)
+            if self._context.pods.problem:
                 for flight in left:
                     self._post(flight)
                 left = []
@@ -266,7 +272,7 @@ class Binder(Component):
             return _work(left)
 
         try:
-            failures = await self._hub.dispatcher.do(task, _work(flights), recheck)
+            failures = await self._context.dispatcher.do(task, _work(flights), recheck)
         except _NothingLeft:
             return
         except JobFailed as error:
@@ -279,7 +285,7 @@ class Binder(Component):
         if accepted := self._wanted(f for f in flights if f.pod.uid not in failures):
             self._later(_WATCH_PATIENCE, accepted, lambda f: self._recall(f, "unconfirmed"))
 
-    def _failed(self, flight: _Flight, error: ApiError) -> None:
+    def _failed(self, flight: InFlightBinding, error: ApiError) -> None:
         passing = error.transient and error.retry_after <= _LONGEST_QUICK_WAIT
         if not error.outdated:
             self._throttle.failed(flight.pod.namespace, flight.pod.uid, error)
@@ -297,10 +303,12 @@ class Binder(Component):
         if (answer := self._askers.pop(uid, None)) and not answer.done():
             answer.set_result(problem)
 
-    def _wanted(self, flights: Iterable[_Flight]) -> list[_Flight]:
+    def _wanted(self, flights: Iterable[InFlightBinding]) -> list[InFlightBinding]:
         return [f for f in flights if self._flights.get(f.pod.uid) is f and not f.reset]
 
-    def _later(self, delay: float, flights: list[_Flight], act: Callable[[_Flight], None]) -> None:
+    def _later(
+        self, delay: float, flights: list[InFlightBinding], act: Callable[[InFlightBinding], None]
+    ) -> None:
         def act_on_those_left() -> None:
             for flight in self._wanted(flights):
                 act(flight)
@@ -309,7 +317,7 @@ class Binder(Component):
 
     # Getting room back
 
-    def _recall(self, flight: _Flight, cause: str, refusal: ApiError | None = None) -> None:
+    def _recall(self, flight: InFlightBinding, cause: str, refusal: ApiError | None = None) -> None:
         if flight.reset:
             return
         pod, flight.refusal = flight.pod, refusal
@@ -318,7 +326,7 @@ class Binder(Component):
         failed = functools.partial(self._throttle.failed, pod.namespace, pod.uid)
         flight.reset = self._tasks.start(self._resetter.insist(pod, cause, held, failed))
 
-    def _forget(self, flight: _Flight) -> None:
+    def _forget(self, flight: InFlightBinding) -> None:
         del self._flights[flight.pod.uid]
         if flight.reset:
             flight.reset.cancel()
@@ -333,17 +341,17 @@ class Binder(Component):
         if flight is None or pod.version <= flight.pod.version:
             return
         self._forget(flight)
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         limited = flight.deadline is not None and flight.deadline == pod.lifetime.deadline
         if limited:
             message = (
                 f"Backfilling on {flight.node}, which is reserved: activeDeadlineSeconds is set to "
                 f"{flight.deadline} from the annotation {TIME_LIMIT}."
             )
-            self._hub.tell(pod, "Normal", "Backfilled", message)
+            self._context.record_event(pod, "Normal", "Backfilled", message)
         if flight.refusal:
             self._back_off(flight, flight.refusal)
-        elif not flight.reset and self._hub.may_act and self._hub.still_allowed(pod.uid):
+        elif not flight.reset and self._context.may_act and self._context.still_allowed(pod.uid):
             (DEADLINES if limited else BINDS.labels("outdated")).inc()
             self._launch_again(flight, pod)
         else:
@@ -368,9 +376,9 @@ class Binder(Component):
         BINDS.labels("bound").inc()
         BIND_SECONDS.observe(time.monotonic() - flight.decided)
         log.debug("bound", pod=pod.full_name, node=pod.node)
-        if pod.scheduler == self._hub.settings.scheduler_name:  # kube-scheduler writes its own
+        if pod.scheduler == self._context.settings.scheduler_name:  # kube-scheduler writes its own
             message = f"Successfully assigned {pod.full_name} to {pod.node}"
-            self._hub.tell(pod, "Normal", "Scheduled", message)
+            self._context.record_event(pod, "Normal", "Scheduled", message)
 
     def _node_changed(self, node: Node) -> None:
         self._judge_again(node.name, "node changed", f"Node {node.name} has changed or gone")
@@ -379,33 +387,33 @@ class Binder(Component):
         self._judge_again(node, "room taken", f"Another pod has taken its place on node {node}")
 
     def _judge_again(self, node: str, cause: str, why: str) -> None:
-        here = self._hub.scheduler.cluster.occupants.get(node, {}).keys() & self._flights.keys()
+        here = self._context.scheduler.cluster.occupants.get(node, {}).keys() & self._flights.keys()
         for flight in [self._flights[uid] for uid in here]:
-            if flight.reset or self._hub.still_allowed(flight.pod.uid):
+            if flight.reset or self._context.still_allowed(flight.pod.uid):
                 continue
             for each in self._with_its_gang(flight):
                 message = why if each is flight else "A member of its gang has lost its node"
-                self._hub.tell(
+                self._context.record_event(
                     each.pod, "Warning", "BindReset", f"{message}; the pod will be placed again."
                 )
                 self._recall(each, cause)
 
-    def _with_its_gang(self, flight: _Flight) -> list[_Flight]:
+    def _with_its_gang(self, flight: InFlightBinding) -> list[InFlightBinding]:
         """Return the flights to call back with this one, so that no part of a gang starts alone."""
-        gang = self._hub.scheduler.gangs.of_pod.get(flight.pod.uid)
+        gang = self._context.scheduler.gangs.of_pod.get(flight.pod.uid)
         if gang is None or gang.bound:
             return [flight]
         members = self._wanted(filter(None, map(self._flights.get, gang.waiting)))
         spare = isinstance(gang.terms, int) and len(members) > gang.terms
         return [flight] if spare else members
 
-    def _back_off(self, flight: _Flight, error: ApiError) -> None:
+    def _back_off(self, flight: InFlightBinding, error: ApiError) -> None:
         if not error.transient:
-            self._hub.scheduler.cluster.index(Avoided).refused(flight.pod.uid, flight.node)
+            self._context.scheduler.cluster.index(Avoided).refused(flight.pod.uid, flight.node)
         BINDS.labels("refused").inc()
         log.warning("bind failed", pod=flight.pod.full_name, node=flight.node, error=error)
         wait = Unschedulable(SCHEDULER_ERROR, f"The bind failed: {error}")
-        self._setbacks.stand_aside(flight.pod, wait, error.retry_after)
+        self._backoff.stand_aside(flight.pod, wait, error.retry_after)
 
 
 def _unwritten(allocation: Allocation, pod: Pod) -> int | None:
@@ -415,6 +423,6 @@ def _unwritten(allocation: Allocation, pod: Pod) -> int | None:
     return next((seconds for seconds in wanted if has is None or has > seconds), None)
 
 
-def _work(flights: list[_Flight]) -> Work[list[Binding]]:
+def _work(flights: list[InFlightBinding]) -> Work[list[Binding]]:
     bindings = [Binding(Target.of(f.pod), f.node, f.deadline, f.annotations) for f in flights]
     return Work(bindings, [ref(flight.pod, flight.node) for flight in flights])

@@ -17,7 +17,7 @@ from prometheus_client.core import GaugeMetricFamily
 from podyard.backoff import backoff
 from podyard.daemon.binding.binder import Binder
 from podyard.daemon.binding.throttle import on_throttled_queue
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Work, ref
 from podyard.daemon.core.isolator import Isolator
 from podyard.kube.pods import Target
@@ -51,11 +51,11 @@ class _Wanted(NamedTuple):
     regardless: bool  # it is to be called even with no news of room
 
 
-class Holds(Component):
-    def __init__(self, hub: Hub, binder: Binder) -> None:
-        self._hub, self._binder = hub, binder
-        self._scheduler, self._cluster = hub.scheduler, hub.scheduler.cluster
-        self._timeout = hub.settings.extender.hold_timeout
+class ExtenderAllocations(Component):
+    def __init__(self, context: DaemonContext, binder: Binder) -> None:
+        self._context, self._binder = context, binder
+        self._scheduler, self._cluster = context.scheduler, context.scheduler.cluster
+        self._timeout = context.settings.extender.hold_timeout
         self._holds: dict[str, _Hold] = {}  # by UID, like the next three
         self._to_call: dict[str, bool] = {}  # true if it is to be called even with no news of room
         self._lapses: dict[str, int] = {}
@@ -63,9 +63,9 @@ class Holds(Component):
         self._progress: dict[str, float] = {}  # by gang: when a member was last brought
         self._due, self._calling = asyncio.Event(), asyncio.Event()
         self._caller = Isolator(self._call_and_retry, lambda call: call.namespace, _BATCH)
-        if hub.settings.extender.enabled:
-            hub.arrivals.subscribe(self._pod_arrived)
-            hub.pods.subscribe(self._pod_changed, self._pod_changed)
+        if context.settings.extender.enabled:
+            context.arrivals.subscribe(self._pod_arrived)
+            context.pods.subscribe(self._pod_changed, self._pod_changed)
 
     def take(self, allocation: Allocation) -> None:
         """A member that a plug-in will not let be bound gets no room, so its gang is not called."""
@@ -86,10 +86,10 @@ class Holds(Component):
         if (
             allocation
             and allocation.kind is AllocationKind.HOLD
-            and not self._hub.still_allowed(pod.uid)
+            and not self._context.still_allowed(pod.uid)
         ):
             self._scheduler.release(pod.uid)
-            self._hub.changed.set()
+            self._context.changed.set()
         if pod.gang:
             self._end_if_incomplete([pod.uid])
             if self._scheduler.gangs.stale:
@@ -101,11 +101,11 @@ class Holds(Component):
         gang = scheduler.gangs.of_pod.get(pod.uid)
         for uid, hold in self._standing(gang) if gang else ():
             if hold.allocation.kind is AllocationKind.HOLD and not hold.confirmed:
-                if self._hub.still_allowed(uid):
+                if self._context.still_allowed(uid):
                     hold.confirmed = self._binder.vet(hold.allocation) is not None
                 else:
                     scheduler.release(uid)
-                    self._hub.changed.set()
+                    self._context.changed.set()
                 stand &= hold.confirmed
         return stand
 
@@ -162,7 +162,7 @@ class Holds(Component):
             kind = AllocationKind.NOMINATION
             self.take(self._scheduler.allocate_for_extender(pod, pod.nominated_node, kind, victims))
             asyncio.get_running_loop().call_later(self._timeout, self._spare, pod.uid, victims)
-            self._hub.changed.set()
+            self._context.changed.set()
 
     def _spare(self, uid: str, victims: tuple[Pod, ...]) -> None:
         """Those that kube-scheduler has not deleted by now, it will not."""
@@ -174,7 +174,7 @@ class Holds(Component):
             for victim in staying:
                 self._cluster.preemptions.deletion_refused(victim.uid, self._cluster.now)
             self._scheduler.spare(staying)
-            self._hub.changed.set()
+            self._context.changed.set()
 
     def _review(self) -> None:
         now, allocations = time.monotonic(), self._cluster.allocations
@@ -188,7 +188,7 @@ class Holds(Component):
                 self._to_call.setdefault(uid, False)
             elif hold.allocation.kind is AllocationKind.NOMINATION:
                 continue  # the engine ends it, however long the victims take
-            elif not self._hub.may_act:  # we would refuse the pod, so its time starts afresh
+            elif not self._context.may_act:  # we would refuse the pod, so its time starts afresh
                 hold.since, hold.calls, hold.confirmed = now, 0, False
             elif now - max(hold.since, progress) >= self._timeout:
                 self._lapse(hold.allocation)
@@ -206,7 +206,7 @@ class Holds(Component):
             if not isinstance(minimum, int) or gang.missing(minimum):
                 for uid, _ in self._standing(gang):
                     scheduler.release(uid)
-                    self._hub.changed.set()
+                    self._context.changed.set()
 
     def _standing(self, gang: Gang) -> list[tuple[str, _Hold]]:
         holds = ((uid, self._holds[uid]) for uid in gang.waiting if uid in self._holds)
@@ -223,15 +223,15 @@ class Holds(Component):
         message = (
             f"kube-scheduler did not take the room kept on {allocation.node} within holdTimeout."
         )
-        self._hub.tell(pod, "Warning", "HoldLapsed", message)
+        self._context.record_event(pod, "Warning", "HoldLapsed", message)
         rest = min(self._timeout * lapses, _LONGEST_REST)
-        self._hub.stand_aside(pod, Unschedulable(SCHEDULER_ERROR, message), rest)
+        self._context.stand_aside(pod, Unschedulable(SCHEDULER_ERROR, message), rest)
         self.call_back(pod)  # with no room kept for it, it may preempt
 
     async def _keep_calling(self) -> None:
         while True:
             await wait_for_event(self._calling, _REVIEW_SECONDS / 5 if self._to_call else None)
-            if not self._hub.may_act:
+            if not self._context.may_act:
                 continue
             to_call = self._to_call.copy()
             self._to_call.clear()
@@ -244,7 +244,7 @@ class Holds(Component):
         """Call the pods. A miss mostly means an old version, so it is soon tried again as usual."""
         began = time.monotonic()
         uids = {each.uid: each.regardless for each in wanted}
-        missed = await self._call(uids, isolated) if self._hub.may_act else list(uids)
+        missed = await self._call(uids, isolated) if self._context.may_act else list(uids)
         again = [each for each in wanted if each.uid in missed]
         if time.monotonic() - began > _FIRST_CALL_AGAIN:
             return again
@@ -266,10 +266,10 @@ class Holds(Component):
                 else (pod.nominated_node or uids[pod.uid])
             ):
                 calls[pod.uid] = pod, allocation.node if allocation else ""
-        if calls and not self._hub.settings.dry_run:
+        if calls and not self._context.settings.dry_run:
             payload = [Call(Target.of(pod), node) for pod, node in calls.values()]
             with suppress(JobFailed):
                 work = Work(payload, [ref(pod, node) for pod, node in calls.values()])
                 task = on_throttled_queue(WAKE) if isolated else WAKE
-                return await self._hub.dispatcher.do(task, work)
+                return await self._context.dispatcher.do(task, work)
         return []

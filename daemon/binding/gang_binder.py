@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from prometheus_client import Counter
 
 from podyard.daemon.binding.binder import Binder
-from podyard.daemon.binding.pod_backoff import Setbacks
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.binding.pod_backoff import PodBackoff
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Work, ref
 from podyard.kube.pods import Target
 from podyard.logs import Log
@@ -45,20 +45,20 @@ class _Held:
 
 
 class GangBinder(Component):
-    def __init__(self, hub: Hub, binder: Binder) -> None:
-        self._hub, self._binder, self._scheduler = hub, binder, hub.scheduler
-        self._batch = max(1, min(_BATCH, int(hub.settings.api.qps)))
+    def __init__(self, context: DaemonContext, binder: Binder) -> None:
+        self._context, self._binder, self._scheduler = context, binder, context.scheduler
+        self._batch = max(1, min(_BATCH, int(context.settings.api.qps)))
         self._held: dict[str, _Held] = {}  # by the pod's UID
-        self._setbacks = Setbacks(hub, longest=30.0)
+        self._backoff = PodBackoff(context, longest=30.0)
         self._due = asyncio.Event()
         self._tasks = Tasks()
         self._arrivals = 0
-        hub.arrivals.subscribe(self._pod_arrived)
-        hub.scheduler.cluster.held_back = self._holds_back
+        context.arrivals.subscribe(self._pod_arrived)
+        context.scheduler.cluster.held_back = self._holds_back
 
     def take(self, allocation: Allocation) -> None:
         """The claim of a member of a gang."""
-        if self._hub.settings.dry_run:
+        if self._context.settings.dry_run:
             self._binder.take(allocation)
         else:
             self._held[allocation.pod.uid] = _Held(
@@ -86,7 +86,7 @@ class GangBinder(Component):
             self._held[uid].crowded = True
 
     def _review_all(self) -> None:
-        self._hub.arrivals.announce()
+        self._context.arrivals.announce()
         allocations, gang_of = self._scheduler.cluster.allocations, self._scheduler.gangs.of_pod
         self._held = {
             uid: h for uid, h in self._held.items() if allocations.get(uid) is h.allocation
@@ -104,7 +104,7 @@ class GangBinder(Component):
             except Exception as error:
                 for uid in uids:
                     if uid in allocations and not self._binder.is_binding(uid):
-                        self._setbacks.crashed(allocations[uid].pod, error)
+                        self._backoff.crashed(allocations[uid].pod, error)
         for namespace, members in unasked.items():
             for start in range(0, len(members), self._batch):
                 self._tasks.start(self._rehearse(namespace, members[start : start + self._batch]))
@@ -116,7 +116,7 @@ class GangBinder(Component):
         if gang is None or not isinstance(minimum, int) or gang.missing(minimum):
             self._give_back(uids)
             return []
-        if not self._hub.may_act:
+        if not self._context.may_act:
             self._give_back([each.allocation.pod.uid for each in held])
             return []
         awaiting_volumes = len(uids) - len(held)
@@ -149,17 +149,17 @@ class GangBinder(Component):
         scheduler, pod = self._scheduler, held.allocation.pod
         now = scheduler.pending[pod.uid]
         unchanged = (now.shape, now.annotations) == (pod.shape, pod.annotations)
-        unchanged &= not self._hub.settings.plugins  # they read more than the table holds
+        unchanged &= not self._context.settings.plugins  # they read more than the table holds
         unchanged &= held.table is scheduler.cluster.table and not held.crowded
         if pod.shape.affinity.concerns_pods:  # a pod on another node of its zone may matter too
             unchanged &= held.arrivals == self._arrivals
-        return unchanged or self._hub.still_allowed(pod.uid)
+        return unchanged or self._context.still_allowed(pod.uid)
 
     def _give_back(self, uids: list[str]) -> None:
         for uid in uids:
             self._held.pop(uid, None)
             self._scheduler.release(uid)
-        self._hub.changed.set()
+        self._context.changed.set()
 
     async def _rehearse(self, namespace: str, batch: list[_Held]) -> None:
         allocations = [held.allocation for held in batch]
@@ -167,12 +167,12 @@ class GangBinder(Component):
             Binding(Target.of(allocation.pod), allocation.node) for allocation in allocations
         ]
         work = Work(bindings, [ref(allocation.pod, allocation.node) for allocation in allocations])
-        throttle = self._hub.throttle
+        throttle = self._context.throttle
         task = throttle.route(REHEARSE, namespace)
         for held in batch:
             throttle.begin(namespace, held)
         try:
-            failures = await self._hub.dispatcher.do(task, work)
+            failures = await self._context.dispatcher.do(task, work)
         except JobFailed as error:
             failures = {
                 allocation.pod.uid: Failure(400, str(error), 0) for allocation in allocations
@@ -200,4 +200,4 @@ class GangBinder(Component):
         if not failure.error.transient:
             self._scheduler.cluster.index(Avoided).refused(pod.uid, allocation.node)
         wait = Unschedulable(SCHEDULER_ERROR, f"A trial of the bind failed: {failure.message}")
-        self._setbacks.stand_aside(pod, wait, at_least=failure.retry_after)
+        self._backoff.stand_aside(pod, wait, at_least=failure.retry_after)

@@ -1,7 +1,7 @@
 """Keeping a pod out of the line after something has failed for it, for longer each time."""
 
 from podyard.backoff import backoff
-from podyard.daemon.core.context import Hub
+from podyard.daemon.core.context import DaemonContext
 from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
@@ -10,18 +10,18 @@ from podyard.text import one_line
 log = Log(__name__)
 
 
-class Setbacks:
+class PodBackoff:
     """Failures of one kind. Each pod's are counted for as long as it is pending."""
 
-    def __init__(self, hub: Hub, longest: float) -> None:
-        self._hub, self._longest = hub, longest
+    def __init__(self, context: DaemonContext, longest: float) -> None:
+        self._context, self._longest = context, longest
         self._counts: dict[str, int] = {}  # by UID
         self._last_crash = ""
-        hub.pods.subscribe(self._pod_changed, self._pod_changed)
+        context.pods.subscribe(self._pod_changed, self._pod_changed)
 
     def stand_aside(self, pod: Pod, wait: Unschedulable, at_least: float = 0.0) -> None:
         """End the pod's claim, so that those behind it get a chance at the room."""
-        self._hub.stand_aside(pod, wait, max(at_least, self.note(pod.uid)))
+        self._context.stand_aside(pod, wait, max(at_least, self.note(pod.uid)))
 
     def crashed(self, pod: Pod, error: Exception) -> None:
         """Set aside a pod with no Binding out, for which our own code has raised the error."""
@@ -39,8 +39,8 @@ class Setbacks:
 
     def readmit_all(self) -> None:
         for uid in self._counts:
-            self._hub.scheduler.end_backoff(uid)
+            self._context.scheduler.end_backoff(uid)
 
     def _pod_changed(self, pod: Pod) -> None:
-        if self._counts and pod.uid not in self._hub.scheduler.pending:
+        if self._counts and pod.uid not in self._context.scheduler.pending:
             self._counts.pop(pod.uid, None)

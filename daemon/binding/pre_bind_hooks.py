@@ -2,8 +2,8 @@
 
 from prometheus_client import Counter
 
-from podyard.daemon.binding.pod_backoff import Setbacks
-from podyard.daemon.core.context import Hub
+from podyard.daemon.binding.pod_backoff import PodBackoff
+from podyard.daemon.core.context import DaemonContext
 from podyard.model.meta import Pairs
 from podyard.model.node import NodeAnnotations
 from podyard.model.pod import Pod
@@ -14,14 +14,14 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 STOPPED = Counter("podyard_binds_stopped", "Times that a plug-in stopped a bind.", ["reason"])
 
 
-class Vetter:
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._scheduler = hub, hub.scheduler
-        self._refusals = Setbacks(hub, 30.0)
-        if any(named.load().node_annotations for named in hub.settings.plugins):
-            hub.nodes.subscribe(
-                lambda node: hub.scheduler.observe(NodeAnnotations.of(node)),
-                lambda node: hub.scheduler.forget(NodeAnnotations.of(node)),
+class PreBindHooks:
+    def __init__(self, context: DaemonContext) -> None:
+        self._context, self._scheduler = context, context.scheduler
+        self._refusals = PodBackoff(context, 30.0)
+        if any(named.load().node_annotations for named in context.settings.plugins):
+            context.nodes.subscribe(
+                lambda node: context.scheduler.observe(NodeAnnotations.of(node)),
+                lambda node: context.scheduler.forget(NodeAnnotations.of(node)),
             )
 
     def vet(self, allocation: Allocation) -> Pairs | Unschedulable:

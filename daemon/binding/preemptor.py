@@ -8,10 +8,10 @@ from weakref import WeakValueDictionary
 from prometheus_client import Counter
 
 from podyard.backoff import backoff
-from podyard.daemon.binding.pod_backoff import Setbacks
+from podyard.daemon.binding.pod_backoff import PodBackoff
 from podyard.daemon.binding.pre_bind_hooks import STOPPED
 from podyard.daemon.core import permissions
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Loss, Work, ref
 from podyard.kube import eviction
 from podyard.kube.pods import Target
@@ -41,21 +41,21 @@ class _NotNow(Exception):
 
 
 class Preemptor(Component):
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._cluster = hub, hub.scheduler.cluster
+    def __init__(self, context: DaemonContext) -> None:
+        self._context, self._cluster = context, context.scheduler.cluster
         self._turns = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._namespace_turns = WeakValueDictionary[str, asyncio.Semaphore]()
         self._tasks = Tasks()
-        self._setbacks = Setbacks(hub, longest=30.0)
+        self._backoff = PodBackoff(context, longest=30.0)
         self._shown_nominated: set[str] = set()  # pending pods whose status names a node
         self._ask_again = asyncio.Event()  # whether we may delete pods
         self._wanted = not self._cluster.no_preemption
         if self._wanted:
-            hub.scheduler.allow_preemption(unless="the permission for it is not confirmed yet")
-        hub.pods.subscribe(self._pod_changed, self._pod_changed)
+            context.scheduler.allow_preemption(unless="the permission for it is not confirmed yet")
+        context.pods.subscribe(self._pod_changed, self._pod_changed)
 
     def take(self, allocation: Allocation) -> None:
-        if self._hub.settings.dry_run:
+        if self._context.settings.dry_run:
             victims = ",".join(victim.full_name for victim in allocation.victims)
             log.info(
                 "would preempt", pod=allocation.pod.full_name, node=allocation.node, victims=victims
@@ -67,11 +67,11 @@ class Preemptor(Component):
         if not self._wanted:
             log.info("preemption is off", why=self._cluster.no_preemption)
             return
-        async for allowed in permissions.follow(self._hub.api, eviction.NEED, self._ask_again):
+        async for allowed in permissions.follow(self._context.api, eviction.NEED, self._ask_again):
             why = None if allowed else _NO_PERMISSION
             if why != self._cluster.no_preemption:
-                self._hub.scheduler.allow_preemption(unless=why)
-                self._hub.changed.set()
+                self._context.scheduler.allow_preemption(unless=why)
+                self._context.changed.set()
                 if why:
                     log.warning("preemption is off", why=why)
 
@@ -79,14 +79,17 @@ class Preemptor(Component):
         try:
             while True:
                 await asyncio.sleep(to_tick(_RETRY_SECONDS))
-                if self._hub.may_act and not self._hub.settings.dry_run:
+                if self._context.may_act and not self._context.settings.dry_run:
                     await asyncio.gather(*map(self._withdraw, list(self._shown_nominated)))
         finally:  # the binder releases every claim
             self._tasks.cancel()
             self._cluster.pending_eviction.clear()
 
     def _pod_changed(self, pod: Pod) -> None:
-        ours = pod.uid in self._hub.scheduler.pending and pod.uid not in self._cluster.extender_pods
+        ours = (
+            pod.uid in self._context.scheduler.pending
+            and pod.uid not in self._cluster.extender_pods
+        )
         if pod.nominated_node and ours:
             self._shown_nominated.add(pod.uid)
         else:
@@ -131,7 +134,7 @@ class Preemptor(Component):
                 # By UID: the victim's owner may have no right to names in other namespaces.
                 node = victim.node or allocation.node
                 message = f"Preempted by pod {allocation.pod.uid} on node {node}"
-                self._hub.tell(victim, "Normal", "Preempted", message)
+                self._context.record_event(victim, "Normal", "Preempted", message)
 
     def _failed(self, allocation: Allocation, outcome: Outcome) -> None:
         history = self._cluster.preemptions
@@ -144,16 +147,16 @@ class Preemptor(Component):
             self._call_off(
                 allocation, self._refused_by_server(allocation, dict(outcome.unbindable))
             )
-        self._hub.scheduler.spare(v for v in allocation.victims if v.uid not in outcome.evicted)
-        self._hub.changed.set()
+        self._context.scheduler.spare(v for v in allocation.victims if v.uid not in outcome.evicted)
+        self._context.changed.set()
 
     async def _outcome(self, allocation: Allocation) -> Outcome:
         """It is `outdated` only if the nomination ended first."""
 
         def work(_: Loss | None = None) -> Work[Preemption]:
-            if not (self._stands(allocation) and self._hub.may_act):
+            if not (self._stands(allocation) and self._context.may_act):
                 raise _NotNow
-            pod = self._hub.scheduler.pending[allocation.pod.uid]
+            pod = self._context.scheduler.pending[allocation.pod.uid]
             victims = tuple(map(Target.of, self._still_to_evict(v.uid for v in allocation.victims)))
             served = self._served_by(allocation) if victims else []
             bindings = tuple(Binding(Target.of(each.pod), each.node) for each in served)
@@ -166,7 +169,7 @@ class Preemptor(Component):
                 self._call_off(allocation, refusals)
                 break
             try:
-                outcome = await self._hub.dispatcher.do(PREEMPT, work(), work)
+                outcome = await self._context.dispatcher.do(PREEMPT, work(), work)
                 if not outcome.outdated:
                     return outcome
             except JobFailed as error:
@@ -182,13 +185,13 @@ class Preemptor(Component):
 
     def _served_by(self, allocation: Allocation) -> list[Allocation]:
         """Return the nominations that the claim's victims make room for."""
-        gang = self._hub.scheduler.gangs.of_pod.get(allocation.pod.uid)
+        gang = self._context.scheduler.gangs.of_pod.get(allocation.pod.uid)
         if gang and allocation.pod.uid in gang.nomination_order:
             return list(filter(None, map(self._cluster.nomination, gang.nomination_order)))
         return [allocation]
 
     def _refused_by_plugins(self, allocation: Allocation) -> dict[str, Unschedulable]:
-        pending, refusals = self._hub.scheduler.pending, {}
+        pending, refusals = self._context.scheduler.pending, {}
         for each in self._served_by(allocation):
             answer = before_bind.ask(self._cluster, pending[each.pod.uid], each.node)
             if isinstance(answer, Unschedulable):
@@ -215,22 +218,22 @@ class Preemptor(Component):
         """End the nominations, and set aside the pods whose binds would be refused."""
         for each in self._served_by(allocation):
             if wait := refusals.get(each.pod.uid):
-                self._setbacks.stand_aside(each.pod, wait)
+                self._backoff.stand_aside(each.pod, wait)
             else:
-                self._hub.scheduler.release(each.pod.uid)
+                self._context.scheduler.release(each.pod.uid)
 
     def _back_off(self, pod: Pod, error: str, others_may_do: bool) -> None:
         log.warning("preemption failed", pod=pod.full_name, error=error)
         wait = Unschedulable(SCHEDULER_ERROR, f"The preemption failed: {error}")
         if others_may_do:
-            self._hub.stand_aside(pod, wait, _RETRY_SECONDS)
+            self._context.stand_aside(pod, wait, _RETRY_SECONDS)
         else:
-            self._setbacks.stand_aside(pod, wait)
+            self._backoff.stand_aside(pod, wait)
         self._ask_again.set()
 
     async def _withdraw(self, uid: str) -> None:
         """Other schedulers and autoscalers hold room for a pod while its status names a node."""
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         if uid not in scheduler.pending:
             return
         async with self._turns_of(scheduler.pending[uid]), self._turns:
@@ -238,4 +241,4 @@ class Preemptor(Component):
                 pod = scheduler.pending[uid]
                 with suppress(JobFailed):
                     work = Work(Preemption(Target.of(pod), ""), [ref(pod)])
-                    await self._hub.dispatcher.do(PREEMPT, work)
+                    await self._context.dispatcher.do(PREEMPT, work)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from prometheus_client import Counter
 
 from podyard.backoff import backoff
-from podyard.daemon.core.context import Hub
+from podyard.daemon.core.context import DaemonContext
 from podyard.kube import pods
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
@@ -27,8 +27,8 @@ RESETS = Counter("podyard_resets", "Writes made to void a pod's Bindings.", ["ca
 
 
 class Resetter:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, context: DaemonContext) -> None:
+        self._context = context
         self._lanes = Lanes(_AT_ONCE)
 
     async def insist(
@@ -38,7 +38,7 @@ class Resetter:
 
         `held` says what room is held meanwhile, and `failed` is called after each failure.
         """
-        hub, failures = self._hub, 0
+        context, failures = self._context, 0
         try:
             while True:
                 error = await self.reset(pod, cause)
@@ -47,30 +47,30 @@ class Resetter:
                     continue
                 failed(error)
                 failures += 1
-                if not hub.problems:  # the watches report an outage
+                if not context.problems:  # the watches report an outage
                     self._report(pod, f"It cannot be reset, so {held}: {error}", failures)
                 longest = _LONGEST_REST if error.transient else _LONGEST_REST_IF_REFUSED
                 await asyncio.sleep(max(error.retry_after, backoff(failures, 0.2, longest)))
         finally:
-            hub.unresettable.pop(pod.uid, None)
+            context.unresettable.pop(pod.uid, None)
 
     async def reset(self, pod: Pod, cause: str) -> ApiError | None:
         """Try once. Return None if the pod is now past this version, by our write or another's."""
         try:
             async with self._lanes.one(pod.namespace):
-                await _write_something_new(self._hub.api, pod)
+                await _write_something_new(self._context.api, pod)
         except ApiError as error:
             return None if error.outdated else error
         RESETS.labels(cause).inc()
         return None
 
     def _report(self, pod: Pod, message: str, failures: int) -> None:
-        hub = self._hub
-        if failures >= _FAILURES_BEFORE_NOTICE and pod.uid not in hub.unresettable:
-            hub.unresettable[pod.uid] = message
+        context = self._context
+        if failures >= _FAILURES_BEFORE_NOTICE and pod.uid not in context.unresettable:
+            context.unresettable[pod.uid] = message
             log.warning("cannot reset a pod", pod=pod.full_name, why=message)
-            hub.tell(pod, "Warning", "CannotReset", message)
-            for call in hub.on_unresettable:
+            context.record_event(pod, "Warning", "CannotReset", message)
+            for call in context.on_unresettable:
                 call(pod, message)
 
 

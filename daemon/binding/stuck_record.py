@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from podyard.daemon.binding.binder import Binder
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.leader.leadership import StuckRecord
 from podyard.kube.errors import ApiError
 from podyard.scheduler.filters.stuck_binds import stuck_binds
@@ -19,31 +19,33 @@ _MAX_CHARACTERS = 100_000  # an object's annotations may have 256 KiB
 
 
 class StuckRecorder(Component):
-    def __init__(self, hub: Hub, binder: Binder) -> None:
-        self._hub, self._binder = hub, binder
+    def __init__(self, context: DaemonContext, binder: Binder) -> None:
+        self._context, self._binder = context, binder
 
     async def lead(self) -> None:
-        hub, written = self._hub, StuckRecord()
+        context, written = self._context, StuckRecord()
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
-            if not hub.fenced:  # as the term ends, the record must stay for the next leader
+            if not context.fenced:  # as the term ends, the record must stay for the next leader
                 continue
-            wanted = self._current() if hub.unresettable else StuckRecord()
-            confined = hub.throttle.confined
+            wanted = self._current() if context.unresettable else StuckRecord()
+            confined = context.throttle.confined
             if wanted == written and confined.keys() == wanted.namespaces.keys():
                 continue
             # A namespace is confined before the record says so, and until it no longer does.
-            hub.throttle.confine(confined | wanted.namespaces)
+            context.throttle.confine(confined | wanted.namespaces)
             with suppress(ApiError):
-                await hub.leadership.record_stuck(wanted)
+                await context.leadership.record_stuck(wanted)
                 written = wanted
-                hub.throttle.confine(wanted.namespaces)
+                context.throttle.confine(wanted.namespaces)
 
     def _current(self) -> StuckRecord:
-        hub, cluster = self._hub, self._hub.scheduler.cluster
+        context, cluster = self._context, self._context.scheduler.cluster
         stuck = stuck_binds(cluster)
-        pods = [hub.pods.items[uid] for uid in hub.unresettable if uid in hub.pods.items]
-        throttled = {pod.namespace for pod in pods if hub.throttle.is_over_limit(pod.namespace)}
+        pods = [
+            context.pods.items[uid] for uid in context.unresettable if uid in context.pods.items
+        ]
+        throttled = {pod.namespace for pod in pods if context.throttle.is_over_limit(pod.namespace)}
         record = StuckRecord()
         uids: dict[str, set[str]] = defaultdict(set)
         claimants = [allocation.pod for allocation in cluster.allocations.values()]
@@ -56,7 +58,7 @@ class StuckRecorder(Component):
             return tuple(sorted(claimed | stuck.nodes_held_for(some)))
 
         for namespace in throttled:
-            known = hub.throttle.confined.get(namespace)
+            known = context.throttle.confined.get(namespace)
             record.namespaces[namespace] = nodes_of(uids[namespace]) if known is None else known
         for pod in pods:
             # Its claim cannot end at this version, so it can be sent to no other node.

@@ -15,7 +15,7 @@ import numpy as np
 
 from podyard.backoff import backoff
 from podyard.daemon.binding.resets import Resetter
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.leader.leadership import Handover
 from podyard.kube import pods
 from podyard.kube.errors import ApiError
@@ -38,40 +38,40 @@ _HELD = "its room is held back on the nodes to which the last leader may have bo
 
 
 class Takeover(Component):
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._cluster = hub, hub.scheduler.cluster
+    def __init__(self, context: DaemonContext) -> None:
+        self._context, self._cluster = context, context.scheduler.cluster
         self._stuck = stuck_binds(self._cluster)
-        self._resetter = Resetter(hub)
+        self._resetter = Resetter(context)
         self._resets: dict[str, tuple[Pod, asyncio.Task[None]]] = {}  # by UID
         self._too_large: set[str] = set()  # the UIDs of pods that etcd will store no Binding for
         self._tasks = Tasks()
-        hub.pods.subscribe(self._pod_changed, self._let_go)
+        context.pods.subscribe(self._pod_changed, self._let_go)
 
     async def lead(self) -> None:
         try:
             await self._fence()
-            self._hub.fenced = True
-            self._hub.changed.set()
+            self._context.fenced = True
+            self._context.changed.set()
             await asyncio.Future()
         finally:
-            self._hub.fenced = False
+            self._context.fenced = False
             self._tasks.cancel()
             for pod, _ in list(self._resets.values()):
                 self._let_go(pod)
             self._too_large.clear()
 
     async def _fence(self) -> None:
-        hub, handover = self._hub, self._hub.leadership.handover
+        context, handover = self._context, self._context.leadership.handover
         if handover.clean:
-            if await until(lambda: hub.pods.version >= handover.seen, _PATIENCE):
+            if await until(lambda: context.pods.version >= handover.seen, _PATIENCE):
                 return
             # The Lease may have been restored from another cluster, whose versions mean nothing.
             log.warning("taking over as after a crash, since the watch is behind the Lease's mark")
-            hub.leadership.handover = Handover(clean=False)
-        newest_node = await _insist(lambda: newest_version(hub.api, NODES))
-        while hub.nodes.version < newest_node:  # a bind may be on its way to a node new to us
-            await wait_for_event(hub.changed, _PATIENCE)
-        barrier = await _insist(lambda: pods.current_version(hub.api))
+            context.leadership.handover = Handover(clean=False)
+        newest_node = await _insist(lambda: newest_version(context.api, NODES))
+        while context.nodes.version < newest_node:  # a bind may be on its way to a node new to us
+            await wait_for_event(context.changed, _PATIENCE)
+        barrier = await _insist(lambda: pods.current_version(context.api))
         left = await self._reset_suspects(barrier)
         if left:
             log.warning("holding back room for pods that are not reset yet", pods=len(left))
@@ -81,14 +81,14 @@ class Takeover(Component):
 
     async def _reset_suspects(self, barrier: int) -> list[Pod]:
         """Catch up with the barrier, and return the suspects for which waiting seems useless."""
-        hub = self._hub
+        context = self._context
         listing = self._tasks.start(self._reachable(barrier))
         count, progress_at = -1, time.monotonic()
         while True:
             began = time.monotonic()
             old = self._old(barrier)
             suspects = self._those_that_fit(old, {})
-            caught_up = hub.pods.version >= (listing.result() if listing.done() else barrier)
+            caught_up = context.pods.version >= (listing.result() if listing.done() else barrier)
             if len(suspects) != count:
                 count, progress_at = len(suspects), began
             if caught_up and (not suspects or began - progress_at > _PATIENCE):
@@ -105,14 +105,14 @@ class Takeover(Component):
         """
         if self._old(barrier):
             await asyncio.sleep(_PATIENCE / 2)
-        return min(barrier, await _insist(lambda: newest_version(self._hub.api, PODS)))
+        return min(barrier, await _insist(lambda: newest_version(self._context.api, PODS)))
 
     def _old(self, barrier: int) -> list[Pod]:
         """Return the pods that the last leader could have been binding as they are now."""
-        hub = self._hub
-        bindable: Iterable[Pod] = hub.scheduler.pending.values()
-        if hub.settings.extender.enabled:  # it may have been asked to bind any scheduler's pod
-            bindable = (pod for pod in hub.pods.items.values() if pod.needs_node)
+        context = self._context
+        bindable: Iterable[Pod] = context.scheduler.pending.values()
+        if context.settings.extender.enabled:  # it may have been asked to bind any scheduler's pod
+            bindable = (pod for pod in context.pods.items.values() if pod.needs_node)
         return [
             pod
             for pod in bindable
@@ -141,7 +141,7 @@ class Takeover(Component):
         return used
 
     def _hold_back(self, suspects: list[Pod]) -> None:
-        cluster, record = self._cluster, self._hub.leadership.inherited
+        cluster, record = self._cluster, self._context.leadership.inherited
         possible: dict[tuple[Shape, str], Mask] = {}
         named = cache(cluster.table.names().among)
         places = []
@@ -160,9 +160,9 @@ class Takeover(Component):
         self._stuck.hold_back(places)
         for pod in suspects:
             if pod.namespace in record.namespaces:  # or each new leader would get more pods stuck
-                self._hub.throttle.begin(pod.namespace, (Takeover, pod.uid), troubled=True)
-            if pod.uid in self._hub.scheduler.pending:
-                self._hub.scheduler.enqueue(pod.uid)  # it is no longer like the others
+                self._context.throttle.begin(pod.namespace, (Takeover, pod.uid), troubled=True)
+            if pod.uid in self._context.scheduler.pending:
+                self._context.scheduler.enqueue(pod.uid)  # it is no longer like the others
 
     def _reset(self, suspects: list[Pod]) -> None:
         for pod in suspects:
@@ -185,8 +185,8 @@ class Takeover(Component):
         if reset := self._resets.pop(pod.uid, None):
             reset[1].cancel()
             self._stuck.let_go(pod.uid)
-            self._hub.throttle.end(pod.namespace, (Takeover, pod.uid), succeeded=False)
-            self._hub.changed.set()
+            self._context.throttle.end(pod.namespace, (Takeover, pod.uid), succeeded=False)
+            self._context.changed.set()
 
 
 async def _insist(ask: Callable[[], Awaitable[int]]) -> int:

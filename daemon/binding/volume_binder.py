@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from prometheus_client import Counter, Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from podyard.daemon.binding.pod_backoff import Setbacks
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.binding.pod_backoff import PodBackoff
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Work, ref
 from podyard.kube.errors import ApiError
 from podyard.kube.storage import Prebind, Request, SelectNode
@@ -44,7 +44,7 @@ WAITS = Counter(
 
 
 @dataclass(slots=True, eq=False)
-class _Errand:
+class VolumeRequest:
     step: VolumeGrant
     sent_for: int | None = None  # the version of the object that the last request named
     in_flight: bool = False
@@ -55,11 +55,11 @@ class _Errand:
 @dataclass(slots=True, eq=False)
 class _Waiter:
     claim: Allocation
-    errands: list[_Errand]
+    errands: list[VolumeRequest]
     since: float = field(default_factory=time.monotonic)
 
 
-_Outgoing = tuple[Pod, _Errand, Request]
+_Outgoing = tuple[Pod, VolumeRequest, Request]
 
 
 class _Stopped(Exception):
@@ -67,32 +67,34 @@ class _Stopped(Exception):
 
 
 class VolumeBinder(Component):
-    def __init__(self, hub: Hub, bind: Callable[[Allocation], None]) -> None:
-        self._hub, self._bind, self._settings = hub, bind, hub.settings.volumes
+    def __init__(self, context: DaemonContext, bind: Callable[[Allocation], None]) -> None:
+        self._context, self._bind, self._settings = context, bind, context.settings.volumes
         self._waiters: dict[str, _Waiter] = {}  # by the pod's UID
-        self._setbacks = Setbacks(hub, longest=10.0)
+        self._backoff = PodBackoff(context, longest=10.0)
         self._due = asyncio.Event()
         self._tasks = Tasks()
         for kind in (VOLUME_CLAIMS, VOLUMES):
-            hub.mirrors[kind.name].subscribe(lambda _: self._due.set(), lambda _: self._due.set())
-        hub.nodes.subscribe(self._node_changed, self._node_changed)
-        hub.arrivals.subscribe(self._judge_again)
+            context.informers[kind.name].subscribe(
+                lambda _: self._due.set(), lambda _: self._due.set()
+            )
+        context.nodes.subscribe(self._node_changed, self._node_changed)
+        context.arrivals.subscribe(self._judge_again)
 
     def take(self, claim: Allocation) -> None:
         pod, steps = claim.pod, [step for step in claim.grants if isinstance(step, VolumeGrant)]
-        if self._hub.settings.dry_run:
+        if self._context.settings.dry_run:
             log.info("would bind", pod=pod.full_name, node=claim.node, after=_names(steps))
             return
-        self._waiters[pod.uid] = _Waiter(claim, [_Errand(step) for step in steps])
+        self._waiters[pod.uid] = _Waiter(claim, [VolumeRequest(step) for step in steps])
         message = f"Holding room on {claim.node} until these claims are bound: {_names(steps)}."
-        self._hub.tell(pod, "Normal", WAITING_FOR_VOLUME, message)
+        self._context.record_event(pod, "Normal", WAITING_FOR_VOLUME, message)
         self._due.set()
 
     async def lead(self) -> None:
         try:
             while True:
                 await wait_for_event(self._due, _REVIEW_SECONDS if self._waiters else None)
-                if self._waiters and self._hub.may_act:
+                if self._waiters and self._context.may_act:
                     self._review_all()
                 await asyncio.sleep(_REVIEW_GAP)
         finally:  # the binder gives every claim back
@@ -112,27 +114,27 @@ class VolumeBinder(Component):
                 outgoing[pod.namespace] += self._review(waiter)
             except Exception as error:
                 self._waiters.pop(pod.uid, None)
-                claim = self._hub.scheduler.cluster.allocations.get(pod.uid)
+                claim = self._context.scheduler.cluster.allocations.get(pod.uid)
                 if claim is not waiter.claim:  # it is in other hands, and may have a Binding out
                     log.exception("cannot handle a pod", pod=pod.full_name)
                 else:
-                    self._setbacks.crashed(pod, error)
+                    self._backoff.crashed(pod, error)
         for namespace, requests in outgoing.items():
             for start in range(0, len(requests), _BATCH):
                 self._tasks.start(self._send(namespace, requests[start : start + _BATCH]))
 
     def _review(self, waiter: _Waiter) -> list[_Outgoing]:
         """End the wait if it is over. Otherwise, the requests that are to be sent for it."""
-        hub, pod = self._hub, waiter.claim.pod
+        context, pod = self._context, waiter.claim.pod
         if (
-            hub.scheduler.cluster.allocations.get(pod.uid) != waiter.claim
+            context.scheduler.cluster.allocations.get(pod.uid) != waiter.claim
         ):  # its room was taken away
             self._end(waiter, "abandoned")
             return []
         unbound, unasked = [], []
         for errand in waiter.errands:
             step = errand.step
-            found = progress(hub.scheduler.cluster.store, step)
+            found = progress(context.scheduler.cluster.store, step)
             subject, problem = found.subject, found.problem
             if found.stage is Stage.ASKED and subject:
                 errand.shown_at = subject.version
@@ -153,7 +155,7 @@ class VolumeBinder(Component):
             return [(pod, e, _request(e, subject)) for e, subject in unasked if _is_due(e, subject)]
         return []
 
-    def _why_unasked(self, errand: _Errand, subject: VolumeClaim | PersistentVolume) -> str:
+    def _why_unasked(self, errand: VolumeRequest, subject: VolumeClaim | PersistentVolume) -> str:
         """Empty if the request is only yet to be written or seen."""
         if errand.error:
             return f"could not be asked for: {errand.error}"
@@ -165,8 +167,8 @@ class VolumeBinder(Component):
         return f"could not be provisioned for node {errand.step.node}"
 
     def _finish(self, waiter: _Waiter) -> None:
-        scheduler, uid = self._hub.scheduler, waiter.claim.pod.uid
-        if self._hub.still_allowed(uid):
+        scheduler, uid = self._context.scheduler, waiter.claim.pod.uid
+        if self._context.still_allowed(uid):
             self._end(waiter, "bound")
             self._bind(scheduler.convert(uid, AllocationKind.BIND))
         else:
@@ -175,24 +177,24 @@ class VolumeBinder(Component):
     def _place_again(self, waiter: _Waiter) -> None:
         self._end(waiter, "moved")
         message = f"Node {waiter.claim.node} no longer suits the pod; it will be placed again."
-        self._hub.tell(waiter.claim.pod, "Warning", "BindReset", message)
-        self._hub.scheduler.release(waiter.claim.pod.uid)
+        self._context.record_event(waiter.claim.pod, "Warning", "BindReset", message)
+        self._context.scheduler.release(waiter.claim.pod.uid)
 
     def _give_up(self, waiter: _Waiter, result: str, message: str) -> None:
-        hub, pod = self._hub, waiter.claim.pod
+        context, pod = self._context, waiter.claim.pod
         self._end(waiter, result)
         log.warning("volume binding failed", pod=pod.full_name, why=message)
-        hub.tell(pod, "Warning", "VolumeBindingFailed", message)
-        self._setbacks.stand_aside(pod, Unschedulable(WAITING_FOR_VOLUME, message))
+        context.record_event(pod, "Warning", "VolumeBindingFailed", message)
+        self._backoff.stand_aside(pod, Unschedulable(WAITING_FOR_VOLUME, message))
 
     def _end(self, waiter: _Waiter, result: str) -> None:
         del self._waiters[waiter.claim.pod.uid]
         WAITS.labels(result).inc()
-        self._hub.changed.set()
+        self._context.changed.set()
 
     def _avoid(self, step: VolumeGrant, version: int) -> None:
         """The same scores would choose the same node for ever."""
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         store = scheduler.cluster.store
         before = store.get(Declined, step.claim, step.namespace)
         nodes = frozenset([step.node, *(before.nodes if before else ())])
@@ -202,7 +204,7 @@ class VolumeBinder(Component):
         def expire() -> None:
             if store.get(Declined, step.claim, step.namespace) is declined:
                 scheduler.forget(declined)
-                self._hub.changed.set()
+                self._context.changed.set()
 
         asyncio.get_running_loop().call_later(_DECLINED_SECONDS, expire)
 
@@ -212,16 +214,16 @@ class VolumeBinder(Component):
         def recheck(_: object) -> Work[list[Request]]:
             waiters = (self._waiters.get(pod.uid) for pod, *_ in outgoing)
             wanted = {errand for waiter in waiters if waiter for errand in waiter.errands}
-            if not self._hub.may_act or any(errand not in wanted for _, errand, _ in outgoing):
+            if not self._context.may_act or any(errand not in wanted for _, errand, _ in outgoing):
                 raise _Stopped
             return work
 
-        throttle = self._hub.throttle
+        throttle = self._context.throttle
         task = throttle.route(ASK, namespace)
         for _, errand, _ in outgoing:
             throttle.begin(namespace, errand)
         try:
-            results = await self._hub.dispatcher.do(task, work, recheck)
+            results = await self._context.dispatcher.do(task, work, recheck)
         except JobFailed as error:
             results = [Written(error=str(error))] * len(outgoing)
         except _Stopped:  # a later review sends those that are still wanted
@@ -237,25 +239,25 @@ class VolumeBinder(Component):
         self._due.set()
 
     def _node_changed(self, node: Node) -> None:
-        kept = self._hub.scheduler.cluster.nodes.get(node.name)
+        kept = self._context.scheduler.cluster.nodes.get(node.name)
         if kept is None or kept.version == node.version:  # or else it is only a heartbeat
             self._judge_again(node.name)
 
     def _judge_again(self, node: str) -> None:
-        hub, cluster = self._hub, self._hub.scheduler.cluster
+        context, cluster = self._context, self._context.scheduler.cluster
         for uid in cluster.occupants.get(node, {}).keys() & self._waiters.keys():
             # A later claim of the same pod is not ours to end: its Binding may be on its way.
             waiter = self._waiters[uid]
-            if cluster.allocations.get(uid) is waiter.claim and not hub.still_allowed(uid):
+            if cluster.allocations.get(uid) is waiter.claim and not context.still_allowed(uid):
                 self._place_again(waiter)
 
 
-def _is_due(errand: _Errand, subject: VolumeClaim | PersistentVolume) -> bool:
+def _is_due(errand: VolumeRequest, subject: VolumeClaim | PersistentVolume) -> bool:
     """A request that some other write outdated is sent again, for the new version."""
     return not (errand.in_flight or errand.shown_at or errand.sent_for == subject.version)
 
 
-def _request(errand: _Errand, subject: VolumeClaim | PersistentVolume) -> Request:
+def _request(errand: VolumeRequest, subject: VolumeClaim | PersistentVolume) -> Request:
     errand.in_flight, errand.sent_for = True, subject.version
     step = errand.step
     claim = ClaimRef(step.namespace, step.claim, step.claim_uid)

@@ -13,7 +13,7 @@ from aiohttp import web
 from podyard.broker import inspection
 from podyard.broker.connection import RedisDown
 from podyard.daemon.console import status_html as html
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.history import notices, outcomes
 from podyard.model.outcome import FAILED
 from podyard.model.pod import Pod
@@ -30,32 +30,34 @@ _FULLNESS = ("empty", "to 25%", "to 50%", "to 75%", "under 100%", "full")
 
 
 class StatusPage(Component):
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, context: DaemonContext) -> None:
+        self._context = context
 
     def routes(self) -> Iterable[web.RouteDef]:
         return [web.get("/", self._page)]
 
     async def _page(self, _: web.Request) -> web.Response:
         sections = [self._resources(), *await self._waiting(), self._reservation()]
-        if not self._hub.dispatcher.problem:
+        if not self._context.dispatcher.problem:
             with suppress(RedisDown):  # the headline will say so
                 sections += [*await self._queues(), await self._failures()]
-        page = html.page(self._hub.settings.scheduler_name, self._headline(), sections)
+        page = html.page(self._context.settings.scheduler_name, self._headline(), sections)
         return web.Response(text=page, content_type="text/html", headers=html.HEADERS)
 
     def _headline(self) -> str:
-        hub = self._hub
-        state = "; ".join(hub.problems) or ("Paused" if hub.leadership.paused else "Scheduling")
-        nodes, waiting = counted(len(hub.nodes.items), "node"), len(hub.scheduler.pending)
+        context = self._context
+        state = "; ".join(context.problems) or (
+            "Paused" if context.leadership.paused else "Scheduling"
+        )
+        nodes, waiting = counted(len(context.nodes.items), "node"), len(context.scheduler.pending)
         return (
-            f"{state}{' (dry run)' if hub.settings.dry_run else ''} · {nodes} · "
-            f"{counted(len(hub.scheduler.cluster.bound), 'pod')} bound · {waiting} waiting · "
+            f"{state}{' (dry run)' if context.settings.dry_run else ''} · {nodes} · "
+            f"{counted(len(context.scheduler.cluster.bound), 'pod')} bound · {waiting} waiting · "
             f"{as_date(time.time())}"
         )
 
     def _resources(self) -> html.Html:
-        table = self._hub.scheduler.cluster.table
+        table = self._context.scheduler.cluster.table
         offered = table.fixed(
             "offered", lambda: sorted({r for n in table.nodes for r in n.allocatable})
         )
@@ -76,7 +78,7 @@ class StatusPage(Component):
         return html.section("Use", heads, rows, "No node offers anything.")
 
     async def _waiting(self) -> list[html.Html]:
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         groups: dict[tuple[bool, str, str, str], list[Pod]] = defaultdict(list)
         for pod in scheduler.pending.values():
             wait = scheduler.wait_of(pod.uid)
@@ -98,7 +100,7 @@ class StatusPage(Component):
 
     async def _estimate(self, pod: Pod) -> str | None:
         await asyncio.sleep(0)
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         scheduler.cluster.now = time.time()
         current = scheduler.pending.get(pod.uid)
         return (
@@ -106,7 +108,7 @@ class StatusPage(Component):
         )
 
     def _reservation(self) -> html.Html:
-        scheduler, rows = self._hub.scheduler, []
+        scheduler, rows = self._context.scheduler, []
         if reservation := scheduler.cluster.reservation:
             pods = sorted(
                 scheduler.pending[u].full_name for u in reservation.pods & scheduler.pending.keys()
@@ -116,7 +118,9 @@ class StatusPage(Component):
         return html.section("Reservation", ("For", "Nodes", "Start"), rows, "None.")
 
     async def _queues(self) -> list[html.Html]:
-        found = await self._hub.store.run(inspection.overview, QUEUES, self._hub.settings.digest)
+        found = await self._context.store.run(
+            inspection.overview, QUEUES, self._context.settings.digest
+        )
         queues = [
             (q.name, q.queued, q.running, q.failed, f"{q.oldest_seconds} s" if q.queued else "")
             for q in found.queues
@@ -128,7 +132,7 @@ class StatusPage(Component):
         ]
 
     async def _failures(self) -> html.Html:
-        store = self._hub.store
+        store = self._context.store
         uids = [n.uid for n in await store.run(notices.latest) if n.kind == "badPod" and n.uid]
         recent = list(dict.fromkeys(uids))[:_ROWS]
         rows = [

@@ -13,7 +13,7 @@ from prometheus_client import Counter, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from podyard.daemon.controllers.outcomes.notices import Notices
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.kube import eviction, gangs
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
@@ -35,22 +35,22 @@ _AT_ONCE = 64
 LAPSES = Counter("podyard_gang_lapses", "Gangs that stayed short for too long.", ["result"])
 
 
-class GangKeeper(Component):
-    def __init__(self, hub: Hub, notices: Notices) -> None:
-        self._hub, self._notices, self._gangs = hub, notices, hub.scheduler.gangs
-        self._settings = hub.settings.gang
+class GangController(Component):
+    def __init__(self, context: DaemonContext, notices: Notices) -> None:
+        self._context, self._notices, self._gangs = context, notices, context.scheduler.gangs
+        self._settings = context.settings.gang
         self._changed: set[Gang] = set()
         self._ending: set[Gang] = set()  # those for which calls are under way
         self._leading = False
         self._tasks = Tasks()
-        hub.pods.subscribe(self._pod_changed, self._pod_changed)
+        context.pods.subscribe(self._pod_changed, self._pod_changed)
 
     async def lead(self) -> None:
         self._leading, self._changed = True, set(self._gangs.of_pod.values())
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_time())
-                if not self._hub.settings.dry_run:
+                if not self._context.settings.dry_run:
                     group.create_task(self._keep_marks())
         finally:
             self._leading = False
@@ -72,7 +72,7 @@ class GangKeeper(Component):
         while True:
             began = time.monotonic()
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
-            if not self._hub.may_act:
+            if not self._context.may_act:
                 continue
             step = min(time.monotonic() - began, 2 * _REVIEW_SECONDS)
             short = [gang for gang in self._gangs.degraded.values() if gang.degraded]
@@ -97,12 +97,12 @@ class GangKeeper(Component):
             log.warning("a gang is incomplete", gang=gang.key, evicting=evicting)
             once = f"{INCOMPLETE}:{max(pod.uid for pod in members)}:{len(members)}"
             self._notices.post("unschedulable", INCOMPLETE, message, members[0], once=once)
-        if evicting and not self._hub.settings.dry_run:
+        if evicting and not self._context.settings.dry_run:
             self._ending.add(gang)
             unmarked = [pod for pod in members if pod.uid not in gang.marked]
             step = self._abandon(gang, unmarked) if unmarked else self._evict(members, message)
             self._tasks.start(self._see_through(gang, unmarked or members, step))
-        self._hub.changed.set()
+        self._context.changed.set()
 
     async def _see_through(
         self, gang: Gang, pods: list[Pod], step: Awaitable[ApiError | None]
@@ -122,29 +122,31 @@ class GangKeeper(Component):
 
     async def _abandon(self, gang: Gang, pods: list[Pod]) -> ApiError | None:
         """A gang that we could not evict is left unmarked, and so may still become whole."""
-        api, targets = self._hub.api, [Target.of(pod) for pod in pods]
+        api, targets = self._context.api, [Target.of(pod) for pod in pods]
         error = await _first_error(eviction.rehearse(api, pod) for pod in targets)
-        if error or gang.started or not self._hub.may_act:
+        if error or gang.started or not self._context.may_act:
             return error
         return await _first_error(gangs.mark_abandoned(api, pod) for pod in targets)
 
     async def _evict(self, members: list[Pod], message: str) -> ApiError | None:
-        api, targets = self._hub.api, [Target.of(pod) for pod in members]
+        api, targets = self._context.api, [Target.of(pod) for pod in members]
         error = await _first_error(eviction.evict(api, pod, message, INCOMPLETE) for pod in targets)
         for pod in [] if error else members:
-            self._hub.tell(pod, "Warning", INCOMPLETE, message)
+            self._context.record_event(pod, "Warning", INCOMPLETE, message)
         return error
 
     async def _keep_marks(self) -> None:
         """So that a later leader can tell a gang that lost members from one that never had them."""
-        hub = self._hub
+        context = self._context
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
             if not self._changed:
                 continue
             changed, self._changed = self._changed, set()
             pods = [pod for gang in changed for pod in self._to_mark(gang)]
-            if error := await _first_error(gangs.mark_started(hub.api, Target.of(p)) for p in pods):
+            if error := await _first_error(
+                gangs.mark_started(context.api, Target.of(p)) for p in pods
+            ):
                 if error.status:  # the watches report an outage
                     log.warning("cannot mark a gang as started", error=error)
                 self._changed |= changed

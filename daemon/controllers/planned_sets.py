@@ -12,7 +12,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 from prometheus_client import Counter
 
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Work, ref
 from podyard.kube.planning import Revision
 from podyard.logs import Log
@@ -36,15 +36,15 @@ ROUNDS = Counter("podyard_plan_rounds", "Times that a set was planned, by whom."
 
 
 class PlannedSets(Component):
-    def __init__(self, hub: Hub, sets: Sets) -> None:
-        self._hub, self._sets = hub, sets
+    def __init__(self, context: DaemonContext, sets: Sets) -> None:
+        self._context, self._sets = context, sets
         self._tenders: dict[PodSet, _Tender] = {}
         self._tasks: Tasks | None = None  # while we lead
-        self._mirrors = hub.watch_optional(TRIGGERS), hub.watch_optional(PLANS)
-        hub.pods.subscribe(self._pod_changed, self._gone)
-        for mirror in self._mirrors:
-            mirror.subscribe(self._changed, self._gone)
-            mirror.on_recovery(self._check_kinds)
+        self._mirrors = context.watch_optional(TRIGGERS), context.watch_optional(PLANS)
+        context.pods.subscribe(self._pod_changed, self._gone)
+        for informer in self._mirrors:
+            informer.subscribe(self._changed, self._gone)
+            informer.on_recovery(self._check_kinds)
 
     async def lead(self) -> None:
         tasks = self._tasks = Tasks()
@@ -59,7 +59,7 @@ class PlannedSets(Component):
 
     def _pod_changed(self, pod: Pod) -> None:
         if self._sets.concerns(pod):
-            joined = join_time(pod, time.time(), watched=self._hub.pods.synced.is_set())
+            joined = join_time(pod, time.time(), watched=self._context.pods.synced.is_set())
             self._wake(self._sets.observe(pod, joined))
 
     def _changed(self, item: Trigger | SchedulePlan) -> None:
@@ -71,14 +71,14 @@ class PlannedSets(Component):
     def _check_kinds(self) -> None:
         unread = next((m.missing for m in self._mirrors if m.missing), None)
         self._sets.obstruct(unread and f"{unread}; see config/crds/ and config/rbac-planners.yaml")
-        self._hub.changed.set()
+        self._context.changed.set()
 
     def _wake(self, changed: list[PodSet]) -> None:
         if self._tasks is None:
             return
         for pod_set in changed:
             if pod_set not in self._tenders:
-                self._tenders[pod_set] = _Tender(self._hub, pod_set, self._changed)
+                self._tenders[pod_set] = _Tender(self._context, pod_set, self._changed)
                 self._tasks.start(self._tend(pod_set))
             self._tenders[pod_set].changed.set()
 
@@ -90,13 +90,13 @@ class PlannedSets(Component):
             tender.changed.clear()
             self._check_kinds()
             if pod_set.obstacle and pod_set.pending():
-                for mirror in self._mirrors:
-                    mirror.expect()
+                for informer in self._mirrors:
+                    informer.expect()
             try:
                 next_step = await tender.step()
             except Exception:  # one strange set must not stop the rest
                 log.exception("cannot tend a set", namespace=pod_set.namespace, set=pod_set.name)
-                next_step = self._hub.settings.planners.update_period
+                next_step = self._context.settings.planners.update_period
             if next_step is None and not tender.changed.is_set():
                 del self._tenders[pod_set]
                 return
@@ -105,12 +105,15 @@ class PlannedSets(Component):
 
 class _Tender:
     def __init__(
-        self, hub: Hub, pod_set: PodSet, pretend: Callable[[Trigger | SchedulePlan], None]
+        self,
+        context: DaemonContext,
+        pod_set: PodSet,
+        pretend: Callable[[Trigger | SchedulePlan], None],
     ) -> None:
         """`pretend` takes what a dry run would have written."""
         self.changed = asyncio.Event()
-        self._hub, self._set, self._pretend = hub, pod_set, pretend
-        self._period = hub.settings.planners.update_period
+        self._context, self._set, self._pretend = context, pod_set, pretend
+        self._period = context.settings.planners.update_period
         self._planned_at = self._failed_at = -float("inf")
         self._complaint = ""
 
@@ -120,7 +123,7 @@ class _Tender:
         if not pod_set.ours:
             return None
         resting = time.monotonic() < self._failed_at + self._period
-        if resting or pod_set.obstacle or not self._hub.may_act:
+        if resting or pod_set.obstacle or not self._context.may_act:
             return _LOOK_SECONDS
         if (opens_at := pod_set.opens_at) is not None and opens_at <= time.time():
             await self._open()
@@ -136,11 +139,11 @@ class _Tender:
     async def _open(self) -> None:
         trigger = self._set.trigger
         assert trigger is not None
-        if self._hub.settings.dry_run:
+        if self._context.settings.dry_run:
             self._pretend(replace(trigger, open=True))
         else:
             with suppress(JobFailed):
-                written = await self._hub.dispatcher.do(OPEN_TRIGGER, Work(trigger))
+                written = await self._context.dispatcher.do(OPEN_TRIGGER, Work(trigger))
                 if written.error and not written.outdated:
                     self._failed_at = time.monotonic()
                     self._complain(f"cannot open ScheduleTrigger {trigger.name}: {written.error}")
@@ -150,7 +153,7 @@ class _Tender:
     def _due(self) -> list[Pod]:
         """The pods to plan now, if any."""
         pods = self._set.waiting()
-        stuck = any(self._hub.scheduler.wait_of(pod.uid) for pod in pods)
+        stuck = any(self._context.scheduler.wait_of(pod.uid) for pod in pods)
         overdue = stuck and time.monotonic() >= self._planned_at + self._period
         return pods if overdue or any(map(self._set.is_new, pods)) else []
 
@@ -170,21 +173,21 @@ class _Tender:
             who = f"Planner {planned.planner}" if planned.planner else "no-planners: podyard"
             message = f"{who} planned {counted(len(moved), 'pod')} of set {pod_set.name}."
             log.info("planned", plan=pod_set.plan_name, by=planned.planner or by, pods=len(moved))
-            self._hub.tell(moved[0], "Normal", "Planned", message)
+            self._context.record_event(moved[0], "Normal", "Planned", message)
         pod_set.conclude(planned)
-        self._hub.changed.set()
+        self._context.changed.set()
 
     def _fail(self, pods: list[Pod], problem: str) -> None:
-        self._set.conclude(rounds.failed(self._hub.scheduler.cluster, pods, problem))
-        self._hub.changed.set()
+        self._set.conclude(rounds.failed(self._context.scheduler.cluster, pods, problem))
+        self._context.changed.set()
 
     async def _round(self, pods: list[Pod]) -> Round:
-        pod_set, cluster = self._set, self._hub.scheduler.cluster
+        pod_set, cluster = self._set, self._context.scheduler.cluster
         first, eligible = drafts.first_eligible(cluster, pods) or (None, [])
         question = Question(pod_set.namespace, pod_set.name, first.name if first else "", eligible)
         try:
             work = Work(question, [ref(pod) for pod in pods[:1]])
-            answers = await self._hub.dispatcher.do(ASK_PLANNERS, work)
+            answers = await self._context.dispatcher.do(ASK_PLANNERS, work)
             plans, problem = answers.plans, "; ".join(answers.failures[:3])
         except JobFailed as error:
             plans, problem = {}, str(error)
@@ -227,13 +230,13 @@ class _Tender:
     async def _write(self, revision: Revision) -> tuple[str | None, bool]:
         """What went wrong, and whether that was only a change that we had not seen."""
         before = self._set.plan
-        if self._hub.settings.dry_run:
+        if self._context.settings.dry_run:
             namespace, name = revision.namespace, revision.name
             uid, version = revision.replaces or (f"{namespace}/{name}", 0)
             self._pretend(SchedulePlan(uid, namespace, name, version, revision.entries))
             return None, False
         try:
-            written = await self._hub.dispatcher.do(STORE_PLAN, Work(revision))
+            written = await self._context.dispatcher.do(STORE_PLAN, Work(revision))
         except JobFailed as error:
             return str(error), False
         if written.outdated or not written.error:
@@ -246,5 +249,5 @@ class _Tender:
             where = f"{self._set.namespace}/{self._set.plan_name}"
             log.warning("trouble with a planned set", plan=where, error=problem)
             for pod in self._set.pending()[:1]:
-                self._hub.tell(pod, "Warning", "PlanningFailed", problem)
+                self._context.record_event(pod, "Warning", "PlanningFailed", problem)
         self._complaint = problem

@@ -3,7 +3,7 @@
 import asyncio
 from fnmatch import fnmatchcase
 
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.kube import gangs
 from podyard.kube.errors import ApiError
 from podyard.logs import Log
@@ -19,35 +19,35 @@ _ADMITTED, _RUNNING = "Inqueue", "Running"
 
 
 class PodGroups(Component):
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._gangs = hub, hub.scheduler.gangs
-        self._mirrors = {name: hub.watch_optional(kind) for name, kind in POD_GROUPS.items()}
+    def __init__(self, context: DaemonContext) -> None:
+        self._context, self._gangs = context, context.scheduler.gangs
+        self._mirrors = {name: context.watch_optional(kind) for name, kind in POD_GROUPS.items()}
         self._unfinished: dict[str, PodGroup] = {}  # Volcano's that we are to advance, by UID
         self._due = asyncio.Event()
         self._last_status: int | None = None  # of the last error that was logged
-        for mirror in self._mirrors.values():
-            mirror.subscribe(hub.scheduler.observe, hub.scheduler.forget)
+        for informer in self._mirrors.values():
+            informer.subscribe(context.scheduler.observe, context.scheduler.forget)
         self._mirrors[VOLCANO.name].subscribe(self._group_changed, self._group_gone)
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
             for dialect in self._gangs.dialects_waiting() & self._mirrors.keys():
-                mirror = self._mirrors[dialect]
-                mirror.expect()
-                if self._gangs.note_out_of_reach(dialect, mirror.missing):
-                    self._hub.changed.set()
+                informer = self._mirrors[dialect]
+                informer.expect()
+                if self._gangs.note_out_of_reach(dialect, informer.missing):
+                    self._context.changed.set()
 
     async def lead(self) -> None:
-        hub = self._hub
-        while hub.settings.gang.volcano_namespaces and not hub.settings.dry_run:
+        context = self._context
+        while context.settings.gang.volcano_namespaces and not context.settings.dry_run:
             await wait_for_event(self._due, _REVIEW_SECONDS)
             for group in list(self._unfinished.values()):
-                if hub.may_act and (phase := self._next_phase(group)):
+                if context.may_act and (phase := self._next_phase(group)):
                     await self._advance(group, phase)
 
     def _group_changed(self, group: PodGroup) -> None:
-        patterns = self._hub.settings.gang.volcano_namespaces
+        patterns = self._context.settings.gang.volcano_namespaces
         ours = any(fnmatchcase(group.namespace, pattern) for pattern in patterns)
         if ours and group.phase in (*_UNADMITTED, _ADMITTED):
             self._unfinished[group.uid] = group
@@ -66,7 +66,7 @@ class PodGroups(Component):
 
     async def _advance(self, group: PodGroup, phase: str) -> None:
         try:
-            await gangs.set_volcano_phase(self._hub.api, group, phase)
+            await gangs.set_volcano_phase(self._context.api, group, phase)
         except ApiError as error:
             if not error.outdated and error.status != self._last_status:
                 log.warning("cannot advance a PodGroup", group=group.key, error=error)

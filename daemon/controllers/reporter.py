@@ -8,7 +8,7 @@ from typing import NamedTuple
 from podyard.broker.ledger import PodRef
 from podyard.daemon.binding.binder import Binder
 from podyard.daemon.binding.throttle import on_throttled_queue
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Work
 from podyard.daemon.core.isolator import Isolator
 from podyard.kube.events import PodEvent
@@ -66,26 +66,28 @@ def _shown_on(pod: Pod) -> Unschedulable:
 
 
 class Reporter(Component):
-    def __init__(self, hub: Hub, binder: Binder) -> None:
-        self._hub, self._binder = hub, binder
-        self._rate = RateLimit(hub.settings.reports.qps, hub.settings.reports.burst)
+    def __init__(self, context: DaemonContext, binder: Binder) -> None:
+        self._context, self._binder = context, binder
+        self._rate = RateLimit(context.settings.reports.qps, context.settings.reports.burst)
         # Its own, or the retries of a few namespaces would use up the rate for the rest.
-        self._isolated_rate = RateLimit(hub.settings.reports.qps, hub.settings.reports.burst)
-        self._size = min(_BATCH, hub.settings.reports.burst)
+        self._isolated_rate = RateLimit(
+            context.settings.reports.qps, context.settings.reports.burst
+        )
+        self._size = min(_BATCH, context.settings.reports.burst)
         self._events = Isolator(self._write_event_batch, lambda event: event.pod.namespace, _BATCH)
         self._conditions = Isolator(self._write_conditions, lambda due: due.namespace, self._size)
         self._to_review: dict[str, None] = {}  # UIDs, in order
         self._written: dict[str, Written] = {}
         self._stirred = asyncio.Event()
         self._never_written = Written(0, Unschedulable("", ""), time.monotonic())
-        hub.pods.subscribe(self._pod_changed, self._pod_changed)
+        context.pods.subscribe(self._pod_changed, self._pod_changed)
 
     async def lead(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_writing_events())
             group.create_task(self._keep_writing_conditions())
             while True:
-                self._to_review |= dict.fromkeys(self._hub.scheduler.pending)
+                self._to_review |= dict.fromkeys(self._context.scheduler.pending)
                 await asyncio.sleep(_REVIEW_SECONDS)
 
     async def finish(self) -> None:
@@ -94,7 +96,7 @@ class Reporter(Component):
 
     def _pod_changed(self, pod: Pod) -> None:
         self._stirred.set()
-        if pod.uid in self._hub.scheduler.pending:
+        if pod.uid in self._context.scheduler.pending:
             self._to_review[pod.uid] = None
         else:
             self._to_review.pop(pod.uid, None)
@@ -102,14 +104,14 @@ class Reporter(Component):
 
     async def _keep_writing_events(self) -> None:
         while True:
-            if not self._hub.events:
-                await wait_for_event(self._hub.told)
+            if not self._context.events:
+                await wait_for_event(self._context.told)
             await asyncio.sleep(_GATHER_SECONDS)
             await asyncio.gather(*(self._write_events(_EVENTS_YIELD) for _ in range(2)))
 
     async def _write_events(self, patience: float = 0.0) -> None:
         """A batch waits while binds are backed up, until its oldest is `patience` seconds old."""
-        events = self._hub.events
+        events = self._context.events
         while events:
             await self._binder.until_keeping_up(patience - events[0].age)
             if not events:
@@ -121,11 +123,11 @@ class Reporter(Component):
         return [report.event for report in again if report.event.age < _EVENTS_TRIED_SECONDS]
 
     async def _keep_writing_conditions(self) -> None:
-        pending = self._hub.scheduler.pending
+        pending = self._context.scheduler.pending
         try:
             while True:
                 await asyncio.sleep(_GATHER_SECONDS)
-                self._to_review |= dict.fromkeys(self._hub.scheduler.take_news())
+                self._to_review |= dict.fromkeys(self._context.scheduler.take_news())
                 if not self._to_review:
                     await wait_for_event(self._stirred, to_tick(_IDLE_SECONDS))
                     continue
@@ -142,7 +144,7 @@ class Reporter(Component):
             self._conditions.cancel()
 
     def _wait_to_write(self, uid: str) -> Unschedulable | None:
-        scheduler = self._hub.scheduler
+        scheduler = self._context.scheduler
         wait = None if uid in scheduler.cluster.extender_pods else scheduler.wait_of(uid)
         last = self._written.get(uid, self._never_written)
         return (
@@ -155,15 +157,15 @@ class Reporter(Component):
         reports = []
         for _, uid in due:
             if wait := self._wait_to_write(uid):  # again, for time has passed
-                pod = self._hub.scheduler.pending[uid]
+                pod = self._context.scheduler.pending[uid]
                 self._written[uid] = Written(pod.version, wait, time.monotonic())
                 event = PodEvent.now(pod, "Warning", "FailedScheduling", wait.message)
                 reports.append(
                     Report(event, Unscheduled(wait.reason, wait.message, not pod.scheduled))
                 )
-                say = log.info if self._hub.settings.dry_run else log.debug
+                say = log.info if self._context.settings.dry_run else log.debug
                 say("waiting", pod=pod.full_name, reason=wait.reason, why=wait.message)
-        if not reports or self._hub.settings.dry_run:
+        if not reports or self._context.settings.dry_run:
             return []
         again = [report.event.pod for report in await self._write(reports, isolated)]
         for target in again:
@@ -176,7 +178,7 @@ class Reporter(Component):
         pods = [PodRef(pod.uid, f"{pod.namespace}/{pod.name}") for pod in targets]
         try:
             task = on_throttled_queue(REPORT) if isolated else REPORT
-            unwritten = await self._hub.dispatcher.do(task, Work(reports, pods))
+            unwritten = await self._context.dispatcher.do(task, Work(reports, pods))
         except JobFailed:
             return [report for report in reports if report.condition]
         if unwritten:

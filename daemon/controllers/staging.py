@@ -3,7 +3,7 @@
 import asyncio
 
 from podyard.daemon.controllers.outcomes.monitor import Monitor
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Work, ref
 from podyard.kube.pods import Target
 from podyard.logs import Log
@@ -17,21 +17,21 @@ _INTERRUPTED = "StagingInterrupted"
 _JOBS_AT_ONCE = 64
 
 
-class Stager(Component):
-    def __init__(self, hub: Hub, monitor: Monitor) -> None:
-        self._hub, self._monitor = hub, monitor
+class StagingController(Component):
+    def __init__(self, context: DaemonContext, monitor: Monitor) -> None:
+        self._context, self._monitor = context, monitor
         self._tasks: Tasks | None = None  # while we lead
         self._jobs = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._tended: set[str] = set()  # UIDs: in hand, or given up
-        if hub.settings.staging and not hub.settings.dry_run:
-            hub.pods.subscribe(self._consider, lambda pod: self._tended.discard(pod.uid))
+        if context.settings.staging and not context.settings.dry_run:
+            context.pods.subscribe(self._consider, lambda pod: self._tended.discard(pod.uid))
 
     async def lead(self) -> None:
-        if not self._hub.settings.staging or self._hub.settings.dry_run:
+        if not self._context.settings.staging or self._context.settings.dry_run:
             return
         tasks = self._tasks = Tasks()
         try:
-            for pod in self._hub.pods.items.values():
+            for pod in self._context.pods.items.values():
                 self._consider(pod)
             await asyncio.Future()
         finally:
@@ -48,17 +48,19 @@ class Stager(Component):
         unfinished = pod.annotations.get(STATE, DONE) != DONE
         alive = pod.holds_room and not pod.terminating
         return alive and bool(
-            (pod.awaits_stdin or unfinished) and files_for(self._hub.settings, pod)
+            (pod.awaits_stdin or unfinished) and files_for(self._context.settings, pod)
         )
 
     async def _tend(self, uid: str) -> None:
         """Each version gets a look, since only a worker can tell that the container restarted."""
-        hub, seen = self._hub, 0
-        while (pod := hub.pods.items.get(uid)) and pod.version > seen and self._is_due(pod):
+        context, seen = self._context, 0
+        while (pod := context.pods.items.get(uid)) and pod.version > seen and self._is_due(pod):
             seen, copy = pod.version, await self._look_at(pod)
             if copy.sent:
                 log.info("files staged", pod=pod.full_name)
-                hub.tell(pod, "Normal", "Staged", "The init container was sent its files.")
+                context.record_event(
+                    pod, "Normal", "Staged", "The init container was sent its files."
+                )
             elif copy.problem:
                 self._give_up(uid, f"The pod's files were not staged: {copy.problem}.")
                 return
@@ -67,12 +69,12 @@ class Stager(Component):
     async def _look_at(self, pod: Pod) -> Copy:
         async with self._jobs:
             try:
-                return await self._hub.dispatcher.do(STAGE, Work(Target.of(pod), [ref(pod)]))
+                return await self._context.dispatcher.do(STAGE, Work(Target.of(pod), [ref(pod)]))
             except JobFailed as error:
                 return Copy(problem=str(error))
 
     def _give_up(self, uid: str, message: str) -> None:
-        if pod := self._hub.pods.items.get(uid):
+        if pod := self._context.pods.items.get(uid):
             log.warning("staging interrupted", pod=pod.full_name, error=message)
-            self._hub.tell(pod, "Warning", _INTERRUPTED, message)
+            self._context.record_event(pod, "Warning", _INTERRUPTED, message)
             self._monitor.mark_stuck(pod, _INTERRUPTED, message)

@@ -15,7 +15,7 @@ from podyard.daemon.core.dispatch import Dispatcher
 from podyard.daemon.leader.leadership import Leadership
 from podyard.kube.api import Api
 from podyard.kube.events import PodEvent, Severity
-from podyard.kube.informer import Mirror, OptionalMirror
+from podyard.kube.informer import Informer, OptionalInformer
 from podyard.logs import Log
 from podyard.model.kinds import DEVICE_CLASSES, NODES, PLACEMENT_KINDS, PODS, Kind, T
 from podyard.model.node import Node
@@ -30,7 +30,7 @@ log = Log(__name__)
 _MAX_UNWRITTEN_EVENTS = 50_000  # past this the oldest are dropped
 
 
-class Hub:
+class DaemonContext:
     def __init__(self, settings: Settings, api: Api, store: Broker, leadership: Leadership) -> None:
         self.settings, self.api, self.store, self.leadership = settings, api, store, leadership
         self.scheduler = Scheduler(settings)
@@ -45,27 +45,29 @@ class Hub:
         self.unresettable: dict[str, str] = {}  # by UID: what to say of a pod whose reset fails
         self.on_unresettable: list[Callable[[Pod, str], None]] = []  # given what to say of the pod
 
-        self.mirrors: dict[str, Mirror[Any]] = {k.name: Mirror(api, k) for k in PLACEMENT_KINDS}
-        self.pods: Mirror[Pod] = self.mirrors[PODS.name]
-        self.nodes: Mirror[Node] = self.mirrors[NODES.name]
+        self.informers: dict[str, Informer[Any]] = {
+            k.name: Informer(api, k) for k in PLACEMENT_KINDS
+        }
+        self.pods: Informer[Pod] = self.informers[PODS.name]
+        self.nodes: Informer[Node] = self.informers[NODES.name]
         self.pods.subscribe(self.arrivals.see, lambda _: None)
         # The engine subscribes next, so that components find it already up to date.
-        self._required = list(self.mirrors.values())
-        for mirror in self._required:
-            mirror.subscribe(self.scheduler.observe, self.scheduler.forget)
-            self._wake_on(mirror)
+        self._required = list(self.informers.values())
+        for informer in self._required:
+            informer.subscribe(self.scheduler.observe, self.scheduler.forget)
+            self._wake_on(informer)
         leadership.on_change(self.changed.set)
         self.watch_optional(DEVICE_CLASSES).subscribe(self.scheduler.observe, self.scheduler.forget)
 
-    def watch_optional(self, kind: Kind[T]) -> OptionalMirror[T]:
+    def watch_optional(self, kind: Kind[T]) -> OptionalInformer[T]:
         """For a component, as it is built. No trouble with this kind stops other work."""
-        mirror = self.mirrors[kind.path] = OptionalMirror(self.api, kind)
-        self._wake_on(mirror)
-        return mirror
+        informer = self.informers[kind.path] = OptionalInformer(self.api, kind)
+        self._wake_on(informer)
+        return informer
 
-    def _wake_on(self, mirror: Mirror[Any]) -> None:
-        mirror.subscribe(lambda _: self.changed.set(), lambda _: self.changed.set())
-        mirror.on_recovery(self.changed.set)
+    def _wake_on(self, informer: Informer[Any]) -> None:
+        informer.subscribe(lambda _: self.changed.set(), lambda _: self.changed.set())
+        informer.on_recovery(self.changed.set)
 
     @property
     def problems(self) -> list[str]:
@@ -117,7 +119,7 @@ class Hub:
         self.changed.set()
         asyncio.get_running_loop().call_later(seconds, end_backoff)
 
-    def tell(self, pod: Pod, severity: Severity, reason: str, message: str) -> None:
+    def record_event(self, pod: Pod, severity: Severity, reason: str, message: str) -> None:
         """Have an event written on the pod, once the binds allow."""
         if not self.settings.dry_run:
             self.events.append(PodEvent.now(pod, severity, reason, message))

@@ -15,7 +15,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from podyard.broker import ledger, worker_registry
 from podyard.broker.connection import Broker, mark_as_ours
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import Loss
 from podyard.errors import PodyardError
 from podyard.logs import Log
@@ -34,16 +34,16 @@ RECOVERIES = Counter("podyard_recoveries", "Jobs taken back, and why.", ["kind",
 
 
 class Reconciler(Component):
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, context: DaemonContext) -> None:
         self.sweep_now = asyncio.Event()
-        self._hub = hub
-        hub.dispatcher.on_outage.append(self.sweep_now.set)  # only a sweep finds Redis back
+        self._context = context
+        context.dispatcher.on_outage.append(self.sweep_now.set)  # only a sweep finds Redis back
         self._suspects: dict[str, dict[str, float]] = {STALE: {}, ABNORMAL: {}}  # job: since
         self._found = ledger.Snapshot(0, {}, {}, {})
         self._warn_at = time.monotonic() + _PATIENCE_SECONDS
 
     async def run(self) -> None:
-        dispatcher = self._hub.dispatcher
+        dispatcher = self._context.dispatcher
         replies = asyncio.create_task(dispatcher.read_replies(self.sweep_now.set))
         try:
             while True:
@@ -54,7 +54,7 @@ class Reconciler(Component):
                 except PodyardError as error:
                     dispatcher.note_problem(str(error))
                 if before != (dispatcher.problem, dispatcher.workers):
-                    self._hub.changed.set()
+                    self._context.changed.set()
                 busy = dispatcher.sent or dispatcher.problem or not dispatcher.workers
                 await wait_for_event(self.sweep_now, _BUSY_SWEEP if busy else to_tick(_IDLE_SWEEP))
         finally:
@@ -64,7 +64,7 @@ class Reconciler(Component):
         self.sweep_now.set()  # the workers are waiting to hear of our settings
 
     def metrics(self) -> Iterable[Metric]:
-        workers = self._hub.dispatcher.workers
+        workers = self._context.dispatcher.workers
         yield GaugeMetricFamily("podyard_workers", "Worker processes that take jobs.", workers)
         depth = GaugeMetricFamily("podyard_queue_depth", "Jobs not yet taken.", labels=["queue"])
         text = "How long the first job in line has waited."
@@ -75,25 +75,27 @@ class Reconciler(Component):
         yield from (depth, age)
 
     async def _sweep(self) -> None:
-        hub, digest = self._hub, self._hub.settings.digest
-        ours = {job for job, sent in hub.dispatcher.sent.items() if sent.enqueued}
-        found, workers = await hub.store.run(_look, digest if hub.leadership.valid else None)
+        context, digest = self._context, self._context.settings.digest
+        ours = {job for job, sent in context.dispatcher.sent.items() if sent.enqueued}
+        found, workers = await context.store.run(
+            _look, digest if context.leadership.valid else None
+        )
         self._found = found
         members = workers.alive.values()
-        hub.dispatcher.workers = sum(m.settings == digest and not m.leaving for m in members)
-        if not hub.leadership.valid:
+        context.dispatcher.workers = sum(m.settings == digest and not m.leaving for m in members)
+        if not context.leadership.valid:
             return
         self._warn_if_nobody_works()
         for worker in workers.silent:
             log.warning("a worker has stopped beating", worker=worker)
-            await hub.store.run(worker_registry.strike, worker, QUEUES)
-        jobs = (ours & hub.dispatcher.sent.keys()) | found.entries.keys() | found.taken.keys()
+            await context.store.run(worker_registry.strike, worker, QUEUES)
+        jobs = (ours & context.dispatcher.sent.keys()) | found.entries.keys() | found.taken.keys()
         losses = {job: loss for job in jobs if (loss := self._judge(job, found, workers))}
         for job in self._confirmed(losses):
             await self._take_back(job, losses[job])
 
     def _warn_if_nobody_works(self) -> None:
-        dispatcher, now = self._hub.dispatcher, time.monotonic()
+        dispatcher, now = self._context.dispatcher, time.monotonic()
         if dispatcher.workers or not dispatcher.sent:
             self._warn_at = now + _PATIENCE_SECONDS
         elif now > self._warn_at:
@@ -106,7 +108,7 @@ class Reconciler(Component):
         entry, taken = found.entries.get(job), found.taken.get(job)
         if (job in found.entries and entry is None) or (job in found.taken and taken is None):
             return Loss(ABNORMAL, "unreadable entry")
-        sent = self._hub.dispatcher.sent.get(job)
+        sent = self._context.dispatcher.sent.get(job)
         if taken:
             if taken.worker not in workers.alive:
                 return Loss(STALE, "worker gone")
@@ -119,13 +121,15 @@ class Reconciler(Component):
 
     def _judge_bind(self, pod: ledger.PodRef) -> Loss | None:
         """Other work may well be about a pod that is gone."""
-        hub = self._hub
+        context = self._context
         if not pod.node:
             return None
-        if pod.uid not in hub.pods.items:
-            reborn = any(other.full_name == pod.name for other in hub.scheduler.pending.values())
+        if pod.uid not in context.pods.items:
+            reborn = any(
+                other.full_name == pod.name for other in context.scheduler.pending.values()
+            )
             return Loss(ABNORMAL, "pod replaced" if reborn else "pod gone")
-        return None if pod.node in hub.scheduler.cluster.nodes else Loss(ABNORMAL, "node gone")
+        return None if pod.node in context.scheduler.cluster.nodes else Loss(ABNORMAL, "node gone")
 
     def _confirmed(self, losses: dict[str, Loss]) -> list[str]:
         """Queue new suspects, let the cleared ones go, and name those that are due."""
@@ -137,10 +141,10 @@ class Reconciler(Component):
         return due
 
     async def _take_back(self, job: str, loss: Loss) -> None:
-        dispatcher = self._hub.dispatcher
+        dispatcher = self._context.dispatcher
         log.warning("taking back a job", job=job, kind=loss.kind, cause=loss.cause)
         RECOVERIES.labels(loss.kind, loss.cause).inc()
-        await self._hub.store.run(dispatcher.sender.drop, job)
+        await self._context.store.run(dispatcher.sender.drop, job)
         dispatcher.give_up(job, loss)
 
 

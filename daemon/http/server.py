@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from podyard.daemon.core.context import Hub
+from podyard.daemon.core.context import DaemonContext
 from podyard.daemon.http import bodies, clients
 from podyard.daemon.http.access import Access, Door
 from podyard.daemon.http.forward import Forwarder
@@ -57,33 +57,35 @@ class Server:
         return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
     @asynccontextmanager
-    async def serving(self, hub: Hub, routes: Iterable[web.RouteDef]) -> AsyncIterator[None]:
+    async def serving(
+        self, context: DaemonContext, routes: Iterable[web.RouteDef]
+    ) -> AsyncIterator[None]:
         forwarder = Forwarder(self._access.token, self._certificates)
-        hub.leadership.on_change(lambda: forwarder.leader_is(hub.leadership.leader_address))
+        context.leadership.on_change(lambda: forwarder.leader_is(context.leadership.leader_address))
 
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             door = Door.to(request.path)
-            if request.path == "/readyz" and not (hub.leadership.leading or hub.problems):
+            if request.path == "/readyz" and not (context.leadership.leading or context.problems):
                 # A standby can serve only what its leader can, by the way that API calls take.
-                return await forwarder.forward(request, hub.leadership.leader_address, Door.API)
+                return await forwarder.forward(request, context.leadership.leader_address, Door.API)
             if door is Door.OPEN or request.match_info.http_exception:
                 return await handler(request)
             if door is not Door.SELF_GUARDED:
                 self._clients.require_current(request)
                 self._access.check(request, door)
             request = await bodies.receive(request, door)
-            if hub.stopping:
+            if context.stopping:
                 raise NotYet("this supervisor is stopping")
-            if not hub.leadership.leading:
-                return await forwarder.forward(request, hub.leadership.leader_address, door)
+            if not context.leadership.leading:
+                return await forwarder.forward(request, context.leadership.leader_address, door)
             return await handler(request)
 
         app = web.Application(middlewares=[self._clients.middleware, errors_as_json, guard])
         app.add_routes(routes)
         try:
             async with self._listening(app):
-                log.info("listening", address=self.address(hub.api.credentials.server))
+                log.info("listening", address=self.address(context.api.credentials.server))
                 self._access.warn_if_closed()
                 yield
         finally:

@@ -71,11 +71,11 @@ class Election(Leadership):
         return self.leading and _now() < self._valid_until
 
     async def acquire(self) -> None:
-        mirror = self._client.mirror()
-        mirror.subscribe(self._saw, self._saw_deleted)
-        watching = asyncio.create_task(mirror.run())
+        informer = self._client.informer()
+        informer.subscribe(self._saw, self._saw_deleted)
+        watching = asyncio.create_task(informer.run())
         try:
-            await mirror.synced.wait()
+            await informer.synced.wait()
             if self._wait_left() > 0 and self._lease:
                 log.info("standing by", leader=self._lease.spec.holder_identity)
             while not self.leading:

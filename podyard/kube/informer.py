@@ -22,7 +22,7 @@ _SETTLED_SECONDS = 0.9
 _FIRST_LOOK, _LONGEST_LOOK = 0.5, 30.0  # seconds between looks for a kind that is missing
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     def __init__(self, api: Api, kind: Kind[T], only: Query | None = None) -> None:
         self.kind = kind
         self.items: dict[str, T] = {}  # by UID
@@ -145,7 +145,7 @@ class Mirror(Generic[T]):
                 log.exception("cannot handle an object", kind=self.kind.plural, uid=event.uid)
 
 
-class OptionalMirror(Mirror[T]):
+class OptionalInformer(Informer[T]):
     """Of a kind that we can do without, whose definition and permission may each come and go.
 
     It is `synced` after its first try, however that ends, so nothing else waits for it.

@@ -8,7 +8,7 @@ import msgspec
 
 from podyard.kube.access import Need
 from podyard.kube.api import Api
-from podyard.kube.informer import Mirror
+from podyard.kube.informer import Informer
 from podyard.kube.versions import exactly
 from podyard.model.kinds import Kind
 from podyard.model.meta import Metadata, Wire
@@ -44,8 +44,8 @@ class LeaseClient:
         self._api, self._name = api, name
         self._kind = Kind("Lease", f"namespaces/{namespace}/leases", _decode, f"{_GROUP}/v1")
 
-    def mirror(self) -> Mirror[Lease]:
-        return Mirror(self._api, self._kind, {"fieldSelector": f"metadata.name={self._name}"})
+    def informer(self) -> Informer[Lease]:
+        return Informer(self._api, self._kind, {"fieldSelector": f"metadata.name={self._name}"})
 
     async def get(self, timeout: float) -> Lease:
         path = f"{self._kind.path}/{self._name}"

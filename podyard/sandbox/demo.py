@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from podyard.errors import PodyardError
-from podyard.kube.informer import Mirror
+from podyard.kube.informer import Informer
 from podyard.model.kinds import NODES, PODS
 from podyard.model.node import Node
 from podyard.model.pod import Pod
@@ -56,7 +56,7 @@ def run_demo(plane: ControlPlane, show: Callable[[Scene], None]) -> Scene:
 
 async def _play(plane: ControlPlane, daemon: Process, show: Callable[[Scene], None]) -> Scene:
     async with simulated_nodes(plane, sandbox_nodes(CPU_NODES, GPU_NODES)) as api:
-        nodes, pods = Mirror(api, NODES), Mirror(api, PODS)
+        nodes, pods = Informer(api, NODES), Informer(api, PODS)
         tasks = Tasks()
         try:
             tasks.start(nodes.run())

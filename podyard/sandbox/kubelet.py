@@ -10,7 +10,7 @@ import msgspec
 
 from podyard.kube.api import STRATEGIC_PATCH, Api
 from podyard.kube.errors import ApiError
-from podyard.kube.informer import Mirror
+from podyard.kube.informer import Informer
 from podyard.logs import Log
 from podyard.model.decoding import decode
 from podyard.model.kinds import NODES, Kind
@@ -80,9 +80,9 @@ class Kubelet:
         self._api = api
         self._nodes: dict[str, Node] = {}
         self._residents: defaultdict[str, dict[str, _Resident]] = defaultdict(dict)  # node, UID
-        self._node_mirror = Mirror(api, NODES)
+        self._node_mirror = Informer(api, NODES)
         self._node_mirror.subscribe(self._node_changed, self._node_deleted)
-        self._pod_mirror = Mirror(api, Kind("Pod", "pods", _decode))
+        self._pod_mirror = Informer(api, Kind("Pod", "pods", _decode))
         self._pod_mirror.subscribe(self._pod_changed, self._pod_deleted)
 
     async def run(self) -> None:

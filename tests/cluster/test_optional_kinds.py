@@ -1,7 +1,7 @@
 import asyncio
 
 from podyard.kube.api import Api
-from podyard.kube.informer import OptionalMirror
+from podyard.kube.informer import OptionalInformer
 from podyard.model.kinds import Kind
 from podyard.model.namespace import decode_namespace
 from podyard.settings.schema import Settings
@@ -14,7 +14,7 @@ WIDGETS = Kind("Widget", "widgets", decode_namespace, "example.com/v1")
 def follow(kubeconfig, story):
     async def run():
         async with Api.of(Settings(kubeconfig=kubeconfig)) as api:
-            mirror = OptionalMirror(api, WIDGETS)
+            mirror = OptionalInformer(api, WIDGETS)
             running = asyncio.create_task(mirror.run())
             await mirror.synced.wait()
             await story(mirror)

@@ -8,10 +8,10 @@ from podyard.broker.connection import Broker
 from podyard.daemon.api.extender.reception import Reception
 from podyard.daemon.api.extender.verbs import Extender
 from podyard.daemon.binding.binder import Binder
-from podyard.daemon.binding.extender_allocations import Holds
-from podyard.daemon.core.context import Hub
+from podyard.daemon.binding.extender_allocations import ExtenderAllocations
+from podyard.daemon.core.context import DaemonContext
 from podyard.daemon.leader.leadership import Handover, Unopposed
-from podyard.daemon.scheduling_loop import Decider
+from podyard.daemon.scheduling_loop import SchedulingLoop
 from podyard.kube.errors import ApiError
 from podyard.kube.watch import Event
 from podyard.scheduler.actions.planned_sets import Sets
@@ -34,16 +34,18 @@ class Host:
         api = SimpleNamespace(call=_not_found)
         store = Broker(f"unix://{folder}/never-opened", "podyard", "")
         self.leadership = Unopposed(folder, Handover(clean=True))
-        self.hub = hub = Hub(Settings(extender=ON, **settings), api, store, self.leadership)
-        hub.dispatcher.do, hub.dispatcher.problem = self._work, None
-        for mirror in hub.mirrors.values():
-            mirror.problem = None
-        self.scheduler, self.allocations = hub.scheduler, hub.scheduler.cluster.allocations
-        self.binder = binder = Binder(hub)
-        self.holds = Holds(hub, binder)
+        self.context = context = DaemonContext(
+            Settings(extender=ON, **settings), api, store, self.leadership
+        )
+        context.dispatcher.do, context.dispatcher.problem = self._work, None
+        for informer in context.informers.values():
+            informer.problem = None
+        self.scheduler, self.allocations = context.scheduler, context.scheduler.cluster.allocations
+        self.binder = binder = Binder(context)
+        self.holds = ExtenderAllocations(context, binder)
         takers = {AllocationKind.HOLD: self.holds.take, AllocationKind.BIND: binder.take}
-        verbs = Extender(hub, binder, self.holds, Reception(hub, Sets(hub.scheduler)))
-        self._parts = binder, Decider(hub, binder, takers), self.holds, verbs
+        verbs = Extender(context, binder, self.holds, Reception(context, Sets(context.scheduler)))
+        self._parts = binder, SchedulingLoop(context, binder, takers), self.holds, verbs
         self._handlers = {route.path: route.handler for route in verbs.routes()}
         self._tasks = Tasks()
         for manifest in manifests:
@@ -53,20 +55,20 @@ class Host:
         await self.leadership.acquire()
         for part in self._parts:
             self._tasks.start(part.lead())
-        await self.wait_for(lambda: self.hub.fenced)
+        await self.wait_for(lambda: self.context.fenced)
         return self
 
     async def __aexit__(self, *_):
-        self.hub.fenced = False
+        self.context.fenced = False
         self._tasks.cancel()
         await self._tasks.wait()
 
     def show(self, manifest, deleted=False):
         """As the watch would, at a new version."""
         self.manifests[manifest["metadata"]["name"]] = manifest
-        mirror = self.hub.pods if manifest["kind"] == "Pod" else self.hub.nodes
-        item = mirror.kind.decode(json.dumps(stored(manifest)).encode())
-        mirror._apply(Event(item.version, item.uid, item, deleted))
+        informer = self.context.pods if manifest["kind"] == "Pod" else self.context.nodes
+        item = informer.kind.decode(json.dumps(stored(manifest)).encode())
+        informer._apply(Event(item.version, item.uid, item, deleted))
 
     def change(self, name, annotations=(), spec=(), status=()):
         manifest = self.manifests[name]

@@ -6,7 +6,7 @@ import json
 
 from podyard.daemon.binding.gang_binder import GangBinder
 from podyard.daemon.leader.leadership import Handover
-from podyard.daemon.scheduling_loop import Decider
+from podyard.daemon.scheduling_loop import SchedulingLoop
 from podyard.kube.errors import ApiError
 from podyard.scheduler.state.cluster import AllocationKind
 from podyard.workers.tasks.bind import Failure
@@ -35,24 +35,24 @@ class Leader(Host):
 
     def __init__(self, folder, manifests, crashed=False):
         super().__init__(folder, manifests)
-        hub = self.hub
+        context = self.context
         self.fate = lambda binding: None
         self.unwritable = {}  # by namespace: the error that a reset meets
         self.thawed = asyncio.Event()
         self.thawed.set()
         self.jobs = []  # each is a task and its Bindings
-        hub.api.call, hub.dispatcher.workers = self._call, 2
+        context.api.call, context.dispatcher.workers = self._call, 2
         self.leadership.handover = Handover(clean=not crashed)
-        gangs = GangBinder(hub, self.binder)
+        gangs = GangBinder(context, self.binder)
         self.takers = {
             AllocationKind.BIND: lambda c: (gangs if c.pod.gang else self.binder).take(c)
         }
-        self.decider = Decider(hub, self.binder, self.takers)
+        self.decider = SchedulingLoop(context, self.binder, self.takers)
         self._parts = self.binder, gangs, self.decider
 
     def show(self, manifest, deleted=False):
         super().show(manifest, deleted)
-        self.hub.pods.version = self.hub.pods.newest
+        self.context.pods.version = self.context.pods.newest
 
     def node_of(self, name):
         return self.manifests[name]["spec"].get("nodeName")
@@ -73,7 +73,7 @@ class Leader(Host):
         await self.thawed.wait()
         fates = {each.pod.uid: self.fate(each) for each in work.payload}
         for each in work.payload:
-            current = self.hub.pods.items[each.pod.uid].version == each.pod.version
+            current = self.context.pods.items[each.pod.uid].version == each.pod.version
             if task.name == "bind" and current and fates[each.pod.uid] is None:
                 self.change(each.pod.name, spec={"nodeName": each.node})
         if HANG in fates.values():
@@ -82,7 +82,7 @@ class Leader(Host):
 
     async def _call(self, method, path, *_, **__):
         if method == "GET":
-            listed = {"metadata": {"resourceVersion": str(self.hub.pods.version)}, "items": []}
+            listed = {"metadata": {"resourceVersion": str(self.context.pods.version)}, "items": []}
             return json.dumps(listed).encode()
         *_, namespace, _, name, _ = path.split("/")
         error = self.unwritable.get(namespace)

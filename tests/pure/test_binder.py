@@ -50,8 +50,8 @@ async def test_a_throttled_namespace_gets_all_its_pods_tried_and_recovers(tmp_pa
         assert "throttled" in {task.queue for task, _ in leader.jobs}
         leader.fate = lambda binding: None
         await leader.wait_bound(*(f"bad-{n}" for n in range(400)))
-        assert not leader.hub.throttle.is_suspect("bad")
-        assert leader.hub.throttle.slots_used == 0
+        assert not leader.context.throttle.is_suspect("bad")
+        assert leader.context.throttle.slots_used == 0
 
 
 @in_a_loop
@@ -70,7 +70,7 @@ async def test_no_namespace_is_blamed_for_a_rate_limit(tmp_path, monkeypatch):
     leader.fate = lambda binding: Failure(429, "slow down", 0)
     async with leader:
         await leader.wait_for(lambda: sum(len(bindings) for _, bindings in leader.jobs) > 200)
-        assert not leader.hub.throttle.is_suspect("good")
+        assert not leader.context.throttle.is_suspect("good")
 
 
 @pytest.mark.parametrize("how", ["lands", "grows", "is nominated"])
@@ -98,7 +98,7 @@ async def test_a_queued_bind_stands_if_the_newcomer_fits_beside_it(tmp_path):
     async with leader:
         await leader.wait_for(lambda: leader.jobs)
         leader.show(foreign("1", nodeName="a"))
-        leader.hub.arrivals.announce()
+        leader.context.arrivals.announce()
         leader.thawed.set()
         await leader.wait_bound("ours")
         assert len(leader.jobs) == 1

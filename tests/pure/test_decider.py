@@ -60,7 +60,7 @@ async def test_a_parked_pod_that_cannot_be_woken_stops_no_other(tmp_path, monkey
 @in_a_loop
 async def test_the_time_without_giving_out_room_counts_unless_paused(tmp_path):
     async with Leader(tmp_path, [pool("a")]) as leader:
-        leader.hub.dispatcher.problem = "gone"
+        leader.context.dispatcher.problem = "gone"
         await leader.wait_for(lambda: leader.metric("podyard_stalled_seconds") > 0.1)
         await leader.leadership.set_paused(True)
         assert leader.metric("podyard_stalled_seconds") == 0
@@ -69,8 +69,8 @@ async def test_the_time_without_giving_out_room_counts_unless_paused(tmp_path):
 @in_a_loop
 async def test_it_is_ready_only_with_a_leader_and_a_worker(tmp_path):
     leader = Leader(tmp_path, [])
-    assert leader.hub.unready == ["no supervisor is leading at the moment"]
+    assert leader.context.unready == ["no supervisor is leading at the moment"]
     async with leader:
-        assert leader.hub.unready == []
-        leader.hub.dispatcher.workers = 0
-        assert leader.hub.unready == ["no worker is running"]
+        assert leader.context.unready == []
+        leader.context.dispatcher.workers = 0
+        assert leader.context.unready == ["no worker is running"]

@@ -109,7 +109,7 @@ async def test_a_gang_of_guests_is_held_while_a_hook_refuses_a_member(host, team
         assert await h.passed("m0") == []
         assert await h.bind("m0", "a") == HELD
         assert (h.allocations, h.wakes) == ({}, [])
-        assert explain(h.scheduler, h.hub.pods.items["m1"]).message == NO_BUDGET
+        assert explain(h.scheduler, h.context.pods.items["m1"]).message == NO_BUDGET
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ async def test_a_pod_of_our_own_never_becomes_a_guest(host):
         assert await h.preempt("own", a="low-a") == []
         assert "not kube-scheduler's to place" in await h.bind("own", "a")
         h.delete("low-a")
-        await h.wait_for(lambda: h.hub.pods.items["own"].node)
+        await h.wait_for(lambda: h.context.pods.items["own"].node)
 
 
 @in_a_loop
@@ -228,7 +228,7 @@ async def test_nothing_is_kept_of_a_guest(host, teams, end):
             parts = (
                 h.holds,
                 h.binder,
-                h.binder._vetter,
+                h.binder._hooks,
                 h.scheduler,
                 h.scheduler.cluster,
                 h.scheduler.gangs,

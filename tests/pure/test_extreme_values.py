@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from kubernetes.utils import parse_quantity
 
-from podyard.kube.informer import Mirror
+from podyard.kube.informer import Informer
 from podyard.kube.watch import _read_line
 from podyard.model import kinds
 from podyard.model.pod import Pod
@@ -204,7 +204,7 @@ def test_an_unreadable_volume_counts_as_deleted():
 
 
 def test_a_subscriber_that_fails_on_one_object_stops_nothing_else():
-    mirror, first, second = Mirror(None, kinds.PODS), [], []
+    mirror, first, second = Informer(None, kinds.PODS), [], []
 
     def fragile(item):
         if item.name == "odd":

@@ -15,11 +15,11 @@ async def test_a_node_whose_bind_would_be_refused_is_turned_down(tmp_path):
             raise ApiError(403, "not there")
 
     async with Host(tmp_path, [*nodes("ab"), low("a"), low("b"), guest("p")]) as host:
-        host.hub.api.call = call
+        host.context.api.call = call
         assert await host.preempt("p", a="low-a", b="low-b") == ["b"]
         refusing.add("b")
         assert await host.preempt("p", a="low-a", b="low-b") == []
-        assert "not there" in host.hub.events[-1].message
+        assert "not there" in host.context.events[-1].message
 
 
 @in_a_loop

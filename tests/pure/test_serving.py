@@ -71,8 +71,8 @@ def test_with_no_host_both_address_families_are_served(listen):
     async def run():
         server = Server(Settings(listen=listen))
         urls = [server.address(f"https://{api}:6443") for api in ("127.0.0.1", "[::1]")]
-        hub = Mock(**{"api.credentials.server": "https://127.0.0.1"})
-        async with server.serving(hub, [web.get("/healthz", echo)]):
+        context = Mock(**{"api.credentials.server": "https://127.0.0.1"})
+        async with server.serving(context, [web.get("/healthz", echo)]):
             asked = [asyncio.to_thread(Connection(url).ask, "GET", "/healthz") for url in urls]
             return [url.rpartition(":")[0] for url in urls], await asyncio.gather(*asked)
 

@@ -71,9 +71,9 @@ class Site:
     def serve(self, leader=None, **settings):
         server = Server(Settings(listen="127.0.0.1:0", **settings))
         address = leader and self.servers[leader].address("")
-        hub = Mock(stopping=False, leadership=Mock(leading=not leader, leader_address=address))
+        context = Mock(stopping=False, leadership=Mock(leading=not leader, leader_address=address))
         routes = [*(web.post(path, echo) for path in (BIND, API, JOB)), web.get("/v1/big", large)]
-        serving = server.serving(hub, routes)
+        serving = server.serving(context, routes)
         port = int(server.address("").rpartition(":")[2])
         self.run(serving.__aenter__())
         self.stack.callback(lambda: self.run(serving.__aexit__(None, None, None)))

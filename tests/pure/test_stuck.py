@@ -11,7 +11,7 @@ import pytest
 from podyard.broker.connection import Broker
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.stuck import StuckPods
-from podyard.daemon.core.context import Hub
+from podyard.daemon.core.context import DaemonContext
 from podyard.kube.errors import ApiError
 from podyard.kube.watch import Event
 from podyard.model.duration import Duration
@@ -34,23 +34,23 @@ class Watch:
         settings = Settings(monitor=MonitorSettings(stuck_after=Duration(300), delete_stuck=True))
         leadership = SimpleNamespace(on_change=lambda _: None, valid=True, paused=False)
         store = Broker("unix:///never-opened", "podyard", "")
-        self.hub = hub = Hub(settings, None, store, leadership)
-        hub.dispatcher.do, hub.dispatcher.problem, hub.fenced = self._work, None, True
-        for mirror in hub.mirrors.values():
+        self.context = context = DaemonContext(settings, None, store, leadership)
+        context.dispatcher.do, context.dispatcher.problem, context.fenced = self._work, None, True
+        for mirror in context.informers.values():
             mirror.problem = None
         notices = SimpleNamespace(
             post=lambda kind, reason, *_, **__: self.notices.append(reason), rearm=lambda _: None
         )
-        self.monitor = Monitor(hub, notices)
+        self.monitor = Monitor(context, notices)
         self.monitor.leading = True
-        self._stuck = StuckPods(hub, self.monitor, notices)
+        self._stuck = StuckPods(context, self.monitor, notices)
         self._manifests = {}
         self.show(node_manifest("a"), node_manifest("b"))
 
     def show(self, *manifests, deleted=False):
         for manifest in manifests:
             self._manifests[manifest["metadata"]["name"]] = manifest
-            mirror = self.hub.mirrors[manifest["kind"]]
+            mirror = self.context.informers[manifest["kind"]]
             item = mirror.kind.decode(json.dumps(stored(manifest)).encode())
             mirror._apply(Event(item.version, item.uid, item, deleted))
 
@@ -64,7 +64,7 @@ class Watch:
         async def review():
             for step in (0, seconds, 0):
                 self.now += step
-                self.hub.scheduler.gangs.line_up()
+                self.context.scheduler.gangs.line_up()
                 await self._stuck._review_all()
                 await self._stuck._tasks.wait()
 
@@ -222,6 +222,6 @@ def test_a_pod_that_got_past_staging_is_not_deleted_for_it(watch, state, deleted
     status = {"initContainerStatuses": [{"name": "receive", "state": {state: {}}}]}
     receive = container("receive", stdin=True)
     watch.show(pod_manifest("p", nodeName="a", initContainers=[receive], status=status))
-    watch.monitor.mark_stuck(watch.hub.pods.items["p"], "StagingInterrupted", "")
+    watch.monitor.mark_stuck(watch.context.pods.items["p"], "StagingInterrupted", "")
     watch.after(0)
     assert watch.deleted == deleted

@@ -56,14 +56,14 @@ async def test_it_is_reported_and_keeps_a_handover_from_being_clean(tmp_path):
     stuck = crowd("bad", 1, "4", schedulerName="default-scheduler")
     leader, said = Leader(tmp_path, [pool("a"), *stuck], crashed=True), []
     leader.unwritable = {"bad": REFUSED}
-    leader.hub.on_unresettable.append(lambda pod, message: said.append((pod.name, message)))
+    leader.context.on_unresettable.append(lambda pod, message: said.append((pod.name, message)))
     async with leader:
         await leader.wait_for(lambda: said)
         assert not await leader.binder.settle("stopping")
-        assert said == [("bad-0", leader.hub.unresettable["bad-0"])]
+        assert said == [("bad-0", leader.context.unresettable["bad-0"])]
         assert "not here" in said[0][1]
         leader.unwritable.clear()
-        await leader.wait_for(lambda: not leader.hub.unresettable)
+        await leader.wait_for(lambda: not leader.context.unresettable)
         assert await leader.binder.settle("stopping")
 
 
@@ -88,28 +88,28 @@ async def test_the_last_leaders_record_keeps_the_other_nodes_free(tmp_path, coun
     first.leadership.record_stuck = record
     first.fate, first.unwritable = lambda binding: REFUSED, {"bad": REFUSED}
     async with first:
-        pods = list(first.hub.pods.items.values())
+        pods = list(first.context.pods.items.values())
         await first.wait_for(lambda: all(records[-1].nodes_of(pod) == ("a",) for pod in pods))
 
     second = Leader(tmp_path, nodes, crashed=True)
     for pod in pods:  # at the versions that the record names
-        second.hub.pods.items[pod.uid] = pod
+        second.context.pods.items[pod.uid] = pod
         second.scheduler.observe(pod)
     second.show(pod_manifest("whole-node", "1100", priority=1, preemptionPolicy="Never"))
     second.leadership.inherited, second.unwritable = records[-1], {"bad": REFUSED}
     second.fate = lambda binding: HANG if binding.pod.namespace == "bad" else None
     async with second:
         assert await second.wait_bound("whole-node") == "b"
-        assert second.hub.throttle.is_throttled("bad") == (count > 16)
+        assert second.context.throttle.is_throttled("bad") == (count > 16)
 
 
 @in_a_loop
 async def test_a_pod_whose_room_another_scheduler_took_is_reset_too(tmp_path):
     foreign = pod_manifest("foreign", "4", schedulerName="other", nodeName="a")
     leader = Leader(tmp_path, [pool("a"), foreign, pod_manifest("ours", "4")], crashed=True)
-    version = leader.hub.pods.items["ours"].version
+    version = leader.context.pods.items["ours"].version
     async with leader:
-        await leader.wait_for(lambda: leader.hub.pods.items["ours"].version > version)
+        await leader.wait_for(lambda: leader.context.pods.items["ours"].version > version)
 
 
 @in_a_loop

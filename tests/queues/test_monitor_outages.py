@@ -11,7 +11,7 @@ from podyard.daemon.controllers.outcomes import recorder
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.controllers.outcomes.recorder import Recorder
-from podyard.daemon.core.context import Hub
+from podyard.daemon.core.context import DaemonContext
 from podyard.daemon.leader.leadership import Handover, Unopposed
 from podyard.history import notices, outcomes
 from podyard.model.outcome import Outcome
@@ -25,12 +25,12 @@ def test_a_job_that_is_given_up_becomes_a_notice_even_if_redis_is_away_at_the_ti
     server = fakeredis.FakeServer()
     store = Broker("redis://127.0.0.1", "podyard", "cluster")
     store.client = fakeredis.FakeRedis(server=server)
-    hub = SimpleNamespace(
+    context = SimpleNamespace(
         store=store, dispatcher=SimpleNamespace(on_failure=[]), on_unresettable=[]
     )
-    board = Notices(hub)
+    board = Notices(context)
     server.connected = False
-    for call in hub.dispatcher.on_failure:
+    for call in context.dispatcher.on_failure:
         call("job bind-1 failed 15 times")
     with pytest.raises(RedisDown):
         asyncio.run(board.flush())
@@ -45,8 +45,8 @@ def test_a_job_that_is_given_up_becomes_a_notice_even_if_redis_is_away_at_the_ti
     ("workers", "waited", "why"), [(0, 6, "no worker is running"), (2, 16, "workers are behind")]
 )
 def test_a_failure_is_told_without_its_log_when_no_worker_brings_it(workers, waited, why):
-    hub = SimpleNamespace(dispatcher=SimpleNamespace(problem=None, workers=workers))
-    held = Recorder(hub, on_saved=None)
+    context = SimpleNamespace(dispatcher=SimpleNamespace(problem=None, workers=workers))
+    held = Recorder(context, on_saved=None)
     record = held.add(Outcome("failed", "default", "a", "a", exit_code=3, container="main"), 1)
     record.made -= waited
     told = asyncio.run(held.whole(record))
@@ -68,11 +68,11 @@ def test_a_delegation_is_saved_before_its_pod_may_be_deleted(tmp_path):
     store.client = fakeredis.FakeRedis()
 
     async def delegate():
-        hub = Hub(Settings(), None, store, Unopposed(tmp_path, Handover(clean=True)))
-        context = Context(hub.settings, None, store)
-        hub.dispatcher.do = lambda task, work: task.run(context, work.payload)
-        job = hub.pods.items["job"] = pod("job")
-        monitor = Monitor(hub, Notices(hub))
+        context = DaemonContext(Settings(), None, store, Unopposed(tmp_path, Handover(clean=True)))
+        worker = Context(context.settings, None, store)
+        context.dispatcher.do = lambda task, work: task.run(worker, work.payload)
+        job = context.pods.items["job"] = pod("job")
+        monitor = Monitor(context, Notices(context))
         leading = asyncio.create_task(monitor.lead())
         assert await until(lambda: monitor.caught_up, 30)
         with monitor.waiter("job") as waiter:

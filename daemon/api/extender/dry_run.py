@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Mapping
 
-from podyard.daemon.binding.extender_allocations import Holds
-from podyard.daemon.core.context import Hub
+from podyard.daemon.binding.extender_allocations import ExtenderAllocations
+from podyard.daemon.core.context import DaemonContext
 from podyard.kube import gangs
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
@@ -21,16 +21,16 @@ _SECONDS = 2.0  # kube-scheduler waits for 5
 
 
 async def approved_nodes(
-    hub: Hub, holds: Holds, pod: Pod, victims: Mapping[str, list[str]]
+    context: DaemonContext, holds: ExtenderAllocations, pod: Pod, victims: Mapping[str, list[str]]
 ) -> list[str]:
     """Return the nodes on which kube-scheduler may evict the victims that it proposes."""
-    cluster, avoided = hub.scheduler.cluster, hub.scheduler.cluster.index(Avoided)
+    cluster, avoided = context.scheduler.cluster, context.scheduler.cluster.index(Avoided)
     usable = extender.worth_preempting(
-        hub.scheduler, pod, proposals.permitted(cluster, pod, victims)
+        context.scheduler, pod, proposals.permitted(cluster, pod, victims)
     )
     nodes = proposals.preferred(cluster, pod, {node: victims[node] for node in usable})
     nodes = nodes[:_NODES_TRIED]
-    errors = await asyncio.gather(*(_refusal(hub, pod, node) for node in nodes))
+    errors = await asyncio.gather(*(_refusal(context, pod, node) for node in nodes))
     refused = {node: error for node, error in zip(nodes, errors, strict=True) if error}
     for node, error in refused.items():
         if not error.transient:
@@ -38,16 +38,18 @@ async def approved_nodes(
     if not refused or len(refused) < len(nodes):
         return [node for node in nodes if node not in refused]
     log.warning("bind would fail", pod=pod.full_name, node=nodes[0], error=errors[0])
-    hub.tell(pod, "Warning", "FailedScheduling", f"A trial of the bind failed: {errors[0]}")
+    context.record_event(
+        pod, "Warning", "FailedScheduling", f"A trial of the bind failed: {errors[0]}"
+    )
     if set(usable) - avoided.times(pod).keys():
         holds.call_back(pod)  # for the nodes that are yet to be tried
     return []
 
 
-async def _refusal(hub: Hub, pod: Pod, node: str) -> ApiError | None:
+async def _refusal(context: DaemonContext, pod: Pod, node: str) -> ApiError | None:
     try:
         async with asyncio.timeout(_SECONDS):
-            await gangs.rehearse_bind(hub.api, Target.of(pod), node)
+            await gangs.rehearse_bind(context.api, Target.of(pod), node)
     except TimeoutError:
         return ApiError(0, f"there was no answer within {_SECONDS:g} s")
     except ApiError as error:

@@ -13,8 +13,8 @@ from podyard.daemon.api.extender.candidates import UNKNOWN, Candidates
 from podyard.daemon.api.extender.dry_run import approved_nodes
 from podyard.daemon.api.extender.reception import NOT_READY, PAUSED, SIGNATURE, Reception
 from podyard.daemon.binding.binder import Binder
-from podyard.daemon.binding.extender_allocations import Holds
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.binding.extender_allocations import ExtenderAllocations
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
 from podyard.scheduler.queries import extender
@@ -30,9 +30,20 @@ REFUSALS = Counter("podyard_extender_refusals", "Calls that left a pod no node."
 
 
 class Extender(Component):
-    def __init__(self, hub: Hub, binder: Binder, holds: Holds, reception: Reception) -> None:
-        self._hub, self._binder, self._holds, self._reception = hub, binder, holds, reception
-        self._scheduler, self._cluster = hub.scheduler, hub.scheduler.cluster
+    def __init__(
+        self,
+        context: DaemonContext,
+        binder: Binder,
+        holds: ExtenderAllocations,
+        reception: Reception,
+    ) -> None:
+        self._context, self._binder, self._holds, self._reception = (
+            context,
+            binder,
+            holds,
+            reception,
+        )
+        self._scheduler, self._cluster = context.scheduler, context.scheduler.cluster
 
     async def lead(self) -> None:
         for pod in self._reception.take_over():
@@ -77,9 +88,9 @@ class Extender(Component):
         pod = await self._meet(pod)
         uids = {node: each.uids for node, each in victims.items() if each.uids}
         nodes: list[str] = []
-        if not (self._standstill(pod) or self._hub.settings.dry_run):  # its evictions are real
+        if not (self._standstill(pod) or self._context.settings.dry_run):  # its evictions are real
             self._holds.verify(pod)
-            nodes = await approved_nodes(self._hub, self._holds, pod, uids)
+            nodes = await approved_nodes(self._context, self._holds, pod, uids)
         if nodes:
             self._holds.expect_nomination(pod, {node: uids[node] for node in nodes})
         else:
@@ -102,7 +113,7 @@ class Extender(Component):
             return None if pod.node == asked.node else f"it is already bound to {pod.node}"
         if not pod.needs_node:
             return "it has ended, or is being deleted"
-        if self._hub.settings.dry_run:
+        if self._context.settings.dry_run:
             return "this is a dry run, so nothing is bound"
         # From here to the claim nothing else runs, so nothing else can be given the same room.
         allocation = self._cluster.allocations.get(pod.uid)
@@ -126,7 +137,7 @@ class Extender(Component):
 
     async def _turn_away(self, pod: Pod) -> None:
         REFUSALS.labels("filter").inc()
-        unjudged = not self._hub.may_act
+        unjudged = not self._context.may_act
         await self._invite(pod)
         if unjudged:
             self._holds.call_back(pod)
@@ -164,12 +175,12 @@ class Extender(Component):
         return failed, hopeless
 
     def _standstill(self, pod: Pod) -> str | None:
-        hub = self._hub
+        context = self._context
         if self._reception.is_own(pod):
             return f"pods with the schedulerName {pod.scheduler} are not kube-scheduler's to place"
-        if hub.may_act:
+        if context.may_act:
             return None
-        return PAUSED if hub.leadership.paused else NOT_READY
+        return PAUSED if context.leadership.paused else NOT_READY
 
 
 def _route(verb: str, answer: Callable[[bytes], Awaitable[bytes]]) -> web.RouteDef:

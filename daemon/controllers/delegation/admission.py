@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from podyard.daemon.core.context import Hub
+from podyard.daemon.core.context import DaemonContext
 from podyard.manifests.pods import Asked
 from podyard.model.pod import Pod
 from podyard.workers.tasks.delegate import capacity
@@ -17,11 +17,11 @@ class _Admitted:
 
 
 class Admission:
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._cluster = hub, hub.scheduler.cluster
+    def __init__(self, context: DaemonContext) -> None:
+        self._context, self._cluster = context, context.scheduler.cluster
         self._jobs: dict[str, _Admitted] = {}  # by namespace and name
         self._unclaimed: dict[str, Pod] = {}  # these count only against other admissions
-        hub.pods.subscribe(self._pod_changed, self._pod_changed)
+        context.pods.subscribe(self._pod_changed, self._pod_changed)
 
     def admit(self, job: str, needs: Asked) -> bool:
         """Whether it fits now. If so the room is its own, until its pods come or fail to."""
@@ -35,7 +35,7 @@ class Admission:
             allocations = capacity.allocate(cluster, job, needs)
             for pod in unplaced:
                 cluster.remove(pod.uid)
-            if allocations and not self._hub.fenced:
+            if allocations and not self._context.fenced:
                 # A takeover looks for pods that fit the free room, so none may be hidden from it.
                 for uid in allocations:
                     self._unclaimed[uid] = cluster.allocations[uid].pod
@@ -64,7 +64,7 @@ class Admission:
         if not self._jobs:
             return
         admitted = pod.controller and self._jobs.get(f"{pod.namespace}/{pod.controller.name}")
-        in_line = pod.uid in self._hub.scheduler.pending
+        in_line = pod.uid in self._context.scheduler.pending
         if not in_line:
             self._unclaimed.pop(pod.uid, None)
         if not admitted or not admitted.allocations or pod.uid in admitted.seen:
@@ -78,5 +78,5 @@ class Admission:
 
     def _give_back(self, uid: str) -> None:
         self._unclaimed.pop(uid, None)
-        self._hub.scheduler.remove(uid)
-        self._hub.changed.set()
+        self._context.scheduler.remove(uid)
+        self._context.changed.set()

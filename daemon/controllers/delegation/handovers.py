@@ -10,7 +10,7 @@ from prometheus_client import Counter
 from podyard.backoff import backoff
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
-from podyard.daemon.core.context import Hub
+from podyard.daemon.core.context import DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Loss, Work, ref
 from podyard.errors import Unreachable
 from podyard.kube.pods import Target
@@ -39,10 +39,10 @@ class _NotNow(Exception):
     pass
 
 
-class Courses:
-    def __init__(self, hub: Hub, monitor: Monitor, notices: Notices) -> None:
-        self._hub, self._monitor, self._notices = hub, monitor, notices
-        self._settings = hub.settings.delegation
+class Handovers:
+    def __init__(self, context: DaemonContext, monitor: Monitor, notices: Notices) -> None:
+        self._context, self._monitor, self._notices = context, monitor, notices
+        self._settings = context.settings.delegation
         self._tasks = Tasks()
         self._busy: set[str] = set()  # the UIDs of Jobs and pods
         self._turns = {s.name: asyncio.Semaphore(_STEPS_AT_ONCE) for s in self._settings.services}
@@ -103,7 +103,7 @@ class Courses:
 
     async def _step(self, service: Service, job: Job, withdraw: bool, told: bool) -> Progress:
         def work(_: Loss | None = None) -> Work[Step]:
-            if not self._hub.may_act:
+            if not self._context.may_act:
                 raise _NotNow
             resting = self.resting(service)
             return Work(Step(service.name, job.name, job.uid, resting, withdraw, told))
@@ -111,7 +111,7 @@ class Courses:
         while True:
             async with self._turns[service.name]:
                 with suppress(_NotNow, JobFailed):
-                    return await self._hub.dispatcher.do(DELEGATE, work(), work)
+                    return await self._context.dispatcher.do(DELEGATE, work(), work)
             await asyncio.sleep(_PAUSE_POLL_SECONDS)
 
     def _rest(self, service: Service, progress: Progress) -> None:
@@ -132,7 +132,7 @@ class Courses:
 
     async def _tell_waiters(self, job: Job, record: Record) -> bool:
         message = f"Its Job was delegated to {record.replica}, with the id {job.uid}."
-        pods = filter(None, map(self._hub.pods.items.get, record.pods))
+        pods = filter(None, map(self._context.pods.items.get, record.pods))
         marks = (self._monitor.mark_delegated(pod, record.replica, message) for pod in pods)
         try:
             await asyncio.gather(*marks)
@@ -143,9 +143,9 @@ class Courses:
     async def _release(self, uid: str) -> None:
         """Again if the pod has changed meanwhile, since the write names a version."""
         tried = None
-        while (pod := self._hub.pods.items.get(uid)) and pod is not tried:
+        while (pod := self._context.pods.items.get(uid)) and pod is not tried:
             if not (mark := pod.annotations.get(WITHDRAWN)):
                 return
             tried, work = pod, Work(Release(Target.of(pod), mark), [ref(pod)])
             with suppress(JobFailed):
-                await self._hub.dispatcher.do(RELEASE, work)
+                await self._context.dispatcher.do(RELEASE, work)

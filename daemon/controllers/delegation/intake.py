@@ -13,9 +13,9 @@ from prometheus_client import Counter
 from podyard.connection import read_token
 from podyard.daemon.controllers.delegation import status
 from podyard.daemon.controllers.delegation.admission import Admission
-from podyard.daemon.controllers.delegation.handovers import Courses
+from podyard.daemon.controllers.delegation.handovers import Handovers
 from podyard.daemon.controllers.delegation.template import Template
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http import credentials, queries
 from podyard.daemon.http.replies import NotYet, Refused, as_json
 from podyard.errors import BadInput
@@ -42,16 +42,18 @@ class _Inlet(NamedTuple):
 
 
 class Intake(Component):
-    def __init__(self, hub: Hub, courses: Courses) -> None:
-        self._hub, self._courses = hub, courses
-        self._settings = settings = hub.settings.delegation
-        self._admission = Admission(hub)
+    def __init__(self, context: DaemonContext, courses: Handovers) -> None:
+        self._context, self._courses = context, courses
+        self._settings = settings = context.settings.delegation
+        self._admission = Admission(context)
         self._creations = Tasks()
         self._login = settings.password_file and (
             f"{settings.user}:{read_token(settings.password_file)}".encode()
         )
         self._inlets = {
-            s.name: _Inlet(s, read_token(s.token_file), Template(hub.settings, s, s.job_template))
+            s.name: _Inlet(
+                s, read_token(s.token_file), Template(context.settings, s, s.job_template)
+            )
             for s in settings.services
             if s.token_file and s.job_template
         }
@@ -81,15 +83,15 @@ class Intake(Component):
         )
 
     async def _status(self, request: web.Request) -> web.Response:
-        hub, inlets = self._hub, self._authorize(request, self._inlets.values())
-        if not hub.may_act:
+        context, inlets = self._context, self._authorize(request, self._inlets.values())
+        if not context.may_act:
             raise NotYet("no pod is being placed at the moment")
         pods = (inlet.template.needs.pod for inlet in inlets)
-        return as_json(status.room_for(hub.scheduler.cluster, pods))
+        return as_json(status.room_for(context.scheduler.cluster, pods))
 
     async def _list_jobs(self, request: web.Request) -> web.Response:
         [inlet] = self._authorize(request, [self._inlet(request)])
-        return as_json(status.unfinished_jobs(self._hub.pods.items.values(), inlet.service))
+        return as_json(status.unfinished_jobs(self._context.pods.items.values(), inlet.service))
 
     async def _submit(self, request: web.Request) -> web.Response:
         [inlet] = self._authorize(request, [self._inlet(request)])
@@ -149,14 +151,14 @@ class Intake(Component):
         return tuple(dict.fromkeys(safe))[:_MAX_VISITED]
 
     async def _has(self, service: Service, name: str) -> bool:
-        live = await LiveJob.read(self._hub.api, service.namespace, name)
+        live = await LiveJob.read(self._context.api, service.namespace, name)
         if live and not (live.job.record.named and live.job.service == service.name):
             raise Refused(409, f"the name {name} belongs to another Job")
         return live is not None
 
     def _stage(self, inlet: _Inlet, name: str, visited: tuple[str, ...]) -> Stage:
         service, settings = inlet.service, self._settings
-        if not settings.on_submit or self._hub.leadership.paused:
+        if not settings.on_submit or self._context.leadership.paused:
             return Stage.HERE
         if self._admission.admit(f"{service.namespace}/{name}", inlet.template.needs):
             return Stage.HERE
@@ -168,7 +170,7 @@ class Intake(Component):
         for tries in range(_CREATE_TRIES):
             await asyncio.sleep(0.2 * tries)
             try:
-                await self._hub.api.call("POST", jobs_in(service.namespace), job)
+                await self._context.api.call("POST", jobs_in(service.namespace), job)
             except ApiError as error:
                 failure = error
                 unclear = unclear or error.status == 0 or error.status >= 500

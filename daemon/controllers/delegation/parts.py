@@ -1,11 +1,11 @@
 """Delegation's components. With no services there are none, and nothing is watched or asked for."""
 
-from podyard.daemon.controllers.delegation.handovers import Courses
+from podyard.daemon.controllers.delegation.handovers import Handovers
 from podyard.daemon.controllers.delegation.intake import Intake
 from podyard.daemon.controllers.delegation.rescheduler import Rescheduler
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.kube import access
 from podyard.kube.api import Api
 from podyard.kube.credentials import CredentialSource
@@ -13,14 +13,14 @@ from podyard.peers.replica import Courier
 from podyard.settings.schema import Settings
 
 
-def delegation(hub: Hub, monitor: Monitor, notices: Notices) -> list[Component]:
+def delegation(context: DaemonContext, monitor: Monitor, notices: Notices) -> list[Component]:
     """Raises BadInput for a file that the settings name and that cannot be used."""
-    if not hub.settings.delegation.services:
+    if not context.settings.delegation.services:
         return []
-    if hub.settings.threadiness:  # workers elsewhere have files of their own
-        _check_replicas(hub.settings)
-    courses = Courses(hub, monitor, notices)
-    return [Intake(hub, courses), Rescheduler(hub, courses)]
+    if context.settings.threadiness:  # workers elsewhere have files of their own
+        _check_replicas(context.settings)
+    courses = Handovers(context, monitor, notices)
+    return [Intake(context, courses), Rescheduler(context, courses)]
 
 
 def _check_replicas(settings: Settings) -> None:

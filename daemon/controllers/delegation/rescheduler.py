@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from podyard.daemon.controllers.delegation.handovers import UNDER_WAY, Courses
-from podyard.daemon.core.context import Component, Hub
-from podyard.kube.informer import Mirror
+from podyard.daemon.controllers.delegation.handovers import UNDER_WAY, Handovers
+from podyard.daemon.core.context import Component, DaemonContext
+from podyard.kube.informer import Informer
 from podyard.logs import Log
 from podyard.model.kinds import Kind
 from podyard.model.pod import WITHDRAWN, Pod
@@ -25,31 +25,33 @@ _MARK = re.compile(r"[a-z0-9][a-z0-9.-]*/[0-9a-f]+")
 
 
 class Rescheduler(Component):
-    def __init__(self, hub: Hub, courses: Courses) -> None:
-        self._hub, self._courses, self._settings = hub, courses, hub.settings.delegation
+    def __init__(self, context: DaemonContext, courses: Handovers) -> None:
+        self._context, self._courses, self._settings = context, courses, context.settings.delegation
         self._jobs = {  # by namespace, so that no other's Jobs need be readable
-            name: Mirror(hub.api, Kind("Job", f"namespaces/{name}/jobs", decode_job, "batch/v1"))
+            name: Informer(
+                context.api, Kind("Job", f"namespaces/{name}/jobs", decode_job, "batch/v1")
+            )
             for name in {service.namespace for service in self._settings.services}
         }
         self._withdrawn: dict[str, Pod] = {}
         self._mentioned: set[str] = set()  # Jobs of which the log has spoken
         self._acting = False
-        for mirror in self._jobs.values():
-            mirror.subscribe(self._job_changed, self._job_gone)
-        hub.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
+        for informer in self._jobs.values():
+            informer.subscribe(self._job_changed, self._job_gone)
+        context.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
 
     async def run(self) -> None:
-        await asyncio.gather(*(mirror.run() for mirror in self._jobs.values()))
+        await asyncio.gather(*(informer.run() for informer in self._jobs.values()))
 
     async def lead(self) -> None:
-        self._acting = not self._hub.settings.dry_run
+        self._acting = not self._context.settings.dry_run
         try:
             while True:
-                for mirror in self._jobs.values():
-                    for job in mirror.items.values():
+                for informer in self._jobs.values():
+                    for job in informer.items.values():
                         self._follow(job)
                 self._release_strays()
-                if self._settings.rescheduler.enabled and self._hub.may_act:
+                if self._settings.rescheduler.enabled and self._context.may_act:
                     self._scan()
                 await asyncio.sleep(self._settings.rescheduler.interval)
         finally:
@@ -57,7 +59,7 @@ class Rescheduler(Component):
             self._courses.stop()
 
     def metrics(self) -> Iterable[Metric]:
-        jobs = (job for mirror in self._jobs.values() for job in mirror.items.values())
+        jobs = (job for informer in self._jobs.values() for job in informer.items.values())
         stages = Counter(job.record.stage for job in jobs)
         text = "Jobs on their way to a replica."
         family = GaugeMetricFamily("podyard_delegating_jobs", text, labels=["stage"])
@@ -105,7 +107,7 @@ class Rescheduler(Component):
 
     def _scan(self) -> None:
         waiting: dict[tuple[str, str], list[Pod]] = defaultdict(list)
-        for pod in self._hub.pods.items.values():
+        for pod in self._context.pods.items.values():
             if pod.needs_node and pod.controller and pod.namespace in self._jobs:
                 waiting[pod.namespace, pod.controller.uid].append(pod)
         for (namespace, uid), pods in waiting.items():
@@ -120,7 +122,7 @@ class Rescheduler(Component):
         if job.record.stage is not Stage.HERE or not all_waiting(job, pods):
             return False
         if any(
-            pod.uid in self._hub.scheduler.cluster.allocations for pod in pods
+            pod.uid in self._context.scheduler.cluster.allocations for pod in pods
         ):  # it has room coming
             return False
         threshold = self._threshold(service, job)

@@ -18,7 +18,7 @@ from podyard.broker.connection import RedisDown
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.controllers.outcomes.recorder import Record, Recorder
 from podyard.daemon.controllers.outcomes.replay import replay
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.errors import Unreachable
 from podyard.history import checkpoint, outcomes
 from podyard.history.checkpoint import Watched
@@ -42,17 +42,17 @@ class Waiter:
 
 
 class Monitor(Component):
-    def __init__(self, hub: Hub, notices: Notices) -> None:
-        self._hub, self._notices = hub, notices
+    def __init__(self, context: DaemonContext, notices: Notices) -> None:
+        self._context, self._notices = context, notices
         self._waiters: dict[str, set[Waiter]] = {}
         self.leading = False
         self._begin_term()
-        hub.pods.subscribe(self._pod_changed, self._pod_gone)
-        hub.pods.on_recovery(self._end_the_vanished)
+        context.pods.subscribe(self._pod_changed, self._pod_gone)
+        context.pods.on_recovery(self._end_the_vanished)
 
     def _begin_term(self) -> None:
         self.watched: dict[str, Watched] = {}
-        self.recorder = Recorder(self._hub, lambda uid: self._changes.update({uid: None}))
+        self.recorder = Recorder(self._context, lambda uid: self._changes.update({uid: None}))
         self.caught_up = False  # with the ends that came before this term
         self._ended: set[str] = set()  # pods that still exist, and need no other outcome
         self._ended_meanwhile: set[str] = set()  # those given one before we caught up
@@ -61,7 +61,7 @@ class Monitor(Component):
 
     def is_ours(self, pod: Pod) -> bool:
         """Whether it is monitored unasked. Only such a pod has its log read, or is deleted."""
-        settings = self._hub.settings
+        settings = self._context.settings
         return pod.scheduler == settings.scheduler_name or settings.monitor.selects(pod.labels)
 
     @contextmanager
@@ -93,7 +93,7 @@ class Monitor(Component):
 
     def mark_stuck(self, pod: Pod, reason: str, message: str) -> None:
         """For a cause that the pod's status does not show. It lasts until the pod ends."""
-        current = self._hub.pods.items.get(pod.uid)
+        current = self._context.pods.items.get(pod.uid)
         if current is None or has_ended(current):
             return
         self.follow(current)
@@ -107,7 +107,7 @@ class Monitor(Component):
         """It returns once that is saved, after which the pod may be deleted."""
         outcome = replace(model.about(pod, model.DELEGATED), delegated_to=where, message=message)
         recorder = self.recorder
-        if pod.uid in self._hub.pods.items:
+        if pod.uid in self._context.pods.items:
             self._ended.add(pod.uid)
         self._end(outcome, pod.version)
         while not await until(lambda: pod.uid not in recorder.unsaved, 0.5):
@@ -119,7 +119,7 @@ class Monitor(Component):
         self.leading = True
         # Which of the pods that have ended still need an outcome, the checkpoint will tell.
         ended = []
-        for pod in filter(self.is_ours, self._hub.pods.items.values()):
+        for pod in filter(self.is_ours, self._context.pods.items.values()):
             if has_ended(pod):
                 ended.append(pod)
                 self._ended.add(pod.uid)
@@ -132,7 +132,7 @@ class Monitor(Component):
                 del ended
                 await self._keep_checkpointing()
         finally:
-            self.leading, self._stopped_at = False, self._hub.pods.version
+            self.leading, self._stopped_at = False, self._context.pods.version
             for uid in self._waiters:
                 self._wake(uid)
 
@@ -175,7 +175,7 @@ class Monitor(Component):
     def _end_the_vanished(self) -> None:
         """Our mirror may be behind the last leader's, so absence counts only past the version."""
         if self.leading and self.caught_up:
-            pods = self._hub.pods
+            pods = self._context.pods
             for uid in self.watched.keys() - pods.items.keys():
                 if (watched := self.watched[uid]).version <= pods.version:
                     self._end(model.end_not_seen(watched, uid), watched.version)
@@ -210,7 +210,7 @@ class Monitor(Component):
     # The checkpoint
 
     async def _catch_up(self, ended: list[Pod]) -> None:
-        pods = self._hub.pods
+        pods = self._context.pods
         saved_until, stored = await self._read_checkpoint()
         self._stored_version = saved_until
         for uid in stored.keys() - self._ended_meanwhile:
@@ -228,7 +228,7 @@ class Monitor(Component):
             if news and (pod.uid in self.watched or self.is_ours(pod)):
                 self._conclude(pod)
 
-        if saved_until and not await replay(self._hub.api, saved_until, pods.version, see):
+        if saved_until and not await replay(self._context.api, saved_until, pods.version, see):
             log.warning("the API server no longer has the changes since the last checkpoint")
         for pod in ended:
             if pod.version > saved_until or pod.uid in self.watched:
@@ -241,36 +241,36 @@ class Monitor(Component):
     async def _read_checkpoint(self) -> tuple[int, dict[str, Watched]]:
         while True:
             with suppress(RedisDown):
-                return await self._hub.store.run(checkpoint.read)
+                return await self._context.store.run(checkpoint.read)
             self._shed()
             await asyncio.sleep(_CHECKPOINT_SECONDS)
 
     async def _keep_checkpointing(self) -> None:
-        hub, settings = self._hub, self._hub.settings.monitor
+        context, settings = self._context, self._context.settings.monitor
         tidied = 0.0
         while True:
             self._shed()
             tidy = time.monotonic() - tidied > _TIDY_SECONDS
-            moved = self._changes or hub.pods.version > self._stored_version
-            if (moved or tidy) and not hub.dispatcher.problem:
+            moved = self._changes or context.pods.version > self._stored_version
+            if (moved or tidy) and not context.dispatcher.problem:
                 with suppress(RedisDown):
                     await self._checkpoint()
                     if tidy:
                         tidied = time.monotonic()
-                        await hub.store.run(
+                        await context.store.run(
                             outcomes.save, [], settings.keep_for, settings.max_bytes
                         )
             await asyncio.sleep(to_tick(_CHECKPOINT_SECONDS))
 
     async def _checkpoint(self) -> None:
         # When stopping, the mirror goes on past the last change that we took in.
-        seen = self._hub.pods.version if self.leading else self._stopped_at
+        seen = self._context.pods.version if self.leading else self._stopped_at
         unsaved = (record.version - 1 for record in self.recorder.unsaved.values())
         version = max(min(seen, min(unsaved, default=seen)), self._stored_version)
         changes, self._changes = self._changes, {}
         try:
             await self._notices.flush()
-            found = await self._hub.store.run(checkpoint.write, version, changes)
+            found = await self._context.store.run(checkpoint.write, version, changes)
         except (RedisDown, asyncio.CancelledError):
             self._changes = changes | self._changes
             raise
@@ -284,7 +284,7 @@ class Monitor(Component):
         self._notices.post("error", "OutcomesLost", message)
         self._changes |= self.watched
         for uid in self._ended:
-            pod = self._hub.pods.items.get(uid)
+            pod = self._context.pods.items.get(uid)
             if pod and pod.finished != pod.terminating:
                 self.recorder.add(model.outcome_of(pod, self.is_ours(pod)), pod.version)
 

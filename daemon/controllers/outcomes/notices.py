@@ -13,7 +13,7 @@ from typing import Literal
 from aiohttp import web
 
 from podyard.broker.connection import RedisDown
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http import queries
 from podyard.daemon.http.replies import NotYet, as_json
 from podyard.history import notices
@@ -31,14 +31,18 @@ _MAX_UNWRITTEN = 50_000  # past this the oldest are dropped
 
 
 class Notices(Component):
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, context: DaemonContext) -> None:
+        self._context = context
         self._unwritten: deque[Posting] = deque(maxlen=_MAX_UNWRITTEN)
         self._posted = asyncio.Event()
         self._written = asyncio.Event()  # set and replaced, to wake all who follow
         self._writing = asyncio.Lock()
-        hub.dispatcher.on_failure.append(lambda message: self.post("error", "JobFailed", message))
-        hub.on_unresettable.append(lambda pod, text: self.post("error", "CannotReset", text, pod))
+        context.dispatcher.on_failure.append(
+            lambda message: self.post("error", "JobFailed", message)
+        )
+        context.on_unresettable.append(
+            lambda pod, text: self.post("error", "CannotReset", text, pod)
+        )
 
     def post(
         self,
@@ -73,7 +77,7 @@ class Notices(Component):
             while unwritten := self._unwritten:
                 batch = [unwritten.popleft() for _ in range(min(_BATCH, len(unwritten)))]
                 try:
-                    await self._hub.store.run(notices.append, batch)
+                    await self._context.store.run(notices.append, batch)
                 except (RedisDown, asyncio.CancelledError):
                     unwritten.extendleft(reversed(batch))
                     raise
@@ -84,7 +88,7 @@ class Notices(Component):
         while True:
             await wait_for_event(self._posted, 1.0 if self._unwritten else None)
             await asyncio.sleep(_GATHER_SECONDS)
-            if not self._hub.dispatcher.problem:
+            if not self._context.dispatcher.problem:
                 with suppress(RedisDown):
                     await self.flush()
 
@@ -101,10 +105,10 @@ class Notices(Component):
         queries.matching("after", after, r"0|[0-9]{1,18}-[0-9]{1,18}", "the id of a notice")
         deadline = time.monotonic() + queries.timeout(request, default=0)
         while True:
-            if problem := self._hub.dispatcher.problem:
+            if problem := self._context.dispatcher.problem:
                 raise NotYet(problem)
             written = self._written
-            page = await self._hub.store.run(notices.read, after)
+            page = await self._context.store.run(notices.read, after)
             left = deadline - time.monotonic()
             if page.next != after or left <= 0:
                 return as_json(page)

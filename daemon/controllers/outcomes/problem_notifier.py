@@ -7,7 +7,7 @@ from collections import Counter
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Kind, Notices
 from podyard.daemon.controllers.outcomes.stuck import review_seconds
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.scheduler.scores.avoided import AVOID_SECONDS, Avoided, AvoidedFor
@@ -17,14 +17,14 @@ _FAILURES_IN_A_ROW = 5
 _KIND_OF_REASON: dict[str, Kind] = {UNSCHEDULABLE: "unschedulable", SCHEDULER_ERROR: "error"}
 
 
-class Lookout(Component):
-    def __init__(self, hub: Hub, monitor: Monitor, notices: Notices) -> None:
-        self._hub, self._monitor, self._notices = hub, monitor, notices
-        self._avoided = hub.scheduler.cluster.index(Avoided)
+class ProblemNotifier(Component):
+    def __init__(self, context: DaemonContext, monitor: Monitor, notices: Notices) -> None:
+        self._context, self._monitor, self._notices = context, monitor, notices
+        self._avoided = context.scheduler.cluster.index(Avoided)
         self._leading = False
         self._forget_all()
-        hub.pods.subscribe(self._pod_changed, self._pod_gone)
-        hub.nodes.subscribe(self._node_changed, self._node_gone)
+        context.pods.subscribe(self._pod_changed, self._pod_gone)
+        context.nodes.subscribe(self._node_changed, self._node_gone)
 
     def _forget_all(self) -> None:
         self._told: dict[str, str] = {}  # the reason last told of each unbound pod
@@ -35,18 +35,18 @@ class Lookout(Component):
         self._lost: set[str] = set()
 
     async def lead(self) -> None:
-        hub, patience = self._hub, self._hub.settings.monitor.stuck_after
+        context, patience = self._context, self._context.settings.monitor.stuck_after
         self._leading = True
         try:
-            for node in hub.nodes.items.values():
+            for node in context.nodes.items.values():
                 self._node_changed(node)
-            for pod in hub.pods.items.values():
+            for pod in context.pods.items.values():
                 self._pod_changed(pod)
             while True:
                 await asyncio.sleep(review_seconds(patience))
                 now = time.monotonic()
                 for uid in [uid for uid, since in self._starting.items() if now - since > patience]:
-                    self._report_lost(hub.nodes.items[uid], "The node is not ready.")
+                    self._report_lost(context.nodes.items[uid], "The node is not ready.")
         finally:
             self._leading = False
             self._forget_all()
@@ -110,7 +110,7 @@ class Lookout(Component):
     def _node_gone(self, node: Node) -> None:
         """An empty node that is removed was only scaled away."""
         if self._leading:
-            occupants = self._hub.scheduler.cluster.occupants.get(node.name, {})
+            occupants = self._context.scheduler.cluster.occupants.get(node.name, {})
             if not self._running.isdisjoint(occupants):
                 self._report_lost(node, "The node was deleted with pods still on it.")
             self._node_forgotten(node)

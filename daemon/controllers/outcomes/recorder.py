@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from podyard.broker.ledger import PodRef
-from podyard.daemon.core.context import Hub
+from podyard.daemon.core.context import DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Work
 from podyard.history.outcomes import Ending
 from podyard.model.outcome import Outcome
@@ -42,9 +42,9 @@ class _Lane:
 
 
 class Recorder:
-    def __init__(self, hub: Hub, on_saved: Callable[[str], None]) -> None:
+    def __init__(self, context: DaemonContext, on_saved: Callable[[str], None]) -> None:
         self.unsaved: dict[str, Record] = {}
-        self._hub, self._on_saved = hub, on_saved
+        self._context, self._on_saved = context, on_saved
         self._plain, self._with_logs = _Lane(_PLAIN_BATCH), _Lane(_LOG_BATCH)
 
     def add(self, outcome: Outcome, version: int) -> Record:
@@ -67,7 +67,7 @@ class Recorder:
         return record.outcome
 
     def _hindrance(self, waited: float) -> str | None:
-        dispatcher = self._hub.dispatcher
+        dispatcher = self._context.dispatcher
         if dispatcher.problem:
             return dispatcher.problem
         if waited > _WORKER_PATIENCE and not dispatcher.workers:
@@ -109,7 +109,7 @@ class Recorder:
         outcomes = (ending.outcome for ending in endings)
         pods = [PodRef(each.uid, f"{each.namespace}/{each.name}") for each in outcomes]
         try:
-            standing = await self._hub.dispatcher.do(SAVE, Work(endings, pods))
+            standing = await self._context.dispatcher.do(SAVE, Work(endings, pods))
         except JobFailed:
             return False
         for outcome in standing:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from podyard.daemon.controllers.outcomes.diagnosis import Diagnosis
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import JobFailed, Work, ref
 from podyard.history.checkpoint import Watched
 from podyard.kube.pods import Target
@@ -49,21 +49,21 @@ def _may_lack_events(pod: Pod) -> bool:
 
 
 class StuckPods(Component):
-    def __init__(self, hub: Hub, monitor: Monitor, notices: Notices) -> None:
-        self._hub, self._monitor, self._notices = hub, monitor, notices
-        self._settings = hub.settings.monitor
+    def __init__(self, context: DaemonContext, monitor: Monitor, notices: Notices) -> None:
+        self._context, self._monitor, self._notices = context, monitor, notices
+        self._settings = context.settings.monitor
         self._last_crash: dict[str, float] = {}
-        self._diagnosis = Diagnosis(hub.scheduler)
+        self._diagnosis = Diagnosis(context.scheduler)
         self._busy: set[str] = set()  # pods with a job under way
         self._reading: set[str] = set()  # namespaces whose events are being read
         self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
         # Apart from those, which must stay free to tell waiters while the workers are away.
         self._event_slots = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._tasks = Tasks()
-        hub.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
+        context.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
         self._changes = 0
-        for mirror in (hub.pods, hub.nodes):
-            mirror.subscribe(self._count_change, self._count_change)
+        for informer in (context.pods, context.nodes):
+            informer.subscribe(self._count_change, self._count_change)
 
     async def lead(self) -> None:
         reviewed, due = None, 0.0
@@ -92,7 +92,7 @@ class StuckPods(Component):
             self._review(pod, watched)
 
     def _grounds(self) -> Hashable:
-        scheduler, monitor = self._hub.scheduler, self._monitor
+        scheduler, monitor = self._context.scheduler, self._monitor
         return (
             self._changes,
             scheduler.cluster.store.changes,
@@ -102,7 +102,7 @@ class StuckPods(Component):
 
     async def _review_all(self) -> float:
         """Review every monitored pod, and return the time by which another pass is needed."""
-        hub, watched = self._hub, self._monitor.watched
+        context, watched = self._context, self._monitor.watched
         pause_at, due = 0.0, math.inf
         not_set_up: dict[str, list[Pod]] = defaultdict(list)
         self._diagnosis.begin_pass()
@@ -110,9 +110,9 @@ class StuckPods(Component):
             if time.monotonic() > pause_at:
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + _SLICE_SECONDS
-            if hub.pods.problem or hub.nodes.problem:
+            if context.pods.problem or context.nodes.problem:
                 return 0.0
-            pod, entry = hub.pods.items.get(uid), watched.get(uid)
+            pod, entry = context.pods.items.get(uid), watched.get(uid)
             if not (pod and entry) or has_ended(pod):
                 continue
             self._review(pod, entry)
@@ -163,7 +163,7 @@ class StuckPods(Component):
         work = Work(Pods(namespace, frozenset(pod.uid for pod in pods)))
         try:
             async with self._event_slots:
-                events = await self._hub.dispatcher.do(READ_SETUP_EVENTS, work)
+                events = await self._context.dispatcher.do(READ_SETUP_EVENTS, work)
         except JobFailed:
             return
         finally:
@@ -205,13 +205,13 @@ class StuckPods(Component):
                 stuck = await self._with_logs(pod, stuck)
         finally:
             self._busy.discard(pod.uid)
-        watched, current = self._monitor.watched.get(pod.uid), self._hub.pods.items.get(pod.uid)
+        watched, current = self._monitor.watched.get(pod.uid), self._context.pods.items.get(pod.uid)
         if watched and current and watched.trouble == cause and self._diagnosis.of(current):
             watched.stuck = stuck
             self._monitor.note_change(pod.uid)
 
     async def _with_logs(self, pod: Pod, stuck: Outcome) -> Outcome:
-        dispatcher = self._hub.dispatcher
+        dispatcher = self._context.dispatcher
         async with self._slots:
             if dispatcher.workers and not dispatcher.problem:
                 with suppress(TimeoutError, JobFailed):
@@ -221,8 +221,8 @@ class StuckPods(Component):
 
     def _may_delete(self, pod: Pod) -> bool:
         """Return whether the pod is stuck for good. Waiting on it gives no right to delete it."""
-        hub, watched = self._hub, self._monitor.watched.get(pod.uid)
-        wanted = self._settings.delete_stuck and not hub.settings.dry_run and hub.may_act
+        context, watched = self._context, self._monitor.watched.get(pod.uid)
+        wanted = self._settings.delete_stuck and not context.settings.dry_run and context.may_act
         if not (wanted and watched and watched.stuck and self._monitor.is_ours(pod)):
             return False
         if not watched.trouble:  # its files were not staged, unless it got past waiting for them
@@ -240,7 +240,7 @@ class StuckPods(Component):
 
         try:
             async with self._slots:
-                error = await self._hub.dispatcher.do(DELETE_STUCK, recheck(None), recheck)
+                error = await self._context.dispatcher.do(DELETE_STUCK, recheck(None), recheck)
         except JobFailed:
             return
         finally:

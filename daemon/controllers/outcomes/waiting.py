@@ -12,7 +12,7 @@ from aiohttp import web
 from podyard.broker.connection import RedisDown
 from podyard.daemon.controllers.outcomes.monitor import Monitor, Waiter
 from podyard.daemon.controllers.outcomes.replay import replay
-from podyard.daemon.core.context import Component, Hub
+from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http import queries
 from podyard.daemon.http.replies import NotYet, as_json
 from podyard.errors import BadInput
@@ -56,10 +56,10 @@ class _Question(NamedTuple):
 
 
 class Waiting(Component):
-    def __init__(self, hub: Hub, monitor: Monitor) -> None:
-        self._hub, self._monitor = hub, monitor
+    def __init__(self, context: DaemonContext, monitor: Monitor) -> None:
+        self._context, self._monitor = context, monitor
         self._uids: dict[str, dict[str, str]] = defaultdict(dict)  # by namespace, then name
-        hub.pods.subscribe(self._pod_changed, self._pod_gone)
+        context.pods.subscribe(self._pod_changed, self._pod_gone)
 
     def routes(self) -> Iterable[web.RouteDef]:
         return [web.get("/v1/pods/{namespace}/{name}/outcome", self._outcome)]
@@ -91,12 +91,12 @@ class Waiting(Component):
 
     async def _uid_by_name(self, asked: _Question) -> str | None:
         """Of the pod that has the name now, or else of the last one that had it."""
-        hub = self._hub
+        context = self._context
         known = self._uids.get(asked.namespace, {}).get(asked.name)
-        if known and not has_ended(hub.pods.items[known]) and not hub.pods.problem:
+        if known and not has_ended(context.pods.items[known]) and not context.pods.problem:
             return known
         # The caller may have just made a new one, which the watch has yet to show.
-        uid, version = await pod_reads.find(hub.api, asked.namespace, asked.name)
+        uid, version = await pod_reads.find(context.api, asked.namespace, asked.name)
         if uid:
             return uid
         await self._settle(asked, version)
@@ -104,31 +104,31 @@ class Waiting(Component):
         if named := [record for record in unsaved if asked.is_about(record.outcome)]:
             return max(named, key=lambda record: record.version).outcome.uid
         self._check_redis()
-        return await hub.store.run(outcomes.latest_uid, f"{asked.namespace}/{asked.name}")
+        return await context.store.run(outcomes.latest_uid, f"{asked.namespace}/{asked.name}")
 
     async def _look_up(self, asked: _Question, waiter: Waiter) -> Outcome | None:
         """The outcome if there is nothing to wait for. Otherwise the monitor now has the pod."""
-        hub, uid = self._hub, asked.uid
+        context, uid = self._context, asked.uid
         outage = None
         try:
             self._check_redis()
-            if stored := (await hub.store.run(outcomes.read, [uid]))[0]:
+            if stored := (await context.store.run(outcomes.read, [uid]))[0]:
                 _check_name(asked, stored)
                 return stored
         except RedisDown as error:
             outage = error
 
         def in_sight() -> bool:
-            return waiter.record is not None or uid in hub.pods.items
+            return waiter.record is not None or uid in context.pods.items
 
         if not await until(in_sight, 0 if outage else 0.2):  # it may have just been created
-            found, version = await pod_reads.find(hub.api, asked.namespace, asked.name)
+            found, version = await pod_reads.find(context.api, asked.namespace, asked.name)
             if found == uid:
                 if not await until(in_sight, _PATIENCE):
                     raise NotYet("the watch has not shown this pod yet")
             elif not outage:
                 await self._settle(asked, version)
-        pod = hub.pods.items.get(uid)
+        pod = context.pods.items.get(uid)
         if waiter.record is None and (pod is None or pod.terminating):
             if outage:  # only Redis could say whether it had ended otherwise first
                 raise NotYet(str(outage))
@@ -136,7 +136,7 @@ class Waiting(Component):
         self._check_leading()
         if waiter.record:
             _check_name(asked, waiter.record.outcome)
-        elif pod := hub.pods.items.get(uid):
+        elif pod := context.pods.items.get(uid):
             _check_name(asked, pod)
             self._monitor.follow(pod)
         else:
@@ -169,15 +169,15 @@ class Waiting(Component):
 
         Our watch may be silent because it is dead, so a second one says whether there is more.
         """
-        hub = self._hub
+        context = self._context
         await self._caught_up()
         only = {"fieldSelector": f"metadata.namespace={asked.namespace},metadata.name={asked.name}"}
         unseen: list[Pod] = []
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE):
-                if await replay(hub.api, hub.pods.version, version, unseen.append, only):
+                if await replay(context.api, context.pods.version, version, unseen.append, only):
                     version = unseen[-1].version if unseen else 0
-        if not await until(lambda: hub.pods.version >= version, _PATIENCE):
+        if not await until(lambda: context.pods.version >= version, _PATIENCE):
             raise NotYet("the watch of pods is behind")
 
     def _check_leading(self) -> None:
@@ -186,7 +186,7 @@ class Waiting(Component):
 
     def _check_redis(self) -> None:
         """So that no caller queues up behind calls that are timing out."""
-        if problem := self._hub.dispatcher.problem:
+        if problem := self._context.dispatcher.problem:
             raise RedisDown(problem)
 
 
