@@ -64,7 +64,7 @@ def test_a_copy_judges_as_the_original_does(seed):
             change(f"pod-{turn}-{step}")
         follow(copy, journal.changes())
         assert journal.changes() == []
-        assert (copy.used, copy.reserved(VolumeGrant)) == (
+        assert (copy.used, copy.grants(VolumeGrant)) == (
             cluster.used,
             cluster.grants(VolumeGrant),
         )
