@@ -13,7 +13,7 @@ from podyard.model.shape import Shape
 from podyard.scheduler.filters import caps, pod_affinity, registry, resources, same_topology, spread
 from podyard.scheduler.search import effort
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import Evictable, Room
+from podyard.scheduler.state.evictable import Amounts, Evictable
 from podyard.scheduler.state.gangs import INVALID_GANG, GangIndex
 from podyard.scheduler.state.node_table import MOST, Column, Mask
 from podyard.scheduler.state.topology.domain_counts import domains_of
@@ -94,7 +94,7 @@ def areas(
     if key and len(table) and same_topology.domain_of(cluster, pod, key) is None:
         grouping = table.label(key)
 
-    def totals(column: Column | Room) -> Room:
+    def totals(column: Column | Amounts) -> Amounts:
         if grouping is None:
             return np.array([column.sum(dtype=np.float64)])
         return np.asarray(np.bincount(grouping.codes, column), dtype=np.float64)
@@ -149,7 +149,7 @@ def _one_to_a_node(cluster: Cluster, pod: Pod) -> Mask:
     return alone
 
 
-def _within_reach(cluster: Cluster, resource: str, priority: int | None) -> Room:
+def _within_reach(cluster: Cluster, resource: str, priority: int | None) -> Amounts:
     """What is free, with what pods below that priority hold."""
     room = cluster.table.free(resource).astype(np.float64)
     if priority is not None:

@@ -1,0 +1,20 @@
+"""What long searches remember from one step to the next. The cluster may change in between."""
+
+from collections.abc import Collection
+
+from podyard.scheduler.search.victims import preemption
+
+
+class Progress:
+    """The unfinished searches of one scheduler."""
+
+    def __init__(self) -> None:
+        self.victims = preemption.Progress()
+
+    def look_again_at(self, nodes: Collection[str]) -> None:
+        """Forget what was found out about these nodes, on which capacity has been freed."""
+        self.victims.look_again_at(nodes)
+
+    def clear(self) -> None:
+        """Forget every search, because nothing is left in the scheduling queue to try."""
+        self.victims.seen.clear()
