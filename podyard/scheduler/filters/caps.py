@@ -2,16 +2,19 @@
 
 from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount
+from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.shares import Shares, use_fell
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.shares import Shares
+from podyard.scheduler.values.events import UsageFell
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 OVER_CAP = "OverCap"
 
 
-def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
     message = excess(cluster, pod)
-    return Unschedulable(OVER_CAP, message, (use_fell(pod.namespace),)) if message else None
+    return Unschedulable(OVER_CAP, message, (UsageFell(pod.namespace),)) if message else None
 
 
 def excess(cluster: Cluster, pod: Pod, copies: int = 1, *, alone: bool = False) -> str | None:
@@ -33,3 +36,7 @@ def excess(cluster: Cluster, pod: Pod, copies: int = 1, *, alone: bool = False) 
                 return f"{limit}, which is less than this asks for."
             return f"{limit}; this waits until more of its pods have ended."
     return None
+
+
+FILTER = Filter("caps", pre_filter=pre_filter)
+hold = pre_filter  # TRANSITION

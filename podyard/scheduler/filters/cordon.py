@@ -2,13 +2,15 @@
 
 from podyard.model.constraints import Taint
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Rejection
 
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     table, tolerations = cluster.table, pod.shape.tolerations
 
     def compute() -> list[Rejection]:
@@ -18,3 +20,6 @@ def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
         return [Rejection("node(s) were cordoned (unschedulable)", cordoned)]
 
     return table.fixed(("cordon", tolerations), compute)
+
+
+FILTER = Filter("cordon", Flags.SELECTS_NODES | Flags.CACHEABLE, rejections=rejections)

@@ -5,12 +5,15 @@ On any other node the pod would need a ResourceClaim, which only kube-scheduler 
 
 from podyard.model.device_class import IMPLICIT_PREFIX, DeviceClass
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.filters.unsupported import UNSUPPORTED
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.events import Event, KindChanged
 from podyard.scheduler.values.unschedulable import Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     return [
         Rejection(
             f"node(s) could give {resource} only by dynamic resource allocation "
@@ -21,9 +24,9 @@ def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     ]
 
 
-def events(pod: Pod) -> tuple[type, ...]:
+def events(pod: Pod) -> tuple[Event, ...]:
     """Return the topic of a new or deleted class, which may change why the pod waits."""
-    return (DeviceClass,) if _extended(pod) else ()
+    return (KindChanged(DeviceClass),) if _extended(pod) else ()
 
 
 def _extended(pod: Pod) -> list[str]:
@@ -46,3 +49,8 @@ def reason(cluster: Cluster, pod: Pod) -> str | None:
         if not promised and not cluster.table.allocatable(resource).any():
             return UNSUPPORTED
     return None
+
+
+FILTER = Filter(
+    "device_classes", Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER, rejections=rejections
+)

@@ -7,14 +7,16 @@ has a label of its own.
 from collections.abc import Hashable
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
 from podyard.scheduler.state.topology.terms import terms_of
 
 _NO_LABELS: Hashable = frozenset()
 
 
-def labels_read(cluster: Cluster, pod: Pod) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
     by_others = cluster.index(AffinityTermIndex).label_keys
     by_itself = terms_of(pod.namespace, pod.shape).label_keys
     if not (by_others or by_itself):
@@ -27,3 +29,6 @@ def labels_read(cluster: Cluster, pod: Pod) -> Hashable:
 def revision(cluster: Cluster) -> int:
     """It rises when pods that were alike may no longer be."""
     return len(cluster.index(AffinityTermIndex).label_keys)
+
+
+FILTER = Filter("equivalence", key=equivalence_key)

@@ -1,13 +1,19 @@
 """A pod waits until its scheduling gates are removed."""
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 GATED = "SchedulingGated"
 
 
-def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
     if not pod.gates:
         return None
     return Unschedulable(GATED, f"The pod has scheduling gates: {', '.join(pod.gates)}.")
+
+
+FILTER = Filter("gates", pre_filter=pre_filter)
+hold = pre_filter  # TRANSITION

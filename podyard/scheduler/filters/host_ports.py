@@ -5,7 +5,9 @@ from functools import partial
 
 from podyard.model.constraints import Port
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.topology.domain_counts import DomainCounts
 from podyard.scheduler.values.unschedulable import Excess, Rejection
 
@@ -28,7 +30,7 @@ class PortsInUse:
                 del self.by_number[port.host_port]
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     if not pod.shape.host_ports:
         return []
     in_use = cluster.index(PortsInUse).by_number
@@ -45,3 +47,6 @@ def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
 
 def _uses(port: Port, pod: Pod) -> bool:
     return port in pod.shape.host_ports
+
+
+FILTER = Filter("host_ports", Flags.CONFLICTS_WITH_PEERS, rejections=rejections)

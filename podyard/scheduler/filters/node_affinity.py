@@ -1,14 +1,16 @@
 """A node must match the pod's node selector and its required node affinity."""
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_matching import selected, with_labels
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Rejection
 
 _HOSTNAME = "kubernetes.io/hostname"
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     labels, required = pod.shape.node_selector, pod.shape.affinity.node_affinity.required
     if not labels and required is None:
         return []
@@ -33,3 +35,6 @@ def names_its_nodes(pod: Pod) -> bool:
         or any(r.operator == "In" and r.key == _HOSTNAME for r in term.match_expressions)
         for term in required.node_selector_terms or ()
     )
+
+
+FILTER = Filter("node_affinity", Flags.SELECTS_NODES | Flags.CACHEABLE, rejections=rejections)

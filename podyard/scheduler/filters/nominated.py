@@ -8,48 +8,39 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import (
-    host_ports,
-    pod_anti_affinity,
-    spread,
-    volume_limits,
-    volume_sharing,
-)
+from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.filters.spread_domains import peers_of
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.nominees import Nominees
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.terms import terms_of
+from podyard.scheduler.values.allocation import AllocationKind
+from podyard.scheduler.values.events import NomineeLeft
 from podyard.scheduler.values.unschedulable import Rejection
 
 _CAUSE = "node(s) would not suit it beside a pod that another scheduler nominated"
 # Each takes a pass of the rules. If there are more, the pod keeps off them all for the time being.
 _MOST_NODES_TRIED = 16
-# The rules that one more pod can turn against a node. Affinity has to hold without the nominees.
-_RULES = (
-    host_ports.rejections,
-    volume_sharing.rejections,
-    volume_limits.rejections,
-    spread.rejections,
-    pod_anti_affinity.rejections,
-    pod_anti_affinity.rejections_by_occupants,
-)
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(
+    conflicting: FilterChain, cluster: Cluster, pod: Pod, scope: Scope
+) -> list[Rejection]:
     if not cluster.nominees.pods:
         return []
     table, found = cluster.table, []
-    by_node: dict[str, list[tuple[Pod, str]]] = defaultdict(list)
+    by_node: dict[str, list[Pod]] = defaultdict(list)
     for other in cluster.nominees.ahead_of(pod):
         node = other.nominated_node
         if node in table.row_of and _may_clash(cluster, pod, other):
-            by_node[node].append((replace(other, uid=f"nominee/{other.uid}", gang=None), node))
+            by_node[node].append(replace(other, uid=f"nominee/{other.uid}", gang=None))
     if len(by_node) > _MOST_NODES_TRIED:
-        return [Rejection(_CAUSE, table.names().among(by_node), (Nominees,))]
-    for node, places in by_node.items():
-        with cluster.supposing(places):
+        return [Rejection(_CAUSE, table.names().among(by_node), (NomineeLeft(),))]
+    for node, nominees in by_node.items():
+        with cluster.begin() as tx:
+            for nominee in nominees:
+                tx.allocate(nominee, node, AllocationKind.NOMINATION)
             row = table.row_of[node]
-            here = [no for rule in _RULES for no in rule(cluster, pod) if no.nodes[row]]
+            here = [no for no in conflicting.rejections(cluster, pod, scope) if no.nodes[row]]
         found += [
             Rejection(_CAUSE, table.names().among([node]), no.requeue_on, no.blocker) for no in here
         ]

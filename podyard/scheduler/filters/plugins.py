@@ -3,27 +3,34 @@
 from collections.abc import Hashable
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.plugin_runner import views
 from podyard.scheduler.plugin_runner.verdicts import adapters
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 
-def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
     for adapter in adapters(cluster):
         if fault := adapter.on(pod).fault:
             return fault
     return None
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     """A node on which a plug-in failed is refused too."""
     if not cluster.settings.plugins:
         return []
     return [rejection for adapter in adapters(cluster) for rejection in adapter.on(pod).rejections]
 
 
-def trait(cluster: Cluster, pod: Pod) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
     if not cluster.settings.plugins:
         return None
     return tuple(views.looks(adapter.plugin, pod) for adapter in adapters(cluster))
+
+
+FILTER = Filter("plugins", pre_filter=pre_filter, rejections=rejections, key=equivalence_key)
+hold = pre_filter  # TRANSITION
+trait = equivalence_key  # TRANSITION

@@ -3,14 +3,16 @@
 import numpy as np
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.topology.domain_counts import domains_of
 from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import terms_of
 from podyard.scheduler.values.unschedulable import Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     if not pod.shape.affinity.pod_affinity.required:
         return []
     table, terms = cluster.table, terms_of(pod.namespace, pod.shape).near
@@ -22,3 +24,10 @@ def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
         lonely = [domains_of(table, term.topology_key).unlabelled for term in terms]
     cause = "node(s) didn't match pod affinity rules"
     return [Rejection(cause, np.logical_or.reduce(lonely), partners.events)]
+
+
+FILTER = Filter(
+    "pod_affinity",
+    Flags.CACHEABLE | Flags.LIFTED_BY_PEERS | Flags.LEFT_TO_KUBE_SCHEDULER,
+    rejections=rejections,
+)

@@ -4,14 +4,17 @@ from functools import partial
 
 from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex, holder_left
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
 from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import Term, terms_of
+from podyard.scheduler.values.events import AntiAffinityLeft, KindChanged
 from podyard.scheduler.values.unschedulable import Excess, Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     if not pod.shape.affinity.pod_anti_affinity.required:
         return []
     cause, found = "node(s) didn't match pod anti-affinity rules", []
@@ -25,11 +28,13 @@ def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     return found
 
 
-def rejections_by_occupants(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections_by_occupants(
+    cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE
+) -> list[Rejection]:
     cause, found = "node(s) didn't satisfy existing pods anti-affinity rules", []
     for term, holders in cluster.index(AffinityTermIndex).apart.selecting(pod):
         near = holders.around(cluster.table, term.topology_key)
-        requeue_on = holder_left(term), Namespace
+        requeue_on = AntiAffinityLeft(term), KindChanged(Namespace)
         found.append(
             Rejection(cause, near > 0, requeue_on, partial(_holds, term), Excess(term, near))
         )
@@ -38,3 +43,13 @@ def rejections_by_occupants(cluster: Cluster, pod: Pod) -> list[Rejection]:
 
 def _holds(term: Term, pod: Pod) -> bool:
     return term in terms_of(pod.namespace, pod.shape).apart
+
+
+FILTER = Filter(
+    "pod_anti_affinity", Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS, rejections=rejections
+)
+OF_OCCUPANTS = Filter(
+    "occupants_anti_affinity",
+    Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS,
+    rejections=rejections_by_occupants,
+)

@@ -2,12 +2,14 @@
 
 from podyard.model.meta import pairs
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_matching import with_labels
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     table, pool = cluster.table, cluster.settings.node_selector
     if not pool:
         return []
@@ -15,7 +17,7 @@ def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     return table.fixed("pool", lambda: [Rejection(cause, ~with_labels(table, pairs(pool)))])
 
 
-def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
     """A pod that asks for other nodes than the pool's could not use any node bought for it."""
     pool = cluster.settings.node_selector
     if not pool:
@@ -34,3 +36,12 @@ def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
     return Unschedulable(
         "OutsidePool", f"The pod's node affinity/selector rules out the pool {labels}."
     )
+
+
+FILTER = Filter(
+    "pool",
+    Flags.SELECTS_NODES | Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER,
+    pre_filter=pre_filter,
+    rejections=rejections,
+)
+hold = pre_filter  # TRANSITION

@@ -1,6 +1,7 @@
 """Where one pod may go, where it goes best, and why it goes nowhere. Nothing here changes state."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from podyard.scheduler.filters import (
     caps,
     cordon,
     device_classes,
+    equivalence,
     gates,
     host_ports,
     node_affinity,
@@ -35,11 +37,13 @@ from podyard.scheduler.filters import (
     withdrawn,
 )
 from podyard.scheduler.filters import volume_reasons as storage_reasons
-from podyard.scheduler.filters.equivalence import labels_read
+from podyard.scheduler.filters.filter import Filter, FilterChain, Flags
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.search.last_node_cache import LastNodeCache
 from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.scheduler.state.node_table import Mask
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.allocation import Allocation, Grant, VolumeGrant
 from podyard.scheduler.values.unschedulable import (
     UNSCHEDULABLE,
     WAITING_FOR_NAMED_NODE,
@@ -50,88 +54,69 @@ from podyard.scheduler.values.unschedulable import (
     no_node_message,
 )
 
-Hold = Callable[[Cluster, Pod], Unschedulable | None]
-Rule = Callable[[Cluster, Pod], Sequence[Rejection]]
-Trait = Callable[[Cluster, Pod], Hashable]
-Reserver = Callable[[Cluster, Pod, str], tuple[AllocationKind, tuple[Hashable, ...]] | None]
 
-HOLDS: tuple[Hold, ...] = (
-    withdrawn.hold,
-    gates.hold,
-    unsupported.hold,
-    pool.hold,
-    volume_claims.hold,
-    plugins.hold,
-    planned_nodes.hold,
-    caps.hold,
-    stuck_binds.hold,
+def _beside_nominees(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Run the filter that itself runs some of the others, and so cannot import the list."""
+    return nominated.rejections(_CONFLICTING, cluster, pod, scope) if cluster.nominees.pods else []
+
+
+# A pod's reason is the first pre-filter's, and a node is put down to the first that rejects it.
+FILTERS = FilterChain(
+    withdrawn.FILTER,
+    gates.FILTER,
+    unsupported.FILTER,
+    pool.FILTER,
+    volume_claims.FILTER,
+    cordon.FILTER,
+    taints.FILTER,
+    node_affinity.FILTER,
+    device_classes.FILTER,
+    plugins.FILTER,
+    same_topology.FILTER,
+    node_features.FILTER,
+    host_ports.FILTER,
+    resources.FILTER,
+    stuck_binds.UNFENCED,
+    volume_sharing.FILTER,
+    volume_limits.FILTER,
+    volume_affinity.FILTER,
+    volume_binding.FILTER,
+    volume_zone.FILTER,
+    spread.FILTER,
+    pod_affinity.FILTER,
+    pod_anti_affinity.FILTER,
+    pod_anti_affinity.OF_OCCUPANTS,
+    Filter("nominated", Flags.CACHEABLE, rejections=_beside_nominees),
+    reservations.FILTER,
+    planned_nodes.FILTER,
+    caps.FILTER,
+    stuck_binds.THROTTLE,
+    equivalence.FILTER,
 )
-# In the order that a node's refusal is put down to them.
-RULES: tuple[Rule, ...] = (
-    pool.rejections,
-    cordon.rejections,
-    taints.rejections,
-    node_affinity.rejections,
-    device_classes.rejections,
-    plugins.rejections,
-    same_topology.rejections,
-    node_features.rejections,
-    host_ports.rejections,
-    resources.rejections,
-    stuck_binds.rejections,
-    volume_sharing.rejections,
-    volume_limits.rejections,
-    volume_affinity.rejections,
-    volume_binding.rejections,
-    volume_zone.rejections,
-    spread.rejections,
-    pod_affinity.rejections,
-    pod_anti_affinity.rejections,
-    pod_anti_affinity.rejections_by_occupants,
-    nominated.rejections,
-    reservations.rejections,
-    planned_nodes.rejections,
-)
+EXCEPT_RESOURCES = FILTERS.without(resources.FILTER)
+NODE_SELECTION = FILTERS.having(Flags.SELECTS_NODES)
+_CONFLICTING = FILTERS.having(Flags.CONFLICTS_WITH_PEERS)
+
+
+def allocate(cluster: Cluster, pod: Pod, node: str, scope: Scope = DEFAULT_SCOPE) -> Allocation:
+    """Give the pod capacity on a node that the filters allow, with the grants that they need."""
+    kind = AllocationKind.HOLD if pod.uid in cluster.extender_pods else AllocationKind.BIND
+    grants = FILTERS.assume(cluster, pod, node, scope)
+    if grants and kind is AllocationKind.BIND and isinstance(grants[0], VolumeGrant):  # TRANSITION
+        kind = AllocationKind.VOLUMES  # TRANSITION
+    return cluster.allocate(pod, node, kind, grants)
+
+
+# TRANSITION from here
+Rule = Callable[[Cluster, Pod], Sequence[Rejection]]
+HOLDS: tuple[Any, ...] = tuple(f.pre_filter for f in FILTERS if f.pre_filter)
+RULES: tuple[Any, ...] = tuple(f.rejections for f in FILTERS if f.rejections)
 BESIDES_RESOURCES = tuple(rule for rule in RULES if rule is not resources.rejections)
 BESIDES_RESERVATIONS = tuple(rule for rule in RULES if rule is not reservations.rejections)
-# While a streak lasts, these cannot turn against its node, and the streak sees to resources.
-_SETTLED_BY_STREAK = (
-    *(
-        pool.rejections,
-        cordon.rejections,
-        taints.rejections,
-        node_affinity.rejections,
-        resources.rejections,
-    ),
-    *(device_classes.rejections, node_features.rejections, nominated.rejections),
-    *(volume_sharing.rejections, volume_limits.rejections, volume_affinity.rejections),
-    *(
-        volume_binding.rejections,
-        volume_zone.rejections,
-        spread.rejections,
-        pod_affinity.rejections,
-    ),
-    *(
-        pod_anti_affinity.rejections,
-        pod_anti_affinity.rejections_by_occupants,
-        planned_nodes.rejections,
-    ),
+_DURING_STREAK: tuple[Any, ...] = tuple(
+    f.rejections for f in FILTERS.lacking(Flags.CACHEABLE) if f.rejections
 )
-_DURING_STREAK = tuple(rule for rule in RULES if rule not in _SETTLED_BY_STREAK)
-# What rules read of a pod besides its namespace and shape. Pods that differ in one are not alike.
-TRAITS: tuple[Trait, ...] = (
-    labels_read,
-    volume_claims.trait,
-    planned_nodes.trait,
-    reservations.trait,
-    withdrawn.trait,
-    same_topology.trait,
-    plugins.trait,
-    stuck_binds.trait,
-)
-# What a pod needs set aside on its node besides room, and the kind of claim that this makes.
-RESERVERS: tuple[Reserver, ...] = (volume_binding.reserve,)
-_ROOM_ONLY = AllocationKind.BIND, ()
+equivalence_key, held, events = FILTERS.equivalence_key, FILTERS.pre_filter, FILTERS.events
 
 
 def select_node(cluster: Cluster, pod: Pod) -> str | Unschedulable:
@@ -153,29 +138,11 @@ def select_node(cluster: Cluster, pod: Pod) -> str | Unschedulable:
     return node
 
 
-def equivalence_key(cluster: Cluster, pod: Pod) -> Hashable:
-    """Pods that are equal in this are refused by the same nodes, for the same causes."""
-    traits = [trait(cluster, pod) for trait in TRAITS]
-    rights = pod.scheduler, pod.priority, pod.may_preempt
-    return pod.namespace, pod.shape, rights, pod.gates, *traits
-
-
-def grants_for(
-    cluster: Cluster, pod: Pod, node: str
-) -> tuple[AllocationKind, tuple[Hashable, ...]]:
-    deadline = reservations.deadline(cluster, pod, node)
-    for reserver in RESERVERS:
-        if needed := reserver(cluster, pod, node):
-            break
-    kind, reserved = needed or _ROOM_ONLY
-    return AllocationKind.HOLD if pod.uid in cluster.extender_pods else kind, reserved + deadline
-
-
-def held(cluster: Cluster, pod: Pod) -> Unschedulable | None:
-    for hold in HOLDS:
-        if wait := hold(cluster, pod):
-            return wait
-    return None
+def grants_for(cluster: Cluster, pod: Pod, node: str) -> tuple[AllocationKind, tuple[Grant, ...]]:
+    grants = FILTERS.assume(cluster, pod, node)
+    volumes = grants and isinstance(grants[0], VolumeGrant)
+    kind = AllocationKind.VOLUMES if volumes else AllocationKind.BIND
+    return AllocationKind.HOLD if pod.uid in cluster.extender_pods else kind, grants
 
 
 def rejected_nodes(cluster: Cluster, pod: Pod, rules: Sequence[Rule] = RULES) -> Mask:
@@ -195,11 +162,6 @@ def allows(cluster: Cluster, pod: Pod, node: str, rules: Sequence[Rule] = RULES)
             if rejection.nodes[row]:
                 return False
     return True
-
-
-def events(cluster: Cluster, pod: Pod) -> tuple[Hashable, ...]:
-    """Of every change that could lift any refusal of any node."""
-    return tuple({event for rule in RULES for no in rule(cluster, pod) for event in no.requeue_on})
 
 
 def no_node(cluster: Cluster, pod: Pod, rules: Sequence[Rule] = RULES) -> Unschedulable:

@@ -4,17 +4,21 @@ import math
 from collections.abc import Hashable
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.time_limits import enforced_end, job_deadline
-from podyard.scheduler.values.reservation import Deadline, Reservation
+from podyard.scheduler.values.allocation import Deadline
+from podyard.scheduler.values.events import ReservationChanged
+from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.unschedulable import Rejection
 
 RESERVED = "node(s) were reserved for earlier work"
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
-    reservation = cluster.reservation
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    reservation = cluster.reservation and scope.reservation(cluster)
     if reservation is None or exempt(cluster, reservation, pod):
         return []
     if ends_in_time(cluster, reservation, pod, cluster.now):
@@ -23,7 +27,7 @@ def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     nodes = table.fixed(
         ("booked", reservation.nodes), lambda: table.names().among(reservation.nodes)
     )
-    return [Rejection(RESERVED, nodes, (Reservation,))]
+    return [Rejection(RESERVED, nodes, (ReservationChanged(),))]
 
 
 def exempt(cluster: Cluster, reservation: Reservation, pod: Pod) -> bool:
@@ -56,9 +60,12 @@ def ends_in_time(cluster: Cluster, reservation: Reservation, pod: Pod, start: fl
     return enforced_end(cluster, pod, start) <= reservation.start
 
 
-def deadline(cluster: Cluster, pod: Pod, node: str) -> tuple[Deadline, ...]:
+def assume(
+    cluster: Cluster, pod: Pod, node: str, scope: Scope = DEFAULT_SCOPE
+) -> tuple[Deadline, ...]:
     """What must be written on a pod that only its annotation lets onto this node."""
-    reservation, stated = cluster.reservation, pod.lifetime.stated
+    stated = pod.lifetime.stated
+    reservation = scope.reservation(cluster) if stated else None
     if not (reservation and stated and backfills(cluster, pod, node)):
         return ()
     if (
@@ -69,8 +76,14 @@ def deadline(cluster: Cluster, pod: Pod, node: str) -> tuple[Deadline, ...]:
     return (Deadline(math.ceil(stated)),)
 
 
-def trait(cluster: Cluster, pod: Pod) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
     """Jobs are in the store, so Backfill regroups a Job's pods when its deadline changes."""
-    reservation, lifetime = cluster.reservation, pod.lifetime
+    reservation, lifetime = cluster.reservation if scope.reservations else None, pod.lifetime
     holds = reservation is not None and pod.uid in reservation.pods
     return holds, lifetime.deadline, lifetime.stated, job_deadline(cluster, pod)
+
+
+deadline = assume  # TRANSITION
+
+
+FILTER = Filter("reservations", rejections=rejections, key=equivalence_key, assume=assume)

@@ -3,14 +3,16 @@
 import numpy as np
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Column
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Rejection
 
 _NOMINATED = "node(s) had their room kept for a pod that another scheduler nominated"
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     table, requests = cluster.table, pod.shape.requests
     found = [Rejection(cause(r), table.free(r) < min(n, MOST + 1)) for r, n in requests]
     if cluster.nominees.pods:
@@ -30,3 +32,6 @@ def free(cluster: Cluster, pod: Pod, resource: str) -> Column:
 
 def cause(resource: str) -> str:
     return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
+
+
+FILTER = Filter("resources", Flags.CACHEABLE, rejections=rejections)

@@ -3,15 +3,18 @@
 from collections.abc import Hashable
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import GangIndex, domain_left
+from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.events import GangLeftDomain
 from podyard.scheduler.values.unschedulable import Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     if not (pod.gang and (key := cluster.index(GangIndex).topology_of(pod))):
         return []
-    table, domain = cluster.table, domain_of(cluster, pod, key)
+    table, domain = cluster.table, domain_of(cluster, pod, key, scope)
 
     def compute() -> list[Rejection]:
         unlabelled = table.label(key).among([None])
@@ -21,21 +24,28 @@ def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
             found.append(Rejection(f"node(s) were outside the gang's {key}", elsewhere))
         return found
 
-    requeue_on = (domain_left(pod.gang.key),)
+    requeue_on = GangLeftDomain(pod.gang.key), (GangIndex, pod.gang.key)  # TRANSITION
     return [
         no._replace(requeue_on=requeue_on)
         for no in table.fixed(("same topology", key, domain), compute)
     ]
 
 
-def trait(cluster: Cluster, pod: Pod) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
     return pod.gang.key if pod.gang and cluster.index(GangIndex).topology_of(pod) else None
 
 
-def domain_of(cluster: Cluster, pod: Pod, key: str) -> str | None:
+def domain_of(cluster: Cluster, pod: Pod, key: str, scope: Scope = DEFAULT_SCOPE) -> str | None:
     """None while the gang is free to choose."""
+    if scope.domain and pod.gang and scope.domain[0] == pod.gang.key:
+        return scope.domain[1]
     gang = cluster.index(GangIndex).of(pod)
-    if gang is None or gang.trying is not None:
-        return gang.trying if gang else None
+    if gang is None:
+        return None
+    if trying := getattr(gang, "trying", None):  # TRANSITION
+        return str(trying)  # TRANSITION
     values = (cluster.nodes[name].labels.get(key) for name in gang.nodes if name in cluster.nodes)
     return next((value for value in values if value is not None), None)
+
+
+FILTER = Filter("same_topology", rejections=rejections, key=equivalence_key)

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from podyard.model.constraints import Spread
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.filters.spread_domains import eligible_domains, peers_of, selector_of
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.topology.domain_counts import Domains
 from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import terms_of
@@ -30,7 +32,7 @@ class _Skew(NamedTuple):
     rejection: Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     if not pod.shape.spreads:
         return []
     found = []
@@ -83,3 +85,13 @@ def _tests(cluster: Cluster, pod: Pod) -> list[tuple[_Test, Domains]]:
         return []
     labels = [(key, pod.labels.get(key)) for key in terms_of(pod.namespace, pod.shape).label_keys]
     return cluster.table.fixed(("spreads", pod.namespace, pod.shape, *labels), compute)
+
+
+FILTER = Filter(
+    "spread",
+    Flags.CACHEABLE
+    | Flags.LIFTED_BY_PEERS
+    | Flags.CONFLICTS_WITH_PEERS
+    | Flags.LEFT_TO_KUBE_SCHEDULER,
+    rejections=rejections,
+)

@@ -10,11 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Mask, NodeTable, Scores
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.events import PodFenced, ThrottleLifted
+from podyard.scheduler.values.unschedulable import THROTTLED as THROTTLED  # TRANSITION
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
+from podyard.scheduler.values.unschedulable import throttled as throttled
 
-THROTTLED = "BindsThrottled"
 HELD_BACK = "node(s) had room held back for a pod that could not be reset after a crash"
 
 
@@ -39,16 +43,13 @@ class StuckBinds:
         self._free: dict[str, Scores] = {}
         self._asked: dict[str, Scores] = {}
 
-    def count(self, pod: Pod, node: str, sign: int) -> None:
-        """Do nothing, since neither record depends on a node's occupants."""
-
     def throttle(self, namespace: str, on: bool) -> None:
         """Stop or resume giving room to the namespace's pods."""
         if on:
             self.throttled.add(namespace)
         else:
             self.throttled.discard(namespace)
-            self._cluster.changed.add((THROTTLED, namespace))
+            self._cluster.events.emit(ThrottleLifted(namespace))
 
     @contextmanager
     def unthrottled(self) -> Iterator[None]:
@@ -75,7 +76,7 @@ class StuckBinds:
         if ended := self.unfenced.pop(uid, None):
             for resource, amount in ended.pod.shape.requests:
                 self._asked[resource][ended.nodes] -= min(amount, MOST)
-            self._cluster.changed.add(StuckBinds)
+            self._cluster.events.emit(PodFenced())
 
     def nodes_held_for(self, uids: Iterable[str]) -> set[str]:
         """Return the nodes that hold back room for any of these pods."""
@@ -103,32 +104,29 @@ class StuckBinds:
         return held
 
 
-def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
     """Keep a pod waiting while its namespace is throttled."""
-    return throttled(pod.namespace) if pod.namespace in stuck_binds(cluster).throttled else None
+    waits = scope.throttling and pod.namespace in cluster.index(StuckBinds).throttled
+    return throttled(pod.namespace) if waits else None
 
 
-def throttled(namespace: str) -> Unschedulable:
-    """Return why the pods of a throttled namespace wait."""
-    message = (
-        f"Binds in namespace {namespace} hang or are refused, so its pods are tried a few at a "
-        "time. Look at the admission webhooks and policies that apply to it."
-    )
-    return Unschedulable(THROTTLED, message, ((THROTTLED, namespace),))
-
-
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     """Refuse the nodes where the pod would take room in which an old Binding may still land."""
-    stuck = stuck_binds(cluster)
+    stuck = cluster.index(StuckBinds)
     if not stuck.unfenced:
         return []
     table, requests = cluster.table, dict(pod.shape.requests)
     short = np.zeros(len(table), dtype=np.bool_)
     for resource, held in stuck.held_from(pod).items():
         short |= (held > 0) & (table.free(resource) - held < min(requests[resource], MOST))
-    return [Rejection(HELD_BACK, short, (StuckBinds,), blocker=lambda _: True)]
+    return [Rejection(HELD_BACK, short, (PodFenced(),), blocker=lambda _: True)]
 
 
-def trait(cluster: Cluster, pod: Pod) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
     """Set an unfenced pod apart from its like, since it alone may use its own room."""
-    return pod.uid in stuck_binds(cluster).unfenced and pod.uid
+    return pod.uid in cluster.index(StuckBinds).unfenced and pod.uid
+
+
+UNFENCED = Filter("unfenced", rejections=rejections, key=equivalence_key)
+THROTTLE = Filter("throttle", pre_filter=pre_filter)
+hold = pre_filter  # TRANSITION

@@ -4,11 +4,13 @@ from collections import defaultdict
 
 from podyard.model.constraints import Taint, Toleration
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     table, tolerations = cluster.table, pod.shape.tolerations
 
     def compute() -> list[Rejection]:
@@ -31,3 +33,6 @@ def _first_untolerated(
         if hard and not any(toleration.tolerates(taint) for toleration in tolerations):
             return taint
     return None
+
+
+FILTER = Filter("taints", Flags.SELECTS_NODES | Flags.CACHEABLE, rejections=rejections)

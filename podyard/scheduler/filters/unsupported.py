@@ -1,7 +1,9 @@
 """A pod with a hard constraint that we cannot honour waits; it is never placed regardless."""
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 UNSUPPORTED, UNREADABLE = "UnsupportedConstraint", "Unreadable"
@@ -13,7 +15,7 @@ _NO_DEVICES = Unschedulable(
 _MOST_NAMED = 5
 
 
-def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
     shape = pod.shape
     if shape.unreadable:
         return Unschedulable(UNREADABLE, f"podyard cannot read the pod's {shape.unreadable}.")
@@ -35,3 +37,7 @@ def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
                 "ignoredPodFields.",
             )
     return None
+
+
+FILTER = Filter("unsupported", Flags.LEFT_TO_KUBE_SCHEDULER, pre_filter=pre_filter)
+hold = pre_filter  # TRANSITION

@@ -1,6 +1,6 @@
 """On its node, each claim that waits for a consumer must have a volume or be able to get one."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,18 +9,27 @@ from podyard.model.selectors import LabelSelector, NodeSelectorTerm, Requirement
 from podyard.model.storage import PersistentVolume
 from podyard.model.storage_drivers import CsiDriver, StorageCapacity, StorageClass
 from podyard.model.storage_migration import Terms
-from podyard.scheduler.state.cluster import AllocationKind, Cluster
+from podyard.scheduler.filters.filter import Filter, Flags
+from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Column, Mask, NodeTable
-from podyard.scheduler.state.volumes.claims import claim_topics, mask_of, reaching, rows_reaching
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.volumes.claims import claim_events, mask_of, reaching, rows_reaching
 from podyard.scheduler.state.volumes.plan import Declined, VolumeGrant, options
+from podyard.scheduler.values.events import GrantsChanged, KindChanged
 from podyard.scheduler.values.unschedulable import Rejection
 
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 _NO_SPACE = "node(s) did not have enough free storage"
 _DECLINED = "node(s) were just turned down by the volume's provisioner"
+_VOLUME_EVENTS = (
+    KindChanged(PersistentVolume),
+    KindChanged(StorageClass),
+    GrantsChanged(VolumeGrant),
+)
+_CAPACITY_EVENTS = KindChanged(CsiDriver), KindChanged(StorageCapacity)
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     if not pod.shape.volumes or not (plan := options(cluster, pod)):
         return []
     table, store = cluster.table, cluster.store
@@ -41,26 +50,27 @@ def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
         if driver and driver.reports_capacity:
             largest = _largest_volume(cluster, storage_class.name)
             no_space |= needs_new & (largest < min(option.claim.size, MOST + 1))
-    requeue_on = *claim_topics(pod), PersistentVolume, StorageClass, VolumeGrant
+    requeue_on = *claim_events(pod), *_VOLUME_EVENTS
     return [
         Rejection(_NO_VOLUME, no_volume, requeue_on),
-        Rejection(_NO_SPACE, no_space & ~no_volume, (*requeue_on, CsiDriver, StorageCapacity)),
-        Rejection(_DECLINED, declined & ~(no_volume | no_space), (*requeue_on, Declined)),
+        Rejection(_NO_SPACE, no_space & ~no_volume, (*requeue_on, *_CAPACITY_EVENTS)),
+        Rejection(
+            _DECLINED, declined & ~(no_volume | no_space), (*requeue_on, KindChanged(Declined))
+        ),
     ]
 
 
-def reserve(
-    cluster: Cluster, pod: Pod, node: str
-) -> tuple[AllocationKind, tuple[Hashable, ...]] | None:
+def assume(cluster: Cluster, pod: Pod, node: str, scope: Scope) -> tuple[VolumeGrant, ...]:
+    """Return, for each unbound claim, the volume that it gets on the node or that it needs one."""
     if not pod.shape.volumes:
-        return None
-    steps = []
+        return ()
+    grants = []
     for option in options(cluster, pod):
         claim, volume = option.claim, option.volume_on(cluster.table.row_of[node])
-        steps.append(
+        grants.append(
             VolumeGrant(claim.namespace, claim.name, claim.uid, node, volume.name if volume else "")
         )
-    return (AllocationKind.VOLUMES, tuple(steps)) if steps else None
+    return tuple(grants)
 
 
 def _named(table: NodeTable, names: Iterable[str]) -> Mask:
@@ -86,3 +96,11 @@ def _as_affinity(selector: LabelSelector) -> Terms | None:
     equal = (Requirement(key, "In", (value,)) for key, value in selector.match_labels.items())
     requirements = *equal, *selector.match_expressions
     return (NodeSelectorTerm(requirements),) if requirements else None
+
+
+FILTER = Filter(
+    "volume_binding",
+    Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER,
+    rejections=rejections,
+    assume=assume,
+)

@@ -5,19 +5,22 @@ from collections.abc import Hashable
 from podyard.model.pod import Pod
 from podyard.model.storage import PersistentVolume, VolumeClaim
 from podyard.model.storage_drivers import StorageClass
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.object_store import ObjectStore, event
+from podyard.scheduler.state.object_store import ObjectStore
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME
+from podyard.scheduler.values.events import ObjectChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 
-def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
     for volume in pod.shape.volumes:
         name = volume.claim_name(pod.name)
         if name is None:
             continue
         claim = cluster.store.get(VolumeClaim, name, pod.namespace)
-        requeue_on = [event(VolumeClaim, name, pod.namespace)]
+        requeue_on = [ObjectChanged(VolumeClaim, name, pod.namespace)]
         problem: str | None
         if claim is None:
             problem = "has not been created yet" if volume.ephemeral else "does not exist"
@@ -26,8 +29,8 @@ def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
         else:
             problem = _problem(cluster.store, claim)
             requeue_on += (
-                event(PersistentVolume, claim.volume),
-                event(StorageClass, claim.storage_class),
+                ObjectChanged(PersistentVolume, claim.volume),
+                ObjectChanged(StorageClass, claim.storage_class),
             )
         if problem:
             message = f'PersistentVolumeClaim "{name}" {problem}.'
@@ -54,7 +57,13 @@ def _problem(store: ObjectStore, claim: VolumeClaim) -> str | None:
     return None if storage_class.waits_for_consumer else "is not bound yet"
 
 
-def trait(cluster: Cluster, pod: Pod) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
     """The claim of an ephemeral volume is one pod's own, whatever template the pod came from."""
     volumes = pod.shape.volumes
     return pod.uid if volumes and any(volume.ephemeral for volume in volumes) else None
+
+
+FILTER = Filter(
+    "volume_claims", Flags.LEFT_TO_KUBE_SCHEDULER, pre_filter=pre_filter, key=equivalence_key
+)
+hold = pre_filter  # TRANSITION

@@ -7,16 +7,21 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.model.storage import PersistentVolume, VolumeClaim
 from podyard.model.storage_drivers import Attachment, CsiDriver, CsiNode, StorageClass
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.volumes.attached import Attached, disks_of
 from podyard.scheduler.state.volumes.claims import migrating
+from podyard.scheduler.values.events import KindChanged
 from podyard.scheduler.values.unschedulable import Rejection
 
-_UNTIL = CsiDriver, CsiNode, Attachment, VolumeClaim, PersistentVolume, StorageClass
+_REQUEUE_ON = tuple(
+    map(KindChanged, (CsiDriver, CsiNode, Attachment, VolumeClaim, PersistentVolume, StorageClass))
+)
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     if not pod.shape.volumes or not (disks := disks_of(pod, cluster.store.get)):
         return []
     attached, node_count = cluster.index(Attached), len(cluster.table)
@@ -34,7 +39,7 @@ def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
     def blocker(other: Pod) -> bool:
         return any(disk.driver in new for disk in disks_of(other, cluster.store.get))
 
-    full = Rejection("node(s) exceed max volume count", refused, _UNTIL, blocker)
+    full = Rejection("node(s) exceed max volume count", refused, _REQUEUE_ON, blocker)
     drivers = filter(None, (cluster.store.get(CsiDriver, name) for name in new))
     return [*(_without(cluster, each.name) for each in drivers if each.required_on_node), full]
 
@@ -47,4 +52,11 @@ def _without(cluster: Cluster, driver: str) -> Rejection:
         return ~table.names().among(having)
 
     nodes = table.fixed(("CSI driver", driver, store.revision(CsiNode)), compute)
-    return Rejection(f"node(s) didn't have the CSI driver {driver}", nodes, _UNTIL)
+    return Rejection(f"node(s) didn't have the CSI driver {driver}", nodes, _REQUEUE_ON)
+
+
+FILTER = Filter(
+    "volume_limits",
+    Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS | Flags.TRANSIENT,
+    rejections=rejections,
+)

@@ -7,9 +7,11 @@ import numpy as np
 
 from podyard.model.pod import Pod
 from podyard.model.storage import VolumeClaim
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.object_store import event
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.volumes.claims import UsersByNode, mask_of
+from podyard.scheduler.values.events import ClaimUserLeft, ObjectChanged
 from podyard.scheduler.values.unschedulable import Rejection
 
 
@@ -17,7 +19,7 @@ class Users:
     def __init__(self, cluster: Cluster) -> None:
         self.claims = UsersByNode()  # by namespace and name
         self.disks = UsersByNode()  # by disk and whether it is only read
-        self._changed = cluster.changed
+        self._events = cluster.events
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         if not pod.shape.volumes:
@@ -25,18 +27,21 @@ class Users:
         for name in _named_claims(pod):
             self.claims.add((pod.namespace, name), node, sign)
             if sign < 0:
-                self._changed.add(event(Users, name, pod.namespace))
+                self._events.emit(ClaimUserLeft(name, pod.namespace))
         for use in _inline_disks(pod):
             self.disks.add(use, node, sign)
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     if not pod.shape.volumes:
         return []
     table, found = cluster.table, []
     for name in taken_claims(cluster, pod):
         cause = f'node(s) can\'t share ReadWriteOncePod claim "{name}" with the pod that uses it'
-        requeue_on = event(Users, name, pod.namespace), event(VolumeClaim, name, pod.namespace)
+        requeue_on = (
+            ClaimUserLeft(name, pod.namespace),
+            ObjectChanged(VolumeClaim, name, pod.namespace),
+        )
         everywhere = np.ones(len(table), dtype=np.bool_)
         found.append(
             Rejection(cause, everywhere, requeue_on, partial(_mounts, pod.namespace, name))
@@ -89,3 +94,8 @@ def _inline_disks(pod: Pod) -> Iterator[tuple[Hashable, bool]]:
         if rbd := volume.rbd:
             for monitor in rbd.monitors:
                 yield ("rbd", monitor, rbd.pool, rbd.image), rbd.read_only
+
+
+FILTER = Filter(
+    "volume_sharing", Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS, rejections=rejections
+)

@@ -8,26 +8,28 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.model.storage import PersistentVolume, VolumeClaim
 from podyard.model.storage_migration import BETA_REGION, BETA_ZONE, REGION, ZONE, ZONE_SEPARATOR
+from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask, NodeTable
-from podyard.scheduler.state.object_store import event
-from podyard.scheduler.state.volumes.claims import claim_topics
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.volumes.claims import claim_events
+from podyard.scheduler.values.events import ObjectChanged
 from podyard.scheduler.values.unschedulable import Rejection
 
 # A volume's label, and the one to read on a node that lacks it.
 _LABELS = {ZONE: ZONE, REGION: REGION, BETA_ZONE: ZONE, BETA_REGION: REGION}
 
 
-def rejections(cluster: Cluster, pod: Pod) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     if not pod.shape.volumes:
         return []
-    table, store, requeue_on = cluster.table, cluster.store, list(claim_topics(pod))
+    table, store, requeue_on = cluster.table, cluster.store, list(claim_events(pod))
     refused = np.zeros(len(table), dtype=np.bool_)
     # kube-scheduler does not look at the labels of ephemeral volumes.
     for source in filter(None, (volume.persistent_volume_claim for volume in pod.shape.volumes)):
         claim = store.get(VolumeClaim, source.claim_name, pod.namespace)
         if volume := claim and store.get(PersistentVolume, claim.volume):
-            requeue_on.append(event(PersistentVolume, volume.name))
+            requeue_on.append(ObjectChanged(PersistentVolume, volume.name))
             for key in _LABELS.keys() & volume.labels.keys():
                 refused |= _outside(table, key, volume.labels[key])
     return [Rejection("node(s) had no available volume zone", refused, tuple(requeue_on))]
@@ -44,3 +46,8 @@ def _outside(table: NodeTable, key: str, value: str) -> Mask:
         return ~inside
 
     return table.fixed(("volume zone", key, value), compute)
+
+
+FILTER = Filter(
+    "volume_zone", Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER, rejections=rejections
+)

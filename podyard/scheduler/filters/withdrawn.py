@@ -3,15 +3,21 @@
 from collections.abc import Hashable
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 _WAIT = Unschedulable("Delegating", "Its Job is being offered to another cluster.")
 
 
-def hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
     return _WAIT if pod.withdrawn else None
 
 
-def trait(cluster: Cluster, pod: Pod) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
     return pod.withdrawn
+
+
+FILTER = Filter("withdrawn", pre_filter=pre_filter, key=equivalence_key)
+hold = pre_filter  # TRANSITION

@@ -17,6 +17,7 @@ from podyard.scheduler.plugin_runner import faults, views
 from podyard.scheduler.plugin_runner.views import Misuse
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask, NodeTable
+from podyard.scheduler.values.events import PluginVerdictChanged
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 from podyard.settings.plugins import Plugin
 
@@ -73,7 +74,7 @@ class Verdicts:
             return 0, faults.wait_for(plugin, method, error, node.name)
 
     def _sum_up(self) -> None:
-        name, requeue_on = self._plugin.name, (self._plugin,)
+        name, requeue_on = self._plugin.name, (PluginVerdictChanged(self._plugin),)
         rows_of: dict[str | Unschedulable, list[int]] = defaultdict(list)
         for row, against in self._against.items():
             rows_of[against].append(row)
@@ -129,7 +130,7 @@ class PluginAdapter:
             self._nodes[row] = node
             news = [verdicts.node_changed(row) for verdicts in self._by_look.values()]
             if self._forgot_some or any(news):
-                self._cluster.changed.add(self.plugin)
+                self._cluster.events.emit(PluginVerdictChanged(self.plugin))
 
 
 class PluginRunner:
@@ -140,9 +141,6 @@ class PluginRunner:
         self.adapters = [
             PluginAdapter(cluster, p, weight) for p, weight in named if p.filter or p.score
         ]
-
-    def count(self, pod: Pod, node: str, sign: int) -> None:
-        """Plug-ins are not shown who is on a node."""
 
 
 def adapters(cluster: Cluster) -> list[PluginAdapter]:

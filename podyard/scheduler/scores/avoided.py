@@ -45,9 +45,6 @@ class Avoided:
         self._revision = 0
         self._expire_at = 0.0
 
-    def count(self, pod: Pod, node: str, sign: int) -> None:
-        """Ignore occupants: it is only kept with the indexes that count them."""
-
     def refused(self, uid: str, node: str) -> None:
         """Try the node last for this pod, whose bind to it was refused."""
         self._mark(uid, node)

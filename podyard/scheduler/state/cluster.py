@@ -1,66 +1,48 @@
-"""Nodes, and who takes room on them: bound pods, and claims for pods that are not bound yet.
+"""Nodes and their occupants, which are bound pods and allocations, and the way to undo changes.
 
-A pod takes room in at most one place. Use is kept by node name in exact integers, so a pod may be
-seen before its node, and a node may go and come back.
+A pod takes capacity in at most one place. Use is kept by node name in exact integers, so a pod may
+be seen before its node, and a node may go and come back.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from enum import StrEnum
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
-from podyard.model.meta import Value
+from msgspec.structs import replace
+
 from podyard.model.node import Node
 from podyard.model.pod import Pod
+from podyard.scheduler.state.event_log import EventLog
 from podyard.scheduler.state.image_index import ImageIndex
 from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.state.nominees import Nominees
 from podyard.scheduler.state.object_store import ObjectStore
 from podyard.scheduler.state.preemption_history import History
+from podyard.scheduler.values.allocation import Allocation as Allocation
+from podyard.scheduler.values.allocation import AllocationKind as AllocationKind
+from podyard.scheduler.values.allocation import Grant
+from podyard.scheduler.values.events import GrantsChanged, NominationEnded
 from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
 
 # The only nodes that a pod may use; or one that it takes if it can; or why it may use none.
 PlannedNodes = tuple[str, ...] | str | Unschedulable
+# How a pod takes capacity: by an allocation, as a bound pod, or not at all.
+Entry = Allocation | Pod | None
 
+T = TypeVar("T")
+
+_MAX_DEPARTED = 5000
 _OVERDUE_SECONDS = 60.0  # past the end of a grace period
 
 
-class AllocationKind(StrEnum):
-    BIND = "bind"
-    VOLUMES = "volumes"  # to be bound once its volumes are
-    NOMINATION = "nomination"  # to be bound once its victims have left
-    PLACEHOLDER = "seat"  # kept for a missing member of a gang; its pod is a stand-in
-    HOLD = "hold"  # for a guest, until kube-scheduler asks us to bind it
-    ADMISSION = "admission"  # for a pod that a submitted Job is about to make
-
-
-_UNSENT = AllocationKind.NOMINATION, AllocationKind.HOLD, AllocationKind.VOLUMES
-
-
-class Allocation(Value, frozen=True):
-    pod: Pod
-    node: str
-    kind: AllocationKind
-    grants: tuple[Hashable, ...] = ()  # what rules have set aside for it besides room
-    victims: tuple[Pod, ...] = ()  # of a nomination; some may be leaving already
-
-
-class Index(Protocol):
-    """A rule's own running count of occupants, bound or claiming."""
-
-    def count(self, pod: Pod, node: str, sign: int) -> None:
-        """+1 as a pod comes and -1 as it goes. Read only what `counts_alike` compares."""
-
-
-L = TypeVar("L", bound=Index)
-T = TypeVar("T", bound=Hashable)
-
-
 def counts_alike(one: Pod, other: Pod) -> bool:
-    """Of two states of one pod, whose names and priority never change."""
+    """Return whether two states of one pod are the same to every index.
+
+    A pod's names and priority never change, so they are not compared.
+    """
     return (
         one.shape == other.shape
         and one.labels == other.labels
@@ -72,114 +54,105 @@ def counts_alike(one: Pod, other: Pod) -> bool:
 
 
 class Cluster:
+    """All the state that filters and scores read."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.nodes: dict[str, Node] = {}
-        self.bound: dict[str, Pod] = {}  # by UID; only those that hold room
+        self.bound: dict[str, Pod] = {}  # by UID; only those that take capacity
         self.allocations: dict[str, Allocation] = {}  # by the pod's UID
-        self.occupants: dict[str, dict[str, Pod]] = defaultdict(dict)  # bound or claiming, by node
-        self.used: dict[str, dict[str, int]] = defaultdict(dict)
+        self.occupants: dict[str, dict[str, Pod]] = defaultdict(dict)  # by node and UID
+        self.used: dict[str, dict[str, int]] = defaultdict(dict)  # by node and resource
+        # Nodes that have gone and may come back, by the resources that they offer and by name.
+        self.departed: dict[frozenset[str], dict[str, Node]] = defaultdict(dict)
         self.images = ImageIndex()
         self.nominees = Nominees()
-        # Whether a BIND claim is still kept from the binder. Whoever keeps such claims sets it.
-        self.held_back: Callable[[Allocation], bool] = lambda allocation: False
-        self.pending_eviction: set[str] = (
-            set()
-        )  # the UIDs of victims, until they are gone or spared
+        self.held_back: Callable[[Allocation], bool] = lambda allocation: False  # TRANSITION
+        self.pending_eviction: set[str] = set()  # victims' UIDs, until they are gone or spared
         self.preemptions = History()
-        self.extender_pods: set[str] = set()  # the UIDs of kube-scheduler's pods that we look after
+        self.extender_pods: set[str] = set()  # the UIDs of kube-scheduler's pods that we manage
         self.planned_node_of: dict[str, PlannedNodes] = {}  # by UID, for pods of planned sets
-        self.now = 0.0  # seconds since 1970, set by whoever drives the engine
+        self.now = 0.0  # seconds since 1970
         self.reservation: Reservation | None = None
         self.no_preemption: str | None = None  # why it is off
         if settings.preemption.victims == "none":
             self.no_preemption = "preemption.victims is none"
-        # Topics: what has changed since the engine last woke the pods that wait for them.
-        self.changed: set[Hashable] = set()
-        self.store = ObjectStore(self.changed)
+        self.events = EventLog()
+        self.changed = self.events  # TRANSITION
+        self.store = ObjectStore(self.events)
         self._grants: dict[type, Counter[Any]] = defaultdict(Counter)
         self._indexes: dict[Hashable, Any] = {}
+        self._counters: list[Callable[[Pod, str, int], None]] = []
+        self._subscribers: list[Callable[[str, Entry], None]] = []
         self._table: NodeTable | None = None
+        self._undo: list[tuple[str, Entry]] = []  # each pod's UID and its entry before a step
+        self._depth = 0  # how many transactions are open
 
     @property
     def table(self) -> NodeTable:
+        """Return the nodes as columns. A new table is built after any node changes."""
         if self._table is None:
             self._table = NodeTable(self.nodes.values(), self.used)
         return self._table
 
-    def looks_after(self, pod: Pod) -> bool:
-        return pod.scheduler == self.settings.scheduler_name or pod.uid in self.extender_pods
+    def index(self, kind: Callable[["Cluster"], T]) -> T:
+        """Return the cluster's one instance of this class, which is built on first use.
 
-    def index(self, kind: Callable[["Cluster"], L]) -> L:
-        """The one ledger of this class. It costs nothing until it is first asked for."""
-        index: L | None = self._indexes.get(kind)
+        If it has a method `count(pod, node, sign)`, that is called with +1 for each occupant that
+        comes and -1 for each that goes, in transactions too. It may read only those fields of the
+        pod that `counts_alike` compares.
+        """
+        index: T | None = self._indexes.get(kind)
         if index is None:
             index = kind(self)
-            for node, pods in self.occupants.items():
-                for pod in pods.values():
-                    index.count(pod, node, +1)
+            if count := getattr(index, "count", None):
+                for node, pods in self.occupants.items():
+                    for pod in pods.values():
+                        count(pod, node, +1)
+                self._counters.append(count)
             self._indexes[kind] = index
         return index
 
+    def subscribe(self, call: Callable[[str, Entry], None]) -> None:
+        """Call `call(uid, entry before)` after each lasting change to how a pod takes capacity.
+
+        Steps that are rolled back are never reported. The callback must not change the cluster.
+        """
+        self._subscribers.append(call)
+
+    def begin(self) -> "Transaction":
+        """Return a transaction, for use in a `with` statement."""
+        return Transaction(self)
+
+    def looks_after(self, pod: Pod) -> bool:
+        """Return whether podyard manages the pod, as its scheduler or as the extender."""
+        return pod.scheduler == self.settings.scheduler_name or pod.uid in self.extender_pods
+
     def grants(self, kind: type[T]) -> Mapping[T, int]:
-        """The things of this type that claims hold, and how many hold each. Its topic is `kind`."""
+        """Return the grants of this type, each with how many allocations have it."""
         return self._grants[kind]
 
-    @contextmanager
-    def trial(self) -> Iterator[None]:
-        """For changes that are all undone before it ends, and so should wake no pod."""
-        before = self.changed.copy()
-        try:
-            yield
-        finally:
-            self.changed &= before
+    def entry(self, uid: str) -> Entry:
+        """Return the pod's allocation, or the pod if it is bound, or None."""
+        return self.allocations.get(uid) or self.bound.get(uid)
 
-    def set_node(self, node: Node) -> bool:
-        """Whether anything that a rule reads has changed."""
-        self.images.set(node.name, node.images)
-        known = self.nodes.get(node.name)
-        if known is not None and known.same_as(node):
-            return False
-        self.nodes[node.name] = node
-        self._table = None
-        return True
-
-    def remove_node(self, name: str) -> None:
-        self.images.set(name, ())
-        if self.nodes.pop(name, None):
-            self._table = None
-
-    def add_bound(self, pod: Pod) -> None:
-        """Count a bound pod, in place of its earlier state or its claim."""
-        before = self.place_of(pod.uid)
-        if before and before[1] == pod.node and counts_alike(before[0], pod):
-            if allocation := self.allocations.pop(pod.uid, None):
-                self._end(allocation)
-            self.occupants[pod.node][pod.uid] = pod
-        else:
-            self.remove(pod.uid)
-            self._count(pod, pod.node, +1)
-        self.bound[pod.uid] = pod
-
-    def allocate(
-        self,
-        pod: Pod,
-        node: str,
-        kind: AllocationKind,
-        grants: tuple[Hashable, ...] = (),
-        victims: tuple[Pod, ...] = (),
-    ) -> Allocation:
-        self.remove(pod.uid)
-        return self._enter(Allocation(pod, node, kind, grants, victims))
+    def place_of(self, uid: str) -> tuple[Pod, str] | None:
+        """Return the pod as it is counted, and the node that it is counted on."""
+        if allocation := self.allocations.get(uid):
+            return allocation.pod, allocation.node
+        if pod := self.bound.get(uid):
+            return pod, pod.node
+        return None
 
     def nomination(self, uid: str) -> Allocation | None:
+        """Return the pod's allocation if it is a nomination."""
         allocation = self.allocations.get(uid)
         return allocation if allocation and allocation.kind is AllocationKind.NOMINATION else None
 
     def is_revocable(self, uid: str) -> bool:
-        """Return whether the pod has a claim with no Binding out, which can simply be ended."""
+        """Return whether the pod has an allocation with no Binding out."""
         allocation = self.allocations.get(uid)
-        return allocation is not None and (allocation.kind in _UNSENT or self.held_back(allocation))
+        return allocation is not None and (allocation.is_revocable or self.held_back(allocation))
 
     def is_overdue(self, pod: Pod) -> bool:
         """Return whether the pod has outstayed its grace period, and may never leave."""
@@ -189,71 +162,132 @@ class Cluster:
         """Return whether an occupant can be counted on to leave soon."""
         return (pod.terminating or pod.uid in self.pending_eviction) and not self.is_overdue(pod)
 
+    def set_node(self, node: Node) -> bool:
+        """Add or update the node, and return whether anything that a filter reads has changed."""
+        self.images.set(node.name, node.images)
+        known = self.nodes.get(node.name)
+        if known is not None and known.same_as(node):
+            return False
+        self.nodes[node.name] = node
+        self._table = None
+        return True
+
+    def remove_node(self, name: str) -> None:
+        """Take the node out of use. Its occupants stay until they are removed too."""
+        self.images.set(name, ())
+        if node := self.nodes.pop(name, None):
+            self._table = None
+            alike = self.departed[frozenset(node.allocatable)]
+            alike.pop(name, None)  # so that it is entered last
+            alike[name] = replace(node, images=())
+            if sum(map(len, self.departed.values())) > _MAX_DEPARTED:
+                commonest = max(self.departed.values(), key=len)  # so churn spares a rare kind
+                del commonest[next(iter(commonest))]
+
+    def add_bound(self, pod: Pod) -> None:
+        """Count a bound pod, in place of its earlier state or its allocation."""
+        before = self.place_of(pod.uid)
+        if self._depth or not (before and before[1] == pod.node and counts_alike(before[0], pod)):
+            self._change(pod.uid, pod)
+            return
+        self.bound[pod.uid] = self.occupants[pod.node][pod.uid] = pod
+        if allocation := self.allocations.pop(pod.uid, None):
+            self._end(allocation)
+            for call in self._subscribers:
+                call(pod.uid, allocation)
+
+    def allocate(
+        self,
+        pod: Pod,
+        node: str,
+        kind: AllocationKind = AllocationKind.BIND,
+        grants: tuple[Grant, ...] = (),
+        victims: tuple[Pod, ...] = (),
+    ) -> Allocation:
+        """Give the pod capacity on the node, in place of any that it has. No filter is asked."""
+        allocation = Allocation(pod, node, kind, grants, victims)
+        self._change(pod.uid, allocation)
+        return allocation
+
+    def put(self, allocation: Allocation) -> Allocation:
+        """Make this its pod's allocation, and return it."""
+        self._change(allocation.pod.uid, allocation)
+        return allocation
+
+    def remove(self, uid: str) -> None:
+        """Free the capacity of the pod's allocation, or of the bound pod, if it takes any."""
+        if uid in self.allocations or uid in self.bound:
+            self._change(uid, None)
+
+    # TRANSITION from here
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        before = len(self.events)
+        try:
+            yield
+        finally:
+            self.events.truncate(before)
+
     @contextmanager
     def without(self, *uids: str) -> Iterator[None]:
-        """Look at the cluster as it would be with these occupants gone."""
-        allocations = [self.allocations[uid] for uid in set(uids) if uid in self.allocations]
-        pods = [self.bound[uid] for uid in set(uids) if uid in self.bound]
+        entries = [(uid, self.entry(uid)) for uid in set(uids)]
         with self.trial():
             for uid in uids:
                 self.remove(uid)
             try:
                 yield
             finally:
-                for allocation in allocations:
-                    self._enter(allocation)
-                for pod in pods:
-                    self.add_bound(pod)
+                for uid, entry in entries:
+                    if entry:
+                        self._change(uid, entry)
 
     @contextmanager
     def supposing(self, places: Iterable[tuple[Pod, str]]) -> Iterator[None]:
-        """Look at the cluster as it would be with these pods, which take no room yet, on nodes."""
-        with self.trial():
-            allocations = [
-                self._enter(Allocation(pod, node, AllocationKind.NOMINATION))
-                for pod, node in places
-            ]
-            try:
-                yield
-            finally:
-                for allocation in allocations:
-                    self.remove(allocation.pod.uid)
+        with self.begin() as tx:
+            for pod, node in places:
+                tx.allocate(pod, node, AllocationKind.NOMINATION)
+            yield
 
-    def remove(self, uid: str) -> None:
-        """The one way that room is given back, a claim's or a bound pod's. Safe to repeat."""
-        if allocation := self.allocations.pop(uid, None):
-            self._count(allocation.pod, allocation.node, -1)
-            self._end(allocation)
-        elif pod := self.bound.pop(uid, None):
-            self._count(pod, pod.node, -1)
+    # TRANSITION to here
+    def _change(self, uid: str, entry: Entry) -> None:
+        before = self._swap(uid, entry)
+        if self._depth:
+            self._undo.append((uid, before))
+        else:
+            for call in self._subscribers:
+                call(uid, before)
 
-    def place_of(self, uid: str) -> tuple[Pod, str] | None:
-        """The pod as it is counted, and the node that it is counted on."""
-        if allocation := self.allocations.get(uid):
-            return allocation.pod, allocation.node
-        if pod := self.bound.get(uid):
-            return pod, pod.node
-        return None
-
-    def _enter(self, allocation: Allocation) -> Allocation:
-        self.allocations[allocation.pod.uid] = allocation
-        self._count(allocation.pod, allocation.node, +1)
-        self._count_grants(allocation, +1)
-        return allocation
+    def _swap(self, uid: str, entry: Entry) -> Entry:
+        """Make this the pod's entry, and return the one that it had."""
+        before: Entry
+        if before := self.allocations.pop(uid, None):
+            self._count(before.pod, before.node, -1)
+            self._end(before)
+        elif before := self.bound.pop(uid, None):
+            self._count(before, before.node, -1)
+        if type(entry) is Allocation:
+            self.allocations[uid] = entry
+            self._count(entry.pod, entry.node, +1)
+            if entry.grants:
+                self._count_grants(entry, +1)
+        elif isinstance(entry, Pod):
+            self._count(entry, entry.node, +1)
+            self.bound[uid] = entry
+        return before
 
     def _end(self, allocation: Allocation) -> None:
         if allocation.grants:
             self._count_grants(allocation, -1)
         if allocation.kind is AllocationKind.NOMINATION:
-            self.changed.add(allocation.kind)
+            self.events.emit(NominationEnded())
 
     def _count_grants(self, allocation: Allocation, sign: int) -> None:
-        for thing in allocation.grants:
-            held = self._grants[type(thing)]
-            held[thing] += sign
-            if not held[thing]:
-                del held[thing]
-            self.changed.add(type(thing))
+        for grant in allocation.grants:
+            counts = self._grants[type(grant)]
+            counts[grant] += sign
+            if not counts[grant]:
+                del counts[grant]
+            self.events.emit(GrantsChanged(type(grant)))
 
     def _count(self, pod: Pod, node: str, sign: int) -> None:
         used, occupants = self.used[node], self.occupants[node]
@@ -267,5 +301,72 @@ class Cluster:
                 del self.used[node], self.occupants[node]
         if self._table is not None:
             self._table.use_changed(node, pod.shape.requests)
-        for index in self._indexes.values():
-            index.count(pod, node, sign)
+        for count in self._counters:
+            count(pod, node, sign)
+
+
+class Savepoint(NamedTuple):
+    """A point in a transaction to which it can be rolled back."""
+
+    steps: int
+    events: int
+
+
+class Transaction:
+    """Changes to the cluster's occupants that are rolled back unless they are committed.
+
+    Indexes follow every step, so the filters see it at once. Events and subscribers hear only of
+    what is committed. Every step belongs to the innermost open transaction, even if it is made
+    directly on the cluster, and what an inner one commits is still undone with the outer one.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.allocate = cluster.allocate
+        self._removed: dict[str, Entry] = {}
+
+    def __enter__(self) -> Self:
+        self.cluster._depth += 1
+        self._committed = self.savepoint()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        cluster = self.cluster
+        try:
+            self.rollback()
+        finally:
+            cluster._depth -= 1
+        if not cluster._depth and cluster._undo:
+            steps, cluster._undo = cluster._undo, []
+            for uid, before in dict(reversed(steps)).items():  # each pod's earliest entry
+                if cluster.entry(uid) is not before:
+                    for call in cluster._subscribers:
+                        call(uid, before)
+
+    def remove(self, *uids: str) -> None:
+        """Take these pods off their nodes, whether they are bound or allocated."""
+        for uid in uids:
+            if entry := self.cluster.entry(uid):
+                self._removed[uid] = entry
+                self.cluster._change(uid, None)
+
+    def restore(self, *uids: str) -> None:
+        """Put back pods that `remove` took, in any order. This is a step like any other."""
+        for uid in uids:
+            if entry := self._removed.get(uid):
+                self.cluster._change(uid, entry)
+
+    def savepoint(self) -> Savepoint:
+        """Return the present point, for `rollback`."""
+        return Savepoint(len(self.cluster._undo), len(self.cluster.events))
+
+    def rollback(self, to: Savepoint | None = None) -> None:
+        """Undo the steps and the events since the savepoint, or else all that are uncommitted."""
+        cluster, (steps, events) = self.cluster, to or self._committed
+        while len(cluster._undo) > steps:
+            cluster._swap(*cluster._undo.pop())
+        cluster.events.truncate(events)
+
+    def commit(self) -> None:
+        """Keep the steps so far. Subscribers hear of them when the outermost transaction ends."""
+        self._committed = self.savepoint()

@@ -5,96 +5,71 @@ for each pod that comes or goes, and past a limit nothing.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any, get_type_hints
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from podyard.model.gang import PodGroup
-from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS
-from podyard.model.meta import Value
-from podyard.model.node import Node, NodeAnnotations
+from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.shape import shared
-from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
-from podyard.scheduler.state.volumes.plan import VolumeGrant
+from podyard.scheduler.state.cluster import Cluster, Entry
+from podyard.scheduler.values.journal import STORED as STORED
+from podyard.scheduler.values.journal import JournalPage
 from podyard.scheduler.values.reservation import Reservation
 
-STORED: dict[str, type] = {
-    kind.name: get_type_hints(kind.decode)["return"]
-    for kind in (*PLACEMENT_KINDS, JOBS, DEVICE_CLASSES)
-    if kind not in (NODES, PODS)
-} | {"NodeAnnotations": NodeAnnotations, "PodGroup": PodGroup}
 _PER_PAGE = 2000
 _SLACK = 20_000  # changes that a journal may hold beyond twice the size of the state
 
 
-class Held(Value, frozen=True):
-    pod: Pod
-    node: str
-    kind: AllocationKind
-    steps: tuple[VolumeGrant, ...]
-
-
-class Page(Value, frozen=True, omit_defaults=True):
-    nodes: tuple[Node, ...] = ()
-    nodes_gone: tuple[str, ...] = ()
-    bound: tuple[Pod, ...] = ()
-    allocations: tuple[Held, ...] = ()
-    left: tuple[str, ...] = ()  # UIDs
-    nominees: tuple[Pod, ...] = ()  # other schedulers'
-    nominees_gone: tuple[str, ...] = ()
-    stored: tuple[tuple[str, Any], ...] = ()  # each with its kind's name
-    stored_gone: tuple[tuple[str, Any], ...] = ()
-    reservations: tuple[Reservation | None, ...] = ()  # one, if the reservation has changed
+Page = JournalPage  # TRANSITION
 
 
 class Journal:
     """A ledger of the original."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, *, follows: bool = True) -> None:
         self._cluster = cluster
         self._room = 0  # for more changes, before it is cheaper to begin again
         self._moved: set[str] = set()
-        self._nodes: dict[str, Node] = {}  # this and the next four: as they were last written
-        self._claims: dict[str, Allocation] = {}
+        self._nodes: dict[str, Node] = {}  # this and the next three: as they were last written
         self._nominees: dict[str, Pod] = {}
         self._reservation: Reservation | None = None
         self._stored: dict[str, tuple[int, Mapping[Any, Any]]] = {}
+        if follows:
+            cluster.subscribe(self._pod_moved)
 
     @property
     def open(self) -> bool:
         """If not, `begin` must come before `changes`."""
         return len(self._moved) < self._room
 
-    def count(self, pod: Pod, node: str, sign: int) -> None:
+    def _pod_moved(self, uid: str, before: Entry) -> None:
         if self.open:
-            self._moved.add(pod.uid)
+            self._moved.add(uid)
 
-    def begin(self) -> list[Page]:
+    def begin(self) -> list[JournalPage]:
         """The whole state, for a copy that starts empty."""
         cluster = self._cluster
-        self._nodes, self._claims, self._reservation, self._stored = {}, {}, None, {}
+        self._nodes, self._reservation, self._stored = {}, None, {}
         self._nominees = {}
         self._moved = {*cluster.bound, *cluster.allocations}
         self._room = 3 * (len(self._moved) + len(cluster.nodes)) + _SLACK
         pages = self.changes()
         self._room = max(self._room, _SLACK)
-        return pages or [Page()]
+        return pages or [JournalPage()]
 
-    def changes(self) -> list[Page]:
+    def changes(self) -> list[JournalPage]:
         """Since the last call. The pages are immutable, so another thread may encode them."""
         cluster, moved = self._cluster, self._moved
-        # A claim can become a bound pod, or another kind of claim, without being counted again.
-        moved.update(
-            uid for uid, old in self._claims.items() if cluster.allocations.get(uid) is not old
-        )
         fields: dict[str, list[Any]] = {
             "nodes": [replace(n, images=()) for n in _new(cluster.nodes, self._nodes)],
             "nodes_gone": list(self._nodes.keys() - cluster.nodes.keys()),
             "bound": [cluster.bound[uid] for uid in moved if uid in cluster.bound],
             "allocations": [
-                _held(cluster.allocations[uid]) for uid in moved if uid in cluster.allocations
+                replace(cluster.allocations[uid], victims=())
+                for uid in moved
+                if uid in cluster.allocations
             ],
             "left": [u for u in moved if u not in cluster.bound and u not in cluster.allocations],
             "nominees": list(_new(cluster.nominees.pods, self._nominees)),
@@ -105,14 +80,12 @@ class Journal:
             **self._stored_changes(),
         }
         self._reservation, self._nominees = cluster.reservation, cluster.nominees.pods.copy()
-        self._nodes, self._claims, self._moved = (
-            cluster.nodes.copy(),
-            cluster.allocations.copy(),
-            set(),
-        )
+        self._nodes, self._moved = cluster.nodes.copy(), set()
         self._room -= sum(map(len, fields.values()))
         return [
-            Page(**{name: tuple(items[at : at + _PER_PAGE]) for name, items in fields.items()})
+            JournalPage(
+                **{name: tuple(items[at : at + _PER_PAGE]) for name, items in fields.items()}
+            )
             for at in range(0, max(map(len, fields.values())), _PER_PAGE)
         ]
 
@@ -128,6 +101,11 @@ class Journal:
         return {"stored": stored, "stored_gone": gone}
 
 
+def snapshot(cluster: Cluster) -> list[JournalPage]:
+    """Return the whole state, for a copy that will not be kept up to date."""
+    return Journal(cluster, follows=False).begin()
+
+
 def replay(copy: Cluster, page: Page) -> None:
     for node in page.nodes:
         copy.set_node(node)
@@ -135,8 +113,8 @@ def replay(copy: Cluster, page: Page) -> None:
         copy.remove_node(name)
     for pod in page.bound:
         copy.add_bound(replace(pod, shape=shared(pod.shape)))
-    for held in page.allocations:
-        copy.allocate(held.pod, held.node, held.kind, held.steps)
+    for allocation in page.allocations:
+        copy.put(allocation)
     for uid in page.left:
         copy.remove(uid)
     for pod in page.nominees:
@@ -149,13 +127,8 @@ def replay(copy: Cluster, page: Page) -> None:
         copy.store.remove(msgspec.convert(item, STORED[name]))
     for reservation in page.reservations:
         copy.reservation = reservation
-    copy.changed.clear()  # nothing waits in a copy
+    copy.events.clear()  # nothing waits in a copy
 
 
 def _new(now: Mapping[Any, Any], before: Mapping[Any, Any]) -> Iterator[Any]:
     return (item for key, item in now.items() if before.get(key) is not item)
-
-
-def _held(allocation: Allocation) -> Held:
-    steps = tuple(thing for thing in allocation.grants if isinstance(thing, VolumeGrant))
-    return Held(allocation.pod, allocation.node, allocation.kind, steps)

@@ -1,10 +1,13 @@
 """The objects besides pods and nodes that rules read, by type and name."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
+
+from podyard.scheduler.state.event_log import EventLog
+from podyard.scheduler.values.events import KindChanged, ObjectChanged
 
 
 class Stored(Protocol):
@@ -19,15 +22,13 @@ class Stored(Protocol):
 T = TypeVar("T", bound=Stored)
 
 
-def event(kind: type, name: str, namespace: str = "") -> Hashable:
-    """The topic of a change to one object. That of a change to any of a type is the type."""
-    return kind, namespace, name
+event = ObjectChanged  # TRANSITION
 
 
 class ObjectStore:
-    def __init__(self, changed: set[Hashable]) -> None:
+    def __init__(self, events: EventLog) -> None:
         self.changes = 0  # the revision of all types together
-        self._changed = changed
+        self._events = events
         self._objects: dict[type, dict[tuple[str, str], Any]] = defaultdict(dict)
         self._revisions: dict[type, int] = defaultdict(int)
         self._followers: dict[type, list[Callable[[Any, Any], None]]] = defaultdict(list)
@@ -63,7 +64,8 @@ class ObjectStore:
         kind, (namespace, name) = type(item), _key(item)
         self._revisions[kind] += 1
         self.changes += 1
-        self._changed.update((kind, event(kind, name, namespace)))
+        self._events.emit(KindChanged(kind))
+        self._events.emit(ObjectChanged(kind, name, namespace))
         for call in self._followers[kind]:
             call(old, new)
 

@@ -1,19 +1,18 @@
 """How much of the cluster each namespace holds, counting claims as well as bound pods."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 from podyard.model.pod import Pod
 from podyard.model.quantity import to_amount
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import NodeTable
+from podyard.scheduler.values.events import UsageFell
 
 _LARGEST_PART = 2**40  # a pod that names its node may ask for more than a float can hold
 
 
-def use_fell(namespace: str) -> Hashable:
-    """The topic of a pod leaving a namespace that has caps."""
-    return Shares, namespace
+use_fell = UsageFell  # TRANSITION
 
 
 class Shares:
@@ -44,7 +43,7 @@ class Shares:
             if not used["pods"]:
                 del self.used[namespace]
             if namespace in self.caps:
-                self._cluster.changed.add(use_fell(namespace))
+                self._cluster.events.emit(UsageFell(namespace))
 
     def weight(self, namespace: str) -> float:
         share = self._cluster.settings.shares.get(namespace)

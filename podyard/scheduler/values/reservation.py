@@ -1,6 +1,7 @@
 """A reservation: nodes that are kept for the first in line. It takes no room, so it is no claim."""
 
 from podyard.model.meta import Value
+from podyard.scheduler.values.allocation import Deadline as Deadline  # TRANSITION
 
 
 class Reservation(Value, frozen=True):
@@ -13,9 +14,3 @@ class Reservation(Value, frozen=True):
     # Pods that were nominated for its nodes beforehand. Their victims must not have gone in vain.
     nominees: frozenset[str]
     trusts_annotations: bool  # only while we may turn them into deadlines
-
-
-class Deadline(Value, frozen=True):
-    """On a claim: the pod must have this activeDeadlineSeconds, or less, before it is bound."""
-
-    seconds: int

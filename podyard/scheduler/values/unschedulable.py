@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from podyard.model.meta import Value
 from podyard.model.pod import Pod
-from podyard.scheduler.state.node_table import Mask
+from podyard.scheduler.values.events import Event, ThrottleLifted
 
 # Autoscalers buy nodes for pods with this reason, so it is given only when nodes would help.
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
+THROTTLED = "BindsThrottled"
+WAITING_FOR_VOLUME = "WaitingForVolume"
 WAITING_FOR_NAMED_NODE = "WaitingForNamedNode"
 
 _MAX_CAUSES = 12
@@ -35,9 +37,9 @@ class Rejection(NamedTuple):
     """A rule's answer: these nodes cannot take the pod. `cause` reads well after a count."""
 
     cause: str
-    nodes: Mask
+    nodes: NDArray[np.bool_]
     # Topics (see Cluster.changed) that may lift it. Freed room and changed nodes need none.
-    requeue_on: tuple[Hashable, ...] = ()
+    requeue_on: tuple[Event, ...] = ()
     # Picks out the pods whose eviction from a node may lift it there. None if no eviction could.
     blocker: Callable[[Pod], bool] | None = None
     excess: Excess | None = None  # spares preemption a look at nodes with too few blockers
@@ -48,7 +50,7 @@ class Unschedulable(Value, frozen=True):
 
     reason: str
     message: str
-    requeue_on: tuple[Hashable, ...] = ()  # as in a Refusal
+    requeue_on: tuple[Event, ...] = ()  # as in a Refusal
 
     @property
     def gist(self) -> tuple[str, str]:
@@ -70,7 +72,7 @@ def first_rejections(
 
 
 def count_causes(rejections: Iterable[Rejection]) -> dict[str, int]:
-    nodes_of: dict[str, Mask] = {}
+    nodes_of: dict[str, NDArray[np.bool_]] = {}
     for rejection in rejections:
         nodes_of[rejection.cause] = rejection.nodes | nodes_of.get(rejection.cause, False)
     return {cause: int(np.count_nonzero(nodes)) for cause, nodes in nodes_of.items()}
@@ -83,3 +85,12 @@ def no_node_message(counts: dict[str, int], node_count: int) -> str:
     if len(causes) > _MAX_CAUSES:
         causes[_MAX_CAUSES:] = ["and more"]
     return f"0/{node_count} nodes are available: {', '.join(causes)}."
+
+
+def throttled(namespace: str) -> Unschedulable:
+    """Return why the pods of a throttled namespace wait."""
+    message = (
+        f"Binds in namespace {namespace} hang or are refused, so its pods are tried a few at a "
+        "time. Look at the admission webhooks and policies that apply to it."
+    )
+    return Unschedulable(THROTTLED, message, (ThrottleLifted(namespace),))

@@ -1,7 +1,6 @@
 """The affinity terms of the pods that are on nodes already, found by the pod that they select."""
 
 from collections import defaultdict
-from collections.abc import Hashable
 
 from msgspec.structs import replace
 
@@ -10,6 +9,7 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.topology.domain_counts import DomainCounts
 from podyard.scheduler.state.topology.selector_index import Anchor
 from podyard.scheduler.state.topology.terms import Term, terms_of
+from podyard.scheduler.values.events import AntiAffinityLeft
 
 # A required affinity also draws the pods that it selects, with kube-scheduler's default weight.
 _WEIGHT_OF_REQUIRED = 1
@@ -58,7 +58,7 @@ class AffinityTermIndex:
         self.apart = TermIndex(cluster)
         self.preferred = TermIndex(cluster)
         self.label_keys: set[str] = set()  # that any term in `apart` has read; it only grows
-        self._changed = cluster.changed
+        self._events = cluster.events
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         if not pod.shape.affinity.concerns_pods:
@@ -67,15 +67,10 @@ class AffinityTermIndex:
         for term in set(terms.apart):  # once each, so that its tally is one of pods
             self.apart.add(term, node, sign)
             if sign < 0:
-                self._changed.add(holder_left(term))
+                self._events.emit(AntiAffinityLeft(term))
             elif term.pods.labels:
                 self.label_keys.update(term.pods.labels.keys)
         for term in terms.near:
             self.preferred.add(replace(term, weight=_WEIGHT_OF_REQUIRED), node, sign)
         for term in terms.preferred:
             self.preferred.add(term, node, sign)
-
-
-def holder_left(term: Term) -> Hashable:
-    """The topic of a pod with this anti-affinity leaving its node."""
-    return AffinityTermIndex, term

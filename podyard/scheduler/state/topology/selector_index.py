@@ -5,7 +5,7 @@ pods with one of its labels, and a pod that comes or goes visits only the select
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from podyard.model.meta import Pairs, Value
@@ -15,6 +15,7 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.object_store import ObjectStore
 from podyard.scheduler.state.topology.domain_counts import DomainCounts
 from podyard.scheduler.state.topology.terms import PodFilter
+from podyard.scheduler.values.events import Event, KindChanged, PodMoved
 
 # A label that pods may have, or None for any pod. With this class, the topic of their coming and
 # going.
@@ -37,7 +38,7 @@ class Selection(Value, frozen=True, cache_hash=True):
 class Counted(NamedTuple):
     tally: DomainCounts
     anchors: tuple[Anchor, ...]  # every pod that matches has one of these
-    events: tuple[Hashable, ...]  # of the changes that could alter the tally
+    events: tuple[Event, ...]  # of the changes that could alter the tally
 
 
 class SelectorIndex:
@@ -60,9 +61,9 @@ class SelectorIndex:
             for pod, node in self._pods_with(anchor):
                 if selection.matches(pod, self._cluster.store):
                     tally.add(node, +1)
-        events: list[Hashable] = [(SelectorIndex, anchor) for anchor in anchors]
+        events: list[Event] = [PodMoved(anchor) for anchor in anchors]
         if _reads_namespaces(selection):
-            events.append(Namespace)
+            events.append(KindChanged(Namespace))
         counted = self._counted[selection] = Counted(tally, anchors, tuple(events))
         return counted
 
@@ -81,7 +82,7 @@ class SelectorIndex:
             self._tell((key, value), pod, node, sign)
 
     def _tell(self, anchor: Anchor, pod: Pod, node: str, sign: int) -> None:
-        self._cluster.changed.add((SelectorIndex, anchor))
+        self._cluster.events.emit(PodMoved(anchor))
         for selection, tally in self._listeners.get(anchor, {}).items():
             if selection.matches(pod, self._cluster.store):
                 tally.add(node, sign)

@@ -15,8 +15,9 @@ from podyard.model.storage_drivers import Attachment, CsiNode, StorageClass
 from podyard.model.storage_migration import Disk, disk_of, in_tree_disk
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Column
-from podyard.scheduler.state.object_store import Stored, event
+from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.state.volumes.claims import UsersByNode, claim_names
+from podyard.scheduler.values.events import ObjectChanged
 
 T = TypeVar("T", bound=Stored)
 Lookup = Callable[..., Any]  # like Store.get
@@ -72,7 +73,7 @@ class Attached:
 
     def _object_changed(self, old: Any, new: Any) -> None:
         item = new or old
-        changed = event(type(item), item.name, getattr(item, "namespace", ""))
+        changed = ObjectChanged(type(item), item.name, getattr(item, "namespace", ""))
         self._outdated.update(self._readers.pop(changed, ()))
 
     def _limits_changed(self, old: CsiNode | None, new: CsiNode | None) -> None:
@@ -109,7 +110,7 @@ class Attached:
             return
 
         def get(kind: type[T], name: str, namespace: str = "") -> T | None:
-            self._readers[event(kind, name, namespace)].add(node)
+            self._readers[ObjectChanged(kind, name, namespace)].add(node)
             return store.get(kind, name, namespace)
 
         mounted = self._mounted[node] = {

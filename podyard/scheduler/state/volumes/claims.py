@@ -14,9 +14,10 @@ from podyard.model.storage_migration import Terms
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_matching import matching_term
 from podyard.scheduler.state.node_table import Mask, NodeTable
-from podyard.scheduler.state.object_store import event
-
-WAITING_FOR_VOLUME = "WaitingForVolume"
+from podyard.scheduler.values.events import Event, ObjectChanged
+from podyard.scheduler.values.unschedulable import (
+    WAITING_FOR_VOLUME as WAITING_FOR_VOLUME,  # TRANSITION
+)
 
 RowList = NDArray[np.intp]
 
@@ -35,8 +36,8 @@ def claims_of(cluster: Cluster, pod: Pod) -> list[VolumeClaim]:
     return list(filter(None, (cluster.store.get(VolumeClaim, n, pod.namespace) for n in names)))
 
 
-def claim_topics(pod: Pod) -> tuple[Hashable, ...]:
-    return tuple(event(VolumeClaim, name, pod.namespace) for name in claim_names(pod))
+def claim_events(pod: Pod) -> tuple[Event, ...]:
+    return tuple(ObjectChanged(VolumeClaim, name, pod.namespace) for name in claim_names(pod))
 
 
 def rows_reaching(table: NodeTable, affinity: Terms | None) -> RowList:

@@ -9,32 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from podyard.model.meta import Value
 from podyard.model.pod import Pod
 from podyard.model.storage import PersistentVolume, VolumeClaim
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.volumes.claims import RowList, UsersByNode, claim_names, claims_of
 from podyard.scheduler.state.volumes.volume_table import VolumeTable
-
-
-class VolumeGrant(Value, frozen=True):
-    """What must happen to a PersistentVolumeClaim before its pod can be bound."""
-
-    namespace: str
-    claim: str
-    claim_uid: str
-    node: str
-    volume: str  # the one to bind it to; empty if one is to be provisioned for the node
-
-
-class Declined(Value, frozen=True):
-    """The nodes for which a claim's provisioner has lately given up. The store keeps it."""
-
-    namespace: str
-    name: str
-    version: int
-    nodes: frozenset[str]
+from podyard.scheduler.values.allocation import VolumeGrant as VolumeGrant
+from podyard.scheduler.values.volumes import Declined as Declined  # TRANSITION
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,55 @@
+"""The assumptions under which the filters judge a pod."""
+
+from collections import ChainMap
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from podyard.model.meta import Value
+from podyard.model.pod import Pod
+from podyard.scheduler.state.cluster import Cluster, PlannedNodes
+from podyard.scheduler.values.reservation import Reservation
+
+
+class Scope(Value, frozen=True):
+    """An argument of the filters, by which a search asks "what if" without changing any state."""
+
+    reservations: bool = True  # whether the reservation is honoured
+    backfill: bool = True  # whether a pod that ends in time may use reserved nodes
+    throttling: bool = True  # whether the pods of a throttled namespace wait
+    domain: tuple[str, str] | None = None  # a gang's key, and the topology domain that it must use
+    planned: Mapping[str, tuple[str, ...] | None] | None = None  # by UID; overrides the cluster's
+
+    def without_reservations(self) -> "Scope":
+        """Return a scope in which no node is reserved."""
+        return replace(self, reservations=False)
+
+    def without_backfill(self) -> "Scope":
+        """Return the scope for choosing victims: once they had left, a pod might end too late."""
+        return replace(self, backfill=False)
+
+    def in_domain(self, pod: Pod, domain: str | None) -> "Scope":
+        """Return a scope that keeps the pod's gang to one value of its topology label, if given."""
+        if domain is None or pod.gang is None:
+            return self
+        return replace(self, domain=(pod.gang.key, domain))
+
+    def with_planned(self, nodes: Mapping[str, tuple[str, ...] | None]) -> "Scope":
+        """Return a scope that confines these pods, by UID, to these nodes. None lifts a plan."""
+        return replace(self, planned=ChainMap(nodes, self.planned or {}))  # type: ignore[arg-type]
+
+    def planned_nodes(self, cluster: Cluster, pod: Pod) -> PlannedNodes | None:
+        """Return what is planned for the pod, or None if nothing is."""
+        if self.planned is not None and pod.uid in self.planned:
+            return self.planned[pod.uid] or None
+        return cluster.planned_node_of.get(pod.uid)
+
+    def reservation(self, cluster: Cluster) -> Reservation | None:
+        """Return the reservation to honour. It has no start if backfill does not count."""
+        reservation = cluster.reservation if self.reservations else None
+        return (
+            replace(reservation, start=None) if reservation and not self.backfill else reservation
+        )
+
+
+DEFAULT_SCOPE = Scope()

@@ -1,0 +1,65 @@
+"""Capacity that is assigned to a pod before it is bound, and the grants that come with it."""
+
+from enum import StrEnum
+
+from podyard.model.meta import Value
+from podyard.model.pod import Pod
+
+
+class VolumeGrant(Value, frozen=True, tag="volume"):
+    """What must happen to a PersistentVolumeClaim before its pod can be bound."""
+
+    namespace: str
+    claim: str
+    claim_uid: str
+    node: str
+    volume: str  # the one to bind it to; empty if one is to be provisioned for the node
+
+
+class Deadline(Value, frozen=True, tag="deadline"):
+    """The pod must have this activeDeadlineSeconds, or less, before it is bound."""
+
+    seconds: int
+
+
+# What a filter assigns to a pod besides capacity. The tags let the journal copy any of them.
+Grant = VolumeGrant | Deadline
+
+
+class AllocationKind(StrEnum):
+    """What an allocation is for."""
+
+    BIND = "bind"
+    VOLUMES = "volumes"  # TRANSITION
+    NOMINATION = "nomination"  # to be bound once its victims have left
+    PLACEHOLDER = "seat"  # for a missing member of a gang; its pod does not exist
+    HOLD = "hold"  # for an extender pod, until kube-scheduler asks us to bind it
+    ADMISSION = "admission"  # for a pod that a submitted Job is about to make
+
+
+class Allocation(Value, frozen=True):
+    """A pod that is not bound yet, and the node whose capacity it already takes."""
+
+    pod: Pod
+    node: str
+    kind: AllocationKind = AllocationKind.BIND
+    grants: tuple[Grant, ...] = ()
+    victims: tuple[Pod, ...] = ()  # of a nomination; some may be terminating already
+    volumes_bound: bool = False  # every VolumeGrant has been carried out
+    held_back: bool = False  # its Binding waits for the rest of its gang
+
+    @property
+    def volume_grants(self) -> list[VolumeGrant]:
+        """Return the grants for the pod's unbound claims."""
+        return [grant for grant in self.grants if isinstance(grant, VolumeGrant)]
+
+    @property
+    def awaits_volumes(self) -> bool:
+        """Return whether volumes must still be bound before the pod can be."""
+        return self.kind is AllocationKind.VOLUMES and not self.volumes_bound  # TRANSITION
+
+    @property
+    def is_revocable(self) -> bool:
+        """Return whether no Binding can be out yet, so that the allocation can simply be ended."""
+        unsent = self.kind in (AllocationKind.NOMINATION, AllocationKind.HOLD)
+        return unsent or self.held_back or self.awaits_volumes

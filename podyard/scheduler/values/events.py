@@ -1,0 +1,98 @@
+"""Changes that may make an unschedulable pod schedulable.
+
+A rejection names the events that could lift it, and the scheduling queue requeues a parked pod
+when an equal event is emitted.
+"""
+
+from collections.abc import Hashable
+
+from podyard.model.meta import Value
+
+
+class Event(Value, frozen=True):
+    """The base of all events. Two are equal if their types and their fields are."""
+
+
+class KindChanged(Event, frozen=True):
+    """Any stored object of this type was added, changed or deleted."""
+
+    kind: type
+
+
+class ObjectChanged(Event, frozen=True):
+    """One stored object was added, changed or deleted."""
+
+    kind: type
+    name: str
+    namespace: str = ""
+
+
+class CapacityFreed(Event, frozen=True):
+    """A pod left this node, or what is expected to leave it has changed."""
+
+    node: str
+
+
+class UsageFell(Event, frozen=True):
+    """A pod of this namespace, which has caps, left its node."""
+
+    namespace: str
+
+
+class PodMoved(Event, frozen=True):
+    """A pod with this label came to a node or left one. None stands for any pod."""
+
+    label: tuple[str, str] | None
+
+
+class AntiAffinityLeft(Event, frozen=True):
+    """A pod with this required anti-affinity term left its node."""
+
+    term: Hashable
+
+
+class ClaimUserLeft(Event, frozen=True):
+    """A pod that mounts this PersistentVolumeClaim left its node."""
+
+    name: str
+    namespace: str
+
+
+class GrantsChanged(Event, frozen=True):
+    """A grant of this type was made or ended."""
+
+    kind: type
+
+
+class NominationEnded(Event, frozen=True):
+    """One of our nominations ended."""
+
+
+class NomineeLeft(Event, frozen=True):
+    """A pod that another scheduler had nominated for a node is nominated no longer."""
+
+
+class ReservationChanged(Event, frozen=True):
+    """The reservation was made, changed or ended."""
+
+
+class GangLeftDomain(Event, frozen=True):
+    """The gang's last member left its node, so the gang may choose any topology domain."""
+
+    key: str
+
+
+class PluginVerdictChanged(Event, frozen=True):
+    """The plug-in may now say something else of a node."""
+
+    plugin: Hashable
+
+
+class ThrottleLifted(Event, frozen=True):
+    """Binds in this namespace are no longer throttled."""
+
+    namespace: str
+
+
+class PodFenced(Event, frozen=True):
+    """An earlier leader's Binding can no longer land, so no capacity is held back for it."""

@@ -1,0 +1,33 @@
+"""The pages in which the journal sends a cluster's state to another process."""
+
+from typing import Any, get_type_hints
+
+from podyard.model.gang import PodGroup
+from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS
+from podyard.model.meta import Value
+from podyard.model.node import Node, NodeAnnotations
+from podyard.model.pod import Pod
+from podyard.scheduler.values.allocation import Allocation
+from podyard.scheduler.values.reservation import Reservation
+
+# The type of each stored object that the journal copies, by the name of its kind.
+STORED: dict[str, type] = {
+    kind.name: get_type_hints(kind.decode)["return"]
+    for kind in (*PLACEMENT_KINDS, JOBS, DEVICE_CLASSES)
+    if kind not in (NODES, PODS)
+} | {"NodeAnnotations": NodeAnnotations, "PodGroup": PodGroup}
+
+
+class JournalPage(Value, frozen=True, omit_defaults=True):
+    """Some changes to a cluster. Pages must be replayed in order."""
+
+    nodes: tuple[Node, ...] = ()
+    nodes_gone: tuple[str, ...] = ()
+    bound: tuple[Pod, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    left: tuple[str, ...] = ()  # UIDs
+    nominees: tuple[Pod, ...] = ()  # other schedulers'
+    nominees_gone: tuple[str, ...] = ()
+    stored: tuple[tuple[str, Any], ...] = ()  # each with its kind's name
+    stored_gone: tuple[tuple[str, Any], ...] = ()
+    reservations: tuple[Reservation | None, ...] = ()  # one, if the reservation has changed
