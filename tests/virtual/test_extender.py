@@ -3,10 +3,15 @@
 import threading
 
 from tests.builders import node_manifest, pod_manifest
-from tests.cluster.extending import guest
+from tests.cluster.extending import STOCK, guest
+from tests.cluster.kube import NODES
 from tests.cluster.proxy import Fault
 from tests.cluster.steps import (
+    HIGH,
+    gang,
+    names,
     nomination,
+    urgent,
     wait_told,
 )
 from tests.pure.yard import member_of
@@ -88,3 +93,67 @@ def test_a_new_leader_fences_off_guests_and_wakes_those_that_were_held(kube, pod
     assert "podyard/reset" in kube.pod("asked")["metadata"]["annotations"]
     wait_for(lambda: nomination(kube, "held") == "node-0", "the held pod to be woken")
     assert not nomination(kube, "asked")
+
+
+def ask_to_preempt(daemon, pod, **victims):
+    """Return the nodes on which kube-scheduler may evict those victims."""
+    proposed = {
+        node: {"Pods": [{"UID": victim["metadata"]["uid"]}]} for node, victim in victims.items()
+    }
+    body = {"Pod": pod, "NodeNameToMetaVictims": proposed}
+    return [*daemon.request("/scheduler/preempt", body)[1]["NodeNameToMetaVictims"]]
+
+
+def schedule(kube, daemon, pod):
+    """Do what kube-scheduler does, and return the node, or None if no node passes the filter."""
+    offered = sorted(names(kube.list(NODES)))
+    if not (passed := ask_to_filter(daemon, pod, *offered)["NodeNames"]):
+        return None
+    scores = daemon.request("/scheduler/prioritize", {"Pod": pod, "NodeNames": passed})[1]
+    node = max(scores, key=lambda score: score["Score"])["Host"]
+    assert ask_to_bind(daemon, pod, node) == ""
+    return node
+
+
+def test_pods_are_packed_and_a_gang_goes_whole(kube, podyard):
+    pool(kube, "node", 3)
+    blocker = kube.create(guest("blocker", nodeName="node-2"))
+    daemon = podyard.run(extender=ON).wait_scheduling().wait_workers(1)
+    plain = kube.create(guest("plain"))
+    assert schedule(kube, daemon, plain) == kube.node_of("plain") == "node-2"
+
+    members = kube.create_many(gang("mpi", 3, cpu="4", **STOCK))
+    assert [schedule(kube, daemon, member) for member in members] == [None] * 3
+    kube.delete(blocker)
+    kube.delete(plain)
+    wait_for(lambda: all(nomination(kube, name) for name in names(members)), "them to be woken")
+    nodes = {schedule(kube, daemon, kube.get(member)) for member in members}
+    assert nodes == {"node-0", "node-1", "node-2"}
+
+
+def test_a_pause_turns_pods_away_and_the_resume_calls_them_back(kube, podyard):
+    pool(kube, "node", 1)
+    daemon = podyard.run(extender=ON).wait_scheduling().wait_workers(1)
+    daemon.request("/v1/pause", {})
+    pod = kube.create(guest("pod"))
+    assert "paused" in ask_to_filter(daemon, pod, "node-0")["FailedAndUnresolvableNodes"]["node-0"]
+    daemon.request("/v1/resume", {})
+    wait_for(lambda: nomination(kube, "pod"), "the pod to be woken")
+    assert schedule(kube, daemon, kube.get(pod)) == "node-0"
+
+
+def test_only_a_pod_that_would_then_be_bound_may_preempt(kube, podyard):
+    kube.create_many([HIGH, node_manifest()])
+    low = kube.create(pod_manifest("low", "4", nodeName="node"))
+    daemon = podyard.run(extender=ON).wait_scheduling().wait_workers(1)
+    lonely = kube.create(urgent("lonely", "4", metadata=member_of("half", 2), **STOCK))
+    assert ask_to_preempt(daemon, lonely, node=low) == []
+
+    pod = kube.create(urgent("urgent", "4", **STOCK))
+    assert schedule(kube, daemon, pod) is None
+    assert ask_to_preempt(daemon, pod, node=low) == ["node"]
+    kube.patch(pod, {"status": {"nominatedNodeName": "node"}}, "status")
+    kube.delete(low)
+    kube.create(pod_manifest("replacement", "2"))
+    wait_told(kube, "replacement", "0/1 nodes are available")
+    assert schedule(kube, daemon, kube.get(pod)) == "node"

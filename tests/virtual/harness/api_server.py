@@ -169,7 +169,9 @@ class ApiServer:
             reply = self._objects.handle(*call[1:4], body, request.content_type)
         except Failure as failure:
             return web.json_response({"message": str(failure)}, status=failure.status)
-        return web.Response(text=reply) if isinstance(reply, str) else web.json_response(reply)
+        if isinstance(reply, str):
+            return web.Response(text=reply)
+        return web.json_response(reply, status=201 if call.method == "POST" else 200)
 
     def _authorize(self, call, address):
         verb, name = _VERBS[call.method], address.name

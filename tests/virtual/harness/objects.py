@@ -165,6 +165,8 @@ class Objects:
             return self._page(resource, found, query)
         old = self._stored[resource].get((address.namespace, address.name))
         if old is None:
+            if method == "PUT" and resource.kind == "Lease":  # a PUT may create one, with a new UID
+                raise Failure(409, "Operation cannot be fulfilled: the uid has changed")
             raise Failure(404, f'{resource.plural} "{address.name}" not found')
         if method == "GET":
             return self._log(old) if address.subresource == "log" else old
@@ -223,6 +225,13 @@ class Objects:
             item["status"] = dict(_FIRST_STATUS[kind])
         if kind == "Pod":
             self._admit_pod(item["spec"])
+        elif kind == "Job":
+            metadata["generation"], labels = 1, {"job-name": metadata["name"]}
+            made = {
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}},
+            }
+            item["spec"] = merged({"suspend": False, "parallelism": 1} | item["spec"], made)
         elif kind == "Namespace":
             metadata.setdefault("labels", {})["kubernetes.io/metadata.name"] = metadata["name"]
         elif kind == "CustomResourceDefinition":
@@ -261,6 +270,8 @@ class Objects:
         if resource.has_status:
             ignored = "spec" if address.subresource else "status"
             new[ignored] = old.get(ignored)
+        if "generation" in metadata and new["spec"] != old["spec"]:
+            metadata["generation"] = old["metadata"]["generation"] + 1
         new = merged({}, new)
         if metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers"):
             return self._save(resource, "DELETED", old, dry_run)
@@ -309,11 +320,15 @@ def _require(item, preconditions):
 
 
 def _patched(item, patch, content_type):
-    conditions = (patch.get("status") or {}).get("conditions")
-    if content_type == STRATEGIC and conditions:
-        rest = merged(patch["status"], {"conditions": None})
-        return _with_conditions(merged(item, patch | {"status": rest}), conditions)
-    return merged(item, patch)
+    if content_type != STRATEGIC:
+        return merged(item, patch)
+    metadata, status = patch.get("metadata", {}), patch.get("status", {})
+    removed = metadata.pop("$deleteFromPrimitiveList/finalizers", ())
+    held = dict.fromkeys(item["metadata"].get("finalizers", []) + metadata.get("finalizers", []))
+    finalizers = [name for name in held if name not in removed] or None
+    conditions = status.pop("conditions", None)
+    item = merged(merged(item, patch), {"metadata": {"finalizers": finalizers}})
+    return _with_conditions(item, conditions) if conditions else item
 
 
 def _bound(pod, binding):

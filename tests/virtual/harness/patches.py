@@ -14,6 +14,7 @@ import select
 import selectors
 import signal
 import socket
+import socketserver
 import sys
 import threading
 import time
@@ -143,24 +144,29 @@ def _patch_threads(patch, kernel):
 
 
 class _Selector(selectors.EpollSelector):
-    def __init__(self, kernel, loop):
+    def __init__(self, kernel):
         super().__init__()
-        self._kernel, self._loop = kernel, loop
+        self._kernel = kernel
 
     def select(self, timeout=None):
+        self._kernel.wait_for_file(self.fileno(), timeout)
+        return super().select(0)
+
+
+class _LoopSelector(_Selector):
+    def select(self, timeout=None):
         try:
-            self._kernel.wait_for_file(self.fileno(), timeout)
+            return super().select(timeout)
         except GreenletExit:  # the process has ended, so every `await` fails until no task is left
-            for task in asyncio.all_tasks(self._loop):
+            for task in asyncio.all_tasks():
                 task.cancel()
             return []
-        return super().select(0)
 
 
 class _EventLoop(asyncio.SelectorEventLoop):
     def __init__(self, kernel):
         self._process = kernel.current
-        super().__init__(_Selector(kernel, self))
+        super().__init__(_LoopSelector(kernel))
 
     def add_signal_handler(self, number, call, *args):
         self._process.signal_handlers[number] = lambda: self.call_soon_threadsafe(call, *args)
@@ -198,6 +204,7 @@ def _patch_sockets(patch, kernel):
     patch(socket.socket, "__init__", register)
     patch(socket.socket, "recv_into", recv_into)
     patch(socket.socket, "sendall", sendall)
+    patch(socketserver, "_ServerSelector", lambda: _Selector(kernel))
 
 
 class _Child:
