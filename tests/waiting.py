@@ -5,11 +5,10 @@ import time
 
 def wait_for(condition, what, timeout=30):
     """Call `condition` until it returns something true, and return that."""
-    deadline = time.monotonic() + timeout
-    pause = 0.005
+    began, pause = time.monotonic(), 0.005
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise AssertionError(f"waited {timeout} s for {what}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.1)
+        pause = min(pause * 1.5, max(0.1, waited / 20))
     return value

@@ -145,7 +145,8 @@ class Podyard:
 
     def metric(self, name, **labels):
         """The sum of the samples with these labels."""
-        families = text_string_to_metric_families(self.request("/metrics")[1])
+        lines = self.request("/metrics")[1].splitlines(keepends=True)
+        families = text_string_to_metric_families("".join(s for s in lines if s.startswith(name)))
         samples = (sample for family in families for sample in family.samples)
         return sum(
             s.value for s in samples if s.name == name and labels.items() <= s.labels.items()

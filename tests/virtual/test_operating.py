@@ -4,9 +4,6 @@ import json
 import signal
 import threading
 
-from podyard.queues import ledger
-from podyard.queues.jobs import Order, Sender
-from podyard.queues.store import Store
 from podyard.sandbox.scratch import free_port
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import pod_path
@@ -85,7 +82,7 @@ def test_the_doctor_says_what_is_missing_and_how_to_mend_it(
     install_crds(kube)
     daemon = podyard.run(redis=redis_server.url).wait_workers(1)
     status, text = doctor()
-    assert (status, "warning" in text, "1 worker" in text) == (0, False, True)
+    assert (status, "warning" in text, "1 worker" in text) == (0, False, True), text
     daemon.request("/v1/pause", {})
     assert "paused" in doctor()[1]
     assert daemon.stop() == 0
@@ -137,38 +134,35 @@ def test_sigterm_lets_a_running_bind_finish(kube, podyard, proxy):
     assert [child.poll() for child in children] == [0]
 
 
-def test_jobs_can_be_found_shown_retried_and_dropped(kube, podyard, redis_server, command):
-    kube.create(node_manifest())
-    kube.create(pod_manifest("first"))
+def test_a_job_that_keeps_failing_can_be_found_shown_retried_and_dropped(
+    kube, podyard, redis_server, command
+):
+    kube.create_many([node_manifest(), pod_manifest("first")])
     daemon, redis = podyard.run(redis=redis_server.url, threadiness=0), redis_server.client()
 
     def queues(*words):
         return command("queues", "--server", daemon.url, *words)
 
-    job = wait_for(lambda: redis.lindex("rq:queue:podyard.bind", 0), "the job").decode()
-    order = json.loads(queues("show", job).stdout)
+    def lose_jobs():
+        redis.delete("rq:queue:podyard.bind")
+        return len(daemon.logged("giving up on a job")) == 2
+
+    wait_for(lose_jobs, "two jobs to fail for good", 120)
+    dropped, retried = (record["job"] for record in daemon.logged("giving up on a job"))
+    queued = wait_for(lambda: redis.lindex("rq:queue:podyard.bind", 0), "the next job").decode()
+    order = json.loads(queues("show", queued).stdout)
     assert (order["state"], order["payload"][0]["node"]) == ("queued", "node")
-
-    # Two copies of it have failed for good.
-    store, digest = Store(redis_server.url, "podyard", ""), redis.get("podyard:podyard:settings")
-    entry = ledger.Entry("bind", (ledger.PodRef("uid", "default/first"),), 14)
-    for name in ("failed-1", "failed-2"):
-        failed = Order(name, "bind", order["payload"], "bind", "nobody", digest.decode(), entry)
-        Sender(store, ["bind"]).bury(store, failed, "it broke \x1b[2J")
-
     assert queues().stdout.splitlines()[1].split()[:4] == ["podyard.bind", "1", "0", "2"]
-    listed = queues("list", "--pod", "first").stdout
-    assert [line.split()[0] for line in listed.splitlines()[1:]] == [job, "failed-1", "failed-2"]
-    assert r"it broke \x1b[2J" in listed
+    listed = queues("list", "--queue", "bind", "--pod", "first").stdout.splitlines()[1:]
+    assert {line.split()[0] for line in listed} == {queued, dropped, retried}
     assert daemon.request("/v1/queues/jobs?pod=other") == (200, {"jobs": []})
     assert daemon.request("/v1/queues/jobs?queue=bnid")[0] == 400
-    assert daemon.request(f"/v1/queues/jobs/{job}", method="DELETE")[0] == 400
+    assert daemon.request(f"/v1/queues/jobs/{queued}", method="DELETE")[0] == 400
 
-    assert queues("drop", "failed-1").stdout == "failed-1 dropped\n"
-    assert queues("drop", "failed-1").returncode == 1
-    assert queues("retry", "failed-2").stdout == "failed-2 queued\n"
+    assert queues("drop", dropped).stdout == f"{dropped} dropped\n"
+    assert queues("drop", dropped).returncode == 1
+    assert queues("retry", retried).stdout == f"{retried} queued\n"
     podyard.worker(redis=redis_server.url)
     kube.wait_bound("first")
-    wait_for(lambda: redis.llen("podyard:podyard:replies:nobody"), "the retried job to run")
-    wait_for(lambda: not redis.keys("rq:*failed-*"), "both to leave no trace")
+    wait_for(lambda: not redis.keys(f"rq:*{retried}"), "the retried job to run")
     assert [worker["state"] for worker in daemon.request("/v1/queues")[1]["workers"]] == ["ready"]

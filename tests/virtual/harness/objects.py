@@ -21,13 +21,14 @@ _PATH = re.compile(
 )
 # By API version: the kinds that have a namespace, and those that have none.
 _BUILT_IN = {
-    "v1": ("Pod Event PersistentVolumeClaim Service ConfigMap", "Node Namespace PersistentVolume"),
+    "v1": ("Pod Event PersistentVolumeClaim Service LimitRange", "Node Namespace PersistentVolume"),
     "apps/v1": ("Deployment StatefulSet DaemonSet", ""),
     "batch/v1": ("Job CronJob", ""),
     "policy/v1": ("PodDisruptionBudget", ""),
     "coordination.k8s.io/v1": ("Lease", ""),
     "discovery.k8s.io/v1": ("EndpointSlice", ""),
     "scheduling.k8s.io/v1": ("", "PriorityClass"),
+    "node.k8s.io/v1": ("", "RuntimeClass"),
     "resource.k8s.io/v1": ("", "DeviceClass"),
     "storage.k8s.io/v1": ("CSIStorageCapacity", "StorageClass CSIDriver CSINode VolumeAttachment"),
     "apiextensions.k8s.io/v1": ("", "CustomResourceDefinition"),
@@ -134,7 +135,7 @@ class Objects:
                     plural = re.sub("ys$", "ies", kind.lower() + "s").replace("sss", "sses")
                     has_status = kind in _FIRST_STATUS or kind == "Node"
                     self._serve(Resource(api_version, kind, plural, namespaced, has_status))
-        for name in ("default", "kube-system", "kube-public"):
+        for name in ("default", "kube-system", "kube-public", "kube-node-lease"):
             self.handle("POST", "/api/v1/namespaces", {}, {"metadata": {"name": name}})
 
     @property
