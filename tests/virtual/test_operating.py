@@ -82,7 +82,7 @@ def test_the_doctor_says_what_is_missing_and_how_to_mend_it(
     install_crds(kube)
     daemon = podyard.run(redis=redis_server.url).wait_workers(1)
     status, text = doctor()
-    assert (status, "warning" in text, "1 worker" in text) == (0, False, True), text
+    assert (status, "may race with podyard" in text, "1 worker" in text) == (0, True, True)
     daemon.request("/v1/pause", {})
     assert "paused" in doctor()[1]
     assert daemon.stop() == 0
