@@ -1,6 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
-from podyard.scheduler.scores.avoided import AVOID_SECONDS, Avoided, AvoidedFor
+from podyard.scheduler.scores.avoided import Avoided
+from podyard.scheduler.values.avoidance import AVOID_SECONDS, AvoidedFor
 from tests.builders import node, pod
 from tests.pure.yard import scheduler_with, settle
 
@@ -16,9 +18,9 @@ def two_nodes():
     return scheduler_with(nodes, [pod("load", "32", nodeName="broken")])
 
 
-def end(scheduler, name, owner, phase="Failed", **status):
+def end(scheduler, name, owner, phase="Failed", namespace="default", **status):
     ended = pod(name, nodeName="broken", metadata=owned(owner), status={"phase": phase, **status})
-    return scheduler.cluster.index(Avoided).ended(ended)
+    return scheduler.cluster.index(Avoided).ended(replace(ended, namespace=namespace))
 
 
 def next_node(scheduler, owner, name="next"):
@@ -37,9 +39,18 @@ def test_a_job_tries_another_node_after_two_failures_and_other_owners_do_not():
     assert next_node(scheduler, "other") == "broken"
 
 
-def test_failures_of_many_owners_put_the_node_last_for_all_until_the_time_is_up():
+def test_failures_of_many_owners_in_one_namespace_put_the_node_last_only_there():
+    for namespace, chosen in ("default", "sound"), ("other", "broken"):
+        scheduler = two_nodes()
+        ends = [end(scheduler, f"p{i}", None, namespace=namespace) for i in range(5)]
+        assert ends == [None] * 4 + [AvoidedFor.NAMESPACE]
+        assert next_node(scheduler, "other") == chosen
+
+
+def test_failures_in_several_namespaces_put_the_node_last_for_all_until_the_time_is_up():
     scheduler = two_nodes()
-    assert [end(scheduler, f"p{i}", None) for i in range(5)] == [None] * 4 + [AvoidedFor.EVERYONE]
+    ends = [end(scheduler, f"p{i}", None, namespace=f"team{i}") for i in range(5)]
+    assert ends == [None] * 4 + [AvoidedFor.EVERYONE]
     assert next_node(scheduler, "other") == "sound"
     scheduler.cluster.now += AVOID_SECONDS
     assert next_node(scheduler, "other") == "broken"

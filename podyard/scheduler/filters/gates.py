@@ -4,9 +4,8 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.unschedulable import GATED as GATED  # TRANSITION
 from podyard.scheduler.values.unschedulable import Unschedulable
-
-GATED = "SchedulingGated"
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:

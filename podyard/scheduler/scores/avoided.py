@@ -6,7 +6,6 @@ This only ranks. A node that is avoided still takes a pod that fits nowhere else
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from zlib import crc32
 
 import numpy as np
@@ -14,22 +13,18 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.topology.domain_counts import Counts
+from podyard.scheduler.values.avoidance import AVOID_SECONDS as AVOID_SECONDS  # TRANSITION
+from podyard.scheduler.values.avoidance import AvoidedFor as AvoidedFor
 
-AVOID_SECONDS = 600.0
 FAILURES_OF_ONE_OWNER, FAILURES_OF_MANY = 2, 5
 
-_EVERYONE = ""  # in place of the UID of a pod or of its controller
+_EVERYONE = ""  # in place of the UID of a pod or of its controller, or a namespace's key
 _OWN_LIMITS = ("DeadlineExceeded", "OOMKilled")  # a pod meets these on any node
-
-
-class AvoidedFor(Enum):
-    OWNER = auto()
-    EVERYONE = auto()
 
 
 @dataclass(slots=True)
 class _Marks:
-    """The nodes that one pod, one owner's pods or all pods avoid."""
+    """The nodes that one pod, one owner's or namespace's pods, or all pods avoid."""
 
     times: Counter[str] = field(default_factory=Counter)  # how often each has earned it
     until: dict[str, float] = field(default_factory=dict)
@@ -41,7 +36,8 @@ class Avoided:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._marks: dict[str, _Marks] = {}  # by UID
-        self._failed: dict[str, list[str]] = {}  # by node: owners of the last pods, if they failed
+        # By node: the namespace's key and the owner of each of the last pods, if they failed.
+        self._failed: dict[str, list[tuple[str, str]]] = {}
         self._revision = 0
         self._expire_at = 0.0
 
@@ -52,21 +48,26 @@ class Avoided:
     def ended(self, pod: Pod) -> AvoidedFor | None:
         """Count a pod's end for its node. Return for whom that node is now avoided, if for any.
 
-        One owner's failures count only for that owner, since its program may fail anywhere.
+        One owner's failures count only for that owner, since its program may fail anywhere, and
+        one namespace's only for that namespace, so that no tenant can mark a node for the rest.
         """
-        node, owner = pod.node, _owner(pod)
+        node, namespace, owner = pod.node, _namespace(pod), _owner(pod)
         if pod.phase == "Succeeded" and not pod.trouble:
             self._failed.pop(node, None)
-            self._unmark(owner, node)
-            self._unmark(_EVERYONE, node)
+            for uid in (owner, namespace, _EVERYONE):
+                self._unmark(uid, node)
             return None
         if pod.trouble and pod.trouble.reason in _OWN_LIMITS:
             return None
-        run = self._failed[node] = [*self._failed.get(node, ()), owner][-FAILURES_OF_MANY:]
+        run = self._failed[node] = [*self._failed.get(node, ()), (namespace, owner)]
+        del run[:-FAILURES_OF_MANY]
         if len(run) == FAILURES_OF_MANY and len(set(run)) > 1:
+            if all(each == namespace for each, _ in run):
+                self._mark(namespace, node)
+                return AvoidedFor.NAMESPACE
             self._mark(_EVERYONE, node)
             return AvoidedFor.EVERYONE
-        if run.count(owner) >= FAILURES_OF_ONE_OWNER:
+        if run.count((namespace, owner)) >= FAILURES_OF_ONE_OWNER:
             self._mark(owner, node)
             return AvoidedFor.OWNER
         return None
@@ -88,15 +89,17 @@ class Avoided:
         """Return how often each node has given the pod a cause to avoid it."""
         return sum((self._marks[uid].times for uid in self._marked(pod)), Counter())
 
-    def refusals(self, pod: Pod) -> int:
-        """Return how many of the pod's binds were refused lately."""
+    def refusals(self, pod: Pod, node: str | None = None) -> int:
+        """Return how many of the pod's binds were refused lately, on one node or on all."""
         marks = self._marks.get(pod.uid)
-        return marks.times.total() if marks else 0
+        if marks is None:
+            return 0
+        return marks.times.total() if node is None else marks.times[node]
 
     def _marked(self, pod: Pod) -> list[str]:
         if self._cluster.now >= self._expire_at:
             self._expire()
-        uids = dict.fromkeys((_EVERYONE, _owner(pod), pod.uid))
+        uids = dict.fromkeys((_EVERYONE, _namespace(pod), _owner(pod), pod.uid))
         return [uid for uid in uids if uid in self._marks]
 
     def _mark(self, uid: str, node: str) -> None:
@@ -153,6 +156,15 @@ def shuffled(cluster: Cluster, pod: Pod) -> Counts | None:
         return None
     random = np.random.default_rng((crc32(pod.uid.encode()), refusals))
     return random.permutation(len(cluster.table)).astype(np.int32)
+
+
+def refusals_on(cluster: Cluster, pod: Pod, node: str) -> int:
+    """Return how often the pod's own bind was refused on the node lately."""
+    return cluster.index(Avoided).refusals(pod, node)
+
+
+def _namespace(pod: Pod) -> str:
+    return f"namespace/{pod.namespace}"
 
 
 def _owner(pod: Pod) -> str:

@@ -14,6 +14,8 @@ from podyard.scheduler.values.events import Event, ThrottleLifted
 # Autoscalers buy nodes for pods with this reason, so it is given only when nodes would help.
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
+GATED = "SchedulingGated"
+INVALID_GANG = "InvalidGang"
 THROTTLED = "BindsThrottled"
 WAITING_FOR_VOLUME = "WaitingForVolume"
 WAITING_FOR_NAMED_NODE = "WaitingForNamedNode"
