@@ -20,6 +20,8 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
     cause, found = "node(s) didn't match pod anti-affinity rules", []
     for term in terms_of(pod.namespace, pod.shape).apart:
         shunned = cluster.index(SelectorIndex).of(Selection((term.pods,)))
+        if not shunned.tally.on_node:
+            continue
         near = shunned.tally.around(cluster.table, term.topology_key)
         is_shunned = partial(term.pods.matches, store=cluster.store)
         found.append(

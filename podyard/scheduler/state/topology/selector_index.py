@@ -21,7 +21,8 @@ from podyard.scheduler.values.events import Event, KindChanged, PodMoved
 # going.
 Anchor = tuple[str, str] | None
 
-_MAX_SELECTIONS = 512
+_MAX_SELECTIONS = 20_000  # above what one pod or gang uses, or each pass would evict its own
+_MAX_PER_ANCHOR = 512  # each is tested whenever a pod with that label comes or goes
 
 
 class Selection(Value, frozen=True, cache_hash=True):
@@ -57,6 +58,8 @@ class SelectorIndex:
             self._drop(next(iter(self._counted)))
         anchors, tally = self._rarest_anchors(selection), DomainCounts()
         for anchor in anchors:
+            if len(self._listeners[anchor]) >= _MAX_PER_ANCHOR:
+                self._drop(next(iter(self._listeners[anchor])))
             self._listeners[anchor][selection] = tally
             for pod, node in self._pods_with(anchor):
                 if selection.matches(pod, self._cluster.store):
