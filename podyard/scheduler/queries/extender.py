@@ -4,7 +4,8 @@ kube-scheduler writes our refusals on the pod, and tries it again whenever that 
 cause given here has a time or a count in it.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,15 +31,19 @@ from podyard.scheduler.filters import (
 )
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.scores import ranking
+from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.search.forecast import without_backfill
+from podyard.scheduler.search.victims import proposals
 from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 if TYPE_CHECKING:
     from podyard.scheduler.scheduler import Scheduler
 
 TOP_MARK = 10
+_UNKNOWN = -1  # in place of a row
 
 # It binds volumes itself, and spread and affinity turn on its choices that we have yet to hear of.
 # It also allocates devices, and knows which feature gates are on.
@@ -73,6 +78,69 @@ _RULES = tuple(
 )
 _BESIDES_BOOKING = tuple(rule for rule in _RULES if rule is not reservations.rejections)
 _ASK_US = "`podyard explain` says why"
+
+
+class ExtenderQueries:
+    """The part of the view that answers kube-scheduler's calls. Nodes are given by name."""
+
+    def __init__(self, scheduler: "Scheduler") -> None:
+        self._scheduler, self._cluster = scheduler, scheduler.cluster
+        self._looked_up: tuple[Sequence[str], NodeTable, NDArray[np.intp]] | None = None
+
+    def unknown(self, names: Sequence[str]) -> list[str]:
+        """Return the names of which the scheduler knows no node."""
+        return _named(names, np.flatnonzero(self._rows(names) == _UNKNOWN))
+
+    def rejections(self, pod: Pod, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the causes by node: first where preemption may help, then where it cannot.
+
+        An unknown node is left out, unless the cause holds for every node.
+        """
+        found = rejections(self._scheduler, pod)
+        if isinstance(found, str):
+            return {}, dict.fromkeys(names, found.removesuffix("."))
+        resolvable: dict[str, str] = {}
+        unresolvable: dict[str, str] = {}
+        rows = self._rows(names)
+        left = np.flatnonzero(rows != _UNKNOWN)
+        for rejection in sorted(found, key=lambda each: each.blocker is not None):
+            rejected = rejection.nodes[rows[left]]
+            causes = resolvable if rejection.blocker else unresolvable
+            causes |= dict.fromkeys(_named(names, left[rejected]), rejection.cause)
+            left = left[~rejected]
+        return resolvable, unresolvable
+
+    def scores(self, pod: Pod, names: Sequence[str]) -> list[int]:
+        """Score the nodes from 0 to 10, in our order. Only the best get 10, and unknown ones 0."""
+        rows = self._rows(names)
+        scores, known = np.zeros(len(rows), dtype=np.intp), rows != _UNKNOWN
+        if known.any():
+            scores[known] = marks(self._cluster, pod, rows[known])
+        return list(scores.tolist())
+
+    def preemption_nodes(
+        self, pod: Pod, victims: Mapping[str, Sequence[str]]
+    ) -> tuple[list[str], list[str]]:
+        """Return the nodes that the pod may use once their victims go, and the best of those."""
+        cluster = self._cluster
+        usable = worth_preempting(self._scheduler, pod, proposals.permitted(cluster, pod, victims))
+        return usable, proposals.preferred(cluster, pod, {node: victims[node] for node in usable})
+
+    def avoided(self, pod: Pod) -> Set[str]:
+        """Return the nodes that have lately given the pod a cause to avoid them."""
+        return self._cluster.index(Avoided).times(pod).keys()
+
+    def _rows(self, names: Sequence[str]) -> NDArray[np.intp]:
+        """Look up the names. That is most of a call's cost, so the last list's rows are kept."""
+        table, last = self._cluster.table, self._looked_up
+        if last is None or last[0] is not names or last[1] is not table:
+            rows = np.fromiter(map(table.row_of.get, names, repeat(_UNKNOWN)), np.intp, len(names))
+            last = self._looked_up = names, table, rows
+        return last[2]
+
+
+def _named(names: Sequence[str], positions: NDArray[np.intp]) -> list[str]:
+    return list(map(names.__getitem__, positions.tolist()))
 
 
 def rejections(scheduler: "Scheduler", pod: Pod) -> list[Rejection] | str:

@@ -5,9 +5,7 @@ The cluster is left as it was found. The pods must not be taking room in it.
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from typing import Literal
 
-from podyard.model.meta import Value
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import caps, registry
@@ -18,17 +16,9 @@ from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import INVALID_GANG
+from podyard.scheduler.values.feasibility import Feasibility
 from podyard.scheduler.values.question import Batch
 from podyard.scheduler.values.unschedulable import Unschedulable
-
-Verdict = Literal["now", "later", "never"]
-
-
-class Feasibility(Value, frozen=True):
-    verdict: Verdict
-    error: str | None = None  # why never
-    reasons: tuple[str, ...] = ()  # why not now
-    start: float | None = None  # estimated, for later
 
 
 def outlook(cluster: Cluster, pod: Pod, copies: int = 1) -> Feasibility:

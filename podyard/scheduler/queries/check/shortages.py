@@ -7,14 +7,16 @@ from weakref import WeakKeyDictionary
 from podyard.model.device_class import DeviceClass
 from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry
+from podyard.scheduler.filters import registry, unsupported
 from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView
 from podyard.scheduler.queries.check.never import never_fits, never_together
 from podyard.scheduler.state.cluster import Cluster, counts_alike
 from podyard.scheduler.state.gangs import Gang, GangIndex
+from podyard.scheduler.values.feasibility import NeverFits
 from podyard.scheduler.values.question import Batch
 
 _MAX_ALIKE = 1024
+_MAX_PODS = 100_000
 
 
 class _Answer(NamedTuple):
@@ -29,6 +31,12 @@ class Shortages:
         self._by_uid: dict[str, _Answer] = {}
         self._by_likeness: dict[Hashable, _Answer] = {}
         self._by_gang: WeakKeyDictionary[Gang, tuple[Hashable, str | None]] = WeakKeyDictionary()
+
+    def verdict(self, pod: Pod) -> NeverFits | None:
+        """Return why the pod, or the gang that it waits for, could never fit."""
+        why = self.of(pod)
+        # Another scheduler, or a later release, may place a pod that we do not support.
+        return NeverFits(why, not unsupported.hold(self._cluster, pod)) if why else None
 
     def of(self, pod: Pod) -> str | None:
         """Return why the pod, or the gang that it waits for, could never fit. None if it could."""
@@ -64,6 +72,8 @@ class Shortages:
                 self._by_likeness.clear()
             alike = _Answer(pod, grounds, never_fits(self._cluster, pod))
             self._by_likeness[equivalence_key] = alike
+        if len(self._by_uid) >= _MAX_PODS:
+            self._by_uid.clear()
         self._by_uid[pod.uid] = _Answer(pod, grounds, alike.shortage)
         return alike.shortage
 

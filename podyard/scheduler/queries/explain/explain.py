@@ -1,8 +1,9 @@
 """Why a pod waits, worked out afresh from the engine's present state, which it leaves unchanged."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from podyard.model.meta import Wire
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry, resources
 from podyard.scheduler.queries.explain.amounts import figure, in_words, rounded_down
@@ -10,46 +11,27 @@ from podyard.scheduler.queries.explain.changes import Change, seeking_changes, s
 from podyard.scheduler.queries.explain.edits import reshaped
 from podyard.scheduler.queries.explain.gang import gang_facts, gang_wait, quick_to_place
 from podyard.scheduler.queries.explain.queue_position import reservation_facts, share_facts
-from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
 from podyard.scheduler.state.volumes.plan import VolumeGrant
+from podyard.scheduler.values.explanation import Advice, Ahead, as_date
+from podyard.scheduler.values.explanation import Explanation as Explanation
 from podyard.scheduler.values.steps import Steps, to_the_end
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.text import counted
 
+if TYPE_CHECKING:
+    from podyard.scheduler.scheduler import Scheduler
+
 _AHEAD_NAMED = 5
 
 
-class Ahead(Wire, frozen=True):
-    count: int = 0
-    first: tuple[str, ...] = ()
-
-
-class Advice(Wire, frozen=True):
-    change: str
-    node: str  # where it would then fit
-
-
-class Explanation(Wire, frozen=True):
-    namespace: str
-    name: str
-    waiting: bool
-    reason: str
-    message: str
-    node: str | None = None
-    facts: tuple[str, ...] = ()
-    ahead: Ahead = Ahead()
-    changes: tuple[Advice, ...] = ()
-    estimated_start: str | None = None
-
-
-def explain(scheduler: Scheduler, pod: Pod) -> Explanation:
+def explain(scheduler: "Scheduler", pod: Pod) -> Explanation:
     """For any pod, ours or not."""
     return to_the_end(explaining(scheduler, pod))
 
 
-def explaining(scheduler: Scheduler, pod: Pod) -> Steps[Explanation]:
+def explaining(scheduler: "Scheduler", pod: Pod) -> Steps[Explanation]:
     """Do the work of `explain` in steps."""
     cluster = scheduler.cluster
 
@@ -157,7 +139,7 @@ def _shown(resource: str, amount: int) -> str:
     return figure(resource, rounded_down(resource, amount))
 
 
-def estimated_start(scheduler: Scheduler, pod: Pod) -> str | None:
+def estimated_start(scheduler: "Scheduler", pod: Pod) -> str | None:
     """Return when a waiting pod could start, if time limits tell and it is quick to work out."""
     cluster, unit = scheduler.cluster, scheduler.unit_of(pod.uid)
     reserved = (
@@ -167,10 +149,10 @@ def estimated_start(scheduler: Scheduler, pod: Pod) -> str | None:
         return None
     demand = estimates.demand_of(cluster, unit) if unit else estimates.copies_of(cluster, pod, 1)
     start = estimates.start_of(cluster, pod, demand) if demand else None
-    return None if start is None else estimates.as_date(start)
+    return None if start is None else as_date(start)
 
 
-def _ahead_of(scheduler: Scheduler, pod: Pod) -> Ahead:
+def _ahead_of(scheduler: "Scheduler", pod: Pod) -> Ahead:
     unit = scheduler.unit_of(pod.uid)
     pods = (
         [other for ahead in scheduler.queue.ahead_of(unit) for other in ahead.pods] if unit else []

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from podyard.model.pod import Pod
 from podyard.scheduler.queries.check.effort import steps_for
-from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.values.unschedulable import Unschedulable
+
+if TYPE_CHECKING:
+    from podyard.scheduler.scheduler import Scheduler
 
 _MAX_STEPS = 1000
 
@@ -16,7 +19,7 @@ def quick_to_place(pods: Iterable[Pod]) -> bool:
     return sum(map(steps_for, pods)) <= _MAX_STEPS
 
 
-def gang_wait(scheduler: Scheduler, pod: Pod) -> Unschedulable | None:
+def gang_wait(scheduler: "Scheduler", pod: Pod) -> Unschedulable | None:
     """None unless the pod waits as part of its gang."""
     gang = scheduler.gangs.of_pod.get(pod.uid)
     if (
@@ -32,7 +35,7 @@ def gang_wait(scheduler: Scheduler, pod: Pod) -> Unschedulable | None:
     return scheduler.gangs.assess(gang) or Unschedulable("InLine", "Its gang would fit now.")
 
 
-def gang_facts(scheduler: Scheduler, pod: Pod) -> Iterator[str]:
+def gang_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
     gang = scheduler.gangs.of_pod.get(pod.uid)
     if gang is None:
         return
@@ -46,7 +49,7 @@ def gang_facts(scheduler: Scheduler, pod: Pod) -> Iterator[str]:
         yield "the gang is short of its minimum, and its first claim on room has lapsed"
 
 
-def _state(scheduler: Scheduler, pod: Pod) -> str:
+def _state(scheduler: "Scheduler", pod: Pod) -> str:
     if pod.terminating:
         return "terminating"
     if pod.finished:

@@ -1,20 +1,23 @@
 """What `explain` says of a pod's turn."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from podyard.model.duration import spell
 from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import reservations
 from podyard.scheduler.queries.explain.amounts import figure
-from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.state.shares import Shares
 from podyard.text import some
+
+if TYPE_CHECKING:
+    from podyard.scheduler.scheduler import Scheduler
 
 _NODES_NAMED = 3
 
 
-def share_facts(scheduler: Scheduler, pod: Pod) -> Iterator[str]:
+def share_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
     """While no other namespace has pods in line, a share is no news."""
     cluster, namespace = scheduler.cluster, pod.namespace
     shares = cluster.index(Shares)
@@ -36,7 +39,7 @@ def _share_of(shares: Shares, namespace: str) -> str:
     return f"namespace {namespace} holds {held} at weight {shares.weight(namespace):g}: {weighted}"
 
 
-def reservation_facts(scheduler: Scheduler, pod: Pod) -> Iterator[str]:
+def reservation_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
     cluster, reservation = scheduler.cluster, scheduler.cluster.reservation
     if (text := pod.annotations.get(TIME_LIMIT)) is not None and (flaw := flaw_in(text)):
         yield f"its annotation {TIME_LIMIT} is ignored: {flaw}"

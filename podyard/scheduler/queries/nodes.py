@@ -1,0 +1,53 @@
+"""Questions about what the nodes offer, and about who may use them."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from podyard.model.node import Node
+from podyard.model.pod import Pod
+from podyard.scheduler.filters import cordon, node_affinity, pool, registry, taints
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import Column
+from podyard.scheduler.state.shares import Shares
+
+_BY_NODE_ALONE = pool.rejections, cordon.rejections, taints.rejections, node_affinity.rejections
+
+
+class NodeQueries:
+    """The part of the view that is about capacity. Columns follow the order of the nodes' names."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def resources(self) -> list[str]:
+        """Return the names of the resources that any node offers, sorted."""
+        table = self._cluster.table
+        return table.fixed(
+            "offered", lambda: sorted({r for n in table.nodes for r in n.allocatable})
+        )
+
+    def allocatable(self, resource: str) -> Column:
+        """Return each node's allocatable amount. The array is shared: never write to it."""
+        return self._cluster.table.allocatable(resource)
+
+    def free(self, resource: str) -> Column:
+        """Return the same less what is bound or allocated. It is negative on an overfull node."""
+        return self._cluster.table.free(resource)
+
+    def of_pool(self) -> Mapping[str, int]:
+        """Return the total allocatable amounts of the nodes that podyard may use."""
+        return self._cluster.index(Shares).capacity()
+
+    def not_ready(self) -> int:
+        """Return how many nodes are not ready."""
+        table = self._cluster.table
+        return table.fixed("not ready", lambda: sum(not node.ready for node in table.nodes))
+
+    def eligible(self, pods: Iterable[Pod]) -> dict[int, Node]:
+        """Return the nodes, by their index in a column, that any of the pods may use if free."""
+        table = self._cluster.table
+        usable = np.zeros(len(table), dtype=np.bool_)
+        for pod in pods:
+            usable |= ~registry.rejected_nodes(self._cluster, pod, _BY_NODE_ALONE)
+        return {row: table.nodes[row] for row in np.flatnonzero(usable).tolist()}

@@ -1,0 +1,174 @@
+"""The read side of the facade: all that a caller may ask of the scheduler.
+
+No question changes a decision, emits an event or reaches the journal. Mappings and gangs are live:
+copy one before iterating over it across a change. Answers hold for the scheduler's present time.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Set
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from podyard.model.meta import Pairs
+from podyard.model.node import Node
+from podyard.model.pod import Pod
+from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.queries.check.shortages import Shortages
+from podyard.scheduler.queries.explain import explain
+from podyard.scheduler.queries.extender import ExtenderQueries
+from podyard.scheduler.queries.nodes import NodeQueries
+from podyard.scheduler.queries.volumes import volume_trouble
+from podyard.scheduler.state.cluster import Allocation
+from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.journal import Journal
+from podyard.scheduler.state.object_store import Stored
+from podyard.scheduler.state.shares import Shares
+from podyard.scheduler.state.volumes.plan import VolumeGrant
+from podyard.scheduler.state.volumes.progress import Progress, progress
+from podyard.scheduler.values.explanation import Explanation
+from podyard.scheduler.values.feasibility import NeverFits
+from podyard.scheduler.values.gang_status import GangStatus
+from podyard.scheduler.values.reservation import Reservation
+from podyard.scheduler.values.share_status import ShareStatus
+from podyard.scheduler.values.steps import Steps
+from podyard.scheduler.values.unschedulable import Unschedulable
+
+if TYPE_CHECKING:
+    from podyard.scheduler.scheduler import Scheduler
+
+T = TypeVar("T", bound=Stored)
+
+
+class SchedulerView:
+    """Answers questions about one scheduler. Pods are keyed by UID, and nodes by name."""
+
+    def __init__(self, scheduler: "Scheduler") -> None:
+        cluster = scheduler.cluster
+        self._scheduler, self._cluster = scheduler, cluster
+        self.nodes: Mapping[str, Node] = cluster.nodes
+        self.bound: Mapping[str, Pod] = cluster.bound
+        self.allocations: Mapping[str, Allocation] = cluster.allocations
+        # Our pods and extender pods that are not bound yet, with an allocation or without.
+        self.pending: Mapping[str, Pod] = scheduler.pending
+        self.backed_off: Mapping[str, Unschedulable] = scheduler.backed_off
+        self.extender_pods: Set[str] = cluster.extender_pods
+        self.pending_eviction: Set[str] = cluster.pending_eviction
+        self.gang_of: Mapping[str, GangStatus] = scheduler.gangs.of_pod
+        self.degraded_gangs: Mapping[str, GangStatus] = scheduler.gangs.degraded  # by key
+        self.capacity = NodeQueries(cluster)
+        self.extender = ExtenderQueries(scheduler)
+
+    # The cluster
+
+    def occupants(self, node: str) -> Mapping[str, Pod]:
+        """Return the pods that are bound to the node, or have an allocation on it."""
+        return self._cluster.occupants.get(node, {})
+
+    def place_of(self, uid: str) -> tuple[Pod, str] | None:
+        """Return the pod as it is counted, and the node that it is counted on."""
+        return self._cluster.place_of(uid)
+
+    def nomination(self, uid: str) -> Allocation | None:
+        """Return the pod's allocation if it is a nomination."""
+        return self._cluster.nomination(uid)
+
+    def objects(self, kind: type[T]) -> Mapping[tuple[str, str], T]:
+        """Return the objects of a kind other than pods and nodes, by namespace and name."""
+        return self._cluster.store.all(kind)
+
+    @property
+    def objects_revision(self) -> int:
+        """Return a number that rises whenever one of `objects` changes."""
+        return self._cluster.store.changes
+
+    @property
+    def nodes_revision(self) -> Hashable:
+        """Return a value that differs once a node has changed in a way that a filter can see."""
+        return self._cluster.table
+
+    @property
+    def reservation(self) -> Reservation | None:
+        """Return the nodes that are kept for the first unit in the queue, if any are."""
+        return self._cluster.reservation
+
+    @property
+    def no_preemption(self) -> str | None:
+        """Return why preemption is off, or None if it is on."""
+        return self._cluster.no_preemption
+
+    @property
+    def journal(self) -> Journal:
+        """Return the changes from which a `Replica` is kept. They can have only one reader."""
+        return self._cluster.index(Journal)
+
+    def shares(self) -> dict[str, ShareStatus]:
+        """Return the share of each namespace that holds anything, or that the settings name."""
+        shares = self._cluster.index(Shares)
+        return {
+            name: ShareStatus(
+                shares.dominant(name)[0],
+                shares.weighted(name),
+                shares.used.get(name, {}),
+                shares.caps.get(name, {}),
+            )
+            for name in shares.used.keys() | self._cluster.settings.shares
+        }
+
+    # Gangs
+
+    def gang(self, key: str) -> GangStatus | None:
+        """Return the gang with this key, if it has a member."""
+        return self._cluster.index(GangIndex).gangs.get(key) if self.gang_of else None
+
+    def dialects_waiting(self) -> set[str]:
+        """Return the names of the dialects in which a gang has a pending member."""
+        return self._scheduler.gangs.dialects_waiting()
+
+    def waiting_gang(self, uid: str) -> GangStatus | None:
+        """Return the pod's gang, unless the pod waits alone, as it does beyond the minimum."""
+        return self.gang_of[uid] if self._scheduler.gangs.key_of(uid) != uid else None
+
+    # Why pods wait
+
+    def why_waiting(self, uid: str) -> Unschedulable | None:
+        """Return why the pod was last parked or backed off, or None if it is yet to be tried."""
+        return self._scheduler.wait_of(uid)
+
+    def waiting_by_reason(self) -> Counter[str]:
+        """Count the pending pods that are not on their way to a node, by their reason."""
+        waiting = (u for u in self.pending if u not in self.allocations or self.nomination(u))
+        return Counter(why.reason if why else "InLine" for why in map(self.why_waiting, waiting))
+
+    def explain(self, pod: Pod) -> Steps[Explanation]:
+        """Work out afresh why any pod waits, and what would let it start, in bounded steps."""
+        return explain.explaining(self._scheduler, pod)
+
+    def estimated_start(self, pod: Pod) -> str | None:
+        """Return the date when a waiting pod could start, if time limits tell it quickly."""
+        return explain.estimated_start(self._scheduler, pod)
+
+    def never_fits(self, pod: Pod) -> NeverFits | None:
+        """Return why a pod of any scheduler, or the gang that it waits for, could never fit."""
+        return self._shortages.verdict(pod)
+
+    def volume_trouble(self, pods: Iterable[Pod]) -> str | None:
+        """Return the first fault in the pods' claims that no free capacity would cure."""
+        return volume_trouble(self._cluster, pods)
+
+    @cached_property
+    def _shortages(self) -> Shortages:
+        return Shortages(self._cluster)
+
+    # On the way to a bind
+
+    def before_bind(self, pod: Pod, node: str) -> Pairs | Unschedulable:
+        """Return the annotations that plug-ins want on the pod, or why they stop its bind."""
+        return before_bind.ask(self._cluster, pod, node)
+
+    def before_bind_key(self, pod: Pod) -> Hashable:
+        """Return a value that stays the same while `before_bind` sees nothing new in the pod."""
+        return before_bind.looks(self._cluster, pod)
+
+    def volume_progress(self, grant: VolumeGrant) -> Progress:
+        """Return how far the grant's claim has come towards being bound."""
+        return progress(self._cluster.store, grant)
