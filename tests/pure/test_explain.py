@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from podyard.scheduler.filters import registry
 from podyard.scheduler.queries.explain.changes import smallest_changes
@@ -175,7 +176,7 @@ def test_every_change_works_in_a_fresh_engine_has_no_spare_part_and_leaves_no_tr
         changes = smallest_changes(cluster, waiting)
         assert before == (registry.select_node(cluster, waiting), cluster.bound, cluster.changed)
         assert bool(changes) != bool(feasible(scheduler, waiting))
-        for edits, ending, where in changes:
+        for edits, ending, where, _ in changes:
             tried += 1
             assert fits(edits, ending, where)
             assert not any(fits([e for e in edits if e is not x], ending, where) for x in edits)
@@ -194,6 +195,23 @@ def test_nobody_is_told_to_wait_for_a_service():
     assert advice("2") == ["wait for 1 pod to end (default/task)"]
     assert advice("4") == [
         "wait for 1 pod to end (default/task), and scale down or move 1 pod (default/web)"
+    ]
+
+
+def test_nobody_is_told_to_wait_for_a_pod_that_is_long_past_its_grace_period():
+    stuck = replace(pod("stuck", "2", nodeName="node"), terminating=True, deletion_due=100.0)
+    scheduler = scheduler_with(
+        [node()], [stuck, pod("task", "2", nodeName="node", restartPolicy="Never")]
+    )
+
+    def advice(cpu, now):
+        scheduler.cluster.now = now
+        return [each.change for each in explain(scheduler, pod(cpu=cpu)).changes]
+
+    assert advice("4", 110) == ["wait for 2 pods to end (default/stuck, default/task)"]
+    assert advice("2", 3600) == ["wait for 1 pod to end (default/task)"]
+    assert advice("4", 3600) == [
+        "wait for 1 pod to end (default/task), and clear 1 pod stuck in Terminating (default/stuck)"
     ]
 
 

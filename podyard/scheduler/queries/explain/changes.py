@@ -40,23 +40,28 @@ class Change(NamedTuple):
     edits: list[Edit]
     ending: list[Pod]  # that must leave the node
     node: str
+    overdue: Sequence[Pod] = ()  # those of `ending` that are long past their grace period
 
     @property
     def size(self) -> int:
         return len(self.edits) + len(self.ending)
 
     @property
-    def services(self) -> list[Pod]:
-        """Those of `ending` that would not end by themselves."""
-        return [pod for pod in self.ending if not may_end(pod)]
+    def lasting(self) -> list[Pod]:
+        """Return those of `ending` that would not leave by themselves."""
+        return [pod for pod in self.ending if not may_end(pod) or pod in self.overdue]
 
     @property
     def text(self) -> str:
         parts = [edit.text for edit in self.edits]
-        if tasks := list(filter(may_end, self.ending)):
+        if tasks := [pod for pod in self.ending if pod not in self.lasting]:
             parts.append(f"wait for {counted(len(tasks), 'pod')} to end ({_names(tasks)})")
-        if services := self.services:
+        if services := [pod for pod in self.lasting if pod not in self.overdue]:
             parts.append(f"scale down or move {counted(len(services), 'pod')} ({_names(services)})")
+        if stuck := self.overdue:
+            parts.append(
+                f"clear {counted(len(stuck), 'pod')} stuck in Terminating ({_names(stuck)})"
+            )
         return ", and ".join(parts)
 
 
@@ -93,7 +98,7 @@ def _search(cluster: Cluster, pod: Pod, *, edit_pod: bool, end_pods: bool) -> St
             with cluster.trial():
                 found.append(_on_node(cluster, pod, row_now, edit_pod, end_pods))
     changes = filter(None, found)
-    return min(changes, key=lambda change: (len(change.services), change.size), default=None)
+    return min(changes, key=lambda change: (len(change.lasting), change.size), default=None)
 
 
 def _on_node(cluster: Cluster, pod: Pod, row: int, edit_pod: bool, end_pods: bool) -> Change | None:
@@ -106,7 +111,10 @@ def _on_node(cluster: Cluster, pod: Pod, row: int, edit_pod: bool, end_pods: boo
         edits += recovering(pod, node)
         occupants = filter(_may_leave, cluster.occupants.get(node.name, {}).values())
         # Those that come first are the first to be spared.
-        ending = sorted(occupants, key=lambda o: (may_end(o), _relief(o, pod, table, row)))
+        ending = sorted(
+            occupants,
+            key=lambda o: (may_end(o) and not cluster.is_overdue(o), _relief(o, pod, table, row)),
+        )
     if edit_pod:
         edits += _shrinking_without(cluster, pod, row, ending)
     if not _affordable(pod, len(edits) + len(ending)):
@@ -197,7 +205,9 @@ def _pared(
     )
     if any(rejection.blocker is None and rejection.nodes[row] for rejection in rejections):
         return None
-    return Change(edits, needed, cluster.table.nodes[row].name)
+    return Change(
+        edits, needed, cluster.table.nodes[row].name, list(filter(cluster.is_overdue, needed))
+    )
 
 
 def _edited(pod: Pod, edits: Sequence[Edit]) -> Pod:
