@@ -56,6 +56,20 @@ def test_a_gang_must_fit_in_one_topology_domain():
     assert ask(gang(3), objects=zones + busy).verdict == "later"
 
 
+def test_a_gang_is_said_to_need_its_minimum_and_no_other_number():
+    many = workload("Deployment", 40, metadata=member_of("g", 2))
+    assert (
+        ask(many).error == "Too many copies: 40 asked, and the most that would fit together is 8."
+    )
+    members = member_of("g", 40)
+    running = [pod(name, nodeName="a", metadata=members) for name in "xy"]
+    found = ask(workload("Job", 40, metadata=members), objects=[node("a"), *running])
+    assert (
+        found.error
+        == "Its gang needs 40 at once, and at most 4 of the 38 that it lacks would ever fit."
+    )
+
+
 def test_a_pod_group_is_read_from_the_file_and_then_forgotten():
     job = workload("Job", 9, metadata={"labels": {"scheduling.x-k8s.io/pod-group": "g"}})
     group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup"}

@@ -76,12 +76,19 @@ def never_together(
         if (most := most_of(sites)) >= need:
             return None
         advice = _untolerated(sites, roles[0].pod, lambda more: most_of(sites, more) >= need)
-    if gang:
-        where = f" in one {gang.topology}" if gang.topology else ""
-        shortage = f"Its gang needs {need} at once, and at most {most} would ever fit{where}."
-    else:
-        shortage = f"Too many copies: {need} asked, and the most that would fit together is {most}."
+    shortage = _too_many(need, most, gang, gang.topology if gang else "")
     return f"{advice} {shortage}" if advice else shortage
+
+
+def _too_many(need: int, most: int, gang: Gang | None, topology: str) -> str:
+    """Word the shortage. It is the gang's only if `need` is what the gang lacks of its minimum."""
+    where, minimum = f" in one {topology}" if topology else "", gang.terms if gang else None
+    if not (gang and isinstance(minimum, int) and gang.missing(minimum) == need):
+        return (
+            f"Too many copies: {need} asked, and the most that would fit together{where} is {most}."
+        )
+    others = f" of the {need} that it lacks" if need < minimum else ""
+    return f"Its gang needs {minimum} at once, and at most {most}{others} would ever fit{where}."
 
 
 def _over_cap(cluster: Cluster, roles: Sequence[Batch], need: int) -> str | None:
