@@ -140,3 +140,11 @@ def test_the_cause_that_a_person_can_act_on_comes_first():
     tolerant = {"tolerations": [{"operator": "Exists"}], "nodeSelector": {"pool": "cpu"}}
     error = outlook(cluster, pod(requests={GPU: "1"}, **tolerant)).error
     assert error.startswith("It may not use the nodes that are large enough: 1 node(s) didn't")
+
+
+def test_too_many_gpus_are_set_against_the_tainted_nodes_that_have_some():
+    gpu_node = node("g", allocatable={GPU: "4"}, taints=[{"key": GPU, "effect": "NoSchedule"}])
+    assert shortage([node("plain"), gpu_node], pod(requests={GPU: "5"})) == (
+        f"No node is large enough: {GPU} is short (5 asked, and the largest that would fit is 4). "
+        f"It must also tolerate the taint {GPU} to use that node."
+    )

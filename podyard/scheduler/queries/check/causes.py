@@ -1,9 +1,11 @@
 """Why no node takes a pod, in words that begin with what its author can act on."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount
 from podyard.scheduler.filters import registry, resources
@@ -12,6 +14,14 @@ from podyard.scheduler.state.node_table import MOST, Mask
 from podyard.scheduler.values.unschedulable import count_causes, first_rejections
 
 Rules = Sequence[registry.Rule]
+
+
+class Miss(NamedTuple):
+    """A node that is too small for a pod."""
+
+    nearness: float  # higher for a node that comes nearer
+    lacks: str
+    node: Node
 
 
 def causes_of(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
@@ -40,7 +50,7 @@ def large_enough(cluster: Cluster, pod: Pod) -> Mask:
     return enough
 
 
-def nearest_miss(cluster: Cluster, pod: Pod, rules: Rules) -> tuple[float, str] | None:
+def nearest_miss(cluster: Cluster, pod: Pod, rules: Rules) -> Miss | None:
     """Return how near the best node that the pod may use comes, and what that node lacks."""
     table, requests = cluster.table, pod.shape.requests
     barred = registry.rejected_nodes(
@@ -61,4 +71,4 @@ def nearest_miss(cluster: Cluster, pod: Pod, rules: Rules) -> tuple[float, str] 
         for resource, amount in requests
         if (room := int(table.free(resource)[row])) < amount
     )
-    return float(nearness[row]), "; ".join(lacks)
+    return Miss(float(nearness[row]), "; ".join(lacks), table.nodes[row])

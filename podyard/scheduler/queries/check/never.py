@@ -4,11 +4,12 @@ That is said only of what no ending pod, returning node or device, new volume or
 cure. Where it cannot be proven with little work, it is not said.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from podyard.model.constraints import PodAffinity, Toleration
+from podyard.model.constraints import PodAffinity, Taint, Toleration
+from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.storage import VolumeClaim
 from podyard.model.volumes import Volume
@@ -21,7 +22,13 @@ from podyard.scheduler.filters import (
     volume_claims,
     volume_limits,
 )
-from podyard.scheduler.queries.check.causes import Rules, counted_causes, large_enough, nearest_miss
+from podyard.scheduler.queries.check.causes import (
+    Miss,
+    Rules,
+    counted_causes,
+    large_enough,
+    nearest_miss,
+)
 from podyard.scheduler.queries.check.effort import spend, steps_for
 from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView, Site
 from podyard.scheduler.queries.check.together import most_together
@@ -134,15 +141,46 @@ def _on_no_node(cluster: Cluster, pod: Pod, rules: Rules) -> str | None:
         if advice := _untolerated(sites, pod, lambda more: fits(sites, more)):
             return advice
         own = sites[0].cluster
-        misses = (nearest_miss(site.cluster, pod, rules) for site in sites)
-        nearest = max(filter(None, misses), default=None)
+        nearest = _nearest_miss(sites, pod, rules)
         if not nearest:
             return no_node_message(counted_causes(own, pod, rules), len(own.table))
         barred = counted_causes(own, pod, rules, large_enough(own, pod))
     causes = [f"{n} {cause}" for cause, n in sorted(barred.items()) if "node(s)" in cause]
     if causes:
         return f"It may not use the nodes that are large enough: {some(causes)}."
-    return f"No node is large enough: {nearest[1]}."
+    return f"No node is large enough: {nearest.lacks}.{_tolerance_needed(pod, nearest.node)}"
+
+
+def _nearest_miss(sites: Sequence[Site], pod: Pod, rules: Rules) -> Miss | None:
+    """Return the nearest miss. It is on a tainted node if no other has a resource at all."""
+
+    def nearest(asking: Pod) -> Miss | None:
+        misses = (nearest_miss(site.cluster, asking, rules) for site in sites)
+        return max(filter(None, misses), key=lambda miss: miss[:2], default=None)
+
+    def has_every_resource(miss: Miss) -> bool:
+        return all(miss.node.allocatable.get(resource) for resource, _ in pod.shape.requests)
+
+    usable = nearest(pod)
+    if usable is None or has_every_resource(usable):
+        return usable
+    tainted = nearest(_tolerating(pod, (Toleration("", "Exists"),)))
+    return tainted if tainted and has_every_resource(tainted) else usable
+
+
+def _tolerance_needed(pod: Pod, node: Node) -> str:
+    keys = _barring_keys(pod, node.taints)
+    return f" It must also tolerate the {_taints_named(keys)} to use that node." if keys else ""
+
+
+def _barring_keys(pod: Pod, taints: Iterable[Taint]) -> tuple[str, ...]:
+    hard = (taint for taint in taints if taint.effect != "PreferNoSchedule")
+    barring = (t for t in hard if not any(o.tolerates(t) for o in pod.shape.tolerations))
+    return tuple(sorted({taint.key for taint in barring}))
+
+
+def _taints_named(keys: Sequence[str]) -> str:
+    return f"taint{'s' if len(keys) > 1 else ''} {' and '.join(keys)}"
 
 
 def _untolerated(
@@ -154,13 +192,12 @@ def _untolerated(
         grouping = cluster.table.grouped("taints", lambda node: node.taints)
         codes = set(grouping.codes[large_enough(cluster, pod)].tolist())
         for taints in (taints for taints, code in grouping.code_of.items() if code in codes):
-            hard = (taint for taint in taints if taint.effect != "PreferNoSchedule")
-            barring = (t for t in hard if not any(o.tolerates(t) for o in pod.shape.tolerations))
-            sets.add(tuple(sorted({taint.key for taint in barring})))
+            sets.add(_barring_keys(pod, taints))
     for keys in sorted(sets - {()}, key=lambda keys: (len(keys), keys))[:_TAINT_SETS_TRIED]:
         if would_do(tuple(Toleration(key, "Exists") for key in keys)):
-            taints_named = f"taint{'s' if len(keys) > 1 else ''} {' and '.join(keys)}"
-            return f"It must tolerate the {taints_named} to use the nodes that could hold it."
+            return (
+                f"It must tolerate the {_taints_named(keys)} to use the nodes that could hold it."
+            )
     return None
 
 
