@@ -11,6 +11,7 @@ from podyard.model.resources import is_bytes
 from podyard.scheduler.filters import registry
 from podyard.scheduler.queries.explain import explain
 from podyard.scheduler.queries.explain.amounts import figure
+from podyard.scheduler.values.steps import to_the_end
 from podyard.simulator.simulation import Outcome, Simulation, Use
 from podyard.text import counted, printable, some
 
@@ -89,7 +90,7 @@ def _unplaced(simulation: Simulation, outcomes: Sequence[Outcome]) -> Iterator[s
             subject, one = ("Each", "one") if len(group) > 1 else ("It", "it")
             for fact in explain.shortages(cluster, first.pod):
                 yield f"  {subject} {fact}."
-            for advice in explain.advice(cluster, first.pod):
+            for advice in to_the_end(explain.advice(cluster, first.pod)):
                 yield f"  To fit {one} on {advice.node}: {advice.change}."
         yield ""
 

@@ -12,19 +12,20 @@ from typing import TYPE_CHECKING, TypeVar
 from podyard.model.meta import Pairs
 from podyard.model.node import Node
 from podyard.model.pod import Pod
+from podyard.scheduler.filters import volume_claims
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.queries.check.shortages import Shortages
 from podyard.scheduler.queries.explain import explain
 from podyard.scheduler.queries.extender import ExtenderQueries
 from podyard.scheduler.queries.nodes import NodeQueries
 from podyard.scheduler.queries.volumes import volume_trouble
-from podyard.scheduler.state.cluster import Allocation
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.journal import Journal
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.state.shares import Shares
-from podyard.scheduler.state.volumes.plan import VolumeGrant
-from podyard.scheduler.state.volumes.progress import Progress, progress
+from podyard.scheduler.state.volumes.progress import progress
+from podyard.scheduler.values.allocation import Allocation, VolumeGrant
 from podyard.scheduler.values.explanation import Explanation
 from podyard.scheduler.values.feasibility import NeverFits
 from podyard.scheduler.values.gang_status import GangStatus
@@ -32,6 +33,7 @@ from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.share_status import ShareStatus
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.volumes import VolumeProgress
 
 if TYPE_CHECKING:
     from podyard.scheduler.scheduler import Scheduler
@@ -169,6 +171,15 @@ class SchedulerView:
         """Return a value that stays the same while `before_bind` sees nothing new in the pod."""
         return before_bind.looks(self._cluster, pod)
 
-    def volume_progress(self, grant: VolumeGrant) -> Progress:
+    def volume_grants(self, nomination: Allocation) -> list[VolumeGrant]:
+        """Return the volume grants that the pod would get on the node that it is nominated for."""
+        cluster, pod, node = self._cluster, nomination.pod, nomination.node
+        if node not in cluster.nodes or volume_claims.pre_filter(cluster, pod):
+            return []
+        return [
+            each for each in FILTERS.assume(cluster, pod, node) if isinstance(each, VolumeGrant)
+        ]
+
+    def volume_progress(self, grant: VolumeGrant) -> VolumeProgress:
         """Return how far the grant's claim has come towards being bound."""
         return progress(self._cluster.store, grant)

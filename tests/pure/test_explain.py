@@ -3,9 +3,11 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from podyard.scheduler.filters import registry
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.explain.changes import smallest_changes
 from podyard.scheduler.queries.explain.explain import explain, explaining
+from podyard.scheduler.search.pod import select_node
+from podyard.scheduler.values.steps import to_the_end
 from podyard.scheduler.values.unschedulable import Unschedulable
 from tests.builders import container, node, pod
 from tests.pure.yard import HOST, affinity, feasible, member_of, scheduler_with, selecting, settle
@@ -130,7 +132,7 @@ def test_the_one_node_that_a_small_change_opens_is_found_among_many():
     )
 
 
-def test_a_pod_that_no_rule_holds_back_says_where_it_stands():
+def test_a_pod_that_no_filter_holds_back_says_where_it_stands():
     mine, theirs = pod("mine"), pod("theirs", schedulerName="other")
     scheduler = scheduler_with([node()], [mine, theirs])
     assert explain(scheduler, mine).message == "It would fit on node now."
@@ -143,7 +145,7 @@ def test_a_pod_that_no_rule_holds_back_says_where_it_stands():
     assert explained([], [], pod()).changes == ()
 
 
-def test_every_change_works_in_a_fresh_engine_has_no_spare_part_and_leaves_no_trace():
+def test_every_change_works_in_a_fresh_scheduler_has_no_spare_part_and_leaves_no_trace():
     rng, tried = random.Random(3), 0
 
     def some(**choices):
@@ -172,9 +174,9 @@ def test_every_change_works_in_a_fresh_engine_has_no_spare_part_and_leaves_no_tr
         waiting = any_pod("waiting")
         scheduler = scheduler_with(nodes, [*bound, waiting])
         cluster = scheduler.cluster
-        before = registry.select_node(cluster, waiting), dict(cluster.bound), set(cluster.changed)
-        changes = smallest_changes(cluster, waiting)
-        assert before == (registry.select_node(cluster, waiting), cluster.bound, cluster.changed)
+        before = select_node(cluster, waiting), dict(cluster.bound), dict(cluster.events)
+        changes = to_the_end(smallest_changes(cluster, waiting))
+        assert before == (select_node(cluster, waiting), cluster.bound, cluster.events)
         assert bool(changes) != bool(feasible(scheduler, waiting))
         for edits, ending, where, _ in changes:
             tried += 1
@@ -239,7 +241,7 @@ def test_the_work_of_an_explanation_is_bounded(fields, monkeypatch):
     waiting = [pod(f"p{n}", "500m", **fields) for n in range(30)]
     scheduler = scheduler_with([node(cpu="14")], waiting)
     settle(scheduler)
-    passes, real = [], registry.rejected_nodes
-    monkeypatch.setattr(registry, "rejected_nodes", lambda *each: passes.append(1) or real(*each))
+    passes, real = [], FILTERS.rejected_nodes
+    monkeypatch.setattr(FILTERS, "rejected_nodes", lambda *each: passes.append(1) or real(*each))
     assert explain(scheduler, waiting[0]).reason == "Unschedulable"
     assert len(passes) < 10

@@ -67,7 +67,7 @@ def test_a_check_that_outlasts_its_slice_leaves_no_trace_and_is_answered_apart(m
 def test_a_long_check_holds_up_no_other_and_stops_when_it_is_withdrawn(monkeypatch):
     monkeypatch.setattr(check, "_LONG_ADMITTED", 1)
     yard, clerk, begun = Yard(), check._Clerk(), threading.Event()
-    context, real = Context(yard.cluster.settings, None, yard.store), check_answers.outlook_of
+    context, real = Context(yard.cluster.settings, None, yard.store), check_answers.feasibility_of
 
     def endless(cluster, batches):
         while batches[0].copies > 1:
@@ -75,7 +75,7 @@ def test_a_long_check_holds_up_no_other_and_stops_when_it_is_withdrawn(monkeypat
             cluster.spend(0)
         return real(cluster, batches)
 
-    monkeypatch.setattr(check_answers, "outlook_of", endless)
+    monkeypatch.setattr(check_answers, "feasibility_of", endless)
 
     async def scenario():
         questions = check.Questions(yard.end, yard.sent(with_terms(600, 100)), "long")

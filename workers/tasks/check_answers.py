@@ -11,10 +11,10 @@ from podyard.broker.connection import Broker
 from podyard.errors import BadInput
 from podyard.model.gang import PodGroup
 from podyard.scheduler.queries.check.effort import MeteredCluster, steps_for
-from podyard.scheduler.queries.check.feasibility import outlook_of
+from podyard.scheduler.queries.check.feasibility import feasibility_of
 from podyard.scheduler.search.estimates import as_date
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.journal import STORED, Journal, Page, replay
+from podyard.scheduler.state.journal import STORED, Page, replay, snapshot
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.values.question import Question
 from podyard.settings.schema import Settings
@@ -39,7 +39,7 @@ class LongCheck:
 
     def __init__(self, cluster: Cluster, question: Question) -> None:
         self._settings, self._question = cluster.settings, question
-        self._pages = Journal(cluster).begin()
+        self._pages = snapshot(cluster)
 
     def answer(self, unwanted: Callable[[], bool]) -> Answers:
         """Return the answer, or none as soon as it is `unwanted`."""
@@ -130,7 +130,7 @@ def answer(cluster: Cluster, question: Question) -> Answer:
     table = cluster.table
     ephemeral = table.fixed("disk", lambda: any(_DISK in node.allocatable for node in table.nodes))
     with _applied(cluster, question):
-        found = outlook_of(cluster, question.batches)
+        found = feasibility_of(cluster, question.batches)
     start = None if found.start is None else as_date(found.start)
     return Answer(found.verdict, ephemeral, found.error, found.reasons, question.warnings, start)
 

@@ -6,12 +6,10 @@ import numpy as np
 
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import cordon, node_affinity, pool, registry, taints
+from podyard.scheduler.filters import registry
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.shares import Shares
-
-_BY_NODE_ALONE = pool.rejections, cordon.rejections, taints.rejections, node_affinity.rejections
 
 
 class NodeQueries:
@@ -49,5 +47,5 @@ class NodeQueries:
         table = self._cluster.table
         usable = np.zeros(len(table), dtype=np.bool_)
         for pod in pods:
-            usable |= ~registry.rejected_nodes(self._cluster, pod, _BY_NODE_ALONE)
+            usable |= ~registry.NODE_SELECTION.rejected_nodes(self._cluster, pod)
         return {row: table.nodes[row] for row in np.flatnonzero(usable).tolist()}

@@ -1,6 +1,5 @@
 """Why no node takes a pod, in words that begin with what its author can act on."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +7,12 @@ import numpy as np
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount
-from podyard.scheduler.filters import registry, resources
+from podyard.scheduler.filters import resources
+from podyard.scheduler.filters.filter import FilterChain
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Mask
 from podyard.scheduler.values.unschedulable import count_causes, first_rejections
-
-Rules = Sequence[registry.Rule]
 
 
 class Miss(NamedTuple):
@@ -26,17 +25,17 @@ class Miss(NamedTuple):
 
 def causes_of(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
     """Return each cause with its count of nodes. Those of nodes that are large enough go first."""
-    counts = counted_causes(cluster, pod, registry.RULES)
-    telling = counted_causes(cluster, pod, registry.RULES, large_enough(cluster, pod))
+    counts = counted_causes(cluster, pod, FILTERS)
+    telling = counted_causes(cluster, pod, FILTERS, large_enough(cluster, pod))
     causes = sorted(counts, key=lambda cause: (cause not in telling, cause))
     return tuple(f"{counts[cause]} {cause}" for cause in causes) or ("the cluster has no nodes",)
 
 
 def counted_causes(
-    cluster: Cluster, pod: Pod, rules: Rules, among: Mask | None = None
+    cluster: Cluster, pod: Pod, filters: FilterChain, among: Mask | None = None
 ) -> dict[str, int]:
-    """Return how many nodes each cause is the first to refuse, of all nodes or of some."""
-    rejections = first_rejections((rule(cluster, pod) for rule in rules), len(cluster.table))
+    """Return how many nodes each cause is the first to reject, of all nodes or of some."""
+    rejections = first_rejections(filters.by_filter(cluster, pod), len(cluster.table))
     if among is not None:
         rejections = (rejection._replace(nodes=rejection.nodes & among) for rejection in rejections)
     return {cause: count for cause, count in count_causes(rejections).items() if count}
@@ -50,15 +49,13 @@ def large_enough(cluster: Cluster, pod: Pod) -> Mask:
     return enough
 
 
-def nearest_miss(cluster: Cluster, pod: Pod, rules: Rules) -> Miss | None:
-    """Return how near the best node that the pod may use comes, and what that node lacks."""
+def nearest_miss(cluster: Cluster, pod: Pod, filters: FilterChain) -> Miss | None:
+    """Return the node that comes nearest of those that the pod may use, or None if it has none."""
     table, requests = cluster.table, pod.shape.requests
-    barred = registry.rejected_nodes(
-        cluster, pod, [r for r in rules if r is not resources.rejections]
-    )
+    barred = filters.without(resources.FILTER).rejected_nodes(cluster, pod)
     if barred.all():
         return None
-    # Each resource that is short costs between 1 and 2, by the share of it that is missing.
+    # Each resource that is short costs between 1 and 2, by the part of it that is missing.
     nearness = np.where(barred, -np.inf, 0.0)
     for resource, amount in requests:
         free = table.free(resource)
@@ -67,8 +64,8 @@ def nearest_miss(cluster: Cluster, pod: Pod, rules: Rules) -> Miss | None:
     row = int(nearness.argmax())
     lacks = (
         f"{resource} is short ({show_amount(resource, amount)} asked, and the largest that "
-        f"would fit is {show_amount(resource, max(room, 0))})"
+        f"would fit is {show_amount(resource, max(left, 0))})"
         for resource, amount in requests
-        if (room := int(table.free(resource)[row])) < amount
+        if (left := int(table.free(resource)[row])) < amount
     )
     return Miss(float(nearness[row]), "; ".join(lacks), table.nodes[row])

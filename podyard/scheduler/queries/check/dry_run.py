@@ -1,4 +1,4 @@
-"""Placing a check's pods in the order and by the code that the engine would, and undoing it."""
+"""Place a check's pods as the scheduler would, in a transaction that is rolled back."""
 
 import heapq
 from collections import Counter
@@ -9,10 +9,12 @@ from typing import NamedTuple
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import caps, registry
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check.causes import causes_of
 from podyard.scheduler.queries.check.effort import spend, steps_for
 from podyard.scheduler.search.copies import entangled, fitting
 from podyard.scheduler.search.gangs import placement, reasons
+from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.values.question import Batch, original_uid
@@ -23,7 +25,7 @@ Reasons = tuple[str, ...]
 _MAX_SPARE_MEMBERS = 10_000
 
 
-class Joining(NamedTuple):
+class GangBatches(NamedTuple):
     """The batches that belong to one gang."""
 
     gang: Gang
@@ -31,7 +33,7 @@ class Joining(NamedTuple):
 
     @property
     def need(self) -> int | Unschedulable:
-        """How many must be placed at once, or why it is no use to look for room."""
+        """Return how many must be placed at once, or why it is no use to look for nodes."""
         gang, minimum = self.gang, self.gang.terms
         if isinstance(minimum, Unschedulable):
             return minimum
@@ -50,15 +52,15 @@ class Joining(NamedTuple):
 
 
 @contextmanager
-def joining_gangs(cluster: Cluster, batches: Sequence[Batch]) -> Iterator[dict[str, Joining]]:
+def joining_gangs(cluster: Cluster, batches: Sequence[Batch]) -> Iterator[dict[str, GangBatches]]:
     """Enrol one pod of each batch in its gang, so that the gang states its terms."""
-    gangs: dict[str, Joining] = {}
+    gangs: dict[str, GangBatches] = {}
     try:
         for batch in batches:
             if membership := batch.pod.gang:
                 gang = cluster.index(GangIndex).enrol(batch.pod, membership)
                 gang.update(None, batch.pod)
-                gangs.setdefault(gang.key, Joining(gang, [])).batches.append(batch)
+                gangs.setdefault(gang.key, GangBatches(gang, [])).batches.append(batch)
         yield gangs
     finally:
         for gang, members in gangs.values():
@@ -67,29 +69,27 @@ def joining_gangs(cluster: Cluster, batches: Sequence[Batch]) -> Iterator[dict[s
             cluster.index(GangIndex).tidy(gang)
 
 
-def why_not_now(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]) -> Reasons:
+def why_not_now(
+    cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, GangBatches]
+) -> Reasons:
     """Return why some pod would not be placed at once, or nothing if all would be."""
-    rehearsal = _Rehearsal(cluster, batches, gangs)
-    with cluster.trial():
-        try:
-            return rehearsal.run()
-        finally:
-            for uid in rehearsal.claimed:
-                cluster.remove(uid)
+    with cluster.begin():
+        return _DryRun(cluster, batches, gangs).run()
 
 
-class _Rehearsal:
+class _DryRun:
+    """A scheduling queue of batches, which ends at the first pod that would have to wait."""
+
     def __init__(
-        self, cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]
+        self, cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, GangBatches]
     ) -> None:
-        self.claimed: set[str] = set()
         self._cluster, self._batches = cluster, batches
         self._unstarted = dict(gangs)
         self._placed: Counter[str] = Counter()  # by the UID of the batch's pod
         self._next_copy: Counter[str] = Counter()
 
     def run(self) -> Reasons:
-        """Work through the line. Pods that wait for other pods go again after each placement."""
+        """Place the batches in order. One that waits for other pods is requeued after each."""
         queue = list(range(len(self._batches)))
         parked: dict[int, Reasons] = {}
         while queue:
@@ -106,56 +106,54 @@ class _Rehearsal:
         return parked[min(parked)] if parked else ()
 
     def _take_turn(self, batch: Batch, last: bool) -> Reasons:
+        """Place one or more of the batch's pods, or return why none can be placed."""
         cluster, pod = self._cluster, batch.pod
         if SET_LABEL in pod.labels:
             return ("It is in a planned set, and waits for the set's trigger and plan.",)
         if pod.gang and pod.gang.key in self._unstarted:
-            return self._start(self._unstarted[pod.gang.key])
-        if wait := registry.held(cluster, pod):
-            return (wait.message,)
+            return self._start_gang(self._unstarted[pod.gang.key])
+        if unschedulable := FILTERS.pre_filter(cluster, pod):
+            return (unschedulable.message,)
         left = batch.copies - self._placed[pod.uid]
         if over_cap := caps.excess(cluster, pod, left):
             return (over_cap,)
         if not last or (left > 1 and (entangled(pod) or pod.gang)):
-            return () if self._place_one(batch) else self._no_room(batch)
-        fit = fitting(
-            cluster, pod, left, registry.RULES
-        )  # nothing comes after, so counting will do
+            return () if self._place_one(batch) else self._why_not_placed(batch)
+        # Nothing comes after this batch, so counting will do.
+        fit = fitting(cluster, pod, left, registry.RULES)
         self._placed[pod.uid] += fit
-        return () if fit == left else self._no_room(batch)
+        return () if fit == left else self._why_not_placed(batch)
 
     def _place_one(self, batch: Batch) -> bool:
         cluster, uid = self._cluster, batch.pod.uid
-        while (pod := batch.copy(self._next_copy[uid])).uid in self.claimed:
+        while (pod := batch.copy(self._next_copy[uid])).uid in cluster.allocations:
             self._next_copy[uid] += 1
-        node = registry.select_node(cluster, pod)
+        node = select_node(cluster, pod)
         if isinstance(node, Unschedulable):
             spend(cluster, steps_for(pod))
             return False
-        cluster.allocate(pod, node, *registry.grants_for(cluster, pod, node))
-        self.claimed.add(pod.uid)
+        registry.allocate(cluster, pod, node)
         self._placed[uid] += 1
         return True
 
-    def _start(self, joining: Joining) -> Reasons:
-        gang, need, minimum = joining.gang, joining.need, joining.gang.terms
+    def _start_gang(self, members: GangBatches) -> Reasons:
+        gang, need, minimum = members.gang, members.need, members.gang.terms
         if isinstance(need, Unschedulable):
             return (need.message,)
         if need and isinstance(minimum, int):
-            found = placement.take(self._cluster, joining.candidates(self._cluster, need), need)
+            found = placement.take(self._cluster, members.candidates(self._cluster, need), need)
             if found.wait:
                 return (reasons.no_room(gang, minimum, need, found, found.wait).message,)
-            self.claimed.update(pod.uid for pod, _ in found.places)
             self._placed.update(original_uid(pod) for pod, _ in found.places)
         del self._unstarted[gang.key]
         return ()
 
-    def _no_room(self, batch: Batch) -> Reasons:
+    def _why_not_placed(self, batch: Batch) -> Reasons:
         if placed := self._placed[batch.pod.uid]:
             return (f"only {placed} of the {batch.copies} copies fit the free room",)
         return causes_of(self._cluster, batch.pod)
 
 
 def _may_follow_others(pod: Pod) -> bool:
-    """Return whether placing another pod could lift a refusal of this one."""
+    """Return whether placing another pod could lift a rejection of this one."""
     return bool(pod.shape.spreads or pod.shape.affinity.pod_affinity.required)

@@ -1,11 +1,13 @@
 """Bounds on the work of one check or explanation, counted so that one state has one answer."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from podyard.errors import BadInput
 from podyard.model.pod import Pod
-from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
+from podyard.scheduler.search.work import constraints
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.values.allocation import Allocation, AllocationKind, Grant
 from podyard.settings.schema import Settings
 
 MAX_STEPS = 100_000
@@ -13,6 +15,8 @@ _RANKED_ANEW = 10  # the steps of a pod for which every node is ranked anew
 
 
 class TooMuchWork(BadInput):
+    """A check would take more than MAX_STEPS."""
+
     def __init__(self) -> None:
         super().__init__(
             f"this takes more than the limit of {MAX_STEPS:,} steps to check; ask about fewer "
@@ -22,17 +26,14 @@ class TooMuchWork(BadInput):
 
 def steps_for(pod: Pod) -> int:
     """Return what it costs to place the pod once. A plain pod costs 1."""
-    shape, affinity = pod.shape, pod.shape.affinity
-    sides = affinity.pod_affinity, affinity.pod_anti_affinity
-    terms = sum(len(side.required) + len(side.preferred) for side in sides)
-    terms += len(shape.spreads) + len(shape.volumes) + len(shape.host_ports)
-    return _RANKED_ANEW + terms if terms else len(shape.requests) // 8 + 1
+    terms = constraints(pod)
+    return _RANKED_ANEW + terms if terms else len(pod.shape.requests) // 8 + 1
 
 
 class MeteredCluster(Cluster):
-    """A cluster that counts the claims made on it, and so can stop any search in the engine.
+    """A cluster that counts the allocations made on it, and so can stop any search.
 
-    A search is stopped just before a claim, and takes back its earlier ones as it unwinds.
+    A search is stopped just before an allocation, and its transactions roll back as it unwinds.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -50,6 +51,7 @@ class MeteredCluster(Cluster):
             self._on_step = None
 
     def spend(self, steps: int) -> None:
+        """Count the steps, if metering is on. Raises TooMuchWork."""
         if self._on_step:
             self._on_step()
             if steps > self._left:
@@ -60,15 +62,16 @@ class MeteredCluster(Cluster):
         self,
         pod: Pod,
         node: str,
-        kind: AllocationKind,
-        reserved: tuple[Hashable, ...] = (),
+        kind: AllocationKind = AllocationKind.BIND,
+        grants: tuple[Grant, ...] = (),
         victims: tuple[Pod, ...] = (),
     ) -> Allocation:
+        """Spend the pod's steps, and then allocate as usual."""
         self.spend(steps_for(pod))
-        return super().allocate(pod, node, kind, reserved, victims)
+        return super().allocate(pod, node, kind, grants, victims)
 
 
 def spend(cluster: Cluster, steps: int) -> None:
-    """Count work that makes no claim, if the cluster is metered. Raises TooMuchWork."""
+    """Count work that makes no allocation, if the cluster is metered. Raises TooMuchWork."""
     if isinstance(cluster, MeteredCluster):
         cluster.spend(steps)

@@ -1,4 +1,4 @@
-"""The cluster at its roomiest: every node back in service, and all work that can end ended."""
+"""The cluster at its emptiest: every node back in service, and all work that can end ended."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.quantity import to_capacity
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import Evictable
+from podyard.scheduler.state.evictable import Evictable, policy_for
 from podyard.scheduler.state.node_table import NodeTable
 from podyard.settings.node_shapes import NodeShape
 
@@ -24,12 +24,14 @@ _PLENTY = 2**31
 
 
 class Site(NamedTuple):
+    """Some empty nodes: the cluster's own, or one that an autoscaler could add."""
+
     cluster: Cluster
     times: int | None  # how many like it there could be; None for any number
 
 
 class EmptyClusterView:
-    """A ledger of the live cluster. It keeps only the pods that last as long as their nodes."""
+    """An index of the live cluster that keeps only the pods that last as long as their nodes."""
 
     def __init__(self, live: Cluster) -> None:
         self.revision = 0  # it rises as those pods come and go
@@ -43,17 +45,18 @@ class EmptyClusterView:
             self._sites[-1].cluster.set_node(_node_of(shape, f"node-shape-{number}"))
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Copy the coming or going of a DaemonSet's pod or a static pod."""
         if pod.controller and pod.controller.kind in _PERMANENT_OWNERS and not pod.terminating:
             self.revision += 1
             if sign > 0:
                 self._own.add_bound(replace(pod, node=node))
             else:
                 self._own.remove(pod.uid)
-            self._own.changed.clear()  # nothing waits here
+            self._own.events.clear()  # nothing waits here
 
     @contextmanager
     def sites_for(self, pods: Sequence[Pod]) -> Iterator[list[Site]]:
-        """Give the cluster's own nodes, and then one new node of each shape.
+        """Yield the cluster's own nodes, and then one new node of each shape.
 
         The daemons that these pods may preempt, or are to replace, are left out.
         """
@@ -62,13 +65,13 @@ class EmptyClusterView:
         owners = {p.controller for p in pods if p.controller and p.controller.kind == "DaemonSet"}
         leaving = [other.uid for other in occupants if other.controller in owners] if owners else []
         ours = (pod for pod in pods if pod.scheduler == live.settings.scheduler_name)
-        priority = max((pod.priority for pod in ours if pod.may_preempt), default=None)
-        if priority is not None and live.settings.preemption.victims != "none":
-            evictable = self._own.index(Evictable)
-            if evictable.levels_below(priority):
-                lower = (other for other in occupants if other.priority < priority)
-                leaving += [o.uid for o in lower if evictable.includes(o) and not o.mirror]
-        with self._own.without(*leaving):
+        first = max((p for p in ours if p.may_preempt), key=lambda p: p.priority, default=None)
+        if first and live.settings.preemption.victims != "none":
+            policy, evictable = policy_for(self._own, first), self._own.index(Evictable)
+            if policy.tiers():
+                leaving += [o.uid for o in occupants if policy.allows(o) and evictable.includes(o)]
+        with self._own.begin() as tx:
+            tx.remove(*leaving)
             yield self._sites
 
     def _follow_nodes(self) -> None:

@@ -1,6 +1,6 @@
 """Whether some pods fit now, later or never, by the code that places real pods.
 
-The cluster is left as it was found. The pods must not be taking room in it.
+The cluster is left as it was found. The pods must not be taking capacity in it.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -8,8 +8,9 @@ from contextlib import suppress
 
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import caps, registry
-from podyard.scheduler.queries.check.dry_run import Joining, joining_gangs, why_not_now
+from podyard.scheduler.filters import caps
+from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.queries.check.dry_run import GangBatches, joining_gangs, why_not_now
 from podyard.scheduler.queries.check.effort import TooMuchWork
 from podyard.scheduler.queries.check.never import never_alone, never_together
 from podyard.scheduler.queue.unit import Unit
@@ -23,13 +24,13 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 
 def outlook(cluster: Cluster, pod: Pod, copies: int = 1) -> Feasibility:
     """Judge copies of one pod that must fit together."""
-    return outlook_of(cluster, [Batch(pod, copies)])
+    return feasibility_of(cluster, [Batch(pod, copies)])
 
 
-def outlook_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
+def feasibility_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
     """Judge pods that would be created in this order. Raises TooMuchWork."""
-    if refused := next((batch for batch in batches if batch.rejection), None):
-        return Feasibility("never", refused.says(refused.rejection))
+    if rejected := next((batch for batch in batches if batch.rejection), None):
+        return Feasibility("never", rejected.says(rejected.rejection))
     batches = sorted(batches, key=lambda batch: -batch.pod.priority)
     with joining_gangs(cluster, batches) as gangs:
         try:
@@ -47,24 +48,26 @@ def outlook_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
         return Feasibility("later", None, reasons)
 
 
-def _why_never(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]) -> str | None:
+def _why_never(
+    cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, GangBatches]
+) -> str | None:
     return next(filter(None, _obstacles(cluster, batches, gangs)), None)
 
 
 def _obstacles(
-    cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]
+    cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, GangBatches]
 ) -> Iterator[str | None]:
     """Yield what stands in the way for good: of one pod, of a gang, and of all that run at once."""
     judged: set[Hashable] = set()
     for batch in batches:
-        if (equivalence_key := registry.equivalence_key(cluster, batch.pod)) not in judged:
+        if (equivalence_key := FILTERS.equivalence_key(cluster, batch.pod)) not in judged:
             judged.add(equivalence_key)
             yield (why := never_alone(cluster, batch.pod)) and batch.says(why)
-    for joining in gangs.values():
-        need, first = joining.need, joining.batches[0]
+    for members in gangs.values():
+        need, first = members.need, members.batches[0]
         if isinstance(need, Unschedulable):
             yield first.says(need.message) if need.reason == INVALID_GANG else None
-        elif why := never_together(cluster, joining.batches, need, joining.gang):
+        elif why := never_together(cluster, members.batches, need, members.gang):
             yield first.says(why)
     at_once = [batch for batch in batches if batch.together]
     for batch in at_once:
@@ -75,7 +78,9 @@ def _obstacles(
         yield never_together(cluster, at_once, sum(batch.copies for batch in at_once))
 
 
-def _start(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]) -> float | None:
+def _start(
+    cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, GangBatches]
+) -> float | None:
     """Estimate the start of one batch or one gang. For more, there is no one time."""
     first = batches[0]
     pod = first.pod
@@ -84,10 +89,10 @@ def _start(cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, Joining]
     demand = None
     if not gangs and len(batches) == 1:
         demand = estimates.copies_of(cluster, pod, first.copies)
-    elif pod.gang and len((joining := gangs[pod.gang.key]).batches) == len(batches):
-        need = joining.need
+    elif pod.gang and len((members := gangs[pod.gang.key]).batches) == len(batches):
+        need = members.need
         if isinstance(need, int) and need:
-            pods = tuple(joining.candidates(cluster, need))
+            pods = tuple(members.candidates(cluster, need))
             demand = estimates.demand_of(
                 cluster, Unit(pod.gang.key, pods, None, 0, pod.gang.key, need)
             )

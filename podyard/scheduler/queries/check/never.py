@@ -17,14 +17,13 @@ from podyard.scheduler.filters import (
     caps,
     device_classes,
     pool,
-    registry,
     unsupported,
     volume_claims,
-    volume_limits,
 )
+from podyard.scheduler.filters.filter import FilterChain, Flags
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check.causes import (
     Miss,
-    Rules,
     counted_causes,
     large_enough,
     nearest_miss,
@@ -39,19 +38,19 @@ from podyard.scheduler.values.question import Batch
 from podyard.scheduler.values.unschedulable import no_node_message
 from podyard.text import some
 
-_LASTING = tuple(rule for rule in registry.RULES if rule is not volume_limits.rejections)
-_ANY_POOL = tuple(rule for rule in _LASTING if rule is not pool.rejections)
+_PERMANENT = FILTERS.lacking(Flags.TRANSIENT)
+_ANY_POOL = _PERMANENT.without(pool.FILTER)
 _ANY_SKEW = 2**30  # a node must still have the label
-_MAX_ROLES = 32
+_MAX_CLASSES = 32
 _TAINT_SETS_TRIED = 4
 
 
 def never_alone(cluster: Cluster, pod: Pod) -> str | None:
     """Return why this one pod of ours could never be placed, or None if it could."""
     spend(cluster, steps_for(pod))
-    if wait := pool.hold(cluster, pod) or unsupported.hold(cluster, pod):
-        return wait.message
-    return caps.excess(cluster, pod, alone=True) or _on_no_node(cluster, pod, _LASTING)
+    if unschedulable := pool.pre_filter(cluster, pod) or unsupported.pre_filter(cluster, pod):
+        return unschedulable.message
+    return caps.excess(cluster, pod, alone=True) or _on_no_node(cluster, pod, _PERMANENT)
 
 
 def never_fits(cluster: Cluster, pod: Pod) -> str | None:
@@ -60,7 +59,7 @@ def never_fits(cluster: Cluster, pod: Pod) -> str | None:
         return None
     if pod.scheduler == cluster.settings.scheduler_name:
         return never_alone(cluster, pod)
-    if unsupported.hold(cluster, pod) or device_classes.backed(cluster, pod):
+    if unsupported.pre_filter(cluster, pod) or device_classes.backed(cluster, pod):
         return None  # its scheduler knows more than we do
     return _on_no_node(cluster, replace(pod, gang=None), _ANY_POOL)
 
@@ -69,20 +68,20 @@ def never_together(
     cluster: Cluster, batches: Sequence[Batch], need: int, gang: Gang | None = None
 ) -> str | None:
     """Return why `need` of these pods could never run at once, or None if they might."""
-    roles = _roles(cluster, batches, gang)
-    if need < 2 or len(roles) > _MAX_ROLES:
+    classes = _merged(cluster, batches, gang)
+    if need < 2 or len(classes) > _MAX_CLASSES:
         return None
-    if over_cap := _over_cap(cluster, roles, need):
+    if over_cap := _over_cap(cluster, classes, need):
         return over_cap
 
     def most_of(sites: list[Site], tolerations: tuple[Toleration, ...] = ()) -> int:
-        tolerant = [replace(role, pod=_tolerating(role.pod, tolerations)) for role in roles]
-        return most_together(sites, tolerant, need, _LASTING)
+        tolerant = [replace(batch, pod=_tolerating(batch.pod, tolerations)) for batch in classes]
+        return most_together(sites, tolerant, need, _PERMANENT)
 
-    with cluster.index(EmptyClusterView).sites_for([role.pod for role in roles]) as sites:
+    with cluster.index(EmptyClusterView).sites_for([batch.pod for batch in classes]) as sites:
         if (most := most_of(sites)) >= need:
             return None
-        advice = _untolerated(sites, roles[0].pod, lambda more: most_of(sites, more) >= need)
+        advice = _untolerated(sites, classes[0].pod, lambda more: most_of(sites, more) >= need)
     shortage = _too_many(need, most, gang, gang.topology if gang else "")
     return f"{advice} {shortage}" if advice else shortage
 
@@ -98,32 +97,35 @@ def _too_many(need: int, most: int, gang: Gang | None, topology: str) -> str:
     return f"Its gang needs {minimum} at once, and at most {most}{others} would ever fit{where}."
 
 
-def _over_cap(cluster: Cluster, roles: Sequence[Batch], need: int) -> str | None:
-    if len(roles) == 1:
-        return caps.excess(cluster, roles[0].pod, need, alone=True)
-    if len({role.pod.namespace for role in roles}) > 1:
+def _over_cap(cluster: Cluster, classes: Sequence[Batch], need: int) -> str | None:
+    if len(classes) == 1:
+        return caps.excess(cluster, classes[0].pod, need, alone=True)
+    if len({batch.pod.namespace for batch in classes}) > 1:
         return None
-    wait = bounds.over_cap(Cluster(cluster.settings), [[r.pod] * r.copies for r in roles], need)
-    return wait.message if wait else None
+    unschedulable = bounds.over_cap(
+        Cluster(cluster.settings), [[r.pod] * r.copies for r in classes], need
+    )
+    return unschedulable.message if unschedulable else None
 
 
-def _roles(cluster: Cluster, batches: Sequence[Batch], gang: Gang | None) -> list[Batch]:
-    """Return the pods at their easiest, with those that are then alike in one batch."""
-    roles: dict[Hashable, Batch] = {}
+def _merged(cluster: Cluster, batches: Sequence[Batch], gang: Gang | None) -> list[Batch]:
+    """Return the pods at their easiest, with one batch for each equivalence class."""
+    classes: dict[Hashable, Batch] = {}
     for batch in batches:
         pod = _at_its_easiest(cluster, batch.pod)
         # One member that states a topology speaks for all.
         membership = replace(pod.gang, topology=gang.topology) if gang and pod.gang else None
         pod = replace(pod, gang=membership)
-        if known := roles.get(equivalence_key := registry.equivalence_key(cluster, pod)):
-            roles[equivalence_key] = replace(known, copies=known.copies + batch.copies)
+        if known := classes.get(equivalence_key := FILTERS.equivalence_key(cluster, pod)):
+            classes[equivalence_key] = replace(known, copies=known.copies + batch.copies)
         else:
             spend(cluster, steps_for(pod))
-            roles[equivalence_key] = replace(batch, pod=pod)
-    return list(roles.values())
+            classes[equivalence_key] = replace(batch, pod=pod)
+    return list(classes.values())
 
 
-def _on_no_node(cluster: Cluster, pod: Pod, rules: Rules) -> str | None:
+def _on_no_node(cluster: Cluster, pod: Pod, filters: FilterChain) -> str | None:
+    """Return why the filters would reject the pod on every empty node, or None."""
     pod = _at_its_easiest(cluster, pod)
 
     def fits(sites: list[Site], tolerations: tuple[Toleration, ...] = ()) -> bool:
@@ -131,9 +133,7 @@ def _on_no_node(cluster: Cluster, pod: Pod, rules: Rules) -> str | None:
         # A new node may get any value of a topology label.
         tries = (tolerant, *[replace(tolerant, gang=None)] * (len(sites) - 1))
         pairs = zip(sites, tries, strict=True)
-        return any(
-            not registry.rejected_nodes(site.cluster, each, rules).all() for site, each in pairs
-        )
+        return any(not filters.rejected_nodes(site.cluster, each).all() for site, each in pairs)
 
     with cluster.index(EmptyClusterView).sites_for([pod]) as sites:
         if fits(sites):
@@ -141,21 +141,21 @@ def _on_no_node(cluster: Cluster, pod: Pod, rules: Rules) -> str | None:
         if advice := _untolerated(sites, pod, lambda more: fits(sites, more)):
             return advice
         own = sites[0].cluster
-        nearest = _nearest_miss(sites, pod, rules)
+        nearest = _nearest_miss(sites, pod, filters)
         if not nearest:
-            return no_node_message(counted_causes(own, pod, rules), len(own.table))
-        barred = counted_causes(own, pod, rules, large_enough(own, pod))
+            return no_node_message(counted_causes(own, pod, filters), len(own.table))
+        barred = counted_causes(own, pod, filters, large_enough(own, pod))
     causes = [f"{n} {cause}" for cause, n in sorted(barred.items()) if "node(s)" in cause]
     if causes:
         return f"It may not use the nodes that are large enough: {some(causes)}."
     return f"No node is large enough: {nearest.lacks}.{_tolerance_needed(pod, nearest.node)}"
 
 
-def _nearest_miss(sites: Sequence[Site], pod: Pod, rules: Rules) -> Miss | None:
+def _nearest_miss(sites: Sequence[Site], pod: Pod, filters: FilterChain) -> Miss | None:
     """Return the nearest miss. It is on a tainted node if no other has a resource at all."""
 
     def nearest(asking: Pod) -> Miss | None:
-        misses = (nearest_miss(site.cluster, asking, rules) for site in sites)
+        misses = (nearest_miss(site.cluster, asking, filters) for site in sites)
         return max(filter(None, misses), key=lambda miss: miss[:2], default=None)
 
     def has_every_resource(miss: Miss) -> bool:
@@ -208,7 +208,7 @@ def _tolerating(pod: Pod, more: tuple[Toleration, ...]) -> Pod:
 
 
 def _at_its_easiest(cluster: Cluster, pod: Pod) -> Pod:
-    """Return it without the needs that others may yet meet: partners, an even spread, volumes."""
+    """Return the pod without needs that others may yet meet: partners, an even spread, volumes."""
     shape = pod.shape
     if not (shape.volumes or shape.spreads or shape.affinity.pod_affinity.required):
         return pod
@@ -217,7 +217,7 @@ def _at_its_easiest(cluster: Cluster, pod: Pod) -> Pod:
         source = volume.persistent_volume_claim
         claim = source and cluster.store.get(VolumeClaim, source.claim_name, pod.namespace)
         alone = replace(pod, shape=replace(shape, volumes=(volume,)))
-        return bool(claim and claim.bound and not volume_claims.hold(cluster, alone))
+        return bool(claim and claim.bound and not volume_claims.pre_filter(cluster, alone))
 
     affinity = replace(shape.affinity, pod_affinity=PodAffinity())
     volumes = tuple(filter(settled, shape.volumes))

@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 from podyard.model.device_class import DeviceClass
 from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry, unsupported
+from podyard.scheduler.filters import unsupported
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView
 from podyard.scheduler.queries.check.never import never_fits, never_together
 from podyard.scheduler.state.cluster import Cluster, counts_alike
@@ -36,7 +37,7 @@ class Shortages:
         """Return why the pod, or the gang that it waits for, could never fit."""
         why = self.of(pod)
         # Another scheduler, or a later release, may place a pod that we do not support.
-        return NeverFits(why, not unsupported.hold(self._cluster, pod)) if why else None
+        return NeverFits(why, not unsupported.pre_filter(self._cluster, pod)) if why else None
 
     def of(self, pod: Pod) -> str | None:
         """Return why the pod, or the gang that it waits for, could never fit. None if it could."""
@@ -65,7 +66,7 @@ class Shortages:
         ):
             return known.shortage
         owner = pod.controller if pod.controller and pod.controller.kind == "DaemonSet" else None
-        equivalence_key = registry.equivalence_key(self._cluster, pod), owner
+        equivalence_key = FILTERS.equivalence_key(self._cluster, pod), owner
         alike = self._by_likeness.get(equivalence_key)
         if alike is None or alike.grounds != grounds:
             if len(self._by_likeness) >= _MAX_ALIKE:

@@ -1,4 +1,4 @@
-"""Upper bounds on how many pods an emptied cluster could hold at once. None is ever too low."""
+"""Upper bounds on how many pods an empty cluster could hold at once. None is ever too low."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.model.storage import VolumeClaim
-from podyard.scheduler.filters import registry
-from podyard.scheduler.queries.check.causes import Rules
+from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.queries.check.effort import steps_for
 from podyard.scheduler.queries.check.empty_cluster import HOSTNAME, Site
 from podyard.scheduler.search.copies import entangled
@@ -22,35 +21,37 @@ from podyard.scheduler.state.topology.domain_counts import domains_of
 from podyard.scheduler.state.topology.terms import terms_of
 from podyard.scheduler.values.question import Batch
 
-_SEARCH_PASSES = 300  # of the rules over the nodes, for plain pods
+_SEARCH_PASSES = 300  # of the filters over the nodes, for plain pods
 _SEARCH_STEPS = 4000
 
 
-def most_together(sites: Sequence[Site], batches: Sequence[Batch], need: int, rules: Rules) -> int:
+def most_together(
+    sites: Sequence[Site], batches: Sequence[Batch], need: int, filters: FilterChain
+) -> int:
     """Return a number below `need` only if it is proven that no more than that would fit."""
     own, gang = sites[0].cluster, batches[0].pod.gang
-    capacities = [_capacity(own, batch.pod, rules) for batch in batches]
-    roles = [
+    capacities = [_capacity(own, batch.pod, filters) for batch in batches]
+    classes = [
         [_without_volumes(batch.pod)] * max(_at_most(own, batch, capacity), 1)
         for batch, capacity in zip(batches, capacities, strict=True)
     ]
-    areas = bounds.areas(own, roles, capacities)
+    areas = bounds.areas(own, classes, capacities)
     most = max(area.most for area in areas)
     one_node = gang is not None and gang.topology == HOSTNAME
-    added = [_on_new_nodes(site, batches, 1 if one_node else need, rules) for site in sites[1:]]
+    added = [_on_new_nodes(site, batches, 1 if one_node else need, filters) for site in sites[1:]]
     if any(added):
         return max(most, *added) if one_node else most + sum(added)
     viable = [area.domain for area in areas if area.most >= need]
     return need - 1 if viable and _search_fails(own, batches, need, viable) else most
 
 
-def _capacity(cluster: Cluster, pod: Pod, rules: Rules) -> Column:
-    allowed = ~registry.rejected_nodes(cluster, pod, rules)
+def _capacity(cluster: Cluster, pod: Pod, filters: FilterChain) -> Column:
+    allowed = ~filters.rejected_nodes(cluster, pod)
     return bounds.capacity(cluster, _without_volumes(pod)) * allowed
 
 
 def _at_most(cluster: Cluster, batch: Batch, capacity: Column) -> int:
-    """Return how many of the batch could run beside each other, room apart."""
+    """Return how many of the batch could run beside each other, whatever their requests."""
     pod, most = batch.pod, batch.copies
     for volume in pod.shape.volumes:
         claim = cluster.store.get(VolumeClaim, volume.claim_name(pod.name) or "", pod.namespace)
@@ -64,9 +65,9 @@ def _at_most(cluster: Cluster, batch: Batch, capacity: Column) -> int:
     return most
 
 
-def _on_new_nodes(site: Site, batches: Sequence[Batch], wanted: int, rules: Rules) -> int:
+def _on_new_nodes(site: Site, batches: Sequence[Batch], wanted: int, filters: FilterChain) -> int:
     """Return how many would fit on `wanted` nodes of a shape, or on as many as there could be."""
-    each = [_capacity(site.cluster, replace(batch.pod, gang=None), rules) for batch in batches]
+    each = [_capacity(site.cluster, replace(batch.pod, gang=None), filters) for batch in batches]
     nodes = min(site.times or wanted, wanted)
     return sum(min(int(n.sum()) * nodes, b.copies) for n, b in zip(each, batches, strict=True))
 
@@ -79,10 +80,10 @@ def _search_fails(
     effort = min(_SEARCH_PASSES, _SEARCH_STEPS // max(steps_for(batch.pod) for batch in batches))
     if need > effort or (len(batches) == 1 and not entangled(batches[0].pod)):
         return False
-    roles = [[batch.copy(n) for n in range(min(batch.copies, need))] for batch in batches]
+    classes = [[batch.copy(n) for n in range(min(batch.copies, need))] for batch in batches]
     for domain in domains:
         with cluster.index(GangIndex).confining(batches[0].pod, domain), trying(cluster) as trial:
-            search = Backtrack(trial, roles, need, effort)
+            search = Backtrack(trial, classes, need, effort)
             if search.run() or (effort := search.effort) <= 0:
                 return False
     return True

@@ -8,19 +8,20 @@ _MIB = 2**20
 
 
 def rounded_down(resource: str, amount: int) -> int:
-    """To a figure that a person would write."""
+    """Round the amount down to one that a person would write: whole MiB, and not below 0."""
     step = _MIB if is_bytes(resource) and amount > _MIB else 1
     return max(amount - amount % step, 0)
 
 
 def figure(resource: str, amount: int) -> str:
-    """Exact, and still a quantity that a manifest would take."""
+    """Return the exact amount, as a quantity that a manifest would take."""
     if resource == "cpu" and amount > 1000:
         return f"{amount // 1000}.{amount % 1000:03}".rstrip("0").rstrip(".")
     return show_amount(resource, amount)
 
 
 def in_words(resource: str, amount: int) -> str:
+    """Return the amount with its resource, such as `2 GPUs` or `8Gi of memory`."""
     if resource.endswith("/gpu"):
         return counted(amount, "GPU")
     if resource == "pods":

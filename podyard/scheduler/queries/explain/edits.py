@@ -15,16 +15,19 @@ from podyard.scheduler.state.cluster import Cluster
 
 
 class Edit(NamedTuple):
+    """One piece of advice, and how to try it on a pod."""
+
     text: str
     apply: Callable[[Pod], Pod]
 
 
 def reshaped(pod: Pod, **fields: Any) -> Pod:
+    """Return the pod with these fields of its shape replaced."""
     return replace(pod, shape=replace(pod.shape, **fields))
 
 
-def unholding(pod: Pod) -> Iterator[Edit]:
-    """What must go before any node will do."""
+def edits_of_pre_filters(pod: Pod) -> Iterator[Edit]:
+    """Yield the edits without which a pre-filter keeps the pod from every node."""
     if pod.gates:
         yield Edit(
             f"remove the scheduling gate {', '.join(pod.gates)}", lambda p: replace(p, gates=())
@@ -33,67 +36,67 @@ def unholding(pod: Pod) -> Iterator[Edit]:
         yield Edit("drop its resourceClaims", lambda p: reshaped(p, claims_devices=False))
 
 
-def towards_nodes(pod: Pod) -> Iterator[Edit]:
-    """One for each constraint on which nodes it wants."""
+def edits_of_node_selection(pod: Pod) -> Iterator[Edit]:
+    """Yield an edit that drops each constraint on which nodes the pod may use."""
     for label in pod.shape.node_selector:
-        yield _unselecting(label)
+        yield _drop_selector(label)
     if pod.shape.affinity.node_affinity.required is not None:
-        yield _unrequiring("node affinity", "node_affinity", None)
+        yield _drop_affinity("node affinity", "node_affinity", None)
 
 
-def towards_pods(pod: Pod) -> Iterator[Edit]:
-    """One for each constraint on which pods it runs beside."""
+def edits_of_peer_constraints(pod: Pod) -> Iterator[Edit]:
+    """Yield an edit that drops each constraint on which pods it may run beside."""
     shape = pod.shape
     if shape.affinity.pod_affinity.required:
-        yield _unrequiring("pod affinity", "pod_affinity", ())
+        yield _drop_affinity("pod affinity", "pod_affinity", ())
     if shape.affinity.pod_anti_affinity.required:
-        yield _unrequiring("pod anti-affinity", "pod_anti_affinity", ())
+        yield _drop_affinity("pod anti-affinity", "pod_anti_affinity", ())
     for key in sorted({s.topology_key for s in shape.spreads}):
-        yield _unspreading(key)
+        yield _drop_spread(key)
     for port in sorted({port.host_port for port in shape.host_ports}):
-        yield _unbinding(port)
+        yield _drop_port(port)
 
 
-def tolerating(node: Node) -> Iterator[Edit]:
-    """The taints that an administrator set. Those of a sick node are not to be tolerated."""
+def edits_of_taints(node: Node) -> Iterator[Edit]:
+    """Yield an edit for each taint that an administrator set, but none for an unhealthy node's."""
     for taint in node.taints:
         if not taint.is_passing:
             name = f"{taint.key}={taint.value}" if taint.value else taint.key
-            yield Edit(f"tolerate the taint {name}:{taint.effect}", _bearing(taint))
+            yield Edit(f"tolerate the taint {name}:{taint.effect}", _tolerate(taint))
 
 
-def recovering(pod: Pod, node: Node) -> Iterator[Edit]:
-    """Changes to the node, tried as tolerations so that the node table need not be rebuilt."""
+def edits_of_node_health(pod: Pod, node: Node) -> Iterator[Edit]:
+    """Yield changes to the node. They are tried as tolerations, which spares the node table."""
     if any(spread.node_taints_policy == "Honor" for spread in pod.shape.spreads):
         return  # a toleration would also change which other nodes are counted
     if node.cordoned or CORDON in node.taints:
-        yield Edit(f"uncordon {node.name}", _bearing(CORDON))
+        yield Edit(f"uncordon {node.name}", _tolerate(CORDON))
     for taint in node.taints:
         if taint.is_passing and taint != CORDON:
-            yield Edit(f"clear {taint.key}:{taint.effect} from {node.name}", _bearing(taint))
+            yield Edit(f"clear {taint.key}:{taint.effect} from {node.name}", _tolerate(taint))
 
 
-def shrinking(cluster: Cluster, pod: Pod, row: int) -> Iterator[Edit]:
-    """To what the node has free, where that is anything."""
+def edits_of_requests(cluster: Cluster, pod: Pod, row: int) -> Iterator[Edit]:
+    """Yield an edit that lowers each request to what the node has free, if that is anything."""
     for resource, amount in pod.shape.requests:
         free = rounded_down(resource, int(resources.free(cluster, pod, resource)[row]))
         if 0 < free < amount:
-            yield _lowering(resource, amount, free)
+            yield _lower_request(resource, amount, free)
 
 
-def _bearing(taint: Taint) -> Callable[[Pod], Pod]:
+def _tolerate(taint: Taint) -> Callable[[Pod], Pod]:
     toleration = Toleration(taint.key, "Equal", taint.value, taint.effect)
     return lambda pod: reshaped(pod, tolerations=(*pod.shape.tolerations, toleration))
 
 
-def _unselecting(label: tuple[str, str]) -> Edit:
+def _drop_selector(label: tuple[str, str]) -> Edit:
     def apply(pod: Pod) -> Pod:
         return reshaped(pod, node_selector=tuple(p for p in pod.shape.node_selector if p != label))
 
     return Edit(f"drop {'='.join(label)} from its nodeSelector", apply)
 
 
-def _unrequiring(words: str, field: str, nothing: object) -> Edit:
+def _drop_affinity(words: str, field: str, nothing: object) -> Edit:
     def apply(pod: Pod) -> Pod:
         loose = replace(getattr(pod.shape.affinity, field), required=nothing)
         return reshaped(pod, affinity=replace(pod.shape.affinity, **{field: loose}))
@@ -101,14 +104,14 @@ def _unrequiring(words: str, field: str, nothing: object) -> Edit:
     return Edit(f"drop its required {words}", apply)
 
 
-def _unspreading(key: str) -> Edit:
+def _drop_spread(key: str) -> Edit:
     def apply(pod: Pod) -> Pod:
         return reshaped(pod, spreads=tuple(s for s in pod.shape.spreads if s.topology_key != key))
 
     return Edit(f"make its spread over {key} ScheduleAnyway", apply)
 
 
-def _unbinding(port: int) -> Edit:
+def _drop_port(port: int) -> Edit:
     def apply(pod: Pod) -> Pod:
         return reshaped(
             pod, host_ports=tuple(p for p in pod.shape.host_ports if p.host_port != port)
@@ -117,7 +120,7 @@ def _unbinding(port: int) -> Edit:
     return Edit(f"do without host port {port}", apply)
 
 
-def _lowering(resource: str, old: int, new: int) -> Edit:
+def _lower_request(resource: str, old: int, new: int) -> Edit:
     def apply(pod: Pod) -> Pod:
         return reshaped(pod, requests=tuple((dict(pod.shape.requests) | {resource: new}).items()))
 

@@ -1,19 +1,21 @@
-"""Why a pod waits, worked out afresh from the engine's present state, which it leaves unchanged."""
+"""Why a pod waits, worked out from the scheduler's present state, which it leaves unchanged."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry, resources
+from podyard.scheduler.filters import resources
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.explain.amounts import figure, in_words, rounded_down
-from podyard.scheduler.queries.explain.changes import Change, seeking_changes, smallest_changes
+from podyard.scheduler.queries.explain.changes import smallest_changes
 from podyard.scheduler.queries.explain.edits import reshaped
 from podyard.scheduler.queries.explain.gang import gang_facts, gang_wait, quick_to_place
 from podyard.scheduler.queries.explain.queue_position import reservation_facts, share_facts
 from podyard.scheduler.search import estimates
-from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
-from podyard.scheduler.state.volumes.plan import VolumeGrant
+from podyard.scheduler.search.pod import select_node
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.explanation import Advice, Ahead, as_date
 from podyard.scheduler.values.explanation import Explanation as Explanation
 from podyard.scheduler.values.steps import Steps, to_the_end
@@ -32,7 +34,7 @@ def explain(scheduler: "Scheduler", pod: Pod) -> Explanation:
 
 
 def explaining(scheduler: "Scheduler", pod: Pod) -> Steps[Explanation]:
-    """Do the work of `explain` in steps."""
+    """Explain any pod, ours or not, in steps between which the cluster may change."""
     cluster = scheduler.cluster
 
     def plainly(waiting: bool, reason: str, message: str, node: str = pod.node) -> Explanation:
@@ -45,17 +47,17 @@ def explaining(scheduler: "Scheduler", pod: Pod) -> Steps[Explanation]:
     if pod.node:
         return plainly(False, "Bound", f"It is bound to {pod.node}, and its phase is {pod.phase}.")
     if allocation := cluster.allocations.get(pod.uid):
-        return plainly(True, "Reserved", _reserved(cluster, allocation), allocation.node)
+        return plainly(True, "Reserved", _allocated(cluster, allocation), allocation.node)
 
-    choice = registry.select_node(cluster, pod)
+    choice = select_node(cluster, pod)
     ours = pod.uid in scheduler.pending
-    # A pod is set aside for a cause that no rule knows of.
+    # A pod is backed off for a cause that no filter knows of.
     alone = choice if isinstance(choice, Unschedulable) else scheduler.backed_off.get(pod.uid)
     gang = gang_wait(scheduler, pod)
-    wait = gang or alone or Unschedulable("InLine", f"It would fit on {choice} now.")
+    why = gang or alone or Unschedulable("InLine", f"It would fit on {choice} now.")
     if not ours:
         whose = f"Its schedulerName is {pod.scheduler}, not {cluster.settings.scheduler_name}."
-        wait = Unschedulable("OtherScheduler", f"{whose} {wait.message}")
+        why = Unschedulable("OtherScheduler", f"{whose} {why.message}")
     blocked = isinstance(choice, Unschedulable)
     facts = (*gang_facts(scheduler, pod), *(shortages(cluster, pod) if blocked else ()))
     if ours:
@@ -63,51 +65,49 @@ def explaining(scheduler: "Scheduler", pod: Pod) -> Steps[Explanation]:
     ahead = _ahead_of(scheduler, pod)
     yield
     start = estimated_start(scheduler, pod) if blocked or gang else None
-    changes = (yield from seeking_changes(cluster, pod)) if blocked else []
+    changes = (yield from advice(cluster, pod)) if blocked else ()
     return Explanation(
         pod.namespace,
         pod.name,
         True,
-        wait.reason,
-        wait.message,
+        why.reason,
+        why.message,
         facts=facts,
         ahead=ahead,
-        changes=_as_advice(changes),
+        changes=changes,
         estimated_start=start,
     )
 
 
-def _reserved(cluster: Cluster, allocation: Allocation) -> str:
+def _allocated(cluster: Cluster, allocation: Allocation) -> str:
     kept = f"Room is kept for it on {allocation.node}"
     if allocation.kind is AllocationKind.HOLD:
         return f"{kept} until kube-scheduler asks for it to be bound."
-    if allocation.kind is AllocationKind.VOLUMES:
-        names = sorted({step.claim for step in allocation.grants if isinstance(step, VolumeGrant)})
+    if allocation.awaits_volumes:
+        names = sorted({grant.claim for grant in allocation.volume_grants})
         return f"{kept} until its volume claims are bound: {', '.join(names)}."
-    if leaving := [
+    if terminating := [
         victim.full_name for victim in allocation.victims if victim.uid in cluster.bound
     ]:
-        return f"{kept} until the pods that it preempts have left: {', '.join(leaving)}."
+        return f"{kept} until the pods that it preempts have left: {', '.join(terminating)}."
     if allocation.kind is AllocationKind.NOMINATION and allocation.pod.gang:
         return f"{kept} until the pods that its gang preempts have left."
     return f"{kept}, and it is next to be bound."
 
 
-def advice(cluster: Cluster, pod: Pod) -> tuple[Advice, ...]:
-    return _as_advice(smallest_changes(cluster, pod))
-
-
-def _as_advice(changes: list[Change]) -> tuple[Advice, ...]:
+def advice(cluster: Cluster, pod: Pod) -> Steps[tuple[Advice, ...]]:
+    """Find the smallest changes that would let the pod start."""
+    changes = yield from smallest_changes(cluster, pod)
     return tuple(Advice(change.text, change.node) for change in changes)
 
 
 def shortages(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
-    """What it lacks on the nodes that pass the other rules, or on all nodes if none does."""
+    """Say what the pod lacks on the nodes that pass the other filters, or on all if none does."""
     table = cluster.table
-    rows = np.flatnonzero(~registry.rejected_nodes(cluster, reshaped(pod, requests=())))
-    scope = f" (of the {counted(len(rows), 'node')} that it may use)"
+    rows = np.flatnonzero(~FILTERS.rejected_nodes(cluster, reshaped(pod, requests=())))
+    among = f" (of the {counted(len(rows), 'node')} that it may use)"
     if len(rows) in (0, len(table)):
-        rows, scope = np.arange(len(table)), ""
+        rows, among = np.arange(len(table)), ""
     if not len(rows):
         return ()
 
@@ -123,15 +123,15 @@ def shortages(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
         most, largest = int(free.max()), int(table.allocatable(resource)[rows].max())
         needs = f"needs {in_words(resource, amount)}"
         if not largest:
-            facts.append(f"{needs}; no node has any {resource}{scope}")
+            facts.append(f"{needs}; no node has any {resource}{among}")
             continue
         where = f", on {table.nodes[rows[free.argmax()]].name}" if most > 0 else ""
-        fact = f"{needs}; the most free on one node is {_shown(resource, most)}{where}{scope}"
+        fact = f"{needs}; the most free on one node is {_shown(resource, most)}{where}{among}"
         if largest < amount:
             fact += f"; the largest node has {_shown(resource, largest)} in all"
         facts.append(fact)
     if not facts and not enough.any():
-        facts.append(f"needs {' and '.join(scarce)}; no one node has all that free{scope}")
+        facts.append(f"needs {' and '.join(scarce)}; no one node has all that free{among}")
     return tuple(facts)
 
 
@@ -142,9 +142,8 @@ def _shown(resource: str, amount: int) -> str:
 def estimated_start(scheduler: "Scheduler", pod: Pod) -> str | None:
     """Return when a waiting pod could start, if time limits tell and it is quick to work out."""
     cluster, unit = scheduler.cluster, scheduler.unit_of(pod.uid)
-    reserved = (
-        cluster.reservation and pod.uid in cluster.reservation.pods
-    )  # its start is known already
+    # The start of a reservation's holder is known already.
+    reserved = cluster.reservation and pod.uid in cluster.reservation.pods
     if cluster.place_of(pod.uid) or not (reserved or quick_to_place(unit.pods if unit else [pod])):
         return None
     demand = estimates.demand_of(cluster, unit) if unit else estimates.copies_of(cluster, pod, 1)

@@ -20,7 +20,7 @@ def quick_to_place(pods: Iterable[Pod]) -> bool:
 
 
 def gang_wait(scheduler: "Scheduler", pod: Pod) -> Unschedulable | None:
-    """None unless the pod waits as part of its gang."""
+    """Return why the pod's gang waits, or None if the pod does not wait as part of one."""
     gang = scheduler.gangs.of_pod.get(pod.uid)
     if (
         gang is None
@@ -36,6 +36,7 @@ def gang_wait(scheduler: "Scheduler", pod: Pod) -> Unschedulable | None:
 
 
 def gang_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
+    """Yield the states of the gang's members, and whether it has recovery priority."""
     gang = scheduler.gangs.of_pod.get(pod.uid)
     if gang is None:
         return

@@ -1,4 +1,4 @@
-"""What `explain` says of a pod's turn."""
+"""What `explain` says of a pod's place in the scheduling queue."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -18,7 +18,7 @@ _NODES_NAMED = 3
 
 
 def share_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
-    """While no other namespace has pods in line, a share is no news."""
+    """Yield the namespace's share and caps, if it has settings or another namespace waits too."""
     cluster, namespace = scheduler.cluster, pod.namespace
     shares = cluster.index(Shares)
     others = {unit.pods[0].namespace for unit in scheduler.queue} - {namespace}
@@ -40,6 +40,7 @@ def _share_of(shares: Shares, namespace: str) -> str:
 
 
 def reservation_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
+    """Yield what the reservation means for the pod, and why its time limit may not count."""
     cluster, reservation = scheduler.cluster, scheduler.cluster.reservation
     if (text := pod.annotations.get(TIME_LIMIT)) is not None and (flaw := flaw_in(text)):
         yield f"its annotation {TIME_LIMIT} is ignored: {flaw}"
