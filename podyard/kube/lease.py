@@ -10,6 +10,7 @@ from podyard.kube.access import Need
 from podyard.kube.api import Api
 from podyard.kube.informer import Informer
 from podyard.kube.versions import exactly
+from podyard.model.decoding import decode
 from podyard.model.kinds import Kind
 from podyard.model.meta import Metadata, Wire
 
@@ -36,7 +37,8 @@ class Lease(Wire, frozen=True):
         return self.metadata.version
 
 
-_decode = msgspec.json.Decoder(Lease).decode
+def _decode(json: bytes | msgspec.Raw) -> Lease:
+    return decode(json, Lease)
 
 
 class LeaseClient:

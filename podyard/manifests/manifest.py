@@ -14,6 +14,7 @@ from podyard.manifests.fields import BadField, Json, checked, dig, is_near, obje
 from podyard.manifests.files import Found, Origin
 from podyard.manifests.operators import OPERATORS
 from podyard.manifests.outlines import ANY_KIND, OUTLINES
+from podyard.model.decoding import normalized
 from podyard.model.kinds import DEVICE_CLASSES, PLACEMENT_KINDS, POD_GROUPS, Kind
 from podyard.model.planning import PLANS, TRIGGERS
 from podyard.text import counted, suggest
@@ -47,7 +48,7 @@ class Policy:
 
 def _policy_kind(name: str, plural: str, api_version: str) -> Kind[Policy]:
     def decode(json: bytes | msgspec.Raw) -> Policy:
-        body = msgspec.json.decode(json) | {"kind": name}
+        body = normalized(json) | {"kind": name}
         return Policy(body["metadata"]["uid"], int(body["metadata"]["resourceVersion"]), body)
 
     return Kind(name, plural, decode, api_version)

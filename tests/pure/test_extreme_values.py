@@ -10,7 +10,9 @@ import pytest
 from kubernetes.utils import parse_quantity
 
 from podyard.kube.informer import Informer
+from podyard.kube.lease import LeaseClient
 from podyard.kube.watch import _read_line
+from podyard.manifests import manifest as manifests
 from podyard.model import kinds
 from podyard.model.pod import Pod
 from podyard.model.quantity import MOST, to_amount, to_capacity
@@ -152,6 +154,22 @@ def test_nesting_deeper_than_the_stack_is_skipped():
     manifest = pod_manifest(metadata={"managedFields": [{"fieldsV1": "deep"}]}, labels={"a": '[{"'})
     read = watched(manifest, deep='{"f:a":' * 9000 + "{}" + "}" * 9000).item
     assert (read.labels, read.shape) == ({"a": '[{"'}, pod().shape)
+
+
+EVERY_KIND = (
+    *manifests.KINDS.values(),
+    *manifests.POLICY_KINDS,
+    kinds.JOBS,
+    LeaseClient(None, "kube-system", "podyard")._kind,
+)
+
+
+@pytest.mark.parametrize("kind", EVERY_KIND, ids=lambda kind: kind.name)
+def test_every_kind_is_decoded_despite_deep_managed_fields(kind):
+    metadata = {"name": "x", "uid": "u", "resourceVersion": "7", "managedFields": "deep"}
+    deep = '[{"fieldsV1":' + '{"f:a":' * 9000 + "{}" + "}" * 9001 + "]"
+    read = kind.decode(json.dumps({"metadata": metadata}).replace('"deep"', deep).encode())
+    assert (read.uid, read.version) == ("u", 7)
 
 
 def test_an_unreadable_pod_waits_and_says_why():
