@@ -119,7 +119,7 @@ def manifests_of(found: Iterable[Found], namespace: str, warnings: list[str]) ->
     unread: Counter[str] = Counter()
     for body, origin in found:
         if not _is_read(body, origin):
-            unread[body["kind"]] += 1
+            unread[body["kind"]] += not _is_harmless(body)
             continue
         body = _checked(body, origin, warnings)
         metadata = body.setdefault("metadata", {})
@@ -143,7 +143,7 @@ def manifests_of(found: Iterable[Found], namespace: str, warnings: list[str]) ->
         if not manifest.metadata.get("uid") or manifest.metadata["uid"] in uids:
             manifest.metadata["uid"] = "/".join(manifest.key)
         uids.add(manifest.metadata["uid"])
-    if skipped := [counted(n, kind) for kind, n in unread.items() if not _HARMLESS.fullmatch(kind)]:
+    if skipped := [counted(number, kind) for kind, number in unread.items() if number]:
         warnings.append(f"skipped kinds that are not simulated: {', '.join(skipped)}")
     return list(manifests.values())
 
@@ -153,9 +153,16 @@ def passed_over(found: Iterable[Found]) -> list[str]:
     return [
         _title(body)
         for body, origin in found
-        if not (_is_read(body, origin) or _HARMLESS.fullmatch(body["kind"]))
+        if not (_is_read(body, origin) or _is_harmless(body))
         and any(map(_describes_pods, objects_in(body)))
     ]
+
+
+def _is_harmless(body: Json) -> bool:
+    """A custom resource may share a harmless kind's name, as Knative's Service does."""
+    group = _group(body.get("apiVersion") or "")
+    is_built_in = "." not in group or group.endswith(".k8s.io")
+    return is_built_in and bool(_HARMLESS.fullmatch(body["kind"]))
 
 
 def _describes_pods(part: Json) -> bool:

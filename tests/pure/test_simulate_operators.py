@@ -305,6 +305,14 @@ def test_work_that_cannot_be_read_is_never_a_yes(spec, flags):
     assert report(*flags, given=given)["passedOver"] == ["Experiment x"]
 
 
+@pytest.mark.parametrize("kind", ["Service", "Event", "Role", "PodTemplate"])
+def test_a_custom_kind_is_not_harmless_for_sharing_a_built_in_name(kind):
+    result = run(given=[node(), custom("serving.knative.dev/v1", kind, template=template(500))])
+    assert (result.return_value, f"{kind} x" in result.stdout) == (1, True)
+    result = run(given=[node(), custom("v1", kind, template=template(500))])
+    assert (result.return_value, result.stderr) == (0, "")
+
+
 def test_an_object_that_makes_no_pods_is_no_obstacle():
     monitor = custom("monitoring.coreos.com/v1", "ServiceMonitor", endpoints=[{"port": "web"}])
     assert run(given=[node(), monitor]).return_value == 0
