@@ -71,6 +71,13 @@ _HARMLESS = re.compile(
     r"ConfigMap|Secret|Service(Account)?|(Cluster)?Role(Binding)?|Ingress|NetworkPolicy|Event"
     r"|Endpoints|EndpointSlice|Lease|ControllerRevision|CustomResourceDefinition|PodTemplate"
 )
+# An unread kind is taken to make pods if it is named like a workload, or has one of these fields.
+_WORKLOAD_NAME = re.compile(
+    rf"({'|'.join(kind.partition('.')[0] for kind in WORKLOAD_KINDS)}|Pod|Run|Workflow)$"
+)
+_POD_FIELD = re.compile(
+    r"[iI]mage(Name)?$|^(computeResources|podTemplate|(runtime|task|pipeline|workflowTemplate)Ref)$"
+)
 _QUALIFIED = {*CUSTOM_KINDS, *OPERATORS}
 
 
@@ -154,7 +161,7 @@ def passed_over(found: Iterable[Found]) -> list[str]:
         _title(body)
         for body, origin in found
         if not (_is_read(body, origin) or _is_harmless(body))
-        and any(map(_describes_pods, objects_in(body)))
+        and (_WORKLOAD_NAME.search(body["kind"]) or any(map(_describes_pods, objects_in(body))))
     ]
 
 
@@ -168,13 +175,10 @@ def _is_harmless(body: Json) -> bool:
 def _describes_pods(part: Json) -> bool:
     """Recognize a pod template, or what operators take in place of one."""
     amounts = (dig(part, "resources", name) for name in ("requests", "limits"))
-    steps = (part.get(name) for name in ("container", "script"))  # of an Argo workflow
     return (
         isinstance(part.get("containers"), list)
-        or "runtimeRef" in part  # a Kubeflow TrainJob, whose template is in another object
-        or {"image", "resources"} <= part.keys()
+        or any(_POD_FIELD.search(key) for key, value in part.items() if value)
         or {"driver", "executor"} <= part.keys()
-        or any(isinstance(step, dict) and "image" in step for step in steps)
         or any(isinstance(each, dict) and each.keys() - {"storage"} for each in amounts)
     )
 

@@ -292,6 +292,11 @@ UNREAD = {
     "workflow": {"templates": [{"container": {"image": "i"}}]},
     "amounts": {"predictor": {"resources": {"limits": {"nvidia.com/gpu": 1}}}},
     "runtime": {"runtimeRef": {"name": "torch"}},
+    "image": {"image": "flink", "taskManager": {"resource": {"cpu": 500}}},
+    "image in a setting": {"sparkConf": {"spark.kubernetes.container.image": "spark"}},
+    "image name": {"instances": 3, "imageName": "postgres"},
+    "step": {"steps": [{"computeResources": {"requests": {"cpu": 500}}}]},
+    "reference": {"workflowTemplateRef": {"name": "align"}},
 }
 
 
@@ -303,6 +308,11 @@ def test_work_that_cannot_be_read_is_never_a_yes(spec, flags):
     assert result.return_value == 1
     assert "Experiment x" in result.stdout
     assert report(*flags, given=given)["passedOver"] == ["Experiment x"]
+
+
+@pytest.mark.parametrize("kind", ["SparkApplication", "FlinkDeployment", "TaskRun", "ScaledJob"])
+def test_an_unread_kind_that_is_named_like_a_workload_is_never_a_yes(kind):
+    assert report(given=[node(), custom("example.com/v1", kind)])["passedOver"] == [f"{kind} x"]
 
 
 @pytest.mark.parametrize("kind", ["Service", "Event", "Role", "PodTemplate"])
