@@ -46,6 +46,7 @@ class Pod(Value, frozen=True):
     mirror: bool = False  # it stands for a static pod, which the API cannot stop
     owner_pods: tuple[str, ...] = ()  # the UIDs of the pods that own it
     deletion_due: float | None = None  # when its grace period ends
+    grace_period: int = 30  # its terminationGracePeriodSeconds
 
     @property
     def full_name(self) -> str:
@@ -104,6 +105,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
         mirror=_MIRROR in metadata.annotations,
         owner_pods=tuple([o.uid for o in metadata.owner_references if o.kind == "Pod"]),
         deletion_due=epoch_seconds(deletion) if deletion else None,
+        grace_period=spec.termination_grace_period_seconds,
     )
 
 
