@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from podyard.manifests.admission import Admission, Refused, apply_defaults, with
 from podyard.manifests.fields import Json
 from podyard.manifests.manifest import KINDS, POLICY_KINDS, WORKLOAD_KINDS, Key, Manifest, Policy
 from podyard.manifests.operators import OPERATORS
+from podyard.manifests.operators.roles import Environment
 from podyard.manifests.pods import check_spec, check_time_limit
 from podyard.manifests.workloads import (
     Workload,
@@ -65,6 +67,7 @@ class Scene:
         self.further: dict[str, int] = {}  # the pods that each Job, by UID, would make later
         self.retries: dict[str, int] = {}  # how many failed pods each Job would replace
         self.copies: dict[str, int] = {}  # how many pods each folded one, by UID, stands for
+        self.at_once: dict[str, bool] = {}  # by UID: whether an operator's work needs it to start
         self._settings = settings
         self._warnings = warnings
         self.now = time.time()
@@ -92,6 +95,7 @@ class Scene:
         policies |= {m.key: m.body for m in manifests if m.kind in consulted}
         self._admission = Admission(policies.values())
         self._storage = completion.Storage(policies.values())
+        self._environment = Environment(settings.scheduler_name)
 
         # Versions put new pods in line: daemons first, as a node gets them before any other pod,
         # and then the rest in the order given.
@@ -171,7 +175,8 @@ class Scene:
     def _add_workloads(self, manifest: Manifest) -> None:
         if not self._makes_pods(manifest):
             return
-        workloads = [(w, self._pods_of(w)) for w in workloads_of(manifest, self._warnings)]
+        found = workloads_of(manifest, self._environment, self._warnings)
+        workloads = [(workload, self._pods_of(workload)) for workload in found]
         # The pods that a cluster has are in the operator's own PodGroup, so they would not count.
         begun = {w.gang for w, owned in workloads if any(not pod.finished for pod in owned)}
         for workload, owned in workloads:
@@ -220,8 +225,12 @@ class Scene:
             self.retries[workload.uid] = workload.retries()
             if workload.spec.get("activeDeadlineSeconds"):
                 self._put("Job", workload.as_job())
-        making = min(plan.missing, 1) if self._fold and _are_alike(workload, spec) else plan.missing
-        self._room -= max(making, 1)  # an empty workload takes time too
+        at_once = workload.role.at_once if workload.role else None
+        # The number of each pod to make. A folded one stands for all up to the next.
+        numbers: Sequence[int] = range(plan.missing)
+        if self._fold and _are_alike(workload, spec):
+            numbers = sorted(number for number in {0, at_once or 0} if number < plan.missing)
+        self._room -= max(len(numbers), 1)  # an empty workload takes time too
         if self._room < 0:
             raise manifest.error(f"workloads make more than the limit of {self._most:,} pods")
 
@@ -230,10 +239,12 @@ class Scene:
             return known is None or (known.finished and workload.kind != "Job")
 
         free = filter(is_free, plan.suffixes)
-        for _, suffix in zip(range(making), free, strict=False):
+        for (number, end), suffix in zip(pairwise([*numbers, plan.missing]), free, strict=False):
             metadata = workload.pod_metadata(suffix)
-            if making < plan.missing:
-                self.copies[metadata["uid"]] = plan.missing
+            if end - number > 1:
+                self.copies[metadata["uid"]] = end - number
+            if at_once is not None:
+                self.at_once[metadata["uid"]] = number < at_once
             own = with_label_keys(spec, metadata["labels"])
             if isinstance(suffix, str):
                 own = pinned(own, suffix)

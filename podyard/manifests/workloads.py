@@ -13,7 +13,7 @@ from podyard.manifests.admission import NODE_LOST
 from podyard.manifests.fields import Json, anything, dig
 from podyard.manifests.manifest import Key, Manifest
 from podyard.manifests.operators import OPERATORS
-from podyard.manifests.operators.roles import Role
+from podyard.manifests.operators.roles import Environment, Role
 from podyard.manifests.outlines import REQUIRED
 from podyard.model.gang import DIALECTS
 from podyard.model.lifetime import Job, decode_job
@@ -163,12 +163,15 @@ class Workload:
             yield volume, {"metadata": metadata, "spec": dict(template.get("spec", {}))}
 
 
-def workloads_of(manifest: Manifest, warnings: list[str]) -> list[Workload]:
+def workloads_of(
+    manifest: Manifest, environment: Environment, warnings: list[str]
+) -> list[Workload]:
     """Return what an object of the WORKLOAD_KINDS runs. Raises BadInput."""
     if manifest.kind not in OPERATORS:
         return [Workload(manifest)]
     try:
-        roles = list(OPERATORS[manifest.kind].roles(manifest.body | {"spec": manifest.spec}))
+        body = manifest.body | {"spec": manifest.spec}
+        roles = list(OPERATORS[manifest.kind].roles(body, environment))
     except ValueError as error:
         raise manifest.error(error, "spec") from None
     if not roles:

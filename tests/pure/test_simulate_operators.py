@@ -79,10 +79,14 @@ def mpi(**worker):
     return kubeflow("MPIJob", "mpiReplicaSpecs", mpiReplicaSpecs=roles)
 
 
+def scene_of(*given, fold=True):
+    manifests = manifests_of([(each, Origin("file")) for each in given], "default", [])
+    return Scene(manifests, {}, Settings(), [], fold=fold)
+
+
 def folded(given):
-    """Return one pod of each template, with how many it stands for."""
-    manifests = manifests_of([(given, Origin("file"))], "default", [])
-    scene = Scene(manifests, {}, Settings(), [], fold=True)
+    """Return one pod for each set of pods that are alike, with how many it stands for."""
+    scene = scene_of(given)
     pods = (item for key, item in scene.objects.items() if key[0] == "Pod")
     return [(pod, scene.copies.get(pod.uid, 1)) for pod in pods]
 
@@ -176,6 +180,7 @@ GANGS = {
     "Volcano": (volcano(), 0),
     "its minimum": (volcano(minAvailable=2), 3),
     "Kubeflow": (kubeflow(runPolicy={"schedulingPolicy": {}}), 0),
+    "Kubeflow for podyard": (mpi(replicas=2, template=template(8, schedulerName="podyard")), 0),
     "no gang asked for": (kubeflow(), 3),
     "Ray": (ray(metadata=RAY_GANG, **ray_cluster(replicas=3)), 0),
     "each group": (leaders(workerTemplate=template(4, schedulerName="volcano")), 3),
@@ -185,6 +190,26 @@ GANGS = {
 @pytest.mark.parametrize(("given", "placed"), GANGS.values(), ids=GANGS)
 def test_a_gang_starts_whole_or_not_at_all(given, placed):
     assert sum(map(bool, placements(given=[node(cpu="10"), given]).values())) == placed
+
+
+ENDING = ray_cluster(replicas=3, minReplicas=1, template=template(4, restartPolicy="Never"))
+AT_ONCE = {
+    "PyTorch": (kubeflow(), 4),
+    "elastic PyTorch": (kubeflow(elasticPolicy={"minReplicas": 2, "maxReplicas": 4}), 2),
+    "left to the gang": (kubeflow(runPolicy={"schedulingPolicy": {"minAvailable": 2}}), 0),
+    "MPI": (mpi(replicas=5), 6),
+    "Ray": (ray(**ENDING), 4),
+    "autoscaled Ray": (ray(**ENDING, enableInTreeAutoscaling=True), 2),
+    "RayJob": (ray("RayJob", rayClusterSpec=ENDING), 5),
+    "Spark": (spark(**SPARK), 2),
+}
+
+
+@pytest.mark.parametrize("fold", [True, False])
+@pytest.mark.parametrize(("given", "needed"), AT_ONCE.values(), ids=AT_ONCE)
+def test_an_operator_says_how_many_pods_must_run_at_once(given, needed, fold):
+    scene = scene_of(given, fold=fold)
+    assert sum(scene.copies.get(uid, 1) for uid, must in scene.at_once.items() if must) == needed
 
 
 def test_the_roles_of_a_gang_share_it_for_a_check():

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from podyard.manifests.fields import Json, Partial, count, dig, flag, text
-from podyard.manifests.operators.roles import MAX_GROUPS, Operator, Role, with_exclusive_topology
+from podyard.manifests.operators.roles import (
+    MAX_GROUPS,
+    Environment,
+    Operator,
+    Role,
+    with_exclusive_topology,
+)
 from podyard.manifests.outlines import JOB_SPEC, METADATA
 
 _REPLICATED_JOB = Partial(
@@ -18,7 +24,7 @@ _EXCLUSIVE = f"alpha.{_PREFIX}/exclusive-topology"
 _STAGES = "Jobs that wait for others to complete are counted as if all ran at once"
 
 
-def _roles(jobset: Json) -> Iterator[Role]:
+def _roles(jobset: Json, _: Environment) -> Iterator[Role]:
     metadata, entries = jobset["metadata"], jobset["spec"].get("replicatedJobs", ())
     if sum(entry.get("replicas", 1) for entry in entries) > MAX_GROUPS:
         raise ValueError(f"it makes more than the limit of {MAX_GROUPS:,} Jobs")

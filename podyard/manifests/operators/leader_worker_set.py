@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from podyard.manifests.fields import Json, Partial, count, dig, text
 from podyard.manifests.operators.roles import (
     MAX_GROUPS,
+    Environment,
     Gang,
     Operator,
     Role,
@@ -25,7 +26,7 @@ _GROUP_KEY = f"{_PREFIX}/group-key"
 _WORKER_INDEX = f"{_PREFIX}/worker-index"
 
 
-def _roles(body: Json) -> Iterator[Role]:
+def _roles(body: Json, _: Environment) -> Iterator[Role]:
     name, spec = body["metadata"]["name"], body["spec"]
     group, groups = spec.get("leaderWorkerTemplate", {}), spec.get("replicas", 1)
     if groups > MAX_GROUPS:

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 
 from podyard.manifests.fields import Json, Partial, count, dig, flag, one_of, text
-from podyard.manifests.operators.roles import Gang, Operator, Role, with_container, with_spec
+from podyard.manifests.operators.roles import (
+    Environment,
+    Gang,
+    Operator,
+    Role,
+    with_container,
+    with_spec,
+)
 from podyard.manifests.outlines import LABELS, RESOURCES, TEMPLATE
 
 _WORKERS = Partial(
@@ -50,13 +57,14 @@ def _cluster_roles(body: Json, *field: str, sidecar: Json | None = None) -> Iter
     if sidecar:
         template = with_container(template, sidecar)
 
+    # The autoscaler may take a group down to its minimum.
+    least = [_workers(each | {"replicas": 0} if autoscaled else each) for each in groups]
     gang, labels = None, body["metadata"].get("labels", {})
     if (
         "ray.io/gang-scheduling-enabled" in labels
         or labels.get("ray.io/scheduler-name") == "volcano"
     ):
-        workers = sum(_workers(each | {"replicas": 0} if autoscaled else each) for each in groups)
-        gang = Gang(body["metadata"]["name"], 1 + workers)
+        gang = Gang(body["metadata"]["name"], 1 + sum(least))
 
     of_cluster = {"ray.io/cluster": _cluster_name(body)}
     yield Role(
@@ -66,6 +74,7 @@ def _cluster_roles(body: Json, *field: str, sidecar: Json | None = None) -> Iter
         of_cluster | {"ray.io/node-type": "head"},
         head.get("labels", {}) | {"ray.io/group": "headgroup"},
         gang=gang,
+        at_once=1,
     )
     for index, group in enumerate(groups):
         name = group.get("groupName", "")
@@ -76,6 +85,7 @@ def _cluster_roles(body: Json, *field: str, sidecar: Json | None = None) -> Iter
             of_cluster | {"ray.io/node-type": "worker", "ray.io/group": name},
             group.get("labels", {}),
             gang=gang,
+            at_once=least[index],
         )
 
 
@@ -90,7 +100,7 @@ def _cluster_name(body: Json) -> str:
     return str(dig(status, "rayClusterName") or body["metadata"]["name"])
 
 
-def _job_roles(job: Json) -> Iterator[Role]:
+def _job_roles(job: Json, _: Environment) -> Iterator[Role]:
     spec = job["spec"]
     mode = spec.get("submissionMode", "K8sJobMode")
     if not spec.get("clusterSelector"):
@@ -106,11 +116,14 @@ def _job_roles(job: Json) -> Iterator[Role]:
         ("spec", "submitterPodTemplate", "spec"),
         {"batch.kubernetes.io/job-name": job["metadata"]["name"]},
         controller="Job",
+        at_once=1,
     )
 
 
 KINDS = {
-    "RayCluster.ray.io": Operator(_CLUSTER, _cluster_roles),
+    "RayCluster.ray.io": Operator(_CLUSTER, lambda body, _: _cluster_roles(body)),
     "RayJob.ray.io": Operator(_JOB, _job_roles, ("jobDeploymentStatus",), ("Complete", "Failed")),
-    "RayService.ray.io": Operator(_SERVICE, lambda body: _cluster_roles(body, "rayClusterConfig")),
+    "RayService.ray.io": Operator(
+        _SERVICE, lambda body, _: _cluster_roles(body, "rayClusterConfig")
+    ),
 }

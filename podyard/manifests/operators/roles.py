@@ -31,7 +31,16 @@ class Role:
     index_label: str = ""
     gang: Gang | None = None
     controller: str = ""  # the built-in kind that it makes them through, if any
+    # How many of its pods must run at the same time as those of the other roles. None leaves it to
+    # the pods: those that end may run in waves, and the rest may not.
+    at_once: int | None = None
     caveat: str = ""  # what the user should know of how it was read
+
+
+class Environment(NamedTuple):
+    """What a reader may know besides the object that it reads."""
+
+    scheduler_name: str
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,7 @@ class Operator:
     """How to read one kind. `roles` takes a checked object, and raises ValueError."""
 
     spec: Outline
-    roles: Callable[[Json], Iterable[Role]]
+    roles: Callable[[Json, Environment], Iterable[Role]]
     state: tuple[str, ...] = ()  # the keys to its state in `status`, if it has no conditions
     final_states: tuple[str, ...] = ()
 
@@ -68,8 +77,10 @@ def with_container(template: Json, container: Json) -> Json:
     return with_spec(template, containers=[*containers, container]) if containers else template
 
 
-def names_gang_scheduler(templates: Iterable[Json]) -> bool:
-    return any(dig(each, "spec", "schedulerName") in _GANG_SCHEDULERS for each in templates)
+def names_gang_scheduler(templates: Iterable[Json], *others: str) -> bool:
+    """Return whether a template names a well-known gang scheduler, or one of the `others`."""
+    names = (*_GANG_SCHEDULERS, *others)
+    return any(dig(each, "spec", "schedulerName") in names for each in templates)
 
 
 def with_exclusive_topology(template: Json, topology: str, label: str, group: str) -> Json:

@@ -89,6 +89,7 @@ def _roles(body: Json, *field: str) -> Iterator[Role]:
             {"replicas": replicas, "template": _template(application, settings, role)},
             ("spec", *field, role),
             {"sparkoperator.k8s.io/app-name": body["metadata"]["name"], "spark-role": role},
+            at_once=1,  # the driver outlives its executors, and can work with one
         )
 
 
@@ -179,9 +180,12 @@ def _under(settings: dict[str, str], prefix: str) -> dict[str, str]:
 
 KINDS = {
     "SparkApplication.sparkoperator.k8s.io": Operator(
-        _APPLICATION, _roles, ("applicationState", "state"), ("COMPLETED", "FAILED")
+        _APPLICATION,
+        lambda body, _: _roles(body),
+        ("applicationState", "state"),
+        ("COMPLETED", "FAILED"),
     ),
     "ScheduledSparkApplication.sparkoperator.k8s.io": Operator(
-        Partial(suspend=flag, template=_APPLICATION), lambda body: _roles(body, "template")
+        Partial(suspend=flag, template=_APPLICATION), lambda body, _: _roles(body, "template")
     ),
 }

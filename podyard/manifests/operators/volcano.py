@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from podyard.manifests.fields import Json, Partial, count, dig, text
-from podyard.manifests.operators.roles import Gang, Operator, Role, with_spec
+from podyard.manifests.operators.roles import Environment, Gang, Operator, Role, with_spec
 from podyard.manifests.outlines import TEMPLATE
 
 _SPEC = Partial(
@@ -14,7 +14,7 @@ _SPEC = Partial(
 )
 
 
-def _roles(job: Json) -> Iterator[Role]:
+def _roles(job: Json, _: Environment) -> Iterator[Role]:
     name, spec = job["metadata"]["name"], job["spec"]
     tasks = spec.get("tasks", ())
     needed = sum(task.get("minAvailable", task.get("replicas", 0)) for task in tasks)
