@@ -12,7 +12,7 @@ from podyard.documents import Steps, spell
 from podyard.errors import BadInput
 from podyard.manifests.fields import BadField, Json, checked, dig, is_near, objects_in, slip
 from podyard.manifests.files import Found, Origin
-from podyard.manifests.operators import OPERATORS
+from podyard.manifests.operators import OPERATORS, trainer
 from podyard.manifests.outlines import ANY_KIND, OUTLINES
 from podyard.model.decoding import normalized
 from podyard.model.kinds import DEVICE_CLASSES, PLACEMENT_KINDS, POD_GROUPS, Kind
@@ -39,7 +39,7 @@ WORKLOAD_KINDS = (*WORKLOAD_VERSIONS, *OPERATORS)
 
 @dataclass(frozen=True)
 class Policy:
-    """An object that the API server consults when it admits another."""
+    """An object that the API server or an operator consults when it handles another."""
 
     uid: str
     version: int
@@ -60,11 +60,21 @@ POLICY_KINDS = (
     _policy_kind("LimitRange", "limitranges", "v1"),
     _policy_kind("StorageClass", "storageclasses", "storage.k8s.io/v1"),
 )
+# The templates of TrainJobs' pods, which make none by themselves.
+RUNTIME_KINDS = tuple(
+    _policy_kind(name, f"{name.lower()}s", trainer.API_VERSION) for name in trainer.RUNTIME_OUTLINES
+)
 
-_VERSIONS = WORKLOAD_VERSIONS | {k.name: k.api_version for k in (*_BUILT_IN, *POLICY_KINDS)}
+_VERSIONS = WORKLOAD_VERSIONS | {
+    kind.name: kind.api_version for kind in (*_BUILT_IN, *POLICY_KINDS, *RUNTIME_KINDS)
+}
+_OUTLINES = (
+    OUTLINES | trainer.RUNTIME_OUTLINES | {kind: each.outline for kind, each in OPERATORS.items()}
+)
 _UNKNOWN_JUDGED = 20  # fields of one object
 _CLUSTER_WIDE = re.compile(
     r"Node|Namespace|PersistentVolume|\w+Class|CSINode|CSIDriver|VolumeAttachment"
+    r"|ClusterTrainingRuntime"
 )
 # Kinds that are common beside workloads and have no bearing on them, so need no mention.
 _HARMLESS = re.compile(
@@ -155,6 +165,11 @@ def manifests_of(found: Iterable[Found], namespace: str, warnings: list[str]) ->
     return list(manifests.values())
 
 
+def runtime_kinds_for(bodies: Iterable[Json]) -> tuple[Kind[Policy], ...]:
+    """Return the further kinds that must be read from a cluster to judge these objects."""
+    return RUNTIME_KINDS if any(body.get("kind") == "TrainJob" for body in bodies) else ()
+
+
 def passed_over(found: Iterable[Found]) -> list[str]:
     """Return the titles of the objects that would make pods, and whose kinds we cannot read."""
     return [
@@ -214,8 +229,7 @@ def _group(api_version: Any) -> str:
 
 
 def _checked(body: Json, origin: Origin, warnings: list[str]) -> Json:
-    kind = _kind_of(body)
-    outline = OPERATORS[kind].outline if kind in OPERATORS else OUTLINES.get(kind, ANY_KIND)
+    outline = _OUTLINES.get(_kind_of(body), ANY_KIND)
     metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
     title = _title(body)
     unknown: list[Steps] = []

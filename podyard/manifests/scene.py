@@ -12,7 +12,15 @@ from msgspec.structs import replace
 from podyard.manifests import completion, kubelet, replicas
 from podyard.manifests.admission import Admission, Refused, apply_defaults, with_label_keys
 from podyard.manifests.fields import Json
-from podyard.manifests.manifest import KINDS, POLICY_KINDS, WORKLOAD_KINDS, Key, Manifest, Policy
+from podyard.manifests.manifest import (
+    KINDS,
+    POLICY_KINDS,
+    RUNTIME_KINDS,
+    WORKLOAD_KINDS,
+    Key,
+    Manifest,
+    Policy,
+)
 from podyard.manifests.operators import OPERATORS
 from podyard.manifests.operators.roles import Environment
 from podyard.manifests.pods import check_spec, check_time_limit
@@ -91,11 +99,11 @@ class Scene:
                     self._labelled.add(item)
         new = (m for m in manifests if not (m.stored or m.key in self.objects))
         completion.label_nodes([m.body for m in new if m.kind == "Node"])
-        consulted = {kind.name for kind in POLICY_KINDS}
+        consulted = {kind.name for kind in (*POLICY_KINDS, *RUNTIME_KINDS)}
         policies |= {m.key: m.body for m in manifests if m.kind in consulted}
         self._admission = Admission(policies.values())
         self._storage = completion.Storage(policies.values())
-        self._environment = Environment(settings.scheduler_name)
+        self._environment = Environment(settings.scheduler_name, policies)
 
         # Versions put new pods in line: daemons first, as a node gets them before any other pod,
         # and then the rest in the order given.

@@ -18,13 +18,15 @@ _REPLICATED_JOB = Partial(
     template={"metadata": METADATA, "spec": JOB_SPEC},
     dependsOn=[Partial(status=text)],
 )
-_SPEC = Partial(suspend=flag, replicatedJobs=[_REPLICATED_JOB])
+SPEC = Partial(suspend=flag, replicatedJobs=[_REPLICATED_JOB])
 _PREFIX = "jobset.sigs.k8s.io"
+JOB_NAME = f"{_PREFIX}/replicatedjob-name"
 _EXCLUSIVE = f"alpha.{_PREFIX}/exclusive-topology"
 _STAGES = "Jobs that wait for others to complete are counted as if all ran at once"
 
 
-def _roles(jobset: Json, _: Environment) -> Iterator[Role]:
+def roles(jobset: Json, _: Environment) -> Iterator[Role]:
+    """Yield a role for each Job."""
     metadata, entries = jobset["metadata"], jobset["spec"].get("replicatedJobs", ())
     if sum(entry.get("replicas", 1) for entry in entries) > MAX_GROUPS:
         raise ValueError(f"it makes more than the limit of {MAX_GROUPS:,} Jobs")
@@ -35,7 +37,6 @@ def _roles(jobset: Json, _: Environment) -> Iterator[Role]:
         template = template | {"spec": {"restartPolicy": "OnFailure"} | template.get("spec", {})}
         topology = dig(job, "metadata", "annotations", _EXCLUSIVE)
         topology = topology or dig(metadata, "annotations", _EXCLUSIVE)
-        waits = any(each.get("status") == "Complete" for each in entry.get("dependsOn", ()))
         replicas = entry.get("replicas", 1)
         for index in range(max(replicas, 1)):  # a template is checked even if it makes no Job
             key = f"{metadata['namespace']}.{metadata['name']}-{name}-{index}"
@@ -49,13 +50,18 @@ def _roles(jobset: Json, _: Environment) -> Iterator[Role]:
                 ("spec", "replicatedJobs", position, "template", "spec", "template", "spec"),
                 {
                     f"{_PREFIX}/jobset-name": metadata["name"],
-                    f"{_PREFIX}/replicatedjob-name": name,
+                    JOB_NAME: name,
                     f"{_PREFIX}/job-index": str(index),
                 },
                 {f"{_PREFIX}/job-key": key},
                 controller="Job",
-                caveat=_STAGES if waits else "",
+                caveat=_STAGES if waits_for_completion(entry) else "",
             )
 
 
-KINDS = {"JobSet.jobset.x-k8s.io": Operator(_SPEC, _roles, final_states=("Completed", "Failed"))}
+def waits_for_completion(entry: Json) -> bool:
+    """Return whether a replicated Job is created only once another has completed."""
+    return any(each.get("status") == "Complete" for each in entry.get("dependsOn", ()))
+
+
+KINDS = {"JobSet.jobset.x-k8s.io": Operator(SPEC, roles, final_states=("Completed", "Failed"))}

@@ -1,6 +1,6 @@
 """What the readers of operators' kinds have in common."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,6 +41,7 @@ class Environment(NamedTuple):
     """What a reader may know besides the object that it reads."""
 
     scheduler_name: str
+    policies: Mapping[tuple[str, str, str], Json]  # by kind, namespace and name
 
 
 @dataclass(frozen=True)
