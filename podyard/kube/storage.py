@@ -29,8 +29,11 @@ class Prebind(Value, frozen=True, tag=True):
 Request = SelectNode | Prebind
 
 
-async def write(api: Api, request: Request) -> int:
-    """The version at which the object shows it."""
+async def write(api: Api, request: Request, dry_run: bool = False) -> int:
+    """Write the request, and return the version at which the object shows it.
+
+    A dry run changes nothing.
+    """
     claim, spec = request.claim, {}
     if isinstance(request, SelectNode):
         path = f"/api/v1/namespaces/{claim.namespace}/persistentvolumeclaims/{claim.name}"
@@ -42,4 +45,6 @@ async def write(api: Api, request: Request) -> int:
         spec = {"claimRef": kind | msgspec.structs.asdict(claim)}
     metadata = exactly(uid, request.version) | {"annotations": notes}
     patch = {"metadata": metadata, "spec": spec}
-    return version_in(await api.call("PATCH", path, patch, content_type=MERGE_PATCH, tries=3))
+    query = {"dryRun": "All"} if dry_run else None
+    reply = await api.call("PATCH", path, patch, query=query, content_type=MERGE_PATCH, tries=3)
+    return version_in(reply)
