@@ -270,6 +270,28 @@ def test_a_pod_is_unschedulable_only_if_a_new_node_could_serve_its_claim(manifes
     assert scheduler.wait_of("pod").reason == reason
 
 
+@pytest.mark.parametrize(
+    ("key", "values", "wanted", "reason"),
+    [
+        ("topology.topolvm.io/node", "ab", "a", "WaitingForNamedNode"),
+        ("openebs.io/nodeid", "xy", "x", "WaitingForNamedNode"),
+        ("openebs.io/nodeid", "xy", "gone", "WaitingForNamedNode"),
+        ("example.com/machine", "ab", "a", "WaitingForNamedNode"),
+        ("topology.ebs.csi.aws.com/zone", "xy", "x", "Unschedulable"),
+        ("example.com/nodepool", "xy", "x", "Unschedulable"),
+        ("example.com/storage-node", "xx", "x", "Unschedulable"),
+    ],
+)
+@pytest.mark.parametrize("is_bound", [True, False])
+def test_a_drivers_own_label_may_tie_a_volume_to_a_node(key, values, wanted, reason, is_bound):
+    nodes = [node(name, labels={key: value}) for name, value in zip("ab", values, strict=True)]
+    tie = {"nodeAffinity": affinity(key, wanted)}
+    manifests = bound(**tie) if is_bound else [LOCAL, claim("data"), volume("v", **tie)]
+    scheduler = scheduler_with([*nodes, *map(decoded, manifests)], [user(cpu="100")])
+    assert settle(scheduler) == {}
+    assert scheduler.wait_of("pod").reason == reason
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_what_is_kept_up_to_date_agrees_with_a_fresh_look(seed):
     rng = random.Random(seed)
