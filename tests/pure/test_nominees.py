@@ -5,7 +5,9 @@ from msgspec.structs import replace
 
 from podyard.scheduler.state.cluster import AllocationKind
 from tests.builders import container, node, pod
+from tests.pure.test_volumes import bound, decoded
 from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
+from tests.storage_builders import DRIVER, csi_node, mounts
 
 WEB = {"app": "web"}
 PORT = {"containers": [container(ports=[{"containerPort": 80, "hostPort": 80}])]}
@@ -113,11 +115,28 @@ def test_the_node_must_suit_the_pod_beside_the_nominee(theirs, ours):
     assert settle(scheduler) == {"ours": "node"}
 
 
-def test_a_pod_keeps_off_the_nodes_of_many_nominees_until_there_are_fewer():
+def test_many_nominees_with_other_ports_keep_a_pod_off_no_node():
     other_port = {"containers": [container(ports=[{"containerPort": 81, "hostPort": 81}])]}
     names = [f"n{i}" for i in range(17)]
     theirs = [replace(nominee(on=name, **other_port), uid=name) for name in names]
+    assert settle(scheduler_with(map(node, names), [*theirs, pod("ours", **PORT)]))
+
+
+def test_a_pod_keeps_off_the_nodes_of_many_clashing_nominees_until_one_goes():
+    names = [f"n{i}" for i in range(18)]
+    theirs = [replace(nominee(on=name, **PORT), uid=name) for name in names]
     scheduler = scheduler_with(map(node, names), [*theirs, pod("ours", **PORT)])
     assert not settle(scheduler)
     scheduler.forget(theirs[0])
-    assert settle(scheduler)
+    assert settle(scheduler) == {"ours": "n0"}
+
+
+@pytest.mark.parametrize(("limit", "placed"), [(1, False), (2, True)])
+def test_the_disks_of_many_nominees_count_only_against_the_nodes_limits(limit, placed):
+    names = [f"n{i}" for i in range(17)]
+    manifests = [each for name in (*names, "ours") for each in bound(name)]
+    manifests += [csi_node(name, {DRIVER: limit}) for name in names]
+    theirs = [replace(nominee(on=name, volumes=mounts(name)), uid=name) for name in names]
+    stored = [*map(node, names), *map(decoded, manifests)]
+    scheduler = scheduler_with(stored, [*theirs, pod("ours", volumes=mounts("ours"))])
+    assert bool(settle(scheduler)) == placed

@@ -53,15 +53,26 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
         rows += [] if read_only else disks.rows(table, (disk, True))
     if rows:
         cause = "node(s) had no available disk"
-        found.append(Rejection(cause, mask_of(table, rows), blocker=partial(_clash, pod)))
+        found.append(Rejection(cause, mask_of(table, rows), blocker=partial(disks_clash, pod)))
     return found
 
 
 def taken_claims(cluster: Cluster, pod: Pod) -> Iterator[str]:
+    """Yield the names of the pod's ReadWriteOncePod claims that an occupant already mounts."""
+    for name in _exclusive_claims(cluster, pod):
+        if cluster.index(Users).claims.rows(cluster.table, (pod.namespace, name)):
+            yield name
+
+
+def share_exclusive_claim(cluster: Cluster, one: Pod, other: Pod) -> bool:
+    """Return whether the two mount the same ReadWriteOncePod claim."""
+    return any(_mounts(one.namespace, name, other) for name in _exclusive_claims(cluster, one))
+
+
+def _exclusive_claims(cluster: Cluster, pod: Pod) -> Iterator[str]:
     for name in _named_claims(pod):
         claim = cluster.store.get(VolumeClaim, name, pod.namespace)
-        exclusive = claim is not None and "ReadWriteOncePod" in claim.access_modes
-        if exclusive and cluster.index(Users).claims.rows(cluster.table, (pod.namespace, name)):
+        if claim and "ReadWriteOncePod" in claim.access_modes:
             yield name
 
 
@@ -69,7 +80,8 @@ def _mounts(namespace: str, claim: str, pod: Pod) -> bool:
     return pod.namespace == namespace and claim in _named_claims(pod)
 
 
-def _clash(one: Pod, other: Pod) -> bool:
+def disks_clash(one: Pod, other: Pod) -> bool:
+    """Return whether the two mount one inline disk, and not both only to read."""
     return any(
         disk == other_disk and not (reads and other_reads)
         for disk, reads in _inline_disks(one)
