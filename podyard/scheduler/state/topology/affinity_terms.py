@@ -60,6 +60,11 @@ class AffinityTermIndex:
         self.label_keys: set[str] = set()  # that any term in `apart` has read; it only grows
         self._events = cluster.events
 
+    def note_keys(self, term: Term) -> None:
+        """Make the labels that an anti-affinity term reads a part of every equivalence key."""
+        if term.pods.labels:
+            self.label_keys.update(term.pods.labels.keys)
+
     def count(self, pod: Pod, node: str, sign: int) -> None:
         if not pod.shape.affinity.concerns_pods:
             return
@@ -68,8 +73,8 @@ class AffinityTermIndex:
             self.apart.add(term, node, sign)
             if sign < 0:
                 self._events.emit(AntiAffinityLeft(term))
-            elif term.pods.labels:
-                self.label_keys.update(term.pods.labels.keys)
+            else:
+                self.note_keys(term)
         for term in terms.near:
             self.preferred.add(replace(term, weight=_WEIGHT_OF_REQUIRED), node, sign)
         for term in terms.preferred:
