@@ -1,1 +1,1 @@
-"""The supervisor: it watches the cluster, decides, and hands work to the workers."""
+"""The supervisor watches the cluster, schedules pods, and hands tasks to the workers."""

@@ -1,4 +1,4 @@
-"""Checking an installation without changing it. Each finding says how to mend what is wrong."""
+"""Checks an installation without changing it. Each finding says how to mend what is wrong."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -27,6 +27,8 @@ from podyard.text import counted, without_secrets
 
 
 class Finding(NamedTuple):
+    """Reports the result of one check."""
+
     check: str
     result: Literal["ok", "warning", "failed"]
     message: str
@@ -34,6 +36,7 @@ class Finding(NamedTuple):
 
 
 async def examine(settings: Settings) -> AsyncIterator[Finding]:
+    """Yield a finding for each check, as soon as it is known."""
     yield _settings(settings)
     cluster = None
     try:
@@ -47,7 +50,7 @@ async def examine(settings: Settings) -> AsyncIterator[Finding]:
             else:
                 yield Finding("permissions", "ok", "all that are required")
                 cluster = await access.cluster_id(api)
-                for finding in await _optional_powers(api):
+                for finding in await _optional_roles(api):
                     yield finding
                 yield await _crds(api)
                 yield await _nodes(api, settings)
@@ -76,10 +79,10 @@ async def _lacking(api: Api, needs: list[Need]) -> str:
     return ", ".join(map(str, await access.missing(api, needs)))
 
 
-async def _optional_powers(api: Api) -> list[Finding]:
-    """Read from the shipped roles, so that the two cannot disagree."""
+async def _optional_roles(api: Api) -> list[Finding]:
+    """Check each optional role. Its rules are read from the shipped file, so the two agree."""
 
-    async def judge(file: str, text: str) -> Finding:
+    async def check(file: str, text: str) -> Finding:
         documents = list(yaml.safe_load_all(text))
         bindings = (d for d in documents if d["kind"] == "RoleBinding")
         namespace = next((binding["metadata"]["namespace"] for binding in bindings), "")
@@ -97,7 +100,7 @@ async def _optional_powers(api: Api) -> list[Finding]:
         return Finding(f"power {power}", "ok", "granted")
 
     roles = {f.name: f for f in files("podyard.config").iterdir() if f.name.startswith("rbac-")}
-    return await asyncio.gather(*(judge(name, roles[name].read_text()) for name in sorted(roles)))
+    return await asyncio.gather(*(check(name, roles[name].read_text()) for name in sorted(roles)))
 
 
 async def _delegation(api: Api, settings: Settings) -> Finding:
@@ -109,7 +112,7 @@ async def _delegation(api: Api, settings: Settings) -> Finding:
 
 
 def _failed(check: str, error: PodyardError) -> Finding:
-    """Our errors give the cause, and then what to do."""
+    """Split an error's message into its cause and the remedy that follows it."""
     return Finding(check, "failed", *str(error).split("; ", 1))
 
 
@@ -175,17 +178,17 @@ async def _redis(settings: Settings, cluster: str | None) -> Finding:
         if not settings.redis:
             private_redis.socket_url(settings.state_folder)
             return Finding("Redis", "ok", f"a private one, with {private_redis.find_program()}")
-        store = Broker(settings.redis, settings.queue_prefix, cluster or "")
-        workers = (await store.run(worker_registry.read)).alive
+        broker = Broker(settings.redis, settings.queue_prefix, cluster or "")
+        workers = (await broker.run(worker_registry.read)).alive
         if cluster:
-            await store.run(check_identity)
+            await broker.run(check_identity)
     except RedisDown as error:
         return Finding("Redis", "failed", str(error), "start Redis, or correct the redis setting")
     except PodyardError as error:
         return _failed("Redis", error)
-    if strangers := [
+    if mismatched := [
         name for name, member in workers.items() if member.settings != settings.digest
     ]:
-        message = f"worker {strangers[0]} has other settings than these"
+        message = f"worker {mismatched[0]} has other settings than these"
         return Finding("Redis", "warning", message, "give every process the same settings file")
-    return Finding("Redis", "ok", f"{store.address}, with {counted(len(workers), 'worker')}")
+    return Finding("Redis", "ok", f"{broker.address}, with {counted(len(workers), 'worker')}")

@@ -1,4 +1,4 @@
-"""`podyard worker`: a machine that lends worker processes to a supervisor elsewhere."""
+"""`podyard worker` runs worker processes for a supervisor on another machine."""
 
 import asyncio
 from contextlib import suppress
@@ -18,16 +18,16 @@ _CHECK_SECONDS = 2.0
 
 
 async def lend_workers(settings: Settings, reread: systemd.Reread) -> None:
-    """Runs until it is cancelled, or until the Redis turns out to be someone else's."""
+    """Run the workers until cancelled, or until the Redis turns out to be someone else's."""
     if not settings.redis:
         raise BadInput("a worker needs the supervisor's Redis: give --redis URL")
     if not settings.threadiness:
         raise BadInput("threadiness is 0, so there would be no workers")
     async with startup.connect(settings, permissions.WORKER) as (_, cluster):
-        store = Broker(settings.redis, settings.queue_prefix, cluster)
-    if not await store.run(check_identity):
-        log.info("waiting for a supervisor", redis=store.address)
-    pool = Pool(settings, store, settings.redis)
+        broker = Broker(settings.redis, settings.queue_prefix, cluster)
+    if not await broker.run(check_identity):
+        log.info("waiting for a supervisor", redis=broker.address)
+    pool = Pool(settings, broker, settings.redis)
     pool.start()
     systemd.reload_on_hangup(pool, reread)
     reporting = asyncio.create_task(
@@ -37,7 +37,7 @@ async def lend_workers(settings: Settings, reread: systemd.Reread) -> None:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             with suppress(RedisDown):
-                await store.run(check_identity)
+                await broker.run(check_identity)
     finally:
         reporting.cancel()
         await pool.stop(_STOP_SECONDS)

@@ -1,7 +1,7 @@
-"""Where a worker process begins.
+"""The entry point of a worker process.
 
-Importing takes most of a start. So a process is spawned before its parent knows what to tell it,
-imports meanwhile, and then waits for its orders. This module itself must stay quick to import.
+Importing takes most of a start. So a process is spawned before its configuration is known, imports
+meanwhile, and then waits for it. This module itself must stay quick to import.
 """
 
 import os
@@ -16,7 +16,7 @@ from podyard.collector import collect_by_the_clock, collect_seldom
 
 
 class Recruit:
-    """A worker process that has no orders yet, and does nothing without them."""
+    """Spawns a worker process, which does nothing until it is configured."""
 
     def __init__(self) -> None:
         spawn = multiprocess.get_context("spawn")
@@ -26,18 +26,21 @@ class Recruit:
             self.process = spawn.Process(target=_main, args=(os.getpid(), theirs), daemon=True)
             self.process.start()
 
-    def brief(self, orders: object) -> None:
-        """It may block until the process has done its imports."""
+    def configure(self, config: object) -> None:
+        """Send the process its configuration. This may block until its imports are done."""
         with suppress(BrokenPipeError), self._pipe:  # its exit status tells of that
-            self._pipe.send(orders)
+            self._pipe.send(config)
 
 
 def recruit(count: int) -> list[Recruit]:
-    """As many as can be started now. The pool tries again for the rest, and says why it fails."""
-    recruits: list[Recruit] = []
+    """Spawn as many of `count` workers as can be started now.
+
+    The pool tries again for the rest, and says why it fails.
+    """
+    spawned: list[Recruit] = []
     with suppress(OSError):
-        recruits.extend(Recruit() for _ in range(count))
-    return recruits
+        spawned.extend(Recruit() for _ in range(count))
+    return spawned
 
 
 def _main(parent: int, pipe: Any) -> None:
@@ -49,5 +52,5 @@ def _main(parent: int, pipe: Any) -> None:
 
     with suppress(EOFError):  # the parent did not need us after all
         with pipe:
-            orders = pipe.recv()
-        process.main(orders)
+            config = pipe.recv()
+        process.main(config)

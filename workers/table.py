@@ -1,4 +1,4 @@
-"""Everything that a job can ask for. A name that is not here is never run."""
+"""Lists the tasks that a worker can run. A name that is not here is never run."""
 
 from typing import Any
 
@@ -41,5 +41,5 @@ _THROTTLED = "throttled"  # it takes any task, for namespaces whose calls hang
 
 TASKS = {task.name: task for task in _ALL}
 QUEUES = (*dict.fromkeys(task.queue for task in _ALL), _THROTTLED)
-# Their jobs call other people's programs, many of which may be dead at once.
+# Their tasks call other people's programs, many of which may be dead at once.
 SLOW_QUEUES = frozenset({ASK_PLANNERS.queue, _THROTTLED})

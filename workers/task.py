@@ -1,4 +1,4 @@
-"""What a worker can be asked to do, and what it has to do it with."""
+"""Defines a kind of task, and the context in which a worker runs it."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -21,10 +21,14 @@ _REPORTS_AT_ONCE = 8  # few, to leave the API server to the binds
 
 @dataclass
 class Context:
+    """Holds what the tasks of one worker process share."""
+
     settings: Settings
     api: Api
     store: Broker
-    counts: Counter[Series] = field(default_factory=Counter)  # sent to Redis with the next beat
+    counts: Counter[Series] = field(
+        default_factory=Counter
+    )  # sent to Redis with the next heartbeat
     bind_lanes: Lanes = field(default_factory=lambda: Lanes(_BINDS_AT_ONCE))
     volume_lanes: Lanes = field(default_factory=lambda: Lanes(_BINDS_AT_ONCE))
     report_lanes: Lanes = field(default_factory=lambda: Lanes(_REPORTS_AT_ONCE))
@@ -34,6 +38,7 @@ class Context:
         self.counts[Series(name, help_text, tuple(labels.items()))] += amount
 
     def count_api_calls(self) -> None:
+        """Move the API client's counts of calls into `counts`."""
         for (method, status), calls in self.api.calls.items():
             text = "Calls by workers to the API server; code 0 means no answer."
             self.count("worker_api_calls", text, calls, method=method, code=str(status))
@@ -42,7 +47,10 @@ class Context:
 
 @dataclass(frozen=True)
 class Task(Generic[P, R]):
-    """`run` must be safe to run twice. If it raises, the supervisor sends the job again."""
+    """Defines one kind of task.
+
+    `run` must be safe to run twice, since the supervisor sends the task again if it raises.
+    """
 
     name: str
     queue: str

@@ -1,4 +1,4 @@
-"""Turning the manifests of a check into its question, with the reader that `simulate` uses.
+"""Turns the manifests of a check into its question, with the reader that `simulate` uses.
 
 Each workload is judged as if it were submitted afresh, for podyard to place.
 """
@@ -45,7 +45,7 @@ _NAME_OF = {kind: name for name, kind in STORED.items()}
 
 
 class Surroundings(NamedTuple):
-    """What reading manifests needs of the cluster, as values that another thread may use."""
+    """Holds what reading manifests needs of the cluster, as values that any thread may use."""
 
     settings: Settings
     nodes: Sequence[Node]
@@ -53,20 +53,21 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def of(cls, cluster: Cluster) -> "Surroundings":
+        """Return a snapshot of the cluster as the scheduler sees it."""
         classes = cluster.store.all(StorageClass).values()
         return cls(cluster.settings, list(cluster.nodes.values()), list(classes))
 
 
 def question_about(
-    bodies: Sequence[Json], namespace: str, count: int | None, around: Surroundings
+    bodies: Sequence[Json], namespace: str, count: int | None, cluster_facts: Surroundings
 ) -> Question:
     """Return the question that the manifests ask. Raises BadInput."""
     warnings: list[str] = []
     manifests = _manifests(bodies, namespace, warnings)
     largest = max((len(msgspec.json.encode(body)) for body in bodies), default=1)
     most = len(manifests) + min(_MAX_PODS_MADE, _MAX_BYTES_COPIED // largest)
-    live = _live(manifests, around, warnings)
-    scene = Scene(manifests, live, around.settings, warnings, fold=True, most=most)
+    live = _live(manifests, cluster_facts, warnings)
+    scene = Scene(manifests, live, cluster_facts.settings, warnings, fold=True, most=most)
     pods = [item for item in scene.objects.values() if isinstance(item, Pod)]
     if not pods:
         raise BadInput("there is no pod to place, nor any workload that would make one")
@@ -76,7 +77,9 @@ def question_about(
         in_waves = pod.lifetime.ends or (pod.controller and pod.controller.kind == "Job")
         copies, title = scene.copies.get(pod.uid, 1), _title(pod) if several else ""
         refusal = scene.refused.get(pod.uid, "")
-        batches.append(Batch(_unplaced(pod, around.settings), copies, not in_waves, title, refusal))
+        batches.append(
+            Batch(_unplaced(pod, cluster_facts.settings), copies, not in_waves, title, refusal)
+        )
     if count:
         if several:
             raise BadInput("count can be given only with one Pod or workload")
@@ -117,9 +120,9 @@ def _without(fields: Json, *names: str) -> Json:
     return {name: value for name, value in fields.items() if name not in names}
 
 
-def _live(manifests: Sequence[Manifest], around: Surroundings, warnings: list[str]) -> Live:
+def _live(manifests: Sequence[Manifest], cluster_facts: Surroundings, warnings: list[str]) -> Live:
     """Return the objects that admission consults. A class that we cannot read has no effect."""
-    policies = list(map(_as_manifest, around.storage_classes))
+    policies = list(map(_as_manifest, cluster_facts.storage_classes))
     given = {manifest.key for manifest in manifests}
     parts = [part for manifest in manifests for part in objects_in(manifest.body)]
     for field, kind in _CLASS_FIELDS.items():
@@ -132,7 +135,7 @@ def _live(manifests: Sequence[Manifest], around: Surroundings, warnings: list[st
     for body in policies:
         live.setdefault(_POLICY_KIND[body["kind"]], []).append(Policy("", 0, body))
     if any(part.get("kind") == "DaemonSet" or "nodeName" in part for part in parts):
-        live[NODES] = list(around.nodes)
+        live[NODES] = list(cluster_facts.nodes)
     return live
 
 

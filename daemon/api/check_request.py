@@ -1,4 +1,4 @@
-"""Reading one request of POST /v1/check. Any mistake is a BadInput that names the field.
+"""Reads one request of POST /v1/check. Any mistake is a BadInput that names the field.
 
 The supervisor does this, so that what a request holds besides its question never reaches Redis.
 """
@@ -51,7 +51,7 @@ def has_manifests(given: dict[str, Any]) -> bool:
     return not given.keys().isdisjoint(_WITH_MANIFESTS)
 
 
-def question_from(given: dict[str, Any], around: Surroundings) -> Question:
+def question_from(given: dict[str, Any], cluster_facts: Surroundings) -> Question:
     """Return what the fields of a request ask."""
     count, namespace = given.get("count"), given.get("namespace", "default")
     if count is not None and not 1 <= count <= MAX_COUNT:
@@ -60,13 +60,13 @@ def question_from(given: dict[str, Any], around: Surroundings) -> Question:
         raise BadInput(f"namespace: {namespace[:80]!r} is not the name of a namespace")
     field = next((name for name in _WITH_MANIFESTS if name in given), None)
     if field is None:
-        question = _from_amounts(given, namespace, around.settings.scheduler_name)
+        question = _from_amounts(given, namespace, cluster_facts.settings.scheduler_name)
     elif beside := sorted(given.keys() - {field, "count", "namespace"}):
         raise BadInput(f"{beside[0]}: it cannot be given beside {field}")
     else:
         bodies = [_named(given[field])] if field == "pod" else given[field]
         with _reading(field):
-            question = question_about(bodies, namespace, count, around)
+            question = question_about(bodies, namespace, count, cluster_facts)
     batches = question.batches
     if sum(batch.copies for batch in batches) > MAX_COUNT:
         raise BadInput(f"{field}: at most {MAX_COUNT:,} pods can be checked")
@@ -168,7 +168,7 @@ def _seconds(time: str | float) -> float:
 
 
 def _toleration(key: str, text: str) -> Toleration:
-    """`VALUE`, `VALUE:EFFECT`, or with no value for any."""
+    """Parse `VALUE` or `VALUE:EFFECT`. An empty value tolerates any."""
     value, _, effect = text.partition(":")
     if effect and effect not in EFFECTS:
         raise ValueError(f"the effect after the colon must be one of {', '.join(EFFECTS)}")

@@ -1,4 +1,4 @@
-"""POST /v1/check: workers answer, from a state that is written to Redis only when someone asks."""
+"""Serves POST /v1/check. Workers answer, from a journal that is written only when someone asks."""
 
 import asyncio
 import secrets
@@ -26,30 +26,32 @@ from podyard.workers.tasks.check import CHECK, Answer, Questions
 
 MAX_REQUESTS = 10_000
 
-_PER_JOB = 250
+_PER_TASK = 250
 _READ_IN_ONE_STEP = 50
-_JOBS_AT_ONCE = 16
-_JOBS_PER_CALL = 4  # so that a long list leaves room for other callers
+_TASKS_AT_ONCE = 16
+_TASKS_PER_CALL = 4  # so that a long list leaves slots for other callers
 _FRESH_SECONDS = 0.1
-_PATIENCE_SECONDS = 9.0  # for each job of a call
+_TIMEOUT_SECONDS = 9.0  # for each task of a call
 _WORKER_START_SECONDS = 2.0
 
 CHECKS = Counter("podyard_checks", "Requirement checks answered.", ["verdict"])
 
 
 class Checks(Component):
+    """Splits a call into tasks, and keeps the journal in Redis fresh while they run."""
+
     def __init__(self, context: DaemonContext) -> None:
         self._context = context
-        self._jobs = asyncio.Semaphore(_JOBS_AT_ONCE)
+        self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
         self._writing = asyncio.Lock()
-        self._end: journal_pages.Position | None = (
-            None  # of the journal, if Redis is known to hold it
-        )
+        # The end of the journal, if Redis is known to hold it.
+        self._end: journal_pages.Position | None = None
         self._written_at = 0.0
         self._readers = ThreadPoolExecutor(max_workers=2, thread_name_prefix="manifests")
-        self._withdrawals = Tasks()
+        self._cancellations = Tasks()
 
     def routes(self) -> Iterable[web.RouteDef]:
+        """Return the check route."""
         return [web.post("/v1/check", self._check)]
 
     async def _check(self, request: web.Request) -> web.Response:
@@ -57,23 +59,23 @@ class Checks(Component):
         if self._context.settings.threadiness:  # our own may be starting, or being replaced
             await until(lambda: self._context.dispatcher.workers, _WORKER_START_SECONDS)
         self._require_service()
-        share, reading = asyncio.Semaphore(_JOBS_PER_CALL), asyncio.Lock()
+        own_slots, reading = asyncio.Semaphore(_TASKS_PER_CALL), asyncio.Lock()
 
         async def ask(at: int) -> list[Answer]:
             offset = at if is_list else None
-            async with share:
+            async with own_slots:
                 async with reading:
-                    questions = await self._read(requests[at : at + _PER_JOB], offset)
-                async with self._jobs:
+                    questions = await self._read(requests[at : at + _PER_TASK], offset)
+                async with self._slots:
                     return await self._ask(questions, offset)
 
-        jobs = [asyncio.create_task(ask(at)) for at in range(0, len(requests), _PER_JOB)]
+        tasks = [asyncio.create_task(ask(at)) for at in range(0, len(requests), _PER_TASK)]
         try:
-            answers = [answer for job in jobs for answer in await self._result(job)]
+            answers = [answer for task in tasks for answer in await self._result(task)]
         finally:
-            for job in jobs:
-                if not job.cancel() and not job.cancelled():
-                    job.exception()  # only the first is reported
+            for task in tasks:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # only the first is reported
         for answer in answers:
             CHECKS.labels(answer.verdict).inc()
         return as_json(answers if is_list else answers[0])
@@ -84,25 +86,25 @@ class Checks(Component):
         if not self._context.dispatcher.workers:
             raise NotYet("no worker is running to answer checks")
 
-    async def _result(self, job: asyncio.Future[list[Answer]]) -> list[Answer]:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not (await asyncio.wait([job], timeout=_FRESH_SECONDS))[0]:
+    async def _result(self, task: asyncio.Future[list[Answer]]) -> list[Answer]:
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while not (await asyncio.wait([task], timeout=_FRESH_SECONDS))[0]:
             self._require_service()
             await self._fresh_state()  # a worker reads on while it is slow to answer
             if time.monotonic() > deadline:
-                raise NotYet(f"no worker answered in {_PATIENCE_SECONDS:.0f} s")
-        return job.result()
+                raise NotYet(f"no worker answered in {_TIMEOUT_SECONDS:.0f} s")
+        return task.result()
 
     async def _read(self, requests: list[str], offset: int | None) -> list[str]:
         """Return each request's question as JSON. Manifests are read off the loop."""
-        around, questions = Surroundings.of(self._context.scheduler.cluster), []
+        cluster_facts, questions = Surroundings.of(self._context.scheduler.cluster), []
         for index, request in enumerate(requests):
             try:
                 if has_manifests(given := fields_of(request)):
-                    reading = self._readers.submit(question_from, given, around)
+                    reading = self._readers.submit(question_from, given, cluster_facts)
                     question = await asyncio.wrap_future(reading)
                 else:
-                    question = question_from(given, around)
+                    question = question_from(given, cluster_facts)
             except BadInput as error:
                 raise _mistake(str(error), offset, index) from None
             questions.append(msgspec.json.encode(question).decode())
@@ -110,8 +112,8 @@ class Checks(Component):
                 await asyncio.sleep(0)
         return questions
 
-    async def _withdraw(self, ticket: str) -> None:
-        with suppress(RedisDown):  # then the job's deadline ends it
+    async def _cancel(self, ticket: str) -> None:
+        with suppress(RedisDown):  # then the task's deadline ends it
             await self._context.store.run(withdrawals.withdraw, ticket)
 
     async def _ask(self, requests: list[str], offset: int | None) -> list[Answer]:
@@ -121,7 +123,7 @@ class Checks(Component):
             try:
                 reply = await self._context.dispatcher.do(CHECK, work)
             except asyncio.CancelledError:
-                self._withdrawals.start(self._withdraw(ticket))
+                self._cancellations.start(self._cancel(ticket))
                 raise
             if reply.mistake:
                 raise _mistake(reply.mistake, offset, len(reply.answers))
@@ -168,7 +170,7 @@ def _mistake(problem: str, offset: int | None, index: int) -> BadInput:
 
 
 def _split(body: bytes) -> tuple[list[str], bool]:
-    """The requests, each as JSON, and whether they came as a list."""
+    """Return the requests, each as JSON, and whether they came as a list."""
     text = documents.decode(body, "the body").strip()
     try:
         if not text.startswith("["):

@@ -1,4 +1,4 @@
-"""The route behind `podyard explain`. It reads the engine, and calls neither the API nor Redis."""
+"""Serves `podyard explain`. It asks the scheduler, and calls neither the API server nor Redis."""
 
 import asyncio
 import time
@@ -14,11 +14,14 @@ from podyard.scheduler.values.steps import Steps
 
 
 class Explainer(Component):
+    """Explains why a pod waits, in steps that let scheduling go on in between."""
+
     def __init__(self, context: DaemonContext) -> None:
         self._context = context
         self._turn = asyncio.Lock()
 
     def routes(self) -> Iterable[web.RouteDef]:
+        """Return the explain route."""
         return [web.get("/v1/pods/{namespace}/{name}/explain", self._explain)]
 
     async def _explain(self, request: web.Request) -> web.Response:
@@ -48,11 +51,11 @@ class Explainer(Component):
         if pod.uid in context.unresettable:
             facts.append(context.unresettable[pod.uid])
         if pod.uid in context.scheduler.pending:
-            facts += self._standstill()
+            facts += self._global_reasons()
         return msgspec.structs.replace(found, facts=tuple(facts))
 
-    def _standstill(self) -> Iterator[str]:
-        """What keeps every pod of ours waiting."""
+    def _global_reasons(self) -> Iterator[str]:
+        """Yield the reasons that keep every pod of ours waiting."""
         context = self._context
         if context.settings.dry_run:
             yield "this is a dry run, so nothing is bound"

@@ -1,4 +1,4 @@
-"""/healthz, /readyz and /metrics."""
+"""Serves /healthz, /readyz and /metrics."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -19,11 +19,14 @@ prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Health(Component):
+    """Answers probes, and gathers the metrics of every component."""
+
     def __init__(self, context: DaemonContext, pool: Pool, others: Sequence[Component]) -> None:
         self._context, self._pool, self._others = context, pool, others
         self._worker_counts: dict[worker_registry.Series, float] = {}
 
     def routes(self) -> Iterable[web.RouteDef]:
+        """Return the routes that need no credentials."""
         return [
             web.get("/healthz", self._healthz),
             web.get("/readyz", self._readyz),
@@ -47,6 +50,7 @@ class Health(Component):
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
 
     def collect(self) -> Iterable[prometheus.Metric]:
+        """Yield the metrics that are read at the time of a scrape."""
         context = self._context
         yield GaugeMetricFamily("podyard_leader", "1 on the leader.", context.leadership.valid)
         yield GaugeMetricFamily("podyard_paused", "1 while paused.", context.leadership.paused)
@@ -58,9 +62,7 @@ class Health(Component):
         for (method, status), count in context.api.calls.items():
             calls.add_metric([method, str(status)], count)
         yield calls
-        if (
-            context.leadership.leading
-        ):  # on a standby too, sums over replicas would count them twice
+        if context.leadership.leading:  # or sums over replicas would count them twice
             yield from self._worker_metrics()
             for component in self._others:
                 try:

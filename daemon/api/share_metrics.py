@@ -1,4 +1,4 @@
-"""The metrics of fair share."""
+"""Exports the metrics of fair share."""
 
 from collections.abc import Iterable
 
@@ -12,10 +12,13 @@ _MAX_NAMESPACES = 200  # besides those that the settings name
 
 
 class ShareMetrics(Component):
+    """Reports the largest namespaces' shares, and those of all that the settings name."""
+
     def __init__(self, context: DaemonContext) -> None:
         self._context = context
 
     def metrics(self) -> Iterable[Metric]:
+        """Return each namespace's dominant share, weighted share and use of its caps."""
         shares = self._context.scheduler.cluster.index(Shares)
         largest = sorted(shares.used, key=shares.weighted, reverse=True)[:_MAX_NAMESPACES]
         text = "The largest part that a namespace holds of any one resource."

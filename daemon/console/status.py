@@ -132,8 +132,8 @@ class StatusPage(Component):
         ]
 
     async def _failures(self) -> html.Html:
-        store = self._context.store
-        uids = [n.uid for n in await store.run(notices.latest) if n.kind == "badPod" and n.uid]
+        broker = self._context.store
+        uids = [n.uid for n in await broker.run(notices.latest) if n.kind == "badPod" and n.uid]
         recent = list(dict.fromkeys(uids))[:_ROWS]
         rows = [
             (
@@ -144,7 +144,7 @@ class StatusPage(Component):
                 "" if each.exit_code is None else each.exit_code,
                 html.log(each.logs) if each.logs else each.logs_error or "",
             )
-            for each in (await store.run(outcomes.read, recent) if recent else ())
+            for each in (await broker.run(outcomes.read, recent) if recent else ())
             if each and each.outcome == FAILED
         ]
         heads = ("Time", "Pod", "Node", "Reason", "Exit code", "Log")

@@ -1,7 +1,7 @@
-"""Tending planned sets: opening triggers, having sets planned, and keeping stored plans true.
+"""Reconciles planned sets: it opens triggers, has sets planned, and keeps stored plans true.
 
-Each set has a task of its own, so whatever it waits for holds up no other. Pods are steered by the
-plan that the API server holds, never by one that has only been proposed.
+Each set has an asyncio task of its own, so whatever it waits for holds up no other. A pod's planned
+node comes from the plan that the API server holds, never from one that has only been proposed.
 """
 
 import asyncio
@@ -23,118 +23,121 @@ from podyard.scheduler.search.planned import drafts, rounds
 from podyard.scheduler.search.planned.rounds import Round
 from podyard.tasks import Tasks, until, wait_for_event
 from podyard.text import counted
-from podyard.workers.tasks.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN, Question
+from podyard.workers.tasks.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN, PlannerRequest
 
 log = Log(__name__)
 
 _GATHER_SECONDS = 0.1  # pods come and go in bursts
-_LOOK_SECONDS = 1.0  # at a set with pending pods, since not all that befalls them shows in a watch
-_WATCH_PATIENCE = 5.0
+_POLL_SECONDS = 1.0  # for a set with pending pods, since no watch shows that one is parked
+_WATCH_TIMEOUT = 5.0
 _CONFLICTS = 3
 
 ROUNDS = Counter("podyard_plan_rounds", "Times that a set was planned, by whom.", ["by"])
 
 
 class PlannedSets(Component):
+    """Feeds sets, triggers and plans to the scheduler, and reconciles each set that changes."""
+
     def __init__(self, context: DaemonContext, sets: Sets) -> None:
         self._context, self._sets = context, sets
-        self._tenders: dict[PodSet, _Tender] = {}
+        self._reconcilers: dict[PodSet, _SetReconciler] = {}
         self._tasks: Tasks | None = None  # while we lead
-        self._mirrors = context.watch_optional(TRIGGERS), context.watch_optional(PLANS)
+        self._informers = context.watch_optional(TRIGGERS), context.watch_optional(PLANS)
         context.pods.subscribe(self._pod_changed, self._gone)
-        for informer in self._mirrors:
+        for informer in self._informers:
             informer.subscribe(self._changed, self._gone)
             informer.on_recovery(self._check_kinds)
 
     async def lead(self) -> None:
+        """Reconcile every set, and then each one that changes."""
         tasks = self._tasks = Tasks()
         self._check_kinds()
-        self._wake(list(self._sets.all.values()))
+        self._enqueue(list(self._sets.all.values()))
         try:
             await asyncio.Future()
         finally:
             tasks.cancel()
             self._tasks = None
-            self._tenders.clear()
+            self._reconcilers.clear()
 
     def _pod_changed(self, pod: Pod) -> None:
         if self._sets.concerns(pod):
             joined = join_time(pod, time.time(), watched=self._context.pods.synced.is_set())
-            self._wake(self._sets.observe(pod, joined))
+            self._enqueue(self._sets.observe(pod, joined))
 
     def _changed(self, item: Trigger | SchedulePlan) -> None:
-        self._wake(self._sets.observe(item, time.time()))
+        self._enqueue(self._sets.observe(item, time.time()))
 
     def _gone(self, item: Item) -> None:
-        self._wake(self._sets.forget(item))
+        self._enqueue(self._sets.forget(item))
 
     def _check_kinds(self) -> None:
-        unread = next((m.missing for m in self._mirrors if m.missing), None)
+        unread = next((m.missing for m in self._informers if m.missing), None)
         self._sets.obstruct(unread and f"{unread}; see config/crds/ and config/rbac-planners.yaml")
         self._context.changed.set()
 
-    def _wake(self, changed: list[PodSet]) -> None:
+    def _enqueue(self, changed: list[PodSet]) -> None:
         if self._tasks is None:
             return
         for pod_set in changed:
-            if pod_set not in self._tenders:
-                self._tenders[pod_set] = _Tender(self._context, pod_set, self._changed)
-                self._tasks.start(self._tend(pod_set))
-            self._tenders[pod_set].changed.set()
+            if pod_set not in self._reconcilers:
+                self._reconcilers[pod_set] = _SetReconciler(self._context, pod_set, self._changed)
+                self._tasks.start(self._reconcile(pod_set))
+            self._reconcilers[pod_set].changed.set()
 
-    async def _tend(self, pod_set: PodSet) -> None:
-        """Until nothing is pending and the plan is true."""
-        tender = self._tenders[pod_set]
+    async def _reconcile(self, pod_set: PodSet) -> None:
+        """Reconcile the set until nothing is pending and its stored plan is true."""
+        reconciler = self._reconcilers[pod_set]
         while True:
             await asyncio.sleep(_GATHER_SECONDS)
-            tender.changed.clear()
+            reconciler.changed.clear()
             self._check_kinds()
             if pod_set.obstacle and pod_set.pending():
-                for informer in self._mirrors:
+                for informer in self._informers:
                     informer.expect()
             try:
-                next_step = await tender.step()
+                next_step = await reconciler.step()
             except Exception:  # one strange set must not stop the rest
                 log.exception("cannot tend a set", namespace=pod_set.namespace, set=pod_set.name)
                 next_step = self._context.settings.planners.update_period
-            if next_step is None and not tender.changed.is_set():
-                del self._tenders[pod_set]
+            if next_step is None and not reconciler.changed.is_set():
+                del self._reconcilers[pod_set]
                 return
-            await wait_for_event(tender.changed, next_step or 0)
+            await wait_for_event(reconciler.changed, next_step or 0)
 
 
-class _Tender:
+class _SetReconciler:
     def __init__(
         self,
         context: DaemonContext,
         pod_set: PodSet,
         pretend: Callable[[Trigger | SchedulePlan], None],
     ) -> None:
-        """`pretend` takes what a dry run would have written."""
+        """Prepare to reconcile a set. In a dry run, `pretend` gets what would have been written."""
         self.changed = asyncio.Event()
         self._context, self._set, self._pretend = context, pod_set, pretend
         self._period = context.settings.planners.update_period
         self._planned_at = self._failed_at = -float("inf")
-        self._complaint = ""
+        self._reported = ""
 
     async def step(self) -> float | None:
-        """Do what is due. How long the next step can wait, or None if there need be none."""
+        """Do what is due. Return how long the next step can wait, or None if none is needed."""
         pod_set = self._set
         if not pod_set.ours:
             return None
-        resting = time.monotonic() < self._failed_at + self._period
-        if resting or pod_set.obstacle or not self._context.may_act:
-            return _LOOK_SECONDS
+        backed_off = time.monotonic() < self._failed_at + self._period
+        if backed_off or pod_set.obstacle or not self._context.may_act:
+            return _POLL_SECONDS
         if (opens_at := pod_set.opens_at) is not None and opens_at <= time.time():
             await self._open()
-        if problem := await self._store({}):
+        if problem := await self._store_plan({}):
             self._fail(pod_set.waiting(), problem)
         elif pod_set.open and (pods := self._due()):
             await self._plan(pods)
         if not pod_set.pending() and pod_set.wanted({}) == pod_set.entries:
             return None
         quiet = [] if (opens_at := pod_set.opens_at) is None else [opens_at - time.time()]
-        return min(_LOOK_SECONDS, self._period, *quiet)
+        return min(_POLL_SECONDS, self._period, *quiet)
 
     async def _open(self) -> None:
         trigger = self._set.trigger
@@ -146,12 +149,12 @@ class _Tender:
                 written = await self._context.dispatcher.do(OPEN_TRIGGER, Work(trigger))
                 if written.error and not written.outdated:
                     self._failed_at = time.monotonic()
-                    self._complain(f"cannot open ScheduleTrigger {trigger.name}: {written.error}")
+                    self._report(f"cannot open ScheduleTrigger {trigger.name}: {written.error}")
                 else:
-                    await until(lambda: self._set.trigger is not trigger, _WATCH_PATIENCE)
+                    await until(lambda: self._set.trigger is not trigger, _WATCH_TIMEOUT)
 
     def _due(self) -> list[Pod]:
-        """The pods to plan now, if any."""
+        """Return the pods to plan now, if any."""
         pods = self._set.waiting()
         stuck = any(self._context.scheduler.wait_of(pod.uid) for pod in pods)
         overdue = stuck and time.monotonic() >= self._planned_at + self._period
@@ -166,7 +169,7 @@ class _Tender:
             p for p in pods if planned.nodes.get(p.uid, "") not in ("", pod_set.planned_node(p))
         ]
         pod_set.propose(planned)
-        if problem := await self._store(planned.nodes):
+        if problem := await self._store_plan(planned.nodes):
             self._fail(self._still_waiting(pods), problem)
             return
         if moved:
@@ -184,15 +187,17 @@ class _Tender:
     async def _round(self, pods: list[Pod]) -> Round:
         pod_set, cluster = self._set, self._context.scheduler.cluster
         first, eligible = drafts.first_eligible(cluster, pods) or (None, [])
-        question = Question(pod_set.namespace, pod_set.name, first.name if first else "", eligible)
+        request = PlannerRequest(
+            pod_set.namespace, pod_set.name, first.name if first else "", eligible
+        )
         try:
-            work = Work(question, [ref(pod) for pod in pods[:1]])
+            work = Work(request, [ref(pod) for pod in pods[:1]])
             answers = await self._context.dispatcher.do(ASK_PLANNERS, work)
             plans, problem = answers.plans, "; ".join(answers.failures[:3])
         except JobFailed as error:
             plans, problem = {}, str(error)
         if first:
-            self._complain(problem)
+            self._report(problem)
         pods = self._still_waiting(pods)
         if plans:
             return rounds.of_planners(cluster, pods, plans)
@@ -204,8 +209,8 @@ class _Tender:
         asked = {pod.uid for pod in pods}
         return [pod for pod in self._set.waiting() if pod.uid in asked]
 
-    async def _store(self, nodes: Mapping[str, str]) -> str | None:
-        """Why the plan could not be stored."""
+    async def _store_plan(self, nodes: Mapping[str, str]) -> str | None:
+        """Store the plan with these nodes, and return why that failed, if it did."""
         pod_set, problem = self._set, None
         for _ in range(_CONFLICTS):
             plan, void, entries = pod_set.plan, set(pod_set.void), pod_set.wanted(nodes)
@@ -224,11 +229,14 @@ class _Tender:
                 pod_set.steer(pod_set.pending())
             return None
         self._failed_at, problem = time.monotonic(), f"cannot store the plan: {problem}"
-        self._complain(problem)
+        self._report(problem)
         return problem
 
     async def _write(self, revision: Revision) -> tuple[str | None, bool]:
-        """What went wrong, and whether that was only a change that we had not seen."""
+        """Write the plan.
+
+        Return any error, and whether it was only a change that we had not seen.
+        """
         before = self._set.plan
         if self._context.settings.dry_run:
             namespace, name = revision.namespace, revision.name
@@ -240,14 +248,14 @@ class _Tender:
         except JobFailed as error:
             return str(error), False
         if written.outdated or not written.error:
-            await until(lambda: self._set.plan is not before, _WATCH_PATIENCE)
+            await until(lambda: self._set.plan is not before, _WATCH_TIMEOUT)
         return written.error, written.outdated
 
-    def _complain(self, problem: str) -> None:
-        """Once, however long it lasts."""
-        if problem and problem != self._complaint:
+    def _report(self, problem: str) -> None:
+        """Log the problem and record an event, once however long it lasts."""
+        if problem and problem != self._reported:
             where = f"{self._set.namespace}/{self._set.plan_name}"
             log.warning("trouble with a planned set", plan=where, error=problem)
             for pod in self._set.pending()[:1]:
                 self._context.record_event(pod, "Warning", "PlanningFailed", problem)
-        self._complaint = problem
+        self._reported = problem

@@ -1,4 +1,4 @@
-"""Following the PodGroups of other schedulers, and advancing Volcano's so that pods get created."""
+"""Follows the PodGroups of other schedulers, and advances Volcano's so that pods get created."""
 
 import asyncio
 from fnmatch import fnmatchcase
@@ -19,26 +19,30 @@ _ADMITTED, _RUNNING = "Inqueue", "Running"
 
 
 class PodGroups(Component):
+    """Feeds PodGroups to the scheduler, and writes the phases that Volcano would."""
+
     def __init__(self, context: DaemonContext) -> None:
         self._context, self._gangs = context, context.scheduler.gangs
-        self._mirrors = {name: context.watch_optional(kind) for name, kind in POD_GROUPS.items()}
+        self._informers = {name: context.watch_optional(kind) for name, kind in POD_GROUPS.items()}
         self._unfinished: dict[str, PodGroup] = {}  # Volcano's that we are to advance, by UID
         self._due = asyncio.Event()
         self._last_status: int | None = None  # of the last error that was logged
-        for informer in self._mirrors.values():
+        for informer in self._informers.values():
             informer.subscribe(context.scheduler.observe, context.scheduler.forget)
-        self._mirrors[VOLCANO.name].subscribe(self._group_changed, self._group_gone)
+        self._informers[VOLCANO.name].subscribe(self._group_changed, self._group_gone)
 
     async def run(self) -> None:
+        """Keep telling the scheduler which kinds of PodGroup cannot be read, while gangs wait."""
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
-            for dialect in self._gangs.dialects_waiting() & self._mirrors.keys():
-                informer = self._mirrors[dialect]
+            for dialect in self._gangs.dialects_waiting() & self._informers.keys():
+                informer = self._informers[dialect]
                 informer.expect()
                 if self._gangs.note_out_of_reach(dialect, informer.missing):
                     self._context.changed.set()
 
     async def lead(self) -> None:
+        """Keep advancing the PodGroups of the namespaces in `gang.volcanoNamespaces`."""
         context = self._context
         while context.settings.gang.volcano_namespaces and not context.settings.dry_run:
             await wait_for_event(self._due, _REVIEW_SECONDS)

@@ -1,4 +1,4 @@
-"""Telling the story that `kubectl describe pod` shows. Binds go first, and these writes trail."""
+"""Writes the events and conditions that `kubectl describe pod` shows. Binds go first."""
 
 import asyncio
 import itertools
@@ -24,7 +24,7 @@ log = Log(__name__)
 
 _BATCH = 64
 _GATHER_SECONDS = 0.1
-_IDLE_SECONDS = 1.0  # the engine gives no sign when it has news, so it is asked
+_IDLE_SECONDS = 1.0  # the scheduler does not signal new reasons, so it is polled
 # How long each gives way to binds. Conditions matter sooner, since autoscalers read them.
 _EVENTS_YIELD, _CONDITIONS_YIELD = 20.0, 2.0
 _EVENTS_TRIED_SECONDS = 600.0
@@ -33,28 +33,30 @@ _REPEAT_SECONDS = 3000.0  # events last an hour, and a pod may wait longer
 _REVIEW_SECONDS = 60.0
 
 
-class Written(NamedTuple):
+class LastWrite(NamedTuple):
+    """Remembers the condition that was last written on a pod."""
+
     version: int  # of the pod that it was written to
-    wait: Unschedulable
+    why: Unschedulable
     at: float
 
 
 class _Due(NamedTuple):
-    """A pod whose condition is to be written."""
+    """Names a pod whose condition is to be written."""
 
     namespace: str
     uid: str
 
 
-def is_due(pod: Pod, wait: Unschedulable, last: Written, now: float) -> bool:
-    """New causes are written at once, and new counts only now and then."""
-    if wait.reason == GATED:  # the API server has said so itself
+def is_due(pod: Pod, why: Unschedulable, last: LastWrite, now: float) -> bool:
+    """Return whether to write the condition: at once for a new cause, seldom for new counts."""
+    if why.reason == GATED:  # the API server has said so itself
         return False
     # Until the watch shows our last write, the pod's own condition is out of date.
-    shown = last.wait if last.version == pod.version else _shown_on(pod)
-    if (shown.reason, shown.message) == (wait.reason, wait.message):
+    shown = last.why if last.version == pod.version else _shown_on(pod)
+    if (shown.reason, shown.message) == (why.reason, why.message):
         return now - last.at >= _REPEAT_SECONDS
-    return shown.gist != wait.gist or now - last.at >= _COUNTS_SECONDS
+    return shown.gist != why.gist or now - last.at >= _COUNTS_SECONDS
 
 
 def _shown_on(pod: Pod) -> Unschedulable:
@@ -66,6 +68,8 @@ def _shown_on(pod: Pod) -> Unschedulable:
 
 
 class Reporter(Component):
+    """Writes events and PodScheduled conditions, within the rate that the settings allow."""
+
     def __init__(self, context: DaemonContext, binder: Binder) -> None:
         self._context, self._binder = context, binder
         self._rate = RateLimit(context.settings.reports.qps, context.settings.reports.burst)
@@ -77,12 +81,13 @@ class Reporter(Component):
         self._events = Isolator(self._write_event_batch, lambda event: event.pod.namespace, _BATCH)
         self._conditions = Isolator(self._write_conditions, lambda due: due.namespace, self._size)
         self._to_review: dict[str, None] = {}  # UIDs, in order
-        self._written: dict[str, Written] = {}
-        self._stirred = asyncio.Event()
-        self._never_written = Written(0, Unschedulable("", ""), time.monotonic())
+        self._written: dict[str, LastWrite] = {}
+        self._pods_changed = asyncio.Event()
+        self._never_written = LastWrite(0, Unschedulable("", ""), time.monotonic())
         context.pods.subscribe(self._pod_changed, self._pod_changed)
 
     async def lead(self) -> None:
+        """Keep writing events and conditions, and review every pending pod once a minute."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_writing_events())
             group.create_task(self._keep_writing_conditions())
@@ -91,11 +96,12 @@ class Reporter(Component):
                 await asyncio.sleep(_REVIEW_SECONDS)
 
     async def finish(self) -> None:
+        """Write the events that are left."""
         await asyncio.gather(self._write_events(), self._write_events())
         await self._events.tasks.wait()
 
     def _pod_changed(self, pod: Pod) -> None:
-        self._stirred.set()
+        self._pods_changed.set()
         if pod.uid in self._context.scheduler.pending:
             self._to_review[pod.uid] = None
         else:
@@ -110,7 +116,10 @@ class Reporter(Component):
             await asyncio.gather(*(self._write_events(_EVENTS_YIELD) for _ in range(2)))
 
     async def _write_events(self, patience: float = 0.0) -> None:
-        """A batch waits while binds are backed up, until its oldest is `patience` seconds old."""
+        """Write the queued events.
+
+        While binds are backed up, a batch waits until its oldest is `patience` seconds old.
+        """
         events = self._context.events
         while events:
             await self._binder.until_keeping_up(patience - events[0].age)
@@ -129,12 +138,12 @@ class Reporter(Component):
                 await asyncio.sleep(_GATHER_SECONDS)
                 self._to_review |= dict.fromkeys(self._context.scheduler.take_news())
                 if not self._to_review:
-                    await wait_for_event(self._stirred, to_tick(_IDLE_SECONDS))
+                    await wait_for_event(self._pods_changed, to_tick(_IDLE_SECONDS))
                     continue
                 await self._binder.until_keeping_up(_CONDITIONS_YIELD)
                 uids, self._to_review = list(self._to_review), {}
                 due = (
-                    _Due(pending[uid].namespace, uid) for uid in uids if self._wait_to_write(uid)
+                    _Due(pending[uid].namespace, uid) for uid in uids if self._reason_to_write(uid)
                 )
                 shared = itertools.filterfalse(self._conditions.divert, due)
                 while batch := list(itertools.islice(shared, self._size)):
@@ -143,28 +152,26 @@ class Reporter(Component):
         finally:
             self._conditions.cancel()
 
-    def _wait_to_write(self, uid: str) -> Unschedulable | None:
+    def _reason_to_write(self, uid: str) -> Unschedulable | None:
         scheduler = self._context.scheduler
-        wait = None if uid in scheduler.cluster.extender_pods else scheduler.wait_of(uid)
+        why = None if uid in scheduler.cluster.extender_pods else scheduler.wait_of(uid)
         last = self._written.get(uid, self._never_written)
-        return (
-            wait if wait and is_due(scheduler.pending[uid], wait, last, time.monotonic()) else None
-        )
+        return why if why and is_due(scheduler.pending[uid], why, last, time.monotonic()) else None
 
     async def _write_conditions(self, due: list[_Due], isolated: bool) -> list[_Due]:
         if isolated:
             await self._isolated_rate.take(len(due))
         reports = []
         for _, uid in due:
-            if wait := self._wait_to_write(uid):  # again, for time has passed
+            if why := self._reason_to_write(uid):  # again, for time has passed
                 pod = self._context.scheduler.pending[uid]
-                self._written[uid] = Written(pod.version, wait, time.monotonic())
-                event = PodEvent.now(pod, "Warning", "FailedScheduling", wait.message)
+                self._written[uid] = LastWrite(pod.version, why, time.monotonic())
+                event = PodEvent.now(pod, "Warning", "FailedScheduling", why.message)
                 reports.append(
-                    Report(event, Unscheduled(wait.reason, wait.message, not pod.scheduled))
+                    Report(event, Unscheduled(why.reason, why.message, not pod.scheduled))
                 )
-                say = log.info if self._context.settings.dry_run else log.debug
-                say("waiting", pod=pod.full_name, reason=wait.reason, why=wait.message)
+                write_log = log.info if self._context.settings.dry_run else log.debug
+                write_log("waiting", pod=pod.full_name, reason=why.reason, why=why.message)
         if not reports or self._context.settings.dry_run:
             return []
         again = [report.event.pod for report in await self._write(reports, isolated)]
@@ -173,7 +180,7 @@ class Reporter(Component):
         return [_Due(target.namespace, target.uid) for target in again]
 
     async def _write(self, reports: list[Report], isolated: bool) -> list[Report]:
-        """Those that are worth another try."""
+        """Have a worker write the reports, and return those that are worth another try."""
         targets = (report.event.pod for report in reports)
         pods = [PodRef(pod.uid, f"{pod.namespace}/{pod.name}") for pod in targets]
         try:

@@ -1,4 +1,4 @@
-"""Has a worker look at each pod that may be waiting for files, one look at a time."""
+"""Has a worker stage the files of each pod that may be waiting for them."""
 
 import asyncio
 
@@ -9,24 +9,27 @@ from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.tasks import Tasks
-from podyard.workers.tasks.stage import DONE, STAGE, STATE, Copy, files_for
+from podyard.workers.tasks.stage import DONE, STAGE, STATE, CopyResult, files_for
 
 log = Log(__name__)
 
 _INTERRUPTED = "StagingInterrupted"
-_JOBS_AT_ONCE = 64
+_TASKS_AT_ONCE = 64
 
 
 class StagingController(Component):
+    """Sends one staging task at a time for each pod, and marks a failed pod as stuck."""
+
     def __init__(self, context: DaemonContext, monitor: Monitor) -> None:
         self._context, self._monitor = context, monitor
         self._tasks: Tasks | None = None  # while we lead
-        self._jobs = asyncio.Semaphore(_JOBS_AT_ONCE)
-        self._tended: set[str] = set()  # UIDs: in hand, or given up
+        self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
+        self._handled: set[str] = set()  # UIDs: under way, or given up
         if context.settings.staging and not context.settings.dry_run:
-            context.pods.subscribe(self._consider, lambda pod: self._tended.discard(pod.uid))
+            context.pods.subscribe(self._consider, lambda pod: self._handled.discard(pod.uid))
 
     async def lead(self) -> None:
+        """Stage the pods that wait already, and then each one as it begins to wait."""
         if not self._context.settings.staging or self._context.settings.dry_run:
             return
         tasks = self._tasks = Tasks()
@@ -37,12 +40,12 @@ class StagingController(Component):
         finally:
             tasks.cancel()
             self._tasks = None
-            self._tended.clear()
+            self._handled.clear()
 
     def _consider(self, pod: Pod) -> None:
-        if self._tasks is not None and pod.uid not in self._tended and self._is_due(pod):
-            self._tended.add(pod.uid)
-            self._tasks.start(self._tend(pod.uid))
+        if self._tasks is not None and pod.uid not in self._handled and self._is_due(pod):
+            self._handled.add(pod.uid)
+            self._tasks.start(self._stage(pod.uid))
 
     def _is_due(self, pod: Pod) -> bool:
         unfinished = pod.annotations.get(STATE, DONE) != DONE
@@ -51,11 +54,11 @@ class StagingController(Component):
             (pod.awaits_stdin or unfinished) and files_for(self._context.settings, pod)
         )
 
-    async def _tend(self, uid: str) -> None:
-        """Each version gets a look, since only a worker can tell that the container restarted."""
+    async def _stage(self, uid: str) -> None:
+        """Send a task for each version of the pod, since only a worker can see a restart."""
         context, seen = self._context, 0
         while (pod := context.pods.items.get(uid)) and pod.version > seen and self._is_due(pod):
-            seen, copy = pod.version, await self._look_at(pod)
+            seen, copy = pod.version, await self._send_task(pod)
             if copy.sent:
                 log.info("files staged", pod=pod.full_name)
                 context.record_event(
@@ -64,14 +67,14 @@ class StagingController(Component):
             elif copy.problem:
                 self._give_up(uid, f"The pod's files were not staged: {copy.problem}.")
                 return
-        self._tended.discard(uid)
+        self._handled.discard(uid)
 
-    async def _look_at(self, pod: Pod) -> Copy:
-        async with self._jobs:
+    async def _send_task(self, pod: Pod) -> CopyResult:
+        async with self._slots:
             try:
                 return await self._context.dispatcher.do(STAGE, Work(Target.of(pod), [ref(pod)]))
             except JobFailed as error:
-                return Copy(problem=str(error))
+                return CopyResult(problem=str(error))
 
     def _give_up(self, uid: str, message: str) -> None:
         if pod := self._context.pods.items.get(uid):

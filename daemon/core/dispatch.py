@@ -1,6 +1,6 @@
-"""Having the workers do something, and getting its result whatever happens on the way.
+"""Sends tasks to the workers, and gets their results whatever happens on the way.
 
-Work is sent again until it is answered or has failed 15 times. The reconciler says when a job is
+A task is sent again until it is answered or has failed 15 times. The reconciler says when a task is
 lost; a worker says when it raised.
 """
 
@@ -34,16 +34,16 @@ MAX_FAILURES = 15
 _NAMED_PODS = 8
 _RETRY_SECONDS = 0.1
 
-JOBS = Counter("podyard_jobs", "Jobs sent, by how they ended.", ["queue", "result"])
+TASK_RESULTS = Counter("podyard_jobs", "Jobs sent, by how they ended.", ["queue", "result"])
 
 
 class JobFailed(PodyardError):
-    """The work failed too often, and now lies in RQ's failed registry."""
+    """The task failed too often, and is now in RQ's failed registry."""
 
 
 @dataclass(frozen=True)
 class Loss:
-    """Why a job was given up."""
+    """Says why an attempt at a task was given up."""
 
     kind: str  # stale, abnormal or paused
     cause: str
@@ -51,35 +51,44 @@ class Loss:
 
 @dataclass(frozen=True)
 class Work(Generic[P]):
+    """Holds a task's payload, and the pods that it is about."""
+
     payload: P
-    pods: Sequence[ledger.PodRef] = ()  # named in the ledger and in the job's description
+    pods: Sequence[ledger.PodRef] = ()  # named in the ledger and in the task's description
 
 
 @dataclass
 class Sent:
+    """Tracks one attempt at a task until it is answered."""
+
     task: Task[Any, Any]
     answer: asyncio.Future[ledger.Reply | Loss]
     enqueued: bool = False
 
 
 def ref(pod: Pod, node: str = "") -> ledger.PodRef:
+    """Return the ledger's reference to a pod, with the node that it is being bound to."""
     return ledger.PodRef(pod.uid, pod.full_name, node)
 
 
 class Dispatcher:
-    def __init__(self, store: Broker, settings_digest: str, leadership: Leadership) -> None:
-        self.sender = Sender(store, QUEUES)
+    """Runs tasks on the workers, for all of the supervisor's components."""
+
+    def __init__(self, broker: Broker, settings_digest: str, leadership: Leadership) -> None:
+        self.sender = Sender(broker, QUEUES)
         self.sent: dict[str, Sent] = {}
-        self.workers = 0  # that are alive and take our jobs; the reconciler keeps this and the next
+        self.workers = (
+            0  # that are alive and take our tasks; the reconciler sets this and `problem`
+        )
         self.problem: str | None = "not reached yet"
         self.draining = False  # we are stopping, and what is left to send needs no Lease
         self.on_failure: list[Callable[[str], None]] = []
         self.on_outage: list[Callable[[], None]] = []
-        self._store, self._digest, self._leadership = store, settings_digest, leadership
+        self._broker, self._digest, self._leadership = broker, settings_digest, leadership
         self._name = secrets.token_hex(8)
         self._sending = asyncio.Event()
         for queue in QUEUES:  # from zero, or an alert on its increase would miss the first
-            JOBS.labels(queue, "failed")
+            TASK_RESULTS.labels(queue, "failed")
 
     async def do(
         self,
@@ -87,46 +96,56 @@ class Dispatcher:
         work: Work[P],
         recheck: Callable[[Loss | None], Work[P]] | None = None,
     ) -> R:
-        """`recheck` says what is left to do before each resend. It may raise to give up."""
+        """Run a task on a worker and return its result, or raise TaskFailed.
+
+        Before each new attempt, `recheck` returns what is left to do. It may raise to give up.
+        """
         failures = 0
         while True:
-            order = self._order(task, work, failures)
-            answer = await self._send(order, task)
+            message = self._message(task, work, failures)
+            answer = await self._send(message, task)
             if answer is None:  # Redis or the Lease is not there, which is no fault of the work's
                 await asyncio.sleep(_RETRY_SECONDS)
             elif isinstance(answer, ledger.Reply) and answer.error is None:
-                JOBS.labels(task.queue, "done").inc()
+                TASK_RESULTS.labels(task.queue, "done").inc()
                 return msgspec.convert(answer.result, task.result)
             else:
                 failures += 1
                 lost = isinstance(answer, Loss)
-                JOBS.labels(task.queue, "lost" if lost else "raised").inc()
+                TASK_RESULTS.labels(task.queue, "lost" if lost else "raised").inc()
                 if failures == MAX_FAILURES:
-                    raise await self._bury(order, answer)
+                    raise await self._record_failure(message, answer)
                 await asyncio.sleep(0 if lost else backoff(failures, 0.005, 10.0))
             if recheck:
                 work = recheck(answer if isinstance(answer, Loss) else None)
 
-    def give_up(self, job: str, loss: Loss) -> None:
-        self._answer(job, loss)
+    def give_up(self, task_id: str, loss: Loss) -> None:
+        """Stop waiting for a lost attempt, so that `do` makes another."""
+        self._answer(task_id, loss)
 
     async def call_off(self) -> bool:
-        """Take back the jobs that a pause stops. Whether those that were running have ended."""
-        jobs = [job for job, sent in self.sent.items() if sent.task.stopped_by_pause]
-        running = (await self._store.run(ledger.snapshot, ())).taken if jobs else {}
-        for job in jobs:
-            if job not in running:
-                await self._store.run(self.sender.drop, job)
-                self.give_up(job, Loss("paused", "called off"))
-        return await until(lambda: self.sent.keys().isdisjoint(jobs), 2.0)
+        """Cancel the queued tasks that a pause stops.
+
+        Return whether those that were running have ended within two seconds.
+        """
+        task_ids = [task_id for task_id, sent in self.sent.items() if sent.task.stopped_by_pause]
+        running = (await self._broker.run(ledger.snapshot, ())).taken if task_ids else {}
+        for task_id in task_ids:
+            if task_id not in running:
+                await self._broker.run(self.sender.drop, task_id)
+                self.give_up(task_id, Loss("paused", "called off"))
+        return await until(lambda: self.sent.keys().isdisjoint(task_ids), 2.0)
 
     async def read_replies(self, on_silence: Callable[[], None]) -> None:
-        """`on_silence` is called when work is out, and a second has passed with no reply."""
+        """Deliver the workers' replies for ever.
+
+        `on_silence` is called when tasks are outstanding, and a second has passed with no reply.
+        """
         while True:
             if not self.sent:
                 await wait_for_event(self._sending)
             try:
-                replies = await self._store.run(ledger.next_replies, self._name)
+                replies = await self._broker.run(ledger.next_replies, self._name)
             except RedisDown:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -135,17 +154,17 @@ class Dispatcher:
             if self.sent and not replies:
                 on_silence()
 
-    def _answer(self, job: str, answer: ledger.Reply | Loss) -> None:
-        sent = self.sent.get(job)
+    def _answer(self, task_id: str, answer: ledger.Reply | Loss) -> None:
+        sent = self.sent.get(task_id)
         if sent and not sent.answer.done():
             sent.answer.set_result(answer)
 
-    async def _send(self, order: Order, task: Task[Any, Any]) -> ledger.Reply | Loss | None:
+    async def _send(self, message: Order, task: Task[Any, Any]) -> ledger.Reply | Loss | None:
         if self.problem or not (self._leadership.valid or self.draining):
             return None
-        sent = self.sent[order.id] = Sent(task, asyncio.get_running_loop().create_future())
+        sent = self.sent[message.id] = Sent(task, asyncio.get_running_loop().create_future())
         try:
-            await self._store.run(self.sender.send, order)
+            await self._broker.run(self.sender.send, message)
             sent.enqueued = True
             self._sending.set()
             return await sent.answer
@@ -155,14 +174,15 @@ class Dispatcher:
                 call()
             return None
         finally:
-            del self.sent[order.id]
+            del self.sent[message.id]
 
     def note_problem(self, problem: str | None) -> None:
+        """Record why Redis cannot be used, or with None that it can."""
         if problem and problem != self.problem:
             log.error("Redis is out of use", error=problem)
         self.problem = problem
 
-    def _order(self, task: Task[P, Any], work: Work[P], failures: int) -> Order:
+    def _message(self, task: Task[P, Any], work: Work[P], failures: int) -> Order:
         names = some([pod.name for pod in work.pods], _NAMED_PODS)
         return Order(
             id=f"{task.queue}-{secrets.token_hex(8)}",
@@ -174,13 +194,13 @@ class Dispatcher:
             entry=ledger.Entry(task.queue, tuple(work.pods), failures, time.time()),
         )
 
-    async def _bury(self, order: Order, last: ledger.Reply | Loss) -> JobFailed:
+    async def _record_failure(self, message: Order, last: ledger.Reply | Loss) -> JobFailed:
         error = last.cause if isinstance(last, Loss) else str(last.error)
-        message = f"job {order.id} ({order.description}) failed {MAX_FAILURES} times: {error}"
-        log.error("giving up on a job", job=order.id, what=order.description, error=error)
-        JOBS.labels(order.entry.queue, "failed").inc()
+        summary = f"job {message.id} ({message.description}) failed {MAX_FAILURES} times: {error}"
+        log.error("giving up on a job", job=message.id, what=message.description, error=error)
+        TASK_RESULTS.labels(message.entry.queue, "failed").inc()
         with suppress(RedisDown):
-            await self._store.run(self.sender.bury, order, error)
+            await self._broker.run(self.sender.bury, message, error)
         for call in self.on_failure:
-            call(message)
-        return JobFailed(message)
+            call(summary)
+        return JobFailed(summary)

@@ -1,4 +1,4 @@
-"""Sending writes in shared batches, while namespaces whose writes hang or fail are sent apart."""
+"""Sends writes in shared batches, and apart for namespaces whose writes hang or fail."""
 
 import asyncio
 import itertools
@@ -14,7 +14,7 @@ _MAX_WAITING = 50_000  # in one namespace; past this the oldest are dropped
 
 
 @dataclass
-class _Backlog(Generic[T]):
+class _Isolated(Generic[T]):
     items: dict[T, None] = field(default_factory=dict)  # in order
     slow_batches: int = 0  # shared ones that it is part of, and that have not ended
     failed: bool = False
@@ -22,6 +22,8 @@ class _Backlog(Generic[T]):
 
 
 class Isolator(Generic[T]):
+    """Keeps one namespace's slow or failing writes from delaying those of the rest."""
+
     def __init__(
         self,
         write: Callable[[list[T], bool], Awaitable[list[T]]],
@@ -29,14 +31,14 @@ class Isolator(Generic[T]):
         batch: int = 64,
         patience: float = 2.0,
     ) -> None:
-        """`write` is told whether the items are isolated, and returns those to try again.
+        """Wrap `write`, which is told whether the items are isolated and returns those to retry.
 
-        `patience` is how long a shared batch is waited for, and the rest after a failure.
+        `patience` is how long a shared batch is waited for, and also the backoff after a failure.
         """
         self.tasks = Tasks()
         self._write, self._namespace_of = write, namespace_of
         self._batch, self._patience = batch, patience
-        self._isolated: dict[str, _Backlog[T]] = {}
+        self._isolated: dict[str, _Isolated[T]] = {}
 
     def divert(self, item: T) -> bool:
         """Take the item if its namespace is isolated, and return whether it was taken."""
@@ -54,8 +56,8 @@ class Isolator(Generic[T]):
         shared = [item for item in items if not self.divert(item)]
         if not shared:
             return
-        job = self.tasks.start(self._write_shared(shared))
-        if (await asyncio.wait([job], timeout=self._patience))[0]:
+        writing = self.tasks.start(self._write_shared(shared))
+        if (await asyncio.wait([writing], timeout=self._patience))[0]:
             return
         backlogs = [self._isolate(name) for name in set(map(self._namespace_of, shared))]
         for backlog in backlogs:
@@ -66,7 +68,7 @@ class Isolator(Generic[T]):
                 backlog.slow_batches -= 1
                 backlog.changed.set()
 
-        job.add_done_callback(ended)
+        writing.add_done_callback(ended)
 
     def cancel(self) -> None:
         """Drop all that is not yet written."""
@@ -82,19 +84,19 @@ class Isolator(Generic[T]):
             backlog.failed = True
             self._add(backlog, item)
 
-    def _add(self, backlog: _Backlog[T], item: T) -> None:
+    def _add(self, backlog: _Isolated[T], item: T) -> None:
         backlog.items[item] = None
         backlog.changed.set()
         if len(backlog.items) > _MAX_WAITING:
             del backlog.items[next(iter(backlog.items))]
 
-    def _isolate(self, namespace: str) -> _Backlog[T]:
+    def _isolate(self, namespace: str) -> _Isolated[T]:
         if namespace not in self._isolated:
-            backlog = self._isolated[namespace] = _Backlog()
+            backlog = self._isolated[namespace] = _Isolated()
             self.tasks.start(self._drain(namespace, backlog))
         return self._isolated[namespace]
 
-    async def _drain(self, namespace: str, backlog: _Backlog[T]) -> None:
+    async def _drain(self, namespace: str, backlog: _Isolated[T]) -> None:
         try:
             while backlog.items or backlog.slow_batches:
                 if backlog.failed:

@@ -1,7 +1,7 @@
-"""What the daemon may do in the cluster.
+"""Lists the permissions that the daemon needs, and follows the optional ones.
 
 What it cannot work without is checked at the start, and config/rbac.yaml grants it. An optional
-power may come and go.
+permission may come and go.
 """
 
 import asyncio
@@ -36,6 +36,7 @@ WORKER = (
 
 
 def of_supervisor(settings: Settings) -> list[Need]:
+    """Return the permissions that `podyard run` needs with these settings."""
     needs = list(READER)
     if settings.extender.enabled:
         needs += Need("get", "pods"), Need("get", "nodes")
@@ -48,7 +49,7 @@ def of_supervisor(settings: Settings) -> list[Need]:
 
 
 async def follow(api: Api, need: Need, sooner: asyncio.Event | None = None) -> AsyncIterator[bool]:
-    """Whether we have an optional power: now, once a minute, and whenever `sooner` is set."""
+    """Yield whether we have a permission: now, once a minute, and whenever `sooner` is set."""
     while True:
         try:
             answer = await allowed(api, need)

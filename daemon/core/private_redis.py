@@ -1,4 +1,4 @@
-"""The Redis that we run ourselves when none is given: a child on a socket in the state folder."""
+"""Runs a Redis when none is given, as a child process on a socket in the state folder."""
 
 import asyncio
 import errno
@@ -28,7 +28,7 @@ from podyard.text import one_line
 log = Log(__name__)
 
 _MAX_SOCKET_PATH = 107
-_PASSING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
+_TRANSIENT_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 _OPTIONS = {
     "port": "0",
     "unixsocketperm": "700",
@@ -43,6 +43,7 @@ _OPTIONS = {
 
 
 def socket_url(folder: Path) -> str:
+    """Return the URL of the private Redis of a state folder."""
     path = str(folder / "redis.sock")
     if len(path.encode()) > _MAX_SOCKET_PATH:
         raise BadInput(f"the state folder's path is too long for a unix socket: {folder}")
@@ -50,20 +51,20 @@ def socket_url(folder: Path) -> str:
 
 
 @asynccontextmanager
-async def private_redis(folder: Path, store: Broker) -> AsyncIterator[None]:
-    """It answers by the time that this is entered, and is started again whenever it ends."""
+async def private_redis(folder: Path, broker: Broker) -> AsyncIterator[None]:
+    """Run the private Redis. It answers once this is entered, and is restarted whenever it ends."""
     # Data is kept by cluster, so that one state folder can serve one sandbox after another.
-    data = folder / "redis" / store.cluster
-    server = _Server(find_program(), folder, data, store)
+    data = folder / "redis" / broker.cluster
+    server = _Server(find_program(), folder, data, broker)
     with _locked(folder, data):
-        keeper = None
+        restarter = None
         try:
             await server.start()
-            keeper = asyncio.create_task(server.keep_running())
+            restarter = asyncio.create_task(server.keep_running())
             yield
         finally:
-            if keeper:
-                keeper.cancel()
+            if restarter:
+                restarter.cancel()
             server.stop()
 
 
@@ -76,7 +77,7 @@ def _locked(folder: Path, data: Path) -> TextIO:
     except BlockingIOError:
         raise Unreachable(f"another podyard is using the state folder {folder}") from None
     except OSError as error:
-        kind = Unreachable if error.errno in _PASSING_ERRORS else BadInput
+        kind = Unreachable if error.errno in _TRANSIENT_ERRORS else BadInput
         raise kind(f"cannot use the state folder {folder}: {error.strerror}") from None
     return lock
 
@@ -86,12 +87,12 @@ class _FailedByItself(Unreachable):
 
 
 class _Server:
-    def __init__(self, program: str, folder: Path, data: Path, store: Broker) -> None:
+    def __init__(self, program: str, folder: Path, data: Path, broker: Broker) -> None:
         options = {**_OPTIONS, "unixsocket": str(folder / "redis.sock")}
         self._command = [program, *(w for k, v in options.items() for w in (f"--{k}", v))]
         self._data = data
         self._log = folder / "redis.log"
-        self._store = store
+        self._broker = broker
         self._child: subprocess.Popen[bytes] | None = None
 
     async def start(self) -> None:
@@ -102,12 +103,15 @@ class _Server:
             try:
                 await self._launch(self._data)
             except _FailedByItself:
-                await self._repair(self._last_words())
+                await self._repair(self._log_tail())
         except OSError as error:
             raise Unreachable(f"cannot repair the private Redis's data: {error}") from None
 
     async def _repair(self, cause: str) -> None:
-        """The original is moved only once Redis runs on a copy, so other trouble leaves it be."""
+        """Start Redis on a repaired copy of its data.
+
+        The original is moved only once that works, so trouble of another kind leaves it in place.
+        """
         copy = self._data.with_name(f"{self._data.name}.repairing")
         try:
             result = await self._launch_on_best(copy)
@@ -122,7 +126,7 @@ class _Server:
         message = f"The private Redis's data was damaged; {result}. The original is in {original}."
         notice = notices.Notice(kind="error", reason="RedisDataDamaged", message=message)
         with suppress(RedisDown):
-            await self._store.run(notices.append, [notices.Posting("", notice)])
+            await self._broker.run(notices.append, [notices.Posting("", notice)])
 
     async def _launch_on_best(self, copy: Path) -> str:
         """Start Redis on the fullest repair that it accepts, and say what that one lacks."""
@@ -142,19 +146,20 @@ class _Server:
             raise Unreachable(f"cannot start {self._command[0]}: {error.strerror}") from None
         while (status := self._child.poll()) is None:
             try:
-                return await self._store.run(ping)
+                return await self._broker.run(ping)
             except RedisDown:  # not listening yet, or still loading its data
                 await asyncio.sleep(0.02)
         killed = status in (0, -signal.SIGKILL, -signal.SIGTERM)
         raise (Unreachable if killed else _FailedByItself)(self._failure())
 
     def _failure(self) -> str:
-        return f"the private Redis did not start (see {self._log}): {self._last_words()}"
+        return f"the private Redis did not start (see {self._log}): {self._log_tail()}"
 
-    def _last_words(self) -> str:
+    def _log_tail(self) -> str:
         return one_line(self._log.read_text(errors="replace")[-300:])
 
     async def keep_running(self) -> None:
+        """Restart Redis whenever it ends, with backoff."""
         failures = 0
         while True:
             await asyncio.sleep(backoff(failures + 1, 0.5, 10.0) if failures else to_tick(0.5))
@@ -168,11 +173,13 @@ class _Server:
                     failures += 1
 
     def stop(self) -> None:
+        """Stop Redis if it was started."""
         if self._child:
             children.stop(self._child, grace=1.0)
 
 
 def find_program() -> str:
+    """Return the path of a Redis or Valkey server, or raise Unreachable."""
     found = shutil.which("redis-server") or shutil.which("valkey-server")
     if program := found or programs.cached("redis-server"):
         return str(program)

@@ -1,4 +1,4 @@
-"""Salvaging what Redis's append-only files still hold after damage, such as a power cut's.
+"""Salvages what Redis's append-only files still hold after damage, such as a power cut's.
 
 `redis-check-aof --fix` drops everything after the first bad byte, and needs a sound manifest. This
 reads on past the damage. The result is one file in the layout of Redis 6, which later releases
@@ -21,6 +21,8 @@ _SNAPSHOT_END = re.compile(rb"\xff.{8}(?=\*\d\r\n\$\d\r\n(SELECT|MULTI)\r\n|\0*\
 
 
 class Repair(NamedTuple):
+    """Holds the data that one way of repairing keeps, and says what it loses."""
+
     content: list[bytes]
     summary: str
 

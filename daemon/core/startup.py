@@ -1,4 +1,4 @@
-"""The first steps of `podyard run` and `podyard worker` alike."""
+"""The first steps of `podyard run`, `podyard worker` and `podyard planner`."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ log = logs.Log(__name__)
 async def connect(
     settings: Settings, needs: Iterable[access.Need]
 ) -> AsyncIterator[tuple[Api, str]]:
-    """The API, and the identity of its cluster, once we know that we may do what we need to."""
+    """Set up logging, check our permissions, and yield the API with its cluster's identity."""
     logs.configure(
         settings.log.level,
         settings.log.format,
@@ -44,7 +44,7 @@ async def connect(
 
 
 def run_until_signalled(main: Callable[[], Awaitable[None]]) -> NoReturn:
-    """The first SIGTERM or SIGINT cancels `main`, which then stops in good order."""
+    """Run `main` and exit. The first SIGTERM or SIGINT cancels it, so that it can clean up."""
     # Each caller that waits for a pod holds a socket, and the usual soft limit is 1,024.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))

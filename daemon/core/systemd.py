@@ -1,4 +1,4 @@
-"""Being a good service: SIGHUP reloads, and systemd hears that we are ready and alive."""
+"""Reloads settings on SIGHUP, and tells systemd that we are ready and alive."""
 
 import asyncio
 import logging
@@ -24,6 +24,8 @@ Reread = Callable[[], Settings]
 
 
 def reload_on_hangup(pool: Pool, reread: Reread) -> None:
+    """Apply a new `threadiness` and log level on SIGHUP, and warn of any other change."""
+
     def reload() -> None:
         try:
             wanted = reread()
@@ -47,7 +49,7 @@ def reload_on_hangup(pool: Pool, reread: Reread) -> None:
 
 
 async def report_to_systemd(status: Callable[[], tuple[bool, str]]) -> None:
-    """`status` says whether we are ready, and how things stand.
+    """Send systemd the readiness and text that `status` returns, and feed its watchdog.
 
     This runs on the loop that does the work, so the watchdog starves if that loop hangs.
     """

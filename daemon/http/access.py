@@ -1,4 +1,4 @@
-"""Who may call which route."""
+"""Decides who may call which route."""
 
 import hmac
 import os
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 log = Log(__name__)
 
 
-class Door(Enum):
-    """Routes that are guarded alike."""
+class RouteGroup(Enum):
+    """Groups the routes that are guarded alike."""
 
     OPEN = auto()
     SELF_GUARDED = auto()  # OSCAR's routes have credentials of their own
@@ -32,7 +32,8 @@ class Door(Enum):
     API = auto()
 
     @classmethod
-    def to(cls, path: str) -> "Door":
+    def of(cls, path: str) -> "RouteGroup":
+        """Return the group of the route with this path."""
         if path in ("/healthz", "/readyz", "/metrics"):
             return cls.OPEN
         if (
@@ -44,6 +45,8 @@ class Door(Enum):
 
 
 class Access:
+    """Authenticates callers by token, client certificate or local user."""
+
     def __init__(self, settings: Settings, certificates: "Certificates | None") -> None:
         self.token = read_token(settings.token_file) if settings.token_file else None
         self._certificates = certificates
@@ -64,21 +67,22 @@ class Access:
             )
 
     def warn_if_closed(self) -> None:
+        """Log a warning if the settings leave no way to call the guarded routes."""
         if not (self._has_credentials or self._on_loopback):
             log.warning(
                 "serving only health and metrics: the address is not loopback, "
                 "and neither tokenFile nor tls.clientCaFile is set"
             )
 
-    def check(self, request: web.Request, door: Door) -> None:
-        """Raises Refused."""
+    def check(self, request: web.Request, group: RouteGroup) -> None:
+        """Raise Refused unless the caller may use this group of routes."""
         # A browser attaches remembered passwords and certificates to any page's requests.
         origin = request.headers.get("Origin")
         foreign = request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
         if foreign or (origin is not None and origin.partition("://")[2] != request.host):
             raise Refused(403, "requests from other sites' pages are not accepted")
         if self._has_credentials:
-            if door is Door.SCHEDULER:
+            if group is RouteGroup.SCHEDULER:
                 self._check_scheduler(request)
             elif not self._has_token(request):
                 self._check_api_client(request)

@@ -1,19 +1,19 @@
-"""A request's body is read here, whole and within its limit, before any route sees it."""
+"""Reads a request's body, whole and within its limit, before any route sees it."""
 
 from aiohttp import web
 
-from podyard.daemon.http.access import Door
+from podyard.daemon.http.access import RouteGroup
 from podyard.daemon.http.replies import Refused
 
 _MIB = 4
 _SCHEDULER_MIB = 64  # kube-scheduler may send whole nodes
 
 
-async def receive(request: web.Request, door: Door) -> web.Request:
-    """The same request, whose `read` now returns at once. Raises Refused."""
-    if door is Door.SCHEDULER and request.content_type != "application/json":
+async def receive(request: web.Request, group: RouteGroup) -> web.Request:
+    """Read the body, and return a request whose `read` returns at once. May raise Refused."""
+    if group is RouteGroup.SCHEDULER and request.content_type != "application/json":
         raise Refused(415, "the Content-Type must be application/json")
-    mib = _SCHEDULER_MIB if door is Door.SCHEDULER else _MIB
+    mib = _SCHEDULER_MIB if group is RouteGroup.SCHEDULER else _MIB
     too_large = f"the body may be {mib} MiB at most"
     if (request.content_length or 0) > mib * 2**20:
         raise Refused(413, too_large)

@@ -1,4 +1,4 @@
-"""The TLS files, read again when they change. Files that cannot be used replace nothing.
+"""Loads the TLS files, and again when they change. Files that cannot be used replace nothing.
 
 Import it only where TLS is in use, since `cryptography` is slow to load.
 """
@@ -30,7 +30,7 @@ class _Loaded(NamedTuple):
 
 
 class Certificates:
-    """Each load makes new contexts, which resume no session of the old ones."""
+    """Holds the TLS contexts. Each load makes new ones, which resume no session of the old."""
 
     def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
         self._cert, self._key, self._client_ca = cert, key, client_ca
@@ -41,25 +41,26 @@ class Certificates:
         self.serving.source = self
 
     def calling(self, identified: bool) -> ssl.SSLContext:
-        """For calling the leader, with or without our certificate as a client certificate."""
-        return self._now.identified if identified else self._now.anonymous
+        """Return a context for calling the leader, which shows our certificate if `identified`."""
+        return self._current.identified if identified else self._current.anonymous
 
     def is_like_ours(self, link: ssl.SSLObject) -> bool:
         """Return whether the client's certificate has the names of our own.
 
         It goes by name, since two supervisors do not get a renewed certificate at the same moment.
         """
-        own, other = self._now.own, x509.names(link.getpeercert(binary_form=True) or b"")
+        own, other = self._current.own, x509.names(link.getpeercert(binary_form=True) or b"")
         if own.common:
             return own.common == other.common
         return bool(own.alternative) and own.alternative == other.alternative
 
     def outdated(self, link: ssl.SSLObject) -> bool:
-        """Whether its client's certificate may come from a CA that has since been removed."""
-        removed = self._authorities[link.context] - self._now.authorities
+        """Return whether the client's certificate may come from a CA that has been removed."""
+        removed = self._authorities[link.context] - self._current.authorities
         return bool(removed and link.getpeercert())
 
     async def follow(self) -> None:
+        """Poll the files for ever, and reload them once a change has settled."""
         before = self._tried
         while True:
             await asyncio.sleep(POLL_SECONDS)
@@ -82,7 +83,7 @@ class Certificates:
         self._tried = contents
 
     def _use(self, loaded: _Loaded) -> None:
-        self._now = loaded
+        self._current = loaded
         self._authorities[loaded.serving] = loaded.authorities
 
     def _read(self) -> _Contents:
@@ -126,12 +127,13 @@ class Certificates:
 
 
 class _Newest(ssl.SSLContext):
-    """A listener keeps one context for life. This one hands each connection to the newest."""
+    """Hands each connection to the newest context, since a listener keeps one for life."""
 
     source: Certificates
 
     def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
-        return self.source._now.serving.wrap_bio(*args, **kwargs)
+        """Wrap a new connection with the newest context."""
+        return self.source._current.serving.wrap_bio(*args, **kwargs)
 
 
 def _trusting(*files: Path | None) -> ssl.SSLContext:

@@ -1,4 +1,4 @@
-"""The open connections. A client that is slow to send or to read is cut off.
+"""Tracks the open connections, and cuts off a client that is slow to send or to read.
 
 The clock runs only while it is the client's turn, so a route may take as long as it likes.
 """
@@ -25,14 +25,18 @@ _SLOWEST = 16 * 2**10  # bytes a second
 
 
 class Clients:
+    """Enforces the time limits of all open connections."""
+
     def __init__(self, certificates: "Certificates | None") -> None:
         self._certificates = certificates
         self._open: set[_Client] = set()
 
     def timed(self, http: Callable[[], asyncio.Protocol]) -> Callable[[], asyncio.Protocol]:
+        """Return a protocol factory that puts a time limit on the connections of `http`."""
         return lambda: _Client(http(), self._open)
 
     async def cut_off_the_slow(self) -> None:
+        """Keep closing connections that are out of time, or whose client CA was removed."""
         # Counting ticks, not reading the clock, so that a stall of ours is not held against them.
         tick = SEND_SECONDS / 20
         while True:
@@ -45,6 +49,7 @@ class Clients:
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Tell the connection when a request begins and ends."""
         if request.transport is None:
             raise asyncio.CancelledError  # as aiohttp does to any handler whose caller has gone
         client = cast(_Client, request.transport.get_protocol())
@@ -58,7 +63,7 @@ class Clients:
         return reply
 
     def require_current(self, request: web.Request) -> None:
-        """Raises NotYet if the caller's certificate has to be verified again."""
+        """Raise NotYet if the caller's certificate has to be verified again."""
         link = request.get_extra_info("ssl_object")
         if link and self._certificates and self._certificates.outdated(link):
             raise NotYet("the client CAs have changed: connect again")

@@ -1,4 +1,4 @@
-"""What a caller offers in its Authorization header. It is empty if that is of another scheme."""
+"""Reads what a caller offers in its Authorization header."""
 
 import base64
 
@@ -6,11 +6,12 @@ from aiohttp import web
 
 
 def bearer(request: web.Request) -> bytes:
+    """Return the bearer token, or nothing if the header has another scheme."""
     return _offered(request, "bearer")
 
 
 def basic(request: web.Request) -> bytes:
-    """`USER:PASSWORD`."""
+    """Return `USER:PASSWORD`, or nothing if the header is malformed or has another scheme."""
     try:
         return base64.b64decode(_offered(request, "basic"))
     except ValueError:

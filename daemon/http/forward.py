@@ -8,7 +8,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from podyard.daemon.http.access import Door
+from podyard.daemon.http.access import RouteGroup
 from podyard.daemon.http.replies import NotYet, Refused
 from podyard.peers.replica import FROM, JOB_ID, LOOP, NOT_CONNECTED, VIA
 from podyard.text import one_line
@@ -25,6 +25,8 @@ _PASSED_BACK = ("Content-Type", "Cache-Control", "Retry-After", "WWW-Authenticat
 
 
 class Forwarder:
+    """Forwards requests to the leader, and streams its replies back."""
+
     def __init__(self, token: str | None, certificates: "Certificates | None") -> None:
         self._token, self._certificates = token, certificates
         self._session = aiohttp.ClientSession(
@@ -35,25 +37,32 @@ class Forwarder:
         self._waiting: dict[asyncio.Timeout, str] = {}  # calls with no reply yet, and their leader
 
     def leader_is(self, leader: str | None) -> None:
-        """A leader that froze or lost power closes no connection, so give up on it here."""
+        """Abort the calls that wait for any other leader.
+
+        One that froze or lost power closes no connection.
+        """
         for wait in [wait for wait, asked in self._waiting.items() if asked != leader]:
             del self._waiting[wait]
             wait.reschedule(0)
 
     async def close(self) -> None:
+        """Close the connections to the leader."""
         await self._session.close()
 
     async def forward(
-        self, request: web.Request, leader: str | None, door: Door
+        self, request: web.Request, leader: str | None, group: RouteGroup
     ) -> web.StreamResponse:
-        """For a caller who has been checked here, the leader is shown our own credentials."""
+        """Pass a request on.
+
+        If its caller was checked here, show the leader our own credentials.
+        """
         if leader is None or _FORWARDED in request.headers:
             raise NotYet("no supervisor is leading at the moment")
         body = await request.read()
         headers = {k: request.headers[k] for k in _PASSED_ON if k in request.headers}
-        checked = door is not Door.SELF_GUARDED
+        checked = group is not RouteGroup.SELF_GUARDED
         # The token is preferred, since not every serving certificate is fit to be a client's.
-        by_token = door is Door.API and self._token is not None
+        by_token = group is RouteGroup.API and self._token is not None
         if by_token:
             headers["Authorization"] = f"Bearer {self._token}"
         tls = self._certificates and self._certificates.calling(identified=checked and not by_token)

@@ -1,4 +1,4 @@
-"""Finding out which user of this machine made a TCP connection, from Linux's sock_diag(7)."""
+"""Finds out which user of this machine made a TCP connection, from Linux's sock_diag(7)."""
 
 import ipaddress
 import os

@@ -1,4 +1,4 @@
-"""Reading a request's query. What is wrong with it is refused by name."""
+"""Reads a request's query parameters. An error names the parameter that is wrong."""
 
 import re
 
@@ -12,6 +12,7 @@ _LONGEST_WAIT = 7 * 24 * 3600
 
 
 def only(request: web.Request, *known: str) -> None:
+    """Raise BadInput if a parameter is unknown or is given twice."""
     for key in request.query:
         if key not in known:
             raise BadInput(f"unknown parameter {key[:40]!r}{suggest(key[:40], known)}")
@@ -20,12 +21,14 @@ def only(request: web.Request, *known: str) -> None:
 
 
 def matching(field: str, text: str, pattern: str, what: str) -> str:
+    """Return the text if it matches the pattern, or raise BadInput that says `what` it must be."""
     if not re.fullmatch(pattern, text):
         raise BadInput(f"{field}: {text[:40]!r} is not {what}")
     return text
 
 
 def timeout(request: web.Request, default: float) -> float:
+    """Return the `timeout` parameter in seconds."""
     text = request.query.get("timeout")
     try:
         seconds = parse_timeout(text) if text else default

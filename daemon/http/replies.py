@@ -1,4 +1,4 @@
-"""How a route answers. To say no it raises Refused, and the caller gets `{"error": message}`."""
+"""Builds replies. A route that raises Refused answers with `{"error": message}`."""
 
 from collections.abc import Mapping
 
@@ -10,6 +10,8 @@ from podyard.errors import BadInput, PodyardError
 
 
 class Refused(Exception):
+    """The request is answered with this error status."""
+
     def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.status, self.headers = status, headers
@@ -23,11 +25,13 @@ class NotYet(Refused):
 
 
 def as_json(value: object, status: int = 200) -> web.Response:
+    """Return a response whose body is the value as JSON."""
     return web.json_response(body=msgspec.json.encode(value), status=status)
 
 
 @web.middleware
 async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Turn a route's expected errors into JSON replies."""
     try:
         return await handler(request)
     except Refused as error:

@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 
 from podyard.daemon.core.context import DaemonContext
 from podyard.daemon.http import bodies, clients
-from podyard.daemon.http.access import Access, Door
+from podyard.daemon.http.access import Access, RouteGroup
 from podyard.daemon.http.forward import Forwarder
 from podyard.daemon.http.replies import NotYet, errors_as_json
 from podyard.errors import BadInput, Unreachable
@@ -31,7 +31,10 @@ _BACKLOG = 2048
 
 
 class Server:
-    """It claims its port when it is built, so that a clash stops the start before anything runs."""
+    """Serves the routes.
+
+    It takes its port when it is built, so that a clash stops the start before anything runs.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -47,7 +50,7 @@ class Server:
             raise kind(f"cannot listen on {settings.listen}: {cause}") from None
 
     def address(self, api_server: str) -> str:
-        """The URL by which a standby can reach us."""
+        """Return the URL by which a standby can reach us."""
         if self._settings.advertise:
             return self._settings.advertise
         host, port = self._socket.getsockname()[:2]
@@ -60,25 +63,28 @@ class Server:
     async def serving(
         self, context: DaemonContext, routes: Iterable[web.RouteDef]
     ) -> AsyncIterator[None]:
+        """Serve the routes, each behind its guard, for as long as the context is entered."""
         forwarder = Forwarder(self._access.token, self._certificates)
         context.leadership.on_change(lambda: forwarder.leader_is(context.leadership.leader_address))
 
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-            door = Door.to(request.path)
+            group = RouteGroup.of(request.path)
             if request.path == "/readyz" and not (context.leadership.leading or context.problems):
                 # A standby can serve only what its leader can, by the way that API calls take.
-                return await forwarder.forward(request, context.leadership.leader_address, Door.API)
-            if door is Door.OPEN or request.match_info.http_exception:
+                return await forwarder.forward(
+                    request, context.leadership.leader_address, RouteGroup.API
+                )
+            if group is RouteGroup.OPEN or request.match_info.http_exception:
                 return await handler(request)
-            if door is not Door.SELF_GUARDED:
+            if group is not RouteGroup.SELF_GUARDED:
                 self._clients.require_current(request)
-                self._access.check(request, door)
-            request = await bodies.receive(request, door)
+                self._access.check(request, group)
+            request = await bodies.receive(request, group)
             if context.stopping:
                 raise NotYet("this supervisor is stopping")
             if not context.leadership.leading:
-                return await forwarder.forward(request, context.leadership.leader_address, door)
+                return await forwarder.forward(request, context.leadership.leader_address, group)
             return await handler(request)
 
         app = web.Application(middlewares=[self._clients.middleware, errors_as_json, guard])
@@ -106,17 +112,17 @@ class Server:
             ssl=self._certificates.serving if self._certificates else None,
             ssl_handshake_timeout=clients.SEND_SECONDS if self._certificates else None,
         )
-        chores = Tasks()
-        chores.start(self._clients.cut_off_the_slow())
+        background = Tasks()
+        background.start(self._clients.cut_off_the_slow())
         if self._certificates:
-            chores.start(self._certificates.follow())
+            background.start(self._certificates.follow())
         try:
             yield
         finally:
             listener.close()
-            chores.cancel()
+            background.cancel()
             await runner.cleanup()
-            await chores.wait()
+            await background.wait()
 
 
 def load_certificates(tls: TlsSettings) -> "Certificates | None":
@@ -139,7 +145,10 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """A malformed request gets a 400. Its traceback would quote the bad line, token and all."""
+    """Return False for a malformed request's log record.
+
+    Its traceback would quote the bad line, token and all.
+    """
     error = record.exc_info and record.exc_info[1]
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
 

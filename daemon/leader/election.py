@@ -1,4 +1,4 @@
-"""Leading by a Lease.
+"""Elects the leader with a Lease.
 
 No two clocks are compared. A leader trusts itself for `renewDeadline` from the moment that it sent
 a renewal. A standby takes over after it has seen no change for the longer `duration`.
@@ -51,8 +51,13 @@ def _stuck_record(lease: Lease) -> StuckRecord:
 
 
 class Election(Leadership):
+    """Leads while it holds the Lease, whose annotations carry state to the next leader."""
+
     def __init__(self, settings: Settings, api: Api, address: str, led_before: bool) -> None:
-        """`led_before` says that there has been a leader, so that a missing Lease was deleted."""
+        """Prepare to stand.
+
+        If there has been a leader (`led_before`), a missing Lease was deleted.
+        """
         super().__init__()
         self._led_before = led_before
         self._timing = settings.lease
@@ -68,9 +73,11 @@ class Election(Leadership):
 
     @property
     def valid(self) -> bool:
+        """Return whether our last renewal still holds."""
         return self.leading and _now() < self._valid_until
 
     async def acquire(self) -> None:
+        """Watch the Lease, and take it once it is free or has expired."""
         informer = self._client.informer()
         informer.subscribe(self._saw, self._saw_deleted)
         watching = asyncio.create_task(informer.run())
@@ -87,6 +94,7 @@ class Election(Leadership):
             watching.cancel()
 
     async def hold(self) -> None:
+        """Keep renewing the Lease, until another supervisor has taken it."""
         wait: float = self._timing.renew_every
         while self.leading:
             await asyncio.sleep(wait)
@@ -99,19 +107,25 @@ class Election(Leadership):
                 wait = max(self._timing.renew_every / 4, min(error.retry_after, 1.0))
 
     async def release(self, handover: Handover) -> None:
+        """Give up the Lease, and note on it whether a bind may still be in flight."""
         self._valid_until = 0.0
-        marks = {ADDRESS: None, RELEASED_CLEAN: str(handover.seen) if handover.clean else None}
+        annotations = {
+            ADDRESS: None,
+            RELEASED_CLEAN: str(handover.seen) if handover.clean else None,
+        }
         try:
-            await self._write_as_holder({"holderIdentity": ""}, marks)
+            await self._write_as_holder({"holderIdentity": ""}, annotations)
             log.info("released the Lease", clean=handover.clean)
         except ApiError as error:
             log.warning("cannot release the Lease, so it will expire", error=error)
         self.leading = False
 
     async def set_paused(self, paused: bool) -> None:
+        """Record the pause on the Lease."""
         await self._renew({PAUSED: "true" if paused else None})
 
     async def record_stuck(self, record: StuckRecord) -> None:
+        """Write the record on the Lease, for this term only."""
         term = self._lease.spec.lease_transitions if self._lease else -1
         text = msgspec.json.encode(msgspec.structs.replace(record, term=term)).decode()
         await self._renew({STUCK_BINDS: text if record.pods or record.namespaces else None})
@@ -201,14 +215,17 @@ class Election(Leadership):
             return
         renewed = self._lease is not None
         self._lease, self._deleted, self._changed_at = lease, False, _now()
-        marks = lease.metadata.annotations
-        self.paused = PAUSED in marks
+        annotations = lease.metadata.annotations
+        self.paused = PAUSED in annotations
         by_another = lease.spec.holder_identity not in ("", self._identity)
-        self.leader_address = marks.get(ADDRESS) if by_another else None
+        self.leader_address = annotations.get(ADDRESS) if by_another else None
         self.leader_alive = by_another and renewed
         self._changed.set()
         self._notify()
 
     def _saw_deleted(self, _: Lease) -> None:
-        """Its holder may be alive and about to write it again, so the usual wait still applies."""
+        """Note the deletion.
+
+        The holder may be about to write the Lease again, so the usual wait still applies.
+        """
         self._deleted = True

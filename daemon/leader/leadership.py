@@ -1,4 +1,4 @@
-"""Who decides: the contract, and leading with no election. `election` does it with a Lease."""
+"""Defines leadership, and the kind that needs no election. `election` has the one with a Lease."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -12,12 +12,14 @@ from podyard.model.pod import Pod
 
 
 class Handover(NamedTuple):
+    """Says in what state the last leader left its binds."""
+
     clean: bool  # the last leader left no bind in flight
     seen: int = 0  # if clean, the version of the last pod change that it knew of
 
 
 class StuckRecord(msgspec.Struct):
-    """The only nodes that a leader's Bindings can name, for some pods and some namespaces."""
+    """Lists the only nodes that a leader's Bindings can name, for some pods and namespaces."""
 
     pods: dict[str, tuple[str, ...]] = {}
     namespaces: dict[str, tuple[str, ...]] = {}
@@ -25,14 +27,17 @@ class StuckRecord(msgspec.Struct):
 
     @staticmethod
     def key(pod: Pod) -> str:
+        """Return the key of this version of the pod in `pods`."""
         return f"{pod.uid}@{pod.version}"
 
     def nodes_of(self, pod: Pod) -> tuple[str, ...] | None:
-        """Return None if the record says nothing of the pod."""
+        """Return the nodes that the pod's Bindings can name, or None if the record does not say."""
         return self.pods.get(self.key(pod), self.namespaces.get(pod.namespace))
 
 
 class Leadership(ABC):
+    """Says whether this supervisor leads, and holds what one leader passes to the next."""
+
     def __init__(self) -> None:
         self.leading = False
         self.paused = False
@@ -44,10 +49,11 @@ class Leadership(ABC):
 
     @property
     def valid(self) -> bool:
-        """Whether it is certain, at this instant, that nobody else leads."""
+        """Return whether it is certain, at this instant, that nobody else leads."""
         return self.leading
 
     def on_change(self, call: Callable[[], None]) -> None:
+        """Register a callback for changes of the leader, the pause or the Lease's validity."""
         self._subscribers.append(call)
 
     def _notify(self) -> None:
@@ -56,26 +62,27 @@ class Leadership(ABC):
 
     @abstractmethod
     async def acquire(self) -> None:
-        """Returns when we lead."""
+        """Wait until we lead."""
 
     @abstractmethod
     async def hold(self) -> None:
-        """Returns when another has taken over."""
+        """Keep leading, and return when another supervisor has taken over."""
 
     @abstractmethod
-    async def release(self, handover: Handover) -> None: ...
+    async def release(self, handover: Handover) -> None:
+        """Stop leading, and leave the handover for the next leader."""
 
     @abstractmethod
     async def set_paused(self, paused: bool) -> None:
-        """Record it where the next leader will find it."""
+        """Pause or resume, and record that where the next leader will find it."""
 
     @abstractmethod
     async def record_stuck(self, record: StuckRecord) -> None:
-        """Leave it for the next leader, in place of any other. Raises ApiError."""
+        """Leave the record for the next leader, in place of any other. May raise ApiError."""
 
 
 class Unopposed(Leadership):
-    """For a dry run, or when the operator sees to it that only one daemon runs."""
+    """Leads at once: in a dry run, or when the operator sees to it that only one daemon runs."""
 
     def __init__(self, state_folder: Path, handover: Handover) -> None:
         super().__init__()
@@ -84,18 +91,22 @@ class Unopposed(Leadership):
         self.handover = handover
 
     async def acquire(self) -> None:
+        """Lead at once."""
         self.leading = True
 
     async def hold(self) -> None:
+        """Wait for ever, since nobody can take over."""
         await asyncio.Future()
 
     async def release(self, handover: Handover) -> None:
+        """Stop leading."""
         self.leading = False
 
     async def record_stuck(self, record: StuckRecord) -> None:
         """Keep nothing: with no Lease, nothing shows that no other daemon has led in between."""
 
     async def set_paused(self, paused: bool) -> None:
+        """Record the pause as a file in the state folder."""
         if paused:
             self._pause_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._pause_file.touch()

@@ -36,7 +36,11 @@ class _Identity(msgspec.Struct):
 
 
 class Broker:
-    """Functions in this package take one and block. From a loop, call them through `run`."""
+    """Connects to Redis, and names one scheduler's keys and work queues in it.
+
+    The functions of this package take a broker and block. From an event loop, call them through
+    `run`.
+    """
 
     def __init__(self, url: str, name: str, cluster: str) -> None:
         self.name = name
@@ -48,6 +52,7 @@ class Broker:
         self._threads = ThreadPoolExecutor(max_workers=6, thread_name_prefix="redis")
 
     def new_client(self) -> Any:
+        """Return a client with connections of its own. Raise BadInput for a malformed URL."""
         # Typed as Any because redis-py declares each reply as possibly awaitable.
         try:
             client = redis.Redis.from_url(
@@ -67,9 +72,11 @@ class Broker:
         return client
 
     def key(self, what: str) -> str:
+        """Return the full name of one of our keys."""
         return f"podyard:{self.name}:{what}"
 
     def queue_name(self, queue: str) -> str:
+        """Return RQ's name for one of our work queues."""
         return f"{self.name}.{queue}"
 
     @contextmanager
@@ -87,6 +94,8 @@ class Broker:
     async def run(
         self, call: Callable[Concatenate["Broker", P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
+        """Run a blocking call in a thread, and return its result. Raise RedisDown on a fault."""
+
         def guarded() -> T:
             with self.faults():
                 return call(self, *args, **kwargs)
@@ -94,12 +103,15 @@ class Broker:
         return await asyncio.get_running_loop().run_in_executor(self._threads, guarded)
 
 
-def check_identity(store: Broker) -> bool:
-    """Whether the Redis is marked as ours; it is unmarked when new or flushed."""
-    marked = store.client.get(store.key("identity"))
+def check_identity(broker: Broker) -> bool:
+    """Return whether the Redis is marked as ours, which a new or flushed one is not.
+
+    Raise WrongRedis if it holds another cluster's data, or another format.
+    """
+    marked = broker.client.get(broker.key("identity"))
     if marked is None:
         return False
-    where = f"Redis at {store.address} holds data for scheduler {store.name}"
+    where = f"Redis at {broker.address} holds data for scheduler {broker.name}"
     try:
         identity = msgspec.json.decode(marked, type=_Identity)
     except ValueError:
@@ -109,21 +121,24 @@ def check_identity(store: Broker) -> bool:
             f"{where} in format {identity.format}, and this podyard uses format {FORMAT}; "
             "run the same release everywhere"
         )
-    if identity.cluster != store.cluster:
+    if identity.cluster != broker.cluster:
         raise WrongRedis(
             f"{where} of another cluster ({one_line(identity.cluster)}, and this is "
-            f"{store.cluster}); check the kubeconfig, or use another Redis database"
+            f"{broker.cluster}); check the kubeconfig, or use another Redis database"
         )
     return True
 
 
-def mark_as_ours(store: Broker) -> bool:
-    """Whether it had to be marked. Raises WrongRedis if it is someone else's."""
-    if check_identity(store):
+def mark_as_ours(broker: Broker) -> bool:
+    """Mark an unmarked Redis as ours, and return whether it had to be.
+
+    Raise WrongRedis if it is someone else's.
+    """
+    if check_identity(broker):
         return False
-    identity = msgspec.json.encode(_Identity(FORMAT, store.cluster))
-    store.client.set(store.key("identity"), identity, nx=True)
-    return check_identity(store)
+    identity = msgspec.json.encode(_Identity(FORMAT, broker.cluster))
+    broker.client.set(broker.key("identity"), identity, nx=True)
+    return check_identity(broker)
 
 
 def blocking_pop(client: Any, keys: list[str], wait: int) -> tuple[str, bytes] | None:
@@ -141,9 +156,13 @@ def blocking_pop(client: Any, keys: list[str], wait: int) -> tuple[str, bytes] |
 
 
 def seconds(time_reply: tuple[int, int]) -> float:
-    """Redis's own clock, by which machines whose clocks differ can be judged alike."""
+    """Return a reply to TIME in seconds.
+
+    Redis's clock is shared by machines whose own clocks differ.
+    """
     return time_reply[0] + time_reply[1] / 1e6
 
 
-def ping(store: Broker) -> None:
-    store.client.ping()
+def ping(broker: Broker) -> None:
+    """Return once Redis has answered."""
+    broker.client.ping()

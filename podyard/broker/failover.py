@@ -1,4 +1,4 @@
-"""Leaving a Redis that is no longer the primary.
+"""Closes the connections to a Redis that is no longer the primary.
 
 A failover points one name at another server, but open connections stay with the old one, which may
 be a replica by now, or silent. So when one connection of a process finds that, all are closed, and
@@ -16,7 +16,7 @@ from redis.exceptions import MasterDownError
 
 
 class Sockets:
-    """The sockets that a process has open to one Redis URL."""
+    """Tracks the sockets that a process has open to one Redis URL."""
 
     def __init__(self) -> None:
         self._open: weakref.WeakSet[socket.socket] = weakref.WeakSet()
@@ -29,6 +29,7 @@ class Sockets:
             pool.connection_kwargs["sockets"] = self
 
     def add(self, opened: socket.socket) -> None:
+        """Track a socket that has just connected."""
         with self._lock:
             self._open.add(opened)
 

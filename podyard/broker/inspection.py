@@ -1,4 +1,4 @@
-"""Looking at the queues. Unlike RQ's own tools, which sweep as they read, this changes nothing."""
+"""Reads the work queues for operators. Unlike RQ's own tools, it does not clean up as it reads."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,26 +16,34 @@ State = Literal["queued", "running", "failed"]
 
 
 class QueueRow(Wire, frozen=True):
+    """Counts one work queue's tasks by state."""
+
     name: str
     queued: int
     running: int
     failed: int
-    oldest_seconds: float | None  # the age of the first in line
+    oldest_seconds: float | None  # the age of the task at its head
 
 
 class WorkerRow(Wire, frozen=True):
+    """Describes one worker process."""
+
     name: str
-    beat_seconds: float  # since its last beat
+    beat_seconds: float  # since its last heartbeat
     state: str
     running: int
 
 
 class Overview(Wire, frozen=True):
+    """Lists the work queues and the workers, as `podyard queues` shows them."""
+
     queues: list[QueueRow]
     workers: list[WorkerRow]
 
 
-class JobRow(Wire, frozen=True):
+class TaskRow(Wire, frozen=True):
+    """Describes one task that is queued, running or failed."""
+
     id: str
     queue: str
     state: State
@@ -46,19 +54,22 @@ class JobRow(Wire, frozen=True):
     error: str | None = None
 
 
-class JobDetail(JobRow, frozen=True):
+class TaskDetail(TaskRow, frozen=True):
+    """Describes one task together with its payload."""
+
     payload: Any = None
 
 
-def overview(store: Broker, queues: Sequence[str], settings: str) -> Overview:
-    found = ledger.snapshot(store, queues)
-    running = [job for job in _open_jobs(found) if job.state == "running"]
+def overview(broker: Broker, queues: Sequence[str], settings: str) -> Overview:
+    """Return the state of every work queue and worker. `settings` is the leader's digest."""
+    found = ledger.snapshot(broker, queues)
+    running = [task for task in _open_tasks(found) if task.state == "running"]
     rows = [
         QueueRow(
-            store.queue_name(queue),
+            broker.queue_name(queue),
             len(waiting),
-            sum(job.queue == queue for job in running),
-            store.client.zcard(_failed_key(store, queue)),
+            sum(task.queue == queue for task in running),
+            broker.client.zcard(_failed_key(broker, queue)),
             found.oldest_seconds(queue),
         )
         for queue, waiting in found.queued.items()
@@ -67,67 +78,73 @@ def overview(store: Broker, queues: Sequence[str], settings: str) -> Overview:
         WorkerRow(
             name,
             round(max(found.now - member.beat, 0), 1),
-            "leaving"
-            if member.leaving
-            else "ready"
-            if member.settings == settings
-            else "other settings",
-            sum(job.worker == name for job in running),
+            _state_of(member, settings),
+            sum(task.worker == name for task in running),
         )
-        for name, member in sorted(worker_registry.read(store).alive.items())
+        for name, member in sorted(worker_registry.read(broker).alive.items())
     ]
     return Overview(rows, workers)
 
 
-def jobs(store: Broker, queues: Sequence[str]) -> list[JobRow]:
+def tasks(broker: Broker, queues: Sequence[str]) -> list[TaskRow]:
+    """Return every task that is queued, running or failed."""
     failed = [
         row
         for queue in queues
-        for job in store.client.zrange(_failed_key(store, queue), 0, -1)
-        if (row := _failed_job(store, queue, job.decode(errors="replace")))
+        for job in broker.client.zrange(_failed_key(broker, queue), 0, -1)
+        if (row := _failed_task(broker, queue, job.decode(errors="replace")))
     ]
-    return [*_open_jobs(ledger.snapshot(store, queues)), *failed]
+    return [*_open_tasks(ledger.snapshot(broker, queues)), *failed]
 
 
-def detail(store: Broker, row: JobRow) -> JobDetail:
-    """A job that has run for a while has left RQ's hands, and has no payload to show."""
-    job = _fetch(store, row.id)
+def detail(broker: Broker, row: TaskRow) -> TaskDetail:
+    """Return a task with its payload.
+
+    RQ no longer has the payload of a task that has run for a while.
+    """
+    job = _fetch(broker, row.id)
     fields = msgspec.structs.asdict(row)
     if job:
         fields |= {"description": job.description, "payload": next(iter(job.args), None)}
-    return JobDetail(**fields)
+    return TaskDetail(**fields)
 
 
-def retry(store: Broker, row: JobRow) -> None:
-    """It runs once more as written. Its writes are conditional, so a stale one does nothing."""
+def retry(broker: Broker, row: TaskRow) -> None:
+    """Queue a failed task once more, unchanged.
+
+    Its writes are conditional, so a stale one does nothing.
+    """
     with suppress(InvalidJobOperation, NoSuchJobError):  # someone else has just dealt with it
-        rq_queue(store, row.queue).failed_job_registry.requeue(row.id)
-        store.client.delete(f"rq:results:{row.id}")
+        rq_queue(broker, row.queue).failed_job_registry.requeue(row.id)
+        broker.client.delete(f"rq:results:{row.id}")
 
 
-def _open_jobs(found: ledger.Snapshot) -> list[JobRow]:
+def _state_of(worker: worker_registry.Heartbeat, settings: str) -> str:
+    if worker.leaving:
+        return "leaving"
+    return "ready" if worker.settings == settings else "other settings"
+
+
+def _open_tasks(found: ledger.Snapshot) -> list[TaskRow]:
     rows = []
-    for job, entry in found.entries.items():
+    for task_id, entry in found.entries.items():
         if entry:
-            taken = found.taken.get(job)
+            taken = found.taken.get(task_id)
             state: State = "running" if taken else "queued"
             pods = [pod.name for pod in entry.pods]
-            rows.append(
-                JobRow(
-                    job, entry.queue, state, pods, taken.worker if taken else None, entry.failures
-                )
-            )
+            worker = taken.worker if taken else None
+            rows.append(TaskRow(task_id, entry.queue, state, pods, worker, entry.failures))
     return rows
 
 
-def _failed_job(store: Broker, queue: str, job_id: str) -> JobRow | None:
-    job = _fetch(store, job_id)
+def _failed_task(broker: Broker, queue: str, task_id: str) -> TaskRow | None:
+    job = _fetch(broker, task_id)
     if job is None:
         return None
-    entry = ledger.parse(store.client.hget(job.key, "podyard_entry") or b"", ledger.Entry)
+    entry = ledger.parse(broker.client.hget(job.key, "podyard_entry") or b"", ledger.Entry)
     result = job.latest_result()
-    return JobRow(
-        job_id,
+    return TaskRow(
+        task_id,
         queue,
         "failed",
         [pod.name for pod in entry.pods] if entry else [],
@@ -136,12 +153,12 @@ def _failed_job(store: Broker, queue: str, job_id: str) -> JobRow | None:
     )
 
 
-def _fetch(store: Broker, job_id: str) -> Any:
+def _fetch(broker: Broker, task_id: str) -> Any:
     try:
-        return PlainJob.fetch(job_id, store.client, serializer="json")
+        return PlainJob.fetch(task_id, broker.client, serializer="json")
     except (NoSuchJobError, ValueError):
         return None
 
 
-def _failed_key(store: Broker, queue: str) -> str:
-    return f"rq:failed:{store.queue_name(queue)}"
+def _failed_key(broker: Broker, queue: str) -> str:
+    return f"rq:failed:{broker.queue_name(queue)}"

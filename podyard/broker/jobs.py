@@ -1,4 +1,4 @@
-"""Putting jobs on RQ's queues, and taking them off again."""
+"""Puts tasks on RQ's queues, and removes them. RQ calls a task a job."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,7 +18,7 @@ _MAX_FAILED = 1000
 
 
 class Order(msgspec.Struct, frozen=True):
-    """One sending of some work. Sending it again takes a new id."""
+    """Holds one attempt at a task. Each new attempt has a new id."""
 
     id: str
     task: str
@@ -30,9 +30,10 @@ class Order(msgspec.Struct, frozen=True):
 
 
 class PlainJob(rq.job.Job):
-    """A job that is only data: whoever can write to Redis cannot make us import or call by name."""
+    """Treats an RQ job as data, so that whoever can write to Redis cannot make us run code."""
 
     def restore(self, raw_data: Any) -> None:
+        """Load only the fields that name no callback."""
         harmless = (b"data", b"origin", b"description", b"status", b"created_at", b"enqueued_at")
         super().restore({field: raw_data[field] for field in harmless if field in raw_data})
         self.failure_ttl = _FAILURES_KEPT
@@ -43,62 +44,68 @@ class PlainJob(rq.job.Job):
 
     @property
     def func(self) -> Any:
+        """Refuse to import the function that the job names."""
         raise TypeError("only a podyard worker can run this job")
 
 
-def rq_queue(store: Broker, queue: str, client: Any = None) -> rq.Queue:
+def rq_queue(broker: Broker, queue: str, client: Any = None) -> rq.Queue:
+    """Return RQ's object for one of our work queues."""
     return rq.Queue(
-        store.queue_name(queue),
-        connection=client or store.client,
+        broker.queue_name(queue),
+        connection=client or broker.client,
         job_class=PlainJob,
         serializer="json",
     )
 
 
 class Sender:
-    """It keeps RQ's queue objects, since a new one asks the server for its version."""
+    """Enqueues and removes tasks.
 
-    def __init__(self, store: Broker, queues: Iterable[str]) -> None:
-        self._queues = {queue: rq_queue(store, queue) for queue in queues}
+    It keeps RQ's queue objects, since a new one asks the server for its version.
+    """
 
-    def send(self, store: Broker, order: Order) -> None:
-        with store.client.pipeline() as transaction:
+    def __init__(self, broker: Broker, queues: Iterable[str]) -> None:
+        self._queues = {queue: rq_queue(broker, queue) for queue in queues}
+
+    def send(self, broker: Broker, message: Order) -> None:
+        """Enqueue a task and write its ledger entry, in one transaction."""
+        with broker.client.pipeline() as transaction:
             transaction.multi()
-            self._queues[order.entry.queue].enqueue_job(self._job(order), pipeline=transaction)
-            transaction.hset(store.key("ledger"), order.id, msgspec.json.encode(order.entry))
+            self._queues[message.entry.queue].enqueue_job(self._job(message), pipeline=transaction)
+            transaction.hset(broker.key("ledger"), message.id, msgspec.json.encode(message.entry))
             transaction.execute()
 
-    def bury(self, store: Broker, order: Order, error: str) -> None:
-        """Leave it in RQ's failed registry, for people to look at."""
-        job = self._job(order)
-        failed = self._queues[order.entry.queue].failed_job_registry
-        with store.client.pipeline() as transaction:
+    def bury(self, broker: Broker, message: Order, error: str) -> None:
+        """Put a task in RQ's failed registry, for operators to inspect."""
+        job = self._job(message)
+        failed = self._queues[message.entry.queue].failed_job_registry
+        with broker.client.pipeline() as transaction:
             job.set_status(JobStatus.FAILED, pipeline=transaction)
             failed.add(job, ttl=_FAILURES_KEPT, exc_string=error, pipeline=transaction)
             Result.create_failure(job, _FAILURES_KEPT, exc_string=error, pipeline=transaction)
-            transaction.hset(job.key, "podyard_entry", msgspec.json.encode(order.entry))
+            transaction.hset(job.key, "podyard_entry", msgspec.json.encode(message.entry))
             transaction.execute()
-        for oldest in store.client.zrange(failed.key, 0, -_MAX_FAILED - 1):
-            store.client.zrem(failed.key, oldest)
-            self.drop(store, oldest.decode())
+        for oldest in broker.client.zrange(failed.key, 0, -_MAX_FAILED - 1):
+            broker.client.zrem(failed.key, oldest)
+            self.drop(broker, oldest.decode())
 
-    def drop(self, store: Broker, job_id: str) -> None:
-        """Remove every trace of a job, wherever a dead worker left it."""
+    def drop(self, broker: Broker, task_id: str) -> None:
+        """Remove every trace of a task, wherever a dead worker left it."""
         with suppress(NoSuchJobError, InvalidJobOperation, ValueError):  # it may go as we look
-            PlainJob.fetch(job_id, store.client, serializer="json").delete()
-        with store.client.pipeline() as transaction:
-            ledger.erase(store, transaction, job_id)
-            transaction.delete(f"rq:results:{job_id}")
+            PlainJob.fetch(task_id, broker.client, serializer="json").delete()
+        with broker.client.pipeline() as transaction:
+            ledger.erase(broker, transaction, task_id)
+            transaction.delete(f"rq:results:{task_id}")
             for queue in self._queues.values():
-                transaction.lrem(queue.key, 0, job_id)
-                transaction.lrem(queue.intermediate_queue_key, 0, job_id)
+                transaction.lrem(queue.key, 0, task_id)
+                transaction.lrem(queue.intermediate_queue_key, 0, task_id)
             transaction.execute()
 
-    def _job(self, order: Order) -> rq.job.Job:
-        return self._queues[order.entry.queue].create_job(
-            order.task,
-            args=[order.payload],
-            kwargs={"reply_to": order.reply_to, "settings": order.settings},
-            description=order.description,
-            job_id=order.id,
+    def _job(self, message: Order) -> rq.job.Job:
+        return self._queues[message.entry.queue].create_job(
+            message.task,
+            args=[message.payload],
+            kwargs={"reply_to": message.reply_to, "settings": message.settings},
+            description=message.description,
+            job_id=message.id,
         )

@@ -1,4 +1,4 @@
-"""One RQ worker on one queue, as a thread of a worker process."""
+"""Runs one RQ worker on one work queue, as a thread of a worker process."""
 
 import threading
 import time
@@ -28,6 +28,8 @@ _RECONNECT_SECONDS = 0.25
 
 
 class Delivery(msgspec.Struct, frozen=True):
+    """Holds a task as a worker receives it."""
+
     id: str
     task: str
     payload: Any
@@ -36,60 +38,64 @@ class Delivery(msgspec.Struct, frozen=True):
 
 
 class Listener(threading.Thread):
-    """Passes each job to `handle`, which must settle it and then remove it from `in_hand`."""
+    """Passes each task to `handle`, which must settle it and then remove it from `running`."""
 
     def __init__(
-        self, store: Broker, queue: str, worker: str, handle: Callable[[Delivery], None]
+        self, broker: Broker, queue: str, worker: str, handle: Callable[[Delivery], None]
     ) -> None:
         super().__init__(name=f"{worker}.{queue}", daemon=True)
         self.accepting = threading.Event()
         self.stopping = threading.Event()
-        self.bell = store.key(f"bell:{self.name}")  # a list that it waits on besides its queue
-        self.in_hand: set[str] = set()  # ids of the jobs that it has taken and are not yet settled
-        self._store, self._queue, self._worker, self._handle = store, queue, worker, handle
+        self.interrupt_key = broker.key(f"bell:{self.name}")  # it waits on this list too
+        self.running: set[str] = set()  # ids of the tasks that it has taken and not yet settled
+        self._broker, self._queue, self._worker, self._handle = broker, queue, worker, handle
 
     def run(self) -> None:
+        """Take tasks while `accepting` is set, and reconnect after errors, until told to stop."""
         while not self.stopping.is_set():
             if self.accepting.wait(_RECONNECT_SECONDS):
                 try:
                     # A client of its own, because RQ names the connection after the worker.
-                    with self._store.faults(), self._store.new_client() as client:
-                        _Worker(self, rq_queue(self._store, self._queue, client)).work()
+                    with self._broker.faults(), self._broker.new_client() as client:
+                        _Worker(self, rq_queue(self._broker, self._queue, client)).work()
                 except RedisDown:
-                    pass  # the beat reports an outage
-                except Exception:  # a process that beats must not lose a queue's listener
+                    pass  # the heartbeat reports an outage
+                except Exception:  # a live process must not lose a queue's listener
                     log.exception("cannot take a job", queue=self._queue)
                 self.stopping.wait(_RECONNECT_SECONDS)
 
     def deliver(self, job: Job) -> None:
+        """Record that this worker has taken the task, and pass it on."""
         try:
             fields = {"id": job.id, "task": job.func_name, "payload": job.args[0], **job.kwargs}
             delivery = msgspec.convert(fields, Delivery)
         except (LookupError, TypeError, ValueError):
             log.warning("dropping a job that podyard did not write", job=job.id, queue=self._queue)
             return
-        self.in_hand.add(job.id)
+        self.running.add(job.id)
         try:
-            ledger.take(self._store, job.id, self._worker)
+            ledger.take(self._broker, job.id, self._worker)
         except Exception:
-            self.in_hand.discard(job.id)
+            self.running.discard(job.id)
             raise
         self._handle(delivery)
 
 
-def ring(store: Broker, listeners: Iterable[Listener]) -> None:
-    """End their waits for a job, so that they see a change of `accepting` or `stopping`."""
-    with store.client.pipeline() as transaction:
+def ring(broker: Broker, listeners: Iterable[Listener]) -> None:
+    """Interrupt the listeners' waits, so that they see a change of `accepting` or `stopping`."""
+    with broker.client.pipeline() as transaction:
         for listener in listeners:
-            transaction.rpush(listener.bell, "").expire(listener.bell, _POLL_SECONDS)
+            transaction.rpush(listener.interrupt_key, "").expire(
+                listener.interrupt_key, _POLL_SECONDS
+            )
         transaction.execute()
 
 
 class _Worker(rq.SimpleWorker):
-    """It keeps RQ's records, so that RQ's tools show our work.
+    """Keeps RQ's records, so that RQ's tools show our work.
 
-    It leaves out RQ's signals and time limits, which need the main thread, and RQ's recovery,
-    which takes minutes and which the supervisor does instead.
+    It leaves out RQ's signals and time limits, which need the main thread, and RQ's recovery, which
+    takes minutes and which the supervisor does instead.
     """
 
     def __init__(self, listener: Listener, queue: rq.Queue) -> None:
@@ -106,10 +112,11 @@ class _Worker(rq.SimpleWorker):
 
     @property
     def connection_timeout(self) -> int:
-        """RQ raises the client's timeout to this, and `blocking_pop` needs no such help."""
+        """Return 0, since RQ would raise the client's timeout to this for every call."""
         return 0
 
     def work(self, *_: Any, **__: Any) -> bool:
+        """Take tasks until the listener stops accepting them."""
         self.birth_date = self.last_heartbeat = now()
         while self._listener.accepting.is_set() and not self._listener.stopping.is_set():
             self._announce()
@@ -119,12 +126,15 @@ class _Worker(rq.SimpleWorker):
         return True
 
     def _work_once(self, queue: rq.Queue) -> None:
-        found = blocking_pop(self.connection, [self._listener.bell, queue.key], _POLL_SECONDS)
+        found = blocking_pop(
+            self.connection, [self._listener.interrupt_key, queue.key], _POLL_SECONDS
+        )
         if found and found[0] == queue.key:
             job = PlainJob.fetch(found[1].decode(), self.connection, self.serializer)
             self.execute_job(job, queue)
 
     def perform_job(self, job: Job, queue: rq.Queue) -> bool:
+        """Hand the task to the listener, and remove it from RQ."""
         self.prepare_job_execution(job)
         began = now()
         self._listener.deliver(job)

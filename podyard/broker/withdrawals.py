@@ -1,13 +1,15 @@
-"""How a supervisor tells the workers that nobody waits for a job's answer any more."""
+"""Tells the workers that nobody waits for a task's answer any more."""
 
 from podyard.broker.connection import Broker
 
 _KEPT_SECONDS = 60
 
 
-def withdraw(store: Broker, ticket: str) -> None:
-    store.client.set(store.key(f"withdrawn:{ticket}"), 1, ex=_KEPT_SECONDS)
+def withdraw(broker: Broker, ticket: str) -> None:
+    """Record that the task with this ticket is cancelled."""
+    broker.client.set(broker.key(f"withdrawn:{ticket}"), 1, ex=_KEPT_SECONDS)
 
 
-def is_withdrawn(store: Broker, ticket: str) -> bool:
-    return bool(store.client.exists(store.key(f"withdrawn:{ticket}")))
+def is_withdrawn(broker: Broker, ticket: str) -> bool:
+    """Return whether the task with this ticket is cancelled."""
+    return bool(broker.client.exists(broker.key(f"withdrawn:{ticket}")))

@@ -1,4 +1,4 @@
-"""Which worker processes are alive, by their beats, and the counts that they report."""
+"""Tracks which worker processes are alive by their heartbeats, and adds up their counters."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,17 +8,19 @@ from podyard.broker.connection import Broker, check_identity, seconds
 from podyard.broker.ledger import parse
 
 BEAT_SECONDS = 2.0
-SILENT_SECONDS = 8.0  # after so long with no beat, a worker is taken for dead
+SILENT_SECONDS = 8.0  # after so long with no heartbeat, a worker is taken for dead
 
 
-class Member(msgspec.Struct, frozen=True):
+class Heartbeat(msgspec.Struct, frozen=True):
+    """Holds a worker's latest heartbeat."""
+
     beat: float  # by Redis's clock
     settings: str
     leaving: bool = False  # it finishes what it has and takes no more
 
 
 class Series(msgspec.Struct, frozen=True):
-    """One counter with one set of labels."""
+    """Names one counter with one set of labels."""
 
     name: str
     help: str
@@ -26,34 +28,43 @@ class Series(msgspec.Struct, frozen=True):
 
 
 class WorkerRegistry(msgspec.Struct, frozen=True):
-    alive: dict[str, Member]
+    """Lists the workers whose heartbeats are recent, and those that have fallen silent."""
+
+    alive: dict[str, Heartbeat]
     silent: list[str]
 
 
 def beat(
-    store: Broker, worker: str, settings: str, leaving: bool, counts: Mapping[Series, float]
+    broker: Broker, worker: str, settings: str, leaving: bool, counts: Mapping[Series, float]
 ) -> str | None:
-    """The digest of the leader's settings, or None until a leader has written it."""
-    if not check_identity(store):
+    """Write a worker's heartbeat and add its counts.
+
+    Return the digest of the leader's settings, or None until a leader has written it.
+    """
+    if not check_identity(broker):
         return None
-    member = Member(seconds(store.client.time()), settings, leaving)
-    with store.client.pipeline() as transaction:
-        transaction.get(store.key("settings"))
-        transaction.hset(store.key("workers"), worker, msgspec.json.encode(member))
+    member = Heartbeat(seconds(broker.client.time()), settings, leaving)
+    with broker.client.pipeline() as transaction:
+        transaction.get(broker.key("settings"))
+        transaction.hset(broker.key("workers"), worker, msgspec.json.encode(member))
         for series, amount in counts.items():
-            transaction.hincrbyfloat(store.key("metrics"), msgspec.json.encode(series), amount)
+            transaction.hincrbyfloat(broker.key("metrics"), msgspec.json.encode(series), amount)
         leaders = transaction.execute()[0]
     return leaders.decode(errors="replace") if leaders else None
 
 
-def publish_settings(store: Broker, digest: str) -> None:
-    store.client.set(store.key("settings"), digest)
+def publish_settings(broker: Broker, digest: str) -> None:
+    """Store the digest of the leader's settings, which a worker's must match."""
+    broker.client.set(broker.key("settings"), digest)
 
 
-def read(store: Broker) -> WorkerRegistry:
-    with store.client.pipeline() as transaction:
-        time, found = transaction.time().hgetall(store.key("workers")).execute()
-    members = {name.decode(errors="replace"): parse(text, Member) for name, text in found.items()}
+def read(broker: Broker) -> WorkerRegistry:
+    """Return the registered workers, judged by Redis's clock."""
+    with broker.client.pipeline() as transaction:
+        time, found = transaction.time().hgetall(broker.key("workers")).execute()
+    members = {
+        name.decode(errors="replace"): parse(text, Heartbeat) for name, text in found.items()
+    }
     alive = {
         name: member
         for name, member in members.items()
@@ -62,17 +73,18 @@ def read(store: Broker) -> WorkerRegistry:
     return WorkerRegistry(alive, sorted(members.keys() - alive.keys()))
 
 
-def strike(store: Broker, worker: str, queues: Iterable[str]) -> None:
-    """Take a worker off our list and RQ's. One that was only frozen puts itself back."""
-    with store.client.pipeline() as transaction:
-        transaction.hdel(store.key("workers"), worker)
+def unregister(broker: Broker, worker: str, queues: Iterable[str]) -> None:
+    """Remove a worker from our registry and RQ's. One that was only frozen registers again."""
+    with broker.client.pipeline() as transaction:
+        transaction.hdel(broker.key("workers"), worker)
         for queue in queues:
             key = f"rq:worker:{worker}.{queue}"
             transaction.delete(key).srem("rq:workers", key)
-            transaction.srem(f"rq:workers:{store.queue_name(queue)}", key)
+            transaction.srem(f"rq:workers:{broker.queue_name(queue)}", key)
         transaction.execute()
 
 
-def counts(store: Broker) -> dict[Series, float]:
-    found = store.client.hgetall(store.key("metrics"))
+def counts(broker: Broker) -> dict[Series, float]:
+    """Return each counter's total over all workers."""
+    found = broker.client.hgetall(broker.key("metrics"))
     return {series: float(n) for text, n in found.items() if (series := parse(text, Series))}

@@ -1,5 +1,6 @@
-"""Where the next leader takes up monitoring: the version up to which outcomes are saved, and the
-pods that have none yet.
+"""Stores where the next leader resumes monitoring.
+
+That is the version up to which outcomes are saved, and the pods that have none yet.
 
 Every later release must read these keys. docs/stored-data.md describes them.
 """
@@ -23,7 +24,7 @@ return found
 
 
 class Watched(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
-    """A monitored pod that has not ended."""
+    """Describes a monitored pod that has not ended."""
 
     namespace: str
     name: str
@@ -33,26 +34,27 @@ class Watched(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     stuck: Outcome | None = None  # with no `trouble`, it lasts until the pod ends
 
 
-def read(store: Broker) -> tuple[int, dict[str, Watched]]:
-    """The version is 0 if none is stored."""
-    version = _number(store.client.get(store.key("monitor:version")))
-    entries = store.client.hscan_iter(store.key("monitor:pods"), count=_CHUNK)
+def read(broker: Broker) -> tuple[int, dict[str, Watched]]:
+    """Return the stored version, or 0 if there is none, and the monitored pods by UID."""
+    version = _number(broker.client.get(broker.key("monitor:version")))
+    entries = broker.client.hscan_iter(broker.key("monitor:pods"), count=_CHUNK)
     found = ((uid.decode(errors="replace"), parse(text, Watched)) for uid, text in entries)
     return version, {uid: watched for uid, watched in found if watched}
 
 
-def write(store: Broker, version: int, changes: Mapping[str, Watched | None]) -> int:
-    """None removes a pod. Returns the version that was stored before, which shows a loss of data.
+def write(broker: Broker, version: int, changes: Mapping[str, Watched | None]) -> int:
+    """Store the changes, in which None removes a pod, and return the version that was there.
 
-    The version goes last, so that it never vouches for pods that are not written yet.
+    A version that has fallen shows a loss of data. The version goes last, so that it never vouches
+    for pods that are not written yet.
     """
-    key, left = store.key("monitor:pods"), iter(changes.items())
+    key, left = broker.key("monitor:pods"), iter(changes.items())
     while chunk := list(itertools.islice(left, _CHUNK)):
         if kept := {uid: msgspec.json.encode(watched) for uid, watched in chunk if watched}:
-            store.client.hset(key, mapping=kept)
+            broker.client.hset(key, mapping=kept)
         if gone := [uid for uid, watched in chunk if not watched]:
-            store.client.hdel(key, *gone)
-    return _number(store.client.eval(_ADVANCE, 1, store.key("monitor:version"), version))
+            broker.client.hdel(key, *gone)
+    return _number(broker.client.eval(_ADVANCE, 1, broker.key("monitor:version"), version))
 
 
 def _number(text: bytes | None) -> int:

@@ -1,4 +1,4 @@
-"""Notices in Redis: a bounded stream, and the keys of those that must not be said twice.
+"""Stores notices in a bounded stream, with the keys of those that must not be repeated.
 
 Every later release must read these keys. docs/stored-data.md describes them.
 """
@@ -36,6 +36,8 @@ redis.call('ZREMRANGEBYRANK', said, 0, -ARGV[2] - 1)
 
 
 class Notice(Wire, frozen=True, kw_only=True):
+    """Tells operators of one problem."""
+
     id: str = ""  # the stream's, filled in when it is read
     time: str = msgspec.field(default_factory=timestamp)
     kind: str
@@ -48,40 +50,48 @@ class Notice(Wire, frozen=True, kw_only=True):
 
 
 class Posting(NamedTuple):
+    """Adds a notice unless its key has been used, or frees a key."""
+
     key: str  # empty if the notice may repeat
-    notice: Notice | None  # None lets the key be said again
+    notice: Notice | None  # None lets the key be used again
 
 
-class Page(Wire, frozen=True):
+class NoticePage(Wire, frozen=True):
+    """Holds one page of the stream, and the id from which to read on."""
+
     notices: list[Notice]
     next: str
     more: bool
     missed: bool
 
 
-def append(store: Broker, postings: Sequence[Posting]) -> None:
+def append(broker: Broker, postings: Sequence[Posting]) -> None:
+    """Apply the postings in order, in one atomic call."""
     arguments: list[Any] = [KEPT, _KEYS_KEPT]
     for key, notice in postings:
         arguments += [key, msgspec.json.encode(notice) if notice else ""]
-    store.client.eval(_APPEND, 2, store.key("notices"), store.key("notices:said"), *arguments)
+    broker.client.eval(_APPEND, 2, broker.key("notices"), broker.key("notices:said"), *arguments)
 
 
-def read(store: Broker, after: str) -> Page:
-    """If `after` has been trimmed or flushed away, it starts from the oldest and says so."""
-    key = store.key("notices")
-    entries = store.client.xrange(key, after, count=_PAGE + 1)
+def read(broker: Broker, after: str) -> NoticePage:
+    """Return the page after an id.
+
+    If that has been trimmed or flushed away, start from the oldest notice and set `missed`.
+    """
+    key = broker.key("notices")
+    entries = broker.client.xrange(key, after, count=_PAGE + 1)
     missed = False
     if after != START:
         if entries and entries[0][0].decode() == after:
             entries = entries[1:]
         else:
-            missed, after, entries = True, START, store.client.xrange(key, count=_PAGE)
+            missed, after, entries = True, START, broker.client.xrange(key, count=_PAGE)
     found = [(at.decode(), parse(fields.get(b"json", b""), Notice)) for at, fields in entries]
     notices = [replace(notice, id=at) for at, notice in found if notice]
-    return Page(notices, found[-1][0] if found else after, len(found) >= _PAGE, missed)
+    return NoticePage(notices, found[-1][0] if found else after, len(found) >= _PAGE, missed)
 
 
-def latest(store: Broker) -> list[Notice]:
-    """One page, newest first."""
-    entries = store.client.xrevrange(store.key("notices"), count=_PAGE)
+def latest(broker: Broker) -> list[Notice]:
+    """Return one page of the newest notices, newest first."""
+    entries = broker.client.xrevrange(broker.key("notices"), count=_PAGE)
     return [n for _, fields in entries if (n := parse(fields.get(b"json", b""), Notice))]

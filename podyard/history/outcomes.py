@@ -1,4 +1,4 @@
-"""Final outcomes in Redis: the first one saved for a UID stands, until age or size drops it.
+"""Stores final outcomes. The first one saved for a UID stands, until age or size drops it.
 
 Every later release must read these keys. docs/stored-data.md describes them.
 """
@@ -59,28 +59,32 @@ return earlier
 
 
 class Ending(Value, frozen=True):
+    """Pairs an outcome with the version at which its pod ended."""
+
     outcome: Outcome
     version: int  # of the pod; among pods of one name, the highest is the latest
 
 
 def save(
-    store: Broker, endings: Sequence[Ending], keep_for: float, max_bytes: int
+    broker: Broker, endings: Sequence[Ending], keep_for: float, max_bytes: int
 ) -> list[Outcome | None]:
-    """For each, the outcome that was there already. With no endings it only drops old ones."""
+    """Save the outcomes, drop old ones, and return for each ending any outcome already stored."""
     arguments: list[Any] = [float(keep_for), max_bytes]
     for ending in endings:
         outcome = ending.outcome
         name = f"{outcome.namespace}/{outcome.name}"
         arguments += [outcome.uid, name, ending.version, msgspec.json.encode(outcome)]
-    earlier = store.client.eval(_SAVE, len(_KEYS), *map(store.key, _KEYS), *arguments)
+    earlier = broker.client.eval(_SAVE, len(_KEYS), *map(broker.key, _KEYS), *arguments)
     return [parse(text, Outcome) for text in earlier]
 
 
-def read(store: Broker, uids: Sequence[str]) -> list[Outcome | None]:
-    found = store.client.hmget(store.key("outcomes"), uids)
+def read(broker: Broker, uids: Sequence[str]) -> list[Outcome | None]:
+    """Return the stored outcome of each UID, or None where there is none."""
+    found = broker.client.hmget(broker.key("outcomes"), uids)
     return [parse(text or b"", Outcome) for text in found]
 
 
-def latest_uid(store: Broker, full_name: str) -> str | None:
-    found: bytes | None = store.client.hget(store.key("outcomes:names"), full_name)
+def latest_uid(broker: Broker, full_name: str) -> str | None:
+    """Return the UID of the latest pod of this name that has a stored outcome."""
+    found: bytes | None = broker.client.hget(broker.key("outcomes:names"), full_name)
     return found.decode(errors="replace").partition(" ")[0] if found else None

@@ -4,7 +4,7 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 
 from podyard.daemon.http import credentials
-from podyard.daemon.http.access import Access, Door
+from podyard.daemon.http.access import Access, RouteGroup
 from podyard.daemon.http.replies import Refused
 from podyard.settings.schema import Settings
 
@@ -13,7 +13,9 @@ from podyard.settings.schema import Settings
 def test_beyond_loopback_nothing_is_served_without_credentials(listen, caplog):
     access = Access(Settings(listen=listen), None)
     with pytest.raises(Refused, match="needs tokenFile"):
-        access.check(make_mocked_request("GET", "/v1/notices", {"Host": "127.0.0.1"}), Door.API)
+        access.check(
+            make_mocked_request("GET", "/v1/notices", {"Host": "127.0.0.1"}), RouteGroup.API
+        )
     access.warn_if_closed()
     assert "serving only health and metrics" in caplog.text
 

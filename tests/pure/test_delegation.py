@@ -8,7 +8,7 @@ from unittest.mock import AsyncMock
 import pytest
 import trustme
 
-from podyard.daemon.controllers.delegation.status import room_for
+from podyard.daemon.controllers.delegation.status import status_info
 from podyard.daemon.controllers.delegation.template import Template
 from podyard.errors import BadInput, PodyardError
 from podyard.kube.errors import ApiError, error_from
@@ -20,7 +20,7 @@ from podyard.settings.delegation import DelegationSettings, Replica, Service
 from podyard.settings.schema import Settings
 from podyard.settings.sources import load
 from podyard.workers.tasks.delegate import copies
-from podyard.workers.tasks.delegate.job import Record, decode_job
+from podyard.workers.tasks.delegate.job import HandoverRecord, decode_job
 from tests.builders import node, pod
 from tests.cluster.site import job_manifest
 from tests.pure.yard import scheduler_with
@@ -106,7 +106,7 @@ def test_a_bad_template_is_named(tmp_path, text, problem):
 def test_a_job_that_its_sender_named_keeps_the_name_past_its_ttl(tmp_path):
     (path := tmp_path / "job.yaml").write_text(json.dumps(job_manifest(ttlSecondsAfterFinished=5)))
     template = Template(Settings(), Service(name="s"), path)
-    jobs = [template.job("j", "", Record(named=named)) for named in (True, False)]
+    jobs = [template.job("j", "", HandoverRecord(named=named)) for named in (True, False)]
     assert [job["spec"]["ttlSecondsAfterFinished"] for job in jobs] == [86400, 5]
 
 
@@ -130,7 +130,7 @@ def test_a_job_that_may_have_run_is_not_untouched(part, change, untouched):
     assert decode_job(json.dumps(job).encode()).untouched is untouched
 
 
-def test_only_the_api_server_can_say_that_a_winning_copy_has_gone():
+def test_only_the_api_server_can_say_that_a_chosen_copy_has_gone():
     def start(reply):
         api = AsyncMock(**{"call.side_effect": error_from(404, {}, reply)})
         asyncio.run(copies.start(api, "default", "copy", "uid"))
@@ -211,18 +211,18 @@ def test_what_oscars_errors_mean(receiver, tmp_path, token, fate, verdict):
     assert send(courier_for(receiver.url, type="oscar", token_file=file)).verdict is verdict
 
 
-def test_oscar_is_told_the_room_on_the_nodes_that_the_service_may_use():
+def test_oscar_is_told_the_free_capacity_on_the_nodes_that_the_service_may_use():
     taint = {"key": "dedicated", "effect": "NoSchedule"}
     nodes = node("a"), node("b"), node("off", unschedulable=True), node("kept", taints=[taint])
     cluster = scheduler_with(nodes, [pod("on-a", "1500m", nodeName="a")]).cluster
-    told = room_for(cluster, [pod()])["cluster"]
+    told = status_info(cluster, [pod()])["cluster"]
     assert [each["name"] for each in told["nodes"]] == ["a", "b"]
     assert told["nodes"][0]["cpu"] == {"capacity_cores": 4000, "request_cores": 1500}
     assert told["metrics"] == {
         "cpu": {"total_free_cores": 6500, "max_free_on_node_cores": 4000},
         "memory": {"total_free_bytes": 2**35, "max_free_on_node_bytes": 2**34},
     }
-    assert room_for(scheduler_with([]).cluster, [pod()])["cluster"]["nodes_count"] == 0
+    assert status_info(scheduler_with([]).cluster, [pod()])["cluster"]["nodes_count"] == 0
 
 
 def test_a_closed_port_is_a_refusal():

@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from podyard import logs
-from podyard.daemon.controllers.reporter import Written, is_due
+from podyard.daemon.controllers.reporter import LastWrite, is_due
 from podyard.scheduler.values.unschedulable import Unschedulable
 from tests.builders import pod
 
@@ -15,18 +15,18 @@ OTHER = Unschedulable(
 )
 
 
-def showing(wait):
+def showing(why):
     condition = {
         "type": "PodScheduled",
         "status": "False",
-        "reason": wait.reason,
-        "message": wait.message,
+        "reason": why.reason,
+        "message": why.message,
     }
     return pod(status={"conditions": [condition]})
 
 
 @pytest.mark.parametrize(
-    ("wait", "seconds", "due"),
+    ("why", "seconds", "due"),
     [
         (OTHER, 0, True),
         (THREE, 299, False),
@@ -35,14 +35,14 @@ def showing(wait):
         (TWO, 3000, True),
     ],
 )
-def test_causes_are_written_at_once_and_counts_every_five_minutes(wait, seconds, due):
-    assert is_due(showing(TWO), wait, Written(0, TWO, 0), seconds) == due
+def test_causes_are_written_at_once_and_counts_every_five_minutes(why, seconds, due):
+    assert is_due(showing(TWO), why, LastWrite(0, TWO, 0), seconds) == due
 
 
 def test_a_write_that_the_watch_has_not_shown_yet_is_not_repeated():
     fresh = pod()
-    assert is_due(fresh, TWO, Written(0, TWO, 0), 1)
-    assert not is_due(fresh, TWO, Written(fresh.version, TWO, 0), 1)
+    assert is_due(fresh, TWO, LastWrite(0, TWO, 0), 1)
+    assert not is_due(fresh, TWO, LastWrite(fresh.version, TWO, 0), 1)
 
 
 @pytest.fixture

@@ -36,8 +36,8 @@ class Watch:
         store = Broker("unix:///never-opened", "podyard", "")
         self.context = context = DaemonContext(settings, None, store, leadership)
         context.dispatcher.do, context.dispatcher.problem, context.fenced = self._work, None, True
-        for mirror in context.informers.values():
-            mirror.problem = None
+        for informer in context.informers.values():
+            informer.problem = None
         notices = SimpleNamespace(
             post=lambda kind, reason, *_, **__: self.notices.append(reason), rearm=lambda _: None
         )
@@ -50,9 +50,9 @@ class Watch:
     def show(self, *manifests, deleted=False):
         for manifest in manifests:
             self._manifests[manifest["metadata"]["name"]] = manifest
-            mirror = self.context.informers[manifest["kind"]]
-            item = mirror.kind.decode(json.dumps(stored(manifest)).encode())
-            mirror._apply(Event(item.version, item.uid, item, deleted))
+            informer = self.context.informers[manifest["kind"]]
+            item = informer.kind.decode(json.dumps(stored(manifest)).encode())
+            informer._apply(Event(item.version, item.uid, item, deleted))
 
     def event(self, pod, reason, second=0):
         at = f"2026-01-01T00:00:0{second}Z"
@@ -119,7 +119,7 @@ def test_a_gang_that_can_never_fit_is_deleted_whole(watch):
     assert set(watch.notices) == {"NeverFits"}
 
 
-def test_waiting_for_room_or_for_gated_members_is_not_stuck(watch):
+def test_waiting_for_capacity_or_for_gated_members_is_not_stuck(watch):
     gated = pending("gated", metadata=member_of("g", 2), reason="SchedulingGated")
     gated["spec"]["schedulingGates"] = [{"name": "quota"}]
     busy = [pod_manifest(f"on-{node}", "4", nodeName=node) for node in "ab"]
@@ -166,7 +166,7 @@ def test_a_claim_that_does_not_come_is_stuck_until_it_does(watch, objects):
     assert (watch.after(), watch.deleted) == ({}, [])
 
 
-def test_one_members_missing_claim_is_told_to_the_whole_gang(watch):
+def test_one_members_missing_claim_is_reported_to_the_whole_gang(watch):
     gang = members(2, 2)
     gang[1]["spec"]["volumes"] = mounts("data")
     watch.show(*gang)

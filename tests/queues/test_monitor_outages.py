@@ -21,7 +21,7 @@ from podyard.workers.task import Context
 from tests.builders import pod
 
 
-def test_a_job_that_is_given_up_becomes_a_notice_even_if_redis_is_away_at_the_time():
+def test_a_task_that_is_given_up_becomes_a_notice_even_if_redis_is_away_at_the_time():
     server = fakeredis.FakeServer()
     store = Broker("redis://127.0.0.1", "podyard", "cluster")
     store.client = fakeredis.FakeRedis(server=server)
@@ -44,14 +44,14 @@ def test_a_job_that_is_given_up_becomes_a_notice_even_if_redis_is_away_at_the_ti
 @pytest.mark.parametrize(
     ("workers", "waited", "why"), [(0, 6, "no worker is running"), (2, 16, "workers are behind")]
 )
-def test_a_failure_is_told_without_its_log_when_no_worker_brings_it(workers, waited, why):
+def test_a_failure_is_reported_without_its_log_when_no_worker_brings_it(workers, waited, why):
     context = SimpleNamespace(dispatcher=SimpleNamespace(problem=None, workers=workers))
     held = Recorder(context, on_saved=None)
     record = held.add(Outcome("failed", "default", "a", "a", exit_code=3, container="main"), 1)
     record.made -= waited
-    told = asyncio.run(held.whole(record))
-    assert told.exit_code == 3
-    assert why in told.logs_error
+    outcome = asyncio.run(held.with_logs_or_reason(record))
+    assert outcome.exit_code == 3
+    assert why in outcome.logs_error
     assert record.outcome.wants_logs
 
 
@@ -60,7 +60,7 @@ def test_outcomes_that_cannot_be_saved_take_bounded_memory(monkeypatch):
     held = Recorder(None, on_saved=None)
     for uid in "abc":
         held.add(Outcome("succeeded", "default", uid, uid), 1)
-    assert (held.shed(), list(held.unsaved)) == (1, ["b", "c"])
+    assert (held.drop_overflow(), list(held.unsaved)) == (1, ["b", "c"])
 
 
 def test_a_delegation_is_saved_before_its_pod_may_be_deleted(tmp_path):
@@ -80,6 +80,6 @@ def test_a_delegation_is_saved_before_its_pod_may_be_deleted(tmp_path):
         leading.cancel()
         return waiter.record.outcome
 
-    told = asyncio.run(delegate())
-    assert (told.outcome, told.delegated_to) == ("delegated", "east")
-    assert outcomes.read(store, ["job"]) == [told]
+    outcome = asyncio.run(delegate())
+    assert (outcome.outcome, outcome.delegated_to) == ("delegated", "east")
+    assert outcomes.read(store, ["job"]) == [outcome]

@@ -61,7 +61,7 @@ def send(store, job="job-1"):
     Sender(store, ["bind"]).send(store, order)
 
 
-def test_a_job_is_json_and_is_written_with_its_ledger_entry(store):
+def test_a_task_is_json_and_is_written_with_its_ledger_entry(store):
     send(store)
     found = ledger.snapshot(store, ["bind"])
     assert found.queued == {"bind": ["job-1"]}
@@ -72,7 +72,7 @@ def test_a_job_is_json_and_is_written_with_its_ledger_entry(store):
     assert json.loads(job.data)[2] == [[1]]
 
 
-def test_a_job_is_assumed_by_a_named_worker_and_leaves_nothing_once_settled(store, deliveries):
+def test_a_task_is_taken_by_a_named_worker_and_leaves_nothing_once_settled(store, deliveries):
     send(store)
     delivery = deliveries.get(timeout=30)
     assert (delivery.task, delivery.payload, delivery.settings) == ("bind", [1], "digest")
@@ -85,7 +85,7 @@ def test_a_job_is_assumed_by_a_named_worker_and_leaves_nothing_once_settled(stor
     assert asyncio.run(until(lambda: not store.client.keys("*job-1*"), 30))
 
 
-def test_a_job_cannot_name_a_function_or_a_callback(store, deliveries, tmp_path):
+def test_a_task_cannot_name_a_function_or_a_callback(store, deliveries, tmp_path):
     queue = rq_queue(store, "bind")
     callback = rq.Callback("os.abort")
     queue.enqueue("os.mkdir", str(tmp_path / "made"), on_success=callback, on_failure=callback)
@@ -112,7 +112,7 @@ def test_an_outage_is_named_without_the_password(store, server):
     assert "secret" not in str(caught.value)
 
 
-def test_workers_are_judged_by_their_beats_and_their_counts_add_up(store):
+def test_workers_are_judged_by_their_heartbeats_and_their_counts_add_up(store):
     series = worker_registry.Series("things", "Things.", (("kind", "a"),))
     assert worker_registry.beat(store, "early", "digest", False, {}) is None
     mark_as_ours(store)
@@ -158,7 +158,7 @@ def test_lost_work_is_checked_again_and_a_late_reply_is_ignored(store, tmp_path)
     asyncio.run(story())
 
 
-def test_after_fifteen_failures_a_job_lands_in_the_failed_registry(store, tmp_path):
+def test_after_fifteen_failures_a_task_lands_in_the_failed_registry(store, tmp_path):
     async def story():
         dispatcher, _ = await dispatcher_for(store, tmp_path)
         notices, seen = [], []

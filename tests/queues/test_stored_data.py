@@ -63,7 +63,7 @@ def test_the_checkpoint_only_rises(store):
     assert checkpoint.read(store) == (10, {"b": b})
 
 
-def test_a_notice_is_said_once_until_it_is_rearmed(store):
+def test_a_notice_is_posted_once_until_it_is_rearmed(store):
     postings = [posting("a", "k"), posting("b", "k"), posting("c"), posting("c")]
     notices.append(store, [*postings, Posting("k", None), posting("d", "k")])
     assert messages(notices.read(store, notices.START)) == ["a", "c", "c", "d"]

@@ -1,4 +1,4 @@
-"""The `alive` queue: collecting logs, saving outcomes, and deleting stuck pods."""
+"""The tasks of the `alive` queue collect logs, save outcomes and delete stuck pods."""
 
 import asyncio
 
@@ -14,15 +14,15 @@ from podyard.workers.task import Context, Task
 
 
 async def save_all(context: Context, endings: list[Ending]) -> list[Outcome]:
-    """The outcomes that now stand, where they are not the ones that were sent."""
-    store, settings = context.store, context.settings.monitor
+    """Save the outcomes with their logs, and return the stored ones that differ from those sent."""
+    broker, settings = context.store, context.settings.monitor
     sent = [ending.outcome for ending in endings]
     if any(outcome.wants_logs for outcome in sent):
-        known = await store.run(outcomes.read, [outcome.uid for outcome in sent])
+        known = await broker.run(outcomes.read, [outcome.uid for outcome in sent])
         fetches = (with_logs(context, old or new) for old, new in zip(known, sent, strict=True))
         collected = zip(await asyncio.gather(*fetches), endings, strict=True)
         endings = [Ending(outcome, ending.version) for outcome, ending in collected]
-    earlier = await store.run(outcomes.save, endings, settings.keep_for, settings.max_bytes)
+    earlier = await broker.run(outcomes.save, endings, settings.keep_for, settings.max_bytes)
     changed = []
     for given, ending, old in zip(sent, endings, earlier, strict=True):
         if old is None:
@@ -33,6 +33,7 @@ async def save_all(context: Context, endings: list[Ending]) -> list[Outcome]:
 
 
 async def with_logs(context: Context, outcome: Outcome) -> Outcome:
+    """Return the outcome with its container's log, or with the reason that it cannot be read."""
     if not outcome.wants_logs:
         return outcome
     where = outcome.namespace, outcome.name, outcome.uid, outcome.container or ""
@@ -44,7 +45,7 @@ async def with_logs(context: Context, outcome: Outcome) -> Outcome:
 
 
 async def delete_stuck(context: Context, pod: Target) -> str:
-    """Why it could not be done. A pod that has changed since it was judged is left alone."""
+    """Delete a pod unless it has changed since it was diagnosed. Return the error, if any."""
     try:
         await pods.delete(context.api, pod)
     except ApiError as error:

@@ -1,4 +1,4 @@
-"""Files as a stream of tar, a piece at a time. Only a whole archive ends with the marker."""
+"""Streams files as a tar archive, a piece at a time. Only a whole archive ends with the marker."""
 
 import os
 import stat
@@ -15,7 +15,7 @@ _CHUNK = 256 * 1024
 
 
 def verify(files: Iterable[StagedFile]) -> None:
-    """Raises BadInput if a source is missing or cannot be sent."""
+    """Raise BadInput if a source is missing or cannot be sent."""
     with _reading():
         for path, _, status in _walk(files):
             if stat.S_ISREG(status.st_mode):
@@ -23,7 +23,7 @@ def verify(files: Iterable[StagedFile]) -> None:
 
 
 def chunks(files: Iterable[StagedFile]) -> Generator[bytes, None, None]:
-    """It blocks. Raises BadInput."""
+    """Yield the archive in pieces. This blocks, and raises BadInput if a source cannot be read."""
     buffer, size = bytearray(), 0
     with _reading():
         for piece in _pieces(files):
@@ -45,7 +45,10 @@ def _reading() -> Iterator[None]:
 
 
 def _walk(files: Iterable[StagedFile]) -> Iterator[tuple[Path, str, os.stat_result]]:
-    """A source that is a link is followed. Links inside a folder stay links."""
+    """Yield each path with its name in the archive and its status.
+
+    A source that is a link is followed, but links inside a folder stay links.
+    """
     left = [(file.source, file.entry, file.source.stat()) for file in files][::-1]
     while left:
         path, name, status = left.pop()

@@ -1,4 +1,4 @@
-"""The `bind` queue. Each Binding is sent once, as given: only the supervisor may choose another."""
+"""The task that binds pods. It sends each Binding once, as given: only the supervisor decides."""
 
 import asyncio
 
@@ -9,6 +9,8 @@ from podyard.workers.task import Context, Task
 
 
 class Binding(Value, frozen=True):
+    """Asks for one pod to be bound to a node."""
+
     pod: pods.Target
     node: str
     deadline: int | None = None  # to write instead: the supervisor then binds the later version
@@ -16,21 +18,25 @@ class Binding(Value, frozen=True):
 
 
 class Failure(Value, frozen=True):
+    """Carries an ApiError from a worker to the supervisor."""
+
     status: int
     message: str
     retry_after: float
 
     @classmethod
     def of(cls, error: ApiError) -> "Failure":
+        """Return the error in a form that JSON can hold."""
         return cls(error.status, str(error), error.retry_after)
 
     @property
     def error(self) -> ApiError:
+        """Return the error that the worker got."""
         return ApiError(self.status, self.message, self.retry_after)
 
 
 async def bind_all(context: Context, bindings: list[Binding]) -> dict[str, Failure]:
-    """The failures, by the pod's UID."""
+    """Send the Bindings concurrently, and return the failures by pod UID."""
     failures: dict[str, Failure] = {}
 
     async def bind(binding: Binding) -> None:

@@ -1,4 +1,4 @@
-"""The `plan` queue: ask a set's planners side by side, and write its trigger and plan."""
+"""The tasks of the `plan` queue call a set's planners, and write its trigger and plan."""
 
 import asyncio
 import importlib
@@ -15,38 +15,43 @@ from podyard.tasks import in_thread
 from podyard.workers.task import Context, Task
 
 
-class Question(Value, frozen=True):
+class PlannerRequest(Value, frozen=True):
+    """Asks a set's planners for a plan."""
+
     namespace: str
     pod_set: str
     pod: str  # empty if no member has anywhere to go, and then no planner is called
     eligible: list[str]
 
 
-class Answers(Value, frozen=True):
-    """Both are empty if the set has no planner."""
+class PlannerReplies(Value, frozen=True):
+    """Holds the planners' plans and failures. Both are empty if the set has no planner."""
 
     plans: dict[str, dict[str, str]]  # by planner
     failures: list[str]
 
 
-class Written(Value, frozen=True):
+class PlanWriteResult(Value, frozen=True):
+    """Reports how the write of a trigger or a plan ended."""
+
     outdated: bool = False  # the object had changed, which the watch will show
     error: str | None = None
 
 
-async def ask(context: Context, question: Question) -> Answers:
-    namespaces = question.namespace, *context.settings.planners.namespaces
+async def ask(context: Context, request: PlannerRequest) -> PlannerReplies:
+    """Find the set's planners, and call them all concurrently."""
+    namespaces = request.namespace, *context.settings.planners.namespaces
     try:
-        services = await planners.find(context.api, question.pod_set, namespaces)
+        services = await planners.find(context.api, request.pod_set, namespaces)
     except ApiError as error:
-        return Answers({}, [f"cannot look for planners: {error}"])
+        return PlannerReplies({}, [f"cannot look for planners: {error}"])
     if not services:
-        return Answers({}, [])
-    if not question.pod:
-        return Answers({}, ["no node was eligible"])
+        return PlannerReplies({}, [])
+    if not request.pod:
+        return PlannerReplies({}, ["no node was eligible"])
     await in_thread(_load_grpc)  # binds go on meanwhile
-    results = await asyncio.gather(*(_call(context, service, question) for service in services))
-    answers = Answers({}, [])
+    results = await asyncio.gather(*(_call(context, service, request) for service in services))
+    answers = PlannerReplies({}, [])
     for service, result in zip(services, results, strict=True):
         if isinstance(result, str):
             answers.failures.append(f"planner {service.full_name}: {result}")
@@ -63,13 +68,13 @@ def _load_grpc() -> None:
 
 
 async def _call(
-    context: Context, service: planners.Service, question: Question
+    context: Context, service: planners.Service, request: PlannerRequest
 ) -> dict[str, str] | str:
-    """The assignments, or why there are none."""
+    """Return one planner's assignments, or the reason that there are none."""
     from podyard.peers import planner  # gRPC is loaded only where there are planners
 
     tls, seconds = context.settings.planners.tls, context.settings.planners.call_timeout
-    asked = planner.request(question.namespace, question.pod_set, question.pod, question.eligible)
+    asked = planner.request(request.namespace, request.pod_set, request.pod, request.eligible)
     try:
         async with asyncio.timeout(seconds), planners.reached(context.api, service) as address:
             return await planner.call(address, service.host_name, tls, asked, seconds)
@@ -79,22 +84,24 @@ async def _call(
         return str(error)
 
 
-async def open_trigger(context: Context, trigger: Trigger) -> Written:
+async def open_trigger(context: Context, trigger: Trigger) -> PlanWriteResult:
+    """Open a ScheduleTrigger, unless it has changed."""
     return await _written(planning.open_trigger(context.api, trigger))
 
 
-async def store_plan(context: Context, plan: planning.Revision) -> Written:
+async def store_plan(context: Context, plan: planning.Revision) -> PlanWriteResult:
+    """Create or replace a SchedulePlan, unless it has changed."""
     return await _written(planning.store_plan(context.api, plan))
 
 
-async def _written(write: Awaitable[None]) -> Written:
+async def _written(write: Awaitable[None]) -> PlanWriteResult:
     try:
         await write
     except ApiError as error:
-        return Written(error.outdated, str(error))
-    return Written()
+        return PlanWriteResult(error.outdated, str(error))
+    return PlanWriteResult()
 
 
-ASK_PLANNERS = Task("ask-planners", "plan", ask, Question, Answers, LONGEST_CALL + 60)
-OPEN_TRIGGER = Task("open-trigger", "plan", open_trigger, Trigger, Written, 60.0)
-STORE_PLAN = Task("store-plan", "plan", store_plan, planning.Revision, Written, 60.0)
+ASK_PLANNERS = Task("ask-planners", "plan", ask, PlannerRequest, PlannerReplies, LONGEST_CALL + 60)
+OPEN_TRIGGER = Task("open-trigger", "plan", open_trigger, Trigger, PlanWriteResult, 60.0)
+STORE_PLAN = Task("store-plan", "plan", store_plan, planning.Revision, PlanWriteResult, 60.0)

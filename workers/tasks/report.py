@@ -1,4 +1,4 @@
-"""The `report` queue: events, and the condition that says why a pod waits."""
+"""The task of the `report` queue writes events, and the condition that says why a pod waits."""
 
 import asyncio
 
@@ -9,36 +9,43 @@ from podyard.workers.task import Context, Task
 
 
 class Unscheduled(Value, frozen=True):
+    """Holds the PodScheduled condition of a pod that cannot be scheduled."""
+
     reason: str
     message: str
     first: bool
 
 
 class Report(Value, frozen=True):
+    """Asks for an event to be written, and perhaps a condition first."""
+
     event: events.PodEvent
     condition: Unscheduled | None = None
 
 
 class Unwritten(Value, frozen=True):
+    """Says which report of a batch failed, and why."""
+
     index: int
     error: str
     transient: bool
 
 
 async def write_all(context: Context, reports: list[Report]) -> list[Unwritten]:
+    """Write the reports concurrently, and return the failures."""
     unwritten: list[Unwritten] = []
-    turned_away: ApiError | None = None  # the rest would fare no better
+    shared_error: ApiError | None = None  # the rest would fare no better
 
     async def write(index: int, report: Report) -> None:
-        nonlocal turned_away
+        nonlocal shared_error
         try:
             async with context.report_lanes.one(report.event.pod.namespace):
-                if turned_away:
-                    raise turned_away
+                if shared_error:
+                    raise shared_error
                 await _write(context, report)
         except ApiError as error:
             if error.is_about_us:
-                turned_away = error
+                shared_error = error
             if not error.outdated:  # the pod has moved on, and the report is no longer true
                 unwritten.append(Unwritten(index, str(error), error.transient))
 

@@ -1,4 +1,4 @@
-"""Reading from events how the setup of bound pods is going, which their status does not show."""
+"""Reads from events how the setup of bound pods is going, which their status does not show."""
 
 from datetime import datetime
 
@@ -29,13 +29,15 @@ _PAGE = 1000
 _LONGEST_MESSAGE = 1024
 
 
-class Pods(Value, frozen=True):
+class SetupQuery(Value, frozen=True):
+    """Names the pods of one namespace whose events are wanted."""
+
     namespace: str
     uids: frozenset[str]
 
 
 class SetupEvents(Value, frozen=True):
-    """What the latest event of each pod says, by UID. A pod that has none is left out."""
+    """Holds what the latest event of each pod says, by UID. A pod that has none is left out."""
 
     failures: dict[str, Trouble] = msgspec.field(default_factory=dict)
     progressing: frozenset[str] = frozenset()
@@ -55,22 +57,22 @@ class _Event(Wire, frozen=True):
 
     @property
     def order(self) -> tuple[float, bool]:
-        """Times are in whole seconds, and a tie goes to progress."""
+        """Return the sort key. Times are in whole seconds, and a tie goes to progress."""
         time = self.last_timestamp or self.event_time
         return epoch_seconds(time) if time else 0.0, self.reason in _PROGRESS
 
 
-class _Listing(Wire, frozen=True):
+class _ListMetadata(Wire, frozen=True):
     next_page: str = msgspec.field(default="", name="continue")
 
 
-class _Page(Wire, frozen=True):
-    metadata: _Listing
+class _EventList(Wire, frozen=True):
+    metadata: _ListMetadata
     items: list[_Event] | None = None
 
 
-async def _read(context: Context, pods: Pods) -> SetupEvents:
-    """The API server scans a namespace's events for any query, so one listing serves all pods."""
+async def _read(context: Context, pods: SetupQuery) -> SetupEvents:
+    """List the namespace's events once for all the pods, since any query scans them all."""
     path = f"/api/v1/namespaces/{pods.namespace}/events"
     query = {"fieldSelector": _SELECTOR, "limit": str(_PAGE)}
     events: list[_Event] = []
@@ -81,7 +83,7 @@ async def _read(context: Context, pods: Pods) -> SetupEvents:
             if error.status != 403:
                 raise
             return SetupEvents(error=f"{error}; config/rbac.yaml grants it")
-        page = decode(body, _Page)
+        page = decode(body, _EventList)
         events += (event for event in page.items or () if event.involved_object.uid in pods.uids)
         if not page.metadata.next_page:
             return _summarise(events)
@@ -102,4 +104,6 @@ def _summarise(events: list[_Event]) -> SetupEvents:
     return SetupEvents(failures, frozenset(latest.keys() - failures.keys()))
 
 
-READ_SETUP_EVENTS = Task("read-setup-events", "alive", _read, Pods, SetupEvents, deadline=120.0)
+READ_SETUP_EVENTS = Task(
+    "read-setup-events", "alive", _read, SetupQuery, SetupEvents, deadline=120.0
+)

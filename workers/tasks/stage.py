@@ -1,7 +1,7 @@
-"""The `stage` queue. A pod is sent its files at most once, since a cut stream cannot be resent.
+"""The task of the `stage` queue sends a pod its files, at most once: a cut stream cannot resume.
 
-A worker first claims the copy with an annotation that is conditional on the pod's version. Any
-other attempt finds that claim, and only reports how the copy ended.
+A worker first takes a lock, which is an annotation written on condition of the pod's version. Any
+other attempt finds that lock, and only reports how the copy ended.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from podyard.backoff import backoff
-from podyard.broker import pulse
+from podyard.broker import work_heartbeat
 from podyard.broker.connection import RedisDown
 from podyard.errors import PodyardError, Unreachable
 from podyard.kube import access, attach
@@ -27,14 +27,16 @@ from podyard.tasks import in_thread
 from podyard.workers.task import Context, Task
 from podyard.workers.tasks import archive
 
-STATE, _CLAIM = "podyard/staging", "podyard/staging-claim"
+STATE, _LOCK = "podyard/staging", "podyard/staging-claim"
 STARTED, DONE, INTERRUPTED = "started", "done", "interrupted"
 
 _ATTACH_TRIES = 5
-_MISSED_PULSES = 3  # more than one, since Redis may have been flushed
+_MISSED_HEARTBEATS = 3  # more than one, since Redis may have been flushed
 
 
-class Copy(Value, frozen=True):
+class CopyResult(Value, frozen=True):
+    """Reports how an attempt to stage a pod's files ended."""
+
     sent: bool = False  # by this attempt, and whole
     problem: str | None = None  # why the pod lacks its files for good
 
@@ -52,12 +54,13 @@ class _Manifest(Wire, frozen=True):
 
 
 def files_for(settings: Settings, pod: Pod) -> list[StagedFile]:
+    """Return the files that the staging rules give this pod."""
     rules = (rule for rule in settings.staging if rule.matches(pod.namespace, pod.labels))
     return [file for rule in rules for file in rule.files]
 
 
 async def require(settings: Settings, api: Api) -> None:
-    """At the start: what the workers on this machine will need."""
+    """Check at the start that this machine's workers can read the files and attach to pods."""
     for rule in settings.staging if settings.threadiness and not settings.dry_run else ():
         archive.verify(rule.files)
         for need in attach.needs(rule.namespace):
@@ -67,34 +70,35 @@ async def require(settings: Settings, api: Api) -> None:
                 )
 
 
-async def stage(context: Context, target: Target) -> Copy:
+async def stage(context: Context, target: Target) -> CopyResult:
+    """Send the pod its files if it waits for them, or wait for the worker that is doing so."""
     token, missed = secrets.token_hex(4), 0
-    while found := await _look(context.api, target):
+    while found := await _fetch(context.api, target):
         pod, run = found
-        claim = pod.annotations.get(_CLAIM, "")
+        lock = pod.annotations.get(_LOCK, "")
         files = files_for(context.settings, pod)
-        if claim.endswith(f"/{token}"):
-            return await _copy(context, pod, files, claim)
-        if not claim.startswith(f"{pod.uid}/"):  # any other came with a copied manifest
+        if lock.endswith(f"/{token}"):
+            return await _copy(context, pod, files, lock)
+        if not lock.startswith(f"{pod.uid}/"):  # any other came with a copied manifest
             if not (files and pod.awaits_stdin) or pod.terminating:
                 break
             await in_thread(partial(archive.verify, files))
-            await _claim(context.api, pod, f"{run}/{token}")
+            await _try_lock(context.api, pod, f"{run}/{token}")
         elif pod.annotations.get(STATE) == DONE:
-            if pod.awaits_stdin and not claim.startswith(f"{run}/"):
-                return Copy(problem="the init container restarted after the files were sent")
+            if pod.awaits_stdin and not lock.startswith(f"{run}/"):
+                return CopyResult(problem="the init container restarted after the files were sent")
             break
-        elif pod.annotations.get(STATE) != STARTED or missed >= _MISSED_PULSES:
-            await _conclude(context.api, target, INTERRUPTED)
-            return Copy(problem="the copy was begun and never finished")
+        elif pod.annotations.get(STATE) != STARTED or missed >= _MISSED_HEARTBEATS:
+            await _record_state(context.api, target, INTERRUPTED)
+            return CopyResult(problem="the copy was begun and never finished")
         else:
-            await asyncio.sleep(pulse.EVERY_SECONDS)
-            missed = 0 if await context.store.run(pulse.felt, claim) else missed + 1
-    return Copy()
+            await asyncio.sleep(work_heartbeat.EVERY_SECONDS)
+            missed = 0 if await context.store.run(work_heartbeat.is_alive, lock) else missed + 1
+    return CopyResult()
 
 
-async def _look(api: Api, target: Target) -> tuple[Pod, str] | None:
-    """The pod as it is now, and a name for this run of its first init container."""
+async def _fetch(api: Api, target: Target) -> tuple[Pod, str] | None:
+    """Return the pod and a name for this run of its first init container, or None if it is gone."""
     try:
         body = await api.call("GET", target.path, tries=5)
     except ApiError as error:
@@ -107,40 +111,40 @@ async def _look(api: Api, target: Target) -> tuple[Pod, str] | None:
     return (pod, run) if pod.uid == target.uid else None
 
 
-async def _claim(api: Api, pod: Pod, claim: str) -> None:
-    """Only a new look at the pod says whether it was ours that landed."""
+async def _try_lock(api: Api, pod: Pod, lock: str) -> None:
+    """Try to take the lock. Only reading the pod again tells whether that worked."""
     try:
-        await annotate(api, Target.of(pod), {STATE: STARTED, _CLAIM: claim}, tries=5)
+        await annotate(api, Target.of(pod), {STATE: STARTED, _LOCK: lock}, tries=5)
     except ApiError as error:
         if not error.outdated:
             raise
 
 
-async def _conclude(api: Api, target: Target, state: str) -> None:
-    with suppress(ApiError):  # the job's result says the same
+async def _record_state(api: Api, target: Target, state: str) -> None:
+    with suppress(ApiError):  # the task's result says the same
         await annotate(api, target, {STATE: state}, any_version=True, tries=5)
 
 
-async def _copy(context: Context, pod: Pod, files: list[StagedFile], claim: str) -> Copy:
-    beating = asyncio.create_task(_beat(context, claim))
+async def _copy(context: Context, pod: Pod, files: list[StagedFile], lock: str) -> CopyResult:
+    beating = asyncio.create_task(_beat(context, lock))
     try:
         try:
             await _send(context, pod, files)
-            copy, state = Copy(sent=True), DONE
+            copy, state = CopyResult(sent=True), DONE
         except PodyardError as error:
-            copy, state = Copy(problem=str(error)), INTERRUPTED
-        await _conclude(context.api, Target.of(pod), state)
+            copy, state = CopyResult(problem=str(error)), INTERRUPTED
+        await _record_state(context.api, Target.of(pod), state)
     finally:
         beating.cancel()
     context.count("staging_copies", "Copies of files into pods, by how they ended.", result=state)
     return copy
 
 
-async def _beat(context: Context, claim: str) -> None:
+async def _beat(context: Context, lock: str) -> None:
     while True:
         with suppress(RedisDown):
-            await context.store.run(pulse.renew, claim)
-        await asyncio.sleep(pulse.EVERY_SECONDS)
+            await context.store.run(work_heartbeat.renew, lock)
+        await asyncio.sleep(work_heartbeat.EVERY_SECONDS)
 
 
 async def _send(context: Context, pod: Pod, files: list[StagedFile]) -> None:
@@ -154,7 +158,7 @@ async def _send(context: Context, pod: Pod, files: list[StagedFile]) -> None:
             if not error.transient or attempt == _ATTACH_TRIES:
                 raise
         await asyncio.sleep(backoff(attempt, 0.2, 5.0))
-        if not await _look(context.api, Target.of(pod)):  # attach goes by name alone
+        if not await _fetch(context.api, Target.of(pod)):  # attach goes by name alone
             raise PodyardError("the pod has gone")
 
 
@@ -164,4 +168,4 @@ async def _read(files: list[StagedFile]) -> AsyncIterator[bytes]:
         yield chunk
 
 
-STAGE = Task("stage", "stage", stage, Target, Copy, deadline=3600.0)
+STAGE = Task("stage", "stage", stage, Target, CopyResult, deadline=3600.0)

@@ -1,4 +1,4 @@
-"""The `volume` queue. Each request is written as given: only the supervisor may choose another."""
+"""The task of the `volume` queue writes each request as given: only the supervisor decides."""
 
 import asyncio
 
@@ -9,7 +9,10 @@ from podyard.workers.task import Context, Task
 
 
 class Written(Value, frozen=True):
-    """Neither is set if the object had changed, which the watch will show."""
+    """Reports one write.
+
+    It has neither version nor error if the object had changed, which the watch will show.
+    """
 
     version: int | None = None
     error: str | None = None
@@ -17,6 +20,8 @@ class Written(Value, frozen=True):
 
 
 async def write_all(context: Context, requests: list[storage.Request]) -> list[Written]:
+    """Write the requests concurrently, and return their results in order."""
+
     async def write(request: storage.Request) -> Written:
         try:
             async with context.volume_lanes.one(request.claim.namespace):

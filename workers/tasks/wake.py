@@ -1,4 +1,4 @@
-"""On the `bind` queue: prompting kube-scheduler to try pods again."""
+"""The task, on the `bind` queue, that prompts kube-scheduler to try pods again."""
 
 import asyncio
 
@@ -9,12 +9,14 @@ from podyard.workers.task import Context, Task
 
 
 class Call(Value, frozen=True):
+    """Asks for one pod to be changed so that kube-scheduler tries it again."""
+
     pod: pods.Target
     node: str  # to nominate; empty to end a nomination
 
 
 async def wake_all(context: Context, calls: list[Call]) -> list[str]:
-    """The UIDs of the pods that are worth another try."""
+    """Write to each pod, and return the UIDs of those whose write is worth another try."""
     missed: list[str] = []
 
     async def wake(call: Call) -> None:

@@ -1,4 +1,4 @@
-"""OSCAR's routes. A 201 means that a Job is stored here, and a 504 that one may be."""
+"""Serves OSCAR's routes. A 201 means that a Job is stored here, and a 504 that one may be."""
 
 import asyncio
 import hmac
@@ -25,7 +25,7 @@ from podyard.peers import event
 from podyard.peers.replica import FROM, JOB_ID, LOOP, VIA
 from podyard.settings.delegation import Service
 from podyard.tasks import Tasks
-from podyard.workers.tasks.delegate.job import Json, LiveJob, Record, Stage, jobs_in
+from podyard.workers.tasks.delegate.job import HandoverRecord, HandoverStage, Json, LiveJob, jobs_in
 
 _CREATE_TRIES = 3
 _MAX_VISITED = 32
@@ -35,23 +35,25 @@ _OSCAR_AGENT = "Go-http-client/"
 SUBMITTED = Counter("podyard_submitted_jobs", "Jobs taken by POST /job.", ["service"])
 
 
-class _Inlet(NamedTuple):
+class _Endpoint(NamedTuple):
     service: Service
     token: str
     template: Template
 
 
 class Intake(Component):
-    def __init__(self, context: DaemonContext, courses: Handovers) -> None:
-        self._context, self._courses = context, courses
+    """Turns submitted events into Jobs, and tells OSCAR of the services and the free capacity."""
+
+    def __init__(self, context: DaemonContext, handovers: Handovers) -> None:
+        self._context, self._handovers = context, handovers
         self._settings = settings = context.settings.delegation
         self._admission = Admission(context)
         self._creations = Tasks()
         self._login = settings.password_file and (
             f"{settings.user}:{read_token(settings.password_file)}".encode()
         )
-        self._inlets = {
-            s.name: _Inlet(
+        self._endpoints = {
+            s.name: _Endpoint(
                 s, read_token(s.token_file), Template(context.settings, s, s.job_template)
             )
             for s in settings.services
@@ -59,12 +61,14 @@ class Intake(Component):
         }
 
     async def lead(self) -> None:
+        """Release the capacity of admitted Jobs when we stop leading."""
         try:
             await asyncio.Future()
         finally:
             self._admission.release_all()
 
     def routes(self) -> Iterable[web.RouteDef]:
+        """Return OSCAR's routes."""
         return [
             web.post("/job/{service}", self._submit),
             web.get("/system/services/{service}", self._describe),
@@ -76,25 +80,25 @@ class Intake(Component):
         if not self._is_logged_in(request):
             message = "this needs delegation.user, and the password in delegation.passwordFile"
             raise Refused(401, message, {"WWW-Authenticate": 'Basic realm="podyard services"'})
-        inlet = self._inlet(request)
-        about = {"name": inlet.service.name, "cluster_id": self._settings.cluster_id}
+        endpoint = self._endpoint(request)
+        about = {"name": endpoint.service.name, "cluster_id": self._settings.cluster_id}
         return web.json_response(
-            about | {"token": inlet.token}, headers={"Cache-Control": "no-store"}
+            about | {"token": endpoint.token}, headers={"Cache-Control": "no-store"}
         )
 
     async def _status(self, request: web.Request) -> web.Response:
-        context, inlets = self._context, self._authorize(request, self._inlets.values())
+        context, endpoints = self._context, self._authorize(request, self._endpoints.values())
         if not context.may_act:
             raise NotYet("no pod is being placed at the moment")
-        pods = (inlet.template.needs.pod for inlet in inlets)
-        return as_json(status.room_for(context.scheduler.cluster, pods))
+        pods = (endpoint.template.needs.pod for endpoint in endpoints)
+        return as_json(status.status_info(context.scheduler.cluster, pods))
 
     async def _list_jobs(self, request: web.Request) -> web.Response:
-        [inlet] = self._authorize(request, [self._inlet(request)])
-        return as_json(status.unfinished_jobs(self._context.pods.items.values(), inlet.service))
+        [endpoint] = self._authorize(request, [self._endpoint(request)])
+        return as_json(status.unfinished_jobs(self._context.pods.items.values(), endpoint.service))
 
     async def _submit(self, request: web.Request) -> web.Response:
-        [inlet] = self._authorize(request, [self._inlet(request)])
+        [endpoint] = self._authorize(request, [self._endpoint(request)])
         given = request.headers.get(JOB_ID)
         if given and not DNS_LABEL.fullmatch(given):
             raise BadInput(f"{JOB_ID} must be at most 63 lower-case letters, digits and '-'")
@@ -105,10 +109,12 @@ class Intake(Component):
         visited = self._visited(request, text)
         success = _success_status(request, text)
         name = given or str(uuid.uuid4())
-        if not (given and await self._has(inlet.service, name)):
-            record = Record(self._stage(inlet, name, visited), visited, named=bool(given))
-            # Shielded, so that a caller who hangs up leaves no claim without a Job.
-            creating = self._create(inlet.service, inlet.template.job(name, text, record))
+        if not (given and await self._has(endpoint.service, name)):
+            record = HandoverRecord(
+                self._stage(endpoint, name, visited), visited, named=bool(given)
+            )
+            # Shielded, so that a caller who hangs up leaves no allocation without a Job.
+            creating = self._create(endpoint.service, endpoint.template.job(name, text, record))
             if refusal := await asyncio.shield(self._creations.start(creating)):
                 raise refusal
         return web.Response(status=success, headers={JOB_ID: name})
@@ -116,28 +122,28 @@ class Intake(Component):
     def _is_logged_in(self, request: web.Request) -> bool:
         return bool(self._login and hmac.compare_digest(credentials.basic(request), self._login))
 
-    def _authorize(self, request: web.Request, inlets: Iterable[_Inlet]) -> list[_Inlet]:
+    def _authorize(self, request: web.Request, endpoints: Iterable[_Endpoint]) -> list[_Endpoint]:
         """Return those of the services that the caller may use, or refuse it if there are none.
 
         Only the first Authorization header counts. OSCAR adds a second one after a 401, but then
         runs the job elsewhere whatever the answer.
         """
         if self._is_logged_in(request):
-            return list(inlets)
+            return list(endpoints)
         own = request.headers.get(_TOKEN_HEADER, "").encode(errors="surrogateescape")
         offered = credentials.bearer(request), own
         allowed = [
-            inlet
-            for inlet in inlets
-            if any(hmac.compare_digest(token, inlet.token.encode()) for token in offered)
+            endpoint
+            for endpoint in endpoints
+            if any(hmac.compare_digest(token, endpoint.token.encode()) for token in offered)
         ]
         if not allowed:
             raise Refused(401, "this needs the service's token", {"WWW-Authenticate": "Bearer"})
         return allowed
 
-    def _inlet(self, request: web.Request) -> _Inlet:
-        if inlet := self._inlets.get(name := request.match_info["service"]):
-            return inlet
+    def _endpoint(self, request: web.Request) -> _Endpoint:
+        if endpoint := self._endpoints.get(name := request.match_info["service"]):
+            return endpoint
         raise Refused(404, f"no service named {name[:80]} takes jobs here")
 
     def _visited(self, request: web.Request, text: str) -> tuple[str, ...]:
@@ -156,14 +162,14 @@ class Intake(Component):
             raise Refused(409, f"the name {name} belongs to another Job")
         return live is not None
 
-    def _stage(self, inlet: _Inlet, name: str, visited: tuple[str, ...]) -> Stage:
-        service, settings = inlet.service, self._settings
+    def _stage(self, endpoint: _Endpoint, name: str, visited: tuple[str, ...]) -> HandoverStage:
+        service, settings = endpoint.service, self._settings
         if not settings.on_submit or self._context.leadership.paused:
-            return Stage.HERE
-        if self._admission.admit(f"{service.namespace}/{name}", inlet.template.needs):
-            return Stage.HERE
-        elsewhere = settings.choices(service, visited, self._courses.resting(service))
-        return Stage.SENDING if elsewhere else Stage.HERE
+            return HandoverStage.HERE
+        if self._admission.admit(f"{service.namespace}/{name}", endpoint.template.needs):
+            return HandoverStage.HERE
+        elsewhere = settings.choices(service, visited, self._handovers.backed_off(service))
+        return HandoverStage.SENDING if elsewhere else HandoverStage.HERE
 
     async def _create(self, service: Service, job: Json) -> Refused | None:
         unclear = False

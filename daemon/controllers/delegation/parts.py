@@ -1,4 +1,4 @@
-"""Delegation's components. With no services there are none, and nothing is watched or asked for."""
+"""Builds delegation's components. With no services there are none, and nothing is watched."""
 
 from podyard.daemon.controllers.delegation.handovers import Handovers
 from podyard.daemon.controllers.delegation.intake import Intake
@@ -14,13 +14,13 @@ from podyard.settings.schema import Settings
 
 
 def delegation(context: DaemonContext, monitor: Monitor, notices: Notices) -> list[Component]:
-    """Raises BadInput for a file that the settings name and that cannot be used."""
+    """Return the components. Raise BadInput if a file that the settings name cannot be used."""
     if not context.settings.delegation.services:
         return []
     if context.settings.threadiness:  # workers elsewhere have files of their own
         _check_replicas(context.settings)
-    courses = Handovers(context, monitor, notices)
-    return [Intake(context, courses), Rescheduler(context, courses)]
+    handovers = Handovers(context, monitor, notices)
+    return [Intake(context, handovers), Rescheduler(context, handovers)]
 
 
 def _check_replicas(settings: Settings) -> None:
@@ -33,7 +33,7 @@ def _check_replicas(settings: Settings) -> None:
 
 
 async def require_permissions(api: Api, settings: Settings) -> None:
-    """At the start, since the lack of one could leave a Job half handed over."""
+    """Check delegation's permissions at the start, since a lack could strand a Job half-way."""
     verbs = ["list", "watch"] + ([] if settings.dry_run else ["get", "create", "patch", "delete"])
     needs = []
     for namespace in sorted({service.namespace for service in settings.delegation.services}):

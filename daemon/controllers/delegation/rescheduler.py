@@ -1,4 +1,4 @@
-"""Watching the services' Jobs, for handovers to see through and pods that have waited too long."""
+"""Watches the services' Jobs, to resume handovers and to find pods that have waited too long."""
 
 import asyncio
 import re
@@ -16,7 +16,13 @@ from podyard.logs import Log
 from podyard.model.kinds import Kind
 from podyard.model.pod import WITHDRAWN, Pod
 from podyard.settings.delegation import Service
-from podyard.workers.tasks.delegate.job import OSCAR_THRESHOLD, SERVICE, Job, Stage, decode_job
+from podyard.workers.tasks.delegate.job import (
+    OSCAR_THRESHOLD,
+    SERVICE,
+    HandoverStage,
+    ServiceJob,
+    decode_job,
+)
 from podyard.workers.tasks.delegate.withdrawal import all_waiting, mark_of
 
 log = Log(__name__)
@@ -25,8 +31,14 @@ _MARK = re.compile(r"[a-z0-9][a-z0-9.-]*/[0-9a-f]+")
 
 
 class Rescheduler(Component):
-    def __init__(self, context: DaemonContext, courses: Handovers) -> None:
-        self._context, self._courses, self._settings = context, courses, context.settings.delegation
+    """Starts a handover for each Job that is due, and releases pods whose attempt is over."""
+
+    def __init__(self, context: DaemonContext, handovers: Handovers) -> None:
+        self._context, self._handovers, self._settings = (
+            context,
+            handovers,
+            context.settings.delegation,
+        )
         self._jobs = {  # by namespace, so that no other's Jobs need be readable
             name: Informer(
                 context.api, Kind("Job", f"namespaces/{name}/jobs", decode_job, "batch/v1")
@@ -34,16 +46,18 @@ class Rescheduler(Component):
             for name in {service.namespace for service in self._settings.services}
         }
         self._withdrawn: dict[str, Pod] = {}
-        self._mentioned: set[str] = set()  # Jobs of which the log has spoken
+        self._logged: set[str] = set()  # the UIDs of Jobs
         self._acting = False
         for informer in self._jobs.values():
             informer.subscribe(self._job_changed, self._job_gone)
         context.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
 
     async def run(self) -> None:
+        """Watch the Jobs of the services' namespaces."""
         await asyncio.gather(*(informer.run() for informer in self._jobs.values()))
 
     async def lead(self) -> None:
+        """Review all Jobs at the rescheduler's interval."""
         self._acting = not self._context.settings.dry_run
         try:
             while True:
@@ -56,9 +70,10 @@ class Rescheduler(Component):
                 await asyncio.sleep(self._settings.rescheduler.interval)
         finally:
             self._acting = False
-            self._courses.stop()
+            self._handovers.stop()
 
     def metrics(self) -> Iterable[Metric]:
+        """Yield the number of Jobs in each stage of a handover."""
         jobs = (job for informer in self._jobs.values() for job in informer.items.values())
         stages = Counter(job.record.stage for job in jobs)
         text = "Jobs on their way to a replica."
@@ -67,23 +82,23 @@ class Rescheduler(Component):
             family.add_metric([stage], stages[stage])
         yield family
 
-    def _service_of(self, job: Job) -> Service | None:
+    def _service_of(self, job: ServiceJob) -> Service | None:
         service = self._settings.service(job.service)
         return service if service and service.namespace == job.namespace else None
 
     # Handovers that have begun
 
-    def _follow(self, job: Job) -> None:
+    def _follow(self, job: ServiceJob) -> None:
         if self._acting and (service := self._service_of(job)):
-            self._courses.follow(service, job)
+            self._handovers.follow(service, job)
 
-    def _job_changed(self, job: Job) -> None:
+    def _job_changed(self, job: ServiceJob) -> None:
         self._follow(job)
         if not job.record.attempt or job.terminating:
             self._release_strays(job.uid)
 
-    def _job_gone(self, job: Job) -> None:
-        self._mentioned.discard(job.uid)
+    def _job_gone(self, job: ServiceJob) -> None:
+        self._logged.discard(job.uid)
         self._release_strays(job.uid)
 
     def _pod_changed(self, pod: Pod) -> None:
@@ -101,7 +116,7 @@ class Rescheduler(Component):
             if of_job in (None, owner):
                 job = self._jobs[pod.namespace].items.get(owner)
                 if not job or mark_of(job) != pod.annotations[WITHDRAWN]:
-                    self._courses.release(pod)
+                    self._handovers.release(pod)
 
     # Pods that wait
 
@@ -114,12 +129,12 @@ class Rescheduler(Component):
             job = self._jobs[namespace].items.get(uid)
             if job and (service := self._service_of(job)) and self._is_due(service, job, pods):
                 if self._acting:
-                    self._courses.follow(service, job, withdraw=True)
+                    self._handovers.follow(service, job, withdraw=True)
                 else:
-                    self._mention(job, "would delegate")
+                    self._log_once(job, "would delegate")
 
-    def _is_due(self, service: Service, job: Job, pods: list[Pod]) -> bool:
-        if job.record.stage is not Stage.HERE or not all_waiting(job, pods):
+    def _is_due(self, service: Service, job: ServiceJob, pods: list[Pod]) -> bool:
+        if job.record.stage is not HandoverStage.HERE or not all_waiting(job, pods):
             return False
         if any(
             pod.uid in self._context.scheduler.cluster.allocations for pod in pods
@@ -128,21 +143,21 @@ class Rescheduler(Component):
         threshold = self._threshold(service, job)
         if threshold is None or time.time() - max(pod.created for pod in pods) <= threshold:
             return False
-        resting = self._courses.resting(service)
-        return bool(self._settings.choices(service, job.record.visited, resting))
+        backed_off = self._handovers.backed_off(service)
+        return bool(self._settings.choices(service, job.record.visited, backed_off))
 
-    def _threshold(self, service: Service, job: Job) -> float | None:
-        """None if the Job has not opted in."""
+    def _threshold(self, service: Service, job: ServiceJob) -> float | None:
+        """Return how long the Job's pods may wait here, or None if it has not opted in."""
         stated = job.labels.get(OSCAR_THRESHOLD)
         if stated is None:
             usual = service.threshold or self._settings.rescheduler.threshold
             return usual if SERVICE in job.labels else None
         if stated.isdecimal():
             return int(stated)
-        self._mention(job, f"skipping a job whose label {OSCAR_THRESHOLD} is not a whole number")
+        self._log_once(job, f"skipping a job whose label {OSCAR_THRESHOLD} is not a whole number")
         return None
 
-    def _mention(self, job: Job, message: str) -> None:
-        if job.uid not in self._mentioned:
-            self._mentioned.add(job.uid)
+    def _log_once(self, job: ServiceJob, message: str) -> None:
+        if job.uid not in self._logged:
+            self._logged.add(job.uid)
             log.info(message, job=job.full_name)

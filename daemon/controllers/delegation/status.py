@@ -1,4 +1,4 @@
-"""The replies by which OSCAR ranks the clusters that it may send a job to."""
+"""Builds the replies by which OSCAR ranks the clusters that it may send a job to."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +14,7 @@ from podyard.workers.tasks.delegate.job import SERVICE
 _NODE_RULES = pool.rejections, cordon.rejections, taints.rejections, node_affinity.rejections
 
 
-def room_for(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, Any]:
+def status_info(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, Any]:
     """Return OSCAR's StatusInfo for the nodes that any of these pods may use.
 
     What OSCAR calls cores are millicores.

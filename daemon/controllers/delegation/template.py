@@ -1,4 +1,4 @@
-"""A service's Job template, and the Jobs that are made of it."""
+"""Reads a service's Job template, and makes Jobs from it."""
 
 import copy
 import math
@@ -12,7 +12,14 @@ from podyard.peers import event
 from podyard.settings.delegation import Service
 from podyard.settings.schema import Settings
 from podyard.workers.tasks.delegate import capacity
-from podyard.workers.tasks.delegate.job import OSCAR_SERVICE, RECORD, SERVICE, Json, Record, Stage
+from podyard.workers.tasks.delegate.job import (
+    OSCAR_SERVICE,
+    RECORD,
+    SERVICE,
+    HandoverRecord,
+    HandoverStage,
+    Json,
+)
 
 log = Log(__name__)
 
@@ -20,8 +27,10 @@ _NODE_NAME = {"fieldRef": {"fieldPath": "spec.nodeName"}}
 
 
 class Template:
+    """Makes the Jobs of one service."""
+
     def __init__(self, settings: Settings, service: Service, path: Path) -> None:
-        """Raises BadInput."""
+        """Read the template and fill in its defaults. Raise BadInput if it cannot be used."""
         self._remember_for = math.ceil(settings.delegation.remember_for)
         self._job = job = _read(path, service)
         spec, labels = job["spec"], {SERVICE: service.name, OSCAR_SERVICE: service.name}
@@ -44,12 +53,13 @@ class Template:
         for warning in self.needs.warnings:
             log.warning("in a job template", file=path, warning=warning)
 
-    def job(self, name: str, text: str, record: Record) -> Json:
+    def job(self, name: str, text: str, record: HandoverRecord) -> Json:
+        """Return the manifest of the Job that handles the event `text`."""
         job = copy.deepcopy(self._job)
         job["metadata"]["name"] = name
         job["metadata"]["annotations"][RECORD] = record.text
         spec = job["spec"]
-        spec["suspend"] = record.stage is Stage.SENDING
+        spec["suspend"] = record.stage is HandoverStage.SENDING
         if record.named and (ttl := spec.get("ttlSecondsAfterFinished")) is not None:
             # The name is what tells a repeat from a new job, so it must stay taken.
             spec["ttlSecondsAfterFinished"] = max(ttl, self._remember_for)
@@ -73,7 +83,7 @@ def _read(path: Path, service: Service) -> Json:
 
 
 def _part(parent: Json, key: str) -> Json:
-    """It is added if it is missing or empty."""
+    """Return a field's mapping, which is added if it is missing or empty."""
     part: Json = parent.get(key) or {}
     parent[key] = part
     return part

@@ -1,7 +1,7 @@
-"""Following the monitored pods to their ends, across restarts and changes of leader.
+"""Follows the monitored pods to their ends, across restarts and changes of leader.
 
-A pod's outcome comes from the first state in which it had ended. The stored version never passes
-an outcome that is not saved, so whatever a leader fails to save, the next one sees again.
+A pod's outcome comes from the first state in which it had ended. The stored version never passes an
+outcome that is not saved, so whatever a leader fails to save, the next one sees again.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from podyard.broker.connection import RedisDown
 from podyard.daemon.controllers.outcomes.notices import Notices
-from podyard.daemon.controllers.outcomes.recorder import Record, Recorder
+from podyard.daemon.controllers.outcomes.recorder import Recorder, UnsavedOutcome
 from podyard.daemon.controllers.outcomes.replay import replay
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.errors import Unreachable
@@ -37,18 +37,22 @@ _TIDY_SECONDS = 5.0
 
 @dataclass(slots=True, eq=False)
 class Waiter:
-    record: Record | None  # set once the pod has ended
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    """Represents one caller who waits for a pod's outcome."""
+
+    record: UnsavedOutcome | None  # set once the pod has ended
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Monitor(Component):
+    """Gives each monitored pod its outcome, and keeps the checkpoint in Redis."""
+
     def __init__(self, context: DaemonContext, notices: Notices) -> None:
         self._context, self._notices = context, notices
         self._waiters: dict[str, set[Waiter]] = {}
         self.leading = False
         self._begin_term()
         context.pods.subscribe(self._pod_changed, self._pod_gone)
-        context.pods.on_recovery(self._end_the_vanished)
+        context.pods.on_recovery(self._end_vanished_pods)
 
     def _begin_term(self) -> None:
         self.watched: dict[str, Watched] = {}
@@ -60,12 +64,16 @@ class Monitor(Component):
         self._stored_version = self._stopped_at = 0
 
     def is_ours(self, pod: Pod) -> bool:
-        """Whether it is monitored unasked. Only such a pod has its log read, or is deleted."""
+        """Return whether the pod is monitored without a waiter.
+
+        Only such a pod has its log read, or is deleted.
+        """
         settings = self._context.settings
         return pod.scheduler == settings.scheduler_name or settings.monitor.selects(pod.labels)
 
     @contextmanager
     def waiter(self, uid: str) -> Iterator[Waiter]:
+        """Register a waiter for a pod, for as long as the context is entered."""
         waiter = Waiter(self.recorder.unsaved.get(uid))
         self._waiters.setdefault(uid, set()).add(waiter)
         try:
@@ -76,7 +84,10 @@ class Monitor(Component):
                 del self._waiters[uid]
 
     def follow(self, pod: Pod) -> None:
-        """Monitor it from now on. One that has ended gets its outcome, even if it once had one."""
+        """Monitor the pod from now on.
+
+        One that has ended gets its outcome, even if it once had one.
+        """
         if has_ended(pod):
             self._ended.add(pod.uid)
             self._conclude(pod)
@@ -85,14 +96,14 @@ class Monitor(Component):
             self.watched[pod.uid] = self._changes[pod.uid] = watched
 
     def note_change(self, uid: str) -> None:
-        """Call it after changing an entry of `watched`."""
+        """Checkpoint a changed entry of `watched`, and announce the pod if it is stuck."""
         watched = self._changes[uid] = self.watched[uid]
         if stuck := watched.stuck:
             self._post(stuck, once=f"stuck:{uid}:{watched.trouble or stuck.reason}")
-            self._wake(uid)
+            self._notify_waiters(uid)
 
     def mark_stuck(self, pod: Pod, reason: str, message: str) -> None:
-        """For a cause that the pod's status does not show. It lasts until the pod ends."""
+        """Mark a pod as stuck until it ends, for a cause that its status does not show."""
         current = self._context.pods.items.get(pod.uid)
         if current is None or has_ended(current):
             return
@@ -104,7 +115,10 @@ class Monitor(Component):
             self.note_change(pod.uid)
 
     async def mark_delegated(self, pod: Pod, where: str, message: str) -> None:
-        """It returns once that is saved, after which the pod may be deleted."""
+        """Give a pod the outcome `delegated`.
+
+        Return once that is saved, after which the pod may be deleted.
+        """
         outcome = replace(model.about(pod, model.DELEGATED), delegated_to=where, message=message)
         recorder = self.recorder
         if pod.uid in self._context.pods.items:
@@ -115,6 +129,7 @@ class Monitor(Component):
                 raise Unreachable("this supervisor no longer leads")
 
     async def lead(self) -> None:
+        """Catch up from the last leader's checkpoint, and then keep saving outcomes."""
         self._begin_term()
         self.leading = True
         # Which of the pods that have ended still need an outcome, the checkpoint will tell.
@@ -134,9 +149,10 @@ class Monitor(Component):
         finally:
             self.leading, self._stopped_at = False, self._context.pods.version
             for uid in self._waiters:
-                self._wake(uid)
+                self._notify_waiters(uid)
 
     async def finish(self) -> None:
+        """Save what is left, and write a last checkpoint."""
         saving = asyncio.create_task(self.recorder.run())
         try:
             await until(lambda: not self.recorder.unsaved, 1.5)
@@ -147,6 +163,7 @@ class Monitor(Component):
                 await self._checkpoint()
 
     def metrics(self) -> Iterable[Metric]:
+        """Yield the numbers of waiters, stuck pods and unsaved outcomes."""
         stuck = sum(watched.stuck is not None for watched in self.watched.values())
         for name, text, value in (
             ("waiters", "Callers who wait for a pod.", sum(map(len, self._waiters.values()))),
@@ -172,8 +189,12 @@ class Monitor(Component):
             self._conclude(pod)
         self._ended.discard(pod.uid)
 
-    def _end_the_vanished(self) -> None:
-        """Our mirror may be behind the last leader's, so absence counts only past the version."""
+    def _end_vanished_pods(self) -> None:
+        """End the monitored pods that are gone.
+
+        Our informer may be behind the last leader's, so a pod's absence counts only past its
+        version.
+        """
         if self.leading and self.caught_up:
             pods = self._context.pods
             for uid in self.watched.keys() - pods.items.keys():
@@ -197,11 +218,11 @@ class Monitor(Component):
             self._post(outcome, once=f"ended:{uid}")
         for waiter in self._waiters.get(uid, ()):
             waiter.record = waiter.record or record
-        self._wake(uid)
+        self._notify_waiters(uid)
 
-    def _wake(self, uid: str) -> None:
+    def _notify_waiters(self, uid: str) -> None:
         for waiter in self._waiters.get(uid, ()):
-            waiter.news.set()
+            waiter.changed.set()
 
     def _post(self, outcome: Outcome, once: str) -> None:
         message = outcome.message or f"The pod is {outcome.outcome}."
@@ -218,14 +239,14 @@ class Monitor(Component):
             if not (known and known.stuck):
                 self.watched[uid] = stored[uid]
                 self._changes.pop(uid, None)
-                self._wake(uid)
+                self._notify_waiters(uid)
             if pod and has_ended(pod) and uid not in self._ended:
                 ended.append(pod)
                 self._ended.add(uid)
 
         def see(pod: Pod) -> None:
-            news = has_ended(pod) and pod.uid not in self._ended_meanwhile
-            if news and (pod.uid in self.watched or self.is_ours(pod)):
+            is_new = has_ended(pod) and pod.uid not in self._ended_meanwhile
+            if is_new and (pod.uid in self.watched or self.is_ours(pod)):
                 self._conclude(pod)
 
         if saved_until and not await replay(self._context.api, saved_until, pods.version, see):
@@ -235,21 +256,21 @@ class Monitor(Component):
                 see(pod)
         self.caught_up = True
         self._ended_meanwhile.clear()
-        self._end_the_vanished()
+        self._end_vanished_pods()
         log.info("monitoring", pods=len(self.watched), resumed_from=saved_until)
 
     async def _read_checkpoint(self) -> tuple[int, dict[str, Watched]]:
         while True:
             with suppress(RedisDown):
                 return await self._context.store.run(checkpoint.read)
-            self._shed()
+            self._drop_overflow()
             await asyncio.sleep(_CHECKPOINT_SECONDS)
 
     async def _keep_checkpointing(self) -> None:
         context, settings = self._context, self._context.settings.monitor
         tidied = 0.0
         while True:
-            self._shed()
+            self._drop_overflow()
             tidy = time.monotonic() - tidied > _TIDY_SECONDS
             moved = self._changes or context.pods.version > self._stored_version
             if (moved or tidy) and not context.dispatcher.problem:
@@ -263,7 +284,7 @@ class Monitor(Component):
             await asyncio.sleep(to_tick(_CHECKPOINT_SECONDS))
 
     async def _checkpoint(self) -> None:
-        # When stopping, the mirror goes on past the last change that we took in.
+        # When stopping, the informer goes on past the last change that we took in.
         seen = self._context.pods.version if self.leading else self._stopped_at
         unsaved = (record.version - 1 for record in self.recorder.unsaved.values())
         version = max(min(seen, min(unsaved, default=seen)), self._stored_version)
@@ -279,7 +300,7 @@ class Monitor(Component):
             self._restore()
 
     def _restore(self) -> None:
-        """Redis was flushed, or came back with older data. Save again what the cluster shows."""
+        """Save again what the cluster shows, after Redis was flushed or went back in time."""
         message = "Redis lost data, and with it outcomes of pods that have since been deleted."
         self._notices.post("error", "OutcomesLost", message)
         self._changes |= self.watched
@@ -288,8 +309,8 @@ class Monitor(Component):
             if pod and pod.finished != pod.terminating:
                 self.recorder.add(model.outcome_of(pod, self.is_ours(pod)), pod.version)
 
-    def _shed(self) -> None:
-        if self.recorder.shed():
+    def _drop_overflow(self) -> None:
+        if self.recorder.drop_overflow():
             message = "More outcomes were waiting to be saved than memory may hold."
             self._notices.post(
                 "error", "OutcomesLost", message, once=f"shed:{self._stored_version}"

@@ -1,4 +1,4 @@
-"""The stream of notices. Posting one never waits and never fails.
+"""Writes and serves the stream of notices. Posting one never waits and never fails.
 
 The supervisor writes them itself, since some tell of work that the workers cannot do.
 """
@@ -31,6 +31,8 @@ _MAX_UNWRITTEN = 50_000  # past this the oldest are dropped
 
 
 class Notices(Component):
+    """Buffers notices, writes them to Redis, and serves /v1/notices."""
+
     def __init__(self, context: DaemonContext) -> None:
         self._context = context
         self._unwritten: deque[Posting] = deque(maxlen=_MAX_UNWRITTEN)
@@ -53,7 +55,7 @@ class Notices(Component):
         node: str = "",
         once: str = "",
     ) -> None:
-        """Of those with the same `once`, only the first is said, whoever leads."""
+        """Queue a notice. Of those with the same `once`, only the first is kept, whoever leads."""
         notice = Notice(
             kind=kind,
             reason=reason,
@@ -67,12 +69,12 @@ class Notices(Component):
         self._posted.set()
 
     def rearm(self, once: str) -> None:
-        """What was said is over, and is news if it happens again."""
+        """Let the key be posted again, because the problem that it reported is over."""
         self._unwritten.append(Posting(once, None))
         self._posted.set()
 
     async def flush(self) -> None:
-        """Write all that has been posted. Raises RedisDown."""
+        """Write all that has been posted. May raise RedisDown."""
         async with self._writing:
             while unwritten := self._unwritten:
                 batch = [unwritten.popleft() for _ in range(min(_BATCH, len(unwritten)))]
@@ -85,6 +87,7 @@ class Notices(Component):
                 self._written = asyncio.Event()
 
     async def run(self) -> None:
+        """Keep writing posted notices, in batches."""
         while True:
             await wait_for_event(self._posted, 1.0 if self._unwritten else None)
             await asyncio.sleep(_GATHER_SECONDS)
@@ -93,10 +96,12 @@ class Notices(Component):
                     await self.flush()
 
     async def finish(self) -> None:
+        """Write the notices that are left."""
         with suppress(RedisDown):
             await self.flush()
 
     def routes(self) -> Iterable[web.RouteDef]:
+        """Return the route that reads the stream."""
         return [web.get("/v1/notices", self._read)]
 
     async def _read(self, request: web.Request) -> web.Response:

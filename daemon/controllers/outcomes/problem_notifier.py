@@ -1,4 +1,4 @@
-"""Notices of pods that cannot be scheduled and of nodes that have gone bad, each said once."""
+"""Posts notices of pods that cannot be scheduled and of nodes that have gone bad, each once."""
 
 import asyncio
 import time
@@ -18,6 +18,8 @@ _KIND_OF_REASON: dict[str, Kind] = {UNSCHEDULABLE: "unschedulable", SCHEDULER_ER
 
 
 class ProblemNotifier(Component):
+    """Watches monitored pods and all nodes for problems that operators should hear of."""
+
     def __init__(self, context: DaemonContext, monitor: Monitor, notices: Notices) -> None:
         self._context, self._monitor, self._notices = context, monitor, notices
         self._avoided = context.scheduler.cluster.index(Avoided)
@@ -27,7 +29,7 @@ class ProblemNotifier(Component):
         context.nodes.subscribe(self._node_changed, self._node_gone)
 
     def _forget_all(self) -> None:
-        self._told: dict[str, str] = {}  # the reason last told of each unbound pod
+        self._reported: dict[str, str] = {}  # the reason last reported for each unbound pod
         self._running: set[str] = set()  # bound, monitored pods, whose end counts for their node
         self._failures: Counter[str] = Counter()  # by node, since its last success
         self._ready: set[str] = set()
@@ -35,7 +37,8 @@ class ProblemNotifier(Component):
         self._lost: set[str] = set()
 
     async def lead(self) -> None:
-        context, patience = self._context, self._context.settings.monitor.stuck_after
+        """Report problems as they appear, and new nodes that stay unready for `stuckAfter`."""
+        context, stuck_after = self._context, self._context.settings.monitor.stuck_after
         self._leading = True
         try:
             for node in context.nodes.items.values():
@@ -43,9 +46,11 @@ class ProblemNotifier(Component):
             for pod in context.pods.items.values():
                 self._pod_changed(pod)
             while True:
-                await asyncio.sleep(review_seconds(patience))
+                await asyncio.sleep(review_seconds(stuck_after))
                 now = time.monotonic()
-                for uid in [uid for uid, since in self._starting.items() if now - since > patience]:
+                for uid in [
+                    uid for uid, since in self._starting.items() if now - since > stuck_after
+                ]:
                     self._report_lost(context.nodes.items[uid], "The node is not ready.")
         finally:
             self._leading = False
@@ -57,9 +62,9 @@ class ProblemNotifier(Component):
         if pod.uid in self._monitor.watched:
             if pod.node:
                 self._running.add(pod.uid)
-                self._told.pop(pod.uid, None)
-            elif pod.scheduled and self._told.get(pod.uid) != pod.scheduled.reason:
-                reason = self._told[pod.uid] = pod.scheduled.reason
+                self._reported.pop(pod.uid, None)
+            elif pod.scheduled and self._reported.get(pod.uid) != pod.scheduled.reason:
+                reason = self._reported[pod.uid] = pod.scheduled.reason
                 if kind := _KIND_OF_REASON.get(reason):
                     once = f"{reason}:{pod.uid}"
                     self._notices.post(kind, reason, pod.scheduled.message, pod, once=once)
@@ -69,7 +74,7 @@ class ProblemNotifier(Component):
                 self._count_end(pod)
 
     def _pod_gone(self, pod: Pod) -> None:
-        self._told.pop(pod.uid, None)
+        self._reported.pop(pod.uid, None)
         self._running.discard(pod.uid)
 
     def _count_end(self, pod: Pod) -> None:
@@ -77,7 +82,7 @@ class ProblemNotifier(Component):
         once, once_avoided = f"failing:{pod.node}", f"avoided:{pod.node}"
         avoided_for = self._avoided.ended(pod)
         if pod.phase == "Succeeded" and not pod.trouble:
-            if self._failures.get(pod.node) != 0:  # unknown too: an earlier leader may have told
+            if self._failures.get(pod.node) != 0:  # unknown too: an earlier leader may have posted
                 self._notices.rearm(once)
                 self._notices.rearm(once_avoided)
             self._failures[pod.node] = 0
@@ -99,30 +104,30 @@ class ProblemNotifier(Component):
             return
         if node.ready:
             if node.uid not in self._ready:
-                self._node_forgotten(node)
+                self._forget_node(node)
                 self._ready.add(node.uid)
                 self._notices.rearm(f"lost:{node.uid}")
         elif node.uid in self._ready:
             self._report_lost(node, "The node is no longer ready.")
-        elif node.uid not in self._lost:  # a new node is not ready at first, which is no news
+        elif node.uid not in self._lost:  # a new node is not ready at first, which is normal
             self._starting.setdefault(node.uid, time.monotonic())
 
     def _node_gone(self, node: Node) -> None:
-        """An empty node that is removed was only scaled away."""
+        """Report a node that was deleted under running pods. An empty one was only scaled away."""
         if self._leading:
             occupants = self._context.scheduler.cluster.occupants.get(node.name, {})
             if not self._running.isdisjoint(occupants):
                 self._report_lost(node, "The node was deleted with pods still on it.")
-            self._node_forgotten(node)
+            self._forget_node(node)
             self._failures.pop(node.name, None)
         self._avoided.forget_node(node.name)
 
     def _report_lost(self, node: Node, message: str) -> None:
-        self._node_forgotten(node)
+        self._forget_node(node)
         self._lost.add(node.uid)
         self._notices.post("badNode", "NodeLost", message, node=node.name, once=f"lost:{node.uid}")
 
-    def _node_forgotten(self, node: Node) -> None:
+    def _forget_node(self, node: Node) -> None:
         self._ready.discard(node.uid)
         self._lost.discard(node.uid)
         self._starting.pop(node.uid, None)

@@ -1,4 +1,4 @@
-"""Reading again the changes to pods that came while nobody was saving outcomes."""
+"""Replays the changes to pods that came while nobody was saving outcomes."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,18 +11,21 @@ from podyard.kube.watch import watch
 from podyard.model.kinds import PODS
 from podyard.model.pod import Pod
 
-_BRIEFLY = 1
+_WATCH_SECONDS = 1
 
 
 async def replay(
     api: Api, after: int, until: int, see: Callable[[Pod], None], only: Query | None = None
 ) -> bool:
-    """Show `see` each state of a pod between the versions. Whether the server still had them."""
+    """Pass `see` each state of a pod between the versions.
+
+    Return whether the API server still had them.
+    """
     failures = 0
     while after < until:
         began_at = after
         try:
-            async with aclosing(watch(api, PODS, after, only, _BRIEFLY)) as batches:
+            async with aclosing(watch(api, PODS, after, only, _WATCH_SECONDS)) as batches:
                 async for events in batches:
                     for event in events:
                         after = event.version

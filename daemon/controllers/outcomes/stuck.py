@@ -1,4 +1,4 @@
-"""Telling when a monitored pod is stuck, and when it no longer is.
+"""Decides when a monitored pod is stuck, and when it no longer is.
 
 Pods are reviewed in passes, so one that is healthy costs nothing as it changes. A pass is left out
 if nothing has changed and nothing is due.
@@ -26,13 +26,13 @@ from podyard.model.pod import Pod
 from podyard.model.trouble import CRASH_LOOP, NOT_SET_UP, Trouble
 from podyard.tasks import Tasks
 from podyard.workers.tasks.alive import DELETE_STUCK, READ_LOGS
-from podyard.workers.tasks.setup_events import READ_SETUP_EVENTS, Pods
+from podyard.workers.tasks.setup_events import READ_SETUP_EVENTS, SetupQuery
 
 log = Log(__name__)
 
 _SLICE_SECONDS = 0.01
-_JOBS_AT_ONCE = 8
-_LOG_PATIENCE = 10.0
+_TASKS_AT_ONCE = 8
+_LOG_TIMEOUT = 10.0
 _QUIET_SETUP = 60.0  # a healthy setup may take this long, and writes no event
 _EVENT_LIFETIME = 3600.0  # the API server's default
 # The kubelet goes back and forth between these while one cause lasts.
@@ -40,6 +40,7 @@ _SAME_CAUSE = {"ErrImagePull": "ImagePullBackOff", "RunContainerError": CRASH_LO
 
 
 def review_seconds(stuck_after: float) -> float:
+    """Return the time between two passes."""
     return min(max(stuck_after / 10, 0.1), 30.0)
 
 
@@ -49,16 +50,18 @@ def _may_lack_events(pod: Pod) -> bool:
 
 
 class StuckPods(Component):
+    """Marks pods whose trouble lasts for `stuckAfter`, and deletes them if the settings ask."""
+
     def __init__(self, context: DaemonContext, monitor: Monitor, notices: Notices) -> None:
         self._context, self._monitor, self._notices = context, monitor, notices
         self._settings = context.settings.monitor
         self._last_crash: dict[str, float] = {}
         self._diagnosis = Diagnosis(context.scheduler)
-        self._busy: set[str] = set()  # pods with a job under way
+        self._busy: set[str] = set()  # pods with a task under way
         self._reading: set[str] = set()  # namespaces whose events are being read
-        self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
+        self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
         # Apart from those, which must stay free to tell waiters while the workers are away.
-        self._event_slots = asyncio.Semaphore(_JOBS_AT_ONCE)
+        self._event_slots = asyncio.Semaphore(_TASKS_AT_ONCE)
         self._tasks = Tasks()
         context.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
         self._changes = 0
@@ -66,12 +69,13 @@ class StuckPods(Component):
             informer.subscribe(self._count_change, self._count_change)
 
     async def lead(self) -> None:
+        """Review the monitored pods whenever something has changed or is due."""
         reviewed, due = None, 0.0
         try:
             while True:
                 await asyncio.sleep(review_seconds(self._settings.stuck_after))
-                if reviewed != (grounds := self._grounds()) or time.time() >= due:
-                    reviewed, due = grounds, await self._review_all()
+                if reviewed != (revision := self._revision()) or time.time() >= due:
+                    reviewed, due = revision, await self._review_all()
         finally:
             self._tasks.cancel()
             self._busy.clear()
@@ -91,7 +95,7 @@ class StuckPods(Component):
         if watched and watched.trouble and self._monitor.leading and not has_ended(pod):
             self._review(pod, watched)
 
-    def _grounds(self) -> Hashable:
+    def _revision(self) -> Hashable:
         scheduler, monitor = self._context.scheduler, self._monitor
         return (
             self._changes,
@@ -122,7 +126,7 @@ class StuckPods(Component):
                 self._busy.add(uid)
                 self._diagnosis.note_deletion(pod)
                 self._tasks.start(self._delete(pod))
-            due = min(due, self._next_look(pod, entry))
+            due = min(due, self._next_review(pod, entry))
         for namespace in not_set_up.keys() - self._reading:
             self._reading.add(namespace)
             self._tasks.start(self._review_setup(namespace, not_set_up[namespace]))
@@ -131,8 +135,11 @@ class StuckPods(Component):
     def _is_overdue(self, watched: Watched) -> bool:
         return time.time() - watched.trouble_since >= self._settings.stuck_after
 
-    def _next_look(self, pod: Pod, watched: Watched) -> float:
-        """Only unbound pods come in thousands, so any other trouble is always looked at."""
+    def _next_review(self, pod: Pod, watched: Watched) -> float:
+        """Return when to review the pod again.
+
+        Only unbound pods come in thousands, so any other trouble is reviewed in every pass.
+        """
         if watched.stuck and self._settings.delete_stuck:
             return 0.0
         if watched.trouble and not pod.node:
@@ -156,11 +163,11 @@ class StuckPods(Component):
             if trouble is NOT_SET_UP:  # only its events can tell
                 return
             self._busy.add(pod.uid)
-            self._tasks.start(self._declare(pod, trouble, cause))
+            self._tasks.start(self._mark_stuck(pod, trouble, cause))
 
     async def _review_setup(self, namespace: str, pods: list[Pod]) -> None:
         """Tell from their events which of these pods cannot be set up, and which are only slow."""
-        work = Work(Pods(namespace, frozenset(pod.uid for pod in pods)))
+        work = Work(SetupQuery(namespace, frozenset(pod.uid for pod in pods)))
         try:
             async with self._event_slots:
                 events = await self._context.dispatcher.do(READ_SETUP_EVENTS, work)
@@ -189,7 +196,10 @@ class StuckPods(Component):
             self._monitor.note_change(pod.uid)
 
     def _cause(self, pod: Pod, trouble: Trouble | None, now: float) -> str:
-        """A restart is part of a crash loop, until the container has stayed up for a good while."""
+        """Return the kind of trouble whose duration counts.
+
+        A restart is part of a crash loop, until the container has stayed up for a good while.
+        """
         if trouble is None:
             recent = now - self._last_crash.get(pod.uid, 0) < self._settings.stuck_after
             return CRASH_LOOP if recent else ""
@@ -198,7 +208,7 @@ class StuckPods(Component):
             self._last_crash[pod.uid] = now
         return cause
 
-    async def _declare(self, pod: Pod, trouble: Trouble, cause: str) -> None:
+    async def _mark_stuck(self, pod: Pod, trouble: Trouble, cause: str) -> None:
         try:
             stuck = troubled(pod, STUCK, trouble, self._monitor.is_ours(pod))
             if stuck.wants_logs:
@@ -215,7 +225,7 @@ class StuckPods(Component):
         async with self._slots:
             if dispatcher.workers and not dispatcher.problem:
                 with suppress(TimeoutError, JobFailed):
-                    async with asyncio.timeout(_LOG_PATIENCE):
+                    async with asyncio.timeout(_LOG_TIMEOUT):
                         return await dispatcher.do(READ_LOGS, Work(stuck, [ref(pod)]))
         return replace(stuck, logs_error=dispatcher.problem or "no worker collected it in time")
 

@@ -1,4 +1,4 @@
-"""The outcome route. It never guesses: when it cannot know yet, it says 503 and is asked again."""
+"""Serves a pod's outcome. It never guesses: when it cannot know yet, it answers 503."""
 
 import asyncio
 import time
@@ -28,10 +28,10 @@ _SUBDOMAIN = r"[a-z0-9](?:[-.a-z0-9]{0,251}[a-z0-9])?"
 _UID = r"[-.:\w]{0,128}"
 
 _DEFAULT_TIMEOUT = 30.0
-_PATIENCE = 5.0  # for our own view to catch up with the cluster
+_CATCH_UP_SECONDS = 5.0  # for our own view to catch up with the cluster
 
 
-class _Question(NamedTuple):
+class _OutcomeQuery(NamedTuple):
     namespace: str
     name: str
     uid: str
@@ -39,7 +39,7 @@ class _Question(NamedTuple):
     final: bool
 
     @classmethod
-    def of(cls, request: web.Request) -> "_Question":
+    def of(cls, request: web.Request) -> "_OutcomeQuery":
         queries.only(request, "uid", "timeout", "final")
         path, query = request.match_info, request.query
         final = queries.matching("final", query.get("final", ""), "true|false|", "true or false")
@@ -56,12 +56,15 @@ class _Question(NamedTuple):
 
 
 class Waiting(Component):
+    """Answers a caller once its pod has ended or is stuck, or its timeout has passed."""
+
     def __init__(self, context: DaemonContext, monitor: Monitor) -> None:
         self._context, self._monitor = context, monitor
         self._uids: dict[str, dict[str, str]] = defaultdict(dict)  # by namespace, then name
         context.pods.subscribe(self._pod_changed, self._pod_gone)
 
     def routes(self) -> Iterable[web.RouteDef]:
+        """Return the outcome route."""
         return [web.get("/v1/pods/{namespace}/{name}/outcome", self._outcome)]
 
     def _pod_changed(self, pod: Pod) -> None:
@@ -75,59 +78,59 @@ class Waiting(Component):
             del self._uids[pod.namespace]
 
     async def _outcome(self, request: web.Request) -> web.Response:
-        asked = _Question.of(request)
+        wanted = _OutcomeQuery.of(request)
         self._check_leading()
-        subject = {"namespace": asked.namespace, "name": asked.name}
-        uid = asked.uid or await self._uid_by_name(asked)
+        subject = {"namespace": wanted.namespace, "name": wanted.name}
+        uid = wanted.uid or await self._uid_by_name(wanted)
         if uid is None:
-            error = f"there is no pod {asked.namespace}/{asked.name}, and no outcome of one"
+            error = f"there is no pod {wanted.namespace}/{wanted.name}, and no outcome of one"
             return as_json({"error": error, **subject}, status=404)
         with self._monitor.waiter(uid) as waiter:
-            asked = asked._replace(uid=uid)
-            outcome = await self._look_up(asked, waiter) or await self._wait(asked, waiter)
+            wanted = wanted._replace(uid=uid)
+            outcome = await self._look_up(wanted, waiter) or await self._wait(wanted, waiter)
         if outcome is None:
             return as_json({"outcome": None, **subject, "uid": uid}, status=202)
         return as_json(outcome)
 
-    async def _uid_by_name(self, asked: _Question) -> str | None:
-        """Of the pod that has the name now, or else of the last one that had it."""
+    async def _uid_by_name(self, wanted: _OutcomeQuery) -> str | None:
+        """Return the UID of the pod that has the name now, or else of the last one that had it."""
         context = self._context
-        known = self._uids.get(asked.namespace, {}).get(asked.name)
+        known = self._uids.get(wanted.namespace, {}).get(wanted.name)
         if known and not has_ended(context.pods.items[known]) and not context.pods.problem:
             return known
         # The caller may have just made a new one, which the watch has yet to show.
-        uid, version = await pod_reads.find(context.api, asked.namespace, asked.name)
+        uid, version = await pod_reads.find(context.api, wanted.namespace, wanted.name)
         if uid:
             return uid
-        await self._settle(asked, version)
+        await self._settle(wanted, version)
         unsaved = self._monitor.recorder.unsaved.values()
-        if named := [record for record in unsaved if asked.is_about(record.outcome)]:
+        if named := [record for record in unsaved if wanted.is_about(record.outcome)]:
             return max(named, key=lambda record: record.version).outcome.uid
         self._check_redis()
-        return await context.store.run(outcomes.latest_uid, f"{asked.namespace}/{asked.name}")
+        return await context.store.run(outcomes.latest_uid, f"{wanted.namespace}/{wanted.name}")
 
-    async def _look_up(self, asked: _Question, waiter: Waiter) -> Outcome | None:
-        """The outcome if there is nothing to wait for. Otherwise the monitor now has the pod."""
-        context, uid = self._context, asked.uid
+    async def _look_up(self, wanted: _OutcomeQuery, waiter: Waiter) -> Outcome | None:
+        """Return the outcome if there is nothing to wait for. Otherwise have the pod monitored."""
+        context, uid = self._context, wanted.uid
         outage = None
         try:
             self._check_redis()
             if stored := (await context.store.run(outcomes.read, [uid]))[0]:
-                _check_name(asked, stored)
+                _check_name(wanted, stored)
                 return stored
         except RedisDown as error:
             outage = error
 
-        def in_sight() -> bool:
+        def is_known() -> bool:
             return waiter.record is not None or uid in context.pods.items
 
-        if not await until(in_sight, 0 if outage else 0.2):  # it may have just been created
-            found, version = await pod_reads.find(context.api, asked.namespace, asked.name)
+        if not await until(is_known, 0 if outage else 0.2):  # it may have just been created
+            found, version = await pod_reads.find(context.api, wanted.namespace, wanted.name)
             if found == uid:
-                if not await until(in_sight, _PATIENCE):
+                if not await until(is_known, _CATCH_UP_SECONDS):
                     raise NotYet("the watch has not shown this pod yet")
             elif not outage:
-                await self._settle(asked, version)
+                await self._settle(wanted, version)
         pod = context.pods.items.get(uid)
         if waiter.record is None and (pod is None or pod.terminating):
             if outage:  # only Redis could say whether it had ended otherwise first
@@ -135,49 +138,51 @@ class Waiting(Component):
             await self._caught_up()
         self._check_leading()
         if waiter.record:
-            _check_name(asked, waiter.record.outcome)
+            _check_name(wanted, waiter.record.outcome)
         elif pod := context.pods.items.get(uid):
-            _check_name(asked, pod)
+            _check_name(wanted, pod)
             self._monitor.follow(pod)
         else:
-            return end_not_seen(asked, uid)
+            return end_not_seen(wanted, uid)
         return None
 
-    async def _wait(self, asked: _Question, waiter: Waiter) -> Outcome | None:
+    async def _wait(self, wanted: _OutcomeQuery, waiter: Waiter) -> Outcome | None:
         monitor = self._monitor
         term = monitor.recorder
         while waiter.record is None:
             self._check_leading()
             if monitor.recorder is not term:
                 raise NotYet("the leader has changed")
-            watched = monitor.watched.get(asked.uid)
-            if watched and watched.stuck and not asked.final:
+            watched = monitor.watched.get(wanted.uid)
+            if watched and watched.stuck and not wanted.final:
                 return watched.stuck
-            left = asked.deadline - time.monotonic()
+            left = wanted.deadline - time.monotonic()
             if left <= 0:
                 return None
-            await wait_for_event(waiter.news, left)
-        return await term.whole(waiter.record)
+            await wait_for_event(waiter.changed, left)
+        return await term.with_logs_or_reason(waiter.record)
 
     async def _caught_up(self) -> None:
-        if not await until(lambda: self._monitor.caught_up, _PATIENCE):
+        if not await until(lambda: self._monitor.caught_up, _CATCH_UP_SECONDS):
             self._check_redis()
             raise NotYet("still catching up on pods that ended before this leader began")
 
-    async def _settle(self, asked: _Question, version: int) -> None:
-        """Wait until the monitor has seen all that befell pods of this name up to the version.
+    async def _settle(self, wanted: _OutcomeQuery, version: int) -> None:
+        """Wait until the monitor has seen every change to pods of this name up to the version.
 
         Our watch may be silent because it is dead, so a second one says whether there is more.
         """
         context = self._context
         await self._caught_up()
-        only = {"fieldSelector": f"metadata.namespace={asked.namespace},metadata.name={asked.name}"}
+        only = {
+            "fieldSelector": f"metadata.namespace={wanted.namespace},metadata.name={wanted.name}"
+        }
         unseen: list[Pod] = []
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
                 if await replay(context.api, context.pods.version, version, unseen.append, only):
                     version = unseen[-1].version if unseen else 0
-        if not await until(lambda: context.pods.version >= version, _PATIENCE):
+        if not await until(lambda: context.pods.version >= version, _CATCH_UP_SECONDS):
             raise NotYet("the watch of pods is behind")
 
     def _check_leading(self) -> None:
@@ -185,11 +190,11 @@ class Waiting(Component):
             raise NotYet("the leader is changing")
 
     def _check_redis(self) -> None:
-        """So that no caller queues up behind calls that are timing out."""
+        """Raise RedisDown during an outage, so that no caller queues behind calls that time out."""
         if problem := self._context.dispatcher.problem:
             raise RedisDown(problem)
 
 
-def _check_name(asked: _Question, pod: Named) -> None:
-    if not asked.is_about(pod):
-        raise BadInput(f"uid: it belongs to another pod than {asked.namespace}/{asked.name}")
+def _check_name(wanted: _OutcomeQuery, pod: Named) -> None:
+    if not wanted.is_about(pod):
+        raise BadInput(f"uid: it belongs to another pod than {wanted.namespace}/{wanted.name}")

@@ -1,4 +1,4 @@
-"""A Job's copy in another cluster. It is made suspended, so making it can never run it."""
+"""Copies a Job to another cluster. The copy is created suspended, so creating it never runs it."""
 
 from podyard.kube.api import MERGE_PATCH, Api
 from podyard.kube.errors import ApiError
@@ -17,6 +17,7 @@ _LEFT_BEHIND = {
 
 
 def copy_of(live: LiveJob, replica: Replica, cluster_id: str) -> Json:
+    """Return the manifest of the Job's suspended copy for a replica."""
     original = live.manifest()
     if text := event.of_job(original):
         event.put(original, event.wrap(text, cluster_id))
@@ -39,6 +40,7 @@ def _labels(metadata: Json) -> Json:
 
 
 async def create(api: Api, copy: Json) -> LiveJob:
+    """Create the copy, or return the one that is already there."""
     namespace, name = copy["metadata"]["namespace"], copy["metadata"]["name"]
     try:
         return LiveJob(api, await api.call("POST", jobs_in(namespace), copy, tries=3))
@@ -49,7 +51,10 @@ async def create(api: Api, copy: Json) -> LiveJob:
 
 
 async def start(api: Api, namespace: str, name: str, uid: str) -> None:
-    """At most once. A winner that is gone has been started, and has finished since."""
+    """Resume the chosen copy, at most once.
+
+    If it is gone, it was started and has finished since.
+    """
     while (copy := await LiveJob.read(api, namespace, name)) and copy.job.uid == uid:
         if UNSTARTED not in copy.job.labels:
             return

@@ -1,7 +1,7 @@
-"""A Job as delegation sees it, and the record that it keeps on the Job.
+"""Reads and writes a Job as delegation sees it, with the record that it keeps on the Job.
 
-The record is all that is remembered of a handover, so any worker can take the next step. Each
-write of it is conditional: of two workers that take the same step, only one goes on.
+The record is all that is remembered of a handover, so any worker can take the next step. Each write
+of it is conditional: of two workers that take the same step, only one goes on.
 """
 
 import secrets
@@ -36,20 +36,25 @@ _GITOPS_KEYS = frozenset(
 Json = dict[str, Any]
 
 
-class Stage(StrEnum):
+class HandoverStage(StrEnum):
+    """Says how far a Job's handover has come."""
+
     HERE = "here"
     HOLDING = "holding"  # its pods are being withdrawn
     SUSPENDING = "suspending"  # until all of them are terminating
     SENDING = "sending"  # nothing of it can run here
-    STARTING = "starting"  # a suspended copy in another cluster is the winner
+    STARTING = "starting"  # a suspended copy in another cluster has been chosen to run
     DELEGATED = "delegated"
     STAYING = "staying"  # it may have run here, so it never leaves
 
 
-class Record(Wire, frozen=True, omit_defaults=True):
-    """A later version reads this from stored Jobs: add fields, but never rename them."""
+class HandoverRecord(Wire, frozen=True, omit_defaults=True):
+    """Holds the state of a handover.
 
-    stage: Stage = Stage.HERE
+    Later releases read this from stored Jobs: add fields, but never rename them.
+    """
+
+    stage: HandoverStage = HandoverStage.HERE
     visited: tuple[str, ...] = ()  # the clusters that it came through
     named: bool = False  # by its sender, who may send it again
     generation: int = 1  # up to this one, every pod that the Job has had is accounted for
@@ -59,11 +64,12 @@ class Record(Wire, frozen=True, omit_defaults=True):
     replica: str = ""
     sends: int = 0  # to that replica, that are not accounted for
     since: int = 0  # the time of the first of them, or else of the delegation
-    copy: str = ""  # the winner's UID
+    copy: str = ""  # the chosen copy's UID
     write: str = ""  # makes each write differ from every other
 
     @property
     def text(self) -> str:
+        """Return the record as its annotation holds it."""
         return msgspec.json.encode(self).decode()
 
 
@@ -99,7 +105,9 @@ class _Manifest(Wire, frozen=True):
     status: _Status = field(default_factory=_Status)
 
 
-class Job(Value, frozen=True):
+class ServiceJob(Value, frozen=True):
+    """Holds what delegation needs to know of a Job."""
+
     uid: str
     version: int
     namespace: str
@@ -107,7 +115,7 @@ class Job(Value, frozen=True):
     generation: int
     labels: Labels  # its own, over those of its pods
     selector: str
-    record: Record
+    record: HandoverRecord
     terminating: bool
     suspended: bool
     at_rest: bool  # its controller has acted on the suspension
@@ -119,15 +127,17 @@ class Job(Value, frozen=True):
 
     @property
     def service(self) -> str:
+        """Return the name of the service that the Job's labels give, or an empty string."""
         return self.labels.get(SERVICE) or self.labels.get(OSCAR_SERVICE, "")
 
     @property
     def full_name(self) -> str:
+        """Return `namespace/name`."""
         return f"{self.namespace}/{self.name}"
 
     @property
     def untouched(self) -> bool:
-        """The pods that it has now are all that it wants, and no earlier one can have run."""
+        """Return whether the Job has all the pods that it wants, and none can have run."""
         return (
             self.traceable
             and not (self.ran or self.suspended or self.terminating or self.recreated)
@@ -136,16 +146,19 @@ class Job(Value, frozen=True):
         )
 
 
-def decode_job(json: bytes | msgspec.Raw) -> Job:
+def decode_job(json: bytes | msgspec.Raw) -> ServiceJob:
+    """Decode a Job's JSON, with the record in its annotation."""
     manifest = decode(json, _Manifest)
     metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
     ignores = any(r["action"] == "Ignore" for r in spec.pod_failure_policy.get("rules") or ())
     ended = status.succeeded or status.failed or any(status.uncounted_terminated_pods.values())
     true = {condition.type for condition in status.conditions if condition.status == "True"}
-    record = Record(Stage.STAYING)  # if it cannot be read, nothing is known of the Job
+    record = HandoverRecord(
+        HandoverStage.STAYING
+    )  # if it cannot be read, nothing is known of the Job
     with suppress(ValueError, RecursionError):
-        record = msgspec.json.decode(metadata.annotations.get(RECORD, "{}"), type=Record)
-    return Job(
+        record = msgspec.json.decode(metadata.annotations.get(RECORD, "{}"), type=HandoverRecord)
+    return ServiceJob(
         uid=metadata.uid,
         version=metadata.version,
         namespace=metadata.namespace,
@@ -172,15 +185,16 @@ def _is_recreated(metadata: Metadata) -> bool:
 
 
 def jobs_in(namespace: str) -> str:
+    """Return the API path of a namespace's Jobs."""
     return f"/apis/batch/v1/namespaces/{namespace}/jobs"
 
 
-class Overtaken(Exception):
+class ConcurrentChange(Exception):
     """Someone else has changed the Job, so the step must begin again."""
 
 
 class LiveJob:
-    """A Job as it was last read or written."""
+    """Holds a Job as it was last read or written, and makes conditional writes to it."""
 
     def __init__(self, api: Api, body: bytes) -> None:
         self.api = api
@@ -189,6 +203,7 @@ class LiveJob:
 
     @classmethod
     async def read(cls, api: Api, namespace: str, name: str) -> Self | None:
+        """Fetch the Job, or return None if the API server says that it does not exist."""
         try:
             return cls(api, await api.call("GET", f"{jobs_in(namespace)}/{name}", tries=3))
         except ApiError as error:
@@ -198,47 +213,56 @@ class LiveJob:
             return None
 
     def manifest(self) -> Json:
-        """A copy that the caller may change."""
+        """Return a copy of the manifest, which the caller may change."""
         return decode(self._body, Json)
 
-    async def note(self, **changes: Any) -> None:
-        """Change the record. Only the controller's writes to the status may have come between."""
+    async def update_record(self, **changes: Any) -> None:
+        """Change the record.
+
+        Raise ConcurrentChange if anything but the Job's status has changed since it was read.
+        """
         record = self._changed(changes)
         while not await self._write(record):
             before = self.job.uid, self.job.generation, self.job.record
             if not (now := await self.read(self.api, self.job.namespace, self.job.name)):
-                raise Overtaken
+                raise ConcurrentChange
             self._body, self.job = now._body, now.job
             if self.job.record == record:  # the write was made, and its reply was lost
                 return
             if self.job.terminating or (now.job.uid, now.job.generation, now.job.record) != before:
-                raise Overtaken
+                raise ConcurrentChange
 
     async def set_suspended(self, suspend: bool, **changes: Any) -> None:
-        """And change the record, provided that nothing at all has come between."""
-        if not await self._write(self._changed(changes), spec={"suspend": suspend}):
-            raise Overtaken
+        """Suspend or resume the Job and change the record, in one write.
 
-    async def back_to(self, stage: Stage) -> None:
+        Raise ConcurrentChange if anything at all has changed since the Job was read.
+        """
+        if not await self._write(self._changed(changes), spec={"suspend": suspend}):
+            raise ConcurrentChange
+
+    async def abandon(self, stage: HandoverStage) -> None:
         """End the attempt, which lets its pods go, and have the Job run here."""
         job = self.job
-        ours = job.suspended and job.record.stage is not Stage.HOLDING  # else a user suspended it
+        ours = (
+            job.suspended and job.record.stage is not HandoverStage.HOLDING
+        )  # else a user suspended it
         generation = job.generation + 1 if ours else job.record.generation
-        fresh = Record(stage, job.record.visited, job.record.named, generation)
+        fresh = HandoverRecord(stage, job.record.visited, job.record.named, generation)
         await self.set_suspended(job.suspended and not ours, **msgspec.structs.asdict(fresh))
 
     async def delete(self) -> None:
+        """Delete the Job. Raise ConcurrentChange if it has changed since it was read."""
         conditions = exactly(self.job.uid, self.job.version)
         options = {"preconditions": conditions, "propagationPolicy": "Background"}
         try:
             await self.api.call("DELETE", self.path, options, tries=3)
         except ApiError as error:
-            raise Overtaken if error.outdated else error from None
+            raise ConcurrentChange if error.outdated else error from None
 
-    def _changed(self, changes: Json) -> Record:
+    def _changed(self, changes: Json) -> HandoverRecord:
         return replace(self.job.record, **changes | {"write": secrets.token_hex(4)})
 
-    async def _write(self, record: Record, **rest: Json) -> bool:
+    async def _write(self, record: HandoverRecord, **rest: Json) -> bool:
         metadata = {"resourceVersion": str(self.job.version), "annotations": {RECORD: record.text}}
         patch = {"metadata": metadata, **rest}
         try:

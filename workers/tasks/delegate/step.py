@@ -1,4 +1,4 @@
-"""The next step of one Job's handover, whatever its record says that is. Safe to take twice.
+"""Takes the next step of one Job's handover, as its record dictates. A step is safe to repeat.
 
 A send is recorded before it is made. So a refusal counts only if the record then shows that one
 send alone, and otherwise the same replica is asked again.
@@ -17,7 +17,12 @@ from podyard.settings.delegation import LONGEST_TIMEOUT, DelegationSettings, Rep
 from podyard.settings.schema import ApiSettings
 from podyard.workers.task import Context, Task
 from podyard.workers.tasks.delegate import copies, withdrawal
-from podyard.workers.tasks.delegate.job import LiveJob, Overtaken, Record, Stage
+from podyard.workers.tasks.delegate.job import (
+    ConcurrentChange,
+    HandoverRecord,
+    HandoverStage,
+    LiveJob,
+)
 
 if TYPE_CHECKING:
     from podyard.workers.tasks.delegate.capacity import RemoteRoom
@@ -26,22 +31,26 @@ _couriers: dict[tuple[str, str], Courier] = {}  # by service and replica; they c
 
 
 class Step(Value, frozen=True):
+    """Asks for the next step of one Job's handover."""
+
     service: str
     name: str
     uid: str
-    resting: tuple[str, ...]
+    resting: tuple[str, ...]  # the replicas that are backed off
     withdraw: bool  # its pods have waited too long
     told: bool  # its pods' waiters know where it went
 
 
-class Progress(Value, frozen=True):
-    record: Record | None  # None if the Job is gone
-    failure: str = ""  # why the replica below should be rested
+class StepResult(Value, frozen=True):
+    """Reports the record after a step, and any failure of a replica."""
+
+    record: HandoverRecord | None  # None if the Job is gone
+    failure: str = ""  # why the replica below should be backed off
     replica: str = ""
 
 
-def overdue(record: Record, settings: DelegationSettings) -> bool:
-    """Whether whoever got the job's id may have forgotten it."""
+def overdue(record: HandoverRecord, settings: DelegationSettings) -> bool:
+    """Return whether whoever got the Job's id may have forgotten it by now."""
     return time.time() - record.since > settings.remember_for
 
 
@@ -58,28 +67,29 @@ class _Handover:
         self._settings, self._service, self._step, self._live = settings, service, step, live
 
     @property
-    def _record(self) -> Record:
+    def _record(self) -> HandoverRecord:
         return self._live.job.record
 
     async def advance(self) -> None:
+        """Take the step that the record's stage calls for."""
         live = self._live
         match self._record.stage:
-            case Stage.HERE:
+            case HandoverStage.HERE:
                 if self._step.withdraw and await self._worth_withdrawing():
                     await withdrawal.begin(live)
-            case Stage.HOLDING:
+            case HandoverStage.HOLDING:
                 await withdrawal.hold(live)
-            case Stage.STAYING:
+            case HandoverStage.STAYING:
                 pass
             case _ if not live.job.suspended:  # by hand
-                await live.back_to(Stage.STAYING)
-            case Stage.SUSPENDING:
+                await live.abandon(HandoverStage.STAYING)
+            case HandoverStage.SUSPENDING:
                 await withdrawal.confirm(live)
-            case Stage.SENDING:
+            case HandoverStage.SENDING:
                 await self._offer()
-            case Stage.STARTING:
+            case HandoverStage.STARTING:
                 await self._start_copy()
-            case Stage.DELEGATED if self._step.told:
+            case HandoverStage.DELEGATED if self._step.told:
                 await self._close()
 
     def _choices(self) -> list[Replica]:
@@ -97,13 +107,17 @@ class _Handover:
         raise _ReplicaFailed(self._record.replica, "it is no longer in the settings")
 
     async def _worth_withdrawing(self) -> bool:
-        """Withdrawal costs the pods their place in line, so not for clusters that are full."""
+        """Return whether some replica may take the Job.
+
+        Withdrawal costs the pods their place in the scheduling queue, so it is not done for
+        clusters that are full.
+        """
         for replica in self._choices():
             if replica.type != "kubernetes":
                 return True
             try:
                 async with self._api_of(replica) as api:
-                    if await _room_of(replica.name).admit(api, self._copy_for(replica)):
+                    if await _capacity_of(replica.name).admit(api, self._copy_for(replica)):
                         return True
             except PodyardError as error:
                 raise _ReplicaFailed(replica.name, error) from None
@@ -114,7 +128,7 @@ class _Handover:
             if not overdue(self._record, self._settings):
                 await self._send(self._recorded_replica())
         elif not (choices := self._choices()):
-            await self._live.back_to(Stage.HERE)
+            await self._live.abandon(HandoverStage.HERE)
         elif choices[0].type == "kubernetes":
             await self._make_copy(choices[0])
         else:
@@ -134,7 +148,7 @@ class _Handover:
             raise _ReplicaFailed(replica.name, error) from None
         wrapped = event.wrap(event.of_job(live.manifest()) or "", settings.cluster_id)
         since = before.since if before.sends else int(time.time())
-        await live.note(replica=replica.name, sends=before.sends + 1, since=since)
+        await live.update_record(replica=replica.name, sends=before.sends + 1, since=since)
         via = (*before.visited, settings.cluster_id)
         verdict, why = await courier.send(credentials, wrapped, live.job.uid, via)
         if verdict is Verdict.TAKEN:
@@ -151,13 +165,15 @@ class _Handover:
         try:
             async with self._api_of(replica) as api:
                 made = await LiveJob.read(api, copy["metadata"]["namespace"], self._live.job.uid)
-                if not made and await _room_of(replica.name).admit(api, copy):
+                if not made and await _capacity_of(replica.name).admit(api, copy):
                     made = await copies.create(api, copy)
         except PodyardError as error:
             await self._refused_by(replica)  # a copy that may have been made is never started
             raise _ReplicaFailed(replica.name, error) from None
         if made:
-            await self._live.note(stage=Stage.STARTING, replica=replica.name, copy=made.job.uid)
+            await self._live.update_record(
+                stage=HandoverStage.STARTING, replica=replica.name, copy=made.job.uid
+            )
             await self._start_copy()
         else:
             await self._refused_by(replica)
@@ -175,18 +191,20 @@ class _Handover:
 
     async def _taken_by(self, replica: Replica) -> None:
         now = int(time.time())
-        await self._live.note(stage=Stage.DELEGATED, replica=replica.name, sends=0, since=now)
+        await self._live.update_record(
+            stage=HandoverStage.DELEGATED, replica=replica.name, sends=0, since=now
+        )
 
     async def _refused_by(self, replica: Replica) -> None:
         refused = (*self._record.refused, replica.name)
-        await self._live.note(refused=refused, replica="", sends=0, since=0)
+        await self._live.update_record(refused=refused, replica="", sends=0, since=0)
 
     async def _close(self) -> None:
-        """A Job that its sender named keeps the name taken, in case it is sent again."""
+        """Delete a delegated Job, unless its sender named it and may send it again."""
         if not self._record.named or overdue(self._record, self._settings):
             await self._live.delete()
         elif self._record.attempt:
-            await self._live.note(attempt="", pods=())
+            await self._live.update_record(attempt="", pods=())
 
     def _copy_for(self, replica: Replica) -> event.Json:
         return copies.copy_of(self._live, replica, self._settings.cluster_id)
@@ -196,36 +214,35 @@ class _Handover:
 
 
 @cache
-def _room_of(_replica: str) -> "RemoteRoom":
-    from podyard.workers.tasks.delegate.capacity import (
-        RemoteRoom,
-    )  # NumPy would delay the first bind
+def _capacity_of(_replica: str) -> "RemoteRoom":
+    # It is imported late, since loading NumPy would delay a worker's first bind.
+    from podyard.workers.tasks.delegate.capacity import RemoteRoom
 
     return RemoteRoom()
 
 
-async def _take(context: Context, step: Step) -> Progress:
+async def _take_step(context: Context, step: Step) -> StepResult:
     settings = context.settings.delegation
     service = settings.service(step.service)
     live = service and await LiveJob.read(context.api, service.namespace, step.name)
     if not (service and live) or live.job.uid != step.uid or live.job.terminating:
-        return Progress(None)
+        return StepResult(None)
     try:
         await _Handover(settings, service, step, live).advance()
     except _ReplicaFailed as failed:
-        return Progress(live.job.record, str(failed), failed.replica)
-    except Overtaken:
+        return StepResult(live.job.record, str(failed), failed.replica)
+    except ConcurrentChange:
         pass
-    return Progress(live.job.record)
+    return StepResult(live.job.record)
 
 
 # A token, a send, a new token and a second send may each take the whole timeout.
 DELEGATE = Task(
     "delegate",
     "delegate",
-    _take,
+    _take_step,
     Step,
-    Progress,
+    StepResult,
     deadline=5 * LONGEST_TIMEOUT,
     stopped_by_pause=True,
 )

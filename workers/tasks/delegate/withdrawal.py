@@ -1,4 +1,4 @@
-"""Making sure that a Job which has pods has not run here, and now cannot.
+"""Withdraws a Job's pods, to make sure that the Job has not run here and now cannot.
 
 A suspended Job's pods can still be bound until they are terminating, and then vanish. So each is
 first given a finalizer, which keeps it in sight, and an annotation, which stops us from placing it.
@@ -16,59 +16,69 @@ from podyard.model.kinds import Kind
 from podyard.model.meta import Value
 from podyard.model.pod import WITHDRAWN, Pod, decode_pod
 from podyard.workers.task import Context, Task
-from podyard.workers.tasks.delegate.job import Job, LiveJob, Overtaken, Stage
+from podyard.workers.tasks.delegate.job import ConcurrentChange, HandoverStage, LiveJob, ServiceJob
 
 
-def mark_of(job: Job) -> str:
-    """What the pods of its present attempt are annotated with."""
+def mark_of(job: ServiceJob) -> str:
+    """Return the annotation's value on the pods of the Job's present attempt."""
     return "" if job.terminating else f"{job.name}/{job.record.attempt}"
 
 
-def all_waiting(job: Job, pods: list[Pod]) -> bool:
+def all_waiting(job: ServiceJob, pods: list[Pod]) -> bool:
+    """Return whether the Job has never run, and all its pods wait for a node."""
     waiting = all(pod.needs_node and not pod.gates for pod in pods)
     return job.untouched and len(pods) == job.size and waiting
 
 
 async def begin(live: LiveJob) -> None:
+    """Start a new attempt, if all the Job's pods are still waiting."""
     if all_waiting(live.job, await _pods_of(live)):
-        await live.note(stage=Stage.HOLDING, attempt=secrets.token_hex(8))
+        await live.update_record(stage=HandoverStage.HOLDING, attempt=secrets.token_hex(8))
         await hold(live)
 
 
 async def hold(live: LiveJob) -> None:
+    """Mark every pod and suspend the Job, or abandon the attempt if a pod no longer waits."""
     pods, mark = await _pods_of(live), mark_of(live.job)
     if not all_waiting(live.job, pods):
-        await live.back_to(Stage.HERE)
+        await live.abandon(HandoverStage.HERE)
         return
     for pod in pods:
         change = {"annotations": {WITHDRAWN: mark}, "finalizers": [WITHDRAWN]}
         if not await _patch(live.api, Target.of(pod), change):
-            raise Overtaken
-    await live.set_suspended(True, stage=Stage.SUSPENDING, pods=tuple(pod.uid for pod in pods))
+            raise ConcurrentChange
+    await live.set_suspended(
+        True, stage=HandoverStage.SUSPENDING, pods=tuple(pod.uid for pod in pods)
+    )
 
 
 async def confirm(live: LiveJob) -> None:
-    """A pod that we never held could only have replaced one that the Job now counts as failed."""
+    """Move on to sending once every marked pod is terminating, unless one may have run.
+
+    A pod that we never marked could only have replaced one that the Job now counts as failed.
+    """
     job, pods = live.job, await _pods_of(live)
-    strange = {pod.uid for pod in pods} != set(job.record.pods)
-    if job.ran or strange or any(pod.node for pod in pods):
-        await live.back_to(Stage.STAYING)
+    unmarked = {pod.uid for pod in pods} != set(job.record.pods)
+    if job.ran or unmarked or any(pod.node for pod in pods):
+        await live.abandon(HandoverStage.STAYING)
     elif job.at_rest and all(pod.terminating for pod in pods):
-        await live.note(stage=Stage.SENDING)
+        await live.update_record(stage=HandoverStage.SENDING)
 
 
 class Release(Value, frozen=True):
+    """Asks for a withdrawn pod's finalizer and annotation to be removed."""
+
     pod: Target
     mark: str
 
 
-async def _release(context: Context, order: Release) -> bool:
+async def _release(context: Context, release: Release) -> bool:
     """Let a pod go, unless its attempt is still on. An attempt that has ended never resumes."""
-    live = await LiveJob.read(context.api, order.pod.namespace, order.mark.partition("/")[0])
-    if live and mark_of(live.job) == order.mark:
+    live = await LiveJob.read(context.api, release.pod.namespace, release.mark.partition("/")[0])
+    if live and mark_of(live.job) == release.mark:
         return False
     change = {"annotations": {WITHDRAWN: None}, "$deleteFromPrimitiveList/finalizers": [WITHDRAWN]}
-    return await _patch(context.api, order.pod, change)
+    return await _patch(context.api, release.pod, change)
 
 
 async def _pods_of(live: LiveJob) -> list[Pod]:
