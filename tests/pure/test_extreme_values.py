@@ -17,15 +17,14 @@ from podyard.model import kinds
 from podyard.model.pod import Pod
 from podyard.model.quantity import MOST, to_amount, to_capacity
 from podyard.scheduler.filters import unsupported
-from podyard.scheduler.queries.check.feasibility import outlook
-from podyard.scheduler.queries.check.never import never_fits
-from podyard.scheduler.queries.explain.explain import explain
 from podyard.scheduler.state.cluster import AllocationKind, Cluster
 from podyard.scheduler.state.journal import Journal, Page, replay
+from podyard.scheduler.view import SchedulerView
 from podyard.settings.placement import ScoringSettings
 from tests import storage_builders as storage
 from tests.builders import container, node, node_manifest, pod, pod_manifest, stored
 from tests.extremes import INT32, TIMES, Extremes
+from tests.pure.asking import check_copies, explain
 from tests.pure.yard import feasible, scheduler_with, settle
 
 KINDS = {
@@ -107,8 +106,12 @@ def test_extreme_objects_leave_the_rest_working(seed):
     for waiting in list(scheduler.pending.values()):
         assert explain(scheduler, waiting).waiting
         if waiting.uid not in cluster.allocations:
-            never_fits(cluster, waiting)
-            assert outlook(copy, waiting, rng.choice([1, 3])).verdict in ("now", "later", "never")
+            SchedulerView(scheduler).never_fits(waiting)
+            assert check_copies(copy, waiting, rng.choice([1, 3])).verdict in (
+                "now",
+                "later",
+                "never",
+            )
     scheduler.observe(pod("ordinary", nodeSelector={"pool": "plain"}))
     assert settle(scheduler)["ordinary"] == "plain"
 
