@@ -1,402 +1,387 @@
-"""The decider: it follows the cluster, keeps our pending pods in line, and gives out room.
+"""The facade: all that a driver may tell the scheduler. It asks its questions of `view`.
 
-It has no clock and does no I/O. Whoever drives it acts on the claims that `decide` returns, and
-ends each one with `release` unless the pod is then seen bound or gone.
+The scheduler does no I/O and reads no clock. Its driver, the daemon or the simulator, does this:
+
+    observe, forget     whenever an object changes
+    tick                to pass the time, again no later than it says, and after `on_change`
+    schedule_one        until it returns None, acting on each allocation
+    release             for each allocation whose pod will not be seen bound or gone
+
+To see how a decision is made, read `SchedulingCycle.schedule_one` in actions/cycle.py.
 """
 
-from collections import Counter
-from collections.abc import Iterable
-
-from msgspec.structs import replace
+from collections.abc import Callable, Iterable
 
 from podyard.model.node import Node
 from podyard.model.pod import Pod
+from podyard.scheduler.actions import extender, preempt
 from podyard.scheduler.actions.backfill import Backfill
-from podyard.scheduler.actions.gangs import Gangs
-from podyard.scheduler.filters import equivalence, registry, reservations, spread
-from podyard.scheduler.queries import extender
-from podyard.scheduler.queue.freed_capacity import FreedCapacity
-from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
-from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.search.victims import nominations, preemption
-from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster, counts_alike
-from podyard.scheduler.state.nominees import Nominees
+from podyard.scheduler.actions.cycle import SchedulingCycle
+from podyard.scheduler.filters import registry
+from podyard.scheduler.filters.stuck_binds import stuck_binds
+from podyard.scheduler.planned_sets import Sets
+from podyard.scheduler.queries import extender as extender_queries
+from podyard.scheduler.queue.backlog import Backlog
+from podyard.scheduler.queue.gang_expiry import GangExpiry
+from podyard.scheduler.queue.refresh import Refresh
+from podyard.scheduler.queue.timers import NEVER
+from podyard.scheduler.scores.avoided import Avoided
+from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
 from podyard.scheduler.state.object_store import Stored
+from podyard.scheduler.state.volumes.plan import Declined, VolumeGrant
+from podyard.scheduler.values.avoidance import AvoidedFor
+from podyard.scheduler.values.decision import Decision
+from podyard.scheduler.values.expired_gang import ExpiredGang
+from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.view import SchedulerView
 from podyard.settings.schema import Settings
 
-_NOT_YET = AllocationKind.NOMINATION, AllocationKind.PLACEHOLDER
-_BINDING = AllocationKind.BIND, AllocationKind.VOLUMES
-_NOMINATIONS_IN_A_ROW = 2
-_TICK_SECONDS = 1.0
+_UPKEEP_SECONDS = 1.0
+_DECLINED_SECONDS = 30.0  # how long after its last refusal a provisioner is offered a node again
+# These wait for capacity that is still in use, so they take none from a pod that is being bound.
+_WAITING_KINDS = AllocationKind.NOMINATION, AllocationKind.PLACEHOLDER
 
 
 class Scheduler:
-    def __init__(self, settings: Settings) -> None:
+    """Follows the cluster, keeps the pending pods in order, and allocates nodes to them."""
+
+    def __init__(self, settings: Settings, stopwatch: Callable[[], float] | None = None) -> None:
+        """Make a scheduler that knows of no objects yet.
+
+        A driver that runs in real time passes a `stopwatch` of CPU seconds, by which the
+        background work is kept to a small part of the time. Without one, work costs no time.
+        """
+        # The driver's callbacks. Only `on_gang_expired` may give the scheduler commands.
+        self.on_change: Callable[[], None] = lambda: None  # there may be something to decide
+        self.on_allocation_ended: Callable[[Allocation], None] = lambda allocation: None
+        self.on_gang_expired: Callable[[ExpiredGang], None] = lambda gang: None
+        # With this set, an error costs only the pods that caused it. Without it, it is raised.
+        self.on_error: Callable[[Pod | None, Exception], None] | None = None
+
         self.cluster = Cluster(settings)
-        self.queue = SchedulingQueue(self.cluster)
-        self.pending: dict[str, Pod] = {}  # ours and guests that need a node, in line or not
-        self.first_seen: dict[str, int] = {}
-        self.backed_off: dict[str, Unschedulable] = {}
-        self.freed: set[str] = set()  # nodes that gained room since the parked were last woken
-        self.pod_changes = 0  # all but those that only say why a pod waits
-        self._newly_backed_off: set[str] = set()
-        self._all_may_go = False
-        self._grouped_at = 0
-        self._nominated: Counter[str] = Counter()  # units, since there was last nothing to try
-        self._deferred: set[str] = set()  # units that were refused a nomination
-        self._search = preemption.Progress()
-        self._overdue: set[str] = set()  # the UIDs of pods that nominations waited for too long
-        self._tick_at = 0.0
-        self.gangs = Gangs(self)
-        self.backfill = Backfill(self)
+        self.backlog = Backlog(self.cluster, self._allocation_ended)
+        self._backfill = Backfill(self.backlog, stopwatch)
+        self._cycle = SchedulingCycle(self.backlog, self._backfill)
+        self._gang_expiry = GangExpiry(self.backlog.gangs, settings)
+        self._refresh = Refresh(self.backlog)
+        self._stopwatch = stopwatch
+        self._may_bind = True
+        self._upkeep_at = 0.0
+        self._pinned: dict[str, int] = {}  # by UID: the version that a Binding names
+        self._revocable: set[str] = set()
+        self.cluster.held_back = lambda allocation: allocation.pod.uid in self._revocable
+        self.sets = Sets(self.backlog, lambda: self.on_change())
+        self._old_way()
+        self.view = SchedulerView(self)
+
+    # The cluster's objects
 
     def observe(self, item: Node | Pod | Stored) -> None:
-        """Take in the latest state of an object of one of the PLACEMENT_KINDS."""
+        """Take in the latest state of an object."""
         if isinstance(item, Pod):
-            self.set_pod(item)
+            self.backlog.set_pod(item)
         elif isinstance(item, Node):
-            self.set_node(item)
+            self.backlog.all_may_go |= self.cluster.set_node(item)
         else:
             self.cluster.store.put(item)
-        self._wake_for_topics()
+        if self.cluster.events:
+            self.backlog.drain_events()
+        self.on_change()
 
     def forget(self, item: Node | Pod | Stored) -> None:
+        """Forget an object that has been deleted."""
         if isinstance(item, Pod):
-            self.remove_pod(item)
+            self.backlog.remove_pod(item.uid)
         elif isinstance(item, Node):
-            self.remove_node(item)
+            self.cluster.remove_node(item.name)
+            self.cluster.index(Avoided).forget_node(item.name)
+            self.backlog.all_may_go = True
         else:
             self.cluster.store.remove(item)
-        self._wake_for_topics()
+        if self.cluster.events:
+            self.backlog.drain_events()
+        self.on_change()
 
-    def set_node(self, node: Node) -> None:
-        self._all_may_go |= self.cluster.set_node(node)
+    # Time
 
-    def remove_node(self, node: Node) -> None:
-        self.cluster.remove_node(node.name)
-        self._all_may_go = True
+    def set_time(self, now: float) -> None:
+        """Set the time, in seconds since 1970, without firing any timer."""
+        self.cluster.now = now
 
-    def set_pod(self, pod: Pod) -> None:
-        known = None if pod.node else self.pending.get(pod.uid)
-        if not known or replace(known, version=pod.version, scheduled=pod.scheduled) != pod:
-            self.pod_changes += 1
-        if pod.gang or pod.uid in self.gangs.of_pod:
-            self.gangs.see(pod.uid, pod)
-        if pod.holds_room:
-            self._dequeue(pod.uid)
-            before = self.cluster.place_of(pod.uid)
-            self.cluster.add_bound(pod)
-            if before and (before[0].shape, before[1]) != (pod.shape, pod.node):
-                self.freed.add(before[1])
-        elif pod.needs_node and self.cluster.looks_after(pod):
-            self.pending[pod.uid] = pod
-            self.first_seen.setdefault(pod.uid, pod.version)
-            self.enqueue(pod.uid)
-        else:
-            self._drop(pod.uid)
-        if pod.nominated_node or self.cluster.nominees.pods:
-            self._follow_nominee(pod)
+    def tick(self, now: float, monotonic: float | None = None) -> float | None:
+        """Set the time, do what is due, and return when the next thing is, if anything is.
 
-    def remove_pod(self, pod: Pod) -> None:
-        self.pod_changes += 1
-        if pod.uid in self.gangs.of_pod:
-            self.gangs.see(pod.uid, None)
-        self._drop(pod.uid)
-        self._drop_nominee(pod.uid)
-        self.cluster.extender_pods.discard(pod.uid)
-
-    def schedule_one(self) -> list[Allocation] | None:
-        """Try the next unit: its claims, none if it has to wait, or None if nothing is to try."""
-        if self.cluster.now >= self._tick_at:
-            self._tick()
-        self._wake()
-        if self.backfill.catch_up():
-            self._wake()
-        unit = self.next_unit()
-        if unit is None:
-            self._nominated.clear()
-            self._search.seen.clear()
-            return None
-        allocations = self._try(unit)
-        if self.cluster.nominees.pods:
-            for allocation in allocations:
-                self._drop_nominee(allocation.pod.uid)
-        return allocations
-
-    def _try(self, unit: Unit) -> list[Allocation]:
-        if unit.gang:
-            return self.gangs.schedule_one(unit)
-        if nomination := self.cluster.nomination(unit.key):
-            return self._review(unit, nomination)
-        choice = registry.select_node(self.cluster, unit.pods[0])
-        if isinstance(choice, Unschedulable):
-            return self._preempt_or_park(unit, choice)
-        return self._place(unit, choice)
-
-    def next_unit(self) -> Unit | None:
-        return self.gangs.first() or self.queue.first()
-
-    def convert(self, uid: str, kind: AllocationKind) -> Allocation:
-        """Keep a claim's room and reservations for its next stage, with the pod as it is now."""
-        allocation = self.cluster.allocations[uid]
-        return self.cluster.allocate(self.pending[uid], allocation.node, kind, allocation.grants)
-
-    def release(self, uid: str, backed_off: Unschedulable | None = None) -> None:
-        """End a claim. The pod goes back to its place in line, or waits aside for `readmit`."""
-        if uid in self.pending:
-            allocation = self.cluster.allocations.get(uid)
-            self.remove(uid)
-            if backed_off and allocation and allocation.kind in _BINDING:
-                self._bind_failed(allocation.pod)
-            self.cluster.pending_eviction.discard(uid)  # it is in nobody's way now
-            if backed_off:
-                self.backed_off[uid] = backed_off
-                self._newly_backed_off.add(uid)
-                self.queue.remove(uid)
-            self.enqueue(uid)
-
-    def end_backoff(self, uid: str) -> None:
-        if self.backed_off.pop(uid, None):
-            self.enqueue(uid)
-
-    def grant_nomination(self, key: str) -> bool:
-        """Guard against units that undo each other's nominations without end.
-
-        Each gets only a few in a row, and one more if it would have the only one. One that is
-        refused is tried again at the next tick.
+        Delays are measured on `monotonic` if it is given, so that a step of the clock moves none.
         """
-        self._nominated[key] += 1
-        beyond = self._nominated[key] - _NOMINATIONS_IN_A_ROW
-        cluster = self.cluster
-        if beyond <= 0 or (beyond == 1 and not any(map(cluster.nomination, cluster.allocations))):
-            return True
-        self._deferred.add(key)
-        return False
+        self.set_time(now)
+        clock = now if monotonic is None else monotonic
+        timed = [self.backlog.timers.tick, self._tick_upkeep]
+        if self._may_bind:
+            timed += [self._tick_gangs, self._backfill.tick]
+            timed += [self._refresh.tick] if self._stopwatch else []
+        else:
+            self._gang_expiry.stop(clock)
+        due = NEVER
+        for tick in timed:
+            try:
+                due = min(due, tick(clock))
+            except Exception as error:  # pods can be placed without any one of these
+                self._report(None, error)
+        return None if due == NEVER else due + (now - clock)
 
-    def mark_for_eviction(self, victims: Iterable[Pod]) -> tuple[Pod, ...]:
-        """Those that have to be evicted. The rest only lose a claim that has no Binding out."""
-        pending_eviction = []
-        for victim in victims:
-            if self.cluster.is_revocable(victim.uid):
-                self.release(victim.uid)
-            else:
-                pending_eviction.append(victim)
-                self.cluster.pending_eviction.add(victim.uid)
-                self.gangs.touch(victim.uid)
-        return tuple(pending_eviction)
+    def _tick_upkeep(self, now: float) -> float:
+        if now >= self._upkeep_at:
+            self._upkeep_at = now + _UPKEEP_SECONDS
+            self._cycle.preempt.tick()
+        # A simulation ends when nothing is due, so it is called back only for a reason.
+        return self._upkeep_at if self._stopwatch or self._cycle.preempt.deferred else NEVER
 
-    def spare(self, victims: Iterable[Pod]) -> None:
-        """These will not be evicted after all, unless a nomination that stands names them too."""
-        named = {
-            victim.uid
-            for allocation in self.cluster.allocations.values()
-            for victim in allocation.victims
-        }
-        for victim in victims:
-            if victim.uid in named:
-                continue
-            self.cluster.pending_eviction.discard(victim.uid)
-            self.gangs.touch(victim.uid)
-            if place := self.cluster.place_of(victim.uid):
-                self.cluster.changed.add(nominations.capacity_freed(place[1]))  # to be reviewed
+    def _tick_gangs(self, now: float) -> float:
+        self.update_queue()
+        expired, due = self._gang_expiry.tick(now)
+        for gang in expired:
+            self.on_gang_expired(gang)
+        return due
 
-    def allow_preemption(self, unless: str | None) -> None:
-        """`unless` says why it has to be off. Waiting pods that it might have helped say so."""
-        self.cluster.no_preemption = unless
-        self._all_may_go = True
+    def expire_gangs(self) -> None:
+        """End the recovery priority of every degraded gang, as if its time were up."""
+        for gang in self.backlog.gangs.degraded.values():
+            self.backlog.gangs.expire(gang)
+        self.on_change()
 
-    def reconsider(self) -> None:
-        """Try every parked unit again, which also brings its reasons up to date."""
-        self._all_may_go = True
+    # Deciding
 
-    def still_allowed(self, uid: str) -> bool:
-        """Whether the pod, as it is now, could be given the node that it has claimed."""
-        cluster, pod = self.cluster, self.pending[uid]
-        allocation = cluster.allocations[uid]
-        if pod.shape != allocation.pod.shape:
-            return False
-        # Nominations and seats wait for room that is still in use, and take none of this claim's.
-        here = filter(None, map(cluster.allocations.get, cluster.occupants[allocation.node]))
-        waiting = [other.pod.uid for other in here if other.kind in _NOT_YET]
-        with cluster.without(uid, *waiting):
-            if uid in cluster.extender_pods:
-                return extender.still_allowed(cluster, pod, allocation.node)
-            rules = registry.BESIDES_RESERVATIONS  # a reservation yields to claims already made
-            return not registry.held(cluster, pod) and registry.allows(
-                cluster, pod, allocation.node, rules
-            )
+    def schedule_one(self) -> Decision | None:
+        """Try the next pod or gang and return its allocations, or None if nothing is to try."""
+        if self.cluster.now >= self._old_tick_at:
+            self._old_tick()
+        stopwatch = self._stopwatch
+        began = stopwatch() if stopwatch else 0.0
+        try:
+            decision = self._cycle.schedule_one()
+        except Exception:
+            if self.on_error is None:
+                raise
+            decision = self._schedule_after_error()
+        if stopwatch and decision == []:
+            self._refresh.spent += stopwatch() - began
+        return decision
 
-    def is_unlike_others(self, pod: Pod) -> bool:
-        """Return whether the pod must wait apart from those that ask for the same."""
-        cluster = self.cluster
-        return bool(
-            (cluster.nominees.pods and cluster.nominees.own_key(pod))
-            or (cluster.preemptions.barred and cluster.preemptions.bars(pod))
-        )
+    def _schedule_after_error(self) -> Decision | None:
+        """Try once more, and if that fails too, back off the pods that are to blame."""
+        # A parked unit may have raised as it was tested for requeueing, and this tests none.
+        self.backlog.all_may_go |= bool(self.backlog.freed)
+        try:
+            return self._cycle.schedule_one()
+        except Exception as error:
+            culprits = [p for p in self.backlog.next_pods() if not self._is_pinned(p.uid)]
+            if not culprits:
+                raise
+            for pod in culprits:
+                self._report(pod, error)
+                self.backlog.release(pod.uid, Failure.crash(error))
+            return []
 
-    def wait_of(self, uid: str) -> Unschedulable | None:
-        return self.backed_off.get(uid) or self.queue.wait_of(self.gangs.key_of(uid))
+    def _report(self, pod: Pod | None, error: Exception) -> None:
+        if self.on_error is None:
+            raise error
+        self.on_error(pod, error)
 
-    def unit_of(self, uid: str) -> Unit | None:
-        return self.queue.get(self.gangs.key_of(uid))
+    def requeue_all(self) -> None:
+        """Have every parked unit tried again, which also brings its reasons up to date."""
+        self.backlog.all_may_go = True
+        self.on_change()
+
+    def update_queue(self) -> None:
+        """Bring the gangs' units up to date now, and not only before the next decision."""
+        if self.backlog.gangs.stale:
+            self.backlog.gangs.update()
 
     def take_news(self) -> set[str]:
-        """The UIDs of pods that wait for other causes than when this was last called."""
-        units = filter(None, map(self.queue.get, self.queue.news))
-        uids = {pod.uid for unit in units for pod in unit.pods}
-        uids |= self._newly_backed_off & self.backed_off.keys()
-        self.queue.news.clear()
-        self._newly_backed_off.clear()
-        return uids
+        """Return the UIDs of the pods that wait for other causes than at the last call."""
+        return self.backlog.take_news()
 
-    def allocate(self, pod: Pod, node: str) -> Allocation:
-        return self.cluster.allocate(pod, node, *registry.grants_for(self.cluster, pod, node))
+    # From an allocation to its bind
 
-    def allocate_for_extender(
-        self, pod: Pod, node: str, kind: AllocationKind, victims: tuple[Pod, ...] = ()
-    ) -> Allocation:
-        """On the node that kube-scheduler chose, in place of any room that was kept for it."""
-        cluster, before = self.cluster, self.cluster.allocations.get(pod.uid)
-        kept = before and before.node == node and before.kind is AllocationKind.HOLD
-        grants = before.grants if before and kept else reservations.deadline(cluster, pod, node)
-        self.remove(pod.uid)
-        self.queue.remove(pod.uid)
-        self.backed_off.pop(pod.uid, None)
-        self._drop_nominee(pod.uid)
-        if victims:
-            cluster.preemptions.evicted_for(pod)
-        allocation = cluster.allocate(pod, node, kind, grants, victims)
-        self.enqueue(pod.uid)  # a nomination is reviewed there
-        return allocation
+    def still_allowed(self, uid: str) -> bool:
+        """Return whether the pod, as it is now, could be given the node that it is allocated."""
+        try:
+            with stuck_binds(self.cluster).unthrottled():
+                return self._still_allowed(self.backlog.pending[uid])
+        except Exception as error:
+            self._report(self.backlog.pending.get(uid), error)
+            return False
 
-    def remove(self, uid: str) -> None:
-        if place := self.cluster.place_of(uid):
-            self.cluster.remove(uid)
-            self.freed.add(place[1])
+    def _still_allowed(self, pod: Pod) -> bool:
+        cluster, allocation = self.cluster, self.cluster.allocations[pod.uid]
+        if pod.shape != allocation.pod.shape:
+            return False
+        here = filter(None, map(cluster.allocations.get, cluster.occupants[allocation.node]))
+        waiting = [other.pod.uid for other in here if other.kind in _WAITING_KINDS]
+        with cluster.without(pod.uid, *waiting):
+            if pod.uid in cluster.extender_pods:
+                return extender_queries.still_allowed(cluster, pod, allocation.node)
+            filters = registry.BESIDES_RESERVATIONS  # a reservation yields to earlier allocations
+            return not registry.held(cluster, pod) and registry.allows(
+                cluster, pod, allocation.node, filters
+            )
 
-    def enqueue(self, uid: str) -> None:
-        if self.gangs.touch(uid) and self.gangs.key_of(uid) != uid:
-            self.queue.remove(uid)  # its gang waits for it
-            return
-        nominated = self.cluster.nomination(uid) is not None
-        if (nominated or uid not in self.cluster.allocations) and uid not in self.backed_off:
-            pod = self.pending[uid]
-            apart = nominated or self.is_unlike_others(pod)
-            alike = registry.equivalence_key(self.cluster, pod), uid if apart else None
-            self.queue.add(Unit(uid, (pod,), alike, self.first_seen[uid]))
+    def convert(self, uid: str, kind: AllocationKind) -> Allocation:
+        """Keep an allocation's capacity and grants for its next stage, with the pod as it is."""
+        old = self.cluster.allocations[uid]
+        return self.cluster.allocate(self.backlog.pending[uid], old.node, kind, old.grants)
 
-    def _place(self, unit: Unit, node: str) -> list[Allocation]:
-        allocation = self.allocate(unit.pods[0], node)
-        self.queue.remove(unit.key)
-        return [allocation]
+    def make_revocable(self, uid: str) -> None:
+        """Let a preemptor take the pod's allocation without an eviction, until it is pinned."""
+        self._revocable.add(uid)
 
-    def _preempt_or_park(self, unit: Unit, wait: Unschedulable) -> list[Allocation]:
-        cluster, pod = self.cluster, unit.pods[0]
-        plan = preemption.plan_or_wait(cluster, pod, wait, self._search)
-        if plan is None:
-            return []  # it stays first in line
-        if isinstance(plan, Unschedulable) or not self.grant_nomination(unit.key):
-            wait = plan if isinstance(plan, Unschedulable) else wait
-            self.queue.park(unit, wait, spread.barrier(cluster, pod, wait))
-            return []
-        victims = self.mark_for_eviction(plan.victims)
-        if not victims:
-            return self._place(unit, plan.node)
-        allocation = cluster.allocate(pod, plan.node, AllocationKind.NOMINATION, victims=victims)
-        self.enqueue(pod.uid)  # in a group of its own, to be reviewed and parked
-        return [allocation]
+    def pin(self, uid: str) -> None:
+        """Forbid ending the pod's allocation while a Binding for its present version may land."""
+        self._revocable.discard(uid)
+        self._pinned[uid] = self.backlog.pending[uid].version
 
-    def _review(self, unit: Unit, nomination: Allocation) -> list[Allocation]:
-        pod = unit.pods[0]
-        outcome = nominations.review(self.cluster, nomination, pod)
-        if isinstance(outcome, str):
-            self.cluster.preemptions.evicted_for(pod)
-            self.remove(pod.uid)
-            return self._place(unit, outcome)
-        if outcome is None:
-            self.release(pod.uid)
-        else:
-            self.queue.park(unit, outcome)
-        return []
+    def _is_pinned(self, uid: str) -> bool:
+        return uid in self._pinned and self.backlog.pending[uid].version <= self._pinned[uid]
 
-    def _bind_failed(self, pod: Pod) -> None:
-        if self.cluster.preemptions.bind_failed(pod, self.cluster.now):
-            gang = self.gangs.of_pod.get(pod.uid)
-            for uid in gang.waiting if gang else ():
-                self.enqueue(uid)
+    def release(self, uid: str, failure: Failure | None = None) -> None:
+        """End an allocation. Its pod is queued again: at once, or after a failure's backoff."""
+        if isinstance(failure, Unschedulable):
+            failure = Failure(failure, longest=0, at_least=NEVER)
+        if self._is_pinned(uid):
+            raise RuntimeError(f"pod {uid} cannot be released while its Binding may land")
+        if uid in self.backlog.pending:
+            if failure and failure.avoid_node:
+                self.avoid_node(uid, failure.avoid_node)
+            self.backlog.release(uid, failure)
+        elif uid in self.cluster.allocations:
+            self.backlog.free(uid)
+        self.on_change()
 
-    def _still_waits(self, key: str) -> bool:
-        gang = self.gangs.named(key)
-        return bool(gang.waiting) if gang else key in self.pending
+    def _allocation_ended(self, allocation: Allocation) -> None:
+        self._pinned.pop(allocation.pod.uid, None)
+        self._revocable.discard(allocation.pod.uid)
+        self.on_allocation_ended(allocation)
 
-    def _tick(self) -> None:
-        """Wake the units that the passing of time alone may have helped."""
-        cluster = self.cluster
-        self._tick_at = cluster.now + _TICK_SECONDS
-        overdue = nominations.overdue(cluster)
-        lifted = cluster.preemptions.expire(cluster.now, self._still_waits)
-        self._all_may_go |= lifted or not overdue <= self._overdue
-        self._overdue = overdue
-        for unit in filter(None, map(self.queue.get, self._deferred)):
-            self.queue.requeue_class(unit.equivalence_key)
-        self._deferred.clear()
+    def avoid_node(self, uid: str, node: str) -> None:
+        """Have the pod try this node last for a while."""
+        self.cluster.index(Avoided).refused(uid, node)
 
-    def _follow_nominee(self, pod: Pod) -> None:
-        """Keep room for another scheduler's nominee, unless it is a guest that has a claim."""
-        cluster, node = self.cluster, pod.nominated_node
-        theirs = (
-            pod.scheduler != cluster.settings.scheduler_name and pod.uid not in cluster.allocations
+    def note_pod_end(self, pod: Pod) -> AvoidedFor | None:
+        """Count a pod's end for its node. Return for whom the node is now tried last, if any."""
+        return self.cluster.index(Avoided).ended(pod)
+
+    def decline_volume_node(self, grant: VolumeGrant, version: int) -> None:
+        """Keep a claim off the node that its provisioner declined, which would be chosen again."""
+        store = self.cluster.store
+        before = store.get(Declined, grant.claim, grant.namespace)
+        nodes = frozenset([grant.node, *(before.nodes if before else ())])
+        declined = Declined(grant.namespace, grant.claim, version, nodes)
+
+        def expire() -> None:
+            if store.get(Declined, grant.claim, grant.namespace) is declined:
+                self.forget(declined)
+
+        self.observe(declined)
+        self.backlog.timers.after(_DECLINED_SECONDS, expire)
+
+    # Evictions that did not happen
+
+    def spare(self, victims: Iterable[Pod]) -> None:
+        """Call off the eviction of these pods, but for those that a standing nomination names."""
+        preempt.spare(self.backlog, victims)
+        self.on_change()
+
+    def deletions_refused(self, uids: Iterable[str]) -> bool:
+        """Make these pods the last choice of victim. Return whether any was not so already."""
+        history, is_news = self.cluster.preemptions, False
+        for uid in uids:
+            is_news |= uid not in history.rejections
+            history.deletion_refused(uid, self.cluster.now)
+        return is_news
+
+    # Pods that are not ours
+
+    def add_extender_pod(self, uid: str) -> None:
+        """Look after a pod of kube-scheduler's, from the next time that it is observed."""
+        self.cluster.extender_pods.add(uid)
+
+    def allocate_for_extender(self, pod: Pod, node: str, *old: object) -> Allocation:
+        """Allocate the node that kube-scheduler has asked us to bind the pod to."""
+        self.on_change()
+        return extender.allocate(self.backlog, pod, node, *(old or [AllocationKind.BIND]))  # type: ignore[arg-type]
+
+    def nominate_for_extender(self, pod: Pod, victim_uids: Iterable[str]) -> Allocation:
+        """Nominate the pod for the node in its status, where kube-scheduler evicts the victims."""
+        self.on_change()
+        return extender.nominate(self.backlog, pod, victim_uids)
+
+    def admit(self, pod: Pod, node: str) -> None:
+        """Keep capacity for a pod that a submitted Job is about to make, until it is released."""
+        self.cluster.allocate(pod, node, AllocationKind.ADMISSION)
+
+    # What podyard may do. Where there is an `unless`, it says why not, and None allows it.
+
+    def allow_binding(self, allowed: bool) -> None:
+        """Say whether pods can be bound. While not, no gang's time runs and nothing is reserved."""
+        self._may_bind = allowed
+
+    def allow_preemption(self, unless: str | None) -> None:
+        """Switch preemption. While it is off, the pods that it might have helped say why."""
+        self.cluster.no_preemption = unless
+        self.requeue_all()
+
+    def allow_deadlines(self, unless: str | None) -> None:
+        """Say whether a pod's time-limit annotation can be enforced, and so lets it backfill."""
+        self.backlog.no_deadlines = unless
+        self.on_change()
+
+    def allow_pod_groups(self, dialect: str, unless: str | None) -> None:
+        """Say whether the PodGroups of this dialect can be read."""
+        if self.backlog.gangs.set_unreadable(dialect, unless):
+            self.on_change()
+
+    def throttle(self, namespace: str, on: bool) -> None:
+        """Stop or resume allocating to the namespace's pods."""
+        stuck_binds(self.cluster).throttle(namespace, on)
+        self.on_change()
+
+    def step_down(self) -> None:
+        """Give up all that was decided but not seen done, as a leader does when its term ends."""
+        self._pinned.clear()
+        self.backlog.gangs.drop_placeholders()
+        for uid in list(self.cluster.allocations):
+            self.release(uid)
+        for uid in list(self.backlog.backed_off):
+            self.backlog.end_backoff(uid)
+        self.cluster.pending_eviction.clear()
+        self._gang_expiry.reset()
+
+    # The old way, until the last caller has gone
+
+    def _old_way(self) -> None:
+        backlog = self.backlog
+        self.queue, self.pending, self.backed_off = (
+            backlog.queue,
+            backlog.pending,
+            backlog.backed_off,
         )
-        if not (node and theirs and pod.needs_node):
-            self._drop_nominee(pod.uid)
-            return
-        known = cluster.nominees.pods.get(pod.uid)
-        if not (known and known.nominated_node == node and counts_alike(known, pod)):
-            self._drop_nominee(pod.uid)
-            cluster.nominees.put(pod)
-            cluster.changed.add(nominations.capacity_freed(node))  # ours there may now be in vain
-            if pod.uid in self.pending:
-                self.enqueue(pod.uid)
+        self.gangs, self.backfill, self.freed = backlog.gangs, self._backfill, backlog.freed
+        self.wait_of, self.unit_of = backlog.wait_of, backlog.unit_of
+        self.next_unit, self.reconsider = backlog.next_unit, self.requeue_all
+        self.end_backoff, self.enqueue = backlog.end_backoff, backlog.enqueue
+        self.remove, self.remove_pod = backlog.free, self.forget
+        self._old_tick_at, self.grant_nomination = 0.0, self._cycle.preempt._may_nominate
 
-    def _drop_nominee(self, uid: str) -> None:
-        if nominee := self.cluster.nominees.pods.get(uid):
-            self.cluster.nominees.remove(uid)
-            self.freed.add(nominee.nominated_node)
-            self.cluster.changed.add(Nominees)
+    def _old_tick(self) -> None:
+        self._old_tick_at = self.cluster.now + 1
+        self._cycle.preempt.tick()
+        if not self._stopwatch:
+            self.backlog.timers.tick(self.cluster.now)
 
-    def _drop(self, uid: str) -> None:
-        self._dequeue(uid)
-        self.remove(uid)
-        self.cluster.pending_eviction.discard(uid)
+    @property
+    def pod_changes(self) -> int:
+        return self.backlog.pod_changes
 
-    def _dequeue(self, uid: str) -> None:
-        if self.pending.pop(uid, None):
-            del self.first_seen[uid]
-            self.backed_off.pop(uid, None)
-            self.queue.remove(uid)
-
-    def _wake_for_topics(self) -> None:
-        if changed := self.cluster.changed:
-            self.queue.requeue_for(changed)
-            changed.clear()
-
-    def _wake(self) -> None:
-        """Wake the parked units that the changes since the last decision could help."""
-        self._wake_for_topics()
-        if self._grouped_at != (revision := equivalence.revision(self.cluster)):
-            self._grouped_at = revision
-            for uid in self.pending:
-                self.enqueue(uid)
-        if self.gangs.stale:
-            self.gangs.line_up()
-        if self._all_may_go:
-            self.queue.wake()
-        elif self.freed and self.queue.parked:
-            self.gangs.capacity_freed()
-            self.queue.requeue_for(map(nominations.capacity_freed, self.freed))
-            self.queue.wake(FreedCapacity(self.cluster, self.freed).could_help)
-        self._all_may_go = False
-        if self._search.seen:
-            self._search.look_again_at(self.freed)
-        self.freed.clear()
+    def mark_for_eviction(self, victims: Iterable[Pod]) -> tuple[Pod, ...]:
+        return preempt.mark_for_eviction(self.backlog, victims)

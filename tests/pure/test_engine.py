@@ -48,11 +48,11 @@ def test_a_waiting_pod_is_tried_again_only_after_a_change_that_could_help():
     small, large = pod("small", "1", nodeName="node"), pod("large", "3", nodeName="node")
     scheduler = scheduler_with([node()], [small, large, pod("waiting", "3")])
     settle(scheduler)
-    scheduler.set_node(node())  # a heartbeat
-    scheduler.set_pod(replace(large, phase="Running"))
-    scheduler.remove_pod(small)
+    scheduler.observe(node())  # a heartbeat
+    scheduler.observe(replace(large, phase="Running"))
+    scheduler.forget(small)
     assert scheduler.schedule_one() is None
-    scheduler.set_pod(replace(large, phase="Succeeded"))
+    scheduler.observe(replace(large, phase="Succeeded"))
     assert settle(scheduler) == {"waiting": "node"}
 
 
@@ -60,11 +60,11 @@ def test_news_is_a_new_cause_and_not_a_new_count():
     scheduler = scheduler_with([node("a")], [pod("first", "9")])
     settle(scheduler)
     assert scheduler.take_news() == {"first"}
-    scheduler.set_node(node("b"))
-    scheduler.set_pod(pod("second", "9"))
+    scheduler.observe(node("b"))
+    scheduler.observe(pod("second", "9"))
     settle(scheduler)
     assert scheduler.take_news() == {"second"}
-    scheduler.set_node(node("b", unschedulable=True))
+    scheduler.observe(node("b", unschedulable=True))
     settle(scheduler)
     assert scheduler.take_news() == {"first", "second"}
 
@@ -72,10 +72,10 @@ def test_news_is_a_new_cause_and_not_a_new_count():
 def test_a_pod_set_aside_gives_up_its_room_and_keeps_its_place():
     scheduler = scheduler_with([node()], [pod(name, "4") for name in ("first", "second", "third")])
     assert settle(scheduler) == {"first": "node"}
-    scheduler.release("first", backed_off=Unschedulable("SchedulerError", "refused"))
+    scheduler.release("first", Unschedulable("SchedulerError", "refused"))
     assert settle(scheduler) == {"second": "node"}
     scheduler.end_backoff("first")
-    scheduler.remove_pod(scheduler.pending["second"])
+    scheduler.forget(scheduler.pending["second"])
     assert settle(scheduler) == {"first": "node"}
 
 
@@ -83,7 +83,7 @@ def test_a_claim_is_no_longer_allowed_once_its_node_is_cordoned():
     scheduler = scheduler_with([node()], [pod(cpu="4")])
     settle(scheduler)
     assert scheduler.still_allowed("pod")
-    scheduler.set_node(node(unschedulable=True))
+    scheduler.observe(node(unschedulable=True))
     assert not scheduler.still_allowed("pod")
     assert scheduler.cluster.allocations["pod"].node == "node"
 
@@ -104,12 +104,12 @@ def test_under_churn_no_node_is_over_committed_and_no_pod_that_fits_is_left(seed
         action, host = rng.random(), f"n{rng.randrange(5)}"
         if action < 0.1:
             sizes[host] = rng.choice([2, 4, 8])
-            scheduler.set_node(node(host, str(sizes[host])))
+            scheduler.observe(node(host, str(sizes[host])))
         elif action < 0.13 and host in sizes:
-            scheduler.remove_node(node(host, str(sizes.pop(host))))
+            scheduler.forget(node(host, str(sizes.pop(host))))
         elif action < 0.6:
             cpus[f"p{step}"] = rng.randint(1, 5)
-            scheduler.set_pod(
+            scheduler.observe(
                 pod(
                     f"p{step}",
                     str(cpus[f"p{step}"]),
@@ -119,13 +119,13 @@ def test_under_churn_no_node_is_over_committed_and_no_pod_that_fits_is_left(seed
             )
         elif action < 0.8 and cpus:
             name = rng.choice(sorted(cpus))
-            scheduler.remove_pod(pod(name))
+            scheduler.forget(pod(name))
             del cpus[name]
             places.pop(name, None)
         elif scheduler.cluster.allocations:
             name = rng.choice(sorted(scheduler.cluster.allocations))
             if rng.random() < 0.5:
-                scheduler.set_pod(replace(scheduler.pending[name], node=places[name]))
+                scheduler.observe(replace(scheduler.pending[name], node=places[name]))
             else:
                 scheduler.release(name)
                 del places[name]

@@ -1,1 +1,1 @@
-"""The steps that turn a search's result into allocations and reservations."""
+"""The scheduling cycle, and the actions that turn a search's result into allocations."""

@@ -1,83 +1,122 @@
-"""Who holds the reservation, and on which nodes.
+"""Choosing the unit that holds the reservation, and its nodes.
 
-There is one at a time. Its holder keeps it until it is placed, could no longer fit, or is passed
-by a higher priority: shares move with every pod, and a reservation that moved too would never come
-good. Its nodes change only for others that free sooner.
+There is one reservation at a time. Its holder keeps it until it is placed, could no longer fit, or
+is passed by a higher priority: shares move with every pod, and a reservation that moved with them
+would never come good. Its nodes change only for others that are free sooner.
 """
 
-from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from podyard.model.lifetime import Job
 from podyard.scheduler.filters import pool, registry
+from podyard.scheduler.queue.backlog import Backlog
+from podyard.scheduler.queue.timers import NEVER
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.estimates import demand_of
 from podyard.scheduler.search.forecast import Budget, Slot, soonest, with_reservation
 from podyard.scheduler.state.time_limits import UNKNOWN, stated_end
 from podyard.scheduler.values.reservation import Reservation
 
-if TYPE_CHECKING:
-    from podyard.scheduler.scheduler import Scheduler
-
-_LONGEST_MEMORY = 30.0  # seconds for which what could not fit is not looked at again
-_WORK_PER_STEP = 2000  # about 20 ms
-_COST_OF_A_LOOK = 10  # at a unit, however soon it is ruled out
+_LONGEST_MEMORY = 30.0  # seconds for which a class that could never fit is not looked at again
+_WORK_PER_REVIEW = 2000  # about 20 ms
+_WORK_PER_UNIT = 10  # for a look at it, however soon it is ruled out
+# The reservation is reviewed this often, or less if that would take over a twentieth of the time.
+_REVIEW_SECONDS, _REST_PER_REVIEW = 0.9, 20
+_REST_PER_IDLE_REVIEW = 500  # while no pod has changed
+_REST_PER_UNFINISHED_REVIEW = 4
 
 
 class Backfill:
-    def __init__(self, scheduler: "Scheduler") -> None:
-        self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
-        self._scheduler, self._cluster, self._queue = scheduler, scheduler.cluster, scheduler.queue
-        self._settings = scheduler.cluster.settings.backfill
-        self._hopeless: dict[Hashable, float] = {}  # by likeness: since when, oldest first
-        self._needless: Hashable = None  # the likeness at which the last review stopped, as it fit
+    """Reserves nodes for the first unit that has waited for `backfill.reserveAfter`."""
+
+    def __init__(self, backlog: Backlog, stopwatch: Callable[[], float] | None) -> None:
+        self._backlog, self._cluster, self._queue = backlog, backlog.cluster, backlog.queue
+        self._settings, self._stopwatch = backlog.cluster.settings.backfill, stopwatch
+        self._hopeless: dict[Hashable, float] = {}  # by equivalence key: since when, oldest first
+        self._fitting: Hashable = None  # the class at which the last review stopped, since it fit
         self._jobs_changed: set[str] = set()
-        scheduler.cluster.store.follow(Job, self._job_changed)
+        self._reviewed_at, self._review_took = -NEVER, 0.0
+        self._pod_changes = 0  # as they stood at the last review
+        self._unfinished = False
+        backlog.cluster.store.follow(Job, self._job_changed)
+
+    @property
+    def no_deadlines(self) -> str | None:
+        return self._backlog.no_deadlines
+
+    @no_deadlines.setter
+    def no_deadlines(self, why: str | None) -> None:
+        self._backlog.no_deadlines = why
+
+    def tick(self, now: float) -> float:
+        """Review the reservation if that is due, and return when the next review is."""
+        if not self._settings.max_share:
+            return NEVER
+        if self._stopwatch is None:
+            return self._tick_in_simulation(now)
+        if now >= self._next_review():
+            self._reviewed_at, self._pod_changes = now, self._backlog.pod_changes
+            self._unfinished, began = False, self._stopwatch()
+            self._unfinished = self.review()
+            self._review_took = self._stopwatch() - began
+        return self._next_review()
+
+    def _next_review(self) -> float:
+        if self._unfinished:
+            return self._reviewed_at + _REST_PER_UNFINISHED_REVIEW * self._review_took
+        idle = self._pod_changes == self._backlog.pod_changes
+        rest = _REST_PER_IDLE_REVIEW if idle else _REST_PER_REVIEW
+        return self._reviewed_at + max(_REVIEW_SECONDS, rest * self._review_took)
+
+    def _tick_in_simulation(self, now: float) -> float:
+        """Review once at each moment, and return when the next unit will have waited enough."""
+        if now > self._reviewed_at:
+            self._reviewed_at = now
+            self.review()
+        times = map(self._may_reserve_at, self._queue.heads())
+        return min((time for time in times if time > now), default=NEVER)
 
     def catch_up(self) -> bool:
-        """Before each decision, so that the next holder is known before more room is given out.
+        """Pass the reservation on if its holder has gone, before more capacity is given out.
 
-        Whether the line may have changed.
+        Return whether the scheduling queue may have changed.
         """
         reservation, queue, jobs = self._cluster.reservation, self._queue, self._jobs_changed
         stale = (reservation is not None and not queue.get(reservation.key)) or (
-            self._needless is not None and not queue.is_active(self._needless)
+            self._fitting is not None and not queue.is_active(self._fitting)
         )
         if not (stale or jobs):
             return False
-        for pod in self._scheduler.pending.values() if jobs else ():
-            if pod.controller and pod.controller.uid in jobs:
-                self._scheduler.enqueue(pod.uid)
+        for pod in self._backlog.pending.values() if jobs else ():
+            if pod.controller and pod.controller.uid in jobs:  # its time limit may have changed
+                self._backlog.enqueue(pod.uid)
         jobs.clear()
         if stale:
             self.review()
         return True
 
     def review(self) -> bool:
-        """Make the reservation, or bring it up to date. Call this as time passes.
+        """Make the reservation or bring it up to date, with a bounded amount of work.
 
-        One call does a bounded amount of work. Return whether units are left that it has never
-        looked at, in which case the next call should come soon.
+        Return whether units are left that no review has looked at, so the next should come soon.
         """
         if not self._settings.max_share:
             return False
-        self._needless = None
-        if self._scheduler.gangs.stale:
-            self._scheduler.gangs.line_up()
+        self._fitting = None
+        if self._backlog.gangs.stale:
+            self._backlog.gangs.update()
         heads = self._queue.heads()
-        self._recheck_hopeless(heads, Budget(_WORK_PER_STEP))
-        reservation, unfinished = self._choose(heads, Budget(_WORK_PER_STEP))
+        self._recheck_hopeless(heads, Budget(_WORK_PER_REVIEW))
+        reservation, unfinished = self._choose(heads, Budget(_WORK_PER_REVIEW))
         self._set(reservation)
         return unfinished
 
     def _recheck_hopeless(self, heads: list[Unit], budget: Budget) -> None:
         """Look again at the units that were ruled out longest ago, as far as the budget goes."""
         stale = self._cluster.now - min(self._settings.reserve_after, _LONGEST_MEMORY)
-        due = [
-            equivalence_key for equivalence_key, since in self._hopeless.items() if since <= stale
-        ]
+        due = [key for key, since in self._hopeless.items() if since <= stale]
         waiting = {unit.equivalence_key: unit for unit in heads} if due else {}
         for equivalence_key in due:
             if equivalence_key not in waiting:
@@ -108,16 +147,19 @@ class Backfill:
                 budget = charged
                 continue
             if not self._is_due(unit):
-                passed = priority  # or old pods would take every opening from a smaller share
+                passed = priority  # or old pods would take every slot from a smaller share
             elif slot.awaits or not self._queue.is_active(unit.equivalence_key):
                 return self._reservation(unit, slot), False
             else:
-                self._needless = unit.equivalence_key
+                self._fitting = unit.equivalence_key
                 break
         return kept, False
 
     def _is_due(self, unit: Unit) -> bool:
-        return self._cluster.now - unit.pods[0].created >= self._settings.reserve_after
+        return self._cluster.now >= self._may_reserve_at(unit)
+
+    def _may_reserve_at(self, unit: Unit) -> float:
+        return unit.pods[0].created + self._settings.reserve_after
 
     def _slot(self, unit: Unit, budget: Budget) -> Slot | None:
         """Return when and where the unit would fit. One that never would is remembered."""
@@ -125,7 +167,7 @@ class Backfill:
         demand = None if unit.equivalence_key in self._hopeless else demand_of(cluster, unit)
         if demand is None:
             return None
-        budget.left -= _COST_OF_A_LOOK
+        budget.left -= _WORK_PER_UNIT
         prefer = cluster.reservation.nodes if cluster.reservation else ()
         with with_reservation(cluster, None):
             slot = soonest(cluster, demand, prefer=prefer, budget=budget)
@@ -151,7 +193,7 @@ class Backfill:
             nominees=frozenset(
                 filter(cluster.nomination, [*there, *(old.nominees if old else ())])
             ),
-            trusts_annotations=not self.no_deadlines,
+            trusts_annotations=not self._backlog.no_deadlines,
         )
 
     def _set(self, new: Reservation | None) -> None:
@@ -160,12 +202,10 @@ class Backfill:
             return
         cluster.reservation = new
         cluster.changed.add(Reservation)
-        before, after = (
-            reservation.pods if reservation else frozenset() for reservation in (old, new)
-        )
+        before, after = (each.pods if each else frozenset() for each in (old, new))
         for uid in sorted(before ^ after):
-            if uid in self._scheduler.pending:
-                self._scheduler.enqueue(uid)
+            if uid in self._backlog.pending:
+                self._backlog.enqueue(uid)
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         self._jobs_changed.update(job.uid for job in (old, new) if job)

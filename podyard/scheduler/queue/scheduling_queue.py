@@ -1,13 +1,10 @@
-"""The line of units that need nodes.
+"""The scheduling queue holds the units that need nodes, and says which to try next.
 
-Units that are alike form a group. When the first of a group cannot be placed the whole group is
-parked, and costs nothing until it is woken, however many wait in it.
+Units with one equivalence key form a class. When the first of a class cannot be placed, the whole
+class is parked, and costs nothing until it is requeued, however many units wait in it.
 
-Groups that differ may still wait behind one *barrier*. Only the first of them listens for changes,
-and the next is woken once that one is no longer stopped by it.
-
-Each namespace has its own order. Between namespaces, the weighted share comes straight after the
-first term of that order, the priority.
+Different classes may still wait behind one *barrier*, such as a spread constraint. Only the first
+of them listens for events, and the next is requeued once the barrier no longer stops that one.
 """
 
 import heapq
@@ -17,23 +14,27 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from podyard.scheduler.queue.unit import Rank, Unit
-from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.shares import Shares
+from podyard.scheduler.queue.ordering import Ordering, Rank
+from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.values.unschedulable import Unschedulable
 
-_Entry = tuple[Rank, str]
+_Entry = tuple[Rank, str]  # with a unit's key
+# Outdated entries stay in a heap until it is twice as large as it need be, and this much more.
+_SLACK = 16
 
 
 @dataclass(slots=True)
-class Group:
-    equivalence_key: Hashable
+class _Class:
+    """The units of one equivalence class."""
+
+    key: Hashable
+    tenant: str
     units: dict[str, Unit] = field(default_factory=dict)
     heap: list[_Entry] = field(default_factory=list)  # may hold keys that have left, but not on top
-    wait: Unschedulable | None = None  # why it was last parked
-    untold: set[str] = field(default_factory=set)  # joined since then
-    events: tuple[Hashable, ...] = ()  # that it listens for while it is parked
-    barrier: Hashable = None  # behind which it was last parked
+    why: Unschedulable | None = None  # it was last parked with this
+    newcomers: set[str] = field(default_factory=set)  # the units that have joined since then
+    events: tuple[Hashable, ...] = ()  # it listens for these while it is parked
+    barrier: Hashable = None  # it was last parked behind this
 
     @property
     def first(self) -> Unit:
@@ -41,223 +42,239 @@ class Group:
 
 
 @dataclass(slots=True)
-class _Queue:
-    """The groups behind one barrier."""
+class _Barrier:
+    """The classes that are parked behind one barrier."""
 
-    first: Group
-    rest: list[_Entry] = field(default_factory=list)  # a heap; some may have been woken or left
+    first: _Class
+    rest: list[_Entry] = field(default_factory=list)  # a heap; some may be requeued or gone
 
 
 class SchedulingQueue:
-    def __init__(self, cluster: Cluster) -> None:
-        self.parked: dict[Hashable, Group] = {}
-        self.news: set[str] = set()  # units whose wait is new in more than its counts
-        self._cluster = cluster
-        self._awaiting: dict[Hashable, set[Hashable]] = {}  # parked groups, by topic
-        self._behind: dict[Hashable, _Queue] = {}  # by barrier
-        self._groups: dict[Hashable, Group] = {}
-        self._group_of: dict[str, Group] = {}
-        # By namespace: the first of each woken group, and outdated entries.
-        self._ready: dict[str, list[_Entry]] = {}
-        self._turns: dict[str, _Entry] = {}  # the first of each of those, with its share
-        self._by_turn: list[tuple[_Entry, str]] = []  # a heap of those, and of outdated ones
-        self._stirred: set[str] = set()  # namespaces whose turn is out of date
+    """Units by equivalence class. Each class is either active or parked."""
+
+    def __init__(self, ordering: Ordering) -> None:
+        self.parked: dict[Hashable, _Class] = {}
+        self.news: set[str] = set()  # the units whose reason has changed in more than its counts
+        self._ordering = ordering
+        self._classes: dict[Hashable, _Class] = {}
+        self._class_of: dict[str, _Class] = {}  # by a unit's key
+        self._listening: dict[Hashable, set[Hashable]] = {}  # parked classes, by event
+        self._barriers: dict[Hashable, _Barrier] = {}
+        # By tenant: a heap of the first unit of each active class, and of outdated entries.
+        self._active: dict[str, list[_Entry]] = {}
+        self._turns: dict[str, _Entry] = {}  # the top of each of those, ranked with its share
+        self._by_turn: list[tuple[_Entry, str]] = []  # a heap of the turns, and of outdated ones
+        self._stale_turns: set[str] = set()
 
     def __len__(self) -> int:
-        return len(self._group_of)
+        return len(self._class_of)
 
     def __iter__(self) -> Iterator[Unit]:
-        return (group.units[key] for key, group in self._group_of.items())
+        return (class_.units[key] for key, class_ in self._class_of.items())
 
     def get(self, key: str) -> Unit | None:
-        group = self._group_of.get(key)
-        return group.units[key] if group else None
+        """Return the unit with this key, if it is in the queue."""
+        class_ = self._class_of.get(key)
+        return class_.units[key] if class_ else None
 
     def is_active(self, equivalence_key: Hashable) -> bool:
-        return equivalence_key in self._groups and equivalence_key not in self.parked
+        """Return whether the class has units that are waiting to be tried."""
+        return equivalence_key in self._classes and equivalence_key not in self.parked
 
-    def wait_of(self, key: str) -> Unschedulable | None:
-        """None if it has not been refused, or is about to be tried again."""
-        group = self._group_of.get(key)
-        return group.wait if group and key not in group.untold else None
+    def has_active(self) -> bool:
+        """Return whether any class is waiting to be tried."""
+        return len(self._classes) > len(self.parked)
+
+    def why_parked(self, key: str) -> Unschedulable | None:
+        """Return why the unit was last parked, or None if it has not been."""
+        class_ = self._class_of.get(key)
+        return class_.why if class_ and key not in class_.newcomers else None
 
     def ahead_of(self, unit: Unit) -> list[Unit]:
-        """The units that rank before it, first first."""
-        rank = self._ranking()
+        """Return the units that rank before this one, in order."""
+        rank = self._present_ranking()
         own = rank(unit)
         return sorted((other for other in self if rank(other) < own), key=rank)
 
     def heads(self) -> list[Unit]:
-        """The first of each group, parked or not, first first."""
-        return sorted((group.first for group in self._groups.values()), key=self._ranking())
+        """Return the first unit of each class, parked or not, in order."""
+        firsts = (class_.first for class_ in self._classes.values())
+        return sorted(firsts, key=self._present_ranking())
+
+    def first(self) -> Unit | None:
+        """Return the unit to try next. It stays first until it is removed, parked or passed."""
+        if len(self._active) > 1:
+            return self._first_of_all_tenants()
+        return self._first_of(next(iter(self._active))) if self._active else None
 
     def add(self, unit: Unit) -> None:
-        """Add it, or put it in place of the unit with its key."""
+        """Add the unit, in place of any that has its key."""
         key, equivalence_key = unit.key, unit.equivalence_key
-        if known := self._group_of.get(key):
-            if known.units[key].equivalence_key == equivalence_key:
+        if known := self._class_of.get(key):
+            if known.key == equivalence_key:
                 known.units[key] = unit
                 return
             self.remove(key)
-        group = self._groups.get(equivalence_key) or self._groups.setdefault(
-            equivalence_key, Group(equivalence_key)
-        )
-        group.units[key] = replace(
-            unit, equivalence_key=group.equivalence_key
-        )  # so that its own can be freed
-        self._group_of[key] = group
-        heapq.heappush(group.heap, (unit.rank, key))
-        group.untold.add(key)
-        if group.wait:
+        class_ = self._classes.get(equivalence_key)
+        if class_ is None:
+            class_ = _Class(equivalence_key, self._ordering.tenant(unit))
+            self._classes[equivalence_key] = class_
+        # The units of a class share one copy of its key, which can be large.
+        class_.units[key] = replace(unit, equivalence_key=class_.key)
+        self._class_of[key] = class_
+        heapq.heappush(class_.heap, (self._ordering.rank(unit), key))
+        class_.newcomers.add(key)
+        if class_.why:
             self._unpark(equivalence_key)  # so that the newcomer's reasons are current
-        if group.heap[0][1] == key or len(group.untold) == 1:
-            self._offer(group)
+        if class_.heap[0][1] == key or len(class_.newcomers) == 1:
+            self._activate(class_)
 
     def remove(self, key: str) -> None:
-        group = self._group_of.pop(key, None)
-        if group is None:
+        """Take the unit out of the queue, if it is there."""
+        class_ = self._class_of.pop(key, None)
+        if class_ is None:
             return
-        heap, units = group.heap, group.units
+        heap, units = class_.heap, class_.units
         was_first = heap[0][1] == key
-        unit = units.pop(key)
+        del units[key]
         while heap and heap[0][1] not in units:
             heapq.heappop(heap)
-        equivalence_key = unit.equivalence_key
-        self._stirred.add(unit.pods[0].namespace)
-        group.untold.discard(key)
+        self._stale_turns.add(class_.tenant)
+        class_.newcomers.discard(key)
         self.news.discard(key)
-        if group.barrier is not None:
-            self._leave_barrier(group)
+        if class_.barrier is not None:
+            self._leave_barrier(class_)
         if not units:
-            del self._groups[equivalence_key]
-            self._unpark(equivalence_key)
+            del self._classes[class_.key]
+            self._unpark(class_.key)
             return
-        if len(heap) > 2 * len(units) + 16:
+        if len(heap) > 2 * len(units) + _SLACK:
             heap[:] = sorted({entry for entry in heap if entry[1] in units})
-        if was_first and not (group.wait and equivalence_key in self.parked):
-            self._offer(group)
+        if was_first and not (class_.why and class_.key in self.parked):
+            self._activate(class_)
 
-    def first(self) -> Unit | None:
-        """The unit to try next. It stays in line until it is removed or parked."""
-        if len(self._ready) > 1:
-            return self._fairest()
-        return self._first_in(next(iter(self._ready))) if self._ready else None
-
-    def park(self, unit: Unit, wait: Unschedulable, barrier: Hashable = None) -> None:
-        self._unpark(unit.equivalence_key)
-        group = self._group_of[unit.key]
-        if group.barrier not in (None, barrier):
-            self._leave_barrier(group)
-        if barrier is None or self._is_first_behind(barrier, group):
-            group.events = wait.requeue_on
-        for event in group.events:
-            self._awaiting.setdefault(event, set()).add(unit.equivalence_key)
-        self._stirred.add(unit.pods[0].namespace)
-        self.parked[unit.equivalence_key] = group
-        same_causes = group.wait is not None and group.wait.gist == wait.gist
-        self.news.update(group.untold if same_causes else group.units)
-        group.untold.clear()
-        group.wait = wait
-
-    def wake(self, could_go: Callable[[Unit], bool] = lambda unit: True) -> None:
-        for equivalence_key, group in list(self.parked.items()):
-            if could_go(group.first):
-                self.requeue_class(equivalence_key)
+    def park(self, unit: Unit, why: Unschedulable, barrier: Hashable = None) -> None:
+        """Park the unit's whole class until one of the events that `why` names."""
+        class_ = self._class_of[unit.key]
+        self._unpark(class_.key)
+        if class_.barrier not in (None, barrier):
+            self._leave_barrier(class_)
+        if barrier is None or self._join_barrier(barrier, class_):
+            class_.events = why.requeue_on
+        for event in class_.events:
+            self._listening.setdefault(event, set()).add(class_.key)
+        self._stale_turns.add(class_.tenant)
+        self.parked[class_.key] = class_
+        same_causes = class_.why is not None and class_.why.gist == why.gist
+        self.news.update(class_.newcomers if same_causes else class_.units)
+        class_.newcomers.clear()
+        class_.why = why
 
     def requeue_class(self, equivalence_key: Hashable) -> None:
-        if group := self.parked.get(equivalence_key):
+        """Make the class active, if it is parked."""
+        if class_ := self.parked.get(equivalence_key):
             self._unpark(equivalence_key)
-            self._offer(group)
+            self._activate(class_)
 
     def requeue_for(self, events: Iterable[Hashable]) -> None:
-        for event in self._awaiting.keys() & events:
-            for equivalence_key in list(self._awaiting.get(event, ())):
+        """Requeue the classes that listen for any of these events."""
+        for event in self._listening.keys() & events:
+            for equivalence_key in list(self._listening.get(event, ())):
                 self.requeue_class(equivalence_key)
 
-    def _ranking(self) -> Callable[[Unit], Rank]:
-        """By the shares as they stand now."""
-        share = cache(self._cluster.index(Shares).weighted)
-        return lambda unit: _with_share(unit.rank, share(unit.pods[0].namespace))
+    def requeue_if(self, could_fit: Callable[[Unit], bool]) -> None:
+        """Requeue the parked classes whose first unit passes the test."""
+        for class_ in list(self.parked.values()):
+            if could_fit(class_.first):
+                self.requeue_class(class_.key)
 
-    def _fairest(self) -> Unit | None:
-        shares = self._cluster.index(Shares)
-        moved, turns, heap = shares.take_moved(), self._turns, self._by_turn
-        for namespace in list(self._ready) if moved is None else self._stirred | moved:
-            if namespace in self._ready and (unit := self._first_in(namespace)):
-                rank = _with_share(unit.rank, shares.weighted(namespace))
-                turns[namespace] = rank, unit.key
-                heapq.heappush(heap, (turns[namespace], namespace))
-        self._stirred.clear()
-        if len(heap) > 2 * len(turns) + 16:
-            heap[:] = sorted((turn, namespace) for namespace, turn in turns.items())
+    def _present_ranking(self) -> Callable[[Unit], Rank]:
+        ordering = self._ordering
+        share = cache(ordering.share)
+        return lambda unit: _with_share(ordering.rank(unit), share(ordering.tenant(unit)))
+
+    def _entry(self, class_: _Class) -> _Entry:
+        key = class_.heap[0][1]
+        return self._ordering.rank(class_.units[key]), key
+
+    def _first_of_all_tenants(self) -> Unit | None:
+        ordering, turns, heap = self._ordering, self._turns, self._by_turn
+        moved = ordering.take_moved()
+        for tenant in list(self._active) if moved is None else self._stale_turns | moved:
+            if tenant in self._active and (unit := self._first_of(tenant)):
+                turns[tenant] = _with_share(ordering.rank(unit), ordering.share(tenant)), unit.key
+                heapq.heappush(heap, (turns[tenant], tenant))
+        self._stale_turns.clear()
+        if len(heap) > 2 * len(turns) + _SLACK:
+            heap[:] = sorted((turn, tenant) for tenant, turn in turns.items())
         while heap and turns.get(heap[0][1]) != heap[0][0]:
             heapq.heappop(heap)
         return self.get(heap[0][0][1]) if heap else None
 
-    def _first_in(self, namespace: str) -> Unit | None:
-        ready = self._ready[namespace]
-        while ready:
-            key = ready[0][1]
-            group = self._group_of.get(key)
-            if group and group.heap[0][1] == key:
-                unit = group.units[key]
-                if not (group.wait and unit.equivalence_key in self.parked):
-                    return unit
-            heapq.heappop(ready)
-        del self._ready[namespace]
-        self._turns.pop(namespace, None)
+    def _first_of(self, tenant: str) -> Unit | None:
+        active = self._active[tenant]
+        while active:
+            key = active[0][1]
+            class_ = self._class_of.get(key)
+            # A key is slow to hash, and a class with no `why` has never been parked.
+            if (
+                class_
+                and class_.heap[0][1] == key
+                and not (class_.why and class_.key in self.parked)
+            ):
+                return class_.units[key]
+            heapq.heappop(active)
+        del self._active[tenant]
+        self._turns.pop(tenant, None)
         return None
 
-    def _is_first_behind(self, barrier: Hashable, group: Group) -> bool:
-        """If not, it joins the rest."""
-        group.barrier = barrier
-        queue = self._behind.setdefault(barrier, _Queue(group))
-        own, first = ((g.first.rank, g.first.key) for g in (group, queue.first))
-        if own <= first:
-            queue.first = group
-            return True
-        heapq.heappush(queue.rest, own)
-        if len(queue.rest) > 2 * len(self._groups) + 16:
-            queue.rest = sorted({entry for entry in queue.rest if entry[1] in self._group_of})
-        return False
-
-    def _leave_barrier(self, group: Group) -> None:
-        """The group has lost a unit, or waits for something else. Those it stood for may now go."""
-        barrier, group.barrier = group.barrier, None
-        if group.units:
-            self.requeue_class(group.equivalence_key)
-        queue = self._behind.get(barrier)
-        if queue is None or queue.first is not group:
-            return
-        while queue.rest:
-            following = self._group_of.get(heapq.heappop(queue.rest)[1])
-            if following and following.barrier == barrier:
-                queue.first = following
-                self.requeue_class(following.equivalence_key)
-                return
-        del self._behind[barrier]
+    def _activate(self, class_: _Class) -> None:
+        tenant = class_.tenant
+        active = self._active.setdefault(tenant, [])
+        if len(active) > 2 * len(self._classes) + _SLACK:  # a standby never takes any off
+            own = (each for each in self._classes.values() if each.tenant == tenant)
+            active[:] = sorted(self._entry(each) for each in own if each.key not in self.parked)
+        heapq.heappush(active, self._entry(class_))
+        self._stale_turns.add(tenant)
 
     def _unpark(self, equivalence_key: Hashable) -> None:
-        group = self.parked.pop(equivalence_key, None)
-        if group is None:
+        class_ = self.parked.pop(equivalence_key, None)
+        if class_ is None:
             return
-        events, group.events = group.events, ()
+        events, class_.events = class_.events, ()
         for event in set(events):
-            self._awaiting[event].remove(equivalence_key)
-            if not self._awaiting[event]:
-                del self._awaiting[event]
+            self._listening[event].remove(equivalence_key)
+            if not self._listening[event]:
+                del self._listening[event]
 
-    def _offer(self, group: Group) -> None:
-        first = group.first
-        namespace = first.pods[0].namespace
-        ready = self._ready.setdefault(namespace, [])
-        if len(ready) > 2 * len(self._groups) + 16:  # a standby never takes any off
-            woken = (g.first for alike, g in self._groups.items() if alike not in self.parked)
-            ready[:] = sorted(
-                (unit.rank, unit.key) for unit in woken if unit.pods[0].namespace == namespace
-            )
-        heapq.heappush(ready, (first.rank, first.key))
-        self._stirred.add(namespace)
+    def _join_barrier(self, barrier: Hashable, class_: _Class) -> bool:
+        """Put the class behind the barrier, and return whether it is the first there."""
+        class_.barrier = barrier
+        behind = self._barriers.setdefault(barrier, _Barrier(class_))
+        own = self._entry(class_)
+        if own <= self._entry(behind.first):
+            behind.first = class_
+            return True
+        heapq.heappush(behind.rest, own)
+        if len(behind.rest) > 2 * len(self._classes) + _SLACK:
+            behind.rest = sorted({entry for entry in behind.rest if entry[1] in self._class_of})
+        return False
+
+    def _leave_barrier(self, class_: _Class) -> None:
+        """Requeue a class that has lost a unit or waits for something else, and the next one."""
+        barrier, class_.barrier = class_.barrier, None
+        if class_.units:
+            self.requeue_class(class_.key)
+        behind = self._barriers.get(barrier)
+        if behind is None or behind.first is not class_:
+            return
+        while behind.rest:
+            following = self._class_of.get(heapq.heappop(behind.rest)[1])
+            if following and following.barrier == barrier:
+                behind.first = following
+                self.requeue_class(following.key)
+                return
+        del self._barriers[barrier]
 
 
 def _with_share(rank: Rank, share: float) -> Rank:

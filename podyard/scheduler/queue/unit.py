@@ -1,27 +1,30 @@
-"""What waits in line, and in what order."""
+"""What waits in the scheduling queue: a lone pod, or the members of a gang."""
 
 from collections.abc import Hashable
 
 from podyard.model.meta import Value
 from podyard.model.pod import Pod
-
-Rank = tuple[float, ...]
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 
 class Unit(Value, frozen=True):
-    """Pods that are placed together or not at all."""
+    """Pods that are placed together or not at all, the best ranked first."""
 
-    key: str
+    key: str  # the pod's UID, or the gang's key
     pods: tuple[Pod, ...]
-    # Units that are alike fit the same nodes, so one refusal answers for them all.
+    # Units with equal keys fit the same nodes, so one rejection answers for them all.
     equivalence_key: Hashable
     # The version at which we first saw it. Creation times are whole seconds; this breaks ties.
     first_seen: int
     gang: str = ""  # its key, if it is a gang
     need: int = 1  # how many of the pods must be placed
+    impediment: Unschedulable | None = None  # why no node could help a gang, such as no quorum
 
-    @property
-    def rank(self) -> Rank:
-        """By priority, and then age."""
-        first = self.pods[0]
-        return -first.priority, first.created, self.first_seen
+
+def waits_alone(cluster: Cluster, pod: Pod) -> bool:
+    """Return whether the pod's history sets it apart from the pods that ask for the same."""
+    return bool(
+        (cluster.nominees.pods and cluster.nominees.own_key(pod))
+        or (cluster.preemptions.barred and cluster.preemptions.bars(pod))
+    )

@@ -16,10 +16,9 @@ from podyard.model.gang import (
 )
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.unschedulable import INVALID_GANG, Unschedulable
 
 WAITING_FOR_GANG = "WaitingForGang"
-INVALID_GANG = "InvalidGang"
 
 T = TypeVar("T")
 
@@ -30,30 +29,32 @@ def domain_left(key: str) -> Hashable:
 
 
 class Gang:
+    """The pods that name one gang. Members are keyed by UID."""
+
     def __init__(self, cluster: Cluster, pod: Pod, membership: Membership) -> None:
         self.key, self.namespace, self.name = membership.key, pod.namespace, membership.name
         self.dialect = DIALECT_NAMED[membership.dialect]
         self.members: dict[str, Pod] = {}  # in any state
         self.waiting: dict[str, Pod] = {}  # ours that need a node
         self.running: dict[str, Pod] = {}  # bound, and neither finished nor terminating
-        self.present: dict[str, Pod] = {}  # running or claiming, as the cluster counts them
+        self.present: dict[str, Pod] = {}  # running or allocated, as the cluster counts them
         self.nodes: Counter[str] = Counter()  # where those are
         self.lost: list[Pod] = []  # the running members that failed or left since it was whole
         self.marked: set[str] = set()  # the running members that are marked as abandoned
         self.started = False  # it has reached its minimum
-        self.expired = False  # it has been short for too long to have first claim on room
+        self.expired = False  # it has been degraded for too long to have recovery priority
         self.trying: str | None = None  # the topology domain to which a search confines it
         self.nomination_order: dict[str, int] = {}  # by UID, while it waits for its victims
         self._cluster = cluster
         self._ended_started: dict[str, Pod] = {}  # marked as started, and no longer running
-        self._standings: set[tuple[int, str]] = set()  # priorities and schedulers; it only grows
+        self._rights: set[tuple[int, str]] = set()  # priorities and schedulers; it only grows
         self._declared: Counter[Membership] = Counter()  # this and the next: by unfinished members
         self._owners: Counter[str] = Counter()
         self._successes: Counter[str] = Counter()  # by owner
 
     @property
     def minimum(self) -> int | Unschedulable:
-        """The largest that a member states, or why there is none."""
+        """Return its PodGroup's minimum or the largest that a member states, or why it has none."""
         dialect = self.dialect
         if dialect.api_version:
             name = f"{dialect.name}/{self.name}"
@@ -74,17 +75,17 @@ class Gang:
 
     @property
     def topology(self) -> str:
-        """One member that states it speaks for all."""
+        """Return the label that all its nodes must agree in, if any member states one."""
         return min((each.topology for each in self._declared if each.topology), default="")
 
     @property
     def abandoned(self) -> bool:
-        """A deletion may be on its way to a member. A mark that came too late means nothing."""
+        """Return whether it is marked for eviction. A mark that came after its start is void."""
         return bool(self.marked) and not self.started
 
     @property
     def terms(self) -> int | Unschedulable:
-        """The minimum, if the gang is fit to be placed."""
+        """Return the minimum, or why the gang may not be placed."""
         if self.abandoned:
             return Unschedulable(
                 WAITING_FOR_GANG, "Its gang was incomplete for too long, and is evicted."
@@ -97,7 +98,10 @@ class Gang:
 
     @property
     def succeeded(self) -> int:
-        """A whole gang's worth whose owners have no member left was an earlier run of this name."""
+        """Return how many members of this run have succeeded.
+
+        A whole gang's worth, whose owners have no member left, was an earlier run of this name.
+        """
         if not self._successes:
             return 0
         total, minimum = self._successes.total(), self.minimum
@@ -106,44 +110,45 @@ class Gang:
 
     @property
     def bound(self) -> int:
-        """The members that run or have succeeded, less those that are about to be evicted."""
+        """Return how many members run or have succeeded, less those that are to be evicted."""
         return self._staying() + self.succeeded
 
     @property
     def degraded(self) -> bool:
-        """Whether some of it runs, but less than its minimum."""
+        """Return whether some of it runs, but less than its minimum."""
         minimum = self.minimum
         return isinstance(minimum, int) and self._staying() > 0 and self.bound < minimum
 
     @property
     def is_ours(self) -> bool:
-        """Of a gang that runs."""
+        """Return whether podyard manages the gang's running members, or False if none runs."""
         first = next(iter(self.running.values()), None)
         return first is not None and self._cluster.looks_after(first)
 
     @property
     def uneven(self) -> bool:
-        """Whether a preemptor that could evict one member may have been barred by another."""
-        return len(self._standings) > 1
+        """Return whether a preemptor that could evict one member may have been barred by another."""
+        return len(self._rights) > 1
 
     @property
     def age(self) -> tuple[float, str]:
-        """Lower for older."""
+        """Return a key that sorts older gangs first."""
         return min((pod.created for pod in self.running.values()), default=0), self.key
 
     def placed(self) -> Iterator[Pod]:
-        """The members that run, or are on their way to a node."""
+        """Yield the members that run, or are on their way to a node."""
         cluster = self._cluster
         for uid, pod in self.present.items():
             if uid not in cluster.pending_eviction and not cluster.nomination(uid):
                 yield pod
 
     def missing(self, minimum: int) -> int:
-        """How many more must be placed."""
+        """Return how many more members must be placed to reach this minimum."""
         wanted = max(minimum - self.succeeded, 0)
         return wanted - sum(1 for _ in itertools.islice(self.placed(), min(wanted, 2**31)))
 
     def update(self, old: Pod | None, new: Pod | None) -> None:
+        """Replace a member's old state with its new one. Either may be None."""
         if old:
             self._leave(old, new)
         if new:
@@ -151,6 +156,7 @@ class Gang:
         self.take_stock()
 
     def take_stock(self) -> None:
+        """Work out whether the gang has started, and forget its losses if it is whole or over."""
         minimum, count = self.minimum, len(self.running) + self.succeeded
         whole = isinstance(minimum, int) and count >= minimum
         if whole or not count:
@@ -180,7 +186,7 @@ class Gang:
         self.members[pod.uid] = pod
         if STARTED in pod.annotations and pod.node and not _is_running(pod):
             self._ended_started[pod.uid] = pod
-        self._standings.add((pod.priority, pod.scheduler))
+        self._rights.add((pod.priority, pod.scheduler))
         if _has_succeeded(pod):
             self._successes[_owner(pod)] += 1
         elif pod.finished or pod.terminating or not pod.gang:
@@ -215,7 +221,7 @@ class Gang:
 
 
 class GangIndex:
-    """A ledger, so it costs nothing in a cluster that has never had a gang."""
+    """The gangs by key. It is built on first use, so it costs nothing until there is a gang."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.gangs: dict[str, Gang] = {}
@@ -223,14 +229,17 @@ class GangIndex:
         self._cluster = cluster
 
     def of(self, pod: Pod) -> Gang | None:
+        """Return the gang that the pod names, if it is known."""
         return self.gangs.get(pod.gang.key) if pod.gang else None
 
     def enrol(self, pod: Pod, membership: Membership) -> Gang:
+        """Return the pod's gang, which is made if it is new."""
         if membership.key not in self.gangs:
             self.gangs[membership.key] = Gang(self._cluster, pod, membership)
         return self.gangs[membership.key]
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Count a member that comes to a node or leaves it."""
         if pod.gang and not pod.terminating:
             gang = self.enrol(pod, pod.gang)
             _count(gang.nodes, node, sign)
@@ -243,10 +252,12 @@ class GangIndex:
                 self.tidy(gang)
 
     def tidy(self, gang: Gang) -> None:
+        """Forget the gang if nothing is left of it."""
         if not (gang.members or gang.present or gang.trying is not None):
             self.gangs.pop(gang.key, None)
 
     def topology_of(self, pod: Pod) -> str:
+        """Return the label that the nodes of the pod's gang must agree in, or an empty string."""
         gang = self.of(pod)
         return (gang and gang.topology) or (pod.gang.topology if pod.gang else "")
 
@@ -270,7 +281,7 @@ def _is_running(pod: Pod) -> bool:
 
 
 def _has_succeeded(pod: Pod) -> bool:
-    """A pod that exits with 0 because it is being deleted has not."""
+    """Return whether the pod did its work, and did not merely exit with 0 on being deleted."""
     return pod.phase == "Succeeded" and not pod.terminating
 
 

@@ -1,0 +1,88 @@
+"""The scheduling cycle: take the next unit, try the actions on it, and commit or park it."""
+
+from msgspec.structs import replace
+
+from podyard.scheduler.actions import allocate, recovery, resume
+from podyard.scheduler.actions.backfill import Backfill
+from podyard.scheduler.actions.preempt import Preempt
+from podyard.scheduler.filters import spread
+from podyard.scheduler.queue.backlog import Backlog
+from podyard.scheduler.queue.gangs import another_turn
+from podyard.scheduler.queue.unit import Unit
+from podyard.scheduler.search.progress import Progress
+from podyard.scheduler.state.cluster import AllocationKind
+from podyard.scheduler.values.decision import Decision
+from podyard.scheduler.values.unschedulable import Unschedulable
+
+
+class SchedulingCycle:
+    """Tries one unit at a time, be it a lone pod or a gang."""
+
+    def __init__(self, backlog: Backlog, backfill: Backfill) -> None:
+        self._backlog, self._backfill = backlog, backfill
+        self._progress = Progress()
+        self.preempt = Preempt(backlog, self._progress)
+
+    def schedule_one(self) -> Decision | None:
+        """Try the next unit and return its allocations, or None if there is nothing to try.
+
+        An action that returns no allocations leaves the unit in the queue for another turn.
+        """
+        backlog = self._backlog
+        unit = self._take_next_unit()
+        if unit is None:
+            return None
+
+        if nominated := resume.nominated_pods(backlog, unit):
+            outcome = resume.attempt(backlog, unit, nominated)
+        else:
+            outcome = allocate.attempt(backlog, unit)
+            if isinstance(outcome, Unschedulable):
+                outcome = self.preempt.attempt(unit, outcome)
+
+        if isinstance(outcome, Unschedulable):
+            self._park(unit, outcome)
+            return []
+        self._commit(unit, outcome)
+        return outcome
+
+    def _take_next_unit(self) -> Unit | None:
+        backlog = self._backlog
+        if backlog.freed:
+            self._progress.look_again_at(backlog.freed)
+        backlog.requeue()
+        if self._backfill.catch_up():
+            backlog.requeue()
+        unit = backlog.next_unit()
+        if unit is None:
+            self.preempt.forget_attempts()
+            self._progress.clear()
+        elif unit.gang:
+            recovery.lift_placeholders(backlog, unit)
+        return unit
+
+    def _commit(self, unit: Unit, allocations: Decision) -> None:
+        """Take what was placed out of the queue. A nominated unit stays, to be resumed."""
+        backlog = self._backlog
+        if unit.gang:
+            backlog.queue.remove(unit.key)
+            backlog.gangs.stale[unit.key] = backlog.gangs.of(unit)
+            backlog.gangs.set_placeholders(unit.key, [])
+        elif allocations and allocations[0].kind is not AllocationKind.NOMINATION:
+            backlog.queue.remove(unit.key)
+        else:
+            backlog.enqueue(unit.key)
+        if backlog.cluster.nominees.pods:
+            for allocation in allocations:
+                backlog.drop_nominee(allocation.pod.uid)
+
+    def _park(self, unit: Unit, why: Unschedulable) -> None:
+        """Park the unit's class until an event that could help it."""
+        backlog, cluster = self._backlog, self._backlog.cluster
+        barrier = None
+        if unit.gang:
+            recovery.keep_placeholders(backlog, unit)
+            why = replace(why, requeue_on=(*why.requeue_on, another_turn(unit.key)))
+        elif not cluster.nomination(unit.key):
+            barrier = spread.barrier(cluster, unit.pods[0], why)
+        backlog.queue.park(unit, why, barrier)

@@ -1,0 +1,107 @@
+"""The action that evicts other pods for a unit that does not fit."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from podyard.model.pod import Pod
+from podyard.scheduler.queue.backlog import Backlog
+from podyard.scheduler.queue.unit import Unit
+from podyard.scheduler.search import preemption
+from podyard.scheduler.search.progress import Progress
+from podyard.scheduler.search.victims import nominations
+from podyard.scheduler.state.cluster import AllocationKind
+from podyard.scheduler.values.decision import Decision
+from podyard.scheduler.values.unschedulable import Unschedulable
+
+_NOMINATIONS_IN_A_ROW = 2
+
+
+class Preempt:
+    """Chooses victims, and nominates the unit's pods for the capacity that they will free."""
+
+    def __init__(self, backlog: Backlog, progress: Progress) -> None:
+        self.deferred: set[str] = set()  # the units that were denied a nomination
+        self._backlog, self._cluster, self._progress = backlog, backlog.cluster, progress
+        self._nominations: Counter[str] = Counter()  # by unit, since there was nothing to try
+        self._overdue: set[str] = set()  # the pods that nominations have waited for too long
+
+    def attempt(self, unit: Unit, why: Unschedulable) -> Decision | Unschedulable:
+        """Nominate a unit that does not fit because of `why`, or return why it has to wait.
+
+        Return no allocations if the search for victims needs another step.
+        """
+        backlog, cluster = self._backlog, self._cluster
+        plan = unit.impediment or preemption.plan(cluster, unit, why, self._progress)
+        if plan is None:
+            return []
+        if isinstance(plan, Unschedulable):
+            return plan
+        if not self._may_nominate(unit.key):
+            self.deferred.add(unit.key)
+            return why
+        victims = mark_for_eviction(backlog, plan.victims)
+        if not victims:
+            return [backlog.allocate(pod, node) for pod, node in plan.places]
+        if unit.gang:
+            order = {pod.uid: n for n, (pod, _) in enumerate(plan.places)}
+            backlog.gangs.of(unit).nomination_order = order
+        # The first nomination names all the victims, so that they are evicted all or none.
+        return [
+            cluster.allocate(pod, node, AllocationKind.NOMINATION, victims=() if n else victims)
+            for n, (pod, node) in enumerate(plan.places)
+        ]
+
+    def forget_attempts(self) -> None:
+        """Start counting each unit's nominations afresh."""
+        self._nominations.clear()
+
+    def tick(self) -> None:
+        """Requeue the deferred units, and all once a victim is overdue or a bar has run out."""
+        cluster, queue = self._cluster, self._backlog.queue
+        for unit in filter(None, map(queue.get, self.deferred)):
+            queue.requeue_class(unit.equivalence_key)
+        self.deferred.clear()
+        overdue = nominations.overdue(cluster)
+        unbarred = cluster.preemptions.expire(cluster.now, self._still_waits)
+        self._backlog.all_may_go |= unbarred or not overdue <= self._overdue
+        self._overdue = overdue
+
+    def _may_nominate(self, key: str) -> bool:
+        """Count a nomination, and guard against units that void each other's without end.
+
+        Each unit gets only a few in a row, and one more if it would have the only one.
+        """
+        self._nominations[key] += 1
+        beyond, cluster = self._nominations[key] - _NOMINATIONS_IN_A_ROW, self._cluster
+        return beyond <= 0 or (
+            beyond == 1 and not any(map(cluster.nomination, cluster.allocations))
+        )
+
+    def _still_waits(self, key: str) -> bool:
+        gang = self._backlog.gangs.named(key)
+        return bool(gang.waiting) if gang else key in self._backlog.pending
+
+
+def mark_for_eviction(backlog: Backlog, victims: Iterable[Pod]) -> tuple[Pod, ...]:
+    """Return the victims that must be evicted. The rest only lose a revocable allocation."""
+    to_evict = []
+    for victim in victims:
+        if backlog.cluster.is_revocable(victim.uid):
+            backlog.release(victim.uid)
+        else:
+            to_evict.append(victim)
+            backlog.cluster.pending_eviction.add(victim.uid)
+            backlog.gangs.touch(victim.uid)
+    return tuple(to_evict)
+
+
+def spare(backlog: Backlog, victims: Iterable[Pod]) -> None:
+    """Call off the eviction of these pods, but for those that a standing nomination names."""
+    cluster = backlog.cluster
+    named = {pod.uid for allocation in cluster.allocations.values() for pod in allocation.victims}
+    for victim in victims:
+        if victim.uid not in named:
+            cluster.pending_eviction.discard(victim.uid)
+            backlog.gangs.touch(victim.uid)
+            if place := cluster.place_of(victim.uid):  # the nominations there may now be void
+                cluster.changed.add(nominations.capacity_freed(place[1]))

@@ -1,0 +1,36 @@
+"""The action that follows up a nomination, which keeps capacity while its victims terminate."""
+
+from podyard.model.pod import Pod
+from podyard.scheduler.queue.backlog import Backlog
+from podyard.scheduler.queue.unit import Unit
+from podyard.scheduler.search import nominations
+from podyard.scheduler.values.decision import Decision
+from podyard.scheduler.values.unschedulable import Unschedulable
+
+
+def nominated_pods(backlog: Backlog, unit: Unit) -> list[Pod]:
+    """Return the unit's nominated pods, in the order in which they were planned."""
+    if not unit.gang:  # a nomination is the only allocation with which a pod stays queued
+        return [*unit.pods] if unit.key in backlog.cluster.allocations else []
+    order = backlog.gangs.of(unit).nomination_order
+    nominated = (pod for pod in unit.pods if backlog.cluster.nomination(pod.uid))
+    return sorted(nominated, key=lambda pod: order.get(pod.uid, 0))
+
+
+def attempt(backlog: Backlog, unit: Unit, nominated: list[Pod]) -> Decision | Unschedulable:
+    """Allocate nodes if the unit fits now, or return why it waits while its victims terminate.
+
+    If it would not fit even once they have gone, end its nominations and return no allocations.
+    """
+    cluster = backlog.cluster
+    places = [] if unit.impediment else nominations.recheck(cluster, unit, nominated)
+    if isinstance(places, Unschedulable):
+        return places
+    if places:
+        cluster.preemptions.evicted_for(nominated[0])
+    for pod in nominated:
+        backlog.free(pod.uid)
+        cluster.pending_eviction.discard(pod.uid)
+    if unit.gang:
+        backlog.gangs.of(unit).nomination_order = {}
+    return [backlog.allocate(pod, node) for pod, node in places]

@@ -1,0 +1,269 @@
+"""The pending pods, and where each of them is: queued, backing off, or allocated to a node.
+
+This is the state that the actions change and the view reads. It follows the watch's pods into the
+cluster and the queue, so that the two always agree.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from podyard.backoff import backoff
+from podyard.model.pod import Pod
+from podyard.scheduler.filters import equivalence, registry
+from podyard.scheduler.filters.stuck_binds import stuck_binds
+from podyard.scheduler.queue.freed_capacity import FreedCapacity
+from podyard.scheduler.queue.gangs import GangQueue, another_turn
+from podyard.scheduler.queue.ordering import FairShare
+from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
+from podyard.scheduler.queue.timers import Timers
+from podyard.scheduler.queue.unit import Unit, waits_alone
+from podyard.scheduler.search.victims import nominations
+from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster, counts_alike
+from podyard.scheduler.state.nominees import Nominees
+from podyard.scheduler.values.failure import Failure
+from podyard.scheduler.values.unschedulable import Unschedulable
+
+_BINDING = AllocationKind.BIND, AllocationKind.VOLUMES
+
+
+class Backlog:
+    """The pods that podyard has yet to see bound. Everything is keyed by UID."""
+
+    def __init__(self, cluster: Cluster, on_allocation_ended: Callable[[Allocation], None]) -> None:
+        self.cluster = cluster
+        self.pending: dict[str, Pod] = {}  # our pods and extender pods that need a node
+        self.first_seen: dict[str, int] = {}  # the version at which each became pending
+        self.backed_off: dict[str, Unschedulable] = {}
+        self.pod_changes = 0  # all but those that only say why a pod waits
+        self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
+        self.freed: set[str] = set()  # the nodes that gained capacity since the last requeue
+        self.all_may_go = False
+        self.timers = Timers()
+        self.ordering = FairShare(cluster)
+        self.queue = SchedulingQueue(self.ordering)
+        self.gangs = GangQueue(
+            cluster,
+            self.queue,
+            first_seen=self.first_seen,
+            backed_off=self.backed_off,
+            enqueue=self.enqueue,
+            freed=self.freed,
+        )
+        self._on_allocation_ended = on_allocation_ended
+        self._failures: Counter[str] = Counter()
+        self._newly_backed_off: set[str] = set()
+        self._equivalence_revision = 0
+
+    # Questions
+
+    def next_unit(self) -> Unit | None:
+        """Return the unit to try next. Gangs with recovery priority go before all others."""
+        return (self.gangs.recovering and self.gangs.first()) or self.queue.first()
+
+    def next_pods(self) -> list[Pod]:
+        """Return the pods of the class that is next, or else those that cannot be ranked."""
+        try:
+            first = self.next_unit()
+            units = [u for u in self.queue if first and u.equivalence_key == first.equivalence_key]
+        except Exception:
+            units = [unit for unit in self.queue if not self._has_a_share(unit)]
+        return [pod for unit in units for pod in unit.pods if pod.uid in self.pending]
+
+    def _has_a_share(self, unit: Unit) -> bool:
+        try:
+            self.ordering.share(self.ordering.tenant(unit))
+        except Exception:
+            return False
+        return True
+
+    def unit_of(self, uid: str) -> Unit | None:
+        """Return the unit in which the pod waits, if it is queued."""
+        return self.queue.get(self.gangs.key_of(uid))
+
+    def wait_of(self, uid: str) -> Unschedulable | None:
+        """Return why the pod waits, or None if it is allocated or has yet to be tried."""
+        return self.backed_off.get(uid) or self.queue.why_parked(self.gangs.key_of(uid))
+
+    def take_news(self) -> set[str]:
+        """Return the pods that wait for other causes than when this was last called."""
+        units = filter(None, map(self.queue.get, self.queue.news))
+        uids = {pod.uid for unit in units for pod in unit.pods}
+        uids |= self._newly_backed_off & self.backed_off.keys()
+        self.queue.news.clear()
+        self._newly_backed_off.clear()
+        return uids
+
+    # Into the queue
+
+    def enqueue(self, uid: str) -> None:
+        """Put a pending pod where it now belongs: in its class, in its gang's unit, or nowhere."""
+        cluster = self.cluster
+        if self.gangs.touch(uid) and self.gangs.key_of(uid) != uid:
+            self.queue.remove(uid)
+            return
+        nominated = cluster.nomination(uid) is not None
+        if (nominated or uid not in cluster.allocations) and uid not in self.backed_off:
+            pod = self.pending[uid]
+            alone = nominated or waits_alone(cluster, pod)
+            equivalence_key = registry.equivalence_key(cluster, pod), uid if alone else None
+            self.queue.add(Unit(uid, (pod,), equivalence_key, self.first_seen[uid]))
+
+    def requeue(self) -> None:
+        """Requeue the parked classes that the events since the last call could help."""
+        cluster, queue = self.cluster, self.queue
+        if self._equivalence_revision != (revision := equivalence.revision(cluster)):
+            self._equivalence_revision = revision
+            for uid in self.pending:
+                self.enqueue(uid)
+        if self.gangs.stale:
+            self.gangs.update()
+        if cluster.events:
+            self.drain_events()
+        if self.all_may_go:
+            queue.requeue_if(lambda unit: True)
+        elif self.freed and queue.parked:
+            queue.requeue_for(map(another_turn, self.gangs.recovering))
+            queue.requeue_for(map(nominations.capacity_freed, self.freed))
+            queue.requeue_if(FreedCapacity(cluster, self.freed).could_help)
+        self.all_may_go = False
+        self.freed.clear()
+
+    def drain_events(self) -> None:
+        self.queue.requeue_for(self.cluster.events)
+        self.cluster.events.clear()
+
+    # Allocations
+
+    def allocate(self, pod: Pod, node: str) -> Allocation:
+        """Give the pod capacity on the node, with whatever else the filters grant it there."""
+        return self.cluster.allocate(pod, node, *registry.grants_for(self.cluster, pod, node))
+
+    def free(self, uid: str) -> None:
+        """Give back the capacity that the pod has, whether it is allocated or bound."""
+        if place := self.cluster.place_of(uid):
+            allocation = self.cluster.allocations.get(uid)
+            self.cluster.remove(uid)
+            self.freed.add(place[1])
+            if allocation:
+                self._on_allocation_ended(allocation)
+
+    def release(self, uid: str, failure: Failure | None = None) -> None:
+        """End a pending pod's allocation, and queue it again: at once, or after a backoff."""
+        allocation = self.cluster.allocations.get(uid)
+        self.free(uid)
+        self.cluster.pending_eviction.discard(uid)  # it is in nobody's way now
+        if failure:
+            pod, was_binding = self.pending[uid], allocation and allocation.kind in _BINDING
+            if failure.after_eviction:
+                self.cluster.preemptions.evicted_for(pod)
+            if (was_binding or failure.after_eviction) and not failure.passing:
+                self._bar_from_preempting(pod)
+            self._back_off(uid, failure)
+        self.enqueue(uid)
+
+    def _bar_from_preempting(self, pod: Pod) -> None:
+        if self.cluster.preemptions.bind_failed(pod, self.cluster.now):
+            gang = self.gangs.of_pod.get(pod.uid)
+            for uid in gang.waiting if gang else ():
+                self.enqueue(uid)
+
+    # Backoff
+
+    def end_backoff(self, uid: str) -> None:
+        """Queue the pod again, if it is backing off."""
+        if self.backed_off.pop(uid, None):
+            self.enqueue(uid)
+
+    def _back_off(self, uid: str, failure: Failure) -> None:
+        self._failures[uid] += failure.longest > 0
+        seconds = max(failure.at_least, backoff(self._failures[uid], 1.0, failure.longest))
+        why = self.backed_off[uid] = replace(failure.why)  # a copy, which only this timer ends
+        self._newly_backed_off.add(uid)
+        self.queue.remove(uid)
+
+        def end() -> None:
+            if self.backed_off.get(uid) is not why:
+                return
+            if self.pending[uid].namespace in stuck_binds(self.cluster).throttled:
+                # The pods that have not been tried go first, or the same few would take every turn.
+                self.timers.after(max(seconds, 1.0), end)
+            else:
+                self.end_backoff(uid)
+
+        self.timers.after(seconds, end)
+
+    # Following the watch
+
+    def set_pod(self, pod: Pod) -> None:
+        """Take in the latest state of any scheduler's pod."""
+        cluster, known = self.cluster, None if pod.node else self.pending.get(pod.uid)
+        if not known or replace(known, version=pod.version, scheduled=pod.scheduled) != pod:
+            self.pod_changes += 1
+        if pod.gang or pod.uid in self.gangs.of_pod:
+            self.gangs.set_member(pod.uid, pod)
+        if pod.holds_room:
+            self._count_as_bound(pod)
+        elif pod.needs_node and cluster.looks_after(pod):
+            self.pending[pod.uid] = pod
+            self.first_seen.setdefault(pod.uid, pod.version)
+            self.enqueue(pod.uid)
+        else:
+            self._drop(pod.uid)
+        if pod.nominated_node or cluster.nominees.pods:
+            self._follow_nominee(pod)
+
+    def remove_pod(self, uid: str) -> None:
+        """Forget a pod that has been deleted."""
+        self.pod_changes += 1
+        if uid in self.gangs.of_pod:
+            self.gangs.set_member(uid, None)
+        self._drop(uid)
+        self.drop_nominee(uid)
+        self.cluster.extender_pods.discard(uid)
+
+    def drop_nominee(self, uid: str) -> None:
+        """Stop keeping capacity for a pod that another scheduler has nominated."""
+        if nominee := self.cluster.nominees.pods.get(uid):
+            self.cluster.nominees.remove(uid)
+            self.freed.add(nominee.nominated_node)
+            self.cluster.changed.add(Nominees)
+
+    def _follow_nominee(self, pod: Pod) -> None:
+        """Keep capacity for another scheduler's nominee, unless it has an allocation of ours."""
+        cluster, node = self.cluster, pod.nominated_node
+        ours = pod.scheduler == cluster.settings.scheduler_name or pod.uid in cluster.allocations
+        if ours or not (node and pod.needs_node):
+            self.drop_nominee(pod.uid)
+            return
+        known = cluster.nominees.pods.get(pod.uid)
+        if not (known and known.nominated_node == node and counts_alike(known, pod)):
+            self.drop_nominee(pod.uid)
+            cluster.nominees.put(pod)
+            cluster.changed.add(nominations.capacity_freed(node))  # ours there may now be void
+            if pod.uid in self.pending:
+                self.enqueue(pod.uid)
+
+    def _count_as_bound(self, pod: Pod) -> None:
+        cluster = self.cluster
+        self._end_pending(pod.uid)
+        before, allocation = cluster.place_of(pod.uid), cluster.allocations.get(pod.uid)
+        cluster.add_bound(pod)
+        if before and (before[0].shape, before[1]) != (pod.shape, pod.node):
+            self.freed.add(before[1])
+        if allocation:
+            self._on_allocation_ended(allocation)
+
+    def _drop(self, uid: str) -> None:
+        self._end_pending(uid)
+        self.free(uid)
+        self.cluster.pending_eviction.discard(uid)
+
+    def _end_pending(self, uid: str) -> None:
+        if self.pending.pop(uid, None):
+            del self.first_seen[uid]
+            if self._failures.pop(uid, None) is not None:
+                self.backed_off.pop(uid, None)
+                self._newly_backed_off.discard(uid)
+            self.queue.remove(uid)

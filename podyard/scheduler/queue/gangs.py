@@ -1,0 +1,244 @@
+"""How gangs wait in the scheduling queue.
+
+Until its minimum is placed, a gang waits as one unit. After that its members wait as lone pods.
+A degraded gang has *recovery priority* until it expires: it goes before the whole queue, the oldest
+first, and placeholders keep capacity for its missing members.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+
+from podyard.model.gang import PodGroup
+from podyard.model.pod import Pod
+from podyard.scheduler.filters import registry
+from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
+from podyard.scheduler.queue.unit import Unit, waits_alone
+from podyard.scheduler.search.gangs import placement, reasons
+from podyard.scheduler.search.victims.gang_victims import GangVictims
+from podyard.scheduler.state.cluster import Allocation, Cluster
+from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex
+from podyard.scheduler.values.events import Event
+from podyard.scheduler.values.unschedulable import Unschedulable
+
+
+def another_turn(key: str) -> Hashable:
+    """Return the event that requeues the gang with this key, whatever else it waits for."""
+    return Gang, key
+
+
+class GangVictimsChanged(Event, frozen=True):
+    """A gang whose members differ in priority has changed, so it may now be evicted whole."""
+
+
+def no_quorum(
+    gang: Gang, minimum: int, has: int, backed_off: Mapping[str, Unschedulable]
+) -> Unschedulable:
+    """Return why a gang with too few members waits. It names no pod, so gangs can share it."""
+    message = f"Its gang needs {minimum} members, and has {has} so far."
+    if gated := sum(1 for pod in gang.waiting.values() if pod.gates):
+        message += f" Scheduling gates keep back {gated} more."
+    if errors := [backed_off[uid].message for uid in gang.waiting if uid in backed_off]:
+        message += f" An error keeps back {len(errors)} more. {min(errors)}"
+    return Unschedulable(WAITING_FOR_GANG, message)
+
+
+class GangQueue:
+    """Keeps each gang's unit in the scheduling queue true to its members."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        queue: SchedulingQueue,
+        *,
+        first_seen: Mapping[str, int],
+        backed_off: Mapping[str, Unschedulable],
+        enqueue: Callable[[str], None],
+        freed: set[str],
+    ) -> None:
+        self.of_pod: dict[str, Gang] = {}  # by a member's UID
+        self.degraded: dict[str, Gang] = {}  # by key, like the next two
+        self.stale: dict[str, Gang] = {}  # their units have to be made again
+        self.placeholders: dict[str, list[Allocation]] = {}
+        self.recovering: list[str] = []  # the queued gangs with recovery priority, oldest first
+        self._cluster, self._queue, self._freed = cluster, queue, freed
+        self._first_seen, self._backed_off, self._enqueue = first_seen, backed_off, enqueue
+        self._placed: set[str] = set()  # they have their minimum, so members wait one by one
+        cluster.store.follow(PodGroup, self._pod_group_changed)
+
+    # Questions
+
+    def named(self, key: str) -> Gang | None:
+        """Return the gang with this key, if there is one."""
+        return self._cluster.index(GangIndex).gangs.get(key) if self.of_pod else None
+
+    def of(self, unit: Unit) -> Gang:
+        """Return the gang that the unit stands for."""
+        return self._cluster.index(GangIndex).gangs[unit.gang]
+
+    def dialects_waiting(self) -> set[str]:
+        """Return the names of the dialects in which some gang has pending members."""
+        gangs = self._cluster.index(GangIndex).gangs.values() if self.of_pod else ()
+        return {gang.dialect.name for gang in gangs if gang.waiting}
+
+    def key_of(self, uid: str) -> str:
+        """Return the key of the unit in which the pod waits: its gang's, or its own."""
+        gang = self.of_pod.get(uid)
+        if gang is None or gang.key in self._placed or uid not in gang.waiting:
+            return uid
+        allocated = uid in self._cluster.allocations and not self._cluster.nomination(uid)
+        return uid if allocated or gang.waiting[uid].gates else gang.key
+
+    def first(self) -> Unit | None:
+        """Return the oldest gang that has recovery priority and is not parked."""
+        units = filter(None, map(self._queue.get, self.recovering))
+        return next((unit for unit in units if self._queue.is_active(unit.equivalence_key)), None)
+
+    def has_recovery_priority(self, gang: Gang) -> bool:
+        """Return whether the gang is degraded and has not yet expired."""
+        return gang.key in self.degraded and not gang.expired
+
+    def candidates(self, gang: Gang) -> list[Pod]:
+        """Return the members that could be placed now, the best ranked first."""
+        cluster = self._cluster
+        pods = [
+            pod
+            for uid, pod in gang.waiting.items()
+            if not (pod.gates or uid in self._backed_off)
+            and (uid not in cluster.allocations or cluster.nomination(uid))
+        ]
+        return sorted(pods, key=lambda p: (-p.priority, p.created, self._first_seen[p.uid]))
+
+    def absent(self, gang: Gang, candidates: list[Pod], need: int) -> list[Pod]:
+        """Return the members to keep placeholders for. A lost one stands for its replacement."""
+        backed_off = [pod for uid, pod in gang.waiting.items() if uid in self._backed_off]
+        return [*candidates, *backed_off, *reversed(gang.lost)][:need]
+
+    def impediment(self, gang: Gang, candidates: list[Pod]) -> Unschedulable | None:
+        """Return why no node could help the gang: it is invalid, or has too few members."""
+        minimum = gang.terms
+        if isinstance(minimum, Unschedulable):
+            return minimum
+        has = minimum - gang.missing(minimum) + len(candidates)
+        return None if has >= minimum else no_quorum(gang, minimum, has, self._backed_off)
+
+    # Changes
+
+    def set_member(self, uid: str, pod: Pod | None) -> None:
+        """Take in the latest state of a pod that is or was in a gang, or None if it has gone."""
+        before = self.of_pod.pop(uid, None)
+        gang = self._cluster.index(GangIndex).enrol(pod, pod.gang) if pod and pod.gang else None
+        if before and before is not gang:
+            before.update(before.members[uid], None)
+            self.stale[before.key] = before
+        if gang:
+            gang.update(gang.members.get(uid), pod)
+            self.of_pod[uid] = self.stale[gang.key] = gang
+
+    def set_unreadable(self, dialect: str, why: str | None) -> bool:
+        """Record why a dialect's PodGroups cannot be read. Return whether that is a change."""
+        index = self._cluster.index(GangIndex)
+        if changed := index.out_of_reach.get(dialect) != why:
+            index.out_of_reach[dialect] = why
+            self.stale |= index.gangs
+        return changed
+
+    def touch(self, uid: str) -> bool:
+        """Mark the pod's gang as stale. Return False if it has no gang."""
+        if gang := self.of_pod.get(uid):
+            self.stale[gang.key] = gang
+        return gang is not None
+
+    def expire(self, gang: Gang) -> None:
+        """End a degraded gang's recovery priority."""
+        gang.expired = True
+        self.stale[gang.key] = gang
+
+    def set_placeholders(self, key: str, new: list[Allocation]) -> None:
+        """Replace the gang's placeholders. Only what is not taken again counts as freed."""
+        nodes = {placeholder.pod.uid: placeholder.node for placeholder in new}
+        for old in self.placeholders.pop(key, ()):
+            if old.pod.uid not in nodes:
+                self._cluster.remove(old.pod.uid)
+            if nodes.get(old.pod.uid) != old.node:
+                self._freed.add(old.node)
+        if new:
+            self.placeholders[key] = new
+
+    def drop_placeholders(self) -> None:
+        """Give back every placeholder. Each gang takes its own again at its next turn."""
+        for key in list(self.placeholders):
+            self.set_placeholders(key, [])
+        for key in self.degraded:
+            self._queue.remove(key)
+        self.stale.update((gang.key, gang) for gang in self.of_pod.values())
+
+    def update(self) -> None:
+        """Bring the units of the stale gangs up to date."""
+        while self.stale:
+            self._update(self.stale.popitem()[1])
+        queued = [g for g in self.degraded.values() if not g.expired and self._queue.get(g.key)]
+        self.recovering = [gang.key for gang in sorted(queued, key=lambda gang: gang.age)]
+
+    def _update(self, gang: Gang) -> None:
+        key, minimum = gang.key, gang.terms
+        if gang.is_ours and gang.degraded:
+            self.degraded[key] = gang
+        else:
+            self.degraded.pop(key, None)
+        if gang.uneven and gang.present:
+            self._cluster.changed.add(GangVictims)
+            self._cluster.events.emit(GangVictimsChanged())
+        need = gang.missing(minimum) if isinstance(minimum, int) else 1
+        if (need == 0) != (key in self._placed):
+            self._placed ^= {key}
+            for uid in gang.waiting:
+                self._enqueue(uid)
+        unit = self._unit(gang, need) if need else None
+        if unit:
+            self._queue.add(unit)
+        else:
+            self._queue.remove(key)
+            gang.nomination_order = {}
+        if not (unit and self.has_recovery_priority(gang)):
+            self.set_placeholders(key, [])
+        if not gang.members:
+            self._placed.discard(key)
+            self._cluster.index(GangIndex).tidy(gang)
+
+    def _unit(self, gang: Gang, need: int) -> Unit | None:
+        """Return the gang's unit. Gangs of equivalent pods share a class until one has capacity."""
+        cluster, recovering = self._cluster, self.has_recovery_priority(gang)
+        pods = self.candidates(gang)
+        absent = self.absent(gang, pods, need) if recovering else []
+        if not (pods or absent):
+            return None
+        impediment = self.impediment(gang, pods)
+        classes = frozenset(Counter(registry.equivalence_key(cluster, pod) for pod in pods).items())
+        nominated = tuple(pod.uid for pod in pods if pod.uid in cluster.allocations)
+        alone = gang.present or any(waits_alone(cluster, pod) for pod in pods[:1])
+        own = (gang.key, recovering, len(absent), nominated) if alone else None
+        equivalence_key = Gang, impediment, gang.terms, need, gang.topology, classes, own
+        first_seen = min((self._first_seen[pod.uid] for pod in pods), default=0)
+        members = tuple(pods or absent)
+        return Unit(gang.key, members, equivalence_key, first_seen, gang.key, need, impediment)
+
+    # The old way, until the last caller has gone
+
+    line_up, stand_down, note_out_of_reach = update, drop_placeholders, set_unreadable
+
+    def assess(self, gang: Gang) -> Unschedulable | None:
+        pods = self.candidates(gang)
+        own = [seat.pod.uid for seat in self.placeholders.get(gang.key, ())]
+        with self._cluster.without(*own, *(pod.uid for pod in pods)):
+            minimum = gang.terms
+            if (why := self.impediment(gang, pods)) or not isinstance(minimum, int):
+                return why
+            need = gang.missing(minimum)
+            found = placement.find(self._cluster, pods, need) if need else placement.Found([])
+            return found.wait and reasons.no_room(gang, minimum, need, found, found.wait)
+
+    def _pod_group_changed(self, old: PodGroup | None, new: PodGroup | None) -> None:
+        group = new or old
+        if group and (gang := self.named(group.key)):
+            gang.take_stock()
+            self.stale[gang.key] = gang
