@@ -16,12 +16,13 @@ from podyard.model.planning import (
     plan_name,
 )
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry
 from podyard.scheduler.filters.planned_nodes import WAITING_FOR_PLAN
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.search.planned import drafts, rounds
 from podyard.scheduler.search.planned.rounds import Round
 from podyard.scheduler.state.cluster import PlannedNodes
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 
 WAITING_FOR_TRIGGER = "WaitingForTrigger"
@@ -91,15 +92,15 @@ class PodSet:
         cluster = self._cluster
         unallocated = (pod for pod in self.pending() if pod.uid not in cluster.allocations)
         pods = [pod for pod in unallocated if not self._has_failed(pod)]
-        with drafts.unsteered(cluster, pods):
-            pods = [pod for pod in pods if not registry.held(cluster, pod)]
+        scope = _unplanned(pods)
+        pods = [pod for pod in pods if not FILTERS.pre_filter(cluster, pod, scope)]
         return sorted(pods, key=lambda pod: (-pod.priority, pod.created, pod.name))
 
     def misplaced(self) -> list[Pod]:
         """Return the pending members for which the stored plan has no node that can take them."""
         cluster, stored, pods = self._cluster, self.assignments(), self.pending()
-        with drafts.unsteered(cluster, pods):
-            return [p for p in pods if not registry.allows(cluster, p, stored.get(p.name, ""))]
+        scope = _unplanned(pods)
+        return [p for p in pods if not FILTERS.allows(cluster, p, stored.get(p.name, ""), scope)]
 
     def planned_node(self, pod: Pod) -> str:
         """Return the node that the stored plan has for the pod, or an empty name."""
@@ -304,6 +305,10 @@ class Sets:
             for pod_set in self.all.values():
                 pod_set.obstacle = obstacle
                 pod_set.apply(pod_set.pending())
+
+
+def _unplanned(pods: Iterable[Pod]) -> Scope:
+    return DEFAULT_SCOPE.with_planned(dict.fromkeys(pod.uid for pod in pods))
 
 
 def _set_name(item: Item) -> str:

@@ -12,6 +12,8 @@ To see how a decision is made, read `SchedulingCycle.schedule_one` in actions/cy
 
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.scheduler.actions import extender, preempt
@@ -26,17 +28,20 @@ from podyard.scheduler.queue.gang_expiry import GangExpiry
 from podyard.scheduler.queue.refresh import Refresh
 from podyard.scheduler.queue.timers import NEVER
 from podyard.scheduler.scores.avoided import Avoided
-from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
+from podyard.scheduler.state.cluster import Cluster, Entry
 from podyard.scheduler.state.object_store import Stored
-from podyard.scheduler.state.volumes.plan import Declined, VolumeGrant
+from podyard.scheduler.values.allocation import Allocation, AllocationKind, VolumeGrant
 from podyard.scheduler.values.avoidance import AvoidedFor
 from podyard.scheduler.values.decision import Decision
 from podyard.scheduler.values.expired_gang import ExpiredGang
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.volumes import Declined
 from podyard.scheduler.view import SchedulerView
 from podyard.settings.schema import Settings
 
+_BINDING = AllocationKind.BIND, AllocationKind.VOLUMES
+_MOST_EVENTS = 50_000
 _UPKEEP_SECONDS = 1.0
 _DECLINED_SECONDS = 30.0  # how long after its last refusal a provisioner is offered a node again
 # These wait for capacity that is still in use, so they take none from a pod that is being bound.
@@ -60,7 +65,7 @@ class Scheduler:
         self.on_error: Callable[[Pod | None, Exception], None] | None = None
 
         self.cluster = Cluster(settings)
-        self.backlog = Backlog(self.cluster, self._allocation_ended)
+        self.backlog = Backlog(self.cluster)
         self._backfill = Backfill(self.backlog, stopwatch)
         self._cycle = SchedulingCycle(self.backlog, self._backfill)
         self._gang_expiry = GangExpiry(self.backlog.gangs, settings)
@@ -69,8 +74,7 @@ class Scheduler:
         self._may_bind = True
         self._upkeep_at = 0.0
         self._pinned: dict[str, int] = {}  # by UID: the version that a Binding names
-        self._revocable: set[str] = set()
-        self.cluster.held_back = lambda allocation: allocation.pod.uid in self._revocable
+        self.cluster.subscribe(self._entry_changed)
         self.sets = Sets(self.backlog, lambda: self.on_change())
         self._old_way()
         self.view = SchedulerView(self)
@@ -81,13 +85,11 @@ class Scheduler:
         """Take in the latest state of an object."""
         if isinstance(item, Pod):
             self.backlog.set_pod(item)
-        elif isinstance(item, Node):
-            self.backlog.all_may_go |= self.cluster.set_node(item)
-        else:
+        elif not isinstance(item, Node):
             self.cluster.store.put(item)
-        if self.cluster.events:
-            self.backlog.drain_events()
-        self.on_change()
+        elif self.cluster.set_node(item):
+            self.backlog.requeue_all()
+        self._changed()
 
     def forget(self, item: Node | Pod | Stored) -> None:
         """Forget an object that has been deleted."""
@@ -96,11 +98,15 @@ class Scheduler:
         elif isinstance(item, Node):
             self.cluster.remove_node(item.name)
             self.cluster.index(Avoided).forget_node(item.name)
-            self.backlog.all_may_go = True
+            self.backlog.requeue_all()
         else:
             self.cluster.store.remove(item)
-        if self.cluster.events:
-            self.backlog.drain_events()
+        self._changed()
+
+    def _changed(self) -> None:
+        if len(self.cluster.events) > _MOST_EVENTS:  # a standby makes no decision to use them up
+            self.cluster.events.clear()
+            self.backlog.requeue_all()
         self.on_change()
 
     # Time
@@ -170,8 +176,8 @@ class Scheduler:
 
     def _schedule_after_error(self) -> Decision | None:
         """Try once more, and if that fails too, back off the pods that are to blame."""
-        # A parked unit may have raised as it was tested for requeueing, and this tests none.
-        self.backlog.all_may_go |= bool(self.backlog.freed)
+        if self.cluster.events:  # a parked unit may have raised as it was tested against them
+            self.backlog.requeue_all()
         try:
             return self._cycle.schedule_one()
         except Exception as error:
@@ -190,7 +196,7 @@ class Scheduler:
 
     def requeue_all(self) -> None:
         """Have every parked unit tried again, which also brings its reasons up to date."""
-        self.backlog.all_may_go = True
+        self.backlog.requeue_all()
         self.on_change()
 
     def update_queue(self) -> None:
@@ -227,18 +233,19 @@ class Scheduler:
                 cluster, pod, allocation.node, filters
             )
 
-    def convert(self, uid: str, kind: AllocationKind) -> Allocation:
-        """Keep an allocation's capacity and grants for its next stage, with the pod as it is."""
-        old = self.cluster.allocations[uid]
-        return self.cluster.allocate(self.backlog.pending[uid], old.node, kind, old.grants)
+    def volumes_bound(self, uid: str) -> Allocation:
+        """Record that the pod's volumes are bound, and return its allocation as it now is."""
+        old, pod = self.cluster.allocations[uid], self.backlog.pending[uid]
+        return self.cluster.put(replace(old, pod=pod, kind=AllocationKind.BIND, volumes_bound=True))
 
-    def make_revocable(self, uid: str) -> None:
-        """Let a preemptor take the pod's allocation without an eviction, until it is pinned."""
-        self._revocable.add(uid)
+    def make_revocable(self, uid: str) -> Allocation:
+        """Let a preemptor take the allocation without an eviction until it is pinned. Return it."""
+        return self.cluster.put(replace(self.cluster.allocations[uid], held_back=True))
 
     def pin(self, uid: str) -> None:
         """Forbid ending the pod's allocation while a Binding for its present version may land."""
-        self._revocable.discard(uid)
+        if (allocation := self.cluster.allocations[uid]).held_back:
+            self.cluster.put(replace(allocation, held_back=False))
         self._pinned[uid] = self.backlog.pending[uid].version
 
     def _is_pinned(self, uid: str) -> bool:
@@ -258,10 +265,14 @@ class Scheduler:
             self.backlog.free(uid)
         self.on_change()
 
-    def _allocation_ended(self, allocation: Allocation) -> None:
-        self._pinned.pop(allocation.pod.uid, None)
-        self._revocable.discard(allocation.pod.uid)
-        self.on_allocation_ended(allocation)
+    def _entry_changed(self, uid: str, before: Entry) -> None:
+        if not isinstance(before, Allocation):
+            return
+        after = self.cluster.allocations.get(uid)
+        goes_on = before.kind in _BINDING and after and after.kind is AllocationKind.BIND
+        if not goes_on:
+            self._pinned.pop(uid, None)
+            self.on_allocation_ended(before)
 
     def avoid_node(self, uid: str, node: str) -> None:
         """Have the pod try this node last for a while."""
@@ -366,7 +377,7 @@ class Scheduler:
             backlog.pending,
             backlog.backed_off,
         )
-        self.gangs, self.backfill, self.freed = backlog.gangs, self._backfill, backlog.freed
+        self.gangs, self.backfill, self.freed = backlog.gangs, self._backfill, self.cluster.events
         self.wait_of, self.unit_of = backlog.wait_of, backlog.unit_of
         self.next_unit, self.reconsider = backlog.next_unit, self.requeue_all
         self.end_backoff, self.enqueue = backlog.end_backoff, backlog.enqueue
@@ -384,4 +395,14 @@ class Scheduler:
         return self.backlog.pod_changes
 
     def mark_for_eviction(self, victims: Iterable[Pod]) -> tuple[Pod, ...]:
-        return preempt.mark_for_eviction(self.backlog, victims)
+        victims = tuple(victims)
+        preempt.mark_for_eviction(self.backlog, victims)
+        return victims
+
+    def convert(self, uid: str, kind: AllocationKind) -> Allocation:
+        old = self.cluster.allocations[uid]
+        return self.cluster.put(
+            replace(
+                old, pod=self.pending[uid], kind=kind, volumes_bound=kind is AllocationKind.BIND
+            )
+        )

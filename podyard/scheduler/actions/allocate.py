@@ -1,5 +1,6 @@
 """The action that places a unit in capacity that is free."""
 
+from podyard.scheduler.filters import registry
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import placement, reasons
@@ -12,9 +13,9 @@ def attempt(backlog: Backlog, unit: Unit) -> Decision | Unschedulable:
     """Allocate nodes to as many of the unit's pods as it needs, or return why it does not fit."""
     if unit.gang:
         return _attempt_gang(backlog, unit)
-    pod = unit.pods[0]
-    node = select_node(backlog.cluster, pod)
-    return node if isinstance(node, Unschedulable) else [backlog.allocate(pod, node)]
+    cluster, pod = backlog.cluster, unit.pods[0]
+    node = select_node(cluster, pod)  # one pod takes one step, so it needs no transaction
+    return node if isinstance(node, Unschedulable) else [registry.allocate(cluster, pod, node)]
 
 
 def _attempt_gang(backlog: Backlog, unit: Unit) -> Decision | Unschedulable:

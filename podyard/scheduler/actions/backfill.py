@@ -10,15 +10,18 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from podyard.model.lifetime import Job
-from podyard.scheduler.filters import pool, registry
+from podyard.scheduler.filters import pool
+from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.timers import NEVER
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.estimates import demand_of
 from podyard.scheduler.search.forecast import Budget, Slot, soonest, with_reservation
 from podyard.scheduler.state.time_limits import UNKNOWN, stated_end
+from podyard.scheduler.values.events import ReservationChanged
 from podyard.scheduler.values.reservation import Reservation
 
+_POOL = FilterChain(pool.FILTER)
 _LONGEST_MEMORY = 30.0  # seconds for which a class that could never fit is not looked at again
 _WORK_PER_REVIEW = 2000  # about 20 ms
 _WORK_PER_UNIT = 10  # for a look at it, however soon it is ruled out
@@ -172,7 +175,7 @@ class Backfill:
         with with_reservation(cluster, None):
             slot = soonest(cluster, demand, prefer=prefer, budget=budget)
         if slot:
-            ours = np.count_nonzero(~registry.rejected_nodes(cluster, pod, [pool.rejections]))
+            ours = np.count_nonzero(~_POOL.rejected_nodes(cluster, pod))
             if len(slot.nodes) / ours <= self._settings.max_share:
                 return slot
         self._hopeless[unit.equivalence_key] = cluster.now
@@ -201,7 +204,7 @@ class Backfill:
         if new == old:
             return
         cluster.reservation = new
-        cluster.changed.add(Reservation)
+        cluster.events.emit(ReservationChanged())
         before, after = (each.pods if each else frozenset() for each in (old, new))
         for uid in sorted(before ^ after):
             if uid in self._backlog.pending:

@@ -7,10 +7,11 @@ from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.preempt import Preempt
 from podyard.scheduler.filters import spread
 from podyard.scheduler.queue.backlog import Backlog
-from podyard.scheduler.queue.gangs import another_turn
+from podyard.scheduler.queue.events import GangTurnDue
+from podyard.scheduler.queue.freed_capacity import freed_nodes
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.progress import Progress
-from podyard.scheduler.state.cluster import AllocationKind
+from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.decision import Decision
 from podyard.scheduler.values.unschedulable import Unschedulable
 
@@ -48,11 +49,11 @@ class SchedulingCycle:
 
     def _take_next_unit(self) -> Unit | None:
         backlog = self._backlog
-        if backlog.freed:
-            self._progress.look_again_at(backlog.freed)
-        backlog.requeue()
+        events = backlog.requeue()
         if self._backfill.catch_up():
-            backlog.requeue()
+            events += backlog.requeue()
+        if events:
+            self._progress.look_again_at(freed_nodes(events))
         unit = backlog.next_unit()
         if unit is None:
             self.preempt.forget_attempts()
@@ -82,7 +83,7 @@ class SchedulingCycle:
         barrier = None
         if unit.gang:
             recovery.keep_placeholders(backlog, unit)
-            why = replace(why, requeue_on=(*why.requeue_on, another_turn(unit.key)))
+            why = replace(why, requeue_on=(*why.requeue_on, GangTurnDue(unit.key)))
         elif not cluster.nomination(unit.key):
             barrier = spread.barrier(cluster, unit.pods[0], why)
         backlog.queue.park(unit, why, barrier)

@@ -6,7 +6,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.actions.preempt import mark_for_eviction
 from podyard.scheduler.filters import reservations
 from podyard.scheduler.queue.backlog import Backlog
-from podyard.scheduler.state.cluster import Allocation, AllocationKind
+from podyard.scheduler.values.allocation import Allocation, AllocationKind
 
 
 def allocate(
@@ -15,7 +15,7 @@ def allocate(
     """Allocate the node to the pod, in place of any capacity that was kept for it."""
     cluster, before = backlog.cluster, backlog.cluster.allocations.get(pod.uid)
     kept = before and before.node == node and before.kind is AllocationKind.HOLD
-    grants = before.grants if before and kept else reservations.deadline(cluster, pod, node)
+    grants = before.grants if before and kept else reservations.assume(cluster, pod, node)
     backlog.free(pod.uid)
     backlog.queue.remove(pod.uid)
     backlog.backed_off.pop(pod.uid, None)
@@ -29,5 +29,6 @@ def allocate(
 
 def nominate(backlog: Backlog, pod: Pod, victim_uids: Iterable[str]) -> Allocation:
     """Keep for the pod what kube-scheduler's victims will free, so that our pods do not take it."""
-    victims = mark_for_eviction(backlog, filter(None, map(backlog.cluster.bound.get, victim_uids)))
+    victims = tuple(filter(None, map(backlog.cluster.bound.get, victim_uids)))
+    mark_for_eviction(backlog, victims)
     return allocate(backlog, pod, pod.nominated_node, AllocationKind.NOMINATION, victims)

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterable
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters import registry
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import preemption
 from podyard.scheduler.search.progress import Progress
 from podyard.scheduler.search.victims import nominations
-from podyard.scheduler.state.cluster import AllocationKind
+from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.decision import Decision
+from podyard.scheduler.values.events import CapacityFreed
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 _NOMINATIONS_IN_A_ROW = 2
@@ -30,8 +32,7 @@ class Preempt:
 
         Return no allocations if the search for victims needs another step.
         """
-        backlog, cluster = self._backlog, self._cluster
-        plan = unit.impediment or preemption.plan(cluster, unit, why, self._progress)
+        plan = unit.impediment or preemption.plan(self._cluster, unit, why, self._progress)
         if plan is None:
             return []
         if isinstance(plan, Unschedulable):
@@ -39,17 +40,31 @@ class Preempt:
         if not self._may_nominate(unit.key):
             self.deferred.add(unit.key)
             return why
-        victims = mark_for_eviction(backlog, plan.victims)
-        if not victims:
-            return [backlog.allocate(pod, node) for pod, node in plan.places]
-        if unit.gang:
-            order = {pod.uid: n for n, (pod, _) in enumerate(plan.places)}
+        return self._carry_out(unit, plan.places, plan.victims)
+
+    def _carry_out(self, unit: Unit, places: list[tuple[Pod, str]], victims: list[Pod]) -> Decision:
+        """Nominate the pods, or allocate at once if the victims only have to lose allocations."""
+        backlog, cluster = self._backlog, self._cluster
+        revoked = [pod.uid for pod in victims if cluster.is_revocable(pod.uid)]
+        evicted = tuple(pod for pod in victims if not cluster.is_revocable(pod.uid))
+        with cluster.begin() as tx:
+            for uid in revoked:
+                backlog.free(uid)
+            if evicted:  # the first nomination names them all, so that they go all or none
+                allocations = [
+                    tx.allocate(pod, node, AllocationKind.NOMINATION, victims=() if n else evicted)
+                    for n, (pod, node) in enumerate(places)
+                ]
+            else:
+                allocations = [registry.allocate(cluster, pod, node) for pod, node in places]
+            tx.commit()
+        for uid in revoked:
+            backlog.release(uid)
+        mark_for_eviction(backlog, evicted)
+        if unit.gang and evicted:
+            order = {pod.uid: n for n, (pod, _) in enumerate(places)}
             backlog.gangs.of(unit).nomination_order = order
-        # The first nomination names all the victims, so that they are evicted all or none.
-        return [
-            cluster.allocate(pod, node, AllocationKind.NOMINATION, victims=() if n else victims)
-            for n, (pod, node) in enumerate(plan.places)
-        ]
+        return allocations
 
     def forget_attempts(self) -> None:
         """Start counting each unit's nominations afresh."""
@@ -63,7 +78,8 @@ class Preempt:
         self.deferred.clear()
         overdue = nominations.overdue(cluster)
         unbarred = cluster.preemptions.expire(cluster.now, self._still_waits)
-        self._backlog.all_may_go |= unbarred or not overdue <= self._overdue
+        if unbarred or not overdue <= self._overdue:
+            self._backlog.requeue_all()
         self._overdue = overdue
 
     def _may_nominate(self, key: str) -> bool:
@@ -82,17 +98,11 @@ class Preempt:
         return bool(gang.waiting) if gang else key in self._backlog.pending
 
 
-def mark_for_eviction(backlog: Backlog, victims: Iterable[Pod]) -> tuple[Pod, ...]:
-    """Return the victims that must be evicted. The rest only lose a revocable allocation."""
-    to_evict = []
+def mark_for_eviction(backlog: Backlog, victims: Iterable[Pod]) -> None:
+    """Count on these pods to leave, until they have gone or are spared."""
     for victim in victims:
-        if backlog.cluster.is_revocable(victim.uid):
-            backlog.release(victim.uid)
-        else:
-            to_evict.append(victim)
-            backlog.cluster.pending_eviction.add(victim.uid)
-            backlog.gangs.touch(victim.uid)
-    return tuple(to_evict)
+        backlog.cluster.pending_eviction.add(victim.uid)
+        backlog.gangs.touch(victim.uid)
 
 
 def spare(backlog: Backlog, victims: Iterable[Pod]) -> None:
@@ -104,4 +114,4 @@ def spare(backlog: Backlog, victims: Iterable[Pod]) -> None:
             cluster.pending_eviction.discard(victim.uid)
             backlog.gangs.touch(victim.uid)
             if place := cluster.place_of(victim.uid):  # the nominations there may now be void
-                cluster.changed.add(nominations.capacity_freed(place[1]))
+                cluster.events.emit(CapacityFreed(place[1]))

@@ -1,6 +1,7 @@
 """The action that follows up a nomination, which keeps capacity while its victims terminate."""
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters import registry
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import nominations
@@ -26,11 +27,14 @@ def attempt(backlog: Backlog, unit: Unit, nominated: list[Pod]) -> Decision | Un
     places = [] if unit.impediment else nominations.recheck(cluster, unit, nominated)
     if isinstance(places, Unschedulable):
         return places
-    if places:
+    with cluster.begin() as tx:
+        for pod in nominated:
+            backlog.free(pod.uid)
+        allocations = [registry.allocate(cluster, pod, node) for pod, node in places]
+        tx.commit()
+    if allocations:
         cluster.preemptions.evicted_for(nominated[0])
-    for pod in nominated:
-        backlog.free(pod.uid)
-        cluster.pending_eviction.discard(pod.uid)
+    cluster.pending_eviction.difference_update(pod.uid for pod in nominated)
     if unit.gang:
         backlog.gangs.of(unit).nomination_order = {}
-    return [backlog.allocate(pod, node) for pod, node in places]
+    return allocations

@@ -5,23 +5,25 @@ cluster and the queue, so that the two always agree.
 """
 
 from collections import Counter
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from podyard.backoff import backoff
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import equivalence, registry
+from podyard.scheduler.filters import equivalence
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import stuck_binds
-from podyard.scheduler.queue.freed_capacity import FreedCapacity
-from podyard.scheduler.queue.gangs import GangQueue, another_turn
+from podyard.scheduler.queue.events import AnythingChanged, GangTurnDue
+from podyard.scheduler.queue.freed_capacity import FreedCapacity, freed_nodes
+from podyard.scheduler.queue.gangs import GangQueue
 from podyard.scheduler.queue.ordering import FairShare
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
 from podyard.scheduler.queue.timers import Timers
 from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.search.victims import nominations
-from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster, counts_alike
-from podyard.scheduler.state.nominees import Nominees
+from podyard.scheduler.state.cluster import Cluster, counts_alike
+from podyard.scheduler.values.allocation import AllocationKind
+from podyard.scheduler.values.events import CapacityFreed, Event, NomineeLeft
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import Unschedulable
 
@@ -31,15 +33,13 @@ _BINDING = AllocationKind.BIND, AllocationKind.VOLUMES
 class Backlog:
     """The pods that podyard has yet to see bound. Everything is keyed by UID."""
 
-    def __init__(self, cluster: Cluster, on_allocation_ended: Callable[[Allocation], None]) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.pending: dict[str, Pod] = {}  # our pods and extender pods that need a node
         self.first_seen: dict[str, int] = {}  # the version at which each became pending
         self.backed_off: dict[str, Unschedulable] = {}
         self.pod_changes = 0  # all but those that only say why a pod waits
         self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
-        self.freed: set[str] = set()  # the nodes that gained capacity since the last requeue
-        self.all_may_go = False
         self.timers = Timers()
         self.ordering = FairShare(cluster)
         self.queue = SchedulingQueue(self.ordering)
@@ -49,9 +49,7 @@ class Backlog:
             first_seen=self.first_seen,
             backed_off=self.backed_off,
             enqueue=self.enqueue,
-            freed=self.freed,
         )
-        self._on_allocation_ended = on_allocation_ended
         self._failures: Counter[str] = Counter()
         self._newly_backed_off: set[str] = set()
         self._equivalence_revision = 0
@@ -107,11 +105,11 @@ class Backlog:
         if (nominated or uid not in cluster.allocations) and uid not in self.backed_off:
             pod = self.pending[uid]
             alone = nominated or waits_alone(cluster, pod)
-            equivalence_key = registry.equivalence_key(cluster, pod), uid if alone else None
+            equivalence_key = FILTERS.equivalence_key(cluster, pod), uid if alone else None
             self.queue.add(Unit(uid, (pod,), equivalence_key, self.first_seen[uid]))
 
-    def requeue(self) -> None:
-        """Requeue the parked classes that the events since the last call could help."""
+    def requeue(self) -> list[Event]:
+        """Requeue the parked classes that the latest events could help, and return the events."""
         cluster, queue = self.cluster, self.queue
         if self._equivalence_revision != (revision := equivalence.revision(cluster)):
             self._equivalence_revision = revision
@@ -119,35 +117,30 @@ class Backlog:
                 self.enqueue(uid)
         if self.gangs.stale:
             self.gangs.update()
-        if cluster.events:
-            self.drain_events()
-        if self.all_may_go:
+        if not cluster.events:
+            return []
+        events = list(cluster.events)
+        queue.requeue_for(events)
+        if AnythingChanged() in cluster.events:
             queue.requeue_if(lambda unit: True)
-        elif self.freed and queue.parked:
-            queue.requeue_for(map(another_turn, self.gangs.recovering))
-            queue.requeue_for(map(nominations.capacity_freed, self.freed))
-            queue.requeue_if(FreedCapacity(cluster, self.freed).could_help)
-        self.all_may_go = False
-        self.freed.clear()
+        elif queue.parked and (nodes := freed_nodes(events)):
+            queue.requeue_for(map(GangTurnDue, self.gangs.recovering))  # for their placeholders
+            queue.requeue_for(map(nominations.capacity_freed, nodes))
+            queue.requeue_if(FreedCapacity(cluster, nodes).could_help)
+        cluster.events.clear()
+        return events
 
-    def drain_events(self) -> None:
-        self.queue.requeue_for(self.cluster.events)
-        self.cluster.events.clear()
+    def requeue_all(self) -> None:
+        """Have every parked class tried again."""
+        self.cluster.events.emit(AnythingChanged())
 
-    # Allocations
-
-    def allocate(self, pod: Pod, node: str) -> Allocation:
-        """Give the pod capacity on the node, with whatever else the filters grant it there."""
-        return self.cluster.allocate(pod, node, *registry.grants_for(self.cluster, pod, node))
+    # Giving capacity back
 
     def free(self, uid: str) -> None:
         """Give back the capacity that the pod has, whether it is allocated or bound."""
         if place := self.cluster.place_of(uid):
-            allocation = self.cluster.allocations.get(uid)
             self.cluster.remove(uid)
-            self.freed.add(place[1])
-            if allocation:
-                self._on_allocation_ended(allocation)
+            self.cluster.events.emit(CapacityFreed(place[1]))
 
     def release(self, uid: str, failure: Failure | None = None) -> None:
         """End a pending pod's allocation, and queue it again: at once, or after a backoff."""
@@ -227,8 +220,8 @@ class Backlog:
         """Stop keeping capacity for a pod that another scheduler has nominated."""
         if nominee := self.cluster.nominees.pods.get(uid):
             self.cluster.nominees.remove(uid)
-            self.freed.add(nominee.nominated_node)
-            self.cluster.changed.add(Nominees)
+            self.cluster.events.emit(CapacityFreed(nominee.nominated_node))
+            self.cluster.events.emit(NomineeLeft())
 
     def _follow_nominee(self, pod: Pod) -> None:
         """Keep capacity for another scheduler's nominee, unless it has an allocation of ours."""
@@ -241,19 +234,17 @@ class Backlog:
         if not (known and known.nominated_node == node and counts_alike(known, pod)):
             self.drop_nominee(pod.uid)
             cluster.nominees.put(pod)
-            cluster.changed.add(nominations.capacity_freed(node))  # ours there may now be void
+            cluster.events.emit(CapacityFreed(node))  # our nominations there may now be void
             if pod.uid in self.pending:
                 self.enqueue(pod.uid)
 
     def _count_as_bound(self, pod: Pod) -> None:
         cluster = self.cluster
         self._end_pending(pod.uid)
-        before, allocation = cluster.place_of(pod.uid), cluster.allocations.get(pod.uid)
+        before = cluster.place_of(pod.uid)
         cluster.add_bound(pod)
         if before and (before[0].shape, before[1]) != (pod.shape, pod.node):
-            self.freed.add(before[1])
-        if allocation:
-            self._on_allocation_ended(allocation)
+            cluster.events.emit(CapacityFreed(before[1]))
 
     def _drop(self, uid: str) -> None:
         self._end_pending(uid)

@@ -6,6 +6,12 @@ from podyard.model.pod import Pod
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import VictimPolicy, policy_for
+from podyard.scheduler.values.events import CapacityFreed, Event
+
+
+def freed_nodes(events: Iterable[Event]) -> list[str]:
+    """Return the nodes on which these events say that capacity was freed."""
+    return [event.node for event in events if isinstance(event, CapacityFreed)]
 
 
 class FreedCapacity:

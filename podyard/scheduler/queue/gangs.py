@@ -6,24 +6,20 @@ first, and placeholders keep capacity for its missing members.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 
 from podyard.model.gang import PodGroup
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
 from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.search.gangs import placement, reasons
 from podyard.scheduler.search.victims.gang_victims import GangVictims
-from podyard.scheduler.state.cluster import Allocation, Cluster
+from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex
-from podyard.scheduler.values.events import Event
+from podyard.scheduler.values.allocation import Allocation
+from podyard.scheduler.values.events import CapacityFreed, Event
 from podyard.scheduler.values.unschedulable import Unschedulable
-
-
-def another_turn(key: str) -> Hashable:
-    """Return the event that requeues the gang with this key, whatever else it waits for."""
-    return Gang, key
 
 
 class GangVictimsChanged(Event, frozen=True):
@@ -53,14 +49,13 @@ class GangQueue:
         first_seen: Mapping[str, int],
         backed_off: Mapping[str, Unschedulable],
         enqueue: Callable[[str], None],
-        freed: set[str],
     ) -> None:
         self.of_pod: dict[str, Gang] = {}  # by a member's UID
         self.degraded: dict[str, Gang] = {}  # by key, like the next two
         self.stale: dict[str, Gang] = {}  # their units have to be made again
         self.placeholders: dict[str, list[Allocation]] = {}
         self.recovering: list[str] = []  # the queued gangs with recovery priority, oldest first
-        self._cluster, self._queue, self._freed = cluster, queue, freed
+        self._cluster, self._queue = cluster, queue
         self._first_seen, self._backed_off, self._enqueue = first_seen, backed_off, enqueue
         self._placed: set[str] = set()  # they have their minimum, so members wait one by one
         cluster.store.follow(PodGroup, self._pod_group_changed)
@@ -160,7 +155,7 @@ class GangQueue:
             if old.pod.uid not in nodes:
                 self._cluster.remove(old.pod.uid)
             if nodes.get(old.pod.uid) != old.node:
-                self._freed.add(old.node)
+                self._cluster.events.emit(CapacityFreed(old.node))
         if new:
             self.placeholders[key] = new
 
@@ -213,7 +208,7 @@ class GangQueue:
         if not (pods or absent):
             return None
         impediment = self.impediment(gang, pods)
-        classes = frozenset(Counter(registry.equivalence_key(cluster, pod) for pod in pods).items())
+        classes = frozenset(Counter(FILTERS.equivalence_key(cluster, pod) for pod in pods).items())
         nominated = tuple(pod.uid for pod in pods if pod.uid in cluster.allocations)
         alone = gang.present or any(waits_alone(cluster, pod) for pod in pods[:1])
         own = (gang.key, recovering, len(absent), nominated) if alone else None

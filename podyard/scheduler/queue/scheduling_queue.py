@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from podyard.scheduler.queue.ordering import Ordering, Rank
 from podyard.scheduler.queue.unit import Unit
+from podyard.scheduler.values.events import Event
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 _Entry = tuple[Rank, str]  # with a unit's key
@@ -33,7 +34,7 @@ class _Class:
     heap: list[_Entry] = field(default_factory=list)  # may hold keys that have left, but not on top
     why: Unschedulable | None = None  # it was last parked with this
     newcomers: set[str] = field(default_factory=set)  # the units that have joined since then
-    events: tuple[Hashable, ...] = ()  # it listens for these while it is parked
+    events: tuple[Event, ...] = ()  # it listens for these while it is parked
     barrier: Hashable = None  # it was last parked behind this
 
     @property
@@ -58,7 +59,7 @@ class SchedulingQueue:
         self._ordering = ordering
         self._classes: dict[Hashable, _Class] = {}
         self._class_of: dict[str, _Class] = {}  # by a unit's key
-        self._listening: dict[Hashable, set[Hashable]] = {}  # parked classes, by event
+        self._listening: dict[Event, set[Hashable]] = {}  # parked classes, by event
         self._barriers: dict[Hashable, _Barrier] = {}
         # By tenant: a heap of the first unit of each active class, and of outdated entries.
         self._active: dict[str, list[_Entry]] = {}
@@ -176,7 +177,7 @@ class SchedulingQueue:
             self._unpark(equivalence_key)
             self._activate(class_)
 
-    def requeue_for(self, events: Iterable[Hashable]) -> None:
+    def requeue_for(self, events: Iterable[Event]) -> None:
         """Requeue the classes that listen for any of these events."""
         for event in self._listening.keys() & events:
             for equivalence_key in list(self._listening.get(event, ())):

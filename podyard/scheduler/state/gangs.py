@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -16,16 +16,12 @@ from podyard.model.gang import (
 )
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.values.events import GangLeftDomain
 from podyard.scheduler.values.unschedulable import INVALID_GANG, Unschedulable
 
 WAITING_FOR_GANG = "WaitingForGang"
 
 T = TypeVar("T")
-
-
-def domain_left(key: str) -> Hashable:
-    """The topic of a gang's last member leaving its node, which frees the gang to go anywhere."""
-    return GangIndex, key
 
 
 class Gang:
@@ -127,7 +123,7 @@ class Gang:
 
     @property
     def uneven(self) -> bool:
-        """Return whether a preemptor that could evict one member may have been barred by another."""
+        """Return whether a preemptor of one member may have been barred by another member."""
         return len(self._rights) > 1
 
     @property
@@ -248,7 +244,7 @@ class GangIndex:
             else:
                 del gang.present[pod.uid]
                 if not gang.present:
-                    self._cluster.changed.add(domain_left(gang.key))
+                    self._cluster.events.emit(GangLeftDomain(gang.key))
                 self.tidy(gang)
 
     def tidy(self, gang: Gang) -> None:
