@@ -9,7 +9,7 @@ from tests.builders import container, node, pod, pod_manifest
 from tests.pure.asking import answer, as_sent
 from tests.pure.test_simulate_operators import jobset, kubeflow, leaders, mpi, spark, volcano
 from tests.pure.test_volumes import decoded
-from tests.pure.yard import member_of, scheduler_with
+from tests.pure.yard import affinity, member_of, scheduler_with, selecting
 
 GPU, ZONE = "nvidia.com/gpu", "topology.kubernetes.io/zone"
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
@@ -68,6 +68,23 @@ def test_a_gang_is_said_to_need_its_minimum_and_no_other_number():
         found.error
         == "Its gang needs 40 at once, and at most 4 of the 38 that it lacks would ever fit."
     )
+
+
+def test_pods_whose_affinity_to_each_other_fits_no_domain_never_run():
+    zones = [node(f"{z}{n}", labels={ZONE: z}) for z in "ab" for n in "12"]
+    near = {"cpu": "4", **affinity(near=[selecting({"app": "x"}, ZONE)])}
+
+    def verdict(kind, size, metadata, *more):
+        return ask(workload(kind, size, metadata=metadata, **near), *more, objects=zones).verdict
+
+    plain = {"labels": {"app": "x"}}
+    assert (
+        verdict("Deployment", 3, plain) == verdict("Job", 3, member_of("g", 3, app="x")) == "never"
+    )
+    assert verdict("Deployment", 2, plain) == "now"
+    assert verdict("Job", 3, plain) == "later"
+    partners = workload("Job", 1, "partner", plain, cpu=None)
+    assert verdict("Deployment", 3, plain, partners) == "later"
 
 
 def test_a_pod_group_is_read_from_the_file_and_then_forgotten():

@@ -4,18 +4,27 @@ import msgspec
 import pytest
 
 from podyard.model.node import NodeManifest, node_from
-from podyard.scheduler.queries.check.feasibility import outlook
+from podyard.scheduler.queries.check import never
+from podyard.scheduler.queries.check import shortages as shortages_module
 from podyard.scheduler.queries.check.shortages import Shortages
+from podyard.scheduler.values.feasibility import NeverFits
 from podyard.settings.node_shapes import NodeShape
 from tests.builders import node, node_manifest, pod, stored
-from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
+from tests.pure.asking import check_copies
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
 
 GPU = "nvidia.com/gpu"
 DAEMON = {"ownerReferences": [{"kind": "DaemonSet", "name": "d", "uid": "d", "controller": True}]}
 
 
+def judge(scheduler):
+    """Return a function that gives the message of a pod's verdict, or None."""
+    shortages = Shortages(scheduler.cluster)
+    return lambda pod: (found := shortages.verdict(pod)) and found.message
+
+
 def shortage(objects, waiting, **settings):
-    return Shortages(scheduler_with(objects, [waiting], **settings).cluster).of(waiting)
+    return judge(scheduler_with(objects, [waiting], **settings))(waiting)
 
 
 def reporting(capacity, allocatable):
@@ -28,8 +37,8 @@ def reporting(capacity, allocatable):
 def test_devices_that_are_out_of_service_may_come_back(capacity, healthy):
     ailing, waiting = reporting({GPU: capacity}, {GPU: healthy}), pod(requests={GPU: "8"})
     scheduler = scheduler_with([ailing], [waiting])
-    assert Shortages(scheduler.cluster).of(waiting) is None
-    assert (outlook(scheduler.cluster, pod("asked", requests={GPU: "8"})).verdict) == "later"
+    assert judge(scheduler)(waiting) is None
+    assert (check_copies(scheduler.cluster, pod("asked", requests={GPU: "8"})).verdict) == "later"
     scheduler.observe(reporting({}, {GPU: "8"}))
     assert settle(scheduler) == {"pod": "node"}
 
@@ -39,11 +48,11 @@ def test_a_node_that_has_lost_count_of_its_devices_has_as_many_as_before():
     scheduler = scheduler_with(
         [node(allocatable={GPU: "8"}), node("small", allocatable={GPU: "2"})]
     )
-    known = Shortages(scheduler.cluster)
-    assert known.of(waiting) is None
+    known = judge(scheduler)
+    assert known(waiting) is None
     scheduler.observe(reporting({GPU: "0"}, {GPU: "0"}))
-    assert known.of(waiting) is None
-    assert "is 8" in known.of(pod("larger", requests={GPU: "9"}))
+    assert known(waiting) is None
+    assert "is 8" in known(pod("larger", requests={GPU: "9"}))
 
 
 def test_a_new_gpu_node_may_still_be_installing_its_driver():
@@ -71,7 +80,9 @@ def test_devices_that_were_never_there_and_reserved_cpu_do_not():
 def test_taints_that_are_lifted_by_themselves(key, passes):
     nodes = [node(taints=[{"key": key, "effect": "NoSchedule"}])]
     assert (shortage(nodes, pod()) is None) == passes
-    assert outlook(scheduler_with(nodes).cluster, pod()).verdict == ("later" if passes else "never")
+    assert check_copies(scheduler_with(nodes).cluster, pod()).verdict == (
+        "later" if passes else "never"
+    )
 
 
 def test_a_cluster_with_no_node_is_a_passing_trouble():
@@ -91,8 +102,8 @@ def test_a_daemon_counts_unless_it_is_leaving_being_replaced_or_preemptible():
 def gang_shortages(nodes, sizes, minimum, topology=None, settings=None, **spec):
     metadata = member_of("g", minimum, topology, app="g")
     members = [pod(f"m{n}", size, metadata=metadata, **spec) for n, size in enumerate(sizes)]
-    known = Shortages(scheduler_with(nodes, members, **(settings or {})).cluster)
-    (found,) = {known.of(member) for member in members}
+    known = judge(scheduler_with(nodes, members, **(settings or {})))
+    (found,) = {known(member) for member in members}
     return found
 
 
@@ -122,23 +133,23 @@ def test_nodes_that_could_be_added_count_for_a_gang():
 def test_a_gangs_answer_follows_its_members_and_the_nodes():
     members = [pod(f"m{n}", "4", metadata=member_of("g", 3)) for n in range(3)]
     scheduler = scheduler_with(TWO, members[:2])
-    known = Shortages(scheduler.cluster)
-    assert known.of(members[0]) is None
+    known = judge(scheduler)
+    assert known(members[0]) is None
     scheduler.observe(members[2])
-    assert known.of(members[0])
+    assert known(members[0])
     scheduler.observe(node("c"))
-    assert known.of(members[0]) is None
+    assert known(members[0]) is None
 
 
 def test_the_cause_that_a_person_can_act_on_comes_first():
     gpu_node = node("g", allocatable={GPU: "2"}, taints=[{"key": GPU, "effect": "NoSchedule"}])
     cluster = scheduler_with([node("plain", labels={"pool": "cpu"}), gpu_node]).cluster
     advice = f"It must tolerate the taint {GPU} to use the nodes that could hold it."
-    found = outlook(cluster, pod(requests={GPU: "1"}))
+    found = check_copies(cluster, pod(requests={GPU: "1"}))
     assert (found.error, "untolerated taint" in found.reasons[0]) == (advice, True)
-    assert outlook(cluster, pod(cpu="4"), 2).error.startswith(advice)
+    assert check_copies(cluster, pod(cpu="4"), 2).error.startswith(advice)
     tolerant = {"tolerations": [{"operator": "Exists"}], "nodeSelector": {"pool": "cpu"}}
-    error = outlook(cluster, pod(requests={GPU: "1"}, **tolerant)).error
+    error = check_copies(cluster, pod(requests={GPU: "1"}, **tolerant)).error
     assert error.startswith("It may not use the nodes that are large enough: 1 node(s) didn't")
 
 
@@ -148,3 +159,60 @@ def test_too_many_gpus_are_set_against_the_tainted_nodes_that_have_some():
         f"No node is large enough: {GPU} is short (5 asked, and the largest that would fit is 4). "
         f"It must also tolerate the taint {GPU} to use that node."
     )
+
+
+def test_a_verdict_is_worked_out_again_only_when_what_it_rests_on_changes(monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        shortages_module, "never_fits", lambda *each: asked.append(each) or never.never_fits(*each)
+    )
+    scheduler, large = scheduler_with([node("a", "4")]), pod("large", "4")
+    known = judge(scheduler)
+    assert known(large) is None
+    scheduler.observe(pod("passing", "1", nodeName="a"))
+    assert known(msgspec.structs.replace(large, version=large.version + 1)) is None
+    assert known(pod("twin", "4")) is None
+    assert len(asked) == 1
+
+    scheduler.observe(agent := pod("agent", "1", nodeName="a", metadata=DAEMON))
+    assert "the largest that would fit is 3" in known(large)
+    scheduler.forget(agent)
+    assert known(large) is None
+    resized = msgspec.structs.replace(large, shape=pod("larger", "5").shape)
+    assert "5 asked" in known(resized)
+    scheduler.observe(node("b", "8"))
+    assert known(resized) is None
+
+
+def verdicts(objects, members, **settings):
+    shortages = Shortages(scheduler_with(objects, members, **settings).cluster)
+    return [shortages.verdict(member) for member in members]
+
+
+ZONES = [node(f"{zone}{n}", labels={"zone": zone}) for zone in "ab" for n in "12"]
+NEAR = affinity(near=[selecting({"app": "g"}, "zone")])
+
+
+def gang_of(size, minimum=None, **spec):
+    metadata = member_of("g", minimum or size, app="g")
+    return [pod(f"m{n}", "4", metadata=metadata, **spec) for n in range(size)]
+
+
+def test_a_gang_whose_affinity_to_itself_fits_no_domain_is_stuck_but_not_deleted():
+    message = "Pod affinity keeps 3 pods in one zone, and at most 2 would ever fit in one."
+    assert set(verdicts(ZONES, gang_of(3, **NEAR))) == {NeverFits(message, certain=False)}
+    assert not any(verdicts(ZONES, gang_of(3, 2, **NEAR)))
+    partner = pod("partner", None, nodeName="a1", labels={"app": "g"})
+    assert not any(verdicts([*ZONES, partner], gang_of(3, **NEAR)))
+    elsewhere = affinity(near=[selecting({"app": "to-come"}, "zone")])
+    assert not any(verdicts(ZONES, gang_of(3, **elsewhere)))
+
+
+def test_a_gang_that_its_own_spread_rules_out_is_stuck_but_not_deleted():
+    few_domains = spread({"app": "g"}, "zone", minDomains=3)
+    (found,) = set(verdicts(ZONES, gang_of(3, **few_domains)))
+    assert (found.message.endswith("never allow more than 2."), found.certain) == (True, False)
+    assert not any(verdicts(ZONES, gang_of(2, **few_domains)))
+    lopsided = [*ZONES[:3], *(node(f"a{n}", labels={"zone": "a"}) for n in "34")]
+    assert all(verdicts(lopsided, gang_of(4, **spread({"app": "g"}, "zone"))))
+    assert not any(verdicts(lopsided, gang_of(3, **spread({"app": "g"}, "zone"))))

@@ -35,7 +35,7 @@ class EmptyClusterView:
 
     def __init__(self, live: Cluster) -> None:
         self.revision = 0  # it rises as those pods come and go
-        self._live = live
+        self.live = live
         self._followed: NodeTable | None = None
         self._nodes: dict[str, Node] = {}  # as they were when last copied
         self._own = self._sibling()
@@ -61,7 +61,7 @@ class EmptyClusterView:
         The daemons that these pods may preempt, or are to replace, are left out.
         """
         self._follow_nodes()
-        live, occupants = self._live, self._own.bound.values()
+        live, occupants = self.live, self._own.bound.values()
         owners = {p.controller for p in pods if p.controller and p.controller.kind == "DaemonSet"}
         leaving = [other.uid for other in occupants if other.controller in owners] if owners else []
         ours = (pod for pod in pods if pod.scheduler == live.settings.scheduler_name)
@@ -75,9 +75,9 @@ class EmptyClusterView:
             yield self._sites
 
     def _follow_nodes(self) -> None:
-        if self._followed is self._live.table:
+        if self._followed is self.live.table:
             return
-        self._followed, nodes = self._live.table, self._live.nodes
+        self._followed, nodes = self.live.table, self.live.nodes
         for name in self._nodes.keys() - nodes.keys():
             self._own.remove_node(name)
         for name, node in nodes.items():
@@ -89,8 +89,8 @@ class EmptyClusterView:
 
     def _sibling(self) -> Cluster:
         # A plug-in may change its mind at any time, so none is asked here.
-        cluster = Cluster(replace(self._live.settings, plugins=()))
-        cluster.store = self._live.store
+        cluster = Cluster(replace(self.live.settings, plugins=()))
+        cluster.store = self.live.store
         return cluster
 
 

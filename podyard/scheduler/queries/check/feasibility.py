@@ -12,7 +12,12 @@ from podyard.scheduler.filters import caps
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check.dry_run import GangBatches, joining_gangs, why_not_now
 from podyard.scheduler.queries.check.effort import TooMuchWork
-from podyard.scheduler.queries.check.never import never_alone, never_together
+from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView
+from podyard.scheduler.queries.check.never import (
+    never_alone,
+    never_by_own_constraints,
+    never_together,
+)
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Cluster
@@ -58,24 +63,29 @@ def _obstacles(
     cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, GangBatches]
 ) -> Iterator[str | None]:
     """Yield what stands in the way for good: of one pod, of a gang, and of all that run at once."""
+    empty = cluster.index(EmptyClusterView)
     judged: set[Hashable] = set()
     for batch in batches:
         if (equivalence_key := FILTERS.equivalence_key(cluster, batch.pod)) not in judged:
             judged.add(equivalence_key)
-            yield (why := never_alone(cluster, batch.pod)) and batch.says(why)
+            yield (why := never_alone(empty, batch.pod)) and batch.says(why)
     for members in gangs.values():
         need, first = members.need, members.batches[0]
         if isinstance(need, Unschedulable):
             yield first.says(need.message) if need.reason == INVALID_GANG else None
-        elif why := never_together(cluster, members.batches, need, members.gang):
+        elif (why := never_together(empty, members.batches, need, members.gang)) or (
+            why := never_by_own_constraints(empty, members.batches, need, batches)
+        ):
             yield first.says(why)
     at_once = [batch for batch in batches if batch.together]
     for batch in at_once:
         if batch.copies > 1:
             gang = gangs[batch.pod.gang.key].gang if batch.pod.gang else None
-            yield (why := never_together(cluster, [batch], batch.copies, gang)) and batch.says(why)
+            yield (why := never_together(empty, [batch], batch.copies, gang)) and batch.says(why)
+    total = sum(batch.copies for batch in at_once)
     if len(at_once) > 1:
-        yield never_together(cluster, at_once, sum(batch.copies for batch in at_once))
+        yield never_together(empty, at_once, total)
+    yield never_by_own_constraints(empty, at_once, total, batches)
 
 
 def _start(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from msgspec.structs import replace
 
 from podyard.model.constraints import PodAffinity, Taint, Toleration
+from podyard.model.gang import DIALECTS, Membership
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.storage import VolumeClaim
@@ -22,6 +23,7 @@ from podyard.scheduler.filters import (
 )
 from podyard.scheduler.filters.filter import FilterChain, Flags
 from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.queries.check import own_constraints
 from podyard.scheduler.queries.check.causes import (
     Miss,
     counted_causes,
@@ -30,7 +32,7 @@ from podyard.scheduler.queries.check.causes import (
 )
 from podyard.scheduler.queries.check.effort import spend, steps_for
 from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView, Site
-from podyard.scheduler.queries.check.together import most_together
+from podyard.scheduler.queries.check.together import copies_per_node, most_together
 from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang
@@ -45,45 +47,85 @@ _MAX_CLASSES = 32
 _TAINT_SETS_TRIED = 4
 
 
-def never_alone(cluster: Cluster, pod: Pod) -> str | None:
+def never_alone(empty: EmptyClusterView, pod: Pod) -> str | None:
     """Return why this one pod of ours could never be placed, or None if it could."""
+    cluster = empty.live
     spend(cluster, steps_for(pod))
     if unschedulable := pool.pre_filter(cluster, pod) or unsupported.pre_filter(cluster, pod):
         return unschedulable.message
-    return caps.excess(cluster, pod, alone=True) or _on_no_node(cluster, pod, _PERMANENT)
+    return caps.excess(cluster, pod, alone=True) or _on_no_node(empty, pod, _PERMANENT)
 
 
-def never_fits(cluster: Cluster, pod: Pod) -> str | None:
-    """Return the same of a pending pod, whichever scheduler it is for."""
+def never_fits(empty: EmptyClusterView, pod: Pod) -> str | None:
+    """Return why a pending pod could never be placed, whichever scheduler it is for."""
+    cluster = empty.live
     if not cluster.nodes:  # they are being replaced, or have yet to join
         return None
     if pod.scheduler == cluster.settings.scheduler_name:
-        return never_alone(cluster, pod)
+        return never_alone(empty, pod)
     if unsupported.pre_filter(cluster, pod) or device_classes.backed(cluster, pod):
         return None  # its scheduler knows more than we do
-    return _on_no_node(cluster, replace(pod, gang=None), _ANY_POOL)
+    return _on_no_node(empty, replace(pod, gang=None), _ANY_POOL)
 
 
 def never_together(
-    cluster: Cluster, batches: Sequence[Batch], need: int, gang: Gang | None = None
+    empty: EmptyClusterView, batches: Sequence[Batch], need: int, gang: Gang | None = None
 ) -> str | None:
     """Return why `need` of these pods could never run at once, or None if they might."""
-    classes = _merged(cluster, batches, gang)
+    classes = _merged(empty.live, batches, gang)
     if need < 2 or len(classes) > _MAX_CLASSES:
         return None
-    if over_cap := _over_cap(cluster, classes, need):
+    if over_cap := _over_cap(empty.live, classes, need):
         return over_cap
 
     def most_of(sites: list[Site], tolerations: tuple[Toleration, ...] = ()) -> int:
         tolerant = [replace(batch, pod=_tolerating(batch.pod, tolerations)) for batch in classes]
         return most_together(sites, tolerant, need, _PERMANENT)
 
-    with cluster.index(EmptyClusterView).sites_for([batch.pod for batch in classes]) as sites:
+    with empty.sites_for([batch.pod for batch in classes]) as sites:
         if (most := most_of(sites)) >= need:
             return None
         advice = _untolerated(sites, classes[0].pod, lambda more: most_of(sites, more) >= need)
     shortage = _too_many(need, most, gang, gang.topology if gang else "")
     return f"{advice} {shortage}" if advice else shortage
+
+
+def never_by_own_constraints(
+    empty: EmptyClusterView, batches: Sequence[Batch], need: int, everything: Sequence[Batch]
+) -> str | None:
+    """Return why the pods' affinity to each other, or their spread, keeps `need` from running.
+
+    This is not certain: see `own_constraints`. `everything` is all the work that is being judged.
+    """
+    live, spare = empty.live, sum(batch.copies for batch in batches) - need
+    for part in own_constraints.constrained_parts(live, batches)[:_MAX_CLASSES]:
+        pods, wanted = [b.pod for b in part], sum(b.copies for b in part) - spare
+        classes = _merged(live, part, None) if wanted > 1 else []
+        if not 0 < len(classes) <= _MAX_CLASSES:
+            continue
+        uids = {pod.uid for pod in pods}
+        others = [batch.pod for batch in everything if batch.pod.uid not in uids]
+        with empty.sites_for(pods) as sites:
+            if key := own_constraints.shared_topology(live, pods, others):
+                # That is what a gang's topology means, which the bounds already know.
+                gang = Membership("", DIALECTS[0].name, "", None, key)
+                as_gang = [replace(each, pod=replace(each.pod, gang=gang)) for each in classes]
+                if (most := most_together(sites, as_gang, wanted, _PERMANENT)) < wanted:
+                    return (
+                        f"Pod affinity keeps {wanted} pods in one {key}, "
+                        f"and at most {most} would ever fit in one."
+                    )
+            # A new node may be in a new domain, which would loosen any spread.
+            elif len(sites) == 1 and not pods[0].shape.affinity.pod_affinity.required:
+                own = sites[0].cluster
+                capacity = copies_per_node(own, classes[0].pod, _PERMANENT)
+                most = own_constraints.most_spread(live, own, pods[0], capacity, others)
+                if most < wanted:
+                    return (
+                        f"{wanted} pods must run at once, and their topology spread "
+                        f"constraints would never allow more than {most}."
+                    )
+    return None
 
 
 def _too_many(need: int, most: int, gang: Gang | None, topology: str) -> str:
@@ -124,9 +166,9 @@ def _merged(cluster: Cluster, batches: Sequence[Batch], gang: Gang | None) -> li
     return list(classes.values())
 
 
-def _on_no_node(cluster: Cluster, pod: Pod, filters: FilterChain) -> str | None:
+def _on_no_node(empty: EmptyClusterView, pod: Pod, filters: FilterChain) -> str | None:
     """Return why the filters would reject the pod on every empty node, or None."""
-    pod = _at_its_easiest(cluster, pod)
+    pod = _at_its_easiest(empty.live, pod)
 
     def fits(sites: list[Site], tolerations: tuple[Toleration, ...] = ()) -> bool:
         tolerant = _tolerating(pod, tolerations)
@@ -135,7 +177,7 @@ def _on_no_node(cluster: Cluster, pod: Pod, filters: FilterChain) -> str | None:
         pairs = zip(sites, tries, strict=True)
         return any(not filters.rejected_nodes(site.cluster, each).all() for site, each in pairs)
 
-    with cluster.index(EmptyClusterView).sites_for([pod]) as sites:
+    with empty.sites_for([pod]) as sites:
         if fits(sites):
             return None
         if advice := _untolerated(sites, pod, lambda more: fits(sites, more)):

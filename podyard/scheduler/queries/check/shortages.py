@@ -1,4 +1,7 @@
-"""Which pending pods could never fit. An answer is dear, so it is kept while its grounds stand."""
+"""Which pending pods could never fit, and whether that is certain enough to delete them.
+
+An answer takes long to work out, so it is kept while the state that it rests on is unchanged.
+"""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -9,91 +12,94 @@ from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import unsupported
 from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.queries.check import never
 from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView
-from podyard.scheduler.queries.check.never import never_fits, never_together
-from podyard.scheduler.state.cluster import Cluster, counts_alike
+from podyard.scheduler.queries.check.never import never_fits
+from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.values.feasibility import NeverFits
 from podyard.scheduler.values.question import Batch
 
-_MAX_ALIKE = 1024
-_MAX_PODS = 100_000
+_MAX_CLASSES = 20_000
 
 
-class _Answer(NamedTuple):
-    pod: Pod
-    grounds: Hashable
-    shortage: str | None
+class _GangAnswer(NamedTuple):
+    revision: Hashable
+    never_fits: NeverFits | None
 
 
 class Shortages:
+    """Judges pending pods by the nodes that there are, and then by those that may come back."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._by_uid: dict[str, _Answer] = {}
-        self._by_likeness: dict[Hashable, _Answer] = {}
-        self._by_gang: WeakKeyDictionary[Gang, tuple[Hashable, str | None]] = WeakKeyDictionary()
+        self._present = _Judge(cluster, EmptyClusterView)
 
     def verdict(self, pod: Pod) -> NeverFits | None:
-        """Return why the pod, or the gang that it waits for, could never fit."""
-        why = self.of(pod)
-        # Another scheduler, or a later release, may place a pod that we do not support.
-        return NeverFits(why, not unsupported.pre_filter(self._cluster, pod)) if why else None
-
-    def of(self, pod: Pod) -> str | None:
         """Return why the pod, or the gang that it waits for, could never fit. None if it could."""
-        return self._of_pod(pod) or (self._of_gang(pod) if pod.gang else None)
+        return self._present.of(pod)
 
-    def _of_gang(self, pod: Pod) -> str | None:
-        cluster = self._cluster
-        gang = cluster.index(GangIndex).of(pod)
-        if not (gang and pod.uid in gang.waiting and cluster.nodes):
-            return None
-        minimum, emptied = gang.terms, cluster.index(EmptyClusterView).revision
-        latest = next(reversed(gang.members.values()))  # a member that changes is entered anew
-        members = len(gang.members), len(gang.present), latest.uid, latest.version
-        grounds = cluster.table, emptied, cluster.store.changes, minimum, members
-        known = self._by_gang.get(gang)
-        if known is None or known[0] != grounds:
-            known = self._by_gang[gang] = grounds, _gang_never_fits(cluster, gang)
+    def of(self, pod: Pod) -> str | None:  # TRANSITION
+        return found.message if (found := self.verdict(pod)) else None
+
+    def forget(self, uid: str) -> None:  # TRANSITION
+        pass
+
+
+class _Judge:
+    """Judges pods in one view of the empty cluster, and keeps the answers."""
+
+    def __init__(self, cluster: Cluster, view: type[EmptyClusterView]) -> None:
+        self._cluster, self._view = cluster, view
+        self._revision: Hashable = None
+        self._by_class: dict[Hashable, tuple[int, str | None]] = {}
+        self._by_gang: WeakKeyDictionary[Gang, _GangAnswer] = WeakKeyDictionary()
+
+    def of(self, pod: Pod) -> NeverFits | None:
+        cluster, empty = self._cluster, self._cluster.index(self._view)
+        revision = cluster.table, empty.revision
+        if revision != self._revision or len(self._by_class) >= _MAX_CLASSES:
+            self._revision = revision
+            self._by_class.clear()
+            self._by_gang.clear()
+        gang = cluster.index(GangIndex).of(pod) if pod.gang and cluster.nodes else None
+        of_gang = self._of_gang(empty, gang) if gang and pod.uid in gang.waiting else None
+        if why := self._of_pod(empty, pod):
+            # Another scheduler, or a later release, may place what podyard does not support.
+            spared = unsupported.pre_filter(cluster, pod)
+            return NeverFits(why, certain=not spared)
+        return of_gang.never_fits if of_gang else None
+
+    def _of_pod(self, empty: EmptyClusterView, pod: Pod) -> str | None:
+        store = self._cluster.store
+        revision = store.changes if pod.shape.volumes else store.revision(Namespace, DeviceClass)
+        owner = pod.controller if pod.controller and pod.controller.kind == "DaemonSet" else None
+        key = FILTERS.equivalence_key(self._cluster, pod), owner
+        known = self._by_class.get(key)
+        if known is None or known[0] != revision:
+            known = self._by_class[key] = revision, never_fits(empty, pod)
         return known[1]
 
-    def _of_pod(self, pod: Pod) -> str | None:
-        grounds, known = self._grounds(pod), self._by_uid.get(pod.uid)
-        if (
-            known
-            and known.grounds == grounds
-            and (known.pod is pod or counts_alike(known.pod, pod))
-        ):
-            return known.shortage
-        owner = pod.controller if pod.controller and pod.controller.kind == "DaemonSet" else None
-        equivalence_key = FILTERS.equivalence_key(self._cluster, pod), owner
-        alike = self._by_likeness.get(equivalence_key)
-        if alike is None or alike.grounds != grounds:
-            if len(self._by_likeness) >= _MAX_ALIKE:
-                self._by_likeness.clear()
-            alike = _Answer(pod, grounds, never_fits(self._cluster, pod))
-            self._by_likeness[equivalence_key] = alike
-        if len(self._by_uid) >= _MAX_PODS:
-            self._by_uid.clear()
-        self._by_uid[pod.uid] = _Answer(pod, grounds, alike.shortage)
-        return alike.shortage
-
-    def forget(self, uid: str) -> None:
-        if self._by_uid.pop(uid, None) and not self._by_uid:
-            self._by_likeness.clear()
-
-    def _grounds(self, pod: Pod) -> Hashable:
-        cluster, store = self._cluster, self._cluster.store
-        objects = store.changes if pod.shape.volumes else store.revision(Namespace, DeviceClass)
-        return cluster.table, cluster.index(EmptyClusterView).revision, objects
+    def _of_gang(self, empty: EmptyClusterView, gang: Gang) -> _GangAnswer:
+        cluster = self._cluster
+        latest = next(reversed(gang.members.values()))  # a member that changes is entered anew
+        members = len(gang.members), len(gang.present), latest.uid, latest.version
+        revision = cluster.store.changes, gang.terms, members
+        known = self._by_gang.get(gang)
+        if known is None or known.revision != revision:
+            known = self._by_gang[gang] = _GangAnswer(revision, _gang_never_fits(empty, gang))
+        return known
 
 
-def _gang_never_fits(cluster: Cluster, gang: Gang) -> str | None:
-    """Return None too while members are missing, since those to come may be smaller."""
+def _gang_never_fits(empty: EmptyClusterView, gang: Gang) -> NeverFits | None:
+    """Return why the gang could never fit. None while it lacks members, as those may be smaller."""
     minimum = gang.terms
-    waiting = [pod for uid, pod in gang.waiting.items() if uid not in gang.present]
+    waiting = [Batch(pod) for uid, pod in gang.waiting.items() if uid not in gang.present]
     if not isinstance(minimum, int) or len(waiting) < (need := gang.missing(minimum)):
         return None
-    if any(pod.scheduler != cluster.settings.scheduler_name for pod in waiting):
+    if any(each.pod.scheduler != empty.live.settings.scheduler_name for each in waiting):
         return None
-    return never_together(cluster, [Batch(pod) for pod in waiting], need, gang)
+    if why := never.never_together(empty, waiting, need, gang):
+        return NeverFits(why, certain=True)
+    why = never.never_by_own_constraints(empty, waiting, need, waiting)
+    return NeverFits(why, certain=False) if why else None

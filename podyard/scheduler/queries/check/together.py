@@ -30,7 +30,7 @@ def most_together(
 ) -> int:
     """Return a number below `need` only if it is proven that no more than that would fit."""
     own, gang = sites[0].cluster, batches[0].pod.gang
-    capacities = [_capacity(own, batch.pod, filters) for batch in batches]
+    capacities = [copies_per_node(own, batch.pod, filters) for batch in batches]
     classes = [
         [_without_volumes(batch.pod)] * max(_at_most(own, batch, capacity), 1)
         for batch, capacity in zip(batches, capacities, strict=True)
@@ -45,7 +45,8 @@ def most_together(
     return need - 1 if viable and _search_fails(own, batches, need, viable) else most
 
 
-def _capacity(cluster: Cluster, pod: Pod, filters: FilterChain) -> Column:
+def copies_per_node(cluster: Cluster, pod: Pod, filters: FilterChain) -> Column:
+    """Return how many pods like this one each node could hold."""
     allowed = ~filters.rejected_nodes(cluster, pod)
     return bounds.capacity(cluster, _without_volumes(pod)) * allowed
 
@@ -67,7 +68,9 @@ def _at_most(cluster: Cluster, batch: Batch, capacity: Column) -> int:
 
 def _on_new_nodes(site: Site, batches: Sequence[Batch], wanted: int, filters: FilterChain) -> int:
     """Return how many would fit on `wanted` nodes of a shape, or on as many as there could be."""
-    each = [_capacity(site.cluster, replace(batch.pod, gang=None), filters) for batch in batches]
+    each = [
+        copies_per_node(site.cluster, replace(batch.pod, gang=None), filters) for batch in batches
+    ]
     nodes = min(site.times or wanted, wanted)
     return sum(min(int(n.sum()) * nodes, b.copies) for n, b in zip(each, batches, strict=True))
 

@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podyard.scheduler.queries.check.feasibility import outlook
+from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView
 from podyard.scheduler.queries.check.never import never_alone, never_fits
 from podyard.settings.node_shapes import NodeShape, ShapeTaint
 from tests.builders import container, node, pod
+from tests.pure.asking import check_copies
 from tests.pure.yard import HOST, affinity, scheduler_with, selecting, settle
 
 GPU = "nvidia.com/gpu"
@@ -14,6 +15,10 @@ LOST = {"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}
 APART = {"labels": {"app": "x"}, **affinity(apart=[selecting({"app": "x"}, HOST)])}
 PORT = {"containers": [container(ports=[{"containerPort": 80, "hostPort": 80}])]}
 CLAIM = {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "to-come"}}]}
+
+
+def empty(cluster):
+    return cluster.index(EmptyClusterView)
 
 
 def owned_by(kind):
@@ -47,7 +52,7 @@ def owned_by(kind):
 )
 def test_verdicts(asked, copies, verdict):
     cluster = scheduler_with([node("a"), node("b", "2")], [pod("old", nodeName="a")]).cluster
-    found = outlook(cluster, asked, copies)
+    found = check_copies(cluster, asked, copies)
     assert (found.verdict, bool(found.error)) == (verdict, verdict == "never")
     assert bool(found.reasons) == (verdict != "now")
     assert (cluster.allocations, cluster.used) == ({}, {"a": {"cpu": 1000, "pods": 1}})
@@ -62,29 +67,29 @@ def test_verdicts(asked, copies, verdict):
     ],
 )
 def test_a_node_may_come_back_but_keeps_its_purpose(spec, verdict):
-    assert outlook(scheduler_with([node(**spec)]).cluster, pod()).verdict == verdict
+    assert check_copies(scheduler_with([node(**spec)]).cluster, pod()).verdict == verdict
 
 
-def test_claimed_room_is_not_free():
+def test_allocated_capacity_is_not_free():
     scheduler = scheduler_with([node()], [pod("first", "4")])
-    assert outlook(scheduler.cluster, pod()).verdict == "now"
+    assert check_copies(scheduler.cluster, pod()).verdict == "now"
     settle(scheduler)
-    assert outlook(scheduler.cluster, pod()).reasons == ("1 Insufficient cpu",)
+    assert check_copies(scheduler.cluster, pod()).reasons == ("1 Insufficient cpu",)
 
 
 def test_it_follows_nodes_and_the_pods_that_last_as_long_as_they_do():
     scheduler = scheduler_with([node("a")], [pod("job", nodeName="a", metadata=owned_by("Job"))])
     agent = pod("agent", "250m", nodeName="a", metadata=owned_by("DaemonSet"))
     whole = pod(cpu="4")
-    assert never_alone(scheduler.cluster, whole) is None
+    assert never_alone(empty(scheduler.cluster), whole) is None
     scheduler.observe(agent)
-    assert "the largest that would fit is 3750m" in never_alone(scheduler.cluster, whole)
+    assert "the largest that would fit is 3750m" in never_alone(empty(scheduler.cluster), whole)
     scheduler.observe(node("b"))
-    assert never_alone(scheduler.cluster, whole) is None
+    assert never_alone(empty(scheduler.cluster), whole) is None
     scheduler.forget(node("b"))
-    assert never_alone(scheduler.cluster, whole)
+    assert never_alone(empty(scheduler.cluster), whole)
     scheduler.forget(agent)
-    assert never_alone(scheduler.cluster, whole) is None
+    assert never_alone(empty(scheduler.cluster), whole) is None
 
 
 def test_the_error_names_what_is_short_on_a_node_that_the_pod_could_use():
@@ -92,22 +97,22 @@ def test_the_error_names_what_is_short_on_a_node_that_the_pod_could_use():
     cluster = scheduler_with(
         [node("a", "32"), node("b", allocatable={"memory": "1Ti"}), tainted]
     ).cluster
-    assert never_alone(cluster, pod(cpu="64")) == (
+    assert never_alone(empty(cluster), pod(cpu="64")) == (
         "No node is large enough: cpu is short (64 asked, and the largest that would fit is 32)."
     )
     assert "cpu is short (5 asked, and the largest that would fit is 4)." in never_alone(
-        cluster, pod(cpu="5", requests={"memory": "512Gi"})
+        empty(cluster), pod(cpu="5", requests={"memory": "512Gi"})
     )
-    assert "the most that would fit together is 9" in outlook(cluster, pod(cpu="4"), 10).error
-    assert "no nodes" in never_alone(scheduler_with([]).cluster, pod())
+    assert "the most that would fit together is 9" in check_copies(cluster, pod(cpu="4"), 10).error
+    assert "no nodes" in never_alone(empty(scheduler_with([]).cluster), pod())
 
 
 def test_the_pool_confines_only_our_own_pods():
     nodes = [node("ours", labels={"pool": "batch"}), node("theirs", "8")]
     cluster = scheduler_with(nodes, node_selector={"pool": "batch"}).cluster
-    assert "outside the scheduler's pool" in never_fits(cluster, pod(cpu="8"))
-    assert "rules out the pool" in never_fits(cluster, pod(nodeSelector={"pool": "web"}))
-    assert never_fits(cluster, pod(cpu="8", schedulerName="default-scheduler")) is None
+    assert "outside the scheduler's pool" in never_fits(empty(cluster), pod(cpu="8"))
+    assert "rules out the pool" in never_fits(empty(cluster), pod(nodeSelector={"pool": "web"}))
+    assert never_fits(empty(cluster), pod(cpu="8", schedulerName="default-scheduler")) is None
 
 
 def test_node_shapes_turn_never_into_later():
@@ -119,9 +124,9 @@ def test_node_shapes_turn_never_into_later():
     cluster = scheduler_with([node()], node_shapes=(shape,)).cluster
     tolerant = {"tolerations": [{"key": GPU, "operator": "Exists"}]}
     two = pod(requests={GPU: "2"}, **tolerant)
-    assert [outlook(cluster, two, n).verdict for n in (1, 6, 7)] == ["later", "later", "never"]
-    assert outlook(cluster, pod(requests={GPU: "2"})).verdict == "never"
-    assert "would fit is 4" in never_alone(cluster, pod(requests={GPU: "5"}, **tolerant))
+    assert [check_copies(cluster, two, n).verdict for n in (1, 6, 7)] == ["later", "later", "never"]
+    assert check_copies(cluster, pod(requests={GPU: "2"})).verdict == "never"
+    assert "would fit is 4" in never_alone(empty(cluster), pod(requests={GPU: "5"}, **tolerant))
 
 
 @given(
@@ -132,7 +137,7 @@ def test_node_shapes_turn_never_into_later():
 )
 def test_now_means_that_the_scheduler_would_place_them_all(cores, asked, copies, extra):
     scheduler = scheduler_with([node(f"n{i}", str(n)) for i, n in enumerate(cores)])
-    verdict = outlook(scheduler.cluster, pod(cpu=str(asked), **extra), copies).verdict
+    verdict = check_copies(scheduler.cluster, pod(cpu=str(asked), **extra), copies).verdict
     for number in range(copies):
         scheduler.observe(pod(f"p{number}", str(asked), **extra))
     assert verdict == ("now" if len(settle(scheduler)) == copies else "never")
