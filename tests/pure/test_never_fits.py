@@ -216,3 +216,12 @@ def test_a_gang_that_its_own_spread_rules_out_is_stuck_but_not_deleted():
     lopsided = [*ZONES[:3], *(node(f"a{n}", labels={"zone": "a"}) for n in "34")]
     assert all(verdicts(lopsided, gang_of(4, **spread({"app": "g"}, "zone"))))
     assert not any(verdicts(lopsided, gang_of(3, **spread({"app": "g"}, "zone"))))
+
+
+@pytest.mark.parametrize("cpu", ["1", "9"])
+def test_no_member_is_deleted_from_a_gang_with_a_feature_that_podyard_lacks(cpu):
+    metadata = member_of("g", 2)
+    devices = pod("devices", metadata=metadata, resourceClaims=[{"name": "c"}])
+    plain, other = verdicts(TWO, [pod("plain", cpu, metadata=metadata), devices])
+    assert (plain.certain, other.certain) == (False, False)
+    assert ("member devices" in plain.message and "resourceClaims" in plain.message) == (cpu == "1")

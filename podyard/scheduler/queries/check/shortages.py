@@ -26,6 +26,7 @@ _MAX_CLASSES = 20_000
 class _GangAnswer(NamedTuple):
     revision: Hashable
     never_fits: NeverFits | None
+    unsupported: str | None  # why podyard cannot place one of its members at all
 
 
 class Shortages:
@@ -66,7 +67,7 @@ class _Judge:
         of_gang = self._of_gang(empty, gang) if gang and pod.uid in gang.waiting else None
         if why := self._of_pod(empty, pod):
             # Another scheduler, or a later release, may place what podyard does not support.
-            spared = unsupported.pre_filter(cluster, pod)
+            spared = unsupported.pre_filter(cluster, pod) or (of_gang and of_gang.unsupported)
             return NeverFits(why, certain=not spared)
         return of_gang.never_fits if of_gang else None
 
@@ -87,8 +88,19 @@ class _Judge:
         revision = cluster.store.changes, gang.terms, members
         known = self._by_gang.get(gang)
         if known is None or known.revision != revision:
-            known = self._by_gang[gang] = _GangAnswer(revision, _gang_never_fits(empty, gang))
+            member = _unsupported_member(cluster, gang)
+            found = _gang_never_fits(empty, gang)
+            if found and member:
+                found = NeverFits(member, certain=False)
+            known = self._by_gang[gang] = _GangAnswer(revision, found, member)
         return known
+
+
+def _unsupported_member(cluster: Cluster, gang: Gang) -> str | None:
+    for pod in gang.waiting.values():
+        if unschedulable := unsupported.pre_filter(cluster, pod):
+            return f"Its gang's member {pod.name} cannot be placed. {unschedulable.message}"
+    return None
 
 
 def _gang_never_fits(empty: EmptyClusterView, gang: Gang) -> NeverFits | None:
