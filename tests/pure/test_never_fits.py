@@ -225,3 +225,21 @@ def test_no_member_is_deleted_from_a_gang_with_a_feature_that_podyard_lacks(cpu)
     plain, other = verdicts(TWO, [pod("plain", cpu, metadata=metadata), devices])
     assert (plain.certain, other.certain) == (False, False)
     assert ("member devices" in plain.message and "resourceClaims" in plain.message) == (cpu == "1")
+
+
+@pytest.mark.parametrize(
+    "waiting", [[pod(requests={GPU: "1"})], [pod(nodeSelector={HOST: "gpu"})], gang_of(2)]
+)
+def test_a_node_that_has_gone_is_expected_back_for_a_day_and_costs_no_pod_its_life(waiting):
+    gpu = node("gpu", allocatable={GPU: "1"})
+    scheduler = scheduler_with([node("plain"), gpu], waiting)
+    scheduler.forget(gpu)
+    shortages, vast = Shortages(scheduler.cluster), pod("vast", "99")
+    assert shortages.verdict(waiting[0]) is None
+    assert shortages.verdict(vast).certain
+    scheduler.cluster.now += 25 * 3600
+    found = shortages.verdict(waiting[0])
+    assert (found.message.endswith("could hold it have gone."), found.certain) == (True, False)
+    assert shortages.verdict(vast).certain
+    scheduler.observe(gpu)
+    assert shortages.verdict(waiting[0]) is None

@@ -1,6 +1,6 @@
 """The cluster at its emptiest: every node back in service, and all work that can end ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -34,10 +34,11 @@ class EmptyClusterView:
     """An index of the live cluster that keeps only the pods that last as long as their nodes."""
 
     def __init__(self, live: Cluster) -> None:
-        self.revision = 0  # it rises as those pods come and go
+        self.revision = 0  # it rises as those pods and the added nodes come and go
         self.live = live
         self._followed: NodeTable | None = None
         self._nodes: dict[str, Node] = {}  # as they were when last copied
+        self._added: Mapping[str, Node] = {}
         self._own = self._sibling()
         self._sites = [Site(self._own, 1)]
         for number, shape in enumerate(live.settings.node_shapes):
@@ -53,6 +54,11 @@ class EmptyClusterView:
             else:
                 self._own.remove(pod.uid)
             self._own.events.clear()  # nothing waits here
+
+    def add_nodes(self, nodes: Mapping[str, Node]) -> None:
+        """Count these nodes beside the live ones, in place of any that were added before."""
+        self._added, self._followed = nodes, None
+        self.revision += 1
 
     @contextmanager
     def sites_for(self, pods: Sequence[Pod]) -> Iterator[list[Site]]:
@@ -77,7 +83,7 @@ class EmptyClusterView:
     def _follow_nodes(self) -> None:
         if self._followed is self.live.table:
             return
-        self._followed, nodes = self.live.table, self.live.nodes
+        self._followed, nodes = self.live.table, {**self._added, **self.live.nodes}
         for name in self._nodes.keys() - nodes.keys():
             self._own.remove_node(name)
         for name, node in nodes.items():
@@ -85,7 +91,7 @@ class EmptyClusterView:
                 self._own.set_node(
                     _in_service(node, self._own.nodes.get(name, node), self._followed)
                 )
-        self._nodes = nodes.copy()
+        self._nodes = nodes
 
     def _sibling(self) -> Cluster:
         # A plug-in may change its mind at any time, so none is asked here.

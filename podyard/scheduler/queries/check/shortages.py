@@ -3,6 +3,7 @@
 An answer takes long to work out, so it is kept while the state that it rests on is unchanged.
 """
 
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -21,6 +22,15 @@ from podyard.scheduler.values.feasibility import NeverFits
 from podyard.scheduler.values.question import Batch
 
 _MAX_CLASSES = 20_000
+_RETURN_SECONDS = 24 * 3600.0  # for which a node that has gone is expected back
+
+
+class _WithRecentNodes(EmptyClusterView):
+    """The empty cluster, with the nodes that have gone and are expected back."""
+
+
+class _WithAllNodes(EmptyClusterView):
+    """The empty cluster, with every node that has gone and is remembered."""
 
 
 class _GangAnswer(NamedTuple):
@@ -35,16 +45,44 @@ class Shortages:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._present = _Judge(cluster, EmptyClusterView)
+        self._recent, self._ever = _Judge(cluster, _WithRecentNodes), _Judge(cluster, _WithAllNodes)
+        self._missed_at: dict[Hashable, float] = {}  # when each node that has gone was first missed
+        self._counted: Hashable = None  # the nodes as they were then
+        self._recount_at = math.inf
 
     def verdict(self, pod: Pod) -> NeverFits | None:
         """Return why the pod, or the gang that it waits for, could never fit. None if it could."""
-        return self._present.of(pod)
+        found = self._present.of(pod)
+        if not (found and self._any_node_has_gone()):
+            return found
+        if not self._recent.of(pod):
+            return None
+        if with_all := self._ever.of(pod):
+            return NeverFits(found.message, found.certain and with_all.certain)
+        return NeverFits(f"{found.message} The nodes that could hold it have gone.", certain=False)
 
     def of(self, pod: Pod) -> str | None:  # TRANSITION
         return found.message if (found := self.verdict(pod)) else None
 
     def forget(self, uid: str) -> None:  # TRANSITION
         pass
+
+    def _any_node_has_gone(self) -> bool:
+        """Bring the views of the nodes that have gone up to date, and return whether any has."""
+        cluster, now = self._cluster, self._cluster.now
+        if self._counted is not cluster.table or now >= self._recount_at:
+            remembered = (node for alike in cluster.departed.values() for node in alike.values())
+            gone = {node.name: node for node in remembered if node.name not in cluster.nodes}
+            keys = {name: (name, node.uid, node.version) for name, node in gone.items()}
+            self._missed_at = {key: self._missed_at.get(key, now) for key in keys.values()}
+            due = {name: self._missed_at[key] + _RETURN_SECONDS for name, key in keys.items()}
+            recent = {name: node for name, node in gone.items() if now < due[name]}
+            self._counted = cluster.table
+            self._recount_at = min(map(due.__getitem__, recent), default=math.inf)
+            if gone:
+                cluster.index(_WithRecentNodes).add_nodes(recent)
+                cluster.index(_WithAllNodes).add_nodes(gone)
+        return bool(self._missed_at)
 
 
 class _Judge:
