@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -11,7 +12,13 @@ import msgspec
 from podyard.cli import options, simulate_report, timeline_report
 from podyard.errors import BadInput
 from podyard.manifests import files
-from podyard.manifests.manifest import CUSTOM_KINDS, POLICY_KINDS, manifests_of, passed_over
+from podyard.manifests.manifest import (
+    CUSTOM_KINDS,
+    POLICY_KINDS,
+    manifests_of,
+    passed_over,
+    runtime_kinds_for,
+)
 from podyard.manifests.scene import MAX_NEW_PODS, Live, Scene
 from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS, Kind
 from podyard.model.planning import PLANS, SET_LABEL, TRIGGERS, Trigger
@@ -21,6 +28,7 @@ from podyard.simulator.timeline import RUNS_FOR, Timeline
 from podyard.text import counted, one_line, printable, some
 
 _WARNINGS_SHOWN = 20
+_LIVE_KINDS = (*PLACEMENT_KINDS, *POLICY_KINDS, JOBS, DEVICE_CLASSES, *CUSTOM_KINDS.values())
 
 
 @click.command()
@@ -61,7 +69,8 @@ def simulate(
         warnings.insert(0, f"cannot tell what pods these would make: {some(unread)}")
     if not manifests and not from_cluster:
         raise BadInput("; ".join(["the input holds nothing to simulate", *warnings[:1]]))
-    live = asyncio.run(_read_cluster(settings, warnings)) if from_cluster else {}
+    runtimes = runtime_kinds_for(manifest.body for manifest in manifests)
+    live = asyncio.run(_read_cluster(settings, runtimes, warnings)) if from_cluster else {}
     scene = Scene(manifests, live, settings, warnings)
     if not from_cluster and not any(kind == "Node" for kind, _, _ in scene.objects):
         warnings.append("there is no Node: add `kubectl get nodes -o yaml`, or use --from-cluster")
@@ -119,7 +128,7 @@ def _warn(warnings: list[str]) -> None:
         click.echo(f"warning: and {len(warnings) - _WARNINGS_SHOWN} more", err=True)
 
 
-async def _read_cluster(settings: Settings, warnings: list[str]) -> Live:
+async def _read_cluster(settings: Settings, more: Iterable[Kind[Any]], warnings: list[str]) -> Live:
     # Imported here, since it takes longer to load than a small simulation takes to run.
     from podyard.kube.api import Api
     from podyard.kube.errors import ApiError
@@ -127,7 +136,7 @@ async def _read_cluster(settings: Settings, warnings: list[str]) -> Live:
 
     live: dict[Kind[Any], list[Any]] = {}
     async with Api(settings.kubeconfig, settings.context, settings.api, read_only=True) as api:
-        for kind in (*PLACEMENT_KINDS, *POLICY_KINDS, JOBS, DEVICE_CLASSES, *CUSTOM_KINDS.values()):
+        for kind in (*_LIVE_KINDS, *more):
             try:
                 events, _ = await list_all(api, kind)
             except ApiError as error:
