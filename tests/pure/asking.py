@@ -1,10 +1,12 @@
-"""Putting a check to a cluster, as the supervisor and a worker do between them."""
+"""Checks and explanations, asked as the supervisor and a worker ask them."""
 
 import msgspec
 
 from podyard.daemon.api.check_manifests import Surroundings
 from podyard.daemon.api.check_request import fields_of, question_from
-from podyard.scheduler.queries.check.feasibility import feasibility_of
+from podyard.model.storage_drivers import StorageClass
+from podyard.scheduler.queries.check import feasibility
+from podyard.scheduler.queries.nodes import NodeQueries
 from podyard.scheduler.values.question import Batch, Question
 from podyard.scheduler.values.steps import to_the_end
 from podyard.scheduler.view import SchedulerView
@@ -12,15 +14,17 @@ from podyard.workers.tasks import check_answers
 
 
 def as_sent(cluster, request):
-    """What goes through Redis for a request, which is given as JSON."""
-    question = question_from(fields_of(request), Surroundings.of(cluster))
-    return msgspec.json.encode(question).decode()
+    """Return what goes through Redis for a request, which is given as JSON."""
+    classes = list(cluster.store.all(StorageClass).values())
+    surroundings = Surroundings(cluster.settings, list(cluster.nodes.values()), classes)
+    return msgspec.json.encode(question_from(fields_of(request), surroundings)).decode()
 
 
 def answer(cluster, request):
-    return check_answers.answer(
-        cluster, msgspec.json.decode(as_sent(cluster, request), type=Question)
-    )
+    """Return the reply to a request, which is given as JSON."""
+    question = msgspec.json.decode(as_sent(cluster, request), type=Question)
+    found = feasibility.answer(cluster, question)
+    return check_answers.as_answer(question, found, NodeQueries(cluster).resources())
 
 
 def explain(scheduler, pod):
@@ -30,4 +34,4 @@ def explain(scheduler, pod):
 
 def check_copies(cluster, pod, copies=1):
     """Return the feasibility of copies of one pod that must fit together."""
-    return feasibility_of(cluster, [Batch(pod, copies)])
+    return feasibility.feasibility_of(cluster, [Batch(pod, copies)])

@@ -17,20 +17,24 @@ from podyard.model.meta import Value
 from podyard.workers.task import Context, Task
 
 if TYPE_CHECKING:
-    from podyard.workers.tasks.check_answers import Desk, LongCheck
+    from podyard.workers.tasks.check_answers import Checker, LongCheck
 
 _LONG_AT_ONCE = 2
-_LONG_ADMITTED = 6  # running or waiting; more would take up the jobs that short checks need
+_LONG_ADMITTED = 6  # running or waiting; more would take up the task slots that short checks need
 _POLL_SECONDS = 0.1
 
 
 class Questions(Value, frozen=True):
+    """The payload of a check task."""
+
     state: Position  # how far the journal must have been read
     requests: list[str]  # each a Question, as JSON
     ticket: str  # by which they are withdrawn
 
 
 class Answer(Value, frozen=True, omit_defaults=True, rename="camel"):
+    """The reply to one check, as the API sends it."""
+
     verdict: str
     ephemeral: bool
     error: str | None
@@ -40,23 +44,25 @@ class Answer(Value, frozen=True, omit_defaults=True, rename="camel"):
 
 
 class Answers(Value, frozen=True):
-    """They stop short at a mistake, if they are withdrawn, or if Redis has lost the journal."""
+    """The answers in order, up to a mistake, a withdrawal, or the loss of the journal."""
 
     answers: list[Answer]
     mistake: str | None = None
     busy: bool = False  # the next one is long, and too many such are under way
 
 
-class _Clerk:
+class _CheckRunner:
+    """Runs check tasks on threads that it keeps between them."""
+
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="check")
         self._long = ThreadPoolExecutor(_LONG_AT_ONCE, thread_name_prefix="long-check")
         self._admitted = asyncio.Semaphore(_LONG_ADMITTED)
-        self._desk: Desk | None = None
+        self._checker: Checker | None = None
 
     async def __call__(self, context: Context, questions: Questions) -> Answers:
         run, gone = asyncio.get_running_loop().run_in_executor, threading.Event()
-        watcher = asyncio.create_task(_watch(context, questions.ticket, gone))
+        watcher = asyncio.create_task(_watch_for_withdrawal(context, questions.ticket, gone))
         answers: list[Answer] = []
         try:
             while len(answers) < len(questions.requests) and not gone.is_set():
@@ -71,20 +77,21 @@ class _Clerk:
                     return Answers(answers, more.mistake)
             return Answers(answers)
         finally:
-            gone.set()  # as when the job's deadline has passed
+            gone.set()  # as when the task's deadline has passed
             watcher.cancel()
 
     def _answer(self, context: Context, questions: Questions, done: int) -> "Answers | LongCheck":
-        if self._desk is None:
-            from podyard.workers.tasks.check_answers import Desk  # NumPy would delay the first bind
+        if self._checker is None:
+            # Imported here, since loading NumPy would delay the first bind.
+            from podyard.workers.tasks.check_answers import Checker
 
-            self._desk = Desk(context.settings, context.store)
-        if not self._desk.catch_up(questions.state):
+            self._checker = Checker(context.settings, context.store)
+        if not self._checker.catch_up(questions.state):
             return Answers([])
-        return self._desk.answer_some(questions.requests[done:])
+        return self._checker.answer_some(questions.requests[done:])
 
 
-async def _watch(context: Context, ticket: str, gone: threading.Event) -> None:
+async def _watch_for_withdrawal(context: Context, ticket: str, gone: threading.Event) -> None:
     """Set `gone` once the caller has withdrawn its questions."""
     while not gone.is_set():
         await asyncio.sleep(_POLL_SECONDS)
@@ -93,4 +100,4 @@ async def _watch(context: Context, ticket: str, gone: threading.Event) -> None:
                 gone.set()
 
 
-CHECK = Task("check", "check", _Clerk(), Questions, Answers, deadline=10.0)
+CHECK = Task("check", "check", _CheckRunner(), Questions, Answers, deadline=10.0)

@@ -1,32 +1,27 @@
-"""A worker's copy of the leader's cluster state, and the answers that it gives. For one thread."""
+"""A worker's replica of the leader's state, kept from Redis, and the answers that it gives."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 
 import msgspec
 
 from podyard.broker import journal_pages
 from podyard.broker.connection import Broker
 from podyard.errors import BadInput
-from podyard.model.gang import PodGroup
-from podyard.scheduler.queries.check.effort import MeteredCluster, steps_for
-from podyard.scheduler.queries.check.feasibility import feasibility_of
-from podyard.scheduler.search.estimates import as_date
-from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.journal import STORED, Page, replay, snapshot
-from podyard.scheduler.state.object_store import Stored
+from podyard.scheduler.replica import Replica, has_heavy_pod
+from podyard.scheduler.values.explanation import as_date
+from podyard.scheduler.values.feasibility import Feasibility
+from podyard.scheduler.values.journal import JournalPage
 from podyard.scheduler.values.question import Question
 from podyard.settings.schema import Settings
 from podyard.workers.tasks.check import Answer, Answers
 
 _SLICE_SECONDS = 0.01
 _LONG_SECONDS = 0.1  # of this thread's processor time, for one check
-_LONG_STEPS = 64  # for one pod, whose terms would also push all others out of the caches
 _FRESH_SECONDS = 0.4
 _DISK = "ephemeral-storage"
 
-_decoder = msgspec.json.Decoder(Page)
+_page = msgspec.json.Decoder(JournalPage)
 _question = msgspec.json.Decoder(Question)
 
 
@@ -37,33 +32,35 @@ class _Stopped(Exception):
 class LongCheck:
     """One question with a snapshot of the state, which any thread may answer."""
 
-    def __init__(self, cluster: Cluster, question: Question) -> None:
-        self._settings, self._question = cluster.settings, question
-        self._pages = snapshot(cluster)
+    def __init__(self, replica: Replica, question: Question) -> None:
+        self._settings, self._question = replica.settings, question
+        self._pages = replica.snapshot()
 
     def answer(self, unwanted: Callable[[], bool]) -> Answers:
         """Return the answer, or none as soon as it is `unwanted`."""
-        cluster = MeteredCluster(self._settings)
+        replica = Replica(self._settings)
         for page in self._pages:
             if unwanted():
                 return Answers([])
-            replay(cluster, page)
+            replica.replay(page)
         try:
-            return Answers([_answer_unless(unwanted, cluster, self._question)])
+            return Answers([_answer_unless(unwanted, replica, self._question)])
         except BadInput as error:
             return Answers([], str(error))
         except _Stopped:
             return Answers([])
 
 
-class Desk:
-    def __init__(self, settings: Settings, store: Broker) -> None:
-        self._settings, self._store = settings, store
-        self._cluster, self._at = MeteredCluster(settings), journal_pages.Position("")
+class Checker:
+    """Follows the journal and answers short checks. Only one thread may use it."""
+
+    def __init__(self, settings: Settings, broker: Broker) -> None:
+        self._settings, self._broker = settings, broker
+        self._replica, self._at = Replica(settings), journal_pages.Position("")
         self._read_at = 0.0
 
     def catch_up(self, end: journal_pages.Position) -> bool:
-        """To there or further. False if Redis no longer has the pages. Raises RedisDown.
+        """Read the journal at least to `end`. Return False if it is lost. Raises RedisDown.
 
         The leader goes on writing while it waits, so a slow read or a long list stays fresh.
         """
@@ -71,21 +68,21 @@ class Desk:
         for needed in (behind, False):  # a second time, for what changed during a slow first
             if needed or time.monotonic() - self._read_at > _FRESH_SECONDS:
                 self._read_at = time.monotonic()
-                if not self._read_on(end):
+                if not self._read_until(end):
                     return False
         return True
 
-    def _read_on(self, end: journal_pages.Position) -> bool:
+    def _read_until(self, end: journal_pages.Position) -> bool:
         start = self._at if self._at.edition == end.edition else journal_pages.Position(end.edition)
-        with self._store.faults():
-            found = journal_pages.read(self._store, start, end.pages)
+        with self._broker.faults():
+            found = journal_pages.read(self._broker, start, end.pages)
         if found is None:
             return False
         if not start.pages:
-            self._cluster = MeteredCluster(self._settings)
+            self._replica = Replica(self._settings)
         self._at = journal_pages.Position("")  # a copy that is left half made is never used
         for page in found:
-            replay(self._cluster, _decoder.decode(journal_pages.unpack(page)))
+            self._replica.replay(_page.decode(journal_pages.unpack(page)))
         self._at = journal_pages.Position(end.edition, start.pages + len(found))
         return True
 
@@ -103,52 +100,29 @@ class Desk:
             except BadInput as error:
                 return Answers(answers, str(error))
             except _Stopped:
-                return Answers(answers) if answers else LongCheck(self._cluster, question)
+                return Answers(answers) if answers else LongCheck(self._replica, question)
             if time.monotonic() > deadline:
                 break
         return Answers(answers)
 
     def _answer_quickly(self, question: Question) -> Answer:
-        if any(steps_for(batch.pod) > _LONG_STEPS for batch in question.batches):
+        if has_heavy_pod(question):
             raise _Stopped
         limit = time.thread_time() + _LONG_SECONDS
-        return _answer_unless(lambda: time.thread_time() > limit, self._cluster, question)
+        return _answer_unless(lambda: time.thread_time() > limit, self._replica, question)
 
 
-def _answer_unless(stop: Callable[[], bool], cluster: MeteredCluster, question: Question) -> Answer:
+def _answer_unless(stop: Callable[[], bool], replica: Replica, question: Question) -> Answer:
     def on_step() -> None:
         if stop():
             raise _Stopped
 
-    cluster.now = time.time()
-    with cluster.metering(on_step):
-        return answer(cluster, question)
+    found = replica.check(question, time.time(), on_step)
+    return as_answer(question, found, replica.capacity.resources())
 
 
-def answer(cluster: Cluster, question: Question) -> Answer:
-    """Return the verdict, and leave the cluster as it was. Raises BadInput."""
-    table = cluster.table
-    ephemeral = table.fixed("disk", lambda: any(_DISK in node.allocatable for node in table.nodes))
-    with _applied(cluster, question):
-        found = feasibility_of(cluster, question.batches)
+def as_answer(question: Question, found: Feasibility, resources: Collection[str]) -> Answer:
+    """Return the reply to a check, given the resources that the cluster's nodes offer."""
     start = None if found.start is None else as_date(found.start)
-    return Answer(found.verdict, ephemeral, found.error, found.reasons, question.warnings, start)
-
-
-@contextmanager
-def _applied(cluster: Cluster, question: Question) -> Iterator[None]:
-    """Add the question's other objects for a while. Of those that exist, only PodGroups change."""
-    store, changed = cluster.store, []
-    try:
-        for kind, fields in question.stored:
-            item: Stored = msgspec.convert(fields, STORED[kind])
-            known = store.get(type(item), item.name, getattr(item, "namespace", ""))
-            if known is None or isinstance(item, PodGroup):
-                changed.append((item, known))
-                store.put(item)
-        yield
-    finally:
-        for item, known in reversed(changed):
-            store.put(known) if known else store.remove(item)
-        if changed:
-            cluster.changed.clear()  # nothing waits in a copy
+    warnings = question.warnings
+    return Answer(found.verdict, _DISK in resources, found.error, found.reasons, warnings, start)

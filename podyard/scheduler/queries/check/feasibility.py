@@ -6,6 +6,9 @@ The cluster is left as it was found. The pods must not be taking capacity in it.
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 
+import msgspec
+
+from podyard.model.gang import PodGroup
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import caps
@@ -21,10 +24,31 @@ from podyard.scheduler.queries.check.never import (
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import INVALID_GANG
+from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.values.feasibility import Feasibility
-from podyard.scheduler.values.question import Batch
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.journal import STORED
+from podyard.scheduler.values.question import Batch, Question
+from podyard.scheduler.values.unschedulable import INVALID_GANG, Unschedulable
+
+
+def answer(cluster: Cluster, question: Question) -> Feasibility:
+    """Judge the question's pods beside its other objects. Raises TooMuchWork.
+
+    Of the objects that the cluster has already, only PodGroups are replaced for the time.
+    """
+    store, changed = cluster.store, []
+    with cluster.begin():  # which takes back the store's events, though not its changes
+        try:
+            for kind, fields in question.stored:
+                item: Stored = msgspec.convert(fields, STORED[kind])
+                known = store.get(type(item), item.name, getattr(item, "namespace", ""))
+                if known is None or isinstance(item, PodGroup):
+                    changed.append((item, known))
+                    store.put(item)
+            return feasibility_of(cluster, question.batches)
+        finally:
+            for item, known in reversed(changed):
+                store.put(known) if known else store.remove(item)
 
 
 def outlook(cluster: Cluster, pod: Pod, copies: int = 1) -> Feasibility:
