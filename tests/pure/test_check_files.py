@@ -87,6 +87,19 @@ def test_pods_whose_affinity_to_each_other_fits_no_domain_never_run():
     assert verdict("Deployment", 3, plain, partners) == "later"
 
 
+@pytest.mark.parametrize("completions", [2, 8])
+def test_a_job_that_cannot_make_its_gangs_minimum_draws_a_warning(completions):
+    def job(name):
+        return workload("Job", 2, name, member_of("g", 4), {"completions": completions})
+
+    (warning,) = ask(job("one")).warnings
+    assert warning.startswith(
+        "gang g needs 4 members, and this makes only 2 at once; it will never"
+    )
+    both = ask(job("one"), job("two"))
+    assert (both.verdict, both.warnings) == ("now", ())
+
+
 def test_a_pod_group_is_read_from_the_file_and_then_forgotten():
     job = workload("Job", 9, metadata={"labels": {"scheduling.x-k8s.io/pod-group": "g"}})
     group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup"}

@@ -124,5 +124,5 @@ def _answer_unless(stop: Callable[[], bool], replica: Replica, question: Questio
 def as_answer(question: Question, found: Feasibility, resources: Collection[str]) -> Answer:
     """Return the reply to a check, given the resources that the cluster's nodes offer."""
     start = None if found.start is None else as_date(found.start)
-    warnings = question.warnings
+    warnings = question.warnings + found.warnings
     return Answer(found.verdict, _DISK in resources, found.error, found.reasons, warnings, start)

@@ -12,6 +12,7 @@ class Feasibility(Value, frozen=True):
     error: str | None = None  # why never
     reasons: tuple[str, ...] = ()  # why not now
     start: float | None = None  # estimated, for later
+    warnings: tuple[str, ...] = ()
 
 
 class NeverFits(Value, frozen=True):

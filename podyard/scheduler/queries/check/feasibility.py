@@ -3,7 +3,8 @@
 The cluster is left as it was found. The pods must not be taking capacity in it.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -29,6 +30,8 @@ from podyard.scheduler.values.feasibility import Feasibility
 from podyard.scheduler.values.journal import STORED
 from podyard.scheduler.values.question import Batch, Question
 from podyard.scheduler.values.unschedulable import INVALID_GANG, Unschedulable
+
+_MAX_WARNINGS = 20
 
 
 def answer(cluster: Cluster, question: Question) -> Feasibility:
@@ -72,9 +75,22 @@ def feasibility_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
             return Feasibility("now")
         if error := _why_never(cluster, batches, gangs):
             return Feasibility("never", error, tuple(each for each in reasons if each != error))
+        start = None
         with suppress(TooMuchWork):
-            return Feasibility("later", None, reasons, _start(cluster, batches, gangs))
-        return Feasibility("later", None, reasons)
+            start = _start(cluster, batches, gangs)
+        return Feasibility("later", None, reasons, start, tuple(_incomplete(gangs.values())))
+
+
+def _incomplete(gangs: Iterable[GangBatches]) -> Iterator[str]:
+    """Warn of each gang that lacks members. It is not `never`, as other work may bring them."""
+    for members in itertools.islice(gangs, _MAX_WARNINGS):
+        gang, need = members.gang, members.need
+        if isinstance(need, Unschedulable) and isinstance(gang.terms, int):
+            given = sum(batch.copies for batch in members.batches)
+            yield (
+                f"gang {gang.name} needs {gang.terms} members, and this makes only {given} "
+                "at once; it will never start unless other work brings the rest"
+            )
 
 
 def _why_never(
