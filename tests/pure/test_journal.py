@@ -1,24 +1,28 @@
 import random
+from typing import get_args
 
 import msgspec
 import pytest
 
 from podyard.model.gang import PodGroup
-from podyard.scheduler.queries.check.feasibility import outlook
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.journal import Journal, Page, replay
-from podyard.scheduler.state.volumes.plan import VolumeGrant
+from podyard.scheduler.state.journal import Journal, replay, snapshot
+from podyard.scheduler.values.allocation import Deadline, Grant, VolumeGrant
+from podyard.scheduler.values.journal import JournalPage
 from tests import random_storage
 from tests.builders import node, node_manifest, pod
-from tests.pure.test_volumes import decoded
+from tests.pure.asking import check_copies, explain
+from tests.pure.test_volumes import LOCAL, decoded, user
 from tests.pure.yard import HOST, affinity, scheduler_with, selecting, settle
+from tests.storage_builders import claim, volume
 
 ZONE = "topology.kubernetes.io/zone"
 
 
 def follow(copy, pages):
     for page in pages:
-        replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=Page))
+        replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=JournalPage))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -41,10 +45,10 @@ def test_a_copy_judges_as_the_original_does(seed):
         )
 
     def change(name):
-        held, target = list(cluster.allocations.values()), rng.choice(list(zones))
+        allocated, target = list(cluster.allocations.values()), rng.choice(list(zones))
         match rng.randrange(7):
-            case 0 if held:
-                allocation = rng.choice(held)
+            case 0 if allocated:
+                allocation = rng.choice(allocated)
                 scheduler.observe(msgspec.structs.replace(allocation.pod, node=allocation.node))
             case 1 if cluster.bound:
                 scheduler.forget(rng.choice(list(cluster.bound.values())))
@@ -69,7 +73,7 @@ def test_a_copy_judges_as_the_original_does(seed):
             cluster.grants(VolumeGrant),
         )
         for probe in (any_pod("probe"), any_pod("probe")):
-            assert outlook(copy, probe, 2) == outlook(cluster, probe, 2)
+            assert check_copies(copy, probe, 2) == check_copies(cluster, probe, 2)
 
 
 def test_a_journal_that_nobody_reads_stops_growing(monkeypatch):
@@ -94,7 +98,33 @@ def test_a_copy_follows_other_schedulers_nominations_and_pod_groups():
     journal, copy = scheduler.cluster.index(Journal), Cluster(scheduler.cluster.settings)
     follow(copy, journal.begin())
     assert list(copy.store.all(PodGroup).values()) == [group]
-    assert [outlook(copy, pod("asked"), n).verdict for n in (1, 2)] == ["now", "later"]
+    assert [check_copies(copy, pod("asked"), n).verdict for n in (1, 2)] == ["now", "later"]
     scheduler.forget(nominee)
     follow(copy, journal.changes())
-    assert outlook(copy, pod("asked"), 4).verdict == "now"
+    assert check_copies(copy, pod("asked"), 4).verdict == "now"
+
+
+GRANTS = VolumeGrant("default", "data", "data", "node", "v"), Deadline(60)
+
+
+@pytest.mark.parametrize("grants", [*zip(GRANTS), GRANTS])
+def test_a_copy_has_every_kind_of_grant(grants):
+    assert set(map(type, GRANTS)) == set(get_args(Grant))
+    stored = map(decoded, [LOCAL, claim("data"), claim("other"), volume("v", on="node")])
+    cluster = scheduler_with([node(), *stored]).cluster
+    cluster.allocate(user(), "node", grants=grants)
+    follow(copy := Cluster(cluster.settings), snapshot(cluster))
+    assert copy.allocations == cluster.allocations
+    volume_is_free = GRANTS[0] not in grants
+    for each in (cluster, copy):
+        assert FILTERS.allows(each, user("rival", "other"), "node") == volume_is_free
+
+
+def test_an_explanation_leaves_nothing_in_the_journal():
+    running = [pod(f"p{n}", nodeName="node", restartPolicy="Never") for n in range(4)]
+    scheduler = scheduler_with([node()], [*running, waiting := pod("waiting", "2")])
+    assert not settle(scheduler)
+    journal = scheduler.cluster.index(Journal)
+    journal.begin()
+    explain(scheduler, waiting)
+    assert journal.changes() == []
