@@ -56,7 +56,7 @@ def test_failures_in_several_namespaces_put_the_node_last_for_all_until_the_time
     assert next_node(scheduler, "other") == "broken"
 
 
-def test_a_run_of_alike_pods_leaves_the_node_as_soon_as_it_is_avoided():
+def test_a_run_of_equivalent_pods_leaves_the_node_as_soon_as_it_is_avoided():
     scheduler = two_nodes()
     scheduler.observe(pod("first", metadata=owned("job")))
     assert settle(scheduler) == {"first": "broken"}

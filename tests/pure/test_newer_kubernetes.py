@@ -9,13 +9,12 @@ from podyard.model import kinds
 from podyard.model.constraints import Taint, Toleration
 from podyard.model.unknown_fields import CONTAINER_FIELDS, SPEC_FIELDS, looks_like_scheduling
 from podyard.scheduler.queries import extender
-from podyard.scheduler.queries.explain.explain import explain
 from podyard.scheduler.state.journal import Journal
 from podyard.settings.node_shapes import NodeShape
 from tests import simulating
 from tests import storage_builders as storage
 from tests.builders import container, node, node_manifest, pod, pod_manifest, stored
-from tests.pure.asking import answer
+from tests.pure.asking import answer, explain
 from tests.pure.yard import HOST, affinity, feasible, scheduler_with, selecting, settle, spread
 
 GPU = "nvidia.com/gpu"
@@ -34,7 +33,7 @@ def decoded(manifest):
 
 
 def fate(cluster, manifest):
-    """The pod's node, or why it waits. The engine, explain, simulate and check must all agree."""
+    """Return the pod's node, or why it waits. The scheduler and every query must agree."""
     scheduler = scheduler_with(map(decoded, cluster))
     checked = answer(scheduler.cluster, json.dumps({"pod": manifest}))
     asking = decoded(manifest)
@@ -49,9 +48,9 @@ def fate(cluster, manifest):
     assert (checked.verdict == "now") == bool(placed)
     if placed:
         return placed
-    wait = scheduler.wait_of(asking.uid)
-    assert explain(scheduler, asking).message == simulated["reason"] == wait.message
-    return f"{wait.reason}: {wait.message}"
+    why = scheduler.wait_of(asking.uid)
+    assert explain(scheduler, asking).message == simulated["reason"] == why.message
+    return f"{why.reason}: {why.message}"
 
 
 def resizing(spec, actual, allocated, infeasible=False):
@@ -74,12 +73,12 @@ def test_a_pod_level_resize_holds_the_largest_size(sizes, cores):
     assert dict(decoded(resizing(*sizes)).shape.requests)["cpu"] == cores * 1000
 
 
-def test_a_shrinking_pod_keeps_its_room():
+def test_a_shrinking_pod_keeps_its_capacity():
     cluster = [node_manifest(), resizing("1", "3", "3")]
     assert "Insufficient cpu" in fate(cluster, pod_manifest(cpu="2"))
 
 
-def test_a_shrinking_init_container_keeps_its_room():
+def test_a_shrinking_init_container_keeps_its_capacity():
     status = {"initContainerStatuses": [{"name": "i", "resources": {"requests": {"cpu": "3"}}}]}
     shrinking = pod(initContainers=[container("i", {"cpu": "2"})], status=status)
     assert dict(shrinking.shape.requests)["cpu"] == 3000
@@ -171,9 +170,9 @@ def test_a_native_gang_waits(field, value):
 
 def passed_by_extender(cluster, manifest):
     scheduler = scheduler_with(map(decoded, cluster))
-    refusals = extender.rejections(scheduler, decoded(manifest))
+    rejections = extender.rejections(scheduler, decoded(manifest))
     rows = scheduler.cluster.table.row_of.items()
-    return {name for name, row in rows if not any(no.nodes[row] for no in refusals)}
+    return {name for name, row in rows if not any(no.nodes[row] for no in rejections)}
 
 
 @pytest.mark.parametrize("resource", [GPU, "deviceclass.resource.kubernetes.io/gpu"])
@@ -263,7 +262,7 @@ TERM = selecting({"app": "a"}, HOST)
         ({"helpers": [container(requests={"cpu": "9"})]}, "spec.helpers"),
     ],
 )
-def test_an_unknown_scheduling_field_holds_a_pod(spec, path):
+def test_an_unknown_scheduling_field_stops_a_pod(spec, path):
     said = fate([node_manifest()], pod_manifest(**spec))
     assert said.startswith(f"UnsupportedConstraint: The pod uses {path}, ")
     assert decoded(pod_manifest(nodeName="node", **spec)).shape.unknown_fields == ()
@@ -283,7 +282,7 @@ def test_an_unknown_scheduling_field_holds_a_pod(spec, path):
         spread({}, HOST, whenUnsatisfiable="ScheduleAnyway", minPods=2),
     ],
 )
-def test_a_harmless_new_field_holds_nothing(spec):
+def test_a_harmless_new_field_stops_nothing(spec):
     assert feasible(scheduler_with([node()]), decoded(pod_manifest(**spec))) == {"node"}
 
 

@@ -1,9 +1,9 @@
-"""Room that another scheduler has nominated a pod for."""
+"""Capacity that another scheduler has nominated a pod for."""
 
 import pytest
 from msgspec.structs import replace
 
-from podyard.scheduler.state.cluster import AllocationKind
+from podyard.scheduler.values.allocation import AllocationKind
 from tests.builders import container, node, pod
 from tests.pure.test_volumes import bound, decoded
 from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
@@ -19,7 +19,7 @@ def nominee(cpu="2", on="node", priority=10, **fields):
 
 
 @pytest.mark.parametrize(("priority", "placed"), [(0, False), (10, False), (11, True)])
-def test_only_a_higher_priority_takes_the_room(priority, placed):
+def test_only_a_higher_priority_takes_the_capacity(priority, placed):
     scheduler = scheduler_with([node(cpu="2")], [nominee(), pod("ours", priority=priority)])
     assert bool(settle(scheduler)) == placed
     assert placed or "another scheduler nominated" in scheduler.wait_of("ours").message
@@ -29,7 +29,7 @@ def test_only_a_higher_priority_takes_the_room(priority, placed):
     "change",
     [{"nominated_node": ""}, {"nominated_node": "b"}, {"node": "b"}, {"terminating": True}, None],
 )
-def test_the_room_is_given_out_once_the_nominee_no_longer_wants_it(change):
+def test_the_capacity_is_given_out_once_the_nominee_no_longer_wants_it(change):
     scheduler = scheduler_with([node(cpu="2")], [nominee(), pod("ours")])
     assert not settle(scheduler)
     if change:
@@ -45,7 +45,7 @@ def test_a_nominee_that_is_bound_counts_once():
     assert settle(scheduler) == {"a": "node"}
 
 
-def test_a_run_of_alike_pods_stops_where_the_priority_falls():
+def test_a_run_of_equivalent_pods_stops_where_the_priority_falls():
     pods = [nominee(), pod("high", priority=11), pod("low")]
     assert settle(scheduler_with([node(cpu="3")], pods)) == {"high": "node"}
 
@@ -55,21 +55,21 @@ def test_a_nominee_is_never_an_affinity_partner():
     assert not settle(scheduler_with([node()], pods))
 
 
-def test_victims_make_room_for_the_nominee_too():
+def test_victims_free_capacity_for_the_nominee_too():
     running = [pod(f"low-{i}", nodeName="node") for i in range(4)]
     scheduler = scheduler_with([node()], [*running, nominee(), pod("ours", priority=5)])
     settle(scheduler)
     assert len(scheduler.cluster.pending_eviction) == 3
 
 
-def test_nobody_is_evicted_for_room_that_the_nominee_would_take():
+def test_nobody_is_evicted_for_capacity_that_the_nominee_would_take():
     pods = [pod("low", "2", nodeName="node"), nominee(), pod("ours", priority=5)]
     scheduler = scheduler_with([node(cpu="2")], pods)
     assert not settle(scheduler)
     assert not scheduler.cluster.pending_eviction
 
 
-def test_our_nomination_and_our_claim_give_way_to_a_nominee():
+def test_our_nomination_and_our_allocation_give_way_to_a_nominee():
     pods = [pod("low", "2", nodeName="node"), pod("ours", "2", priority=5), pod("small")]
     scheduler = scheduler_with([node(cpu="2"), node("b", "1")], pods)
     assert settle(scheduler) == {"ours": "node", "small": "b"}
@@ -90,7 +90,7 @@ def test_a_gang_waits_for_the_nominee():
     assert len(settle(scheduler)) == 3
 
 
-def test_a_guest_is_not_kept_from_its_own_room_and_counts_once():
+def test_an_extender_pod_is_not_kept_from_its_own_capacity_and_counts_once():
     scheduler = scheduler_with([node(cpu="3")])
     scheduler.cluster.extender_pods.add("theirs")
     scheduler.observe(nominee())

@@ -14,14 +14,14 @@ from podyard.model.node import NodeAnnotations, decode_node
 from podyard.plugins import Refused
 from podyard.scheduler.filters import registry
 from podyard.scheduler.plugin_runner import before_bind
-from podyard.scheduler.queries.check.feasibility import outlook
-from podyard.scheduler.queries.explain.explain import explain
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.journal import Journal, Page, replay
+from podyard.scheduler.state.journal import Journal, replay
+from podyard.scheduler.values.journal import JournalPage
 from podyard.settings import sources
 from podyard.settings.plugins import PluginSettings
 from tests import plugin_packages, simulating
 from tests.builders import node, node_manifest, pod, pod_manifest, stored
+from tests.pure.asking import check_copies, explain
 from tests.pure.yard import feasible, member_of, scheduler_with, settle
 
 HEAT, BUDGET = "example.com/heat", "example.com/budget"
@@ -37,7 +37,7 @@ def site(tmp_path, monkeypatch):
 
 @pytest.fixture
 def install(site, monkeypatch):
-    """Makes a plug-in of these methods and attributes, and gives its name."""
+    """Make a plug-in of these methods and attributes, and return its name."""
 
     def installed(**members):
         name = f"own{next(_serial)}"
@@ -68,13 +68,13 @@ def heated(name, heat):
 
 
 def reheat(scheduler, name, heat):
-    """As the daemon passes on a node's change."""
+    """Pass on a node's change as the daemon does."""
     changed = heated(name, heat)
     scheduler.observe(changed)
     scheduler.observe(NodeAnnotations.of(changed))
 
 
-def test_the_example_refuses_hot_nodes_and_leaves_warm_ones_for_last():
+def test_the_example_rejects_hot_nodes_and_leaves_warm_ones_for_last():
     plugins = by_heat()
     nodes = [heated("a", 95), heated("b", 80), heated("c", 10), heated("d", "n/a")]
     scheduler = scheduler_with(nodes, [pod(f"p{i}", "4") for i in range(4)], plugins=plugins)
@@ -86,7 +86,7 @@ def test_the_example_refuses_hot_nodes_and_leaves_warm_ones_for_last():
     assert nodes[0].annotations == {HEAT: "95"}
 
 
-def test_a_reading_costs_one_call_and_wakes_pods_only_if_the_answer_changes(install):
+def test_a_reading_costs_one_call_and_requeues_pods_only_if_the_answer_changes(install):
     asked = []
 
     def too_hot(pod, node):
@@ -106,7 +106,7 @@ def test_a_reading_costs_one_call_and_wakes_pods_only_if_the_answer_changes(inst
     assert (asked[3:], scheduler.cluster.table) == (["b", "b"], table)
 
 
-def test_a_run_of_alike_pods_leaves_a_node_that_warms_up():
+def test_a_run_of_equivalent_pods_leaves_a_node_that_warms_up():
     plugins = by_heat()
     scheduler = scheduler_with(
         [heated("a", 0), heated("b", 0)], [pod("p"), pod("q")], plugins=plugins
@@ -139,7 +139,7 @@ def test_a_score_is_weighed_against_the_pods_own_preferences(install, weight, ch
     assert settle(scheduler_with(nodes, [pod()], plugins=plugins)) == {"pod": chosen}
 
 
-def test_every_pod_that_could_go_is_woken_with_more_looks_than_are_kept(install):
+def test_every_pod_that_could_go_is_requeued_with_more_views_than_are_kept(install):
     name = install(
         pod_labels=("bears",),
         node_annotations=(HEAT,),
@@ -173,7 +173,7 @@ def boom(pod, node):
         *(("score", lambda p, n, s=s: s, "from 0 to 1") for s in (None, "1", 2, -1, np.nan)),
     ],
 )
-def test_a_fault_holds_that_pod_alone(install, method, misdeed, told):
+def test_a_fault_stops_that_pod_alone(install, method, misdeed, told):
     def hook(pod, node):
         fine = 1 if method == "score" else None
         return misdeed(pod, node) if pod.labels.get("bad") and node.name == "b" else fine
@@ -182,12 +182,12 @@ def test_a_fault_holds_that_pod_alone(install, method, misdeed, told):
     bad = pod("bad", labels={"bad": "yes"})
     scheduler = scheduler_with([node("a"), node("b")], [bad, pod("good")], plugins=plugins)
     assert settle(scheduler) == {"good": "a"}
-    wait = scheduler.wait_of("bad")
-    assert (wait.reason, told in wait.message, "0x" in wait.message) == ("PluginError", True, False)
-    assert explain(scheduler, bad).message == wait.message
+    why = scheduler.wait_of("bad")
+    assert (why.reason, told in why.message, "0x" in why.message) == ("PluginError", True, False)
+    assert explain(scheduler, bad).message == why.message
 
 
-def test_a_pod_held_by_a_malformed_reading_goes_when_it_is_mended(install, caplog):
+def test_a_pod_stopped_by_a_malformed_reading_goes_when_it_is_mended(install, caplog):
     plugins = using(
         install(node_annotations=(HEAT,), score=lambda p, n: float(n.annotations[HEAT]))
     )
@@ -214,9 +214,9 @@ def test_a_workers_copy_follows_the_readings_and_never_says_never():
 
     def verdict(pages):
         for page in pages:
-            replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=Page))
-        assert outlook(copy, pod()) == outlook(scheduler.cluster, pod())
-        return outlook(copy, pod()).verdict
+            replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=JournalPage))
+        assert check_copies(copy, pod()) == check_copies(scheduler.cluster, pod())
+        return check_copies(copy, pod()).verdict
 
     assert verdict(journal.begin()) == "now"
     for heat, expected in ((95, "later"), (50, "now")):
@@ -246,8 +246,8 @@ def refuse(pod, node):
 )
 def test_a_bind_that_is_stopped_has_a_reason(install, hook, reason, told):
     cluster = scheduler_with([node()], plugins=using(install(before_bind=hook))).cluster
-    wait = before_bind.ask(cluster, pod(), "node")
-    assert (wait.reason, told in wait.message) == (reason, True)
+    why = before_bind.ask(cluster, pod(), "node")
+    assert (why.reason, told in why.message) == (reason, True)
 
 
 def test_annotations_of_several_hooks_are_merged(install):

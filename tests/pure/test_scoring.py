@@ -63,7 +63,7 @@ def test_pack_fills_one_node_and_spread_evens_them_out():
         ("example.com/fuse", {"special": 5}),
     ],
 )
-def test_pack_keeps_cpu_pods_off_accelerator_nodes_while_others_have_room(resource, expected):
+def test_pack_keeps_cpu_pods_off_accelerator_nodes_while_others_have_capacity(resource, expected):
     nodes = [gpu_node("special", resource=resource), node("plain")]
     pods = [pod("busy", "50", nodeName="special"), *(pod(f"p{i}") for i in range(5))]
     assert loads(nodes, pods) == expected
@@ -122,13 +122,13 @@ def test_affinity_draws_in_both_directions(occupant, newcomer):
     assert loads([node("a"), node("b")], pods, scoring=SPREAD) == {"b": 1}
 
 
-def test_a_soft_taint_is_avoided_unless_tolerated_or_there_is_no_other_room():
+def test_a_soft_taint_is_avoided_unless_tolerated_or_there_is_no_other_node():
     nodes = [node("a", taints=[{"key": "old", "effect": "PreferNoSchedule"}]), node("b")]
     assert settle(scheduler_with(nodes, [pod("x", "3"), pod("y", "3")])) == {"x": "b", "y": "a"}
     assert loads(nodes, [pod(tolerations=[{"key": "old", "operator": "Exists"}])]) == {"a": 1}
 
 
-def test_a_pulled_image_draws_pods_and_wakes_none():
+def test_a_pulled_image_draws_pods_and_requeues_none():
     scheduler = scheduler_with([node("a"), node("b")], [pod("large", "9")])
     settle(scheduler)
     scheduler.observe(replace(node("b"), images=(Image(("host:5000/torch:latest",), 2**33),)))
@@ -138,7 +138,7 @@ def test_a_pulled_image_draws_pods_and_wakes_none():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_the_short_cut_for_alike_pods_agrees_with_ranking_every_node(seed):
+def test_the_last_node_cache_for_equivalent_pods_agrees_with_ranking_every_node(seed):
     rng = random.Random(seed)
     scheduler = scheduler_with([node("a", "9"), node("b", "30"), gpu_node("c"), gpu_node("d", 4)])
     cluster, fields = scheduler.cluster, {}
@@ -160,7 +160,7 @@ def test_the_short_cut_for_alike_pods_agrees_with_ranking_every_node(seed):
         elif rng.random() < 0.1:
             scheduler.observe(node("a", rng.choice(["9", "20"])))
         newcomer = pod(f"p{step}", **fields)
-        allowed = ~registry.rejected_nodes(cluster, newcomer)
+        allowed = ~registry.FILTERS.rejected_nodes(cluster, newcomer)
         if allowed.any():
             best = cluster.table.nodes[best_row(cluster, newcomer, allowed)].name
             scheduler.observe(newcomer)

@@ -1,7 +1,8 @@
 import pytest
 
-from podyard.scheduler.state.volumes.plan import Declined, VolumeGrant
-from podyard.scheduler.state.volumes.progress import Stage, progress
+from podyard.scheduler.state.volumes.progress import progress
+from podyard.scheduler.values.allocation import VolumeGrant
+from podyard.scheduler.values.volumes import Declined, VolumeStage
 from tests.pure.test_volumes import DELETED, bound, user, yard
 from tests.pure.yard import settle
 from tests.storage_builders import claim, storage_class, volume
@@ -13,26 +14,26 @@ UNBOUND = claim("data")
 @pytest.mark.parametrize(
     ("chosen", "manifests", "stage"),
     [
-        ("", [UNBOUND], Stage.UNASKED),
-        ("", [claim("data", selected="a")], Stage.ASKED),
-        ("", [claim("data", selected="b")], Stage.FAILED),
-        ("", [claim("data", bound_to="not-seen-yet")], Stage.ASKED),
-        ("", bound(), Stage.DONE),
-        ("", [], Stage.FAILED),
-        ("", [claim("data", metadata=DELETED)], Stage.FAILED),
-        ("", [claim("data", metadata={"uid": "made-again"})], Stage.FAILED),
-        ("", [claim("data", bound_to="v", phase="Lost")], Stage.FAILED),
-        ("v", [UNBOUND, volume("v")], Stage.UNASKED),
-        ("v", [UNBOUND, volume("v", claimRef=OURS)], Stage.UNASKED),
-        ("v", [UNBOUND, volume("v", claimRef=OURS | {"uid": "data"})], Stage.ASKED),
-        ("v", [UNBOUND, volume("v", claimRef=OURS | {"name": "rival"})], Stage.FAILED),
-        ("v", [UNBOUND, volume("v", "1Mi")], Stage.FAILED),
-        ("v", [UNBOUND], Stage.FAILED),
+        ("", [UNBOUND], VolumeStage.UNASKED),
+        ("", [claim("data", selected="a")], VolumeStage.ASKED),
+        ("", [claim("data", selected="b")], VolumeStage.FAILED),
+        ("", [claim("data", bound_to="not-seen-yet")], VolumeStage.ASKED),
+        ("", bound(), VolumeStage.DONE),
+        ("", [], VolumeStage.FAILED),
+        ("", [claim("data", metadata=DELETED)], VolumeStage.FAILED),
+        ("", [claim("data", metadata={"uid": "made-again"})], VolumeStage.FAILED),
+        ("", [claim("data", bound_to="v", phase="Lost")], VolumeStage.FAILED),
+        ("v", [UNBOUND, volume("v")], VolumeStage.UNASKED),
+        ("v", [UNBOUND, volume("v", claimRef=OURS)], VolumeStage.UNASKED),
+        ("v", [UNBOUND, volume("v", claimRef=OURS | {"uid": "data"})], VolumeStage.ASKED),
+        ("v", [UNBOUND, volume("v", claimRef=OURS | {"name": "rival"})], VolumeStage.FAILED),
+        ("v", [UNBOUND, volume("v", "1Mi")], VolumeStage.FAILED),
+        ("v", [UNBOUND], VolumeStage.FAILED),
     ],
 )
 def test_the_stage_of_a_claim(chosen, manifests, stage):
-    step = VolumeGrant("default", "data", "data", "a", chosen)
-    assert progress(yard(*manifests).cluster.store, step).stage is stage
+    grant = VolumeGrant("default", "data", "data", "a", chosen)
+    assert progress(yard(*manifests).cluster.store, grant).stage is stage
 
 
 def test_nodes_that_the_provisioner_declined_are_left_out_until_that_is_forgotten():

@@ -5,7 +5,7 @@ import pytest
 
 from podyard.model.kinds import STORAGE_KINDS
 from podyard.model.storage_migration import BETA_ZONE, REGION, ZONE
-from podyard.scheduler.state.cluster import AllocationKind
+from podyard.scheduler.values.allocation import AllocationKind
 from tests import random_storage
 from tests.builders import node, node_manifest, pod, stored
 from tests.pure.yard import feasible, scheduler_with, settle
@@ -53,8 +53,8 @@ def user(name="pod", *claims, **spec):
     return pod(name, volumes=mounts(*claims or ["data"]), **spec)
 
 
-def steps(scheduler, uid):
-    return {step.claim: step.volume for step in scheduler.cluster.allocations[uid].grants}
+def granted_volumes(scheduler, uid):
+    return {grant.claim: grant.volume for grant in scheduler.cluster.allocations[uid].grants}
 
 
 NODES_FOR = {
@@ -153,9 +153,9 @@ def test_the_nodes_for_a_claim(manifests, nodes):
 def test_a_pod_waits_for_its_claim_and_goes_once_that_is_bound(manifests, problem):
     scheduler = yard(*manifests, pods=[user()])
     assert settle(scheduler) == {}
-    wait = scheduler.wait_of("pod")
-    assert wait.reason == "WaitingForVolume"
-    assert wait.message == f'PersistentVolumeClaim "data" {problem}.'
+    why = scheduler.wait_of("pod")
+    assert why.reason == "WaitingForVolume"
+    assert why.message == f'PersistentVolumeClaim "data" {problem}.'
     scheduler.observe(decoded(claim("unrelated")))
     assert scheduler.schedule_one() is None
     for manifest in bound(on="c"):
@@ -183,8 +183,8 @@ def test_claims_take_the_smallest_volumes_and_never_the_same_one():
     scheduler = yard(LOCAL, claim("big", "2Gi"), claim("small"), *volumes)
     scheduler.observe(user("pod", "big", "small"))
     assert settle(scheduler) == {"pod": "a"}
-    assert scheduler.cluster.allocations["pod"].kind == AllocationKind.VOLUMES
-    assert steps(scheduler, "pod") == {"small": "a1", "big": "a2"}
+    assert scheduler.cluster.allocations["pod"].awaits_volumes
+    assert granted_volumes(scheduler, "pod") == {"small": "a1", "big": "a2"}
 
 
 def test_a_promised_volume_is_taken_until_its_pod_gives_it_up():
@@ -203,7 +203,7 @@ def test_pods_that_share_an_unbound_claim_follow_the_first(stock):
     assert feasible(scheduler, user("second")) == {placed["first"]}
     scheduler.observe(user("second"))
     settle(scheduler)
-    assert steps(scheduler, "second") == steps(scheduler, "first")
+    assert granted_volumes(scheduler, "second") == granted_volumes(scheduler, "first")
 
 
 def test_attach_limits_count_pods_in_flight_and_a_shared_disk_once():
@@ -219,7 +219,7 @@ def test_attach_limits_count_pods_in_flight_and_a_shared_disk_once():
 def test_a_read_write_once_pod_claim_passes_on_when_its_pod_ends():
     holder = user("holder", nodeName="a", cpu="1m")
     scheduler = yard(claim("data", bound_to="v", **ALONE), volume("v", on="c"), pods=[holder])
-    scheduler.observe(pod("hog", "3", nodeName="a"))  # so the freed room alone wakes nobody
+    scheduler.observe(pod("hog", "3", nodeName="a"))  # so the freed capacity alone requeues nobody
     scheduler.observe(user("second", cpu="2"))
     scheduler.observe(user("third", cpu="2"))
     assert settle(scheduler) == {}
@@ -293,7 +293,7 @@ def test_a_drivers_own_label_may_tie_a_volume_to_a_node(key, values, wanted, rea
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_what_is_kept_up_to_date_agrees_with_a_fresh_look(seed):
+def test_what_is_kept_up_to_date_agrees_with_a_fresh_count(seed):
     rng = random.Random(seed)
     names = [f"n{n}" for n in range(6)]
     manifests = [node_manifest(name) for name in names]

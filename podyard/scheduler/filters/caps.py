@@ -1,4 +1,4 @@
-"""No pod takes its namespace past a cap. More nodes would not help it, so it is held."""
+"""No pod takes its namespace past a cap. More nodes would not help, so this is a pre-filter."""
 
 from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount
@@ -13,12 +13,16 @@ OVER_CAP = "OverCap"
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
+    """Keep the pod waiting if it would take its namespace past a cap."""
     message = excess(cluster, pod)
     return Unschedulable(OVER_CAP, message, (UsageFell(pod.namespace),)) if message else None
 
 
 def excess(cluster: Cluster, pod: Pod, copies: int = 1, *, alone: bool = False) -> str | None:
-    """Which cap so many copies would pass: beside the namespace's other pods, or `alone`."""
+    """Return a message naming the cap that so many copies of the pod would pass, or None.
+
+    If `alone`, the namespace's other pods are not counted.
+    """
     if pod.namespace not in cluster.settings.shares:
         return None
     shares = cluster.index(Shares)

@@ -11,6 +11,7 @@ CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the cordoned nodes, unless the pod tolerates the cordon."""
     table, tolerations = cluster.table, pod.shape.tolerations
 
     def compute() -> list[Rejection]:

@@ -14,6 +14,7 @@ from podyard.scheduler.values.unschedulable import Rejection
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes that do not report a requested resource which a DeviceClass backs."""
     return [
         Rejection(
             f"node(s) could give {resource} only by dynamic resource allocation "
@@ -25,7 +26,7 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
 
 
 def events(pod: Pod) -> tuple[Event, ...]:
-    """Return the topic of a new or deleted class, which may change why the pod waits."""
+    """Return the event of a new or deleted class, which may change why the pod waits."""
     return (KindChanged(DeviceClass),) if _extended(pod) else ()
 
 

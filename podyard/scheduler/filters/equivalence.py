@@ -1,7 +1,7 @@
-"""Which of a pod's labels matter to the hard rules.
+"""The labels of a pod that matter to the filters.
 
-Only those keep pods apart in line, so the pods of an Indexed Job wait as one group though each
-has a label of its own.
+Only those put pods in different equivalence classes, so the pods of an Indexed Job wait as one
+class though each has a label of its own.
 """
 
 from collections.abc import Hashable
@@ -17,6 +17,7 @@ _NO_LABELS: Hashable = frozenset()
 
 
 def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
+    """Return the pod's labels that its own constraints or an occupant's anti-affinity read."""
     by_others = cluster.index(AffinityTermIndex).label_keys
     by_itself = terms_of(pod.namespace, pod.shape).label_keys
     if not (by_others or by_itself):
@@ -27,7 +28,7 @@ def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) ->
 
 
 def revision(cluster: Cluster) -> int:
-    """It rises when pods that were alike may no longer be."""
+    """Return a number that rises when pods that were equivalent may no longer be."""
     return len(cluster.index(AffinityTermIndex).label_keys)
 
 

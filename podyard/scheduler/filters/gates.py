@@ -9,6 +9,7 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
+    """Keep the pod waiting while it has scheduling gates."""
     if not pod.gates:
         return None
     return Unschedulable(GATED, f"The pod has scheduling gates: {', '.join(pod.gates)}.")

@@ -15,12 +15,15 @@ _CAUSE = "node(s) didn't have free ports for the requested pod ports"
 
 
 class PortsInUse:
+    """An index of the nodes on which each host port is in use."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.by_number: dict[int, dict[Port, DomainCounts]] = defaultdict(
             lambda: defaultdict(DomainCounts)
         )
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Count the host ports of a pod that comes or goes."""
         for port in set(pod.shape.host_ports):
             users = self.by_number[port.host_port]
             users[port].add(node, sign)
@@ -31,6 +34,7 @@ class PortsInUse:
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes on which a port that the pod wants is in use."""
     if not pod.shape.host_ports:
         return []
     in_use = cluster.index(PortsInUse).by_number

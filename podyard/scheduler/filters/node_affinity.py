@@ -11,6 +11,7 @@ _HOSTNAME = "kubernetes.io/hostname"
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes that the pod's node selector or required node affinity leaves out."""
     labels, required = pod.shape.node_selector, pod.shape.affinity.node_affinity.required
     if not labels and required is None:
         return []
@@ -26,7 +27,7 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
 
 
 def names_its_nodes(pod: Pod) -> bool:
-    """Such a pod gains nothing from new nodes."""
+    """Return whether the pod asks for nodes by name, so that new nodes would not help it."""
     if any(key == _HOSTNAME for key, _ in pod.shape.node_selector):
         return True
     required = pod.shape.affinity.node_affinity.required

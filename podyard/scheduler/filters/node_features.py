@@ -9,6 +9,7 @@ from podyard.scheduler.values.unschedulable import Rejection
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes that do not declare a feature that the pod needs."""
     if not pod.shape.node_features:
         return []
     return [_lacking(cluster.table, feature) for feature in pod.shape.node_features]

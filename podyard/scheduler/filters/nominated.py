@@ -1,6 +1,7 @@
 """A node must also suit a pod once the pods that another scheduler nominated for it are there.
 
-As in kube-scheduler, only the node's own nominees are added. The resources rule sees to their room.
+As in kube-scheduler, only the node's own nominees are added. The resources filter counts the
+capacity that they take.
 """
 
 from collections import Counter, defaultdict
@@ -19,7 +20,7 @@ from podyard.scheduler.values.events import NomineeLeft
 from podyard.scheduler.values.unschedulable import Rejection
 
 _CAUSE = "node(s) would not suit it beside a pod that another scheduler nominated"
-# Each takes a pass of the rules. If there are more, the pod keeps off them all for the time being.
+# Each takes a pass of the filters. If there are more, the pod keeps off them all for now.
 _MOST_NODES_TRIED = 16
 
 
@@ -70,4 +71,4 @@ def _may_exceed_volume_limit(cluster: Cluster, pod: Pod, nominees: list[Pod], ro
         return False
     disks = (disk for each in (pod, *nominees) for disk in disks_of(each, cluster.store.get))
     needed = Counter(disk.driver for disk in disks)
-    return any(needed[driver] > cluster.index(Attached).room(driver)[row] for driver in drivers)
+    return any(needed[driver] > cluster.index(Attached).headroom(driver)[row] for driver in drivers)

@@ -1,4 +1,4 @@
-"""Plug-ins' filters. A pod on which a filter or a scorer fails is held."""
+"""Plug-ins' filters. A pod on which a plug-in's filter or score fails waits."""
 
 from collections.abc import Hashable
 
@@ -12,6 +12,7 @@ from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
+    """Keep the pod waiting if a plug-in fails on it."""
     for adapter in adapters(cluster):
         if fault := adapter.on(pod).fault:
             return fault
@@ -19,16 +20,17 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
-    """A node on which a plug-in failed is refused too."""
+    """Reject the nodes that a plug-in rejects, or on which it fails."""
     if not cluster.settings.plugins:
         return []
     return [rejection for adapter in adapters(cluster) for rejection in adapter.on(pod).rejections]
 
 
 def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
+    """Return all that the plug-ins are shown of the pod."""
     if not cluster.settings.plugins:
         return None
-    return tuple(views.looks(adapter.plugin, pod) for adapter in adapters(cluster))
+    return tuple(views.key(adapter.plugin, pod) for adapter in adapters(cluster))
 
 
 FILTER = Filter("plugins", pre_filter=pre_filter, rejections=rejections, key=equivalence_key)

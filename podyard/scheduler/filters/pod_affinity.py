@@ -13,17 +13,18 @@ from podyard.scheduler.values.unschedulable import Rejection
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes whose domains lack a pod that this one requires."""
     if not pod.shape.affinity.pod_affinity.required:
         return []
     table, terms = cluster.table, terms_of(pod.namespace, pod.shape).near
     # As in kube-scheduler, only a pod that matches every term satisfies any of them.
     selection = Selection(tuple(term.pods for term in terms))
     partners = cluster.index(SelectorIndex).of(selection)
-    lonely = [partners.tally.around(table, term.topology_key) == 0 for term in terms]
-    if all(nodes.all() for nodes in lonely) and selection.matches(pod, cluster.store):
-        lonely = [domains_of(table, term.topology_key).unlabelled for term in terms]
+    lacking = [partners.counts.around(table, term.topology_key) == 0 for term in terms]
+    if all(nodes.all() for nodes in lacking) and selection.matches(pod, cluster.store):
+        lacking = [domains_of(table, term.topology_key).unlabelled for term in terms]
     cause = "node(s) didn't match pod affinity rules"
-    return [Rejection(cause, np.logical_or.reduce(lonely), partners.events)]
+    return [Rejection(cause, np.logical_or.reduce(lacking), partners.events)]
 
 
 FILTER = Filter(

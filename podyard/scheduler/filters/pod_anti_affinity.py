@@ -1,4 +1,4 @@
-"""A pod keeps out of the domains of the pods that it shuns, and of the pods that shun it."""
+"""Required anti-affinity keeps two pods in different domains, whichever of them states it."""
 
 from functools import partial
 
@@ -15,17 +15,18 @@ from podyard.scheduler.values.unschedulable import Excess, Rejection
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the domains that hold a pod which one of this pod's terms selects."""
     if not pod.shape.affinity.pod_anti_affinity.required:
         return []
     cause, found = "node(s) didn't match pod anti-affinity rules", []
     for term in terms_of(pod.namespace, pod.shape).apart:
-        shunned = cluster.index(SelectorIndex).of(Selection((term.pods,)))
-        if not shunned.tally.on_node:
+        selected = cluster.index(SelectorIndex).of(Selection((term.pods,)))
+        if not selected.counts.on_node:
             continue
-        near = shunned.tally.around(cluster.table, term.topology_key)
-        is_shunned = partial(term.pods.matches, store=cluster.store)
+        near = selected.counts.around(cluster.table, term.topology_key)
+        is_selected = partial(term.pods.matches, store=cluster.store)
         found.append(
-            Rejection(cause, near > 0, shunned.events, is_shunned, Excess(term.pods, near))
+            Rejection(cause, near > 0, selected.events, is_selected, Excess(term.pods, near))
         )
     return found
 
@@ -33,17 +34,18 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
 def rejections_by_occupants(
     cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE
 ) -> list[Rejection]:
+    """Reject the domains that hold a pod with a term which selects this one."""
     cause, found = "node(s) didn't satisfy existing pods anti-affinity rules", []
     for term, holders in cluster.index(AffinityTermIndex).apart.selecting(pod):
         near = holders.around(cluster.table, term.topology_key)
         requeue_on = AntiAffinityLeft(term), KindChanged(Namespace)
         found.append(
-            Rejection(cause, near > 0, requeue_on, partial(_holds, term), Excess(term, near))
+            Rejection(cause, near > 0, requeue_on, partial(_has_term, term), Excess(term, near))
         )
     return found
 
 
-def _holds(term: Term, pod: Pod) -> bool:
+def _has_term(term: Term, pod: Pod) -> bool:
     return term in terms_of(pod.namespace, pod.shape).apart
 
 

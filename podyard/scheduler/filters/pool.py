@@ -10,6 +10,7 @@ from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes outside the pool."""
     table, pool = cluster.table, cluster.settings.node_selector
     if not pool:
         return []
@@ -18,7 +19,7 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
-    """A pod that asks for other nodes than the pool's could not use any node bought for it."""
+    """Keep the pod waiting if it rules out the pool, since no node bought for it would do."""
     pool = cluster.settings.node_selector
     if not pool:
         return None

@@ -1,4 +1,4 @@
-"""Where one pod may go, where it goes best, and why it goes nowhere. Nothing here changes state."""
+"""The one list of filters. To add a filter, write its file and add a line here."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

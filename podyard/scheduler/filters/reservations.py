@@ -18,6 +18,7 @@ RESERVED = "node(s) were reserved for earlier work"
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the reserved nodes, unless the pod is exempt or would end in time."""
     reservation = cluster.reservation and scope.reservation(cluster)
     if reservation is None or exempt(cluster, reservation, pod):
         return []
@@ -25,12 +26,13 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
         return []
     table = cluster.table
     nodes = table.fixed(
-        ("booked", reservation.nodes), lambda: table.names().among(reservation.nodes)
+        ("reserved", reservation.nodes), lambda: table.names().among(reservation.nodes)
     )
     return [Rejection(RESERVED, nodes, (ReservationChanged(),))]
 
 
 def exempt(cluster: Cluster, reservation: Reservation, pod: Pod) -> bool:
+    """Return whether the pod may use the reserved nodes however long it runs."""
     if (
         pod.priority > reservation.priority
         or pod.uid in reservation.pods
@@ -38,11 +40,11 @@ def exempt(cluster: Cluster, reservation: Reservation, pod: Pod) -> bool:
     ):
         return True
     gang = cluster.index(GangIndex).of(pod) if pod.gang else None
-    return gang is not None and gang.degraded and not gang.expired  # it has first claim on room
+    return gang is not None and gang.degraded and not gang.expired  # it has recovery priority
 
 
 def backfills(cluster: Cluster, pod: Pod, node: str) -> bool:
-    """Of a pod that is given this node."""
+    """Return whether the pod, if it is given this node, uses it ahead of the reservation."""
     reservation = cluster.reservation
     return (
         reservation is not None
@@ -52,6 +54,7 @@ def backfills(cluster: Cluster, pod: Pod, node: str) -> bool:
 
 
 def ends_in_time(cluster: Cluster, reservation: Reservation, pod: Pod, start: float) -> bool:
+    """Return whether the pod, begun at `start`, is sure to end by the reserved start."""
     if reservation.start is None:
         return False
     stated = pod.lifetime.stated
@@ -63,7 +66,7 @@ def ends_in_time(cluster: Cluster, reservation: Reservation, pod: Pod, start: fl
 def assume(
     cluster: Cluster, pod: Pod, node: str, scope: Scope = DEFAULT_SCOPE
 ) -> tuple[Deadline, ...]:
-    """What must be written on a pod that only its annotation lets onto this node."""
+    """Return the deadline to write on a pod that only its annotation lets onto this node."""
     stated = pod.lifetime.stated
     reservation = scope.reservation(cluster) if stated else None
     if not (reservation and stated and backfills(cluster, pod, node)):
@@ -77,10 +80,13 @@ def assume(
 
 
 def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
-    """Jobs are in the store, so Backfill regroups a Job's pods when its deadline changes."""
+    """Return whether the pod holds the reservation, and its time limits.
+
+    A Job's deadline is not on the pod, so its pods must be enqueued again when that changes.
+    """
     reservation, lifetime = cluster.reservation if scope.reservations else None, pod.lifetime
-    holds = reservation is not None and pod.uid in reservation.pods
-    return holds, lifetime.deadline, lifetime.stated, job_deadline(cluster, pod)
+    is_holder = reservation is not None and pod.uid in reservation.pods
+    return is_holder, lifetime.deadline, lifetime.stated, job_deadline(cluster, pod)
 
 
 deadline = assume  # TRANSITION

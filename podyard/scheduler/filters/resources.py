@@ -13,6 +13,7 @@ _NOMINATED = "node(s) had their room kept for a pod that another scheduler nomin
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes that have too little free of any resource that the pod requests."""
     table, requests = cluster.table, pod.shape.requests
     found = [Rejection(cause(r), table.free(r) < min(n, MOST + 1)) for r, n in requests]
     if cluster.nominees.pods:
@@ -31,6 +32,7 @@ def free(cluster: Cluster, pod: Pod, resource: str) -> Column:
 
 
 def cause(resource: str) -> str:
+    """Return how kube-scheduler words a shortage of the resource."""
     return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
 
 

@@ -12,6 +12,7 @@ from podyard.scheduler.values.unschedulable import Rejection
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes that lack the gang's topology label, or are outside its domain."""
     if not (pod.gang and (key := cluster.index(GangIndex).topology_of(pod))):
         return []
     table, domain = cluster.table, domain_of(cluster, pod, key, scope)
@@ -32,11 +33,12 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
 
 
 def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
+    """Return the key of the pod's gang, if that must stay within one domain."""
     return pod.gang.key if pod.gang and cluster.index(GangIndex).topology_of(pod) else None
 
 
 def domain_of(cluster: Cluster, pod: Pod, key: str, scope: Scope = DEFAULT_SCOPE) -> str | None:
-    """None while the gang is free to choose."""
+    """Return the domain that the pod's gang must use, or None while it is free to choose."""
     if scope.domain and pod.gang and scope.domain[0] == pod.gang.key:
         return scope.domain[1]
     gang = cluster.index(GangIndex).of(pod)

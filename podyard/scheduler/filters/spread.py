@@ -19,7 +19,7 @@ _CAUSE = "node(s) didn't match pod topology spread constraints"
 
 
 class _Test(NamedTuple):
-    """Pods with an equal one are refused by the same domains."""
+    """One constraint's test. Pods with equal tests are rejected by the same domains."""
 
     peers: Selection
     slack: int  # how far above the emptiest a domain may be before the pod comes
@@ -33,6 +33,7 @@ class _Skew(NamedTuple):
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes that lack a topology key, or whose domain would become too full."""
     if not pod.shape.spreads:
         return []
     found = []
@@ -41,17 +42,17 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
     return found
 
 
-def barrier(cluster: Cluster, pod: Pod, wait: Unschedulable) -> Hashable:
-    """The full domain that keeps a pod from the one node that it is steered to, or None.
+def barrier(cluster: Cluster, pod: Pod, unschedulable: Unschedulable) -> Hashable:
+    """Return the full domain that keeps a pod from its one planned node, or None.
 
     None of the pods behind one barrier can go while the first cannot, by preemption or otherwise.
     """
-    course = cluster.planned_node_of.get(pod.uid)
-    if not (isinstance(course, tuple) and len(course) == 1 and course[0] in cluster.nodes):
+    planned = cluster.planned_node_of.get(pod.uid)
+    if not (isinstance(planned, tuple) and len(planned) == 1 and planned[0] in cluster.nodes):
         return None
-    row, there = cluster.table.row_of[course[0]], cluster.occupants.get(course[0], {}).values()
+    row, there = cluster.table.row_of[planned[0]], cluster.occupants.get(planned[0], {}).values()
     for test, domains, rejection in _skews(cluster, pod):
-        if rejection.nodes[row] and set(rejection.requeue_on) <= set(wait.requeue_on):
+        if rejection.nodes[row] and set(rejection.requeue_on) <= set(unschedulable.requeue_on):
             lower = (other for other in there if other.priority < pod.priority)
             if not (rejection.blocker and any(map(rejection.blocker, lower))):
                 return pod.namespace, test, domains, int(domains.codes[row])
@@ -62,7 +63,7 @@ def _skews(cluster: Cluster, pod: Pod) -> Iterator[_Skew]:
     for test, domains in _tests(cluster, pod):
         selection, slack, min_domains = test
         peers = cluster.index(SelectorIndex).of(selection)
-        counts = peers.tally.by_domain(cluster.table, domains)
+        counts = peers.counts.by_domain(cluster.table, domains)
         in_use = counts.take(domains.in_use)
         fewest = int(in_use[in_use.argmin()]) if len(in_use) >= max(min_domains, 1) else 0
         over = domains.by_node(counts - (fewest + slack))

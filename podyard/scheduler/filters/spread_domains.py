@@ -15,6 +15,7 @@ from podyard.scheduler.state.topology.terms import PodFilter
 
 
 def selector_of(spread: Spread, pod: Pod) -> LabelSelector | None:
+    """Return the constraint's label selector, with the pod's values for matchLabelKeys added."""
     selector = spread.label_selector
     if selector is None or not spread.match_label_keys:
         return selector
@@ -27,22 +28,25 @@ def selector_of(spread: Spread, pod: Pod) -> LabelSelector | None:
 
 
 def peers_of(spread: Spread, pod: Pod) -> Selection:
-    """To kube-scheduler an empty selector counts no pods, though the pod itself matches it."""
+    """Return the pods that the constraint counts.
+
+    To kube-scheduler an empty selector counts no pods, though the pod itself matches it.
+    """
     selector = selector_of(spread, pod)
     pods = PodFilter(selector if selector and selector.keys else None, (pod.namespace,))
     return Selection((pods,), terminating=False)
 
 
 def eligible_domains(cluster: Cluster, pod: Pod, spreads: Sequence[Spread]) -> list[Domains]:
-    """For each constraint. A node counts in none of them unless it has the keys of all."""
+    """Return each constraint's domains. A node counts in none unless it has the keys of all."""
     table, shape = cluster.table, pod.shape
     keys = tuple(spread.topology_key for spread in spreads)
 
     def domains(key: str, by_affinity: bool, by_taints: bool) -> Domains:
         def compute() -> Domains:
             left_out = [domains_of(table, other).unlabelled for other in keys]
-            rules = [pool, node_affinity] * by_affinity + [taints] * by_taints
-            left_out += [no.nodes for rule in rules for no in rule.rejections(cluster, pod)]
+            filters = [pool, node_affinity] * by_affinity + [taints] * by_taints
+            left_out += [no.nodes for each in filters for no in each.rejections(cluster, pod)]
             return Domains(table, key, ~np.logical_or.reduce(left_out))
 
         affinity = by_affinity and (shape.node_selector, shape.affinity.node_affinity.required)

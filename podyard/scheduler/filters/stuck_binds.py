@@ -1,6 +1,6 @@
-"""Rules for stuck binds: throttled namespaces, and pods that cannot be reset after a crash.
+"""Filters for stuck binds: throttled namespaces, and pods that cannot be reset after a crash.
 
-The daemon records both here. Until it does, neither rule refuses anything.
+The daemon reports both. Until it does, neither filter rejects anything.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -40,6 +40,8 @@ class _Unfenced:
 
 
 class StuckBinds:
+    """The throttled namespaces, and what is held back for pods that are not fenced yet."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.throttled: set[str] = set()  # namespaces
@@ -51,7 +53,7 @@ class StuckBinds:
         self._asked: dict[str, Scores] = {}
 
     def throttle(self, namespace: str, on: bool) -> None:
-        """Stop or resume giving room to the namespace's pods."""
+        """Stop or resume giving capacity to the namespace's pods."""
         if on:
             self.throttled.add(namespace)
         else:
@@ -68,7 +70,7 @@ class StuckBinds:
             self.throttled = throttled
 
     def hold_back(self, places: list[tuple[Pod, Mask]]) -> None:
-        """Keep each pod's room free on all of its nodes, out of the room that is free now."""
+        """Keep each pod's requests free on all of its nodes, out of what is free now."""
         self._table = table = self._cluster.table
         self.unfenced = {pod.uid: _Unfenced(pod, nodes) for pod, nodes in places}
         self._repelling = {}
@@ -84,7 +86,7 @@ class StuckBinds:
                 self._asked[resource][nodes] += min(amount, MOST)
 
     def let_go(self, uid: str) -> None:
-        """Free the room that is held back for the pod."""
+        """Free the capacity that is held back for the pod."""
         self._repelling.pop(uid, None)
         if ended := self.unfenced.pop(uid, None):
             for resource, amount in ended.pod.shape.requests:
@@ -92,7 +94,7 @@ class StuckBinds:
             self._cluster.events.emit(PodFenced())
 
     def nodes_held_for(self, uids: Iterable[str]) -> set[str]:
-        """Return the nodes that hold back room for any of these pods."""
+        """Return the nodes that hold back capacity for any of these pods."""
         held = np.zeros(len(self._table), dtype=np.bool_)
         for unfenced in filter(None, map(self.unfenced.get, uids)):
             held |= unfenced.nodes
@@ -156,7 +158,7 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
-    """Refuse the nodes where the pod would take room in which an old Binding may still land."""
+    """Reject the nodes where the pod would be in the way of an old Binding that may still land."""
     stuck = cluster.index(StuckBinds)
     if not stuck.unfenced:
         return []
@@ -168,7 +170,7 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
 
 
 def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
-    """Set an unfenced pod apart from its like, since it alone may use its own room."""
+    """Put an unfenced pod in a class of its own, since it alone may use what is kept for it."""
     return pod.uid in cluster.index(StuckBinds).unfenced and pod.uid
 
 

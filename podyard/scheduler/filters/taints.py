@@ -11,6 +11,7 @@ from podyard.scheduler.values.unschedulable import Rejection
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes with a taint that the pod does not tolerate, by the first such taint."""
     table, tolerations = cluster.table, pod.shape.tolerations
 
     def compute() -> list[Rejection]:

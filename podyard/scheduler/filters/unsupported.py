@@ -16,6 +16,7 @@ _MOST_NAMED = 5
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
+    """Keep the pod waiting if it is unreadable or has a constraint that podyard lacks."""
     shape = pod.shape
     if shape.unreadable:
         return Unschedulable(UNREADABLE, f"podyard cannot read the pod's {shape.unreadable}.")

@@ -17,6 +17,7 @@ _CAUSE = "node(s) didn't match PersistentVolume's node affinity"
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes from which one of the pod's bound volumes cannot be reached."""
     if not pod.shape.volumes:
         return []
     table, requeue_on = cluster.table, list(claim_events(pod))

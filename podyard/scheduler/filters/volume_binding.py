@@ -30,6 +30,7 @@ _CAPACITY_EVENTS = KindChanged(CsiDriver), KindChanged(StorageCapacity)
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes on which one of the pod's unbound claims could not get a volume."""
     if not pod.shape.volumes or not (plan := options(cluster, pod)):
         return []
     table, store = cluster.table, cluster.store
@@ -78,7 +79,7 @@ def _named(table: NodeTable, names: Iterable[str]) -> Mask:
 
 
 def _largest_volume(cluster: Cluster, storage_class: str) -> Column:
-    """The largest that the class's driver says it can make for each node."""
+    """Return the largest volume that the class's driver says it can make for each node."""
     table, store = cluster.table, cluster.store
 
     def compute() -> Column:

@@ -15,6 +15,7 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
+    """Keep the pod waiting while one of its claims cannot be used, and name the first."""
     for volume in pod.shape.volumes:
         name = volume.claim_name(pod.name)
         if name is None:
@@ -58,7 +59,7 @@ def _problem(store: ObjectStore, claim: VolumeClaim) -> str | None:
 
 
 def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
-    """The claim of an ephemeral volume is one pod's own, whatever template the pod came from."""
+    """Put a pod with an ephemeral volume in a class of its own, since that claim is its alone."""
     volumes = pod.shape.volumes
     return pod.uid if volumes and any(volume.ephemeral for volume in volumes) else None
 

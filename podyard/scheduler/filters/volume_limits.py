@@ -1,4 +1,4 @@
-"""A node's CSI drivers must be there, with room for the pod's disks. A shared disk counts once."""
+"""A node needs the CSI drivers of the pod's disks, within limits. A shared disk counts once."""
 
 from collections import defaultdict
 
@@ -22,6 +22,7 @@ _REQUEUE_ON = tuple(
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes that lack a required driver, or cannot attach the pod's disks."""
     if not pod.shape.volumes or not (disks := disks_of(pod, cluster.store.get)):
         return []
     attached, node_count = cluster.index(Attached), len(cluster.table)
@@ -31,15 +32,15 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
         nodes = new[disk.driver].setdefault(disk.handle, np.zeros(node_count, dtype=np.bool_))
         nodes |= migrating(cluster, disk.plugin) if disk.needs_migration else True
         nodes[attached.rows_mounting(disk.driver, disk.handle)] = False
-    refused = np.zeros(node_count, dtype=np.bool_)
+    rejected = np.zeros(node_count, dtype=np.bool_)
     for driver, by_handle in new.items():
         needed = np.sum(list(by_handle.values()), axis=0)
-        refused |= (needed > 0) & (needed > attached.room(driver))
+        rejected |= (needed > 0) & (needed > attached.headroom(driver))
 
     def blocker(other: Pod) -> bool:
         return any(disk.driver in new for disk in disks_of(other, cluster.store.get))
 
-    full = Rejection("node(s) exceed max volume count", refused, _REQUEUE_ON, blocker)
+    full = Rejection("node(s) exceed max volume count", rejected, _REQUEUE_ON, blocker)
     drivers = filter(None, (cluster.store.get(CsiDriver, name) for name in new))
     return [*(_without(cluster, each.name) for each in drivers if each.required_on_node), full]
 

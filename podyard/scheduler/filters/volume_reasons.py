@@ -1,4 +1,4 @@
-"""When a pod's volumes mean that no new node would help it, so that no autoscaler buys one."""
+"""The reasons for a pod whose volumes no new node could serve, so that no autoscaler buys one."""
 
 import re
 
@@ -18,6 +18,7 @@ _NODE_LABEL = re.compile(r"(node|host)[-_.]?(name|id)?$", re.IGNORECASE)
 
 
 def reason(cluster: Cluster, pod: Pod) -> str | None:
+    """Return such a reason for a pod that fits nowhere, or None if a new node could help."""
     if not pod.shape.volumes:
         return None
     if any(taken_claims(cluster, pod)):
@@ -26,7 +27,7 @@ def reason(cluster: Cluster, pod: Pod) -> str | None:
     bound = (store.get(PersistentVolume, claim.volume) for claim in claims_of(cluster, pod))
     tied = any(_names_nodes(cluster.table, volume.affinity) for volume in bound if volume)
     needs = 0
-    stock: set[str] = set()
+    candidates: set[str] = set()
     for option in options(cluster, pod):
         if store.get(Declined, option.claim.name, pod.namespace):
             return WAITING_FOR_VOLUME
@@ -37,8 +38,8 @@ def reason(cluster: Cluster, pod: Pod) -> str | None:
             )
             continue
         needs, volumes = needs + 1, option.volumes
-        stock.update(volume.name for volume in volumes)
-        if not volumes or len(stock) < needs:
+        candidates.update(volume.name for volume in volumes)
+        if not volumes or len(candidates) < needs:
             return WAITING_FOR_VOLUME
         tied |= all(_names_nodes(cluster.table, volume.affinity) for volume in volumes)
     return WAITING_FOR_NAMED_NODE if tied else None

@@ -16,12 +16,15 @@ from podyard.scheduler.values.unschedulable import Rejection
 
 
 class Users:
+    """An index of the nodes on which each claim and each inline disk is mounted."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.claims = UsersByNode()  # by namespace and name
         self.disks = UsersByNode()  # by disk and whether it is only read
         self._events = cluster.events
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Count the claims and inline disks of a pod that comes or goes."""
         if not pod.shape.volumes:
             return
         for name in _named_claims(pod):
@@ -33,6 +36,7 @@ class Users:
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject every node if an exclusive claim is taken, and those where a disk would clash."""
     if not pod.shape.volumes:
         return []
     table, found = cluster.table, []
@@ -95,7 +99,7 @@ def _named_claims(pod: Pod) -> list[str]:
 
 
 def _inline_disks(pod: Pod) -> Iterator[tuple[Hashable, bool]]:
-    """Each with whether the pod shares it with other readers."""
+    """Yield each inline disk, with whether the pod would share it with other readers."""
     for volume in pod.shape.volumes:
         if ebs := volume.aws_elastic_block_store:
             yield ("ebs", ebs.volume_id), False

@@ -21,18 +21,19 @@ _LABELS = {ZONE: ZONE, REGION: REGION, BETA_ZONE: ZONE, BETA_REGION: REGION}
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+    """Reject the nodes outside the zone or region of one of the pod's bound volumes."""
     if not pod.shape.volumes:
         return []
     table, store, requeue_on = cluster.table, cluster.store, list(claim_events(pod))
-    refused = np.zeros(len(table), dtype=np.bool_)
+    rejected = np.zeros(len(table), dtype=np.bool_)
     # kube-scheduler does not look at the labels of ephemeral volumes.
     for source in filter(None, (volume.persistent_volume_claim for volume in pod.shape.volumes)):
         claim = store.get(VolumeClaim, source.claim_name, pod.namespace)
         if volume := claim and store.get(PersistentVolume, claim.volume):
             requeue_on.append(ObjectChanged(PersistentVolume, volume.name))
             for key in _LABELS.keys() & volume.labels.keys():
-                refused |= _outside(table, key, volume.labels[key])
-    return [Rejection("node(s) had no available volume zone", refused, tuple(requeue_on))]
+                rejected |= _outside(table, key, volume.labels[key])
+    return [Rejection("node(s) had no available volume zone", rejected, tuple(requeue_on))]
 
 
 def _outside(table: NodeTable, key: str, value: str) -> Mask:

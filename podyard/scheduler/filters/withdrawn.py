@@ -8,14 +8,16 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Unschedulable
 
-_WAIT = Unschedulable("Delegating", "Its Job is being offered to another cluster.")
+_DELEGATING = Unschedulable("Delegating", "Its Job is being offered to another cluster.")
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
-    return _WAIT if pod.withdrawn else None
+    """Keep the pod waiting while its Job is offered to another cluster."""
+    return _DELEGATING if pod.withdrawn else None
 
 
 def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
+    """Return whether the pod is withdrawn."""
     return pod.withdrawn
 
 

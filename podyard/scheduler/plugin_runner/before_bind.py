@@ -1,4 +1,4 @@
-"""The plug-ins' last word on a bind."""
+"""The plug-ins' `before_bind` hooks, which may annotate a pod or refuse its bind."""
 
 import re
 from collections.abc import Hashable, Mapping
@@ -19,7 +19,7 @@ _MOST_KIB = 16  # they travel through Redis in batches, and a pod may have only 
 
 
 def ask(cluster: Cluster, pod: Pod, node: str) -> Pairs | Unschedulable:
-    """The annotations that the pod is to be bound with, or why it is not to be bound."""
+    """Return the annotations that the pod is to be bound with, or why it is not to be bound."""
     annotations: dict[str, str] = {}
     for named in cluster.settings.plugins:
         plugin = named.load()
@@ -30,18 +30,18 @@ def ask(cluster: Cluster, pod: Pod, node: str) -> Pairs | Unschedulable:
         shown = views.of_named_pod(plugin, pod), views.of_node(plugin, cluster, cluster.nodes[node])
         try:
             annotations |= _checked(plugin.before_bind(*shown))
-        except Refused as rejection:
-            message = f"The plug-in {plugin.name} refused the bind: {faults.reason(rejection)}."
+        except Refused as refusal:
+            message = f"The plug-in {plugin.name} refused the bind: {faults.reason(refusal)}."
             return Unschedulable("RefusedByPlugin", message)
         except faults.FAULTS as error:
-            return faults.wait_for(plugin, "before_bind", error, node)
+            return faults.unschedulable(plugin, "before_bind", error, node)
     return pairs(annotations)
 
 
 def looks(cluster: Cluster, pod: Pod) -> Hashable:
-    """While this stays the same, the hooks would be shown nothing new of the pod."""
+    """Return a key that changes whenever the hooks would be shown something new of the pod."""
     plugins = (named.load() for named in cluster.settings.plugins)
-    return tuple(views.looks(plugin, pod) for plugin in plugins if plugin.before_bind)
+    return tuple(views.key(plugin, pod) for plugin in plugins if plugin.before_bind)
 
 
 def _checked(answer: object) -> dict[str, str]:

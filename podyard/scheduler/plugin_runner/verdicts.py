@@ -1,7 +1,7 @@
-"""What filters and scorers say of every node, kept for each look of pod.
+"""What plug-ins say of every node, cached for each distinct view of a pod.
 
 When a node's annotations change, a plug-in that reads them is asked again about that node alone,
-and waiting pods are woken only if it has changed its mind.
+and parked pods are requeued only if its answer has changed.
 """
 
 from collections import defaultdict
@@ -21,12 +21,12 @@ from podyard.scheduler.values.events import PluginVerdictChanged
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 from podyard.settings.plugins import Plugin
 
-_MOST_LOOKS = 256
+_MOST_VIEWS = 256
 _MOST_CAUSES = 12  # each costs a mask, and a reason may be different for every node
 
 
 class Verdicts:
-    """Of one plug-in, on pods of one look."""
+    """One plug-in's scores and rejections for the pods that it is shown alike."""
 
     def __init__(self, plugin: Plugin, pod: plugins.Pod, nodes: list[plugins.Node]) -> None:
         self.scores = np.zeros(len(nodes))
@@ -38,13 +38,14 @@ class Verdicts:
         self.fault: Unschedulable | None = None
 
     def catch_up(self) -> None:
+        """Ask the plug-in about each node for which there is no current answer."""
         while self._stale:
             self._ask(self._stale.pop())
         if not self._summed_up:
             self._sum_up()
 
     def node_changed(self, row: int) -> bool:
-        """Whether a waiting pod should know. If the node was not refused, that can wait."""
+        """Return whether parked pods need requeueing. A node that passed is asked about later."""
         if row in self._against:
             return self._ask(row)
         self._stale.add(row)
@@ -71,7 +72,7 @@ class Verdicts:
                 raise Misuse("returned something other than a number from 0 to 1")
             return float(score), None
         except faults.FAULTS as error:
-            return 0, faults.wait_for(plugin, method, error, node.name)
+            return 0, faults.unschedulable(plugin, method, error, node.name)
 
     def _sum_up(self) -> None:
         name, requeue_on = self._plugin.name, (PluginVerdictChanged(self._plugin),)
@@ -79,7 +80,7 @@ class Verdicts:
         for row, against in self._against.items():
             rows_of[against].append(row)
         failed = [against for against in rows_of if isinstance(against, Unschedulable)]
-        first = min(failed, key=lambda wait: wait.message, default=None)
+        first = min(failed, key=lambda fault: fault.message, default=None)
         self.fault = first and Unschedulable(first.reason, first.message, requeue_on)
 
         named = sorted(against for against in rows_of if isinstance(against, str))[:_MOST_CAUSES]
@@ -92,30 +93,31 @@ class Verdicts:
 
 
 class PluginAdapter:
-    """One plug-in's verdicts on the present table. The plug-in is the topic of their changes."""
+    """One plug-in, with its verdicts on the present node table."""
 
     def __init__(self, cluster: Cluster, plugin: Plugin, weight: float) -> None:
         self.plugin, self.weight = plugin, weight
         self._cluster = cluster
         self._table = NodeTable((), {})
         self._nodes: list[plugins.Node] = []
-        self._by_look: dict[Hashable, Verdicts] = {}
+        self._by_view: dict[Hashable, Verdicts] = {}
         self._forgot_some = False
         cluster.store.follow(NodeAnnotations, self._annotations_changed)
 
     def on(self, pod: Pod) -> Verdicts:
+        """Return the plug-in's current verdicts on the pod."""
         cluster, plugin = self._cluster, self.plugin
         if self._table is not cluster.table:
-            self._table, self._by_look, self._forgot_some = cluster.table, {}, False
+            self._table, self._by_view, self._forgot_some = cluster.table, {}, False
             self._nodes = [views.of_node(plugin, cluster, node) for node in self._table.nodes]
-        look = views.looks(plugin, pod)
-        verdicts = self._by_look.pop(look, None)  # so that the longest unused is first
+        view = views.key(plugin, pod)
+        verdicts = self._by_view.pop(view, None)  # so that the longest unused is first
         if verdicts is None:
             verdicts = Verdicts(plugin, views.of_pod(plugin, pod), self._nodes)
-            if len(self._by_look) >= _MOST_LOOKS:
-                del self._by_look[next(iter(self._by_look))]
+            if len(self._by_view) >= _MOST_VIEWS:
+                del self._by_view[next(iter(self._by_view))]
                 self._forgot_some = True
-        self._by_look[look] = verdicts
+        self._by_view[view] = verdicts
         verdicts.catch_up()
         return verdicts
 
@@ -128,13 +130,13 @@ class PluginAdapter:
         node = views.of_node(self.plugin, self._cluster, self._table.nodes[row])
         if node.annotations != self._nodes[row].annotations:
             self._nodes[row] = node
-            news = [verdicts.node_changed(row) for verdicts in self._by_look.values()]
+            news = [verdicts.node_changed(row) for verdicts in self._by_view.values()]
             if self._forgot_some or any(news):
                 self._cluster.events.emit(PluginVerdictChanged(self.plugin))
 
 
 class PluginRunner:
-    """A ledger, only so that each cluster has one."""
+    """A cluster's adapters for the plug-ins that filter or score."""
 
     def __init__(self, cluster: Cluster) -> None:
         named = ((each.load(), each.weight) for each in cluster.settings.plugins)
@@ -144,4 +146,5 @@ class PluginRunner:
 
 
 def adapters(cluster: Cluster) -> list[PluginAdapter]:
+    """Return the cluster's adapters, in the order of the settings."""
     return cluster.index(PluginRunner).adapters if cluster.settings.plugins else []

@@ -18,7 +18,7 @@ class Misuse(Exception):
 
 
 class _Declared(Mapping[str, V]):
-    """To ask for another key is an error, or it would only seem to be missing everywhere."""
+    """A mapping in which an undeclared key is an error, lest it seem missing everywhere."""
 
     __slots__ = ("_attribute", "_keys", "_values")
 
@@ -40,8 +40,8 @@ class _Declared(Mapping[str, V]):
         return repr(dict(self))
 
 
-def looks(plugin: Plugin, pod: Pod) -> Hashable:
-    """Pods that are equal in this have equal views."""
+def key(plugin: Plugin, pod: Pod) -> Hashable:
+    """Return a key that is equal for pods of which the plug-in is shown the same."""
     return (
         pod.namespace,
         pod.priority,
@@ -52,14 +52,17 @@ def looks(plugin: Plugin, pod: Pod) -> Hashable:
 
 
 def of_pod(plugin: Plugin, pod: Pod) -> plugins.Pod:
+    """Return what the plug-in's filter and score are shown of the pod."""
     return plugins.Pod(**_fields(plugin, pod))
 
 
 def of_named_pod(plugin: Plugin, pod: Pod) -> plugins.NamedPod:
+    """Return what the plug-in's `before_bind` is shown of the pod."""
     return plugins.NamedPod(name=pod.name, **_fields(plugin, pod))
 
 
 def of_node(plugin: Plugin, cluster: Cluster, node: Node) -> plugins.Node:
+    """Return what the plug-in is shown of the node, with its latest annotations."""
     latest = cluster.store.get(NodeAnnotations, node.name) or node
     return plugins.Node(
         name=node.name,

@@ -15,7 +15,7 @@ _LEAN = 0.25
 
 
 def offered(cluster: Cluster) -> frozenset[str]:
-    """The resources of the cluster's nodes that are accelerators."""
+    """Return the resources of the cluster's nodes that are accelerators."""
     table, patterns = cluster.table, cluster.settings.scoring.accelerators
 
     def compute() -> frozenset[str]:
@@ -26,12 +26,13 @@ def offered(cluster: Cluster) -> frozenset[str]:
 
 
 def wanted(cluster: Cluster, pod: Pod) -> list[str]:
+    """Return the accelerators that the pod requests."""
     names = offered(cluster)
     return [name for name, _ in pod.shape.requests if name in names] if names else []
 
 
 def unwanted(cluster: Cluster, pod: Pod) -> Counts | None:
-    """1 for each node that has any, if the pod asks for none."""
+    """Return 1 for each node that has accelerators, if the pod requests none."""
     table, names = cluster.table, offered(cluster)
     if not names or cluster.settings.scoring.strategy != "pack" or wanted(cluster, pod):
         return None
@@ -43,7 +44,7 @@ def unwanted(cluster: Cluster, pod: Pod) -> Counts | None:
 
 
 def starved(cluster: Cluster, pod: Pod, rows: Rows = slice(None)) -> Mask | None:
-    """The nodes where the pod would leave accelerators free, but too little to run beside them."""
+    """Return the nodes where the pod would leave accelerators with too little CPU or memory."""
     table, names = cluster.table, offered(cluster)
     if not names or cluster.settings.scoring.strategy != "pack":
         return None

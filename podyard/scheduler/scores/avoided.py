@@ -31,7 +31,7 @@ class _Marks:
 
 
 class Avoided:
-    """Remembers refused binds and runs of failed pods, by node."""
+    """The refused binds and the runs of failed pods, by node."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster

@@ -17,6 +17,7 @@ _ACCELERATOR = 4
 
 
 def scores(cluster: Cluster, pod: Pod) -> Scores:
+    """Return each node's score under the strategy. Higher is better."""
     table, wanted = cluster.table, accelerators.wanted(cluster, pod)
     packing = cluster.settings.scoring.strategy == "pack"
 
@@ -24,15 +25,15 @@ def scores(cluster: Cluster, pod: Pod) -> Scores:
         return table.free(resource)[rows] / table.divisor(resource)[rows]
 
     def compute(rows: Rows) -> Any:
-        room = (share_free("cpu", rows) + share_free("memory", rows)) / 2
+        free = (share_free("cpu", rows) + share_free("memory", rows)) / 2
         for name in wanted:
-            room = room + _ACCELERATOR * table.free(name)[rows].astype(np.float64)
+            free = free + _ACCELERATOR * table.free(name)[rows].astype(np.float64)
         if not packing:
-            return room
+            return free
         for name in wanted:  # a node that is still whole comes after every one that is not
             whole = table.free(name)[rows] == table.allocatable(name)[rows]
-            room = room + whole * (_ACCELERATOR * float(_most(cluster, name)))
-        return -room
+            free = free + whole * (_ACCELERATOR * float(_most(cluster, name)))
+        return -free
 
     return table.by_use(("fullness", *wanted), compute)
 

@@ -12,6 +12,7 @@ _MOST = 2**63  # a file may state any size, and a float cannot hold them all
 
 
 def scores(cluster: Cluster, pod: Pod) -> Scores | None:
+    """Return each node's score from 0 to 1, or None if no node has any of the pod's images."""
     table, index, names = cluster.table, cluster.images, pod.shape.images
     if not index.revision:
         return None

@@ -16,6 +16,7 @@ from podyard.scheduler.state.topology.terms import terms_of
 
 
 def fewest_soft_taints(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
+    """Score nodes higher for fewer PreferNoSchedule taints that the pod does not tolerate."""
     table, tolerations = cluster.table, pod.shape.tolerations
 
     def minded(taint: Taint) -> bool:
@@ -32,6 +33,7 @@ def fewest_soft_taints(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | No
 
 
 def node_affinity(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
+    """Score nodes by the weights of the pod's preferred node affinity terms that they match."""
     preferred = pod.shape.affinity.node_affinity.preferred
     if not preferred:
         return None
@@ -39,28 +41,29 @@ def node_affinity(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
 
     def compute() -> Scores:
         weights = np.zeros(len(table), dtype=np.float32)
-        for wish in preferred:
-            weights[matching_term(table, wish.preference)] += wish.weight
+        for term in preferred:
+            weights[matching_term(table, term.preference)] += term.weight
         return weights
 
     return _share_of_most(table.fixed(("preferred nodes", preferred), compute), allowed)
 
 
 def pod_affinity(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
-    """The pod's own preferences, and those of the occupants that select it."""
-    tallies = cluster.index(AffinityTermIndex).preferred.selecting(pod)
+    """Score nodes by the pod's preferred terms, and those of the occupants that select it."""
+    counted = cluster.index(AffinityTermIndex).preferred.selecting(pod)
     if pod.shape.affinity.concerns_pods:
         for term in terms_of(pod.namespace, pod.shape).preferred:
-            tallies.append((term, cluster.index(SelectorIndex).of(Selection((term.pods,))).tally))
-    if not tallies:
+            counted.append((term, cluster.index(SelectorIndex).of(Selection((term.pods,))).counts))
+    if not counted:
         return None
     weights = np.zeros(len(cluster.table), dtype=np.float32)
-    for term, tally in tallies:
-        weights += term.weight * tally.around(cluster.table, term.topology_key)
+    for term, counts in counted:
+        weights += term.weight * counts.around(cluster.table, term.topology_key)
     return _share_of_most(weights - weights[allowed].min(), allowed)
 
 
 def spread(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
+    """Score nodes higher for fewer peers under the pod's ScheduleAnyway constraints."""
     spreads = pod.shape.spreads and [spread for spread in pod.shape.spreads if not spread.is_hard]
     if not spreads:
         return None
@@ -70,7 +73,7 @@ def spread(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
         return None
     crowding = np.zeros(len(cluster.table), dtype=np.float32)
     for spread, domains in zip(spreads, all_domains, strict=True):
-        peers = cluster.index(SelectorIndex).of(peers_of(spread, pod)).tally
+        peers = cluster.index(SelectorIndex).of(peers_of(spread, pod)).counts
         # A pod weighs more where there are many domains, since each then holds few.
         weight = math.log(np.count_nonzero(np.bincount(domains.codes[scored])) + 2)
         counts = domains.by_node(peers.by_domain(cluster.table, domains))

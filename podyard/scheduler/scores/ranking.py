@@ -45,6 +45,7 @@ _LEVEL = 1e-4  # sums that differ by less differ only by rounding
 
 
 def best_row(cluster: Cluster, pod: Pod, allowed: Mask) -> int:
+    """Return the row of the best of the allowed nodes, of which there must be one."""
     if (times := avoided.times(cluster, pod)) is not None:
         allowed = _fewest(times, allowed)
     if (stated := stated_scores(cluster, pod, allowed)) is not None:
@@ -59,7 +60,7 @@ def best_row(cluster: Cluster, pod: Pod, allowed: Mask) -> int:
 
 
 def tiers(cluster: Cluster, pod: Pod, allowed: Mask) -> list[Scores]:
-    """What `best_row` goes by, short of images, for ranking every node. Higher is better."""
+    """Return the scores that `best_row` goes by, except images, in order. Higher is better."""
     stated = stated_scores(cluster, pod, allowed)
     penalties = (penalty(cluster, pod) for penalty in PENALTIES)
     times = avoided.times(cluster, pod)
@@ -72,6 +73,7 @@ def tiers(cluster: Cluster, pod: Pod, allowed: Mask) -> list[Scores]:
 
 
 def stated_scores(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
+    """Return the weighted sum of the preferences, or None if none applies to the pod."""
     total = None
     for weight, preference in PREFERENCES:
         if (scores := preference(cluster, pod, allowed)) is not None:
@@ -80,7 +82,7 @@ def stated_scores(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
 
 
 def _highest(scores: Scores, allowed: Mask) -> int:
-    """The first of equals. This takes half as long as `np.where`."""
+    """Return the first row with the highest score. This takes half as long as `np.where`."""
     masked = scores.copy()
     np.putmask(masked, ~allowed, -np.inf)
     return int(masked.argmax())

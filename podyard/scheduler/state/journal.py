@@ -26,11 +26,11 @@ Page = JournalPage  # TRANSITION
 
 
 class Journal:
-    """A ledger of the original."""
+    """The changes that a copy has yet to be sent. It hears only of committed ones."""
 
     def __init__(self, cluster: Cluster, *, follows: bool = True) -> None:
         self._cluster = cluster
-        self._room = 0  # for more changes, before it is cheaper to begin again
+        self._allowance = 0  # how many more changes to record before it is cheaper to begin again
         self._moved: set[str] = set()
         self._nodes: dict[str, Node] = {}  # this and the next three: as they were last written
         self._nominees: dict[str, Pod] = {}
@@ -41,26 +41,26 @@ class Journal:
 
     @property
     def open(self) -> bool:
-        """If not, `begin` must come before `changes`."""
-        return len(self._moved) < self._room
+        """Return whether changes are being recorded. If not, `begin` must come before `changes`."""
+        return len(self._moved) < self._allowance
 
     def _pod_moved(self, uid: str, before: Entry) -> None:
         if self.open:
             self._moved.add(uid)
 
     def begin(self) -> list[JournalPage]:
-        """The whole state, for a copy that starts empty."""
+        """Return the whole state, for a copy that starts empty, and record changes from now on."""
         cluster = self._cluster
         self._nodes, self._reservation, self._stored = {}, None, {}
         self._nominees = {}
         self._moved = {*cluster.bound, *cluster.allocations}
-        self._room = 3 * (len(self._moved) + len(cluster.nodes)) + _SLACK
+        self._allowance = 3 * (len(self._moved) + len(cluster.nodes)) + _SLACK
         pages = self.changes()
-        self._room = max(self._room, _SLACK)
+        self._allowance = max(self._allowance, _SLACK)
         return pages or [JournalPage()]
 
     def changes(self) -> list[JournalPage]:
-        """Since the last call. The pages are immutable, so another thread may encode them."""
+        """Return the changes since the last call. Another thread may encode the pages."""
         cluster, moved = self._cluster, self._moved
         fields: dict[str, list[Any]] = {
             "nodes": [replace(n, images=()) for n in _new(cluster.nodes, self._nodes)],
@@ -81,7 +81,7 @@ class Journal:
         }
         self._reservation, self._nominees = cluster.reservation, cluster.nominees.pods.copy()
         self._nodes, self._moved = cluster.nodes.copy(), set()
-        self._room -= sum(map(len, fields.values()))
+        self._allowance -= sum(map(len, fields.values()))
         return [
             JournalPage(
                 **{name: tuple(items[at : at + _PER_PAGE]) for name, items in fields.items()}
@@ -107,6 +107,7 @@ def snapshot(cluster: Cluster) -> list[JournalPage]:
 
 
 def replay(copy: Cluster, page: Page) -> None:
+    """Apply a page to a copy."""
     for node in page.nodes:
         copy.set_node(node)
     for name in page.nodes_gone:

@@ -8,6 +8,7 @@ from podyard.scheduler.state.node_table import Grouping, Mask, NodeTable
 
 
 def with_labels(table: NodeTable, labels: Pairs) -> Mask:
+    """Return the nodes that have all of these labels."""
     chosen = np.ones(len(table), dtype=np.bool_)
     for key, value in labels:
         chosen &= table.label(key).among([value])
@@ -15,6 +16,7 @@ def with_labels(table: NodeTable, labels: Pairs) -> Mask:
 
 
 def selected(table: NodeTable, selector: NodeSelector) -> Mask:
+    """Return the nodes that match any term of the selector."""
     chosen = np.zeros(len(table), dtype=np.bool_)
     for term in selector.node_selector_terms or ():
         chosen |= matching_term(table, term)
@@ -22,6 +24,7 @@ def selected(table: NodeTable, selector: NodeSelector) -> Mask:
 
 
 def matching_term(table: NodeTable, term: NodeSelectorTerm) -> Mask:
+    """Return the nodes that match the term. An empty term matches none."""
     chosen = np.full(len(table), bool(term.match_expressions or term.match_fields))
     for requirement in term.match_expressions:
         chosen &= _accepted(table.label(requirement.key), requirement)

@@ -36,16 +36,18 @@ class Grouping(Generic[V]):
         self.codes = np.array(codes, dtype=np.intp)
 
     def where(self, test: Callable[[V], bool]) -> Mask:
+        """Return the nodes whose value passes the test."""
         return np.array([test(value) for value in self.code_of], dtype=np.bool_)[self.codes]
 
     def among(self, values: Iterable[V]) -> Mask:
+        """Return the nodes whose value is one of these."""
         chosen = np.zeros(len(self.code_of), dtype=np.bool_)
         chosen[[self.code_of[value] for value in values if value in self.code_of]] = True
         return chosen[self.codes]
 
 
 class NodeTable:
-    """Arrays that it hands out are shared: read them, never write to them."""
+    """The nodes in order of name. The arrays that it returns are shared: never write to them."""
 
     def __init__(self, nodes: Iterable[Node], used: Mapping[str, Mapping[str, int]]) -> None:
         self.nodes = sorted(nodes, key=lambda node: node.name)  # so ties always fall the same way
@@ -62,8 +64,9 @@ class NodeTable:
         return len(self.nodes)
 
     def allocatable(self, resource: str) -> Column:
+        """Return how much of the resource each node offers."""
         if resource not in self._allocatable:
-            _make_room(self._allocatable)
+            _evict_oldest_if_full(self._allocatable)
             amounts = [node.allocatable.get(resource, 0) for node in self.nodes]
             if max(amounts, default=0) > MOST:
                 amounts = [min(amount, MOST) for amount in amounts]
@@ -71,9 +74,9 @@ class NodeTable:
         return self._allocatable[resource]
 
     def free(self, resource: str) -> Column:
-        """Net of pods and claims. It is negative where more is in use than is allocatable."""
+        """Return what occupants leave of the resource. It is negative on an overfull node."""
         if resource not in self._free:
-            _make_room(self._free)
+            _evict_oldest_if_full(self._free)
             column = self._free[resource] = self.allocatable(resource).copy()
             for name in self._used.keys() & self.row_of.keys():
                 row = self.row_of[name]
@@ -82,19 +85,22 @@ class NodeTable:
         return self._free[resource]
 
     def divisor(self, resource: str) -> Scores:
-        """What is allocatable, and never 0: for working out shares of it."""
+        """Return what is allocatable, but at least 1, for working out shares of it."""
         return self.fixed(("divisor", resource), lambda: self.allocatable(resource).clip(1.0))
 
     def grouped(self, key: Hashable, value_of: Callable[[Node], V]) -> Grouping[V]:
+        """Return the nodes grouped by a value, cached under the key."""
         if key not in self._groupings:
-            _make_room(self._groupings)
+            _evict_oldest_if_full(self._groupings)
             self._groupings[key] = Grouping(map(value_of, self.nodes))
         return self._groupings[key]
 
     def label(self, key: str) -> Grouping[str | None]:
+        """Return the nodes grouped by a label's value, which is None where they lack it."""
         return self.grouped(("label", key), lambda node: node.labels.get(key))
 
     def names(self) -> Grouping[str | None]:
+        """Return the nodes grouped by name."""
         return self.grouped("name", lambda node: node.name)
 
     def fixed(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -102,7 +108,7 @@ class NodeTable:
         try:
             found: T = self._fixed[key]
         except KeyError:
-            _make_room(self._fixed)
+            _evict_oldest_if_full(self._fixed)
             found = self._fixed[key] = compute()
         return found
 
@@ -113,7 +119,7 @@ class NodeTable:
         """
         column, seen = self._by_use.get(key, (None, 0))
         if column is None or len(self._touched) - seen > _WORTH_PATCHING:
-            _make_room(self._by_use)
+            _evict_oldest_if_full(self._by_use)
             column = compute(slice(None))
         else:
             for row in self._touched[seen:]:
@@ -122,10 +128,10 @@ class NodeTable:
         return column  # type: ignore[no-any-return]
 
     def by_node(self, key: Hashable, compute: Callable[[str], int]) -> Column:
-        """Like `by_use`, for a number that is worked out in Python from each node's name."""
+        """Cache a column as `by_use` does, computing each row from its node's name."""
         column, seen = self._by_use.get(key, (None, 0))
         if column is None:
-            _make_room(self._by_use)
+            _evict_oldest_if_full(self._by_use)
             column = np.array([compute(node.name) for node in self.nodes], dtype=np.int64)
         else:
             for row in set(self._touched[seen:]):
@@ -134,6 +140,7 @@ class NodeTable:
         return column  # type: ignore[no-any-return]
 
     def use_changed(self, node: str, requests: Amounts) -> None:
+        """Bring a node's row up to date after a pod with these requests came or went."""
         row = self.row_of.get(node)
         if row is None:
             return
@@ -152,6 +159,6 @@ def _clamped(amount: int) -> int:
     return max(-MOST, min(amount, MOST))
 
 
-def _make_room(cache: dict[Any, Any]) -> None:
+def _evict_oldest_if_full(cache: dict[Any, Any]) -> None:
     if len(cache) >= _MAX_CACHED:
         del cache[next(iter(cache))]

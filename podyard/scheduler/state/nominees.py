@@ -1,6 +1,6 @@
 """Pending pods that another scheduler has nominated for a node.
 
-They are not occupants, because they keep their room only from pods of no higher priority.
+They are not occupants, because they keep capacity only from pods of no higher priority.
 """
 
 from collections import Counter, defaultdict
@@ -13,12 +13,15 @@ from podyard.scheduler.state.node_table import MOST, Column, NodeTable
 
 
 class Nominees:
+    """The nominated pods, and the capacity that they keep from others."""
+
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}  # by UID
         self.revision = 0
         self._gangs: Counter[str] = Counter()
 
     def put(self, pod: Pod) -> None:
+        """Add or update a nominee."""
         self.remove(pod.uid)
         self.pods[pod.uid] = pod
         self.revision += 1
@@ -26,6 +29,7 @@ class Nominees:
             self._gangs[pod.gang.key] += 1
 
     def remove(self, uid: str) -> None:
+        """Remove the nominee, if it is one."""
         if pod := self.pods.pop(uid, None):
             self.revision += 1
             if pod.gang:
@@ -38,7 +42,7 @@ class Nominees:
         return pod.uid if pod.uid in self.pods else None
 
     def ahead_of(self, pod: Pod) -> Iterator[Pod]:
-        """Yield the nominees whose room the pod may not take."""
+        """Yield the nominees whose capacity the pod may not take."""
         own = self.own_key(pod)
         for other in self.pods.values():
             if other.priority >= pod.priority and (own is None or self.own_key(other) != own):

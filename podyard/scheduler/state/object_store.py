@@ -1,4 +1,4 @@
-"""The objects besides pods and nodes that rules read, by type and name."""
+"""The objects besides pods and nodes that filters read, by type and name."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -26,6 +26,8 @@ event = ObjectChanged  # TRANSITION
 
 
 class ObjectStore:
+    """The latest state of each object. A change emits events and calls the type's followers."""
+
     def __init__(self, events: EventLog) -> None:
         self.changes = 0  # the revision of all types together
         self._events = events
@@ -34,29 +36,32 @@ class ObjectStore:
         self._followers: dict[type, list[Callable[[Any, Any], None]]] = defaultdict(list)
 
     def get(self, kind: type[T], name: str, namespace: str = "") -> T | None:
+        """Return the object, or None if there is none."""
         return self._objects[kind].get((namespace, name))
 
     def all(self, kind: type[T]) -> Mapping[tuple[str, str], T]:
-        """By namespace and name."""
+        """Return the objects of this type, by namespace and name."""
         return self._objects[kind]
 
     def revision(self, *kinds: type) -> int:
-        """For cache keys: it rises when any object of these types changes in more than version."""
+        """Return a number that rises when such an object changes in more than its version."""
         return sum(map(self._revisions.__getitem__, kinds))
 
     def follow(self, kind: type[T], call: Callable[[T | None, T | None], None]) -> None:
-        """For indexes: `call(old, new)` for each object there is, and then for each change."""
+        """Call `call(old, new)` for each object of this type now, and then for each change."""
         self._followers[kind].append(call)
         for item in self._objects[kind].values():
             call(None, item)
 
     def put(self, item: Stored) -> None:
+        """Add or update the object."""
         objects, key = self._objects[type(item)], _key(item)
         known, objects[key] = objects.get(key), item
         if known is None or replace(known, version=item.version) != item:
             self._announce(item, known, item)
 
     def remove(self, item: Stored) -> None:
+        """Remove the object, if it is there."""
         if known := self._objects[type(item)].pop(_key(item), None):
             self._announce(item, known, None)
 

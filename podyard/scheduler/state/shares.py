@@ -1,4 +1,4 @@
-"""How much of the cluster each namespace holds, counting claims as well as bound pods."""
+"""How much of the cluster each namespace holds, counting allocations as well as bound pods."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -16,7 +16,10 @@ use_fell = UsageFell  # TRANSITION
 
 
 class Shares:
-    """A ledger. Other schedulers' pods count too, unless we have a pool, which they may be off."""
+    """An index of use by namespace.
+
+    Other schedulers' pods count too, unless we have a pool, which they may be outside.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         settings = cluster.settings
@@ -32,6 +35,7 @@ class Shares:
         self._table: NodeTable | None = None
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Count the requests of a pod that comes or goes."""
         if self._only and pod.scheduler != self._only:
             return
         namespace = pod.namespace
@@ -46,6 +50,7 @@ class Shares:
                 self._cluster.events.emit(UsageFell(namespace))
 
     def weight(self, namespace: str) -> float:
+        """Return the namespace's weight, which is 1 unless the settings state it."""
         share = self._cluster.settings.shares.get(namespace)
         return share.weight if share else 1
 
@@ -60,15 +65,17 @@ class Shares:
         return most, which
 
     def weighted(self, namespace: str) -> float:
+        """Return the namespace's dominant share divided by its weight. Lower goes first."""
         return self.dominant(namespace)[0] / self.weight(namespace)
 
     def take_moved(self) -> set[str] | None:
-        """The namespaces whose share may have changed since the last call, or None for all."""
+        """Return the namespaces whose share may have changed since last asked; None means all."""
         moved, self._moved = self._moved, set()
         table, self._table = self._table, self._cluster.table
         return moved if table is self._table else None
 
     def capacity(self) -> Mapping[str, int]:
+        """Return what the nodes of the pool offer in all, by resource."""
         return self._cluster.table.fixed("capacity", self._sum_of_pool)
 
     def _sum_of_pool(self) -> Mapping[str, int]:

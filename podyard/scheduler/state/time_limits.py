@@ -1,4 +1,4 @@
-"""What pods' time limits come to, at the cluster's present time."""
+"""When pods will end by their time limits, as seen from the cluster's present time."""
 
 import math
 
@@ -10,6 +10,7 @@ UNKNOWN = math.inf
 
 
 def job_of(cluster: Cluster, pod: Pod) -> Job | None:
+    """Return the pod's Job, if that is stored."""
     owner = pod.controller
     if owner is None or owner.kind != "Job":
         return None
@@ -18,16 +19,18 @@ def job_of(cluster: Cluster, pod: Pod) -> Job | None:
 
 
 def job_deadline(cluster: Cluster, pod: Pod) -> float | None:
+    """Return the time at which the pod's Job will be stopped, if it has one."""
     job = job_of(cluster, pod)
     return job.deadline if job else None
 
 
 def may_end(pod: Pod) -> bool:
+    """Return whether the pod is expected to end by itself, as a service's is not."""
     return pod.lifetime.ends or pod.terminating
 
 
 def enforced_end(cluster: Cluster, pod: Pod, start: float) -> float:
-    """When Kubernetes would stop it, if it began then."""
+    """Return when Kubernetes would stop the pod, if it began at `start`."""
     deadline = job_deadline(cluster, pod)
     return min(
         start + (pod.lifetime.deadline or UNKNOWN), UNKNOWN if deadline is None else deadline
@@ -35,11 +38,12 @@ def enforced_end(cluster: Cluster, pod: Pod, start: float) -> float:
 
 
 def stated_end(cluster: Cluster, pod: Pod, start: float) -> float:
+    """Return when the pod would end by any limit, its annotation included."""
     return min(enforced_end(cluster, pod, start), start + (pod.lifetime.stated or UNKNOWN))
 
 
 def expected_end(cluster: Cluster, pod: Pod) -> float:
-    """Of an occupant that may end. One that has overrun is expected to take as long again."""
+    """Return when an occupant should end. One that has overrun is given as long again."""
     now = cluster.now
     if pod.terminating:
         return now

@@ -1,10 +1,12 @@
-"""A reservation: nodes that are kept for the first in line. It takes no room, so it is no claim."""
+"""Nodes that are kept for the first unit in the scheduling queue."""
 
 from podyard.model.meta import Value
 from podyard.scheduler.values.allocation import Deadline as Deadline  # TRANSITION
 
 
 class Reservation(Value, frozen=True):
+    """A promise of nodes to a waiting unit. Unlike an allocation, it takes no capacity."""
+
     key: str  # of the unit that holds it
     pods: frozenset[str]  # the UIDs of its pods
     priority: int

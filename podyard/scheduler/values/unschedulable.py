@@ -29,18 +29,21 @@ _COUNT = re.compile(
 
 
 class Excess(NamedTuple):
-    """At least how many of a refusal's blockers must leave each node. `key` stands for the test."""
+    """The least number of a rejection's blockers that must leave each node to lift it.
+
+    `key` identifies the test for a blocker, so that counts of them can be cached.
+    """
 
     key: Hashable
     pods: NDArray[np.int32]
 
 
 class Rejection(NamedTuple):
-    """A rule's answer: these nodes cannot take the pod. `cause` reads well after a count."""
+    """Nodes that a filter keeps a pod from. `cause` reads well after a count of them."""
 
     cause: str
     nodes: NDArray[np.bool_]
-    # Topics (see Cluster.changed) that may lift it. Freed room and changed nodes need none.
+    # The events that may lift it. Freed capacity and changed nodes need none.
     requeue_on: tuple[Event, ...] = ()
     # Picks out the pods whose eviction from a node may lift it there. None if no eviction could.
     blocker: Callable[[Pod], bool] | None = None
@@ -52,28 +55,29 @@ class Unschedulable(Value, frozen=True):
 
     reason: str
     message: str
-    requeue_on: tuple[Event, ...] = ()  # as in a Refusal
+    requeue_on: tuple[Event, ...] = ()  # as in a Rejection
 
     @property
     def gist(self) -> tuple[str, str]:
-        """What is left without the node counts, which change far more often than the causes."""
+        """Return the reason and the message less its node counts, which change far more often."""
         return self.reason, _COUNT.sub("", self.message)
 
 
 def first_rejections(
-    by_rule: Iterable[Sequence[Rejection]], node_count: int
+    by_filter: Iterable[Sequence[Rejection]], node_count: int
 ) -> Iterator[Rejection]:
-    """Each node is put down to the first rule that refuses it, under each cause of that rule."""
+    """Yield the rejections, with each node kept only in those of the first filter to reject it."""
     left = np.ones(node_count, dtype=np.bool_)
-    for rejections in by_rule:
+    for rejections in by_filter:
         reached = left.copy()
         for rejection in rejections:
-            if (refused := rejection.nodes & reached).any():
-                yield rejection._replace(nodes=refused)
-                left &= ~refused
+            if (rejected := rejection.nodes & reached).any():
+                yield rejection._replace(nodes=rejected)
+                left &= ~rejected
 
 
 def count_causes(rejections: Iterable[Rejection]) -> dict[str, int]:
+    """Return how many nodes are rejected for each cause."""
     nodes_of: dict[str, NDArray[np.bool_]] = {}
     for rejection in rejections:
         nodes_of[rejection.cause] = rejection.nodes | nodes_of.get(rejection.cause, False)
@@ -81,6 +85,7 @@ def count_causes(rejections: Iterable[Rejection]) -> dict[str, int]:
 
 
 def no_node_message(counts: dict[str, int], node_count: int) -> str:
+    """Return kube-scheduler's form of message for a pod that no node can take."""
     if not node_count:
         return "0/0 nodes are available: the cluster has no nodes."
     causes = [f"{counts[cause]} {cause}" for cause in sorted(counts)]

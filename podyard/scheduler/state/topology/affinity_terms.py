@@ -16,13 +16,15 @@ _WEIGHT_OF_REQUIRED = 1
 
 
 class TermIndex:
+    """Occupants' terms, each filed under labels that any pod which it selects must have."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._store = cluster.store
         self._by_anchor: dict[Anchor, dict[Term, DomainCounts]] = defaultdict(dict)
         self._holders: dict[Term, DomainCounts] = {}
 
     def selecting(self, pod: Pod) -> list[tuple[Term, DomainCounts]]:
-        """Each term that selects the pod, and where the occupants that have that term are."""
+        """Return each term that selects the pod, and where the occupants with that term are."""
         if not self._holders:
             return []
         return [
@@ -33,6 +35,7 @@ class TermIndex:
         ]
 
     def add(self, term: Term, node: str, sign: int) -> None:
+        """Count an occupant with this term that comes or goes."""
         holders = self._holders.get(term)
         if holders is None:
             holders = self._holders[term] = DomainCounts()
@@ -54,6 +57,8 @@ def _anchors(term: Term) -> tuple[Anchor, ...]:
 
 
 class AffinityTermIndex:
+    """An index of occupants' required anti-affinity, and of their terms that affect scores."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.apart = TermIndex(cluster)
         self.preferred = TermIndex(cluster)
@@ -66,10 +71,11 @@ class AffinityTermIndex:
             self.label_keys.update(term.pods.labels.keys)
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Count the terms of a pod that comes or goes."""
         if not pod.shape.affinity.concerns_pods:
             return
         terms = terms_of(pod.namespace, pod.shape)
-        for term in set(terms.apart):  # once each, so that its tally is one of pods
+        for term in set(terms.apart):  # once each, so that pods are what is counted
             self.apart.add(term, node, sign)
             if sign < 0:
                 self._events.emit(AntiAffinityLeft(term))

@@ -30,11 +30,12 @@ class Domains:
         self._one_each = self.size == len(table)
 
     def by_node(self, by_domain: NDArray[T]) -> NDArray[T]:
-        """The value of each node's domain. No code wraps, but that mode skips a slow check."""
+        """Return the value of each node's domain. No code wraps, but that mode skips a check."""
         return by_domain if self._one_each else by_domain.take(self.codes, mode="wrap")
 
 
 def domains_of(table: NodeTable, key: str | None) -> Domains:
+    """Return the domains of a topology label, in which every node with the label counts."""
     return table.fixed(("domains", key), lambda: Domains(table, key))
 
 
@@ -50,12 +51,15 @@ class _Totals:
 
 
 class DomainCounts:
+    """How many of some set of pods are on each node, and so in each domain."""
+
     def __init__(self) -> None:
         self.on_node: dict[str, int] = {}
         # The table's cache owns the arrays, which bounds them and ends them when nodes change.
         self._totals: list[weakref.ref[_Totals]] = []
 
     def add(self, node: str, sign: int) -> None:
+        """Count a pod that comes to the node or leaves it."""
         if count := self.on_node.get(node, 0) + sign:
             self.on_node[node] = count
         else:
@@ -65,6 +69,8 @@ class DomainCounts:
                 totals.add(node, sign)
 
     def by_domain(self, table: NodeTable, domains: Domains) -> Counts:
+        """Return how many of the pods are in each domain."""
+
         def compute() -> _Totals:
             totals = _Totals(domains, np.zeros(domains.size, dtype=np.int32))
             for node, count in self.on_node.items():
@@ -75,6 +81,6 @@ class DomainCounts:
         return table.fixed(("totals", self, domains), compute).counts
 
     def around(self, table: NodeTable, key: str | None) -> Counts:
-        """For each node, the pods in its domain; none if it lacks the label."""
+        """Return how many of the pods are in each node's domain, or 0 if it lacks the label."""
         domains = domains_of(table, key)
         return domains.by_node(self.by_domain(table, domains))

@@ -17,8 +17,7 @@ from podyard.scheduler.state.topology.domain_counts import DomainCounts
 from podyard.scheduler.state.topology.terms import PodFilter
 from podyard.scheduler.values.events import Event, KindChanged, PodMoved
 
-# A label that pods may have, or None for any pod. With this class, the topic of their coming and
-# going.
+# A label that pods may have, or None for any pod.
 Anchor = tuple[str, str] | None
 
 _MAX_SELECTIONS = 20_000  # above what one pod or gang uses, or each pass would evict its own
@@ -26,10 +25,13 @@ _MAX_PER_ANCHOR = 512  # each is tested whenever a pod with that label comes or 
 
 
 class Selection(Value, frozen=True, cache_hash=True):
+    """A set of pods to be counted."""
+
     filters: tuple[PodFilter, ...]  # a pod must match them all
     terminating: bool = True  # whether such pods count
 
     def matches(self, pod: Pod, store: ObjectStore) -> bool:
+        """Return whether the pod is in the set."""
         for pods in self.filters:
             if not pods.matches(pod, store):
                 return False
@@ -37,12 +39,16 @@ class Selection(Value, frozen=True, cache_hash=True):
 
 
 class Counted(NamedTuple):
-    tally: DomainCounts
+    """Where the occupants of a selection are, and the events that could change that."""
+
+    counts: DomainCounts
     anchors: tuple[Anchor, ...]  # every pod that matches has one of these
-    events: tuple[Event, ...]  # of the changes that could alter the tally
+    events: tuple[Event, ...]  # of the changes that could alter the counts
 
 
 class SelectorIndex:
+    """An index of the selections that were asked for lately."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._holders: dict[str, dict[str, dict[str, str]]] = {}  # key, value, UID: node
@@ -51,27 +57,29 @@ class SelectorIndex:
         cluster.store.follow(Namespace, self._namespace_changed)
 
     def of(self, selection: Selection) -> Counted:
+        """Return the selection's counts, which are kept up to date from now on."""
         if counted := self._counted.get(selection):
             self._counted.move_to_end(selection)
             return counted
         if len(self._counted) >= _MAX_SELECTIONS:
             self._drop(next(iter(self._counted)))
-        anchors, tally = self._rarest_anchors(selection), DomainCounts()
+        anchors, counts = self._rarest_anchors(selection), DomainCounts()
         for anchor in anchors:
             if len(self._listeners[anchor]) >= _MAX_PER_ANCHOR:
                 self._drop(next(iter(self._listeners[anchor])))
-            self._listeners[anchor][selection] = tally
+            self._listeners[anchor][selection] = counts
             for pod, node in self._pods_with(anchor):
                 if selection.matches(pod, self._cluster.store):
-                    tally.add(node, +1)
+                    counts.add(node, +1)
         events: list[Event] = [PodMoved(anchor) for anchor in anchors]
         if _reads_namespaces(selection):
             events.append(KindChanged(Namespace))
-        counted = self._counted[selection] = Counted(tally, anchors, tuple(events))
+        counted = self._counted[selection] = Counted(counts, anchors, tuple(events))
         return counted
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
-        self._tell(None, pod, node, sign)
+        """Count a pod that comes or goes in each selection that it matches."""
+        self._count_under(None, pod, node, sign)
         for key, value in pod.labels.items():
             holders = self._holders.get(key)
             if holders is None:
@@ -82,13 +90,13 @@ class SelectorIndex:
                 del holders[value][pod.uid]
                 if not holders[value]:
                     del holders[value]
-            self._tell((key, value), pod, node, sign)
+            self._count_under((key, value), pod, node, sign)
 
-    def _tell(self, anchor: Anchor, pod: Pod, node: str, sign: int) -> None:
+    def _count_under(self, anchor: Anchor, pod: Pod, node: str, sign: int) -> None:
         self._cluster.events.emit(PodMoved(anchor))
-        for selection, tally in self._listeners.get(anchor, {}).items():
+        for selection, counts in self._listeners.get(anchor, {}).items():
             if selection.matches(pod, self._cluster.store):
-                tally.add(node, sign)
+                counts.add(node, sign)
 
     def _rarest_anchors(self, selection: Selection) -> tuple[Anchor, ...]:
         choices: list[Pairs] = []

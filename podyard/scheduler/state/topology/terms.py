@@ -12,11 +12,14 @@ from podyard.scheduler.state.object_store import ObjectStore
 
 
 class PodFilter(Value, frozen=True, cache_hash=True):
+    """The pods that an affinity term or a spread constraint selects."""
+
     labels: LabelSelector | None  # None matches no pod
     namespaces: tuple[str, ...]
     namespace_labels: LabelSelector | None = None  # more namespaces, besides those named
 
     def matches(self, pod: Pod, store: ObjectStore) -> bool:
+        """Return whether the pod has the labels and is in one of the namespaces."""
         if self.labels is None or not self.labels.matches(pod.labels):
             return False
         return pod.namespace in self.namespaces or (
@@ -31,21 +34,28 @@ def _labels_of(namespace: str, store: ObjectStore) -> Labels:
 
 
 class Term(Value, frozen=True, cache_hash=True):
+    """A pod affinity or anti-affinity term, with its namespaces resolved."""
+
     pods: PodFilter
     topology_key: str
     weight: int = 0  # of a preference; negative to keep apart
 
 
 class Terms(Value, frozen=True):
+    """A pod's required affinity (`near`), required anti-affinity (`apart`) and preferences."""
+
     near: tuple[Term, ...]
     apart: tuple[Term, ...]
     preferred: tuple[Term, ...]
-    label_keys: frozenset[str]  # those of its own labels that its hard rules read
+    label_keys: frozenset[str]  # those of its own labels that its required constraints read
 
 
 @lru_cache(maxsize=512)
 def terms_of(namespace: str, shape: Shape) -> Terms:
-    """The API server has already merged matchLabelKeys into these terms' selectors."""
+    """Return the terms of a pod with this namespace and shape.
+
+    The API server has already merged matchLabelKeys into their selectors.
+    """
 
     def resolve(term: PodAffinityTerm, weight: int = 0) -> Term:
         own = () if term.namespace_selector is not None else (namespace,)

@@ -4,7 +4,7 @@ A node is counted again only when its pods change, or an object that its last co
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,13 +17,14 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Column
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.state.volumes.claims import UsersByNode, claim_names
-from podyard.scheduler.values.events import ObjectChanged
+from podyard.scheduler.values.events import Event, ObjectChanged
 
 T = TypeVar("T", bound=Stored)
-Lookup = Callable[..., Any]  # like Store.get
+Lookup = Callable[..., Any]  # like ObjectStore.get
 
 
 def disks_of(pod: Pod, get: Lookup) -> list[Disk]:
+    """Return the disks that the pod's node must attach, reading objects through `get`."""
     inline = (in_tree_disk(volume, {}) for volume in pod.shape.volumes)
     claims = (get(VolumeClaim, name, pod.namespace) for name in claim_names(pod))
     disks = *inline, *(_disk_for(claim, get) for claim in claims if claim)
@@ -41,15 +42,19 @@ def _disk_for(claim: VolumeClaim, get: Lookup) -> Disk | None:
 
 
 class Attached:
+    """An index of the attached disks on each node that has a limit for them."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._table = cluster.table
         self._outdated: set[str] = set()
-        self._readers: dict[Hashable, set[str]] = defaultdict(set)  # nodes, by topic
+        self._readers: dict[Event, set[str]] = defaultdict(
+            set
+        )  # nodes, by the event of an object that they read
         self._attachments: dict[str, dict[str, Attachment]] = defaultdict(dict)  # by node, name
         self._mounted: dict[str, set[tuple[str, str]]] = {}  # drivers and handles, by node
         self._mounts = UsersByNode()  # the same, the other way round
-        self._room: dict[str, dict[str, int]] = {}  # by node and driver
+        self._headroom: dict[str, dict[str, int]] = {}  # by node and driver
         self._columns: dict[str, Column] = {}  # the same, by driver
         for kind in (VolumeClaim, PersistentVolume, StorageClass):
             cluster.store.follow(kind, self._object_changed)
@@ -57,17 +62,22 @@ class Attached:
         cluster.store.follow(Attachment, self._attachment_changed)
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Mark the node for recounting if the pod has volumes."""
         if pod.shape.volumes:
             self._outdated.add(node)
 
-    def room(self, driver: str) -> Column:
+    def headroom(self, driver: str) -> Column:
+        """Return how many more disks the driver can attach to each node."""
         self._catch_up()
         if driver not in self._columns:
-            rooms = [self._room.get(node.name, {}).get(driver, MOST) for node in self._table.nodes]
-            self._columns[driver] = np.array(rooms, dtype=np.int64)
+            left = [
+                self._headroom.get(node.name, {}).get(driver, MOST) for node in self._table.nodes
+            ]
+            self._columns[driver] = np.array(left, dtype=np.int64)
         return self._columns[driver]
 
     def rows_mounting(self, driver: str, handle: str) -> list[int]:
+        """Return the rows of the nodes on which a pod mounts this disk already."""
         self._catch_up()
         return self._mounts.rows(self._table, (driver, handle))
 
@@ -98,11 +108,11 @@ class Attached:
             self._recount(node)
             if (row := self._table.row_of.get(node)) is not None:
                 for driver, column in self._columns.items():
-                    column[row] = self._room.get(node, {}).get(driver, MOST)
+                    column[row] = self._headroom.get(node, {}).get(driver, MOST)
 
     def _recount(self, node: str) -> None:
         store = self._cluster.store
-        self._room.pop(node, None)
+        self._headroom.pop(node, None)
         for disk_id in self._mounted.pop(node, ()):
             self._mounts.add(disk_id, node, -1)
         csi_node = store.get(CsiNode, node)
@@ -127,4 +137,6 @@ class Attached:
             if volume and volume.disk and not volume.disk.plugin:
                 attached.add((attachment.driver, volume.disk.handle))
         counts = Counter(driver for driver, _ in attached)
-        self._room[node] = {name: limit - counts[name] for name, limit in csi_node.limits.items()}
+        self._headroom[node] = {
+            name: limit - counts[name] for name, limit in csi_node.limits.items()
+        }

@@ -1,4 +1,4 @@
-"""What the volume rules share: a pod's claims, who mounts what, and which nodes reach a volume."""
+"""What the volume filters share: a pod's claims, who mounts what, and which nodes reach what."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -25,23 +25,28 @@ _MAX_AFFINITIES = 65536
 
 
 def claim_names(pod: Pod) -> Iterator[str]:
+    """Yield the names of the pod's claims, those of ephemeral volumes included."""
     for volume in pod.shape.volumes:
         if (name := volume.claim_name(pod.name)) is not None:
             yield name
 
 
 def claims_of(cluster: Cluster, pod: Pod) -> list[VolumeClaim]:
-    """Each once, and only those that exist."""
+    """Return the pod's claims that exist, each once."""
     names = dict.fromkeys(claim_names(pod))
     return list(filter(None, (cluster.store.get(VolumeClaim, n, pod.namespace) for n in names)))
 
 
 def claim_events(pod: Pod) -> tuple[Event, ...]:
+    """Return the events of a change to one of the pod's claims."""
     return tuple(ObjectChanged(VolumeClaim, name, pod.namespace) for name in claim_names(pod))
 
 
 def rows_reaching(table: NodeTable, affinity: Terms | None) -> RowList:
-    """Rows and not a mask, since there may be thousands of volumes that one node each reaches."""
+    """Return the rows of the nodes that match a volume's node affinity.
+
+    They are not cached as a mask, since thousands of volumes may each reach one node.
+    """
     known: dict[Terms | None, RowList] = table.fixed("rows reaching", dict)
     rows = known.get(affinity)
     if rows is None:
@@ -52,10 +57,12 @@ def rows_reaching(table: NodeTable, affinity: Terms | None) -> RowList:
 
 
 def reaching(table: NodeTable, affinity: Terms | None) -> Mask:
+    """Return the nodes that match a volume's node affinity."""
     return mask_of(table, rows_reaching(table, affinity))
 
 
 def mask_of(table: NodeTable, rows: RowList | list[int]) -> Mask:
+    """Return a mask of the nodes in these rows."""
     mask = np.zeros(len(table), dtype=np.bool_)
     mask[rows] = True
     return mask
@@ -73,7 +80,7 @@ def _matching(table: NodeTable, affinity: Terms | None) -> Mask:
 
 
 def migrating(cluster: Cluster, plugin: str) -> Mask:
-    """The nodes on which a CSI driver does the work of this in-tree plugin."""
+    """Return the nodes on which a CSI driver does the work of this in-tree plugin."""
     table, store = cluster.table, cluster.store
 
     def compute() -> Mask:
@@ -87,6 +94,7 @@ class UsersByNode(dict[Hashable, Counter[str]]):
     """How many users each thing has on each node. It keeps no zeros."""
 
     def add(self, thing: Hashable, node: str, sign: int) -> None:
+        """Count a user of the thing that comes to the node or leaves it."""
         nodes = self.setdefault(thing, Counter())
         nodes[node] += sign
         if not nodes[node]:
@@ -95,4 +103,5 @@ class UsersByNode(dict[Hashable, Counter[str]]):
                 del self[thing]
 
     def rows(self, table: NodeTable, thing: Hashable) -> list[int]:
+        """Return the rows of the nodes on which the thing has a user."""
         return [table.row_of[node] for node in self.get(thing, ()) if node in table.row_of]

@@ -1,4 +1,4 @@
-"""How far a claim has come on the way that its pod was promised, judged by what the watch shows."""
+"""How far a VolumeGrant has been carried out, judged by what the watch shows."""
 
 from podyard.model.storage import PersistentVolume, VolumeClaim
 from podyard.scheduler.state.object_store import ObjectStore
@@ -6,18 +6,19 @@ from podyard.scheduler.state.volumes.plan import VolumeGrant
 from podyard.scheduler.values.volumes import VolumeProgress, VolumeStage
 
 
-def progress(store: ObjectStore, step: VolumeGrant) -> VolumeProgress:
-    claim = store.get(VolumeClaim, step.claim, step.namespace)
-    if claim is None or claim.uid != step.claim_uid or claim.terminating:
+def progress(store: ObjectStore, grant: VolumeGrant) -> VolumeProgress:
+    """Return the grant's stage, with the object to write to next or the cause of its failure."""
+    claim = store.get(VolumeClaim, grant.claim, grant.namespace)
+    if claim is None or claim.uid != grant.claim_uid or claim.terminating:
         return _failed("was deleted")
     if claim.lost:
         return _failed("has lost its volume")
     if claim.volume:
         known = claim.bound and store.get(PersistentVolume, claim.volume)
         return VolumeProgress(VolumeStage.DONE if known else VolumeStage.ASKED)
-    if step.volume:
-        return _of_binding(claim, store.get(PersistentVolume, step.volume), step.volume)
-    if claim.selected_node not in (None, step.node):
+    if grant.volume:
+        return _of_binding(claim, store.get(PersistentVolume, grant.volume), grant.volume)
+    if claim.selected_node not in (None, grant.node):
         return _failed(f"is being provisioned for node {claim.selected_node} instead")
     return VolumeProgress(VolumeStage.ASKED if claim.selected_node else VolumeStage.UNASKED, claim)
 

@@ -29,9 +29,11 @@ class VolumeTable:
         self._pair_codes = np.repeat(np.arange(len(reach)), [len(rows) for rows in reach])
 
     def remove(self, name: str) -> None:
+        """Stop offering the volume."""
         self._present[self._index_of[name]] = False
 
     def suiting(self, claim: VolumeClaim, taken: Iterable[str]) -> Mask:
+        """Return the volumes that could serve the claim, but for those named in `taken`."""
         suited = self._present & (self._sizes >= min(claim.size, MOST + 1))
         suited &= self._modes.among([(claim.volume_mode, claim.attributes_class)])
         suited &= self._access.where(claim.access_modes.issubset)
@@ -41,7 +43,7 @@ class VolumeTable:
         return suited
 
     def choose(self, suited: Mask, earlier: Sequence[RowList]) -> RowList:
-        """Each node's first suited volume that none of the earlier choices took there."""
+        """Return each node's first suited volume that none of the earlier choices took there."""
         none = len(self.volumes)
         choice = np.full(len(self.table), none, dtype=np.intp)
         left, codes = np.flatnonzero(suited), self._affinities.codes

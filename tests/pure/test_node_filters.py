@@ -49,7 +49,7 @@ def test_resources(requests, fits):
         ({"status": {"phase": "Failed"}}, True),
     ],
 )
-def test_who_holds_room(resident, fits):
+def test_which_pods_take_capacity(resident, fits):
     scheduler = scheduler_with([node()], [pod("resident", "4", nodeName="node", **resident)])
     assert bool(feasible(scheduler, pod())) == fits
 
@@ -171,7 +171,7 @@ def test_unschedulable_is_kept_for_pods_that_more_nodes_would_help(fields, reaso
     assert scheduler.wait_of("pod").reason == reason
 
 
-def test_a_node_is_counted_under_the_first_rule_that_refuses_it():
+def test_a_node_is_counted_under_the_first_filter_that_rejects_it():
     nodes = [
         node("a", "1", unschedulable=True),
         node("b", "1", taints=[{"key": "gpu", "value": "a", "effect": "NoSchedule"}]),

@@ -1,4 +1,4 @@
-"""Rules that depend on other pods: host ports, affinity, anti-affinity and topology spread."""
+"""Filters that depend on other pods: host ports, affinity, anti-affinity and topology spread."""
 
 import random
 
@@ -135,7 +135,7 @@ def test_pods_that_are_not_bound_yet_count(fields):
     assert scheduler.wait_of("p4").message.startswith("0/4 nodes are available: 4 node(s) didn't")
 
 
-def test_only_labels_that_a_rule_reads_keep_waiting_pods_apart():
+def test_only_labels_that_a_filter_reads_keep_waiting_pods_apart():
     pods = [pod(f"p{i}", "3", labels={"index": str(i)}) for i in range(9)]
     filler = pod("filler", "3", nodeName="node")
     scheduler = scheduler_with([node()], [filler, *pods])
