@@ -1,4 +1,4 @@
-"""Questions to a daemon that outlast its restarts. `client` and the commands are built on these."""
+"""Makes calls to a daemon that outlast its restarts, for `client` and the commands."""
 
 import math
 import time
@@ -22,7 +22,10 @@ class NoSuchPod(PodyardError):
 
 
 class Caller:
-    """It tries again for `patience` seconds, and calls `on_outage` at the start of each outage."""
+    """Calls a daemon, and retries for `patience` seconds while it is unreachable.
+
+    It calls `on_outage` at the start of each outage.
+    """
 
     def __init__(
         self,
@@ -33,12 +36,16 @@ class Caller:
         self._connection, self._patience, self._on_outage = connection, patience, on_outage
 
     def check(self, request: object) -> Any:
+        """Post one check request, or a list of them, and return the reply."""
         return self._retry(lambda: self._connection.ask("POST", "/v1/check", request, timeout=60))
 
     def outcome(
         self, namespace: str, name: str, uid: str | None, timeout: float, final: bool
     ) -> Any:
-        """The last reply, whose `outcome` is None if the time ran out."""
+        """Wait for a pod's outcome, and return the last reply.
+
+        On a timeout its `outcome` is None.
+        """
         if not (namespace and name):
             raise BadInput("the pod's name and namespace must not be empty")
         path = f"/v1/pods/{_segment(namespace)}/{_segment(name)}/outcome"
@@ -65,7 +72,7 @@ class Caller:
             uid = reply["uid"]
 
     def notices(self, after: str | None, follow: bool) -> Iterator[Any]:
-        """A gap in the stream is itself told as a notice."""
+        """Yield the notices after an ID. A gap in the stream is itself reported as a notice."""
 
         def poll() -> Any:
             seconds = _POLL_SECONDS if follow else 0

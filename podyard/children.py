@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive their parent, even one ended by SIGKILL."""
+"""Starts child processes that cannot outlive their parent, even one ended by SIGKILL."""
 
 import ctypes
 import os
@@ -33,6 +33,7 @@ def start(
 
 
 def stop(child: subprocess.Popen[bytes], grace: float) -> None:
+    """Send a child SIGTERM, and kill it if it has not ended after `grace` seconds."""
     child.terminate()
     try:
         child.wait(grace)

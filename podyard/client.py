@@ -37,6 +37,8 @@ _File = str | PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
+    """The answer to a check."""
+
     verdict: Literal["now", "later", "never"]
     ephemeral: bool
     error: str | None = None
@@ -47,6 +49,8 @@ class Check:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
+    """How a pod ended, or why it is stuck."""
+
     outcome: Literal["succeeded", "failed", "deleted", "stuck", "delegated"]
     namespace: str
     name: str
@@ -64,6 +68,8 @@ class Outcome:
 
 @dataclass(frozen=True, kw_only=True)
 class Notice:
+    """One entry in the daemon's stream of errors, unschedulable pods, bad pods and bad nodes."""
+
     id: str
     time: str
     kind: str
@@ -76,7 +82,10 @@ class Notice:
 
 
 class Client:
-    """While the daemon cannot answer, each call tries for `patience` seconds before it raises."""
+    """A client of one daemon.
+
+    While the daemon cannot answer, each call retries for `patience` seconds before it raises.
+    """
 
     def __init__(
         self,
@@ -103,7 +112,7 @@ class Client:
         other: Mapping[str, str] | None = None,
         namespace: str | None = None,
     ) -> Check:
-        """Whether `count` pods of this size fit now, later or never. No room is held."""
+        """Ask whether `count` pods of this size fit now, later or never. Nothing is reserved."""
         request: dict[str, object] = {"cores": cores, "ram": ram, "disk": disk, "time": time}
         request |= {"resources": resources and dict(resources), "other": other and dict(other)}
         request |= {"count": count, "namespace": namespace}
@@ -111,11 +120,14 @@ class Client:
         return _typed(Check, self._caller.check(given))
 
     def check_pod(self, manifest: Mapping[str, Any]) -> Check:
-        """The same for the manifest of a Pod, a Job or another workload."""
+        """Ask whether the manifest of a Pod, a Job or another workload fits."""
         return _typed(Check, self._caller.check({"pod": dict(manifest)}))
 
     def check_many(self, requests: Iterable[Mapping[str, Any]]) -> list[Check]:
-        """Each holds the arguments of `check`, or a manifest under `pod`, and is judged alone."""
+        """Return the answers to several requests, each of which is judged alone.
+
+        A request holds the arguments of `check`, or a manifest under `pod`.
+        """
         answers = self._caller.check([dict(request) for request in requests])
         return [_typed(Check, answer) for answer in answers]
 
@@ -128,7 +140,7 @@ class Client:
         timeout: float | None = None,
         final: bool = False,
     ) -> Outcome:
-        """How the pod ended, or that it is stuck unless `final`. Give the UID if you have it.
+        """Wait until the pod ends, or is stuck unless `final` is set. Give the UID if you have it.
 
         Raises TimeoutError if it is still alive after `timeout` seconds.
         """
@@ -139,7 +151,10 @@ class Client:
         return _typed(Outcome, reply)
 
     def notices(self, *, after: str | None = None, follow: bool = False) -> Iterator[Notice]:
-        """Those that are kept, oldest first. To resume, give the `id` of the last one handled."""
+        """Yield the stored notices, oldest first.
+
+        To resume, give the `id` of the last one handled.
+        """
         return (_typed(Notice, notice) for notice in self._caller.notices(after, follow))
 
 
@@ -147,6 +162,6 @@ _T = TypeVar("_T", Check, Outcome, Notice)
 
 
 def _typed(kind: type[_T], reply: Mapping[str, Any]) -> _T:
-    """Fields that a later daemon adds are left out."""
+    """Build a result from a reply, leaving out any field that a later daemon has added."""
     named = {re.sub("[A-Z]", r"_\g<0>", key).lower(): value for key, value in reply.items()}
     return kind(**{each.name: named[each.name] for each in fields(kind) if each.name in named})

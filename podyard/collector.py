@@ -1,4 +1,4 @@
-"""Python's cycle collector, tuned for a process that makes many objects and few cycles."""
+"""Tunes Python's cycle collector for a process that makes many objects and few cycles."""
 
 import gc
 import threading
@@ -8,12 +8,19 @@ _SWEEP_SECONDS = 300
 
 
 def collect_seldom() -> None:
-    """At the default of every 700 objects, it would go over each batch and each list many times."""
+    """Raise the collector's threshold.
+
+    At the default of every 700 objects, it would go over each batch and each list many times.
+    """
     gc.set_threshold(50_000)
 
 
 def collect_by_the_clock() -> None:
-    """A steady process takes hours to reach that count, and its cycles would pile up meanwhile."""
+    """Start a thread that collects every few minutes.
+
+    A steady process takes hours to reach the raised threshold, and its cycles would pile up
+    meanwhile.
+    """
 
     def sweep() -> None:
         while True:

@@ -1,4 +1,4 @@
-"""Calling a daemon over HTTP, with the standard library alone so that it imports quickly."""
+"""Calls a daemon over HTTP, with the standard library alone so that it imports quickly."""
 
 import http.client
 import json
@@ -21,6 +21,7 @@ File = str | PathLike[str]
 
 
 def read_token(path: File) -> str:
+    """Return the one line of ASCII in a token file. Raises BadInput."""
     try:
         with Path(path).open("rb") as file:
             data = file.read(8193)
@@ -34,7 +35,10 @@ def read_token(path: File) -> str:
 
 
 class Connection:
-    """Each call makes a connection of its own, so threads can share one of these."""
+    """The address of a daemon and the credentials for it.
+
+    Each call makes a connection of its own, so threads can share one of these.
+    """
 
     def __init__(
         self,
@@ -64,7 +68,7 @@ class Connection:
     def call(
         self, method: str, path: str, body: object = None, timeout: float = 10
     ) -> tuple[int, Any]:
-        """The status and the JSON of a reply that is 2xx or 404. Others raise."""
+        """Return the status and the JSON of a reply that is 2xx or 404. Any other status raises."""
         with self.open(method, path, body, timeout) as reply:
             answer = json.load(reply)
         if reply.status == 404 and not (isinstance(answer, dict) and "error" in answer):
@@ -72,19 +76,21 @@ class Connection:
         return reply.status, answer
 
     def ask(self, method: str, path: str, body: object = None, timeout: float = 10) -> Any:
-        """The JSON of a route that is always there."""
+        """Return the JSON from a route that never answers 404."""
         status, answer = self.call(method, path, body, timeout)
         if status == 404:
             raise self.stranger()
         return answer
 
     def stranger(self) -> Unreachable:
+        """Return the error for a server that is not podyard."""
         return Unreachable(f"{self.server} does not answer as podyard does")
 
     @contextmanager
     def open(
         self, method: str, path: str, body: object = None, timeout: float = 10
     ) -> Iterator[http.client.HTTPResponse]:
+        """Send a request, and yield the reply with its body unread."""
         try:
             data = None if body is None else json.dumps(body, allow_nan=False).encode()
         except (TypeError, ValueError) as error:

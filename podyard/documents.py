@@ -1,4 +1,4 @@
-"""Reading YAML and JSON files as people save them. Whatever passes a limit is refused at once."""
+"""Reads YAML and JSON files as people save them. Whatever passes a limit is refused at once."""
 
 import json
 import math
@@ -39,6 +39,7 @@ _MERGE = object()  # the key `<<`, unless it is in quotes
 
 
 def read_text(path: Path, max_mib: int) -> str:
+    """Return the text of a file that is at most `max_mib` in size. Raises BadInput."""
     try:
         with path.open("rb") as file:
             data = file.read(max_mib * 2**20 + 1)
@@ -74,6 +75,7 @@ def load_settings(text: str, name: str) -> list[Any]:
 
 
 def spell(steps: Steps) -> str:
+    """Return the path to a value as it is written in messages, such as `spec.containers[0]`."""
     return "".join(f"[{s}]" if isinstance(s, int) else f".{s[:80]}" for s in steps).lstrip(".")
 
 
@@ -236,7 +238,7 @@ def _untyped(text: str) -> str | None:
 
 
 class _GoEscapes(yaml.SafeLoader):
-    """PyYAML's slow parser, with the one escape that only kubectl's has."""
+    """Adds to PyYAML's slow parser the one escape that only kubectl's has."""
 
     ESCAPE_REPLACEMENTS = yaml.SafeLoader.ESCAPE_REPLACEMENTS | {"'": "'"}  # type: ignore[misc]
 
@@ -255,7 +257,7 @@ def _parse(text: str) -> Iterator[Any]:
 
 
 def _events(text: str, name: str) -> Iterator[Any]:
-    """The parser's events, while it measures what aliases would expand to."""
+    """Yield the parser's events, and enforce the limits on depth and on what aliases expand to."""
     anchored: dict[str | None, tuple[int, int]] = {}  # how many values, and how deep
     open_at: list[tuple[str | None, int, int]] = []
     values = aliased = deepest = 0

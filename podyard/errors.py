@@ -1,7 +1,9 @@
-"""Failures that a person can mend. The command line prints each as one line, with no traceback."""
+"""Defines the failures that a person can mend. The commands print each as one line."""
 
 
 class PodyardError(Exception):
+    """The base of all errors that are shown without a traceback."""
+
     exit_status = 2
 
 

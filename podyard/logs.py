@@ -1,4 +1,4 @@
-"""One line an event, as key-value pairs or JSON. A value can never break out of its line."""
+"""Logs one line for each event, as key-value pairs or JSON. No value can break out of its line."""
 
 import json
 import logging
@@ -36,7 +36,7 @@ class Log:
         self._logger.error(message, extra={"fields": fields})
 
     def exception(self, message: str, /, **fields: object) -> None:
-        """For faults of our own, where the traceback is what a report needs."""
+        """Log a fault of our own, with the traceback that a bug report needs."""
         self._logger.exception(message, extra={"fields": fields})
 
 

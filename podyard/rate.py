@@ -1,4 +1,4 @@
-"""A token bucket."""
+"""Limits the rate of calls with a token bucket."""
 
 import asyncio
 import time
@@ -14,6 +14,7 @@ class RateLimit:
         self._counted_at = time.monotonic()
 
     async def take(self, count: int = 1) -> None:
+        """Wait until `count` tokens are available, and use them."""
         now = time.monotonic()
         earned = (now - self._counted_at) * self._per_second
         self._tokens = min(self._tokens + earned, self._burst) - count

@@ -1,4 +1,4 @@
-"""Small helpers for asyncio."""
+"""Provides small helpers for asyncio."""
 
 import asyncio
 import concurrent.futures
@@ -15,7 +15,10 @@ T = TypeVar("T")
 
 
 async def in_thread(call: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but a call that never returns cannot keep the process alive."""
+    """Run a call in a daemon thread, and return its result.
+
+    Unlike with `asyncio.to_thread`, a call that never returns cannot keep the process alive.
+    """
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
 
@@ -38,7 +41,7 @@ async def wait_for_event(event: asyncio.Event, timeout: float | None = None) -> 
 
 
 def to_tick(period: float) -> float:
-    """The seconds to the next multiple of `period`.
+    """Return the seconds to the next multiple of `period`.
 
     Waking costs an idle process more than its chores do, and those that wait so wake together.
     """
@@ -46,7 +49,7 @@ def to_tick(period: float) -> float:
 
 
 async def until(condition: Callable[[], object], timeout: float) -> bool:
-    """Poll until the condition holds or the time is up. Whether it holds."""
+    """Poll until the condition holds or the time is up, and return whether it holds."""
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() >= deadline:
@@ -65,16 +68,19 @@ class Tasks:
         return len(self._running)
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run a coroutine in the background."""
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._ended)
         return task
 
     async def wait(self) -> None:
+        """Wait until every task has ended, including those that start meanwhile."""
         while self._running:
             await asyncio.wait(self._running)
 
     def cancel(self) -> None:
+        """Cancel every task, without waiting for it to end."""
         for task in self._running:
             task.cancel()
 

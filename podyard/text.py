@@ -1,4 +1,4 @@
-"""Small helpers for the text of logs, errors and commands."""
+"""Provides small helpers for the text of logs, errors and commands."""
 
 import difflib
 import ipaddress
@@ -16,26 +16,29 @@ def printable(text: str, keep: str = "") -> str:
 
 
 def one_line(text: object) -> str:
+    """Return the text as one printable line."""
     return printable(" ".join(str(text).split()))
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A clause that names the nearest known word, or nothing if none is near."""
+    """Return a clause that names the nearest known word, or nothing if none is near."""
     by_lower = {k.lower(): k for k in known}
     near = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f"; did you mean {by_lower[near[0]]}?" if near else ""
 
 
 def counted(count: int, noun: str) -> str:
+    """Return the count with its noun, which is plural unless the count is 1."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def timestamp(seconds: float | None = None) -> str:
-    """As Kubernetes writes a time. It is the present, unless seconds since 1970 are given."""
+    """Return a time as Kubernetes writes it, from seconds since 1970 or else from the clock."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host name or address refers to this machine's loopback."""
     try:
         address = ipaddress.ip_address(host.strip("[]"))
     except ValueError:
@@ -44,7 +47,7 @@ def is_loopback(host: str) -> bool:
 
 
 def without_secrets(url: str) -> str:
-    """A URL that is safe to log: no user, password or query."""
+    """Return a URL that is safe to log, with no user, password or query."""
     scheme, found, rest = url.partition("://")
     if not found:
         return "(not a URL)"
@@ -54,5 +57,6 @@ def without_secrets(url: str) -> str:
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
+    """Return the first few names, and a count of the rest."""
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")

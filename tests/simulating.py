@@ -1,4 +1,4 @@
-"""Running `podyard simulate` inside the test's own process, and manifests to give it."""
+"""Runs `podyard simulate` inside the test's own process, and builds manifests to give it."""
 
 import json
 
@@ -18,7 +18,10 @@ _VERSIONS = {
 
 
 def run(*arguments, given=None):
-    """Errors of the input are raised. `given` is standard input: text, bytes or manifests."""
+    """Run the command, and raise its errors.
+
+    `given` is standard input: text, bytes or manifests.
+    """
     text = json.dumps(given) if isinstance(given, list) else given
     arguments = [*map(str, arguments), *(["-"] if given is not None else [])]
     return CliRunner().invoke(
@@ -40,7 +43,7 @@ def thing(kind, name, metadata=None, **fields):
 
 
 def workload(kind, name, cpu="1", pod=None, **spec):
-    """`pod` holds fields of the pods' spec, and extra keywords are fields of its own."""
+    """Return a workload. `pod` holds fields of the pods' spec, and other keywords are its own."""
     template = {"metadata": {"labels": {"app": name}}, "spec": pod_manifest(cpu=cpu)["spec"]}
     template["spec"] |= pod or {}
     if kind == "Job":

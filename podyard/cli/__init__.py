@@ -1,1 +1,1 @@
-"""The command line: one module a command, each a thin shell over the library."""
+"""Holds the command line. Each command is one module, and a thin shell over the library."""

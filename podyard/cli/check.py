@@ -1,3 +1,5 @@
+"""`podyard check` asks the daemon whether work would fit."""
+
 import json
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`podyard demo`: a whole run on a sandbox. Progress goes to stderr and the result to stdout."""
+"""`podyard demo` plays a run on a sandbox. Progress goes to stderr and the result to stdout."""
 
 import json
 from collections import Counter
@@ -19,7 +19,7 @@ from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount, to_amount
 from podyard.sandbox.cluster import CONTROLLERS
 from podyard.sandbox.control_plane import ControlPlane
-from podyard.sandbox.demo import Scene, run_demo
+from podyard.sandbox.demo import DemoState, run_demo
 from podyard.sandbox.demo_workload import CPU_NODES, GPU_NODES, LABEL, WORKLOAD
 from podyard.sandbox.nodes import GPU, ZONE
 from podyard.sandbox.process import interrupt_on_signals
@@ -46,80 +46,82 @@ def demo(output: str) -> None:
         pods, nodes = sum(work.count for work in WORKLOAD), CPU_NODES + GPU_NODES
         errors.print(f"Starting podyard, to place {pods} pods on {nodes} simulated nodes")
         with _progress(errors) as show:
-            scene = run_demo(plane, show)
+            demo_state = run_demo(plane, show)
     if output == "json":
-        click.echo(json.dumps({"pods": [_as_json(pod) for pod in scene.pods]}))
+        click.echo(json.dumps({"pods": [_as_json(pod) for pod in demo_state.pods]}))
     else:
-        _print_result(scene)
+        _print_result(demo_state)
 
 
 @contextmanager
-def _progress(console: Console) -> Iterator[Callable[[Scene], None]]:
-    """Live tables on a terminal; elsewhere a line a second."""
+def _progress(console: Console) -> Iterator[Callable[[DemoState], None]]:
+    """Yield a function that shows progress: live on a terminal, or else a line a second."""
     next_line = 1.0
 
-    def print_line(scene: Scene) -> None:
+    def print_line(demo_state: DemoState) -> None:
         nonlocal next_line
-        if scene.seconds >= next_line:
-            next_line = int(scene.seconds) + 1
-            states = Counter(map(_state, scene.pods))
+        if demo_state.seconds >= next_line:
+            next_line = int(demo_state.seconds) + 1
+            states = Counter(map(_state, demo_state.pods))
             counts = ", ".join(f"{states[state]} {state}" for state in _STATES)
-            console.print(f"{int(scene.seconds):3} s  {counts}")
+            console.print(f"{int(demo_state.seconds):3} s  {counts}")
 
     if console.is_interactive:
         with Live(console=console, auto_refresh=False, transient=True) as live:
-            yield lambda scene: live.update(
-                Group("", _work_table(scene), "", _use_table(scene)), refresh=True
+            yield lambda demo_state: live.update(
+                Group("", _work_table(demo_state), "", _use_table(demo_state)), refresh=True
             )
     else:
         yield print_line
 
 
-def _print_result(scene: Scene) -> None:
+def _print_result(demo_state: DemoState) -> None:
     console = Console(markup=False, highlight=False)
-    placed = sum(bool(pod.node) for pod in scene.pods)
-    console.print(Group("", _work_table(scene), "", _placement_table(scene), ""))
-    for pod in scene.pods:
+    placed = sum(bool(pod.node) for pod in demo_state.pods)
+    console.print(Group("", _work_table(demo_state), "", _placement_table(demo_state), ""))
+    for pod in demo_state.pods:
         if pod.scheduled:
             console.print(
                 f"Why {pod.name} waits, as `kubectl describe pod` tells it:", style="bold"
             )
             why = printable(f"{pod.scheduled.reason}: {pod.scheduled.message}")
             console.print(Padding(why, (0, 0, 1, 2), expand=False))
-    console.print(f"{placed} of {len(scene.pods)} pods were placed; no node was over-committed.")
+    console.print(
+        f"{placed} of {len(demo_state.pods)} pods were placed; no node was over-committed."
+    )
     console.print("To try your own, run `podyard sandbox`.")
 
 
-def _work_table(scene: Scene) -> Table:
+def _work_table(demo_state: DemoState) -> Table:
     table = _table("work", "each pod asks for", *(Column(s, justify="right") for s in _STATES))
     for work in WORKLOAD:
-        states = Counter(map(_state, scene.pods_of(work)))
+        states = Counter(map(_state, demo_state.pods_of(work)))
         amounts = {name: to_amount(name, quantity) for name, quantity in work.requests.items()}
         asks = ", ".join(filter(None, [_size(amounts), work.note]))
         table.add_row(work.name, asks, *(str(states[state] or "") for state in _STATES))
     return table
 
 
-def _use_table(scene: Scene) -> Table:
+def _use_table(demo_state: DemoState) -> Table:
     table = _table("node", *(f"{title} in use" for title in _RESOURCES.values()))
-    for node in scene.nodes:
+    for node in demo_state.nodes:
         used: Counter[str] = Counter()
-        for pod in _pods_on(node, scene):
+        for pod in _pods_on(node, demo_state):
             if pod.holds_room:
                 used.update(dict(pod.shape.requests))
         bars = [
-            ProgressBar(room, used[name], 18, complete_style="cyan", finished_style="cyan")
+            ProgressBar(capacity, used[name], 18, complete_style="cyan", finished_style="cyan")
             for name in _RESOURCES
-            if (room := node.allocatable.get(name))
+            if (capacity := node.allocatable.get(name))
         ]
         table.add_row(node.name, *bars)
     return table
 
 
-def _placement_table(scene: Scene) -> Table:
+def _placement_table(demo_state: DemoState) -> Table:
     table = _table("node", "zone", Column("size", no_wrap=True), "pods that went there")
-    for node in scene.nodes:
-        counts = Counter(pod.labels[LABEL] for pod in _pods_on(node, scene))
+    for node in demo_state.nodes:
+        counts = Counter(pod.labels[LABEL] for pod in _pods_on(node, demo_state))
         went = ", ".join(f"{count} {name}" for name, count in counts.most_common())
         table.add_row(node.name, node.labels[ZONE], _size(node.allocatable), went)
     return table
@@ -132,8 +134,8 @@ def _table(*columns: str | Column) -> Table:
     return table
 
 
-def _pods_on(node: Node, scene: Scene) -> list[Pod]:
-    return [pod for pod in scene.pods if pod.node == node.name]
+def _pods_on(node: Node, demo_state: DemoState) -> list[Pod]:
+    return [pod for pod in demo_state.pods if pod.node == node.name]
 
 
 def _size(amounts: Mapping[str, int]) -> str:

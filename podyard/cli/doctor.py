@@ -1,3 +1,5 @@
+"""`podyard doctor` checks an installation."""
+
 import asyncio
 import json
 

@@ -1,4 +1,4 @@
-"""`podyard explain`: ask the daemon why a pod waits."""
+"""`podyard explain` asks the daemon why a pod waits."""
 
 import json
 import re

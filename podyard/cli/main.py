@@ -1,4 +1,4 @@
-"""The `podyard` command. A subcommand's module is imported only when it is used."""
+"""Defines the `podyard` command. A subcommand's module is imported only when it is used."""
 
 import importlib
 import sys
@@ -38,6 +38,7 @@ def podyard() -> None:
 
 
 def main() -> None:
+    """Run the command line, and turn each expected error into one line and an exit status."""
     try:
         sys.exit(podyard.main(prog_name="podyard", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,3 +1,5 @@
+"""`podyard notices` prints the daemon's stream of notices."""
+
 import json
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""Defines the flags that several commands share."""
 
 import functools
 import os
@@ -93,7 +93,10 @@ def with_connection(command: Command) -> Command:
 
 
 def become_daemon() -> None:
-    """Call it before the daemon's code is imported, which takes about a second."""
+    """Set up the collector and signals for a long-running process.
+
+    Call it before the daemon's code is imported, which takes about a second.
+    """
     collect_seldom()
     collect_by_the_clock()
     # Until the daemon has handlers of its own:

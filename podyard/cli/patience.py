@@ -1,4 +1,4 @@
-"""How the commands that run for long get through a daemon's restart."""
+"""Lets the commands that run for long get through a daemon's restart."""
 
 import click
 
@@ -9,7 +9,10 @@ _SECONDS = 600.0
 
 
 def patient(connection: Connection) -> Caller:
-    """A daemon that is not there at the start is more likely a wrong URL, so that fails at once."""
+    """Return a caller that retries through an outage.
+
+    A daemon that is not there at the start is more likely a wrong URL, so that fails at once.
+    """
     with connection.open("GET", "/healthz") as reply:
         if reply.status != 200:
             raise connection.stranger()

@@ -1,3 +1,5 @@
+"""`podyard pause` stops the daemon from changing the cluster."""
+
 import json
 
 import click

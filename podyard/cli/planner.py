@@ -1,3 +1,5 @@
+"""`podyard planner` serves the scheduler as a Pallet planner."""
+
 import os
 
 import click
@@ -19,7 +21,7 @@ from podyard.settings.schema import Settings
 )
 @with_settings("--kubeconfig", "--context", "--log-level")
 def planner(address: str, settings: Settings) -> None:
-    """Serve the engine as a Pallet planner, over gRPC.
+    """Serve the scheduler as a Pallet planner, over gRPC.
 
     It reads the cluster and writes nothing. The `tls` settings make it serve TLS.
     """

@@ -1,4 +1,4 @@
-"""`podyard queues`: what the workers have to do."""
+"""`podyard queues` shows the workers' tasks, which RQ and this command call jobs."""
 
 import json
 import time

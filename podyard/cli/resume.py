@@ -1,3 +1,5 @@
+"""`podyard resume` ends a pause."""
+
 import json
 
 import click

@@ -1,3 +1,5 @@
+"""`podyard run` runs the daemon."""
+
 import click
 
 from podyard.cli.options import become_daemon, with_settings

@@ -1,4 +1,4 @@
-"""`podyard sandbox`: a local cluster, for as long as the command runs."""
+"""`podyard sandbox` runs a local cluster until it is interrupted."""
 
 import asyncio
 import json
@@ -87,7 +87,10 @@ async def _serve(plane: ControlPlane, nodes: int, gpu_nodes: int, output: str) -
 
 
 def _commands_folder(plane: ControlPlane) -> Path:
-    """Just kubectl and podyard: their own folders would hide the user's openssl and python."""
+    """Return a new folder that holds only kubectl and podyard.
+
+    On the PATH, their own folders would hide the user's openssl and python.
+    """
     folder = plane.folder / "bin"
     folder.mkdir()
     (folder / "kubectl").symlink_to(plane.bin / "kubectl")

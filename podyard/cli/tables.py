@@ -1,4 +1,4 @@
-"""Columns of text, as kubectl prints them."""
+"""Lays out columns of text as kubectl does."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ from podyard.text import printable
 
 
 def table(rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    """Its lines, and then an empty one."""
+    """Yield the lines of a table, and then an empty one."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [min(max(map(len, column)), 80) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -1,3 +1,5 @@
+"""`podyard wait` waits for a pod's outcome."""
+
 import json
 import math
 from typing import Any

@@ -1,3 +1,5 @@
+"""`podyard worker` runs workers for a supervisor elsewhere."""
+
 import click
 
 from podyard.cli.options import become_daemon, with_settings

@@ -1,1 +1,1 @@
-"""The Kubernetes API behind task-sized calls. Nothing else imports `kubernetes`."""
+"""Wraps the Kubernetes API in calls that each do one thing. Nothing else imports `kubernetes`."""

@@ -1,4 +1,4 @@
-"""Asking the cluster which one it is, and what we may do in it."""
+"""Asks the cluster which one it is, and what we may do in it."""
 
 import asyncio
 from collections.abc import Iterable
@@ -17,6 +17,8 @@ _AT_ONCE = 12  # the watches then take over their connections
 
 
 class Need(NamedTuple):
+    """A permission that podyard needs."""
+
     verb: str
     resource: str  # such as pods, or pods/binding
     group: str = ""
@@ -32,12 +34,13 @@ CLUSTER_ID = Need("get", "namespaces", name="kube-system")
 
 
 async def cluster_id(api: Api) -> str:
-    """The UID of kube-system, which lasts as long as the cluster does."""
+    """Return the UID of kube-system, which lasts as long as the cluster does."""
     namespace = await api.get("/api/v1/namespaces/kube-system")
     return str(namespace["metadata"]["uid"])
 
 
 async def allowed(api: Api, need: Need) -> bool:
+    """Return whether the API server grants us a permission."""
     resource, _, subresource = need.resource.partition("/")
     attributes = {**need._asdict(), "resource": resource, "subresource": subresource}
     reply = await api.call("POST", REVIEWS, {"spec": {"resourceAttributes": attributes}}, tries=3)
@@ -49,6 +52,7 @@ async def allowed(api: Api, need: Need) -> bool:
 
 
 async def missing(api: Api, needs: Iterable[Need]) -> list[Need]:
+    """Return those of the permissions that we lack."""
     wanted = list(dict.fromkeys(needs))
     lanes = Lanes(_AT_ONCE)
 

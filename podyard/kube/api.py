@@ -1,4 +1,4 @@
-"""Calls to the API server: raw JSON over aiohttp, rate limited, each with a timeout.
+"""Calls the API server with raw JSON over aiohttp, under a rate limit and with timeouts.
 
 The `kubernetes` package's client is not used, because it blocks and its models cost some thirty
 times as much to decode.
@@ -43,7 +43,10 @@ _RELOAD_PATIENCE = 0.5
 
 
 class Api:
-    """Use it as `async with Api(kubeconfig) as api`. `known` spares it the first load."""
+    """A client of the API server, for use as `async with Api(kubeconfig) as api`.
+
+    Given `known` credentials, it skips the first load.
+    """
 
     credentials: Credentials
 
@@ -66,6 +69,7 @@ class Api:
 
     @classmethod
     def of(cls, settings: Settings, known: Credentials | None = None) -> Self:
+        """Return a client for the cluster that the settings name."""
         return cls(settings.kubeconfig, settings.context, settings.api, settings.dry_run, known)
 
     async def __aenter__(self) -> Self:
@@ -103,7 +107,9 @@ class Api:
         tries: int = 1,
         urgent: bool = False,
     ) -> bytes:
-        """The reply's body. Raises ApiError once a failure is lasting or `tries` are used up.
+        """Return the reply's body.
+
+        Raises ApiError once a failure is lasting or `tries` are used up.
 
         An urgent call does not wait behind others for the rate limit.
         """
@@ -122,6 +128,7 @@ class Api:
                 await asyncio.sleep(max(error.retry_after, backoff(failures, 0.2, 5.0)))
 
     async def get(self, path: str, query: Query | None = None, tries: int = 3) -> Any:
+        """Return the decoded JSON at a path."""
         return decode(await self.call("GET", path, query=query, tries=tries), object)
 
     @asynccontextmanager
@@ -134,7 +141,7 @@ class Api:
         content_type: str = JSON,
         timeout: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """One try, with the reply left to be read. The rate limit does not apply."""
+        """Make one attempt, and yield the reply unread. The rate limit does not apply."""
         if self._read_only and method != "GET" and not path.endswith("accessreviews"):
             raise ApiError(403, "a dry run writes nothing to the cluster")
         credentials = await self.fresh_credentials()
@@ -168,7 +175,10 @@ class Api:
             self.calls[method, status] += 1
 
     async def fresh_credentials(self) -> Credentials:
-        """Behind a slow credential plugin it gives the old ones, which may still be good."""
+        """Return the credentials, reloading them if they are due.
+
+        While a credential plugin is slow it returns the old ones, which may still be good.
+        """
         if time.monotonic() >= self._reload_at:
             if self._reloading is None or self._reloading.done():
                 self._reloading = asyncio.create_task(self._reload())

@@ -1,4 +1,4 @@
-"""Writing to a running container's standard input, over the WebSocket form of `pods/attach`."""
+"""Writes to a running container's standard input, over the WebSocket form of `pods/attach`."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -20,7 +20,7 @@ _STALL_SECONDS = 60.0
 
 
 class NotAttached(ApiError):
-    """Not a byte has been sent."""
+    """The attach failed before any byte was sent."""
 
 
 class _Status(msgspec.Struct):
@@ -29,12 +29,15 @@ class _Status(msgspec.Struct):
 
 
 def needs(namespace: str) -> list[Need]:
-    """Servers differ in which of the two verbs they ask of a WebSocket."""
+    """Return the permissions for attaching.
+
+    Servers differ in which verb they ask of a WebSocket.
+    """
     return [Need(verb, "pods/attach", namespace=namespace) for verb in ("get", "create")]
 
 
 async def feed(api: Api, pod: Target, container: str, chunks: AsyncIterator[bytes]) -> None:
-    """Send them all and close the input. Raises ApiError unless the node confirms the end."""
+    """Send all the chunks and close the input. Raises ApiError unless the node confirms the end."""
     async with AsyncExitStack() as stack:
         socket = await _attach(stack, api, pod, container)
         ending = asyncio.create_task(_ending(socket))
@@ -68,7 +71,7 @@ async def _attach(stack: AsyncExitStack, api: Api, pod: Target, container: str) 
 
 
 async def _send(socket: Socket, chunks: AsyncIterator[bytes]) -> bool:
-    """False if the connection was lost."""
+    """Send the chunks, and return False if the connection was lost."""
     try:
         async for chunk in chunks:
             async with asyncio.timeout(_STALL_SECONDS):
@@ -80,7 +83,7 @@ async def _send(socket: Socket, chunks: AsyncIterator[bytes]) -> bool:
 
 
 async def _ending(socket: Socket) -> str | None:
-    """What went wrong, once the other side has ended the call."""
+    """Wait until the other side ends the call, and return what went wrong, if anything."""
     async for message in socket:
         data = message.data
         if isinstance(data, bytes) and data.startswith(_STATUS) and data != _STATUS:

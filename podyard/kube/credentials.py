@@ -1,4 +1,4 @@
-"""Finding the cluster and proving who we are.
+"""Finds the cluster and the credentials for it.
 
 The order is the `kubeconfig` setting, KUBECONFIG, the pod's service account, ~/.kube/config.
 Each load reads everything afresh, which is how rotated tokens and certificates are picked up.
@@ -19,7 +19,7 @@ from yarl import URL
 
 from podyard.errors import BadInput, Unreachable
 from podyard.kube import exec_plugin, oidc, proxies
-from podyard.kube.kubeconfig import Context, User, read_context, resolve
+from podyard.kube.kubeconfig import KubeContext, User, read_context, resolve
 from podyard.kube.login import Certificates, Credentials, basic_authorization, tls_context
 from podyard.text import one_line
 
@@ -28,6 +28,8 @@ _HEADER_NAME_SYMBOLS = "!#$&'*+-.^_`|~"
 
 
 class CredentialSource:
+    """Loads credentials from kubeconfig files or from the pod's service account."""
+
     def __init__(
         self, kubeconfig: Path | None, context: str | None, known: Credentials | None = None
     ) -> None:
@@ -108,7 +110,7 @@ class _Login(NamedTuple):
     good_for: float = _REREAD_SECONDS
 
 
-def _log_in(context: Context, authority: bytes | None) -> _Login:
+def _log_in(context: KubeContext, authority: bytes | None) -> _Login:
     """Return the credentials that kubectl would choose from those that the user has."""
     user, file = context.user, context.user_file
     own = _pem(user.client_certificate_data, user.client_certificate, file)
@@ -172,7 +174,7 @@ def _impersonation(user: User) -> Iterator[tuple[str, str]]:
 
 
 def _kubeconfig_paths(given: Path | None) -> list[str]:
-    """The files to merge, or none for the pod's service account."""
+    """Return the files to merge, or none if the pod's service account is to be used."""
     named = [str(given)] if given else os.environ.get("KUBECONFIG", "").split(os.pathsep)
     named = [os.path.expanduser(path) for path in named if path]
     if named:

@@ -1,4 +1,4 @@
-"""Every way that a call to the API server can fail, as one exception."""
+"""Turns every way in which a call to the API server can fail into one exception."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,10 @@ _OTHER_UID = re.compile(r'is invalid: \[?metadata\.uid: Invalid value: "[^"]*": 
 
 
 class ApiError(Unreachable):
-    """`status` is the HTTP status, or 0 if none came: the call may then have been applied."""
+    """A failed call.
+
+    `status` is the HTTP status, or 0 if none came, when the call may have been applied.
+    """
 
     def __init__(self, status: int, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)
@@ -24,22 +27,25 @@ class ApiError(Unreachable):
 
     @property
     def transient(self) -> bool:
-        """The same call may succeed later. A 401 counts, since credentials are then reloaded."""
+        """Return whether the same call may succeed later.
+
+        A 401 counts, since credentials are then reloaded.
+        """
         return self.status in (0, 401, 408, 429) or self.status >= 500
 
     @property
     def is_about_us(self) -> bool:
-        """The server turned away our credentials or our rate, whatever the call was about."""
+        """Return whether the server refused our credentials or our rate, whatever the call was."""
         return self.status in (401, 429)
 
     @property
     def too_large(self) -> bool:
-        """The write would take the object past the size that etcd accepts."""
+        """Return whether the write would take the object past the size that etcd accepts."""
         return self.status == 500 and str(self).startswith(_TOO_LARGE)
 
     @property
     def outdated(self) -> bool:
-        """The object has changed or gone since the version that the call named."""
+        """Return whether the object has changed or gone since the version that the call named."""
         return self.status in (404, 409)
 
 
@@ -48,6 +54,7 @@ class _Status(msgspec.Struct):
 
 
 def error_from(status: int, headers: Mapping[str, str], body: bytes) -> ApiError:
+    """Return the error for a reply that is not a success."""
     try:
         message = msgspec.json.decode(body, type=_Status).message
     except ValueError:  # a proxy's page, or the server's own plain-text 429

@@ -1,4 +1,4 @@
-"""Events on pods, as `kubectl describe` shows them."""
+"""Writes the events on pods that `kubectl describe` shows."""
 
 import secrets
 from datetime import UTC, datetime
@@ -17,6 +17,8 @@ _MAX_MESSAGE = 1024
 
 
 class PodEvent(Value, frozen=True):
+    """An event that is to be written."""
+
     pod: Target
     severity: Severity
     reason: str
@@ -26,15 +28,18 @@ class PodEvent(Value, frozen=True):
 
     @classmethod
     def now(cls, pod: Pod, severity: Severity, reason: str, message: str) -> "PodEvent":
+        """Return an event that is dated now."""
         short = message[:_MAX_MESSAGE]
         return cls(Target.of(pod), severity, reason, short, timestamp(), secrets.token_hex(8))
 
     @property
     def age(self) -> float:
+        """Return the seconds since the event happened."""
         return (datetime.now(UTC) - datetime.fromisoformat(self.time)).total_seconds()
 
 
 async def record(api: Api, event: PodEvent, component: str) -> None:
+    """Write an event. Writing it twice leaves one."""
     pod = event.pod
     body = {
         "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{event.suffix}"},

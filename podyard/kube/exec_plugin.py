@@ -1,4 +1,4 @@
-"""Running a kubeconfig's credential plugin."""
+"""Runs a kubeconfig's credential plugin."""
 
 import base64
 from datetime import datetime
@@ -9,18 +9,20 @@ from kubernetes.config.exec_provider import ExecProvider
 from kubernetes.config.kube_config import ConfigNode
 
 from podyard.errors import Unreachable
-from podyard.kube.kubeconfig import Context, resolve
+from podyard.kube.kubeconfig import KubeContext, resolve
 from podyard.text import one_line
 
 
 class Issued(msgspec.Struct, rename="camel"):
+    """The credentials that a plugin prints."""
+
     token: str | None = None
     client_certificate_data: str | None = None
     client_key_data: str | None = None
     expiration_timestamp: datetime | None = None
 
 
-def run(context: Context, authority: bytes | None) -> Issued:
+def run(context: KubeContext, authority: bytes | None) -> Issued:
     """Return what the plugin issues. Raises Unreachable if it fails, as that may pass."""
     plugin = dict(context.user.exec)
     if "/" in (command := plugin.get("command", "")):

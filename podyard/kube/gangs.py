@@ -1,4 +1,7 @@
-"""The writes that gangs call for. Each names a UID, so none can reach a later namesake."""
+"""Makes the writes that gangs need.
+
+Each names a UID, so none can reach a later pod of that name.
+"""
 
 from podyard.kube.api import MERGE_PATCH, Api
 from podyard.kube.pods import Target, annotate
@@ -7,22 +10,29 @@ from podyard.model.gang import ABANDONED, STARTED, VOLCANO, PodGroup, decode_pod
 
 
 async def rehearse_bind(api: Api, pod: Target, node: str) -> None:
-    """Raise what the bind would, such as a webhook's refusal, and change nothing."""
+    """Send a bind as a dry run, which raises what the real one would and changes nothing."""
     binding = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"name": node}}
     await api.call("POST", f"{pod.path}/binding", binding, query={"dryRun": "All"}, tries=3)
 
 
 async def mark_started(api: Api, pod: Target) -> None:
+    """Annotate a member to show that its gang has reached its minimum."""
     await annotate(api, pod, {STARTED: "true"}, any_version=True)
 
 
 async def mark_abandoned(api: Api, pod: Target) -> None:
-    """By its UID, so that a copy of the pod's manifest does not carry the mark on."""
+    """Annotate a member to show that its partial gang is being evicted.
+
+    The value is its UID, so that a copy of the pod's manifest does not carry the mark on.
+    """
     await annotate(api, pod, {ABANDONED: pod.uid}, any_version=True)
 
 
 async def set_volcano_phase(api: Api, group: PodGroup, phase: str) -> None:
-    """Volcano's CRD has no status subresource. One that has it ignores the first patch."""
+    """Set the phase of a Volcano PodGroup.
+
+    Volcano's CRD has no status subresource. One that has it ignores the first patch.
+    """
     path = f"/apis/{VOLCANO.api_version}/namespaces/{group.namespace}/podgroups/{group.own_name}"
     patch = {"metadata": exactly(group.uid, group.version), "status": {"phase": phase}}
     reply = await api.call("PATCH", path, patch, content_type=MERGE_PATCH)

@@ -1,4 +1,4 @@
-"""A copy of every object of one kind, kept true by list and watch whatever goes wrong."""
+"""Keeps a copy of every object of one kind up to date by list and watch, whatever goes wrong."""
 
 import asyncio
 import time
@@ -23,6 +23,8 @@ _FIRST_LOOK, _LONGEST_LOOK = 0.5, 30.0  # seconds between looks for a kind that 
 
 
 class Informer(Generic[T]):
+    """A cache of the objects of one kind, which tells its subscribers of each change."""
+
     def __init__(self, api: Api, kind: Kind[T], only: Query | None = None) -> None:
         self.kind = kind
         self.items: dict[str, T] = {}  # by UID
@@ -37,7 +39,10 @@ class Informer(Generic[T]):
         self._on_recovery: list[Callable[[], None]] = []
 
     def subscribe(self, changed: Callable[[T], None], deleted: Callable[[T], None]) -> None:
-        """`deleted` gets an object's last state, or the last that we saw if the end was missed."""
+        """Have `changed` called for each new or changed object, and `deleted` for each that goes.
+
+        `deleted` gets the object's last state, or the last that we saw if the end was missed.
+        """
         self._subscribers.append((changed, deleted))
 
     def on_recovery(self, call: Callable[[], None]) -> None:
@@ -57,6 +62,7 @@ class Informer(Generic[T]):
         self._apply(Event(item.version, uid, item, deleted=False))
 
     async def run(self) -> None:
+        """List and watch until cancelled, with a backoff after failures."""
         failures = 0
         expired = True
         while True:
@@ -83,11 +89,11 @@ class Informer(Generic[T]):
             await asyncio.sleep(max(retry_after, backoff(failures, 0.1, 3.0) if failures else 0))
 
     async def _waited_out(self, error: ApiError) -> bool:
-        """Whether the error is an expected one, after which it is now time to list again."""
+        """Wait after an expected error and return True to list again, or else return False."""
         return False
 
     async def _list(self) -> None:
-        """Applied in one step, so that nothing is decided on half of a list."""
+        """List every object and apply all at once, so that nothing acts on half a list."""
         found, self.version = await list_all(self._api, self.kind, self._only)
         # Deletions go first: a new object may have taken the name of an old one.
         self._forget_passed()
@@ -146,7 +152,7 @@ class Informer(Generic[T]):
 
 
 class OptionalInformer(Informer[T]):
-    """Of a kind that we can do without, whose definition and permission may each come and go.
+    """An informer of a kind that we can do without, whose API and permission may come and go.
 
     It is `synced` after its first try, however that ends, so nothing else waits for it.
     """
@@ -159,7 +165,10 @@ class OptionalInformer(Informer[T]):
         self._hurry = asyncio.Event()
 
     def expect(self) -> None:
-        """Something refers to this kind. If it is missing, look again soon. Cheap to repeat."""
+        """Look again soon if the kind is missing, since something refers to it.
+
+        It is cheap to repeat.
+        """
         if self.missing and self._looks > 2:
             self._looks = 0
             self._hurry.set()

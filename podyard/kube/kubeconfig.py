@@ -1,4 +1,4 @@
-"""Reading and merging kubeconfig files by kubectl's rules.
+"""Reads and merges kubeconfig files as kubectl does.
 
 The `kubernetes` package's loader is not used. It drops impersonation and ranks a user's credentials
 in another order, so that the same file would give us another identity than it gives kubectl.
@@ -18,7 +18,9 @@ from podyard.text import suggest
 Json = dict[str, Any]
 
 
-class Cluster(msgspec.Struct, rename="kebab"):
+class ClusterEntry(msgspec.Struct, rename="kebab"):
+    """An entry of a kubeconfig's `clusters`."""
+
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -29,11 +31,15 @@ class Cluster(msgspec.Struct, rename="kebab"):
 
 
 class AuthProvider(msgspec.Struct):
+    """A user's `auth-provider`."""
+
     name: str = ""
     config: dict[str, str] = {}
 
 
 class User(msgspec.Struct, rename="kebab"):
+    """An entry of a kubeconfig's `users`."""
+
     client_certificate: str = ""
     client_certificate_data: str = ""
     client_key: str = ""
@@ -50,18 +56,18 @@ class User(msgspec.Struct, rename="kebab"):
     as_user_extra: dict[str, list[str]] = {}
 
 
-class Context(NamedTuple):
+class KubeContext(NamedTuple):
     """A context with its cluster and user. Their paths start from the files that define them."""
 
     name: str
-    cluster: Cluster
+    cluster: ClusterEntry
     cluster_file: Path
     user: User
     user_name: str
     user_file: Path
 
 
-def read_context(paths: Sequence[Path], name: str | None) -> Context:
+def read_context(paths: Sequence[Path], name: str | None) -> KubeContext:
     """Return the named context, or else the current one. Raises ValueError or OSError."""
     files = {path: _without_nulls(parse(path.read_bytes())) for path in paths}
     if not any(files.values()):
@@ -84,9 +90,9 @@ def read_context(paths: Sequence[Path], name: str | None) -> Context:
     cluster_name, user_name = (contexts[name][0].get(kind, "") for kind in ("cluster", "user"))
     cluster, cluster_file = merged("cluster").get(cluster_name, nothing)
     user, user_file = merged("user").get(user_name, nothing)
-    return Context(
+    return KubeContext(
         name,
-        msgspec.convert(cluster, Cluster),
+        msgspec.convert(cluster, ClusterEntry),
         cluster_file,
         msgspec.convert(user, User),
         user_name,
@@ -112,6 +118,7 @@ def parse(content: bytes) -> Json:
 
 
 def serialize(document: Json) -> bytes:
+    """Return a kubeconfig as YAML that kubectl reads with the same types."""
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True).encode()
 
 

@@ -1,4 +1,4 @@
-"""Limits on the calls in flight: one for each namespace, and one for all together."""
+"""Limits the concurrent API calls, for each namespace and for all together."""
 
 import asyncio
 from collections import deque
@@ -14,7 +14,7 @@ _MAX_IDLE_WINDOWS = 1024
 
 
 class _Window:
-    """How many calls one namespace may have in flight. It grows by one with each success."""
+    """The number of calls that one namespace may have in flight, which grows with each success."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -59,7 +59,9 @@ class _Window:
 
 
 class Lanes:
-    """More calls at once would only queue in the API server, each on a TLS connection of its own.
+    """A limit on concurrent calls, each of which takes one lane.
+
+    More calls at once would only queue in the API server, each on a TLS connection of its own.
 
     One namespace has at most `count` calls in flight, and half as many lanes again are left for
     the rest. A call gives up its lane after `patience` seconds, so calls that hang cannot stop

@@ -1,4 +1,4 @@
-"""The Lease that names the leading supervisor. Every write is conditional on its version."""
+"""Reads and writes the Lease that names the leader. Every write is conditional on its version."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -18,6 +18,8 @@ _GROUP = "coordination.k8s.io"
 
 
 class LeaseSpec(Wire, frozen=True):
+    """A Lease's spec."""
+
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     lease_transitions: int = 0
@@ -25,6 +27,8 @@ class LeaseSpec(Wire, frozen=True):
 
 
 class Lease(Wire, frozen=True):
+    """A Lease as the API spells it."""
+
     metadata: Metadata
     spec: LeaseSpec = LeaseSpec()
 
@@ -42,14 +46,18 @@ def _decode(json: bytes | msgspec.Raw) -> Lease:
 
 
 class LeaseClient:
+    """A client for one Lease."""
+
     def __init__(self, api: Api, namespace: str, name: str) -> None:
         self._api, self._name = api, name
         self._kind = Kind("Lease", f"namespaces/{namespace}/leases", _decode, f"{_GROUP}/v1")
 
     def informer(self) -> Informer[Lease]:
+        """Return a new informer of this Lease alone."""
         return Informer(self._api, self._kind, {"fieldSelector": f"metadata.name={self._name}"})
 
     async def get(self, timeout: float) -> Lease:
+        """Read the Lease, without waiting for the rate limit."""
         path = f"{self._kind.path}/{self._name}"
         return _decode(await self._api.call("GET", path, timeout=timeout, urgent=True))
 
@@ -60,7 +68,7 @@ class LeaseClient:
         annotations: Mapping[str, str | None],
         timeout: float,
     ) -> Lease:
-        """Create it, or change the version that we know. An annotation of None is removed.
+        """Create the Lease, or change the version that we know. An annotation of None is removed.
 
         It is a PUT because the API server keeps a lane for those that renew a Lease, and a PATCH
         would queue behind our own binds.
@@ -78,9 +86,11 @@ class LeaseClient:
 
 
 def needs(namespace: str, name: str) -> list[Need]:
+    """Return the permissions that leader election needs."""
     named = [Need(v, "leases", _GROUP, namespace, name) for v in ("get", "list", "watch", "update")]
     return [Need("create", "leases", _GROUP, namespace), *named]
 
 
 def micro_time() -> str:
+    """Return the present time in the form of a Lease's times."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,4 +1,4 @@
-"""Where a cluster is and who we are in it, as plain values that a worker can be handed."""
+"""Holds a cluster's address and our credentials, as plain values that a worker can be handed."""
 
 import base64
 import ssl
@@ -19,6 +19,8 @@ class Certificates:
 
 @dataclass(frozen=True)
 class Credentials:
+    """Everything that is needed to make an authenticated call to one cluster."""
+
     context: str
     server: str
     authorization: str = field(repr=False)
@@ -37,20 +39,23 @@ class Credentials:
 
     @property
     def tls(self) -> ssl.SSLContext:
+        """Return the TLS context for calls to the server."""
         return tls_context(self.certificates)
 
     @property
     def stale_at(self) -> float:
+        """Return the monotonic time at which they should be loaded again."""
         return self.loaded_at + self.good_for
 
 
 def basic_authorization(user: str, password: str) -> str:
+    """Return the Authorization header's value for a user and password."""
     return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
 
 
 @lru_cache(maxsize=64)
 def tls_context(certificates: Certificates) -> ssl.SSLContext:
-    """The same object for the same files, since a new one means new connections."""
+    """Return a TLS context. It is cached, since a new one would mean new connections."""
     # OpenSSL reads keys only from files; this folder keeps them only as long as needed.
     with tempfile.TemporaryDirectory() as scratch:
 

@@ -1,4 +1,4 @@
-"""The ID token of a kubeconfig's `auth-provider: oidc`, refreshed and saved as kubectl does it."""
+"""Refreshes and saves the ID token of a kubeconfig's `auth-provider: oidc`, as kubectl does."""
 
 import asyncio
 import base64
@@ -15,7 +15,7 @@ import aiohttp
 
 from podyard.errors import Unreachable
 from podyard.kube import kubeconfig, proxies
-from podyard.kube.kubeconfig import Context, Json
+from podyard.kube.kubeconfig import Json, KubeContext
 from podyard.kube.login import Certificates, basic_authorization, tls_context
 from podyard.text import one_line
 
@@ -23,7 +23,7 @@ _EXPIRY_MARGIN = 10.0
 _TIMEOUT = 8.0  # for each of up to three calls
 
 
-def id_token(context: Context, config: dict[str, str]) -> str:
+def id_token(context: KubeContext, config: dict[str, str]) -> str:
     """Return a token that has not expired. Raises Unreachable if the issuer gives none."""
     if seconds_left(config.get("id-token")) > _EXPIRY_MARGIN:
         return config["id-token"]

@@ -1,4 +1,4 @@
-"""Finding a set's planners among Services, and the way to each from where we run."""
+"""Finds a set's planners among Services, and a way to reach each from where we run."""
 
 import asyncio
 import os
@@ -50,23 +50,31 @@ class _Status(Wire, frozen=True):
 
 
 class Service(Wire, frozen=True):
+    """The Service of a planner."""
+
     metadata: Metadata
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
     @property
     def full_name(self) -> str:
+        """Return `namespace/name`."""
         return f"{self.metadata.namespace}/{self.metadata.name}"
 
     @property
     def host_name(self) -> str:
-        """The name in its certificate. With no cluster domain, it resolves in any cluster."""
+        """Return the name in its certificate.
+
+        With no cluster domain, it resolves in any cluster.
+        """
         if self.spec.type == "ExternalName":
             return self.spec.external_name.rstrip(".")
         return f"{self.metadata.name}.{self.metadata.namespace}.svc"
 
     @property
     def port(self) -> _Port:
+        """Return Pallet's port, or else the one that most likely serves gRPC."""
+
         def rank(port: _Port) -> tuple[bool, bool]:
             return port.port != PALLET_PORT, "grpc" not in f"{port.name} {port.app_protocol}"
 
@@ -74,7 +82,7 @@ class Service(Wire, frozen=True):
         return min(ports, key=rank, default=_Port(PALLET_PORT))
 
     def direct_host(self, in_cluster: bool) -> str | None:
-        """None if it offers no address to where we are."""
+        """Return a host that can be dialled from where we are, or None if it offers none."""
         if in_cluster or self.spec.type == "ExternalName":
             return self.host_name
         balancers = (each.ip or each.hostname for each in self.status.load_balancer.ingress)
@@ -101,7 +109,7 @@ class _List(Wire, Generic[T], frozen=True):
 
 
 async def find(api: Api, pod_set: str, namespaces: Iterable[str]) -> list[Service]:
-    """The set's own planners, or if it has none the default ones."""
+    """Return the set's own planners, or the default ones if it has none."""
     paths = [f"/api/v1/namespaces/{namespace}/services" for namespace in sorted(set(namespaces))]
     for name in (pod_set, "default"):
         query = {"labelSelector": f"{GROUP}/{name}=enabled"}
@@ -114,7 +122,7 @@ async def find(api: Api, pod_set: str, namespaces: Iterable[str]) -> list[Servic
 
 @asynccontextmanager
 async def reached(api: Api, service: Service) -> AsyncIterator[str | Path]:
-    """Its HOST:PORT or Unix socket, good until the block ends."""
+    """Yield the planner's HOST:PORT or Unix socket, which is valid until the block ends."""
     if host := service.direct_host(in_cluster="KUBERNETES_SERVICE_HOST" in os.environ):
         yield _address(host, service.port.port)
         return

@@ -1,4 +1,4 @@
-"""Writing triggers and plans. Each write names a UID and version, so a late one is refused."""
+"""Writes triggers and plans. Each write names a UID and version, so a late one is refused."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,12 +30,14 @@ class Revision(Value, frozen=True):
 
 
 async def open_trigger(api: Api, trigger: Trigger) -> None:
+    """Set a trigger's state to Schedule."""
     path = f"{_collection(TRIGGERS, trigger.namespace)}/{trigger.name}"
     patch = {"metadata": exactly(trigger.uid, trigger.version), "spec": {"state": SCHEDULE}}
     await api.call("PATCH", path, patch, content_type=MERGE_PATCH, tries=3)
 
 
 async def store_plan(api: Api, plan: Revision) -> None:
+    """Create, change or delete a SchedulePlan, as the revision calls for."""
     plans, entries = _collection(PLANS, plan.namespace), sorted(plan.entries.items())
     marks = " ".join(f"{pod}={entry.mark}" for pod, entry in entries if entry.mark)
     metadata: dict[str, Any] = {"annotations": {MARKS: marks}}

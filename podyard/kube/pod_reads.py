@@ -1,4 +1,4 @@
-"""Reading one pod, or the end of its log, when the watch is not enough."""
+"""Reads one pod, or the end of its log, when the watch is not enough."""
 
 from podyard.kube.api import Api, Query
 from podyard.kube.errors import ApiError
@@ -11,7 +11,7 @@ _CUT = "[cut] "
 
 
 async def find(api: Api, namespace: str, name: str) -> tuple[str | None, int]:
-    """The UID of the pod that has this name, if any, and a version at which that was so."""
+    """Return the UID of the pod that has this name, if any, and a version at which that was so."""
     query = {"fieldSelector": f"metadata.name={name}"}
     page = await api.get(f"/api/v1/namespaces/{namespace}/pods", query, tries=1)
     if not page["items"]:
@@ -21,7 +21,7 @@ async def find(api: Api, namespace: str, name: str) -> tuple[str | None, int]:
 
 
 async def log_tail(api: Api, namespace: str, name: str, uid: str, container: str) -> str:
-    """Raises ApiError, with a message that says why there is none."""
+    """Return the end of a container's log. Raises ApiError, which says why there is none."""
     path = f"/api/v1/namespaces/{namespace}/pods/{name}/log"
     # The server's limit keeps the start, and we want the end: so it is only a backstop.
     query: Query = {"container": container, "tailLines": LOG_LINES, "limitBytes": 2**22}

@@ -1,4 +1,4 @@
-"""Writes to pods. They name the pod's UID and version, so a late one is refused, not applied."""
+"""Writes to pods. Each write names the pod's UID and version, so a late one is refused."""
 
 import uuid
 from typing import Any
@@ -14,7 +14,7 @@ WAKE_ANNOTATION = "podyard/wake"
 
 
 class Target(Value, frozen=True):
-    """One pod, at one version."""
+    """A reference to one pod at one version."""
 
     namespace: str
     name: str
@@ -23,19 +23,22 @@ class Target(Value, frozen=True):
 
     @classmethod
     def of(cls, pod: Pod) -> "Target":
+        """Return a reference to the pod as it is now."""
         return cls(pod.namespace, pod.name, pod.uid, pod.version)
 
     @property
     def path(self) -> str:
+        """Return the pod's API path."""
         return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
 
     @property
     def precondition(self) -> dict[str, Any]:
+        """Return the fields that confine a write to this pod and version."""
         return exactly(self.uid, self.version)
 
 
 async def bind(api: Api, pod: Target, node: str, annotations: Pairs = ()) -> None:
-    """The pod gets the annotations in the same write as its node."""
+    """Bind a pod to a node. It gets the annotations in the same write."""
     metadata = {"name": pod.name, **pod.precondition}
     if annotations:
         metadata["annotations"] = dict(annotations)
@@ -49,19 +52,20 @@ async def bind(api: Api, pod: Target, node: str, annotations: Pairs = ()) -> Non
 
 
 async def set_deadline(api: Api, pod: Target, seconds: int) -> None:
-    """The API server lets activeDeadlineSeconds be set or lowered, and never raised."""
+    """Set a pod's activeDeadlineSeconds, which the API server never lets anyone raise."""
     patch = {"metadata": pod.precondition, "spec": {"activeDeadlineSeconds": seconds}}
     await api.call("PATCH", pod.path, patch, content_type=MERGE_PATCH)
 
 
 async def delete(api: Api, pod: Target) -> None:
+    """Delete a pod, unless it has changed."""
     await api.call("DELETE", pod.path, {"preconditions": pod.precondition}, tries=3)
 
 
 async def annotate(
     api: Api, pod: Target, annotations: Labels, *, any_version: bool = False, tries: int = 1
 ) -> None:
-    """Through the status, which needs no right to change a pod's spec."""
+    """Annotate a pod through its status, which needs no right to change its spec."""
     which = {"uid": pod.uid} if any_version else pod.precondition
     patch = {"metadata": {**which, "annotations": annotations}}
     await api.call("PATCH", f"{pod.path}/status", patch, content_type=MERGE_PATCH, tries=tries)
@@ -82,6 +86,7 @@ async def wake(api: Api, pod: Target, node: str) -> None:
 async def mark_unscheduled(
     api: Api, pod: Target, reason: str, message: str, first: bool, tries: int = 3
 ) -> None:
+    """Set a pod's PodScheduled condition to False. `first` also sets the time of transition."""
     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
     if first:
         condition["lastTransitionTime"] = timestamp()
@@ -90,5 +95,5 @@ async def mark_unscheduled(
 
 
 async def current_version(api: Api) -> int:
-    """A version that no write to any pod so far is later than."""
+    """Return a version that is at least as late as every write to a pod so far."""
     return version_in(await api.call("GET", "/api/v1/pods", query={"limit": 1}))

@@ -1,4 +1,4 @@
-"""Choosing a proxy by kubectl's rules, and connecting through it."""
+"""Chooses a proxy as kubectl does, and connects through it."""
 
 import asyncio
 import ipaddress

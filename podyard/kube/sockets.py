@@ -1,4 +1,4 @@
-"""WebSockets to the API server. A redirect is never followed."""
+"""Opens WebSockets to the API server. A redirect is never followed."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -15,7 +15,7 @@ Socket = aiohttp.ClientWebSocketResponse
 
 @asynccontextmanager
 async def opened(api: Api, path: str, query: Query, protocol: str) -> AsyncIterator[Socket]:
-    """Raises ApiError, which names the subresource that the path ends in."""
+    """Yield an open WebSocket. Raises ApiError, which names the subresource at the path's end."""
     credentials, what = await api.fresh_credentials(), path.rpartition("/")[2]
     connector = proxies.Connector()
     async with aiohttp.ClientSession(connector=connector, middlewares=[_no_redirects]) as session:

@@ -1,4 +1,4 @@
-"""Writes that get a claim bound. Each names a UID and version, so a late one is refused."""
+"""Makes the writes that get a claim bound. Each names a version, so a late one is refused."""
 
 import msgspec
 
@@ -23,7 +23,7 @@ class Prebind(Value, frozen=True, tag=True):
     volume: str
     volume_uid: str
     version: int  # the volume's
-    by_user: bool  # a user had set it aside for the claim, so no controller may undo that
+    by_user: bool  # a user had pre-bound it to the claim, so no controller may undo that
 
 
 Request = SelectNode | Prebind

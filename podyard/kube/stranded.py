@@ -1,4 +1,4 @@
-"""What would wait for ever if podyard were removed."""
+"""Finds the objects that would wait for ever if podyard were removed."""
 
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ _TEMPLATED = {
 
 
 class Stranded(NamedTuple):
+    """An object that depends on podyard, and how it does."""
+
     kind: str
     namespace: str
     name: str
@@ -23,6 +25,7 @@ class Stranded(NamedTuple):
 
 
 async def find(api: Api, scheduler: str) -> AsyncIterator[Stranded]:
+    """Yield each pod and workload that depends on the scheduler of this name."""
     for kind, path in {"Pod": "/api/v1/pods", **_TEMPLATED}.items():
         async for item in _items(api, path):
             if why := _why(kind, item, scheduler):

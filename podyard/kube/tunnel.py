@@ -1,4 +1,4 @@
-"""One connection to a pod's port through the API server, as `kubectl port-forward` makes."""
+"""Makes one connection to a pod's port through the API server, as `kubectl port-forward` does."""
 
 import asyncio
 import tempfile
@@ -19,12 +19,13 @@ _CHUNK = 32 * 1024
 
 
 def need(namespace: str) -> Need:
+    """Return the permission that a tunnel needs."""
     return Need("get", "pods/portforward", namespace=namespace)
 
 
 @asynccontextmanager
 async def to_pod(api: Api, namespace: str, pod: str, port: int) -> AsyncIterator[Path]:
-    """The near end: a Unix socket that only this user can open. Raises ApiError."""
+    """Yield the tunnel's near end, a Unix socket that only this user can open. Raises ApiError."""
     path = f"/api/v1/namespaces/{namespace}/pods/{pod}/portforward"
     relays = Tasks()
     async with sockets.opened(api, path, {"ports": port}, _PROTOCOL) as far:

@@ -1,4 +1,4 @@
-"""Naming the version of an object in a write, and reading one from a reply."""
+"""Names the version of an object in a write, and reads one from a reply."""
 
 from typing import Any
 
@@ -11,9 +11,10 @@ class _Reply(Wire, frozen=True):
 
 
 def exactly(uid: str, version: int) -> dict[str, Any]:
-    """As metadata or as preconditions, it has a write to any other object or version refused."""
+    """Return metadata or preconditions that have a write to any other object or version refused."""
     return {"uid": uid, "resourceVersion": str(version)}
 
 
 def version_in(reply: bytes) -> int:
+    """Return the resource version of the object or list in a reply."""
     return decode(reply, _Reply).metadata.version

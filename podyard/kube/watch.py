@@ -1,4 +1,4 @@
-"""Listing and watching one kind of object, once. `mirror` keeps them going."""
+"""Lists and watches one kind of object, once. An informer keeps them going."""
 
 import asyncio
 import re
@@ -25,6 +25,8 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 @dataclass(slots=True)
 class Event(Generic[T]):
+    """One change to an object, or a bookmark."""
+
     version: int
     uid: str  # empty for a bookmark
     item: T | None  # None for a bookmark, or for an unreadable object that counts as deleted
@@ -66,7 +68,7 @@ class _Anything(msgspec.Struct):
 async def list_all(
     api: Api, kind: Kind[T], only: Query | None = None
 ) -> tuple[list[Event[T]], int]:
-    """Every object as it stood at one version, and that version."""
+    """Return every object as it stood at one version, and that version."""
     found: list[Event[T]] = []
     query: dict[str, str | int] = {**(only or {}), "limit": _PAGE_SIZE}
     while True:
@@ -82,7 +84,7 @@ async def list_all(
 
 
 async def read_one(api: Api, kind: Kind[T], name: str, namespace: str) -> Event[T] | None:
-    """None if there is no such object. The namespace is empty for a kind that has none."""
+    """Return one object, or None if it does not exist. A cluster-wide one has no namespace."""
     if not _NAME.fullmatch(name) or (namespace and not _NAME.fullmatch(namespace)):
         return None
     root = kind.path.removesuffix(kind.plural) + (namespace and f"namespaces/{namespace}/")
@@ -98,7 +100,10 @@ async def read_one(api: Api, kind: Kind[T], name: str, namespace: str) -> Event[
 
 
 async def newest_version(api: Api, kind: Kind[Any]) -> int:
-    """Of the objects that exist. Unlike a list's own version, it is one that a watch will show."""
+    """Return the latest version among the objects that exist.
+
+    Unlike a list's own version, it is one that a watch will show.
+    """
     bare = Kind(kind.name, kind.plural, lambda raw: decode(raw, _Anything), kind.api_version)
     found, _ = await list_all(api, bare)
     return max((event.version for event in found), default=0)
@@ -107,7 +112,9 @@ async def newest_version(api: Api, kind: Kind[Any]) -> int:
 async def watch(
     api: Api, kind: Kind[T], after: int, only: Query | None = None, seconds: int = 0
 ) -> AsyncGenerator[list[Event[T]], None]:
-    """Changes in order, in the batches that they arrive in; the first, empty, means connected.
+    """Yield changes in order, in the batches that they arrive in.
+
+    An empty first one means connected.
 
     The server ends the watch after `seconds`, or else `watchTimeout`. One that lasts longer has
     gone silent and raises ApiError, as does a version that has expired (410).
@@ -155,9 +162,9 @@ def _event(kind: Kind[T], raw: msgspec.Raw, deleted: bool) -> Event[T]:
         item = kind.decode(raw)
     except Exception as error:
         who = decode(raw, _Anything).metadata
-        stand_in, field = salvage(kind.decode, raw)
+        substitute, field = salvage(kind.decode, raw)
         name = f"{who.namespace}/{who.name}".lstrip("/")
-        if field or stand_in is None:
+        if field or substitute is None:
             log.warning("cannot read all of an object", kind=kind.plural, name=name, error=error)
-        return Event(int(who.resource_version), who.uid, stand_in, deleted or stand_in is None)
+        return Event(int(who.resource_version), who.uid, substitute, deleted or substitute is None)
     return Event(item.version, item.uid, item, deleted)

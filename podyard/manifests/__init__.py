@@ -1,1 +1,1 @@
-"""From the manifests that people write to the objects that a cluster would then hold."""
+"""Turns the manifests that people write into the objects that a cluster would then hold."""

@@ -1,4 +1,4 @@
-"""What an API server with its default admission plugins does to a new pod's spec.
+"""Does to a new pod's spec what an API server with its default admission plugins would.
 
 Only what bears on placement is applied. Specs come from `fields.checked`, and are changed in place.
 """
@@ -23,13 +23,14 @@ _BUILT_IN_CLASSES = {
 NODE_LOST = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
-class Refused(Exception):
+class AdmissionError(Exception):
     """The API server would not create the pod."""
 
 
 class Admission:
+    """Applies a set of PriorityClasses, RuntimeClasses and LimitRanges to new pods."""
+
     def __init__(self, policies: Iterable[Json] = ()) -> None:
-        """`policies` are PriorityClasses, RuntimeClasses and LimitRanges."""
         self._priority_classes: dict[str, Json] = dict(_BUILT_IN_CLASSES)
         self._runtime_classes: dict[str, Json] = {}
         self._limits: dict[str, list[Json]] = defaultdict(list)  # by namespace
@@ -44,7 +45,10 @@ class Admission:
                 self._limits[metadata["namespace"]] += limits
 
     def admit(self, spec: Json, namespace: str) -> None:
-        """Raises Refused. The label keys of selectors are left to `with_label_keys`."""
+        """Default and validate a spec.
+
+        The label keys of selectors are left to `with_label_keys`. Raises AdmissionError.
+        """
         apply_defaults(spec)
         limits = [item for item in self._limits[namespace] if item.get("type") == "Container"]
         for container in containers(spec):
@@ -57,7 +61,7 @@ class Admission:
         if name := spec.get("priorityClassName"):
             found = self._priority_classes.get(name)
             if found is None and "priority" not in spec:
-                raise Refused(f"there is no PriorityClass named {name}")
+                raise AdmissionError(f"there is no PriorityClass named {name}")
         else:
             defaults = (c for c in self._priority_classes.values() if c.get("globalDefault"))
             found = min(defaults, key=lambda c: c.get("value", 0), default=None)
@@ -70,24 +74,25 @@ class Admission:
         if not name:
             return
         if name not in self._runtime_classes:
-            raise Refused(f"there is no RuntimeClass named {name}")
+            raise AdmissionError(f"there is no RuntimeClass named {name}")
         runtime = self._runtime_classes[name]
         if overhead := runtime.get("overhead", {}).get("podFixed"):
             spec["overhead"] = overhead
         scheduling = runtime.get("scheduling", {})
         for key, value in scheduling.get("nodeSelector", {}).items():
             if spec.setdefault("nodeSelector", {}).setdefault(key, value) != value:
-                raise Refused(f"its nodeSelector and RuntimeClass {name} disagree on {key}")
+                raise AdmissionError(f"its nodeSelector and RuntimeClass {name} disagree on {key}")
         tolerations = spec["tolerations"]
         tolerations += [t for t in scheduling.get("tolerations", ()) if t not in tolerations]
 
 
 def containers(spec: Json) -> list[Json]:
+    """Return a spec's init containers and main containers."""
     return [*spec.get("initContainers", ()), *spec.get("containers", ())]
 
 
 def apply_defaults(spec: Json) -> None:
-    """The part that needs no other object, and is safe to repeat on a pod that was admitted."""
+    """Apply the defaults that need no other object. It is safe to repeat on an admitted pod."""
     for container in containers(spec):
         resources = container.setdefault("resources", {})
         resources["requests"] = resources.setdefault("limits", {}) | resources.get("requests", {})
@@ -113,14 +118,16 @@ def _limit(container: Json, ranges: list[Json]) -> None:
     who = f"container {container.get('name', '')}"
     for name, limit in limits.items():
         if to_milli(requests[name]) > to_milli(limit):
-            raise Refused(f"{who} requests {name} {requests[name]}, above its limit of {limit}")
+            raise AdmissionError(
+                f"{who} requests {name} {requests[name]}, above its limit of {limit}"
+            )
     for item in ranges:
         for name, least in item.get("min", {}).items():
             if to_milli(requests[name]) < to_milli(least):
-                raise Refused(f"{who} is below the LimitRange's minimum {name} of {least}")
+                raise AdmissionError(f"{who} is below the LimitRange's minimum {name} of {least}")
         for name, most in item.get("max", {}).items():
             if to_milli(limits[name]) > to_milli(most):
-                raise Refused(f"{who} is above the LimitRange's maximum {name} of {most}")
+                raise AdmissionError(f"{who} is above the LimitRange's maximum {name} of {most}")
 
 
 def _tolerate_lost_nodes(spec: Json) -> None:
@@ -134,7 +141,7 @@ def _tolerate_lost_nodes(spec: Json) -> None:
 
 
 def with_label_keys(spec: Json, labels: Labels) -> Json:
-    """The spec with `matchLabelKeys` and `mismatchLabelKeys` written into their selectors.
+    """Return the spec with `matchLabelKeys` and `mismatchLabelKeys` written into their selectors.
 
     It is a copy if that changes it, since pods of one template may differ in their labels.
     """

@@ -1,4 +1,4 @@
-"""What the API server and its controllers would add to objects, other than pods, that are new."""
+"""Adds to new objects, other than pods, what the API server and its controllers would."""
 
 import math
 import re
@@ -23,7 +23,7 @@ _IS_DEFAULT = (
 
 
 def complete_node(node: Json, known: Node | None) -> Json:
-    """What it leaves unsaid stays as in the `known` node. Returns what it can allocate."""
+    """Fill in a node, taking what it leaves unsaid from the `known` one. Return its allocatable."""
     status = node.setdefault("status", {})
     allocatable: Json = status.setdefault("allocatable", dict(status.get("capacity", {})))
     if known:
@@ -47,12 +47,13 @@ def label_nodes(nodes: Sequence[Json]) -> None:
 
 
 def complete_namespace(namespace: Json) -> None:
+    """Add the label that the API server puts on every namespace."""
     metadata = namespace["metadata"]
     metadata.setdefault("labels", {})["kubernetes.io/metadata.name"] = metadata["name"]
 
 
 def complete_budget(budget: Json, pods: Iterable[Pod]) -> None:
-    """Count every bound pod as healthy. Raises ValueError."""
+    """Fill in the disruptions allowed, counting every bound pod as healthy. Raises ValueError."""
     spec = budget.get("spec", {})
     if "disruptionsAllowed" in budget.get("status", {}) or "selector" not in spec:
         return
@@ -75,6 +76,7 @@ def _share(value: object, total: int) -> int:
 
 
 def ephemeral_claims(pod: Json) -> Iterator[Json]:
+    """Yield the claim that would be made for each of a pod's ephemeral volumes."""
     metadata = pod["metadata"]
     owner = {"kind": "Pod", "name": metadata["name"], "uid": metadata["uid"], "controller": True}
     for volume in pod["spec"].get("volumes", ()):
@@ -88,7 +90,9 @@ def ephemeral_claims(pod: Json) -> Iterator[Json]:
             yield {"metadata": template.get("metadata", {}) | own, "spec": spec}
 
 
-class Storage:
+class Provisioner:
+    """Applies a set of StorageClasses to new claims."""
+
     def __init__(self, policies: Iterable[Json]) -> None:
         classes = [policy for policy in policies if policy["kind"] == "StorageClass"]
         self._classes = {found["metadata"]["name"]: found for found in classes}
@@ -102,6 +106,7 @@ class Storage:
         self._default = defaults[0]["name"] if defaults else None
 
     def complete_claim(self, claim: Json) -> None:
+        """Give a claim the default class, and mark it as bound if it names a volume."""
         metadata, spec = claim["metadata"], claim.setdefault("spec", {})
         annotations = metadata.get("annotations", {})
         if self._default and _BETA_CLASS not in annotations:

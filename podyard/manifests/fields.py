@@ -1,4 +1,4 @@
-"""Checking a manifest against an outline of its fields, so that later steps can trust its types.
+"""Checks a manifest against an outline of its fields, so that later steps can trust its types.
 
 An outline is a dict for an object, a one-item list for a list, or a function that checks a value.
 An object whose outline has the key `...` may hold fields that the outline does not name.
@@ -23,6 +23,8 @@ _SURELY_MISSPELT = (
 
 
 class BadField(ValueError):
+    """A field has a wrong value or an unknown name. `steps` lead to it."""
+
     def __init__(self, steps: Steps, problem: str) -> None:
         super().__init__(f"{spell(steps)}: {problem}" if steps else problem)
         self.steps = steps
@@ -43,12 +45,14 @@ class Partial(dict[str, Outline]):
 
 
 def text(value: Any) -> str:
+    """Return a string, or an empty one for null. Like the other checks, it raises ValueError."""
     if value is None or isinstance(value, str):
         return value or ""
     raise ValueError("it must be text" + ("" if isinstance(value, dict | list) else ", in quotes"))
 
 
 def flag(value: Any) -> bool:
+    """Return a truth value."""
     if value in ("y", "Y", "n", "N"):  # kubectl's truth values, which we read as text elsewhere
         return bool(value.lower() == "y")
     if not isinstance(value, bool):
@@ -57,6 +61,7 @@ def flag(value: Any) -> bool:
 
 
 def whole(value: Any) -> int:
+    """Return an integer that fits in 32 bits."""
     if type(value) not in (int, float) or value % 1:
         raise ValueError("it must be a whole number, without quotes")
     if not -(2**31) <= value < 2**31:
@@ -65,18 +70,22 @@ def whole(value: Any) -> int:
 
 
 def count(value: Any) -> int:
+    """Return an integer that is not negative."""
     if whole(value) < 0:
         raise ValueError("it must not be negative")
     return int(value)
 
 
 def quantity(value: Any) -> str:
+    """Return the text of a quantity that is not negative."""
     if to_milli(str(value)) < 0:
         raise ValueError("it must not be negative")
     return str(value).strip()
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:
+    """Return a check that accepts only these strings."""
+
     def check(value: Any) -> str:
         if text(value) not in choices:
             raise ValueError(
@@ -88,7 +97,10 @@ def one_of(*choices: str) -> Callable[[Any], str]:
 
 
 def one_of_or_newer(*choices: str) -> Callable[[Any], str]:
-    """Accept also a value that is no slip for a choice, for the engine to say that it is new."""
+    """Return a check that also accepts a word that is no misspelling of these.
+
+    The scheduler then says that the value is newer than podyard.
+    """
     known = one_of(*choices)
 
     def check(value: Any) -> str:
@@ -101,7 +113,7 @@ def one_of_or_newer(*choices: str) -> Callable[[Any], str]:
 
 
 def anything(value: Any) -> Any:
-    """A copy without null fields, which the API server treats as absent."""
+    """Return a copy without null fields, which the API server treats as absent."""
     if isinstance(value, dict):
         return {key: anything(item) for key, item in value.items() if item is not None}
     return [anything(item) for item in value] if isinstance(value, list) else value
@@ -162,8 +174,8 @@ def objects_in(value: Any) -> Iterator[Json]:
             stack += value
 
 
-def slip(steps: Steps, outline: Outline) -> str | None:
-    """What an unknown field was meant to be. None if it may be one that a later version added."""
+def misspelling(steps: Steps, outline: Outline) -> str | None:
+    """Return what is wrong with an unknown field, or None if a later version may have added it."""
     inner = outline
     for step in steps[:-1]:
         if isinstance(inner, MapOf):
@@ -181,7 +193,7 @@ def slip(steps: Steps, outline: Outline) -> str | None:
 
 
 def is_near(word: str, names: Iterable[str], similarity: float = 0.8) -> bool:
-    """Near enough to one of the names to be taken for a slip of the hand."""
+    """Return whether a word is near enough to one of the names to be a misspelling."""
     known = list(map(str.lower, names))
     return bool(difflib.get_close_matches(word[:80].lower(), known, 1, similarity))
 

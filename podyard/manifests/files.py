@@ -1,4 +1,4 @@
-"""Finding the objects in files, folders and standard input, and where each was written."""
+"""Finds the objects in files, folders and standard input, and where each was written."""
 
 import os
 import sys
@@ -20,15 +20,19 @@ _STDIN = "-"
 
 @dataclass(frozen=True)
 class Origin:
+    """The place in a file where a value was written."""
+
     name: str
     text: str = ""
     document: int = 0
     steps: Steps = ()
 
     def inside(self, *steps: str | int) -> "Origin":
+        """Return the origin of a value within this one."""
         return replace(self, steps=self.steps + steps)
 
     def error(self, problem: str) -> BadInput:
+        """Return an error that names the file, and the line if it can be found."""
         line = documents.line_of(self.text, self.document, self.steps)
         return BadInput(
             f"{self.name}, line {line}: {problem}" if line else f"{self.name}: {problem}"
@@ -39,14 +43,17 @@ Found = tuple[Json, Origin]
 
 
 def read(paths: Iterable[str], warnings: list[str]) -> list[Found]:
-    """The objects in order, with lists unpacked. Each has a kind, but is otherwise unchecked."""
+    """Return the objects in order, with lists unpacked.
+
+    Each has a kind, but is otherwise unchecked.
+    """
     named = list(dict.fromkeys(paths))
     files = dict.fromkeys(file for path in named for file in _files_of(path))
-    room = MAX_MIB * 2**20
+    bytes_left = MAX_MIB * 2**20
     contents = {}
     for file in files:  # all are measured before any is parsed
-        contents[file] = _contents(file, room)
-        room -= len(contents[file])
+        contents[file] = _contents(file, bytes_left)
+        bytes_left -= len(contents[file])
 
     found: list[Found] = []
     for file in files:
@@ -81,16 +88,16 @@ def _files_of(path: str) -> Iterator[str]:
         raise BadInput(f"the folder {path} has no .yaml, .yml or .json file")
 
 
-def _contents(file: str, room: int) -> bytes:
+def _contents(file: str, bytes_left: int) -> bytes:
     try:
         if file == _STDIN:
-            data = sys.stdin.buffer.read(room + 1)
+            data = sys.stdin.buffer.read(bytes_left + 1)
         else:
             with open(file, "rb") as stream:
-                data = stream.read(room + 1)
+                data = stream.read(bytes_left + 1)
     except OSError as error:
         raise BadInput(f"cannot read {file}: {error.strerror}") from None
-    if len(data) > room:
+    if len(data) > bytes_left:
         name = "standard input" if file == _STDIN else file
         raise BadInput(f"{name}: the input is larger than the limit of {MAX_MIB} MiB in all")
     return data
@@ -103,7 +110,10 @@ def _may_be_manifest(document: Any) -> bool:
 
 
 def _objects(value: Any, origin: Origin, implied: Json) -> Iterator[Found]:
-    """`implied` is what a list such as a PodList says of its items, which then need not say it."""
+    """Yield the objects in a value.
+
+    `implied` is what a list such as a PodList says of its items, which then need not say it.
+    """
     if value is None:
         return
     if isinstance(value, list):

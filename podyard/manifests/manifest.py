@@ -1,4 +1,4 @@
-"""One object that a user gave us: of a kind that we read, well formed, with a name and a UID."""
+"""Validates the objects that a user gave us, and sorts out the kinds that we cannot read."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ import msgspec
 
 from podyard.documents import Steps, spell
 from podyard.errors import BadInput
-from podyard.manifests.fields import BadField, Json, checked, dig, is_near, objects_in, slip
+from podyard.manifests.fields import BadField, Json, checked, dig, is_near, misspelling, objects_in
 from podyard.manifests.files import Found, Origin
 from podyard.manifests.operators import OPERATORS, trainer
 from podyard.manifests.outlines import ANY_KIND, OUTLINES
@@ -93,44 +93,55 @@ _QUALIFIED = {*CUSTOM_KINDS, *OPERATORS}
 
 @dataclass(frozen=True)
 class Manifest:
+    """A well-formed object of a kind that we read, with a name and a UID."""
+
     body: Json
     origin: Origin
     stored: bool  # it was dumped from a cluster, so controllers and admission have done their work
 
     @property
     def kind(self) -> str:
+        """Return the kind, with its API group if it is a custom one."""
         return _kind_of(self.body)
 
     @property
     def metadata(self) -> Json:
+        """Return the metadata, which may be changed in place."""
         metadata: Json = self.body["metadata"]
         return metadata
 
     @property
     def spec(self) -> Json:
+        """Return the spec, which may be changed in place."""
         spec: Json = self.body.setdefault("spec", {})
         return spec
 
     @property
     def key(self) -> Key:
+        """Return the kind, namespace and name."""
         return self.kind, self.metadata.get("namespace", ""), self.metadata["name"]
 
     @property
     def owners(self) -> list[Key]:
-        """The objects that own it, by their kinds without a group."""
+        """Return the keys of the objects that own it, whose kinds have no group."""
         references = self.metadata.get("ownerReferences", ())
         return [(each.get("kind", ""), self.key[1], each.get("name", "")) for each in references]
 
     @property
     def title(self) -> str:
+        """Return the kind and name, for messages."""
         return f"{self.body['kind']} {self.metadata['name']}"
 
     def error(self, problem: object, *steps: str | int) -> BadInput:
+        """Return an error that names the object, and the line that the steps lead to."""
         return self.origin.inside(*steps).error(f"{self.title}: {problem}")
 
 
 def manifests_of(found: Iterable[Found], namespace: str, warnings: list[str]) -> list[Manifest]:
-    """Of two objects with one name the later stands, as with `kubectl apply`."""
+    """Return the objects of the kinds that we read, validated. Raises BadInput.
+
+    Of two objects with one name the later stands, as with `kubectl apply`.
+    """
     manifests: dict[Key, Manifest] = {}
     generated: Counter[str] = Counter()
     unread: Counter[str] = Counter()
@@ -181,7 +192,10 @@ def passed_over(found: Iterable[Found]) -> list[str]:
 
 
 def _is_harmless(body: Json) -> bool:
-    """A custom resource may share a harmless kind's name, as Knative's Service does."""
+    """Return whether a kind is built in and makes no pods.
+
+    Knative's Service, for one, is neither.
+    """
     group = _group(body.get("apiVersion") or "")
     is_built_in = "." not in group or group.endswith(".k8s.io")
     return is_built_in and bool(_HARMLESS.fullmatch(body["kind"]))
@@ -205,7 +219,10 @@ def _title(body: Json) -> str:
 
 
 def _is_read(body: Json, origin: Origin) -> bool:
-    """A custom resource may share a built-in kind's name, as Volcano's Job does."""
+    """Return whether we read the object's kind, and raise BadInput if that looks misspelt.
+
+    A custom resource may share a built-in kind's name, as Volcano's Job does.
+    """
     kind, group = body["kind"], _group(body.get("apiVersion") or "")
     if _kind_of(body) in _QUALIFIED:
         return True
@@ -238,7 +255,7 @@ def _checked(body: Json, origin: Origin, warnings: list[str]) -> Json:
         if "uid" in metadata and "resourceVersion" in metadata:  # a server knows its own fields
             return clean
         for steps in unknown[:_UNKNOWN_JUDGED]:
-            if problem := slip(steps, outline):
+            if problem := misspelling(steps, outline):
                 raise BadField(steps, problem)
             warnings.append(f"{origin.name}: {title}: skipped the unknown field {spell(steps)}")
     except BadField as error:

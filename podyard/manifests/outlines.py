@@ -1,4 +1,4 @@
-"""The fields of each kind that we read, as of Kubernetes 1.34, and later ones that we act on.
+"""Lists the fields of each kind that we read, as of Kubernetes 1.34, and later ones that we use.
 
 Where a misspelt field would change a placement, the outline names every field that there is.
 """
@@ -161,6 +161,7 @@ _LIMITS = ("default", "defaultRequest", "max", "min", "maxLimitRequestRatio")
 
 
 def top_level(**fields: Outline) -> Outline:
+    """Return the outline of a whole object that has these fields beside the usual ones."""
     return {"apiVersion": text, "kind": text, "metadata": METADATA, "status": _open(), **fields}
 
 

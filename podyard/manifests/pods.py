@@ -1,4 +1,4 @@
-"""Judging the pod spec of one manifest, and making a pod of it."""
+"""Validates the pod spec of one manifest, and makes a pod of it."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from podyard.documents import Steps, spell
-from podyard.manifests.admission import Admission, Refused, containers, with_label_keys
+from podyard.manifests.admission import Admission, AdmissionError, containers, with_label_keys
 from podyard.manifests.fields import Json
 from podyard.manifests.files import Origin
 from podyard.manifests.manifest import Manifest, manifests_of
@@ -19,13 +19,15 @@ _DEADLINE = "activeDeadlineSeconds"
 
 
 class Asked(NamedTuple):
+    """The pod that a manifest would make, and how many of it."""
+
     pod: Pod
     copies: int  # how many would be alive at once
     warnings: list[str]
 
 
 def pod_of(body: Json) -> Asked:
-    """The pod that a Pod or Job manifest would make, once not suspended. Raises BadInput.
+    """Return the pod that a Pod or Job manifest would make, once not suspended. Raises BadInput.
 
     The cluster's classes are unknown, so a pod's are skipped with a warning.
     """
@@ -58,17 +60,21 @@ def pod_of(body: Json) -> Asked:
         pod = decode_pod(msgspec.json.encode(made))
         check_time_limit(pod, warnings)
         return Asked(pod, copies, warnings)
-    except (Refused, ValueError) as error:
+    except (AdmissionError, ValueError) as error:
         raise manifest.error(error) from None
 
 
 def without_ephemeral_volumes(pod: Pod) -> Pod:
-    """Their claims are made only once the pod exists, so until then they would hold it back."""
+    """Return the pod without its ephemeral volumes.
+
+    Their claims are made only once the pod exists, so until then they would hold it back.
+    """
     volumes = tuple(volume for volume in pod.shape.volumes if not volume.ephemeral)
     return replace(pod, shape=replace(pod.shape, volumes=volumes))
 
 
 def check_time_limit(pod: Pod, warnings: list[str]) -> None:
+    """Add a warning if the pod's time limit annotation cannot be used."""
     if (text := pod.annotations.get(TIME_LIMIT)) is not None and (flaw := flaw_in(text)):
         warnings.append(f"the annotation {TIME_LIMIT} is ignored: {flaw}")
 

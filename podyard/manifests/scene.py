@@ -1,4 +1,4 @@
-"""The objects that a cluster would hold once some manifests were applied, before any is placed."""
+"""Builds the objects that a cluster would hold once some manifests were applied."""
 
 import time
 from collections import defaultdict
@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from podyard.manifests import completion, kubelet, replicas
-from podyard.manifests.admission import Admission, Refused, apply_defaults, with_label_keys
+from podyard.manifests.admission import Admission, AdmissionError, apply_defaults, with_label_keys
 from podyard.manifests.fields import Json
 from podyard.manifests.manifest import (
     KINDS,
@@ -47,7 +47,7 @@ _NAMES = {kind: name for name, kind in KINDS.items()}
 _CLAIM, _VOLUME = "PersistentVolumeClaim", "PersistentVolume"
 # Other kinds go first. Workloads count the nodes and pods that there are, and take names that
 # StatefulSets have left. Budgets count all the pods.
-_TURNS = dict.fromkeys(WORKLOAD_KINDS, 3) | {
+_APPLY_ORDER = dict.fromkeys(WORKLOAD_KINDS, 3) | {
     "Pod": 1,
     "StatefulSet": 2,
     "PodDisruptionBudget": 4,
@@ -55,9 +55,10 @@ _TURNS = dict.fromkeys(WORKLOAD_KINDS, 3) | {
 
 
 class Scene:
-    """`live` holds a cluster's objects by kind, over which the manifests are laid.
+    """The objects that exist once manifests are applied to a cluster, before any is scheduled.
 
-    With `fold`, one pod stands for all of a workload's that are alike. It makes at `most` so many.
+    `live` holds the cluster's objects by kind. With `fold`, one pod stands for all of a workload's
+    that are alike. At most `most` pods are made.
     """
 
     def __init__(
@@ -80,7 +81,7 @@ class Scene:
         self._warnings = warnings
         self.now = time.time()
         self._undated: set[Key] = set()
-        self._fold, self._most, self._room = fold, most, most
+        self._fold, self._most, self._pods_left = fold, most, most
         self._given = {manifest.key for manifest in manifests}
         self._parents = {key for m in manifests if m.kind != "Pod" for key in m.owners}
         self._owned: dict[Key, list[Pod]] = defaultdict(list)
@@ -102,14 +103,16 @@ class Scene:
         consulted = {kind.name for kind in (*POLICY_KINDS, *RUNTIME_KINDS)}
         policies |= {m.key: m.body for m in manifests if m.kind in consulted}
         self._admission = Admission(policies.values())
-        self._storage = completion.Storage(policies.values())
+        self._storage = completion.Provisioner(policies.values())
         self._environment = Environment(settings.scheduler_name, policies)
 
-        # Versions put new pods in line: daemons first, as a node gets them before any other pod,
-        # and then the rest in the order given.
+        # Versions order new pods in the scheduling queue: daemons first, as a node gets them before
+        # any other pod, and then the rest in the order given.
         newest = max((item.version for item in self.objects.values()), default=0)
-        in_line = enumerate(sorted(manifests, key=lambda m: m.kind != "DaemonSet"), 1)
-        for position, manifest in sorted(in_line, key=lambda entry: _TURNS.get(entry[1].kind, 0)):
+        in_order = enumerate(sorted(manifests, key=lambda m: m.kind != "DaemonSet"), 1)
+        for position, manifest in sorted(
+            in_order, key=lambda entry: _APPLY_ORDER.get(entry[1].kind, 0)
+        ):
             self._version = newest + position * MAX_NEW_PODS
             try:
                 self._apply(manifest)
@@ -121,7 +124,7 @@ class Scene:
                 self._add_namespace({"metadata": {"name": name}})
 
     def from_its_origin(self, live: bool) -> float:
-        """The time at which a timeline begins. Pods that have no date are given that one."""
+        """Return the time at which a timeline begins, and give it to the pods that have no date."""
         pods = [pod for pod in self._of_kind("Pod") if not pod.finished]
         dates = [pod.created for pod in pods if pod.needs_node and _key(pod) not in self._undated]
         starts = [pod.started for pod in pods if pod.started]
@@ -238,8 +241,8 @@ class Scene:
         numbers: Sequence[int] = range(plan.missing)
         if self._fold and _are_alike(workload, spec):
             numbers = sorted(number for number in {0, at_once or 0} if number < plan.missing)
-        self._room -= max(len(numbers), 1)  # an empty workload takes time too
-        if self._room < 0:
+        self._pods_left -= max(len(numbers), 1)  # an empty workload takes time too
+        if self._pods_left < 0:
             raise manifest.error(f"workloads make more than the limit of {self._most:,} pods")
 
         def is_free(suffix: int | str) -> bool:
@@ -278,7 +281,7 @@ class Scene:
     def _admit(self, spec: Json, namespace: str) -> str | None:
         try:
             self._admission.admit(spec, namespace)
-        except Refused as refusal:
+        except AdmissionError as refusal:
             return f"The API server would refuse it: {refusal}."
         return None
 

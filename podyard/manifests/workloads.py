@@ -1,4 +1,4 @@
-"""What each workload's controller would do: how many pods it wants, and what it puts on them."""
+"""Works out how many pods each workload's controller wants, and what it puts on them."""
 
 import hashlib
 import itertools
@@ -20,7 +20,7 @@ from podyard.model.lifetime import Job, decode_job
 from podyard.model.pod import Pod
 from podyard.simulator.timeline import DEFAULT_RETRIES
 
-_DAEMONS_BEAR = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
+_DAEMONS_TOLERATE = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 _JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _OUR_GANGS = DIALECTS[0]
 
@@ -50,10 +50,14 @@ class Workload:
 
     @property
     def is_job(self) -> bool:
+        """Return whether its pods are made by a Job."""
         return self.kind in ("Job", "CronJob")
 
     def wanted(self, pods: Sequence[Pod] = ()) -> int:
-        """How many it keeps alive at once, given the pods it has had. Not for a DaemonSet."""
+        """Return how many pods it keeps alive at once, given those it has had.
+
+        It is no DaemonSet.
+        """
         if not self.is_job:
             done = self._succeeded(pods) if self.role else 0
             return max(int(self.spec.get("replicas", 1)) - done, 0)
@@ -67,18 +71,18 @@ class Workload:
         return max(min(parallelism, int(self.spec["completions"]) - succeeded), 0)
 
     def further(self, pods: Sequence[Pod]) -> int:
-        """Of a Job: how many more it makes after those, as they succeed."""
+        """Return how many more pods a Job makes after those, as they succeed."""
         left = int(self.spec.get("completions", 0)) - self._succeeded(pods)
         return max(left - wanted, 0) if (wanted := self.wanted(pods)) else 0
 
     def retries(self) -> int:
-        """Of a Job: how many more of its pods may fail before it does."""
+        """Return how many more of a Job's pods may fail before the Job does."""
         if self.spec.keys() & {"backoffLimitPerIndex", "podFailurePolicy"}:
             return sys.maxsize  # it may not count failures at all
         return int(self.spec.get("backoffLimit", DEFAULT_RETRIES) - self._status.get("failed", 0))
 
     def as_job(self) -> Job:
-        """One that is to be run afresh has no start yet."""
+        """Return it as a Job of the model. One that is to be run afresh has no start time yet."""
         metadata = self.manifest.metadata | {"name": self.name, "uid": self.uid}
         spec = self.spec | {"suspend": False}
         body = {"metadata": metadata, "spec": spec, "status": self._status}
@@ -92,19 +96,22 @@ class Workload:
         return succeeded
 
     def numbers(self) -> Iterator[int]:
-        """What its pods' names may end with."""
+        """Return the numbers that its pods' names may end with."""
         if self.kind != "StatefulSet":
             return itertools.count()
         start = self.spec.get("ordinals", {}).get("start", 0)
         return iter(range(start, start + self.wanted()))
 
     def pod_spec(self) -> Json:
-        """A copy, before admission, of what all its pods share."""
+        """Return a copy of the spec that all its pods share, before admission."""
         spec: Json = anything(self.template.get("spec", {}))
         if self.kind == "DaemonSet":
-            borne = [*_DAEMONS_BEAR, *(["network-unavailable"] if spec.get("hostNetwork") else [])]
+            taints = [
+                *_DAEMONS_TOLERATE,
+                *(["network-unavailable"] if spec.get("hostNetwork") else []),
+            ]
             effects = dict.fromkeys(NODE_LOST, "NoExecute")
-            effects |= {f"node.kubernetes.io/{taint}": "NoSchedule" for taint in borne}
+            effects |= {f"node.kubernetes.io/{taint}": "NoSchedule" for taint in taints}
             spec.setdefault("tolerations", []).extend(
                 {"key": key, "operator": "Exists", "effect": effect}
                 for key, effect in effects.items()
@@ -112,6 +119,7 @@ class Workload:
         return spec
 
     def pod_metadata(self, suffix: int | str) -> Json:
+        """Return the metadata of the pod whose name ends with the suffix."""
         name, uid = f"{self.name}-{suffix}", self.uid
         kind = self.kind.partition(".")[0]
         owner = {"kind": kind, "name": self.name, "uid": uid, "controller": True}
@@ -155,7 +163,7 @@ class Workload:
                 self._digest = sibling.labels[label].rpartition("-")[2]
 
     def claims(self, pod_name: str) -> Iterator[tuple[str, Json]]:
-        """Of a StatefulSet's pod: each volume's name, and the claim for it."""
+        """Yield the name and the claim of each templated volume of a StatefulSet's pod."""
         for template in self.spec.get("volumeClaimTemplates", ()):
             given = template.get("metadata", {})
             volume = given.get("name", "")
@@ -181,6 +189,7 @@ def workloads_of(
 
 
 def is_suspended(manifest: Manifest) -> bool:
+    """Return whether a workload is suspended, in whichever field its kind uses."""
     spec = manifest.spec
     if manifest.kind == "CronJob":
         return bool(spec.get("suspend") or dig(spec, "jobTemplate", "spec", "suspend"))
@@ -199,7 +208,7 @@ def has_ended(manifest: Manifest) -> bool:
 
 
 def owners_of(pod: Pod) -> list[Key]:
-    """The workloads that a pod counts for: its controller, and that one's Deployment."""
+    """Return the workloads that a pod counts for: its controller, and that one's Deployment."""
     if pod.controller is None:
         return []
     kind, name = pod.controller.kind, pod.controller.name
@@ -210,7 +219,7 @@ def owners_of(pod: Pod) -> list[Key]:
 
 
 def pinned(spec: Json, node: str) -> Json:
-    """A DaemonSet's pod spec for one node."""
+    """Return a DaemonSet's pod spec for one node."""
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     affinity = spec.get("affinity", {})
     nodes = affinity.get("nodeAffinity", {}) | {REQUIRED: {"nodeSelectorTerms": [term]}}
@@ -218,6 +227,7 @@ def pinned(spec: Json, node: str) -> Json:
 
 
 def node_of_daemon(pod: Pod) -> str:
+    """Return the node that a DaemonSet's pod is on, or is meant for."""
     required = pod.shape.affinity.node_affinity.required
     terms = (required.node_selector_terms if required else None) or ()
     names = (name for term in terms for field in term.match_fields for name in field.values)

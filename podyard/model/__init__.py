@@ -1,1 +1,1 @@
-"""Kubernetes objects as typed values, decoded once. No I/O and no policy."""
+"""Holds Kubernetes objects as typed values, decoded once. It does no I/O and has no policy."""

@@ -1,4 +1,4 @@
-"""A PodDisruptionBudget, as preemption reads it."""
+"""Decodes the parts of a PodDisruptionBudget that preemption reads."""
 
 import msgspec
 from msgspec import field
@@ -10,6 +10,8 @@ from podyard.model.selectors import LabelSelector
 
 
 class DisruptionBudget(Value, frozen=True):
+    """A PodDisruptionBudget."""
+
     uid: str
     namespace: str
     name: str
@@ -19,7 +21,10 @@ class DisruptionBudget(Value, frozen=True):
     disrupted: frozenset[str]  # pods whose eviction `allowed` already reflects
 
     def covers(self, pod: Pod) -> bool:
-        """To kube-scheduler, unlike the eviction API, an empty selector covers nothing."""
+        """Return whether evicting the pod would count against the budget.
+
+        For kube-scheduler, unlike the eviction API, an empty selector covers nothing.
+        """
         return (
             pod.namespace == self.namespace
             and bool(pod.labels and self.selector.keys)
@@ -44,6 +49,7 @@ class _Manifest(Wire, frozen=True):
 
 
 def decode_budget(json: bytes | msgspec.Raw) -> DisruptionBudget:
+    """Decode a PodDisruptionBudget from the API's JSON."""
     manifest = decode(json, _Manifest)
     metadata = manifest.metadata
     return DisruptionBudget(

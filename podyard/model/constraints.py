@@ -1,4 +1,4 @@
-"""What a pod's spec can say about where it runs."""
+"""Defines what a pod's spec can say about where it runs."""
 
 import re
 
@@ -37,13 +37,15 @@ _PASSING_KEYS = {
 
 
 class Taint(Wire, frozen=True):
+    """A taint of a node."""
+
     key: str = ""
     value: str = ""
     effect: str = ""
 
     @property
     def is_passing(self) -> bool:
-        """It stands for a node's present state, and not for what the node is for."""
+        """Return whether it reflects a node's present state, and not the node's purpose."""
         key = self.key
         return (
             key in _PASSING_KEYS
@@ -53,12 +55,15 @@ class Taint(Wire, frozen=True):
 
 
 class Toleration(Wire, frozen=True):
+    """A toleration of a pod."""
+
     key: str = ""
     operator: str = ""
     value: str = ""
     effect: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
+        """Return whether this toleration matches the taint."""
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
         if self.operator == "Exists":
@@ -77,17 +82,24 @@ def _decimal(text: str) -> int | None:
 
 
 class PreferredNodes(Wire, frozen=True):
+    """A weighted term of preferred node affinity."""
+
     weight: int = 0
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
 class NodeAffinity(Wire, frozen=True):
+    """A pod's required and preferred node affinity."""
+
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
     preferred: tuple[PreferredNodes, ...] = field(default=(), name=_PREFERRED)
 
 
 class PodAffinityTerm(Wire, frozen=True):
-    """The API server has merged its matchLabelKeys and mismatchLabelKeys into the selector."""
+    """A set of pods, and the topology key by which to be near them or apart from them.
+
+    The API server has already merged matchLabelKeys and mismatchLabelKeys into the selector.
+    """
 
     topology_key: str = ""
     label_selector: LabelSelector | None = None
@@ -96,27 +108,36 @@ class PodAffinityTerm(Wire, frozen=True):
 
 
 class PreferredPods(Wire, frozen=True):
+    """A weighted term of preferred pod affinity or anti-affinity."""
+
     weight: int = 0
     pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
 
 
 class PodAffinity(Wire, frozen=True):
+    """The required and preferred terms of pod affinity, or of anti-affinity."""
+
     required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
     preferred: tuple[PreferredPods, ...] = field(default=(), name=_PREFERRED)
 
 
 class Affinity(Wire, frozen=True):
+    """A pod's `spec.affinity`."""
+
     node_affinity: NodeAffinity = NodeAffinity()
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
 
     @property
     def concerns_pods(self) -> bool:
+        """Return whether any term refers to other pods."""
         near, apart = self.pod_affinity, self.pod_anti_affinity
         return bool(near.required or near.preferred or apart.required or apart.preferred)
 
 
 class Spread(Wire, frozen=True):
+    """A topology spread constraint."""
+
     max_skew: int = 1
     topology_key: str = ""
     when_unsatisfiable: str = "DoNotSchedule"
@@ -128,15 +149,19 @@ class Spread(Wire, frozen=True):
 
     @property
     def is_hard(self) -> bool:
+        """Return whether the constraint filters nodes, and does not merely score them."""
         return self.when_unsatisfiable == "DoNotSchedule"
 
 
 class Port(Wire, frozen=True):
+    """A container's port, which matters only if it has a host port."""
+
     host_port: int = 0
     host_ip: str = field(default="", name="hostIP")
     protocol: str = "TCP"
 
     def clashes_with(self, other: "Port") -> bool:
+        """Return whether the two ports cannot be used on one node."""
         addresses = {self.host_ip, other.host_ip}
         return (
             self.host_port == other.host_port

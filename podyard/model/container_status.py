@@ -1,4 +1,4 @@
-"""What the kubelet says about a container."""
+"""Defines the parts of a container's status that we read."""
 
 from datetime import datetime
 
@@ -9,19 +9,25 @@ from podyard.model.quantity import Quantity
 
 
 class Resources(Wire, frozen=True):
+    """The requests of a container or a pod."""
+
     requests: dict[str, Quantity] = field(default_factory=dict)
 
 
 class Waiting(Wire, frozen=True):
+    """The state of a container that has not started, or waits to restart."""
+
     reason: str = ""
     message: str = ""
 
 
 class Running(Wire, frozen=True):
-    pass
+    """The state of a container that runs."""
 
 
 class Terminated(Wire, frozen=True):
+    """The state of a container that has exited."""
+
     exit_code: int = 0
     reason: str = ""
     message: str = ""
@@ -29,7 +35,7 @@ class Terminated(Wire, frozen=True):
 
 
 class State(Wire, frozen=True):
-    """At most one of these is set."""
+    """A container's state, in which at most one field is set."""
 
     waiting: Waiting | None = None
     running: Running | None = None
@@ -37,6 +43,8 @@ class State(Wire, frozen=True):
 
 
 class ContainerStatus(Wire, frozen=True):
+    """What the kubelet reports about one container."""
+
     name: str = ""
     state: State = State()
     last_state: State = State()

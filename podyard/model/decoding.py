@@ -1,4 +1,4 @@
-"""Decoding JSON that the API server accepts and msgspec does not.
+"""Decodes JSON that the API server accepts and msgspec does not.
 
 That is a null in place of a list or a time, a year outside 1 to 9999, and nesting deeper than
 Python's stack, which anyone can put in `managedFields`.

@@ -1,4 +1,4 @@
-"""A DeviceClass of dynamic resource allocation (DRA), which may back an extended resource."""
+"""Decodes the DeviceClasses of dynamic resource allocation (DRA)."""
 
 import msgspec
 
@@ -10,6 +10,8 @@ IMPLICIT_PREFIX = "deviceclass.resource.kubernetes.io/"
 
 
 class DeviceClass(Value, frozen=True):
+    """A DeviceClass, which may back an extended resource."""
+
     uid: str
     name: str
     version: int
@@ -26,6 +28,7 @@ class _Manifest(Wire, frozen=True):
 
 
 def decode_device_class(json: bytes | msgspec.Raw) -> DeviceClass:
+    """Decode a DeviceClass from the API's JSON."""
     manifest = decode(json, _Manifest)
     metadata, resource = manifest.metadata, manifest.spec.extended_resource_name
     return DeviceClass(metadata.uid, metadata.name, metadata.version, resource)

@@ -1,4 +1,4 @@
-"""Durations as in Go (`90s`, `1h30m`), with days (`2d`), or as in Slurm (`2-00:00:00`)."""
+"""Reads durations as in Go (`90s`, `1h30m`), with days (`2d`), or as in Slurm (`2-00:00:00`)."""
 
 import re
 
@@ -10,10 +10,11 @@ _CLOCK = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])
 
 
 class Duration(float):
-    """Seconds. As the type of a setting, it is read with `parse`."""
+    """A number of seconds. As the type of a setting, it is read with `parse`."""
 
     @classmethod
     def parse(cls, text: object) -> "Duration":
+        """Read a duration in any of the accepted spellings. Raises ValueError."""
         spelled = str(text).strip()
         if spelled == "0":
             return cls(0)
@@ -27,7 +28,7 @@ class Duration(float):
 
 
 def spell(seconds: float) -> str:
-    """In whole seconds, as `parse` reads it."""
+    """Return a duration in whole seconds, spelled so that `Duration.parse` reads it."""
     minutes, rest = divmod(int(seconds), 60)
     parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
     return "".join(f"{count}{unit}" for count, unit in parts if count) or "0s"

@@ -1,4 +1,4 @@
-"""The ways in which a pod says that it belongs to a gang, and the PodGroups that they refer to."""
+"""Reads the ways in which a pod joins a gang, and the PodGroups that they refer to."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,6 +15,8 @@ ABANDONED = "podyard/gang-abandoned"  # and this, with the pod's UID, before we 
 
 @dataclass(frozen=True)
 class Dialect:
+    """One scheduler's convention for declaring a gang."""
+
     name: str
     joins_by: str  # the key whose value names the gang
     in_labels: bool  # or else in annotations
@@ -55,6 +57,8 @@ _ANNOTATIONS = frozenset(dialect.joins_by for dialect in DIALECTS if not dialect
 
 
 class Membership(Value, frozen=True, cache_hash=True):
+    """What a pod says about the gang that it belongs to."""
+
     key: str  # the gang's: namespace/dialect/name
     dialect: str
     name: str
@@ -63,6 +67,7 @@ class Membership(Value, frozen=True, cache_hash=True):
 
 
 def membership_of(metadata: Metadata) -> Membership | None:
+    """Return the gang that a pod's labels or annotations name, or None if they name none."""
     labels, annotations = metadata.labels, metadata.annotations
     if _LABELS.isdisjoint(labels) and _ANNOTATIONS.isdisjoint(annotations):
         return None
@@ -78,12 +83,17 @@ def membership_of(metadata: Metadata) -> Membership | None:
 def _membership(
     namespace: str, dialect: str, name: str, minimum: str | None, topology: str
 ) -> Membership:
-    """An annotation may be far longer than any name or number, and these end up in messages."""
+    """Return a shared Membership with its texts cut short.
+
+    An annotation may be far longer than any name or number, and these end up in messages.
+    """
     name, minimum, topology = name[:254], minimum and minimum.strip()[:40], topology[:318]
     return Membership(f"{namespace}/{dialect}/{name}", dialect, name, minimum, topology)
 
 
 class PodGroup(Value, frozen=True):
+    """A PodGroup of any dialect."""
+
     uid: str
     namespace: str
     name: str  # dialect/name, since PodGroups of two dialects may share a name
@@ -93,10 +103,12 @@ class PodGroup(Value, frozen=True):
 
     @property
     def key(self) -> str:
+        """Return the key that its members have in `Membership.key`."""
         return f"{self.namespace}/{self.name}"
 
     @property
     def own_name(self) -> str:
+        """Return the object's name in the API, without the dialect."""
         return self.name.partition("/")[2]
 
 
@@ -115,6 +127,7 @@ class _Manifest(Wire, frozen=True):
 
 
 def decode_pod_group(dialect: Dialect, json: bytes | msgspec.Raw) -> PodGroup:
+    """Decode a PodGroup of one dialect from the API's JSON."""
     manifest = decode(json, _Manifest)
     metadata = manifest.metadata
     return PodGroup(

@@ -1,4 +1,4 @@
-"""The annotations that decoding keeps besides our own, because a plug-in reads them.
+"""Lists the annotations that decoding keeps besides our own, because a plug-in reads them.
 
 Loading a plug-in adds to these for the whole process, so that a pod or node is the same value
 whichever way it came: by a watch, a request or a file.

@@ -1,4 +1,4 @@
-"""The kinds of object that placement reads: where the API serves each, and how it is decoded."""
+"""Lists the kinds that the scheduler reads, with the API path and the decoder of each."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from podyard.model.pod import decode_pod
 
 
 class Versioned(Protocol):
+    """An object that has a UID and a resource version."""
+
     @property
     def uid(self) -> str: ...
     @property
@@ -29,6 +31,8 @@ T = TypeVar("T", bound=Versioned)
 
 @dataclass(frozen=True)
 class Kind(Generic[T]):
+    """A kind of Kubernetes object, and how to fetch and decode it."""
+
     name: str
     plural: str
     decode: Callable[[bytes | msgspec.Raw], T]  # from JSON; raises ValueError
@@ -36,6 +40,7 @@ class Kind(Generic[T]):
 
     @property
     def path(self) -> str:
+        """Return the API path of the collection."""
         root = "api" if self.api_version == "v1" else "apis"
         return f"/{root}/{self.api_version}/{self.plural}"
 
@@ -61,10 +66,10 @@ STORAGE_KINDS: tuple[Kind[Any], ...] = (
     Kind("VolumeAttachment", "volumeattachments", storage_drivers.decode_attachment, _STORAGE),
 )
 
-# The daemon watches each of these and passes what it sees to `Engine.observe` and `forget`.
+# The daemon watches each of these and passes what it sees to `Scheduler.observe` and `forget`.
 PLACEMENT_KINDS: tuple[Kind[Any], ...] = (NODES, PODS, NAMESPACES, BUDGETS, *STORAGE_KINDS)
 
-# By dialect. The engine reads these too, in a cluster that has them.
+# By dialect. The scheduler reads these too, in a cluster that has them.
 POD_GROUPS = {
     each.name: Kind("PodGroup", "podgroups", partial(decode_pod_group, each), each.api_version)
     for each in DIALECTS

@@ -1,4 +1,4 @@
-"""Whether a pod will end, and what it and its Job say of when."""
+"""Reads whether a pod will end, and the time limits that it and its Job state."""
 
 from datetime import datetime
 
@@ -17,6 +17,8 @@ _SERVICE_OWNERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "Daemon
 
 
 class Lifetime(Value, frozen=True):
+    """Whether a pod ends by itself, and its time limits."""
+
     ends: bool
     deadline: int | None = None  # activeDeadlineSeconds, which the kubelet enforces
     stated: float | None = None  # the annotation, which nothing enforces
@@ -27,7 +29,7 @@ _SERVICE, _UNLIMITED = Lifetime(ends=False), Lifetime(ends=True)
 
 
 def lifetime_of(pod: PodManifest) -> Lifetime:
-    """An annotation that cannot be read is no limit."""
+    """Return a pod's lifetime. An annotation that cannot be read counts as no limit."""
     metadata, deadline = pod.metadata, pod.spec.active_deadline_seconds
     completes = pod.spec.restart_policy != "Always"
     stated = None
@@ -46,6 +48,7 @@ def lifetime_of(pod: PodManifest) -> Lifetime:
 
 
 def flaw_in(time_limit: str) -> str | None:
+    """Return what is wrong with the text of a time limit, or None if it is valid."""
     try:
         seconds = Duration.parse(time_limit)
     except ValueError as error:
@@ -54,6 +57,8 @@ def flaw_in(time_limit: str) -> str | None:
 
 
 class Job(Value, frozen=True):
+    """A Job, of which only the deadline is read."""
+
     uid: str
     namespace: str
     name: str
@@ -63,7 +68,7 @@ class Job(Value, frozen=True):
 
     @property
     def deadline(self) -> float | None:
-        """When its controller ends all its pods."""
+        """Return the time at which the Job controller ends all its pods, if there is one."""
         return None if self.seconds is None or self.started is None else self.started + self.seconds
 
 
@@ -83,6 +88,7 @@ class _JobManifest(Wire, frozen=True):
 
 
 def decode_job(json: bytes | msgspec.Raw) -> Job:
+    """Decode a Job from the API's JSON."""
     job = decode(json, _JobManifest)
     metadata, seconds = job.metadata, job.spec.active_deadline_seconds
     # The controller makes a Job's first pods before it writes the start time.

@@ -1,4 +1,4 @@
-"""What all Kubernetes objects share."""
+"""Defines what all Kubernetes objects share."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -12,14 +12,16 @@ _LAST_SECOND = 2.0**34  # in the year 2514
 
 
 class Wire(msgspec.Struct, frozen=True, rename="camel", gc=False):
-    """Part of an object as the API spells it. Fields that we do not declare are skipped."""
+    """The base of the parts of an object as the API spells them. Undeclared fields are skipped."""
 
 
 class Value(msgspec.Struct, frozen=True, gc=False):
-    """A value of our own, derived from the wire form."""
+    """The base of our own immutable values, which are derived from the wire form."""
 
 
 class Owner(Wire, frozen=True):
+    """An owner reference."""
+
     kind: str = ""
     name: str = ""
     uid: str = ""
@@ -27,6 +29,8 @@ class Owner(Wire, frozen=True):
 
 
 class Metadata(Wire, frozen=True):
+    """An object's metadata."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -39,15 +43,18 @@ class Metadata(Wire, frozen=True):
 
     @property
     def version(self) -> int:
-        """The resourceVersion as a number. It orders the writes to one kind of object."""
+        """Return the resourceVersion as a number. It orders the writes to one kind of object."""
         return int(self.resource_version or 0)
 
     @property
     def controller(self) -> Owner | None:
+        """Return the owner that is marked as the controller, if any."""
         return next((owner for owner in self.owner_references if owner.controller), None)
 
 
 class Condition(Wire, frozen=True):
+    """An entry of `status.conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -56,11 +63,11 @@ class Condition(Wire, frozen=True):
 
 
 def epoch_seconds(time: datetime) -> float:
-    """Return the seconds since 1970, within bounds that leave room to add any time limit."""
+    """Return the seconds since 1970, within bounds that allow any time limit to be added."""
     seconds = time.timestamp()
     return seconds if 0 <= seconds <= _LAST_SECOND else (0.0 if seconds < 0 else _LAST_SECOND)
 
 
 def pairs(labels: Labels) -> Pairs:
-    """A hashable form of a label map."""
+    """Return a hashable form of a label map."""
     return tuple(sorted(labels.items()))

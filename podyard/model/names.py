@@ -1,4 +1,4 @@
-"""The names that the API server accepts."""
+"""Describes the names that the API server accepts."""
 
 import re
 
@@ -9,6 +9,6 @@ DOTTED_NAME = re.compile(rf"{_WORD}(?:\.{_WORD})*")  # of most objects, but for 
 
 
 def check_namespace(name: str, key: str) -> None:
-    """Raises ValueError, which begins with the key that the name was given for."""
+    """Raise a ValueError that begins with `key`, unless a namespace could have this name."""
     if not DNS_LABEL.fullmatch(name):
         raise ValueError(f"{key}: no namespace can be named {name[:80]!r}")

@@ -1,4 +1,4 @@
-"""A namespace, of which pod affinity reads the labels."""
+"""Decodes namespaces, whose labels pod affinity reads."""
 
 import msgspec
 
@@ -9,6 +9,8 @@ NAME_LABEL = "kubernetes.io/metadata.name"  # the API server puts it on every na
 
 
 class Namespace(Value, frozen=True):
+    """A namespace and its labels."""
+
     uid: str
     name: str
     version: int
@@ -20,6 +22,7 @@ class _Manifest(Wire, frozen=True):
 
 
 def decode_namespace(json: bytes | msgspec.Raw) -> Namespace:
+    """Decode a Namespace from the API's JSON."""
     metadata = decode(json, _Manifest).metadata
     labels = {**metadata.labels, NAME_LABEL: metadata.name}
     return Namespace(metadata.uid, metadata.name, metadata.version, labels)

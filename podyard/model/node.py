@@ -1,4 +1,4 @@
-"""A node, cut down to what we act on: a heartbeat changes nothing here but the version."""
+"""Decodes the parts of a node that we act on, so that a heartbeat changes only the version."""
 
 from functools import lru_cache
 
@@ -20,16 +20,22 @@ _GPU_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.pr
 
 
 class Image(Wire, frozen=True):
+    """A container image that a node holds."""
+
     names: tuple[str, ...] | None = ()
     size_bytes: int = 0
 
 
 class NodeSpec(Wire, frozen=True):
+    """The parts of a Node's spec that we read."""
+
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
 class NodeStatus(Wire, frozen=True):
+    """The parts of a Node's status that we read."""
+
     allocatable: dict[str, Quantity] = field(default_factory=dict)
     capacity: dict[str, Quantity] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
@@ -38,12 +44,16 @@ class NodeStatus(Wire, frozen=True):
 
 
 class NodeManifest(Wire, frozen=True):
+    """A Node as the API spells it."""
+
     metadata: Metadata = field(default_factory=Metadata)
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
 class Node(Value, frozen=True):
+    """A node, with its allocatable resources as integer amounts."""
+
     uid: str
     name: str
     version: int
@@ -60,17 +70,17 @@ class Node(Value, frozen=True):
     ailing_devices: tuple[tuple[str, int], ...] = ()
 
     def same_as(self, other: "Node") -> bool:
-        """To the node table."""
+        """Return whether the two are equal in all that the node table holds."""
         return other == msgspec.structs.replace(
             self, version=other.version, images=other.images, annotations=other.annotations
         )
 
 
 class NodeAnnotations(Value, frozen=True):
-    """A node's latest, which count in place of its own.
+    """A node's latest annotations, which take the place of those on its Node.
 
-    They may be readings that change every few seconds, so the engine is given them as an object
-    apart, and its node table stands.
+    They may be readings that change every few seconds, so the scheduler gets them as a separate
+    object, and need not rebuild its node table.
     """
 
     name: str
@@ -79,11 +89,12 @@ class NodeAnnotations(Value, frozen=True):
 
     @classmethod
     def of(cls, node: Node) -> "NodeAnnotations":
+        """Return the annotations of a node."""
         return cls(node.name, node.version, node.annotations)
 
 
 def node_from(manifest: NodeManifest) -> Node:
-    """Raises ValueError for a quantity that does not parse."""
+    """Build a node from its manifest. Raises ValueError for a quantity that does not parse."""
     status, annotations = manifest.status, manifest.metadata.annotations
     allocatable = {name: to_capacity(name, q) for name, q in status.allocatable.items()}
     devices = {name: to_capacity(name, q) for name, q in status.capacity.items() if "/" in name}
@@ -116,9 +127,10 @@ def _awaits_gpu_driver(labels: Labels, devices: dict[str, int]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _shared(image: Image) -> Image:
-    """Most nodes list the same images."""
+    """Return one shared copy of an image, since most nodes list the same ones."""
     return msgspec.structs.replace(image, size_bytes=min(image.size_bytes, _LARGEST_IMAGE))
 
 
 def decode_node(json: bytes | msgspec.Raw) -> Node:
+    """Decode a Node from the API's JSON."""
     return node_from(decode(json, NodeManifest))

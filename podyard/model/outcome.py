@@ -1,4 +1,4 @@
-"""How a pod ended, told only from what was seen of it.
+"""Works out how a pod ended, only from what was seen of it.
 
 The JSON of an Outcome is both the API's reply and what Redis keeps, so a field can be added, with
 a default, but never renamed or given another meaning.
@@ -20,6 +20,8 @@ END_NOT_SEEN = "EndNotSeen"
 
 
 class Named(Protocol):
+    """Anything that has a namespace and a name."""
+
     @property
     def namespace(self) -> str: ...
     @property
@@ -27,6 +29,8 @@ class Named(Protocol):
 
 
 class Outcome(Wire, frozen=True):
+    """How a pod ended, or why it is stuck."""
+
     outcome: str
     namespace: str
     name: str
@@ -43,19 +47,24 @@ class Outcome(Wire, frozen=True):
 
     @property
     def wants_logs(self) -> bool:
+        """Return whether a container's log should be fetched and has not been."""
         return self.outcome in (FAILED, STUCK) and self.logs is None and not self.logs_error
 
 
 def has_ended(pod: Pod) -> bool:
-    """Once its deletion is asked for, nothing that its containers do can change its outcome.
+    """Return whether a pod's outcome is settled.
 
-    That of a withdrawn pod is open until a replica has taken its Job, or the pod is let go.
+    Once its deletion is asked for, nothing that its containers do can change that. The outcome of a
+    withdrawn pod is open until a replica has taken its Job, or the pod is released.
     """
     return (pod.finished or pod.terminating) and not pod.withdrawn
 
 
 def outcome_of(pod: Pod, may_read: bool, stuck: Outcome | None = None) -> Outcome:
-    """From the first state in which it had ended, or the last that was seen before it vanished."""
+    """Return the outcome of a pod that has ended.
+
+    Give the first state in which it had ended, or the last that was seen before it vanished.
+    """
     if pod.withdrawn:
         message = "Its Job was being delegated, and was then resumed here with new pods or deleted."
         return replace(about(pod, DELETED), reason="Withdrawn", message=message)
@@ -75,7 +84,10 @@ def outcome_of(pod: Pod, may_read: bool, stuck: Outcome | None = None) -> Outcom
 
 
 def troubled(pod: Pod, outcome: str, trouble: Trouble, may_read: bool) -> Outcome:
-    """`may_read` is whether what the container wrote may be shown."""
+    """Return an outcome that describes a trouble.
+
+    `may_read` says whether what the container wrote may be shown.
+    """
     if not may_read:
         no_logs = "logs are collected only for podyard's pods and those that match monitor.selector"
     elif not trouble.container:
@@ -95,9 +107,11 @@ def troubled(pod: Pod, outcome: str, trouble: Trouble, may_read: bool) -> Outcom
 
 
 def end_not_seen(pod: Named, uid: str) -> Outcome:
+    """Return the outcome of a pod that was deleted with no record of how it ended."""
     message = "The pod was deleted, and there is no record of whether it finished first."
     return Outcome(DELETED, pod.namespace, pod.name, uid, reason=END_NOT_SEEN, message=message)
 
 
 def about(pod: Pod, outcome: str) -> Outcome:
+    """Return an outcome that names the pod and has no details."""
     return Outcome(outcome, pod.namespace, pod.name, pod.uid, node=pod.node or None)

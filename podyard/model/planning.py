@@ -1,4 +1,4 @@
-"""Planned sets as Pallet spells them: its labels, its two custom kinds and its names for plans."""
+"""Reads planned sets as Pallet spells them: its labels, its two kinds and its names for plans."""
 
 import re
 from collections.abc import Mapping
@@ -24,6 +24,8 @@ _SAFE_DIGITS = str.maketrans("0123456789", "456789bcdf")
 
 
 class Trigger(Value, frozen=True):
+    """A ScheduleTrigger, which holds back a set's pods until it is open."""
+
     uid: str
     namespace: str
     name: str
@@ -34,6 +36,7 @@ class Trigger(Value, frozen=True):
 
     @property
     def quiet_seconds(self) -> float | None:
+        """Return the quiet time in seconds, or None if it is absent or cannot be read."""
         try:
             return Duration.parse(self.quiet_time)
         except ValueError:
@@ -41,11 +44,15 @@ class Trigger(Value, frozen=True):
 
 
 class Entry(Value, frozen=True):
+    """The node that a plan gives one pod."""
+
     node: str
     mark: str = ""  # the end of its pod's UID, if we wrote it
 
 
 class SchedulePlan(Value, frozen=True):
+    """A SchedulePlan, which assigns a set's pods to nodes."""
+
     uid: str
     namespace: str
     name: str
@@ -54,12 +61,16 @@ class SchedulePlan(Value, frozen=True):
 
 
 def mark_of(uid: str) -> str:
+    """Return the part of a UID that ties a plan's entry to one pod."""
     return uid[-8:]
 
 
 @lru_cache(maxsize=4096)
 def plan_name(namespace: str, pod_set: str) -> str:
-    """Pallet's name, wherever that is a legal one: a label's value may hold more than a name."""
+    """Return the name of a set's plan.
+
+    It is Pallet's name wherever that is a legal one, for a label's value may hold more than a name.
+    """
     fnv = 0x811C9DC5
     for byte in (namespace + pod_set).encode(errors="replace"):
         fnv = (fnv ^ byte) * 0x01000193 % 2**32
@@ -84,6 +95,7 @@ class _Manifest(Wire, frozen=True):
 
 
 def decode_trigger(json: bytes | msgspec.Raw) -> Trigger:
+    """Decode a ScheduleTrigger from the API's JSON."""
     manifest = decode(json, _Manifest)
     who, labels = manifest.metadata, manifest.metadata.labels
     is_open = manifest.spec.state == SCHEDULE
@@ -92,6 +104,7 @@ def decode_trigger(json: bytes | msgspec.Raw) -> Trigger:
 
 
 def decode_plan(json: bytes | msgspec.Raw) -> SchedulePlan:
+    """Decode a SchedulePlan from the API's JSON."""
     manifest = decode(json, _Manifest)
     who = manifest.metadata
     marks = dict(word.partition("=")[::2] for word in who.annotations.get(MARKS, "").split())

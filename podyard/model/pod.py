@@ -1,4 +1,4 @@
-"""A pod, cut down to what we act on so that a large cluster's pods fit in memory."""
+"""Decodes the parts of a pod that we act on, so that a large cluster's pods fit in memory."""
 
 from sys import intern
 
@@ -20,6 +20,8 @@ _MIRROR = "kubernetes.io/config.mirror"
 
 
 class Pod(Value, frozen=True):
+    """A pod. What it asks of a node is in `shape`, which similar pods share."""
+
     uid: str
     namespace: str
     name: str
@@ -50,28 +52,35 @@ class Pod(Value, frozen=True):
 
     @property
     def full_name(self) -> str:
+        """Return `namespace/name`."""
         return f"{self.namespace}/{self.name}"
 
     @property
     def finished(self) -> bool:
+        """Return whether it has succeeded or failed."""
         return self.phase in ("Succeeded", "Failed")
 
     @property
     def holds_room(self) -> bool:
-        """A terminating pod still does: its containers may run until the grace period ends."""
+        """Return whether it uses capacity on a node.
+
+        A terminating pod still does, since its containers may run until the grace period ends.
+        """
         return bool(self.node) and not self.finished
 
     @property
     def needs_node(self) -> bool:
+        """Return whether it waits to be scheduled."""
         return not (self.node or self.terminating or self.finished)
 
     @property
     def withdrawn(self) -> bool:
+        """Return whether it was taken out of scheduling because its Job is being delegated."""
         return WITHDRAWN in self.annotations and not self.node
 
 
 def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
-    """Raises ValueError for a quantity that does not parse."""
+    """Build a pod from its manifest. Raises ValueError for a quantity that does not parse."""
     metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
     deletion = metadata.deletion_timestamp
     return Pod(
@@ -110,6 +119,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
 
 
 def decode_pod(json: bytes | msgspec.Raw) -> Pod:
+    """Decode a Pod from the API's JSON."""
     manifest = decode(json, PodManifest)
-    # The second look is spared the bound pods, which are most, and which no field can hold back.
+    # Most pods are bound, and no field can hold those back, so they skip the second pass.
     return pod_from(manifest, () if manifest.spec.node_name else unknown_fields(json))

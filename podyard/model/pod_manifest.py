@@ -1,4 +1,4 @@
-"""The parts of a Pod that we read, as the API spells them."""
+"""Defines the parts of a Pod that we read, as the API spells them."""
 
 from datetime import datetime
 
@@ -12,14 +12,20 @@ from podyard.model.volumes import Present, Volume
 
 
 class RestartRule(Wire, frozen=True):
+    """An entry of a container's `restartPolicyRules`."""
+
     action: str = ""
 
 
 class VolumeMount(Wire, frozen=True):
+    """The part of a volume mount that needs a node feature."""
+
     bind_mount_options: tuple[str, ...] = ()
 
 
 class Container(Wire, frozen=True):
+    """A container or an init container."""
+
     name: str = ""
     image: str = ""
     resources: Resources = field(default_factory=Resources)
@@ -31,15 +37,19 @@ class Container(Wire, frozen=True):
 
     @property
     def is_sidecar(self) -> bool:
-        """Of an init container: it keeps running beside the main ones."""
+        """Return whether this init container keeps running beside the main ones."""
         return self.restart_policy == "Always"
 
 
 class Named(Wire, frozen=True):
+    """A list entry of which only the name is read."""
+
     name: str = ""
 
 
 class PodSpec(Wire, frozen=True):
+    """A Pod's spec."""
+
     scheduler_name: str = "default-scheduler"
     node_name: str = ""
     priority: int = 0
@@ -65,12 +75,15 @@ class PodSpec(Wire, frozen=True):
 
     @property
     def native_group(self) -> str:
+        """Return the field by which it joins a group of scheduling.k8s.io, or an empty string."""
         if self.scheduling_group:
             return "spec.schedulingGroup"
         return "spec.workloadRef" if self.workload_ref else ""
 
 
 class ClaimedAmount(Wire, frozen=True):
+    """An amount of one node resource that a ResourceClaim uses."""
+
     name: str = ""
     quantity: Quantity = 0
     per_pod: Quantity = 0
@@ -86,6 +99,8 @@ class NodeResourceClaim(Wire, frozen=True):
 
 
 class PodStatus(Wire, frozen=True):
+    """A Pod's status."""
+
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -99,10 +114,13 @@ class PodStatus(Wire, frozen=True):
     node_allocatable_resource_claim_statuses: tuple[NodeResourceClaim, ...] = ()
 
     def condition(self, kind: str) -> Condition | None:
+        """Return the condition of this type, if there is one."""
         return next((found for found in self.conditions if found.type == kind), None)
 
 
 class PodManifest(Wire, frozen=True):
+    """A Pod as the API spells it."""
+
     metadata: Metadata = field(default_factory=Metadata)
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = PodStatus()

@@ -1,4 +1,4 @@
-"""Kubernetes quantities, read exactly: integer arithmetic only, and a limit that never wraps."""
+"""Reads Kubernetes quantities exactly, with integer arithmetic and a limit that never wraps."""
 
 import re
 from functools import lru_cache
@@ -21,7 +21,7 @@ _MAX_EXPONENT = 400
 
 
 def to_milli(quantity: Quantity) -> int:
-    """Thousandths of the unit, rounded up as the API server does. Raises ValueError."""
+    """Return thousandths of the unit, rounded up as the API server does. Raises ValueError."""
     text = str(quantity)
     return _parse_cached(text) if len(text) <= _LONGEST_CACHED else _parse(text)
 
@@ -53,12 +53,13 @@ def _hint(text: str) -> str:
 
 
 def from_milli(resource: str, milli: int) -> int:
-    """The amount that we count in: millicores for CPU, and otherwise whole units, rounded up."""
+    """Return an amount, which is millicores for CPU and otherwise whole units, rounded up."""
     amount = milli if resource == "cpu" else -(-milli // 1000)
     return amount if -MOST <= amount <= MOST else (MOST + 1 if amount > 0 else -MOST)
 
 
 def to_amount(resource: str, quantity: Quantity) -> int:
+    """Return the amount that a request asks for. Raises ValueError."""
     return from_milli(resource, to_milli(quantity))
 
 
@@ -68,7 +69,7 @@ def to_capacity(resource: str, quantity: Quantity) -> int:
 
 
 def show_amount(resource: str, amount: int) -> str:
-    """The shortest exact spelling of an amount."""
+    """Return the shortest exact spelling of an amount."""
     if resource == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if not amount or not is_bytes(resource):

@@ -1,4 +1,4 @@
-"""How much room a pod takes, by the kubelet's arithmetic."""
+"""Computes a pod's effective requests, as the kubelet does."""
 
 from collections.abc import Mapping
 
@@ -14,6 +14,7 @@ _Milli = dict[str, int]
 
 
 def pod_requests(pod: PodManifest) -> Amounts:
+    """Return the capacity that a pod uses on its node, including its overhead and one of `pods`."""
     total = _container_requests(pod)
     for claim in pod.status.node_allocatable_resource_claim_statuses:
         for each in claim.mapping + claim.overhead:
@@ -44,7 +45,7 @@ def _resize_refused(pod: PodManifest) -> bool:
 
 
 def _container_requests(pod: PodManifest) -> _Milli:
-    """The most that the containers need at any one moment of the pod's life."""
+    """Return the most that the containers need at any one moment of the pod's life."""
     statuses = {
         s.name: s for s in pod.status.container_statuses + pod.status.init_container_statuses
     }

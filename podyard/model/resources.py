@@ -1,4 +1,4 @@
-"""The names of the things that a pod can request."""
+"""Knows the names of the resources that a pod can request."""
 
 from podyard.text import suggest
 
@@ -6,16 +6,17 @@ NATIVE = ("cpu", "memory", "ephemeral-storage")
 
 
 def is_resource(name: str) -> bool:
-    """Whether a container may request it. `pods` is counted, but never requested."""
+    """Return whether a container may request it. `pods` is counted, but never requested."""
     return "/" in name or name in NATIVE or name.startswith("hugepages-")
 
 
 def is_bytes(name: str) -> bool:
+    """Return whether the resource is measured in bytes."""
     return name.startswith(("memory", "ephemeral-storage", "hugepages-"))
 
 
 def no_such_resource(name: str, *also_known: str) -> str:
-    """The message for a name that is none, with the one that may have been meant."""
+    """Return the message for an unknown resource, with the name that may have been meant."""
     if name.lower().startswith("gpu"):  # by its letters, the nearest would be cpu
         hint = "; write nvidia.com/gpu"
     else:

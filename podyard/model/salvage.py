@@ -1,4 +1,4 @@
-"""Reading what can be read of an object that does not decode, and making that safe to act on."""
+"""Reads what it can of an object that does not decode, and makes that safe to act on."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -22,14 +22,14 @@ _DROPPED = object()
 
 
 def salvage(decode: Callable[[bytes], T], json: bytes | msgspec.Raw) -> tuple[T | None, str | None]:
-    """Return a safe stand-in, and the first field that had to be left out of it, if any.
+    """Return a safe substitute for the object, and the first field that had to be left out.
 
-    The stand-in is None where the safe course is to act as if the object did not exist.
+    The substitute is None where the safe course is to act as if the object did not exist.
     """
     lost: list[str] = []
 
     def readable(value: Any, path: str, embed: Callable[[Any], Any]) -> Any:
-        """`embed` makes an object that holds nothing but a value at this path."""
+        """Return what decodes of a value. `embed` makes an object that holds only that value."""
         if accepts(embed(value)):
             return value
         if isinstance(value, dict) and accepts(embed({})):
@@ -61,7 +61,7 @@ def _made_safe(item: Any, field: str) -> Any:
     match item:
         case Pod():
             return replace(item, shape=replace(item.shape, unreadable=field))
-        case Node():  # the taint says why, and the lack of slots stops pods that tolerate it
+        case Node():  # the taint says why, and having no `pods` stops pods that tolerate it
             allocatable = item.allocatable | {"pods": 0}
             return replace(item, taints=(_UNREADABLE, *item.taints), allocatable=allocatable)
         case DisruptionBudget():

@@ -1,4 +1,4 @@
-"""Label and node selectors. All are hashable, so that what they select can be cached."""
+"""Defines label and node selectors. All are hashable, so that what they select can be cached."""
 
 import re
 
@@ -10,12 +10,17 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 class Requirement(Wire, frozen=True):
+    """One entry of `matchExpressions` or `matchFields`."""
+
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
 
     def accepts(self, value: str | None) -> bool:
-        """Judge the label's value, None if it is absent. An unknown operator accepts nothing."""
+        """Return whether a label's value, or None for no label, meets the requirement.
+
+        An unknown operator accepts nothing.
+        """
         match self.operator:
             case "In":
                 return value in self.values
@@ -34,13 +39,14 @@ class Requirement(Wire, frozen=True):
 
 
 def int64(text: str | None) -> int | None:
+    """Return the number in a text, or None unless it is an integer that fits in 64 bits."""
     if text is None or not _INTEGER.fullmatch(text):
         return None
     return int(text) if -(2**63) <= int(text) < 2**63 else None
 
 
 class LabelSelector(Wire, frozen=True):
-    """An empty selector matches everything."""
+    """A label selector. An empty one matches everything."""
 
     match_labels: dict[str, str] = msgspec.field(default_factory=dict)
     match_expressions: tuple[Requirement, ...] = ()
@@ -50,12 +56,12 @@ class LabelSelector(Wire, frozen=True):
 
     @property
     def keys(self) -> list[str]:
-        """The labels that it reads."""
+        """Return the keys of the labels that it reads."""
         return [*self.match_labels, *(requirement.key for requirement in self.match_expressions)]
 
     @property
     def needs(self) -> list[Pairs]:
-        """Whatever it matches has a label from each of these."""
+        """Return sets of labels, such that whatever it matches has a label from each."""
         return [(label,) for label in self.match_labels.items()] + [
             tuple((requirement.key, value) for value in set(requirement.values))
             for requirement in self.match_expressions
@@ -63,6 +69,7 @@ class LabelSelector(Wire, frozen=True):
         ]
 
     def matches(self, labels: Labels) -> bool:
+        """Return whether the labels meet every requirement."""
         for requirement in self.match_expressions:
             if not requirement.accepts(labels.get(requirement.key)):
                 return False
@@ -70,13 +77,13 @@ class LabelSelector(Wire, frozen=True):
 
 
 class NodeSelectorTerm(Wire, frozen=True):
-    """All of its requirements must hold. An empty term matches no node."""
+    """A term whose requirements must all hold. An empty one matches no node."""
 
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
 
 class NodeSelector(Wire, frozen=True):
-    """Any one of its terms must hold."""
+    """A node selector, of whose terms any one must hold."""
 
     node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None

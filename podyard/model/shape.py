@@ -1,4 +1,4 @@
-"""What a pod asks of a node, apart from which pod it is."""
+"""Describes what a pod asks of a node, apart from which pod it is."""
 
 from functools import lru_cache
 
@@ -11,7 +11,10 @@ from podyard.model.volumes import Volume
 
 
 class Shape(Value, frozen=True, cache_hash=True):
-    """Pods made from one template share one of these, and so share all that is cached for it."""
+    """A pod's requests and constraints.
+
+    Pods made from one template share one of these, and so share all that is cached for it.
+    """
 
     requests: Amounts
     node_selector: Pairs = ()
@@ -29,6 +32,7 @@ class Shape(Value, frozen=True, cache_hash=True):
 
 
 def shape_of(pod: PodManifest, unknown_fields: tuple[str, ...] = ()) -> Shape:
+    """Return the shared shape of a pod."""
     spec = pod.spec
     lasting = spec.containers + tuple(c for c in spec.init_containers if c.is_sidecar)
     return shared(
@@ -51,5 +55,5 @@ def shape_of(pod: PodManifest, unknown_fields: tuple[str, ...] = ()) -> Shape:
 
 @lru_cache(maxsize=512)
 def shared(shape: Shape) -> Shape:
-    """The first of several equal shapes, so that the rest can be freed."""
+    """Return the first of several equal shapes, so that the rest can be freed."""
     return shape

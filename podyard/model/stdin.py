@@ -1,10 +1,10 @@
-"""Whether a pod is waiting to be sent something."""
+"""Finds out whether a pod waits to be sent files."""
 
 from podyard.model.pod_manifest import PodManifest
 
 
 def awaiting_stdin(pod: PodManifest) -> str:
-    """The name of its first init container, while that runs with its standard input open."""
+    """Return the first init container's name if it runs with its standard input open."""
     if not (pod.spec.init_containers and (first := pod.spec.init_containers[0]).stdin):
         return ""
     statuses = pod.status.init_container_statuses

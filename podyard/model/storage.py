@@ -1,4 +1,4 @@
-"""PersistentVolumes and their claims, cut down to what placement reads."""
+"""Decodes the parts of PersistentVolumes and their claims that scheduling reads."""
 
 import msgspec
 from msgspec import field
@@ -16,10 +16,14 @@ _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"  # it overrides the fiel
 
 
 class ClaimResources(Wire, frozen=True):
+    """The storage that a claim requests."""
+
     requests: dict[str, Quantity] = field(default_factory=dict)
 
 
 class ClaimSpec(Wire, frozen=True):
+    """A PersistentVolumeClaim's spec."""
+
     access_modes: tuple[str, ...] = ()
     resources: ClaimResources = field(default_factory=ClaimResources)
     selector: LabelSelector | None = None
@@ -30,10 +34,14 @@ class ClaimSpec(Wire, frozen=True):
 
 
 class Phase(Wire, frozen=True):
+    """The status of a claim or a volume, of which only the phase is read."""
+
     phase: str = ""
 
 
 class ClaimManifest(Wire, frozen=True):
+    """A PersistentVolumeClaim as the API spells it."""
+
     metadata: Metadata = field(default_factory=Metadata)
     spec: ClaimSpec = field(default_factory=ClaimSpec)
     status: Phase = Phase()
@@ -61,6 +69,7 @@ class VolumeClaim(Value, frozen=True):
 
 
 def decode_claim(json: bytes | msgspec.Raw) -> VolumeClaim:
+    """Decode a PersistentVolumeClaim from the API's JSON."""
     manifest = decode(json, ClaimManifest)
     metadata, spec = manifest.metadata, manifest.spec
     return VolumeClaim(
@@ -84,21 +93,29 @@ def decode_claim(json: bytes | msgspec.Raw) -> VolumeClaim:
 
 
 class ClaimRef(Wire, frozen=True):
+    """A volume's reference to its claim."""
+
     namespace: str = ""
     name: str = ""
-    uid: str = ""  # empty if a user set the volume aside for a claim of this name
+    uid: str = ""  # empty if a user pre-bound the volume to a claim of this name
 
 
 class CsiSource(Wire, frozen=True):
+    """The CSI driver of a volume, and the driver's ID for it."""
+
     driver: str = ""
     volume_handle: str = ""
 
 
 class VolumeAffinity(Wire, frozen=True):
+    """A volume's node affinity."""
+
     required: NodeSelector | None = None
 
 
 class VolumeSpec(InTreeSources, frozen=True):
+    """A PersistentVolume's spec."""
+
     access_modes: tuple[str, ...] = ()
     capacity: dict[str, Quantity] = field(default_factory=dict)
     claim_ref: ClaimRef | None = None
@@ -110,12 +127,16 @@ class VolumeSpec(InTreeSources, frozen=True):
 
 
 class VolumeManifest(Wire, frozen=True):
+    """A PersistentVolume as the API spells it."""
+
     metadata: Metadata = field(default_factory=Metadata)
     spec: VolumeSpec = field(default_factory=VolumeSpec)
     status: Phase = Phase()
 
 
 class PersistentVolume(Value, frozen=True):
+    """A PersistentVolume."""
+
     uid: str
     name: str
     version: int
@@ -132,6 +153,7 @@ class PersistentVolume(Value, frozen=True):
     terminating: bool
 
     def is_for(self, claim: VolumeClaim) -> bool:
+        """Return whether the volume is bound or pre-bound to the claim."""
         ref = self.claim
         return (
             ref is not None
@@ -140,7 +162,7 @@ class PersistentVolume(Value, frozen=True):
         )
 
     def can_hold(self, claim: VolumeClaim) -> bool:
-        """What is asked even of a volume that was set aside for the claim."""
+        """Return whether it suits the claim in the ways that even a pre-bound volume must."""
         return (
             self.size >= claim.size
             and self.storage_class == claim.storage_class
@@ -151,6 +173,7 @@ class PersistentVolume(Value, frozen=True):
 
 
 def decode_volume(json: bytes | msgspec.Raw) -> PersistentVolume:
+    """Decode a PersistentVolume from the API's JSON."""
     manifest = decode(json, VolumeManifest)
     metadata, spec = manifest.metadata, manifest.spec
     required, csi = spec.node_affinity.required, spec.csi

@@ -1,4 +1,4 @@
-"""What provisioners and CSI drivers say they can do: the objects of storage.k8s.io."""
+"""Decodes the objects of storage.k8s.io, which say what provisioners and CSI drivers can do."""
 
 import msgspec
 from msgspec import field
@@ -41,6 +41,8 @@ class _ClassManifest(_Manifest, frozen=True):
 
 
 class StorageClass(_Object, frozen=True):
+    """A StorageClass."""
+
     provisioner: str
     waits_for_consumer: bool
     topologies: Terms | None  # None if it provisions anywhere
@@ -48,10 +50,12 @@ class StorageClass(_Object, frozen=True):
 
     @property
     def provisions(self) -> bool:
+        """Return whether it can make new volumes."""
         return self.provisioner not in ("", "kubernetes.io/no-provisioner")
 
 
 def decode_class(json: bytes | msgspec.Raw) -> StorageClass:
+    """Decode a StorageClass from the API's JSON."""
     manifest = decode(json, _ClassManifest)
     terms = tuple(
         NodeSelectorTerm(
@@ -74,11 +78,14 @@ class _DriverManifest(_Manifest, frozen=True):
 
 
 class CsiDriver(_Object, frozen=True):
+    """A CSIDriver."""
+
     reports_capacity: bool
     required_on_node: bool = False  # its volumes need a node whose CSINode lists it
 
 
 def decode_driver(json: bytes | msgspec.Raw) -> CsiDriver:
+    """Decode a CSIDriver from the API's JSON."""
     manifest = decode(json, _DriverManifest)
     spec = manifest.spec
     required = spec.prevent_pod_scheduling_if_missing
@@ -93,6 +100,8 @@ class _CapacityManifest(_Manifest, frozen=True):
 
 
 class StorageCapacity(_Object, frozen=True):
+    """A CSIStorageCapacity."""
+
     namespace: str
     storage_class: str
     nodes: LabelSelector | None  # None if no node can reach it
@@ -100,6 +109,7 @@ class StorageCapacity(_Object, frozen=True):
 
 
 def decode_capacity(json: bytes | msgspec.Raw) -> StorageCapacity:
+    """Decode a CSIStorageCapacity from the API's JSON."""
     manifest = decode(json, _CapacityManifest)
     largest = manifest.maximum_volume_size
     return StorageCapacity(
@@ -129,7 +139,7 @@ class _CsiNodeManifest(_Manifest, frozen=True):
 
 
 class CsiNode(_Object, frozen=True):
-    """It has its node's name."""
+    """A CSINode, which has the name of its node."""
 
     limits: dict[str, int]  # how many disks each driver can attach
     migrated: frozenset[str]  # the in-tree plugins whose work CSI drivers do there
@@ -137,6 +147,7 @@ class CsiNode(_Object, frozen=True):
 
 
 def decode_csi_node(json: bytes | msgspec.Raw) -> CsiNode:
+    """Decode a CSINode from the API's JSON."""
     manifest = decode(json, _CsiNodeManifest)
     counts = {driver.name: driver.allocatable.count for driver in manifest.spec.drivers or ()}
     limits = {driver: count for driver, count in counts.items() if count is not None}
@@ -167,6 +178,7 @@ class Attachment(_Object, frozen=True):
 
 
 def decode_attachment(json: bytes | msgspec.Raw) -> Attachment:
+    """Decode a VolumeAttachment from the API's JSON."""
     manifest = decode(json, _AttachmentManifest)
     spec = manifest.spec
     volume = spec.source.persistent_volume_name

@@ -1,4 +1,4 @@
-"""In-tree disks as the CSI drivers that took them over see them."""
+"""Translates in-tree disks to the form of the CSI drivers that took them over."""
 
 from msgspec.structs import replace
 
@@ -41,17 +41,18 @@ class Disk(Value, frozen=True):
 
     @property
     def needs_migration(self) -> bool:
-        """It counts against its driver only on nodes that say they have migrated its plugin."""
+        """Return whether it counts only on nodes that have migrated its plugin."""
         return self.plugin == _PORTWORX
 
 
 def disk_of(provisioner: str, handle: str) -> Disk:
+    """Return the disk with this handle, under the CSI driver that serves the provisioner."""
     driver = _DRIVER_OF.get(provisioner)
     return Disk(driver, handle, provisioner) if driver else Disk(provisioner, handle)
 
 
 def in_tree_disk(source: InTreeSources, labels: Labels) -> Disk | None:
-    """`labels` are the PersistentVolume's."""
+    """Return the disk of an in-tree source, if any. `labels` are the PersistentVolume's."""
     if source.aws_elastic_block_store:  # spelled vol-1 or aws://zone/vol-1
         return disk_of(_AWS, source.aws_elastic_block_store.volume_id.rpartition("/")[2])
     if source.azure_disk:
@@ -70,7 +71,7 @@ def in_tree_disk(source: InTreeSources, labels: Labels) -> Disk | None:
 
 
 def migrated_terms(plugin: str, terms: Terms | None, labels: Labels) -> Terms | None:
-    """A volume's node affinity, with its zone put in the driver's own label."""
+    """Return a volume's node affinity, with its zone put in the driver's own label."""
     own = _ZONE_LABEL_OF.get(plugin)
     if own is None:
         return terms

@@ -1,4 +1,4 @@
-"""How long a caller will wait."""
+"""Reads how long a caller will wait."""
 
 import re
 
@@ -6,6 +6,6 @@ from podyard.model.duration import Duration
 
 
 def parse_timeout(text: str) -> float:
-    """Seconds, from a duration or a bare number of them. Raises ValueError."""
+    """Return seconds, from a duration or a bare number of them. Raises ValueError."""
     bare = re.fullmatch(r"[0-9]{1,18}(\.[0-9]{0,18})?", text)
     return float(text) if bare else Duration.parse(text)

@@ -1,4 +1,4 @@
-"""What has gone wrong with a pod, read from its status. A healthy pod costs nothing here."""
+"""Reads from a pod's status what has gone wrong with it. A healthy pod costs nothing here."""
 
 import math
 import re
@@ -27,6 +27,8 @@ _LONGEST_TEXT = 1024
 
 
 class Trouble(Value, frozen=True):
+    """Why a pod failed, is being deleted, or cannot run."""
+
     reason: str
     message: str = ""
     container: str = ""
@@ -110,7 +112,10 @@ def _never_restarts(manifest: PodManifest, name: str) -> bool:
 
 
 def _without_sidecars(manifest: PodManifest) -> list[ContainerStatus]:
-    """Sidecars are killed when the pod ends, so their exit codes explain nothing."""
+    """Return the statuses of all containers but sidecars.
+
+    Those are killed when the pod ends, so their exit codes explain nothing.
+    """
     status = manifest.status
     sidecars = {each.name for each in manifest.spec.init_containers if each.is_sidecar}
     containers = status.init_container_statuses + status.container_statuses
@@ -118,7 +123,10 @@ def _without_sidecars(manifest: PodManifest) -> list[ContainerStatus]:
 
 
 def _failure(manifest: PodManifest) -> Trouble:
-    """The pod's own reason, such as Evicted, says more than that of a container it killed."""
+    """Return why a pod failed.
+
+    Its own reason, such as Evicted, says more than that of a container that was killed with it.
+    """
     status = manifest.status
     message = status.message[:_LONGEST_TEXT]
     containers = _without_sidecars(manifest)
@@ -132,7 +140,10 @@ def _failure(manifest: PodManifest) -> Trouble:
 
 
 def _blame(name: str, end: Terminated) -> Trouble:
-    """An exit code of 0 is left out, so that no caller takes it for the result."""
+    """Return the trouble of a container that crashed.
+
+    An exit code of 0 is left out, so that no caller takes it for the result.
+    """
     how = "exited" if end.exit_code else "ran out of memory, though it exited"
     message = f"Container {name} {how} with code {end.exit_code}."
     last_words = end.message[-_LONGEST_TEXT:]
@@ -140,7 +151,7 @@ def _blame(name: str, end: Terminated) -> Trouble:
 
 
 def _blame_order(end: Terminated) -> float:
-    """The first to fail is to blame. One that never ran has no time, and comes last."""
+    """Return a sort key by time of failure, in which one that never ran comes last."""
     return epoch_seconds(end.finished_at) if end.finished_at else math.inf
 
 

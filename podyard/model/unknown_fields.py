@@ -1,4 +1,4 @@
-"""Finding the scheduling fields of a pod that are newer than podyard.
+"""Finds the scheduling fields of a pod that are newer than podyard.
 
 Inside a scheduling structure, every unknown key or enum value counts, unless it only states a
 preference. Elsewhere in the spec or a container, an unknown field counts if it is named like a

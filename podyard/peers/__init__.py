@@ -1,1 +1,1 @@
-"""Talking to programs other than Kubernetes and Redis."""
+"""Talks to programs other than Kubernetes and Redis."""

@@ -16,7 +16,7 @@ Json = dict[str, Any]
 
 
 class TooLarge(BadInput):
-    pass
+    """The event would not fit in an environment variable."""
 
 
 class _Wrapped(msgspec.Struct, forbid_unknown_fields=True):
@@ -25,7 +25,10 @@ class _Wrapped(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def read(body: bytes, cluster_id: str) -> str:
-    """Raises BadInput for what no environment could hold, here or at a replica."""
+    """Return the event in a request's body.
+
+    Raises BadInput for one that no environment could hold, here or at a replica.
+    """
     if b"\0" in body:
         raise BadInput("the event holds a NUL byte, which an environment variable cannot")
     try:
@@ -38,12 +41,12 @@ def read(body: bytes, cluster_id: str) -> str:
 
 
 def wrap(event: str, cluster_id: str) -> str:
-    """One that is wrapped already stays as it is."""
+    """Return the event wrapped with our cluster's ID, unless it is wrapped already."""
     return event if _unwrap(event) else msgspec.json.encode(_Wrapped(cluster_id, event)).decode()
 
 
 def wrappers(event: str) -> list[str]:
-    """The clusters that have wrapped it, first first. Older versions of OSCAR each wrap again."""
+    """Return the clusters that have wrapped it, earliest first. Older OSCARs each wrap it again."""
     found: list[str] = []
     while len(found) < _DEEPEST and (wrapped := _unwrap(event)):
         found.insert(0, wrapped.storage_provider)
@@ -59,19 +62,26 @@ def _unwrap(event: str) -> _Wrapped | None:
 
 
 def of_job(job: Json) -> str | None:
-    """Empty if it has none, and None if it comes from a ConfigMap or a Secret."""
+    """Return a Job's event.
+
+    It is empty if there is none, and None if it is in a ConfigMap or a Secret.
+    """
     entries = (e for e in reversed(_container(job).get("env") or ()) if e["name"] == _VARIABLE)
     entry: Json = next(entries, {})
     return None if entry.get("valueFrom") else str(entry.get("value", "")).replace("$$", "$")
 
 
 def put(job: Json, event: str) -> None:
+    """Give a Job's container the event as its EVENT variable."""
     # The kubelet expands $(NAME), and turns $$ into $.
     set_variable(job, {"name": _VARIABLE, "value": event.replace("$", "$$")})
 
 
 def set_variable(job: Json, entry: Json) -> None:
-    """A new one goes first, so that the template's own variables can refer to it."""
+    """Set a variable of a Job's container.
+
+    A new one goes first, so that the others can refer to it.
+    """
     container = _container(job)
     entries = container.get("env") or []
     if not any(each.get("name") == entry["name"] for each in entries):

@@ -1,4 +1,4 @@
-"""One call to one planner, on a connection of its own. Importing this loads gRPC."""
+"""Makes one call to one planner, on a connection of its own. Importing this loads gRPC."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +20,7 @@ _OPTIONS = (
 
 
 def request(namespace: str, pod_set: str, pod: str, eligible: Sequence[str]) -> bytes:
+    """Return a serialized SchedulePlanRequest."""
     asked = wire.Request(
         namespace=namespace, podSet=pod_set, scheduledPod=pod, eligibleNodes=eligible
     )
@@ -29,7 +30,10 @@ def request(namespace: str, pod_set: str, pod: str, eligible: Sequence[str]) -> 
 async def call(
     address: str | Path, host_name: str, tls: PlannerTls, asked: bytes, timeout: float
 ) -> dict[str, str]:
-    """The assignments. With TLS, the certificate must be for `host_name`. Raises PodyardError."""
+    """Call a planner, and return its assignments. Raises PodyardError.
+
+    With TLS, the certificate must be for `host_name`.
+    """
     target = f"unix:{address}" if isinstance(address, Path) else f"dns:///{address}"
     if tls.ca_file:
         credentials = grpc.ssl_channel_credentials(

@@ -1,4 +1,4 @@
-"""The messages of config/planner.proto.
+"""Declares the messages of config/planner.proto.
 
 They are declared here rather than generated, since generated code is tied to a version of protobuf.
 """
@@ -46,7 +46,7 @@ Request, Response = _message("SchedulePlanRequest"), _message("SchedulePlanRespo
 
 
 def pem(file: Path | None) -> bytes | None:
-    """gRPC would report a bad file only as a failed handshake."""
+    """Return the contents of a PEM file. gRPC would report a bad one only as a failed handshake."""
     if file is None:
         return None
     try:

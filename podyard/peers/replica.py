@@ -1,4 +1,4 @@
-"""Sending an event to a replica over HTTP, and telling a refusal from a result that is unclear.
+"""Sends an event to a replica over HTTP, and tells a refusal from a result that is unclear.
 
 Redirects are not followed, and nothing that a replica says is quoted: either could leak a secret.
 """
@@ -41,18 +41,23 @@ Headers = dict[str, str]
 
 
 class Verdict(Enum):
+    """What is known about whether a replica has started the job."""
+
     TAKEN = auto()
     REFUSED = auto()  # this send, at least, started nothing
     LOOP = auto()  # nor did any earlier one
     UNCLEAR = auto()
 
 
-class Answer(NamedTuple):
+class SendResult(NamedTuple):
+    """The verdict on one send, with its cause."""
+
     verdict: Verdict
     why: str
 
 
 def verdict_of(status: int) -> Verdict:
+    """Return what an HTTP status says about whether the job was started."""
     if 200 <= status < 300:
         return Verdict.TAKEN
     # 303 points to a result, and the others come from gateways that may have passed it on.
@@ -61,14 +66,14 @@ def verdict_of(status: int) -> Verdict:
     return Verdict.REFUSED
 
 
-def _oscar_answer(status: int, body: bytes, job_id: str) -> Answer | None:
+def _oscar_answer(status: int, body: bytes, job_id: str) -> SendResult | None:
     """Return the meaning of those errors of OSCAR's that their status alone would mistake."""
     if status == 502 and _BAD_TOKEN.search(body):
-        return Answer(Verdict.REFUSED, "it takes the token for neither a service's nor a JWT")
+        return SendResult(Verdict.REFUSED, "it takes the token for neither a service's nor a JWT")
     if status == 500 and f'jobs.batch "{job_id}" already exists'.encode() in body:
-        return Answer(Verdict.TAKEN, "it has the job already")
+        return SendResult(Verdict.TAKEN, "it has the job already")
     if status == 500 and _CREATION_UNCLEAR.search(body):
-        return Answer(Verdict.UNCLEAR, "its API server did not say whether the Job was made")
+        return SendResult(Verdict.UNCLEAR, "its API server did not say whether the Job was made")
     return None
 
 
@@ -77,7 +82,10 @@ class _Service(msgspec.Struct):
 
 
 class Courier:
-    """For one replica of one service. It reads secrets anew each time, so they can be rotated."""
+    """A client for one replica of one service.
+
+    It reads secrets anew each time, so they can rotate.
+    """
 
     def __init__(self, replica: Replica, service: str, timeout: float) -> None:
         self._replica, self._timeout = replica, timeout
@@ -86,7 +94,7 @@ class Courier:
         self._fetching = asyncio.Lock()
 
     def check(self) -> None:
-        """Raises BadInput if a file or a variable that it needs cannot be used."""
+        """Raise BadInput if a file or a variable that it needs cannot be used."""
         replica = self._replica
         self._headers()
         self._tls()
@@ -94,7 +102,7 @@ class Courier:
             read_token(file)
 
     async def credentials(self, rejected: str = "") -> Headers:
-        """All that can fail before the event is sent. Raises PodyardError."""
+        """Return the headers for a send, doing all that can fail before it. Raises PodyardError."""
         replica, headers = self._replica, self._headers()
         self._tls()
         if replica.token_file:
@@ -111,8 +119,8 @@ class Courier:
 
     async def send(
         self, credentials: Headers, wrapped: str, job_id: str, via: Sequence[str]
-    ) -> Answer:
-        """`via` lists the clusters that the job has been in, and ends with ours."""
+    ) -> SendResult:
+        """Send an event. `via` lists the clusters that the job has been in, and ends with ours."""
         about = {JOB_ID: job_id, FROM: via[-1], VIA: ",".join(via)}
         try:
             reply, body = await self._post(_with(credentials, about), wrapped)
@@ -120,12 +128,12 @@ class Courier:
                 credentials = await self.credentials(rejected=credentials["Authorization"])
                 reply, body = await self._post(_with(credentials, about), wrapped)
         except (PodyardError, *NOT_CONNECTED) as error:
-            return Answer(Verdict.REFUSED, _cause(error))
+            return SendResult(Verdict.REFUSED, _cause(error))
         except (aiohttp.ClientError, OSError) as error:
-            return Answer(Verdict.UNCLEAR, _cause(error))
+            return SendResult(Verdict.UNCLEAR, _cause(error))
         if reply.status == 508 and LOOP in reply.headers:
-            return Answer(Verdict.LOOP, "the job has been there already")
-        plain = Answer(verdict_of(reply.status), f"it answered HTTP {reply.status}")
+            return SendResult(Verdict.LOOP, "the job has been there already")
+        plain = SendResult(verdict_of(reply.status), f"it answered HTTP {reply.status}")
         return _oscar_answer(reply.status, body, job_id) or plain
 
     async def _post(self, headers: Headers, body: str) -> tuple[aiohttp.ClientResponse, bytes]:
@@ -160,7 +168,10 @@ class Courier:
         return token
 
     def _session(self) -> aiohttp.ClientSession:
-        """A new one each time: a kept connection that turns out closed makes a send unclear."""
+        """Return a new session.
+
+        A kept connection that turns out closed would make a send unclear.
+        """
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self._tls()),
             headers={"User-Agent": f"podyard/{__version__}"},

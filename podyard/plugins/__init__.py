@@ -1,4 +1,4 @@
-"""What a plug-in is written against. docs/plugins.md is the guide.
+"""Defines what a plug-in is written against. docs/plugins.md is the guide.
 
 A plug-in is an object with the method of one or more of `Filter`, `Scorer` and `BeforeBind`. An
 entry point in the group `podyard.plugins` names what makes it, which is called with the options
@@ -17,7 +17,10 @@ __all__ = ["BeforeBind", "Filter", "NamedPod", "Node", "Pod", "Refused", "Scorer
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Pod:
-    """It has no name, since one answer serves all the pods that look the same."""
+    """A pod as a plug-in sees it.
+
+    It has no name, since one answer serves all pods that look alike.
+    """
 
     namespace: str = "default"
     priority: int = 0
@@ -28,11 +31,15 @@ class Pod:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class NamedPod(Pod):
+    """A pod with its name, as `before_bind` sees it."""
+
     name: str
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Node:
+    """A node as a plug-in sees it."""
+
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)  # all of them
     annotations: Mapping[str, str] = field(default_factory=dict)
@@ -44,24 +51,30 @@ class Refused(Exception):
 
 
 class Filter(Protocol):
-    def filter(self, pod: Pod, node: Node, /) -> str | None:
-        """Why the node may not take the pod, or None if it may.
+    """A plug-in that rules nodes out."""
 
-        The answer is kept, so it must follow from the arguments and the options alone.
+    def filter(self, pod: Pod, node: Node, /) -> str | None:
+        """Return why the node may not take the pod, or None if it may.
+
+        The answer is cached, so it must follow from the arguments and the options alone.
         """
 
 
 class Scorer(Protocol):
-    def score(self, pod: Pod, node: Node, /) -> float:
-        """From 0 to 1, where 1 is best. It is kept, as a filter's answer is.
+    """A plug-in that ranks nodes."""
 
-        It is not asked about a node that the plug-in's own filter refuses.
+    def score(self, pod: Pod, node: Node, /) -> float:
+        """Return a score from 0 to 1, where 1 is best. It is cached, as a filter's answer is.
+
+        It is not asked about a node that the plug-in's own filter rejects.
         """
 
 
 class BeforeBind(Protocol):
+    """A plug-in that is consulted just before each bind."""
+
     def before_bind(self, pod: NamedPod, node: Node, /) -> Mapping[str, str] | None:
-        """Annotations for the pod to get as it is bound. Raise `Refused` to stop the bind.
+        """Return annotations for the pod to get as it is bound. Raise `Refused` to stop the bind.
 
         It may be asked about a pod more than once, and no bind need follow.
         """

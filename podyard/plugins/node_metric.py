@@ -1,4 +1,4 @@
-"""The plug-in `node-metric`: keep pods off nodes by a number in a node annotation."""
+"""Provides the plug-in `node-metric`, which keeps pods off nodes by a number in an annotation."""
 
 import math
 
@@ -6,6 +6,8 @@ from podyard.plugins import Node, Pod
 
 
 class NodeMetric:
+    """Filters and scores nodes by a reading in one of their annotations."""
+
     def __init__(self, annotation: str, hard: str | None = None, soft: str | None = None) -> None:
         """A node above `hard` takes no pod, and one above `soft` is a last resort."""
         if hard is None and soft is None:
@@ -17,14 +19,15 @@ class NodeMetric:
         self._reason = f"{annotation} is above {hard}"
 
     def filter(self, pod: Pod, node: Node) -> str | None:
+        """Reject a node whose reading is above `hard`."""
         return self._reason if self._reading(node) > self._hard else None
 
     def score(self, pod: Pod, node: Node) -> float:
-        """Two steps only, so that podyard's own scoring still chooses among the good nodes."""
+        """Return only 0 or 1, so that podyard's own scoring still chooses among the good nodes."""
         return 0.0 if self._reading(node) > self._soft else 1.0
 
     def _reading(self, node: Node) -> float:
-        """A node with no reading is above nothing, so a broken reporter stops no work."""
+        """Return the node's reading, or else NaN, so that a broken reporter stops no work."""
         return _number(node.annotations.get(self._annotation, "nan"))
 
 

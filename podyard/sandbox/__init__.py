@@ -1,1 +1,1 @@
-"""A throwaway local cluster, for users, tests and benchmarks alike."""
+"""Runs a throwaway local cluster, for users, tests and benchmarks alike."""

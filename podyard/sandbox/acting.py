@@ -1,4 +1,4 @@
-"""What a simulated container does. Its command is read for a few words, and never run."""
+"""Decides what a simulated container does. Its command is read for a few words, and never run."""
 
 import math
 import re
@@ -13,12 +13,14 @@ _TASK_SECONDS = 5.0
 
 
 class Act(NamedTuple):
+    """How long a simulated container runs, and how it exits."""
+
     seconds: float
     exit_code: int
 
 
 def act_of(words: Sequence[str], lasting: bool) -> Act:
-    """Follow `sleep`, `exit`, `true` and `false`, alone or in a `sh -c` list.
+    """Return what a command does, following `sleep`, `exit`, `true` and `false`, also in `sh -c`.
 
     With none of them, a `lasting` container runs for ever and any other succeeds after a while.
     """

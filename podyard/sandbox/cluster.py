@@ -1,4 +1,4 @@
-"""A whole sandbox: a control plane with controllers, and simulated nodes."""
+"""Puts a sandbox together from a control plane with controllers, and simulated nodes."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
@@ -36,7 +36,7 @@ _CREATES_AT_ONCE = 16
 
 
 def administrator(plane: ControlPlane) -> Api:
-    """A client with every right and, in effect, no rate limit."""
+    """Return a client with every right and, in effect, no rate limit."""
     return Api(plane.kubeconfig, settings=ApiSettings(qps=100_000, burst=100_000))
 
 
@@ -55,7 +55,7 @@ async def simulated_nodes(plane: ControlPlane, nodes: Iterable[Manifest]) -> Asy
 
 
 async def create_all(api: Api, manifests: Iterable[Manifest]) -> None:
-    """Several at a time, so only roughly in order."""
+    """Create the objects several at a time, and so only roughly in order."""
     left = iter(manifests)
 
     async def create_some() -> None:

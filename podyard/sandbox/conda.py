@@ -1,4 +1,4 @@
-"""Installing conda packages with no conda on the machine. It needs the `sandbox` extra."""
+"""Installs conda packages with no conda on the machine. It needs the `sandbox` extra."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColu
 
 
 class _Downloads(InstallerReporter):
-    """One bar for all packages; the library's own bars overflow 80 columns."""
+    """Shows one bar for all packages, since the library's own bars overflow 80 columns."""
 
     def __init__(self, progress: Progress, total: int) -> None:
         self._progress = progress

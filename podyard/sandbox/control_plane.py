@@ -1,4 +1,4 @@
-"""A real Kubernetes control plane on loopback, with no kubelet. It leaves nothing behind."""
+"""Runs a real Kubernetes control plane on loopback, with no kubelet. It leaves nothing behind."""
 
 import base64
 import http.client
@@ -25,7 +25,9 @@ _ETCD_SOCKET = "localhost:2379"  # a file in our folder; etcd 3.4 takes only nam
 
 
 class ControlPlane:
-    """Use it as `with ControlPlane() as plane`, from a thread that lasts as long as it should.
+    """An etcd and an API server, for use as `with ControlPlane() as plane`.
+
+    They end with the thread that enters the block.
 
     kube-controller-manager runs only if `controllers` names some. `api_flags` come last on the API
     server's command line, so they override ours, and `etcd_flags` on etcd's. It starts empty, or
@@ -72,21 +74,23 @@ class ControlPlane:
 
     @property
     def ca_file(self) -> Path:
-        """The API server makes its own certificate, and writes its issuer's after it."""
+        """Return the file in which the API server writes its certificate, and then its issuer's."""
         return self.folder / "certs/apiserver.crt"
 
     @property
     def etcd_socket(self) -> Path:
+        """Return the Unix socket on which etcd serves clients."""
         return self.folder / _ETCD_SOCKET
 
     @property
     def pids(self) -> dict[str, int]:
+        """Return the process ID of each program, by name."""
         return {name: process.child.pid for name, process in self._processes.items()}
 
     def write_kubeconfig(
         self, path: Path, token: str | None = None, server: str | None = None
     ) -> Path:
-        """By default for the administrator and this server. An old file is replaced in one step."""
+        """Write a kubeconfig atomically. By default it is the administrator's, for this server."""
         authority = {"certificate-authority": str(self.ca_file)}
         return _write_kubeconfig(
             path, token or self.token, server=server or self.server, **authority

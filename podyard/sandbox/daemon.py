@@ -1,4 +1,4 @@
-"""The real daemon as a child process, on a throwaway cluster and on nothing of the user's."""
+"""Runs the real daemon as a child process, on a throwaway cluster and on nothing of the user's."""
 
 import http.client
 import os
@@ -12,6 +12,7 @@ _STOP_SECONDS = 15.0
 
 
 def start_daemon(plane: ControlPlane, port: int, *flags: str) -> Process:
+    """Start `podyard run` against a control plane, listening on this port."""
     command = [
         *(sys.executable, "-m", "podyard", "run"),
         f"--kubeconfig={plane.kubeconfig}",
@@ -24,6 +25,7 @@ def start_daemon(plane: ControlPlane, port: int, *flags: str) -> Process:
 
 
 def is_ready(port: int) -> bool:
+    """Return whether the daemon on this port says that it is ready."""
     try:
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as link:
             link.request("GET", "/readyz")
@@ -33,5 +35,5 @@ def is_ready(port: int) -> bool:
 
 
 def clean_environment() -> dict[str, str]:
-    """Ours without the user's settings, which may name a Redis that is in real use."""
+    """Return our environment without the user's settings, which may name a Redis in real use."""
     return {name: value for name, value in os.environ.items() if not name.startswith("PODYARD_")}

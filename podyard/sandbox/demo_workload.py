@@ -1,4 +1,4 @@
-"""The demo's work: more than the sandbox holds at once, and one pod that it never can."""
+"""Defines the demo's work: more than the sandbox holds at once, and one pod that never fits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,9 @@ URGENT = {
 
 
 @dataclass(frozen=True)
-class Work:
+class DemoWorkload:
+    """One workload of the demo."""
+
     name: str
     kind: Literal["Job", "Deployment", "Pod"]
     count: int
@@ -31,6 +33,7 @@ class Work:
     fits: bool = True
 
     def manifest(self) -> dict[str, Any]:
+        """Return the manifest that creates it."""
         labels = {LABEL: self.name}
         metadata = {"name": self.name, "namespace": "default", "labels": labels}
         template = {"metadata": {"labels": labels}, "spec": self._pod_spec()}
@@ -63,7 +66,7 @@ class Work:
 
 
 WORKLOAD = (
-    Work(
+    DemoWorkload(
         "notebook",
         "Deployment",
         3,
@@ -72,10 +75,10 @@ WORKLOAD = (
         "zone-c only",
         {"nodeSelector": {ZONE: "zone-c"}},
     ),
-    Work("align", "Job", 48, {"cpu": "4", "memory": "8Gi"}, 2),
-    Work("assemble", "Job", 3, {"cpu": "2", "memory": "48Gi"}, 3),
-    Work("train", "Job", 6, {"cpu": "8", "memory": "32Gi", GPU: "2"}, 3),
-    Work(
+    DemoWorkload("align", "Job", 48, {"cpu": "4", "memory": "8Gi"}, 2),
+    DemoWorkload("assemble", "Job", 3, {"cpu": "2", "memory": "48Gi"}, 3),
+    DemoWorkload("train", "Job", 6, {"cpu": "8", "memory": "32Gi", GPU: "2"}, 3),
+    DemoWorkload(
         "report",
         "Job",
         2,
@@ -84,5 +87,5 @@ WORKLOAD = (
         "high priority",
         {"priorityClassName": "urgent"},
     ),
-    Work("too-big", "Pod", 1, {"cpu": "8", "memory": "64Gi", GPU: "8"}, 1, fits=False),
+    DemoWorkload("too-big", "Pod", 1, {"cpu": "8", "memory": "64Gi", GPU: "8"}, 1, fits=False),
 )

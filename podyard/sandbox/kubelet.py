@@ -1,6 +1,6 @@
-"""The kubelet of every node in a sandbox. It acts out bound pods and completes their deletion.
+"""Simulates the kubelet of every node in a sandbox. It plays bound pods and completes deletions.
 
-Like a real one it fails a pod that its node has no room for, so an over-commit cannot go unseen.
+Like a real one it fails a pod that does not fit on its node, so an over-commit cannot go unseen.
 """
 
 import asyncio
@@ -41,15 +41,15 @@ def _decode(json: bytes | msgspec.Raw) -> _PodWithSpec:
     return _PodWithSpec(pod.uid, pod.version, pod, decode(json, _Manifest).spec)
 
 
-class _Resident:
-    """A pod that a node has taken on, and the writes about it, one at a time."""
+class _AdmittedPod:
+    """A pod that a node has admitted. Its writes are made one at a time."""
 
     def __init__(self, api: Api, pod: Pod, spec: Spec) -> None:
         self.life = PodLife(spec, self.write_status)
-        # One that has finished is taken on again only to be deleted.
+        # One that has finished is admitted again only to be deleted.
         self.requests = {} if pod.finished else dict(pod.shape.requests)
         self.tasks = Tasks()
-        self.leaving = False
+        self.terminating = False
         self._api = api
         self._uid = pod.uid
         self._path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
@@ -60,7 +60,7 @@ class _Resident:
             patch = {"metadata": {"uid": self._uid}, "status": self.life.status()}
             await self._call("PATCH", f"{self._path}/status", patch, STRATEGIC_PATCH)
 
-    async def leave(self, finished: bool) -> None:
+    async def terminate(self, finished: bool) -> None:
         if not finished:  # how a pod ended stands
             self.life.fail()
             await self.write_status()
@@ -76,26 +76,30 @@ class _Resident:
 
 
 class Kubelet:
+    """The simulated kubelet of all nodes."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._nodes: dict[str, Node] = {}
-        self._residents: defaultdict[str, dict[str, _Resident]] = defaultdict(dict)  # node, UID
-        self._node_mirror = Informer(api, NODES)
-        self._node_mirror.subscribe(self._node_changed, self._node_deleted)
-        self._pod_mirror = Informer(api, Kind("Pod", "pods", _decode))
-        self._pod_mirror.subscribe(self._pod_changed, self._pod_deleted)
+        # By node, and then by UID.
+        self._admitted_pods: defaultdict[str, dict[str, _AdmittedPod]] = defaultdict(dict)
+        self._node_informer = Informer(api, NODES)
+        self._node_informer.subscribe(self._node_changed, self._node_deleted)
+        self._pod_informer = Informer(api, Kind("Pod", "pods", _decode))
+        self._pod_informer.subscribe(self._pod_changed, self._pod_deleted)
 
     async def run(self) -> None:
+        """Watch nodes and pods, and play each bound pod, until cancelled."""
         try:
-            await asyncio.gather(self._node_mirror.run(), self._pod_mirror.run())
+            await asyncio.gather(self._node_informer.run(), self._pod_informer.run())
         finally:
-            for residents in self._residents.values():
-                for resident in residents.values():
-                    resident.tasks.cancel()
+            for admitted_pods in self._admitted_pods.values():
+                for admitted in admitted_pods.values():
+                    admitted.tasks.cancel()
 
     def _node_changed(self, node: Node) -> None:
         self._nodes[node.name] = node
-        for item in self._pod_mirror.items.values():  # they may have been seen before their node
+        for item in self._pod_informer.items.values():  # they may have been seen before their node
             if item.pod.node == node.name:
                 self._pod_changed(item)
 
@@ -106,38 +110,40 @@ class Kubelet:
         pod = item.pod
         if pod.node not in self._nodes:
             return
-        resident = self._residents[pod.node].get(pod.uid)
+        admitted = self._admitted_pods[pod.node].get(pod.uid)
         if pod.terminating:
-            resident = resident or self._admit(item)
-            if not resident.leaving:
-                resident.leaving = True
-                resident.tasks.cancel()
-                resident.tasks.start(resident.leave(pod.finished))
-        elif pod.finished:  # by our hand, or by the user's
+            admitted = admitted or self._admit(item)
+            if not admitted.terminating:
+                admitted.terminating = True
+                admitted.tasks.cancel()
+                admitted.tasks.start(admitted.terminate(pod.finished))
+        elif pod.finished:  # whether we or the user set its phase
             self._pod_deleted(item)
-        elif resident is None:
+        elif admitted is None:
             self._admit(item)
 
     def _pod_deleted(self, item: _PodWithSpec) -> None:
-        if resident := self._residents[item.pod.node].pop(item.uid, None):
-            resident.tasks.cancel()
+        if admitted := self._admitted_pods[item.pod.node].pop(item.uid, None):
+            admitted.tasks.cancel()
 
-    def _admit(self, item: _PodWithSpec) -> _Resident:
+    def _admit(self, item: _PodWithSpec) -> _AdmittedPod:
         node = self._nodes[item.pod.node]
         used: Counter[str] = Counter()
-        for other in self._residents[node.name].values():
+        for other in self._admitted_pods[node.name].values():
             if not other.life.ended:
                 used.update(other.requests)
-        resident = self._residents[node.name][item.uid] = _Resident(self._api, item.pod, item.spec)
-        for resource, amount in resident.requests.items():
+        admitted = self._admitted_pods[node.name][item.uid] = _AdmittedPod(
+            self._api, item.pod, item.spec
+        )
+        for resource, amount in admitted.requests.items():
             capacity = node.allocatable.get(resource, 0)
             if used[resource] + amount > capacity:
-                resident.life.fail(
+                admitted.life.fail(
                     f"OutOf{resource}",
                     f"Pod was rejected: Node didn't have enough resource: {resource}, "
                     f"requested: {amount}, used: {used[resource]}, capacity: {capacity}",
                 )
-        resident.tasks.start(
-            resident.write_status() if resident.life.ended else resident.life.run()
+        admitted.tasks.start(
+            admitted.write_status() if admitted.life.ended else admitted.life.run()
         )
-        return resident
+        return admitted

@@ -1,4 +1,4 @@
-"""One pod on a simulated node, from its first container to its last, told as a kubelet would."""
+"""Plays one pod on a simulated node, and reports its status as a kubelet would."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,7 +14,9 @@ _TERMINATED = 143  # the exit code of a program that SIGTERM ended
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 10, 300
 
 
-class Container(Wire, frozen=True):
+class SimulatedContainer(Wire, frozen=True):
+    """The parts of a container that the simulation reads."""
+
     name: str
     image: str = ""
     command: tuple[str, ...] = ()
@@ -23,14 +25,16 @@ class Container(Wire, frozen=True):
 
 
 class Spec(Wire, frozen=True):
-    containers: tuple[Container, ...]
-    init_containers: tuple[Container, ...] = ()
+    """The parts of a pod's spec that the simulation reads."""
+
+    containers: tuple[SimulatedContainer, ...]
+    init_containers: tuple[SimulatedContainer, ...] = ()
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
 
 
 class PodLife:
-    """`changed` is awaited whenever there is a new `status` to write."""
+    """The lifecycle of one simulated pod. `changed` is awaited whenever it has a new status."""
 
     def __init__(self, spec: Spec, changed: Callable[[], Awaitable[None]]) -> None:
         self._spec = spec
@@ -51,9 +55,11 @@ class PodLife:
 
     @property
     def ended(self) -> bool:
+        """Return whether the pod has succeeded or failed."""
         return self._pod["phase"] in ("Succeeded", "Failed")
 
     async def run(self) -> None:
+        """Play the init containers and then the main ones, until the pod ends."""
         try:
             async with asyncio.timeout(self._spec.active_deadline_seconds):
                 succeeded = await self._run_all()
@@ -72,6 +78,7 @@ class PodLife:
             self._end("Failed")
 
     def status(self) -> Status:
+        """Return the status that a kubelet would write now."""
         main = [self._container_status(c) for c in self._spec.containers]
         ready = all(container["ready"] for container in main)
         conditions = {"Initialized": self._initialized, "ContainersReady": ready, "Ready": ready}
@@ -85,7 +92,7 @@ class PodLife:
             "containerStatuses": main,
         }
 
-    def _container_status(self, container: Container) -> Status:
+    def _container_status(self, container: SimulatedContainer) -> Status:
         status = self._containers[container.name]
         running = "running" in status["state"]
         return status | {"ready": running, "started": running}
@@ -102,8 +109,8 @@ class PodLife:
         self._pod["phase"] = "Running"
         return not any(await asyncio.gather(*(self._run(c, policy) for c in self._spec.containers)))
 
-    async def _run(self, container: Container, policy: str) -> int:
-        """The exit code, once the restart policy lets it rest."""
+    async def _run(self, container: SimulatedContainer, policy: str) -> int:
+        """Play one container, and return its exit code once the restart policy lets it end."""
         act = act_of(container.command + container.args, lasting=policy == "Always")
         status = self._containers[container.name]
         backoff = _FIRST_BACKOFF
@@ -122,7 +129,7 @@ class PodLife:
             backoff = min(backoff * 2, _LONGEST_BACKOFF)
             status["restartCount"] += 1
 
-    def _start(self, container: Container) -> None:
+    def _start(self, container: SimulatedContainer) -> None:
         self._containers[container.name]["state"] = {"running": {"startedAt": timestamp()}}
 
     def _end(self, phase: str) -> None:

@@ -1,4 +1,4 @@
-"""A program in the background, whose last words explain its failure."""
+"""Runs a program in the background, and explains its failure by the end of its log."""
 
 import signal
 import subprocess
@@ -14,7 +14,10 @@ START_SECONDS = 90.0
 
 
 class Process:
-    """It starts at once, writes to `log`, and cannot outlive the thread that made it."""
+    """A program that starts at once and writes to `log`.
+
+    It cannot outlive the thread that made it.
+    """
 
     def __init__(
         self,
@@ -47,6 +50,7 @@ class Process:
 
     @property
     def running(self) -> bool:
+        """Return whether it has not ended."""
         return self.child.poll() is None
 
     def check(self) -> None:
@@ -55,6 +59,7 @@ class Process:
             raise self._failure(f"ended with status {self.child.returncode}")
 
     def wait_until(self, ready: Callable[[], bool], seconds: float = START_SECONDS) -> None:
+        """Poll until `ready` is true. Raises Unreachable if the program ends or the time is up."""
         deadline = time.monotonic() + seconds
         while not ready():
             self.check()
@@ -63,12 +68,13 @@ class Process:
             time.sleep(0.05)
 
     def stop(self) -> None:
+        """End the program, and kill it once its grace period is over."""
         children.stop(self.child, self._grace)
 
     def _failure(self, what: str) -> Unreachable:
         lines = self.log.read_text(errors="replace").strip().splitlines()
-        last_words = f"; its log ends: {lines[-1][:500]}" if lines else ""
-        return Unreachable(f"{self.name} {what}{last_words}")
+        log_end = f"; its log ends: {lines[-1][:500]}" if lines else ""
+        return Unreachable(f"{self.name} {what}{log_end}")
 
 
 def interrupt_on_signals() -> None:

@@ -1,4 +1,4 @@
-"""The programs that a sandbox runs, fetched once into the user's cache.
+"""Fetches the programs that a sandbox runs, once, into the user's cache.
 
 They are put together in a staging folder that is renamed when whole, so an interrupted fetch
 leaves nothing that looks usable. A lock makes concurrent callers wait for one fetch.
@@ -26,17 +26,18 @@ _PACKAGES = (
 
 
 def cached(name: str) -> Path | None:
-    """The program of that name, if an earlier fetch brought it."""
+    """Return the program of that name, if an earlier fetch brought it."""
     program = _prefix() / "bin" / name
     return program if os.access(program, os.X_OK) else None
 
 
 def fetch() -> Path:
-    """The folder that holds the programs. Only the first call needs the network."""
+    """Return the folder that holds the programs. Only the first call needs the network."""
     return fetch_into(_prefix(), _PACKAGES, f"Kubernetes {KUBERNETES_VERSION}, etcd and Redis")
 
 
 def fetch_into(prefix: Path, packages: Sequence[str], what: str) -> Path:
+    """Install packages in `prefix` unless it exists, and return the folder of their programs."""
     try:
         if not prefix.exists():
             _fetch_under_lock(prefix, packages, what)

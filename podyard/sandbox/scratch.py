@@ -1,4 +1,4 @@
-"""Ports and folders for throwaway servers."""
+"""Provides ports and folders for throwaway servers."""
 
 import fcntl
 import os
@@ -15,11 +15,11 @@ from pathlib import Path
 _PORTS = range(12000, 32000)
 _PREFIX = "podyard-sandbox-"
 _MEMORY = Path("/dev/shm")
-_ROOM_NEEDED = 2**30
+_BYTES_NEEDED = 2**30
 
 
 def free_port() -> int:
-    """A loopback port that nothing listens on."""
+    """Return a loopback port that nothing listens on."""
     for port in random.SystemRandom().sample(_PORTS, 100):
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
@@ -29,9 +29,12 @@ def free_port() -> int:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A private folder, in memory if there is room. If we are killed, the next call removes it."""
-    roomy = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > _ROOM_NEEDED
-    parent = _MEMORY if roomy else Path(tempfile.gettempdir())
+    """Yield a private folder, in memory if there is space.
+
+    If we are killed, the next call removes it.
+    """
+    in_memory = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > _BYTES_NEEDED
+    parent = _MEMORY if in_memory else Path(tempfile.gettempdir())
     _remove_abandoned(parent)
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as folder,

@@ -1,1 +1,1 @@
-"""What can be set (`schema`), and how a file, variables and flags combine (`sources`)."""
+"""Defines what can be set (`schema`), and how a file, variables and flags combine (`sources`)."""

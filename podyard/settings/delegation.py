@@ -1,4 +1,4 @@
-"""The services whose jobs may go to other clusters, and the only places where they may go."""
+"""Defines the services whose jobs may go to other clusters, and the only places they may go."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -26,6 +26,8 @@ _KEYS = {
 
 
 class Replica(Section, frozen=True):
+    """Another cluster or endpoint that can take a service's jobs."""
+
     type: Literal["endpoint", "oscar", "kubernetes"]
     priority: Annotated[int, msgspec.Meta(ge=0)] = 0
     cluster_id: str | None = None
@@ -75,11 +77,13 @@ class Replica(Section, frozen=True):
 
     @property
     def name(self) -> str:
-        """What a Job's record calls it, so it must stay the same while Jobs are on their way."""
+        """Return its name in a Job's record, which must not change while Jobs are on their way."""
         return self.cluster_id or without_secrets(self.url)
 
 
 class Service(Section, frozen=True):
+    """A service whose jobs may be delegated."""
+
     name: str
     namespace: str = "default"
     token_file: Path | None = None
@@ -95,10 +99,13 @@ class Service(Section, frozen=True):
             raise ValueError(f"two replicas are {twice}; give each a clusterId of its own")
 
     def replica(self, name: str) -> Replica | None:
+        """Return the replica of this name, if any."""
         return next((replica for replica in self.replicas if replica.name == name), None)
 
 
 class ReschedulerSettings(Section, frozen=True):
+    """The settings under `delegation.rescheduler`."""
+
     enabled: bool = True
     interval: Duration = Duration(10)
     threshold: Duration = Duration(30)
@@ -109,6 +116,8 @@ class ReschedulerSettings(Section, frozen=True):
 
 
 class DelegationSettings(Section, frozen=True):
+    """The settings under `delegation`."""
+
     cluster_id: str = ""
     services: tuple[Service, ...] = ()
     on_submit: bool = True
@@ -132,12 +141,13 @@ class DelegationSettings(Section, frozen=True):
             raise ValueError("rememberFor must be above zero, and under 68 years")
 
     def service(self, name: str) -> Service | None:
+        """Return the service of this name, if any."""
         return next((service for service in self.services if service.name == name), None)
 
     def choices(
         self, service: Service, visited: Sequence[str], besides: Collection[str]
     ) -> list[Replica]:
-        """Where a job that came through these clusters may go next, best first."""
+        """Return where a job that came through these clusters may go next, best first."""
         if len(visited) >= self.max_hops or self.cluster_id in visited:
             return []
         usable = (r for r in service.replicas if r.name not in besides and r.name not in visited)

@@ -1,4 +1,4 @@
-"""Settings for serving kube-scheduler as an extender."""
+"""Defines the settings for serving kube-scheduler as an extender."""
 
 from podyard.model.duration import Duration
 from podyard.settings.section import Section
@@ -8,6 +8,8 @@ KUBE_SCHEDULER_NAMES = ("system:kube-scheduler", "kube-scheduler")
 
 
 class ExtenderSettings(Section, frozen=True):
+    """The settings under `extender`."""
+
     enabled: bool = False
     client_names: tuple[str, ...] = KUBE_SCHEDULER_NAMES
     hold_timeout: Duration = Duration(30)

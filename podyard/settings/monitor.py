@@ -1,4 +1,4 @@
-"""Which pods' outcomes are kept, for how long, and when a pod counts as stuck."""
+"""Defines which pods' outcomes are kept, for how long, and when a pod counts as stuck."""
 
 from msgspec import field
 
@@ -9,6 +9,8 @@ from podyard.settings.section import Section
 
 
 class MonitorSettings(Section, frozen=True):
+    """The settings under `monitor`."""
+
     selector: dict[str, str] = field(default_factory=dict)
     stuck_after: Duration = Duration(300)
     delete_stuck: bool = False
@@ -27,7 +29,9 @@ class MonitorSettings(Section, frozen=True):
 
     @property
     def max_bytes(self) -> int:
+        """Return `maxSize` in bytes."""
         return to_amount("memory", self.max_size)
 
     def selects(self, labels: Labels) -> bool:
+        """Return whether `selector` matches the labels. An empty one matches nothing."""
         return bool(self.selector) and self.selector.items() <= labels.items()

@@ -1,4 +1,4 @@
-"""Nodes that an autoscaler could add. Checks count on them; scheduling does not."""
+"""Defines the nodes that an autoscaler could add. Checks count on them; scheduling does not."""
 
 from msgspec import field
 
@@ -8,6 +8,8 @@ from podyard.settings.section import Positive, Section
 
 
 class ShapeTaint(Section, frozen=True):
+    """A taint that a new node would have."""
+
     key: str
     value: str = ""
     effect: str = "NoSchedule"
@@ -18,6 +20,8 @@ class ShapeTaint(Section, frozen=True):
 
 
 class NodeShape(Section, frozen=True):
+    """An entry of `nodeShapes`."""
+
     allocatable: dict[str, str]
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[ShapeTaint, ...] = ()

@@ -1,4 +1,4 @@
-"""Settings that decide where pods go."""
+"""Defines the settings that decide where pods go."""
 
 from typing import Literal
 
@@ -11,6 +11,8 @@ from podyard.settings.shares import BackfillSettings, Share
 
 
 class ScoringSettings(Section, frozen=True):
+    """The settings under `scoring`."""
+
     strategy: Literal["pack", "spread"] = "pack"
     accelerators: tuple[str, ...] = (
         "*/*gpu*",
@@ -23,10 +25,14 @@ class ScoringSettings(Section, frozen=True):
 
 
 class PreemptionSettings(Section, frozen=True):
+    """The settings under `preemption`."""
+
     victims: Literal["own", "any", "none"] = "own"
 
 
 class GangSettings(Section, frozen=True):
+    """The settings under `gang`."""
+
     complete_within: Duration = Duration(120)
     evict_partial: bool = True
     volcano_namespaces: tuple[str, ...] = ()
@@ -37,8 +43,10 @@ class GangSettings(Section, frozen=True):
 
 
 class PlacementSettings(Section, frozen=True):
+    """The top-level settings that the scheduler reads."""
+
     node_selector: dict[str, str] = field(default_factory=dict)
-    ignored_pod_fields: tuple[str, ...] = ()  # unknown ones that are no reason to hold a pod
+    ignored_pod_fields: tuple[str, ...] = ()  # unknown ones that leave a pod schedulable
     scoring: ScoringSettings = ScoringSettings()
     preemption: PreemptionSettings = PreemptionSettings()
     gang: GangSettings = GangSettings()

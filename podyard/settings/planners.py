@@ -1,4 +1,4 @@
-"""Settings for calling the planners of planned sets."""
+"""Defines the settings for calling the planners of planned sets."""
 
 from pathlib import Path
 
@@ -10,6 +10,8 @@ LONGEST_CALL = 300.0
 
 
 class PlannerTls(Section, frozen=True):
+    """The settings under `planners.tls`."""
+
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
@@ -22,6 +24,8 @@ class PlannerTls(Section, frozen=True):
 
 
 class PlannerSettings(Section, frozen=True):
+    """The settings under `planners`."""
+
     call_timeout: Duration = Duration(15)
     update_period: Duration = Duration(5)
     namespaces: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""The plug-ins that are named in the settings, and loading each by its entry point."""
+"""Defines the settings that name plug-ins, and loads each by its entry point."""
 
 import inspect
 from collections.abc import Callable
@@ -20,6 +20,8 @@ Hook = Callable[[Any, Any], object]
 
 @dataclass(frozen=True, eq=False)
 class Plugin:
+    """A loaded plug-in, with its hooks and the keys that it reads."""
+
     name: str
     filter: Hook | None
     score: Hook | None
@@ -31,6 +33,8 @@ class Plugin:
 
 
 class PluginSettings(Section, frozen=True):
+    """An entry of `plugins`."""
+
     name: str
     options: dict[str, str] = msgspec.field(default_factory=dict)
     weight: Annotated[float, msgspec.Meta(gt=0, le=100)] = 1
@@ -40,7 +44,7 @@ class PluginSettings(Section, frozen=True):
         self.load()
 
     def load(self) -> Plugin:
-        """It is made once in a process. Raises ValueError."""
+        """Return the plug-in, which is made once in each process. Raises ValueError."""
         return _load(self.name, pairs(self.options))
 
 

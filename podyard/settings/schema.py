@@ -1,4 +1,4 @@
-"""Every setting, with its default. docs/settings.md says what each means."""
+"""Defines every setting, with its default. docs/settings.md says what each means."""
 
 import hashlib
 import os
@@ -29,6 +29,8 @@ _PER_MACHINE = (
 
 
 class ApiSettings(Section, frozen=True):
+    """The settings under `api`."""
+
     qps: Rate = 2000
     burst: Positive = 4000
     timeout: Duration = Duration(10)
@@ -40,17 +42,23 @@ class ApiSettings(Section, frozen=True):
 
 
 class ReportSettings(Section, frozen=True):
+    """The settings under `reports`."""
+
     qps: Rate = 100
     burst: Positive = 200
 
 
 class LogSettings(Section, frozen=True):
+    """The settings under `log`."""
+
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["text", "json"] = "text"
     dir: Path | None = None
 
 
 class LeaseSettings(Section, frozen=True):
+    """The settings under `lease`."""
+
     enabled: bool = True
     namespace: str = "kube-system"
     duration: Duration = Duration(10)
@@ -64,6 +72,8 @@ class LeaseSettings(Section, frozen=True):
 
 
 class TlsSettings(Section, frozen=True):
+    """The settings under `tls`."""
+
     cert_file: Path | None = None
     key_file: Path | None = None
     client_ca_file: Path | None = None
@@ -76,6 +86,8 @@ class TlsSettings(Section, frozen=True):
 
 
 class Settings(PlacementSettings, frozen=True):
+    """All of podyard's settings."""
+
     scheduler_name: str = "podyard"
     threadiness: Annotated[int, msgspec.Meta(ge=0, le=256)] = 2
     dry_run: bool = False
@@ -121,10 +133,12 @@ class Settings(PlacementSettings, frozen=True):
 
     @property
     def listen_address(self) -> tuple[str, int]:
+        """Return the host and port of `listen`."""
         return _split_address(self.listen)
 
     @property
     def state_folder(self) -> Path:
+        """Return `stateDir`, or else its default."""
         if self.state_dir:
             return self.state_dir
         home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
@@ -132,12 +146,15 @@ class Settings(PlacementSettings, frozen=True):
 
     @property
     def queue_prefix(self) -> str:
-        """A dry run has queues of its own, so it can share a Redis with the real daemon."""
+        """Return the prefix of our names in Redis.
+
+        A dry run has its own, so that it can share a Redis with the real daemon.
+        """
         return f"{self.scheduler_name}-dry-run" if self.dry_run else self.scheduler_name
 
     @property
     def digest(self) -> str:
-        """Of the settings that a worker must share with the leader; the rest may differ."""
+        """Return a hash of the settings that a worker must share with the leader."""
         shared = {
             name: getattr(self, name) for name in self.__struct_fields__ if name not in _PER_MACHINE
         }

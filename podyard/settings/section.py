@@ -1,4 +1,4 @@
-"""The base of every group of settings."""
+"""Defines the base of every group of settings."""
 
 from typing import Annotated
 
@@ -9,4 +9,7 @@ Rate = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """Keys are camelCase. Raise ValueError in `__post_init__` to refuse a combination."""
+    """A group of settings with camelCase keys.
+
+    To refuse a combination of values, raise ValueError in `__post_init__`.
+    """

@@ -1,4 +1,4 @@
-"""Settings that decide who goes next."""
+"""Defines the settings that decide which pod goes next."""
 
 from typing import Annotated
 
@@ -11,6 +11,8 @@ from podyard.settings.section import Rate, Section
 
 
 class Share(Section, frozen=True):
+    """An entry of `shares`."""
+
     weight: Rate = 1
     caps: dict[str, str] = field(default_factory=dict)
 
@@ -23,5 +25,7 @@ class Share(Section, frozen=True):
 
 
 class BackfillSettings(Section, frozen=True):
+    """The settings under `backfill`."""
+
     reserve_after: Duration = Duration(60)
     max_share: Annotated[float, Meta(ge=0, le=1)] = 1

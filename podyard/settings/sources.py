@@ -11,7 +11,7 @@ import msgspec.inspect as types
 from podyard.documents import load_settings, read_text
 from podyard.errors import BadInput
 from podyard.settings.schema import Settings
-from podyard.settings.values import Origin, read, required
+from podyard.settings.values import SettingSource, read, required
 from podyard.text import suggest
 
 _MAX_MIB = 1
@@ -24,18 +24,21 @@ _NOT_SETTINGS = re.compile(r"PODYARD_(CONFIG|SERVER|(\w+_)?(SERVICE_HOST|(SERVIC
 def load(
     file: Path | None, environment: Mapping[str, str], flags: Mapping[str, tuple[str, str]]
 ) -> Settings:
-    """`flags` maps a dotted key to the flag's name and the text given for it."""
+    """Return the settings from all three sources. Raises BadInput.
+
+    `flags` maps a dotted key to the flag's name and the text given for it.
+    """
     tree = _read_file(file) if file else {}
     keys = dict(dotted_keys())
     by_variable = {variable_for(key): key for key in keys}
     for name, text in sorted(environment.items()):
         if name in by_variable:
             if text.strip():  # Compose and systemd pass unset variables as empty ones
-                _override(tree, by_variable[name], keys, text, Origin(name))
+                _override(tree, by_variable[name], keys, text, SettingSource(name))
         elif name.startswith("PODYARD_") and not _NOT_SETTINGS.fullmatch(name):
             raise BadInput(f"unknown variable {name}{suggest(name, by_variable)}")
     for key, (flag, text) in flags.items():
-        _override(tree, key, keys, text, Origin(flag))
+        _override(tree, key, keys, text, SettingSource(flag))
     try:
         return msgspec.convert(tree, Settings)
     except msgspec.ValidationError as error:
@@ -45,7 +48,7 @@ def load(
 
 
 def dotted_keys(kind: types.Type = _SCHEMA, prefix: str = "") -> Iterator[tuple[str, types.Type]]:
-    """Every setting that is not a section, with its type."""
+    """Yield every setting that is not a section, with its type."""
     if isinstance(kind, types.StructType):
         for field in kind.fields:
             yield from dotted_keys(required(field.type), f"{prefix}.{field.encode_name}")
@@ -54,25 +57,26 @@ def dotted_keys(kind: types.Type = _SCHEMA, prefix: str = "") -> Iterator[tuple[
 
 
 def variable_for(key: str) -> str:
+    """Return the environment variable that overrides a setting."""
     return "PODYARD_" + re.sub(r"\.|(?=[A-Z])", "_", key).upper()
 
 
 def _read_file(path: Path) -> dict[str, Any]:
     text = read_text(path, _MAX_MIB)
     documents = [
-        (document, Origin(str(path), path.absolute().parent, text, number))
+        (document, SettingSource(str(path), path.absolute().parent, text, number))
         for number, document in enumerate(load_settings(text, str(path)))
         if document is not None
     ]
     if len(documents) > 1:
         raise documents[1][1].error((), "a settings file holds one document")
-    document, origin = documents[0] if documents else ({}, Origin(str(path)))
+    document, origin = documents[0] if documents else ({}, SettingSource(str(path)))
     tree: dict[str, Any] = read(document, _SCHEMA, (), origin)
     return tree
 
 
 def _override(
-    tree: dict[str, Any], key: str, keys: Mapping[str, types.Type], text: str, origin: Origin
+    tree: dict[str, Any], key: str, keys: Mapping[str, types.Type], text: str, origin: SettingSource
 ) -> None:
     *sections, last = key.split(".")
     for section in sections:
@@ -81,8 +85,11 @@ def _override(
     tree[last] = read(value, keys[key], (*sections, last), origin)
 
 
-def _value_of(text: str, kind: types.Type, origin: Origin) -> Any:
-    """A map is `a=b,c=d`, a list is `a,b`, and either may be inline YAML or JSON."""
+def _value_of(text: str, kind: types.Type, origin: SettingSource) -> Any:
+    """Parse a variable or a flag.
+
+    A map is `a=b,c=d`, a list is `a,b`, and either may be inline YAML or JSON.
+    """
     if not isinstance(kind, types.DictType | types.CollectionType):
         return text
     if text.startswith(("{", "[")):

@@ -1,4 +1,4 @@
-"""Which pods are sent which files."""
+"""Defines which pods are sent which files."""
 
 from pathlib import Path, PurePosixPath
 
@@ -10,6 +10,8 @@ MARKER = ".podyard-staged"  # the archive's last entry
 
 
 class StagedFile(Section, frozen=True):
+    """A file or folder to send, and where it goes."""
+
     source: Path
     destination: str = "./"
 
@@ -23,13 +25,15 @@ class StagedFile(Section, frozen=True):
 
     @property
     def entry(self) -> str:
-        """Its name in the archive, which tar takes as relative to the folder it unpacks in."""
+        """Return its name in the archive, which is relative to the folder that tar unpacks in."""
         path = PurePosixPath(self.destination.lstrip("/"))
         into_folder = self.destination.endswith("/") or not path.name
         return str(path / self.source.name if into_folder else path)
 
 
 class StagingRule(Section, frozen=True):
+    """An entry of `staging`."""
+
     namespace: str
     selector: dict[str, str]
     files: tuple[StagedFile, ...]
@@ -40,4 +44,5 @@ class StagingRule(Section, frozen=True):
         check_namespace(self.namespace, "namespace")
 
     def matches(self, namespace: str, labels: Labels) -> bool:
+        """Return whether a pod with this namespace and these labels is sent the files."""
         return namespace == self.namespace and self.selector.items() <= labels.items()

@@ -1,4 +1,4 @@
-"""Turning what was written for a setting into a value of its type.
+"""Turns what was written for a setting into a value of its type.
 
 Scalars are read as text and converted by the type that is wanted, so `1.10` stays a label value
 and `no` stays a name, whatever YAML would make of them.
@@ -23,7 +23,9 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
 
 
 @dataclass(frozen=True)
-class Origin:
+class SettingSource:
+    """The file, variable or flag that a setting came from."""
+
     name: str  # of a file, a variable or a flag
     folder: Path | None = None  # a file's relative paths start from its own folder
 
@@ -31,6 +33,7 @@ class Origin:
     document: int = 0
 
     def error(self, steps: Steps, problem: str) -> BadInput:
+        """Return an error that names the source, and the line if it is a file."""
         line = line_of(self.text, self.document, steps)
         return BadInput(
             f"{self.name}, line {line}: {problem}" if line else f"{self.name}: {problem}"
@@ -38,12 +41,18 @@ class Origin:
 
 
 def required(kind: types.Type) -> types.Type:
-    """`T` for `T | None`."""
+    """Return `T` for the type `T
+
+    None`.
+    """
     return kind.types[0] if isinstance(kind, types.UnionType) else kind
 
 
-def read(value: Any, kind: types.Type, at: Steps, origin: Origin) -> Any:
-    """Sections come back as dicts, so that several sources can be merged before one is built."""
+def read(value: Any, kind: types.Type, at: Steps, origin: SettingSource) -> Any:
+    """Return a value converted to its type. Raises BadInput.
+
+    Sections come back as dicts, so that several sources can be merged before one is built.
+    """
     kind, key = required(kind), spell(at) or "the file"
     if isinstance(kind, types.StructType | types.DictType):
         if not isinstance(value, dict):
@@ -69,7 +78,9 @@ def read(value: Any, kind: types.Type, at: Steps, origin: Origin) -> Any:
         raise origin.error(at, f"{key}: {error}") from None
 
 
-def _member(kind: types.StructType | types.DictType, at: Steps, origin: Origin) -> types.Type:
+def _member(
+    kind: types.StructType | types.DictType, at: Steps, origin: SettingSource
+) -> types.Type:
     if isinstance(kind, types.DictType):
         return kind.value_type
     name = str(at[-1])
@@ -85,7 +96,7 @@ def _member(kind: types.StructType | types.DictType, at: Steps, origin: Origin) 
     raise origin.error(at, f"unknown setting {spell(at)}{suggest(name[:80], [*fields, *nested])}")
 
 
-def _scalar(text: str, kind: types.Type, origin: Origin) -> Any:
+def _scalar(text: str, kind: types.Type, origin: SettingSource) -> Any:
     match kind:
         case types.BoolType():
             if text.lower() not in _BOOLEANS:

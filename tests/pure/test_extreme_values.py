@@ -1,4 +1,4 @@
-"""No value that the API server accepts stops the engine, or makes a pod fit that does not."""
+"""No value that the API server accepts stops the scheduler, or makes a pod fit that does not."""
 
 import json
 import random
@@ -36,7 +36,7 @@ EVERYTHING = [{"operator": "Exists"}]
 
 
 def watched(manifest, **swaps):
-    """The event that a watch makes of it. Each keyword is a string to replace with raw JSON."""
+    """Return the watch event for it. Each keyword is a string to replace with raw JSON."""
     line = json.dumps({"type": "MODIFIED", "object": stored(manifest)})
     for mark, text in swaps.items():
         line = line.replace(f'"{mark}"', text)
@@ -54,20 +54,20 @@ def exactly(quantity):
     return int(parse_quantity(quantity) if quantity.endswith("i") else Decimal(quantity))
 
 
-def assert_claims_fit(cluster, manifests):
-    """By exact arithmetic on the manifests themselves."""
-    for claim in cluster.allocations.values():
-        if claim.kind is not AllocationKind.BIND:
+def assert_allocations_fit(cluster, manifests):
+    """Check by exact arithmetic on the manifests themselves."""
+    for allocation in cluster.allocations.values():
+        if allocation.kind is not AllocationKind.BIND:
             continue
         staying = [
             manifests[uid]
-            for uid in cluster.occupants[claim.node]
+            for uid in cluster.occupants[allocation.node]
             if uid in cluster.bound or cluster.allocations[uid].kind is AllocationKind.BIND
         ]
         used = sum(map(asked, staying), Counter())
-        room = manifests[claim.node]["status"]["allocatable"]
-        for resource in +asked(manifests[claim.pod.uid]):
-            assert used[resource] <= exactly(room[resource]), (claim.pod.name, resource)
+        capacity = manifests[allocation.node]["status"]["allocatable"]
+        for resource in +asked(manifests[allocation.pod.uid]):
+            assert used[resource] <= exactly(capacity[resource]), (allocation.pod.name, resource)
 
 
 @pytest.mark.filterwarnings("error")
@@ -95,7 +95,7 @@ def test_extreme_objects_leave_the_rest_working(seed):
         settle(scheduler)
         scheduler.backfill.review()
         settle(scheduler)
-        assert_claims_fit(cluster, by_name)
+        assert_allocations_fit(cluster, by_name)
         scheduler.forget(leaving)
         cluster.now += 600
 
@@ -215,7 +215,7 @@ def test_an_unreadable_budget_allows_nothing():
     assert read.covers(pod(labels={"app": "odd"}))
 
 
-def test_an_unreadable_limit_on_disks_is_no_room():
+def test_an_unreadable_limit_on_disks_allows_none():
     assert watched(storage.csi_node("a", {"d": "many"})).item.limits == {"d": 0}
 
 
@@ -225,15 +225,15 @@ def test_an_unreadable_volume_counts_as_deleted():
 
 
 def test_a_subscriber_that_fails_on_one_object_stops_nothing_else():
-    mirror, first, second = Informer(None, kinds.PODS), [], []
+    informer, first, second = Informer(None, kinds.PODS), [], []
 
     def fragile(item):
         if item.name == "odd":
             raise OverflowError
         first.append(item.name)
 
-    mirror.subscribe(fragile, fragile)
-    mirror.subscribe(lambda item: second.append(item.name), fragile)
+    informer.subscribe(fragile, fragile)
+    informer.subscribe(lambda item: second.append(item.name), fragile)
     for name in ("odd", "plain"):
-        mirror._apply(watched(pod_manifest(name)))
+        informer._apply(watched(pod_manifest(name)))
     assert (first, second) == (["plain"], ["odd", "plain"])

@@ -167,7 +167,7 @@ def test_a_scheduling_field_that_is_newer_than_podyard_holds_its_pod(spec):
     assert placements(given=[node_manifest(), pod_manifest(**spec)]) == {"pod": None}
 
 
-def test_fields_of_later_versions_reach_the_engine():
+def test_fields_of_later_versions_reach_the_scheduler():
     node = node_manifest(taints=[{"key": "level", "value": "1000", "effect": "NoSchedule"}])
     node["status"]["declaredFeatures"] = ["UserNamespacesHostNetworkSupport"]
     toleration = {"key": "level", "operator": "Gt", "value": "100"}

@@ -22,16 +22,16 @@ def test_a_pod_is_rejected_only_for_pods_that_have_not_finished(phase, metadata,
     async def call(method, path, body, **_):
         written.setdefault(path.removeprefix("/api/v1/namespaces/default/pods/"), body)
 
-    def show(mirror, manifest):
-        item = mirror.kind.decode(json.dumps(stored(manifest)).encode())
-        mirror._apply(Event(item.version, item.uid, item, deleted=False))
+    def show(informer, manifest):
+        item = informer.kind.decode(json.dumps(stored(manifest)).encode())
+        informer._apply(Event(item.version, item.uid, item, deleted=False))
 
     async def scenario():
         kubelet = Kubelet(SimpleNamespace(call=call))
-        show(kubelet._node_mirror, node_manifest("a", "4"))
+        show(kubelet._node_informer, node_manifest("a", "4"))
         old = pod_manifest("old", "4", nodeName="a", metadata=metadata, status={"phase": phase})
-        show(kubelet._pod_mirror, old)
-        show(kubelet._pod_mirror, pod_manifest("new", "4", nodeName="a"))
+        show(kubelet._pod_informer, old)
+        show(kubelet._pod_informer, pod_manifest("new", "4", nodeName="a"))
         assert await until(lambda: "new/status" in written, 10)
 
     asyncio.run(scenario())

@@ -1,4 +1,4 @@
-"""The custom resources whose operators make pods, with a reader for each."""
+"""Lists the custom resources whose operators make pods, with a reader for each."""
 
 from podyard.manifests.operators import (
     jobset,

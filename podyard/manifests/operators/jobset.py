@@ -1,4 +1,4 @@
-"""JobSet, which makes several copies of each of several Jobs."""
+"""Reads a JobSet, which makes several copies of each of several Jobs."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Kubeflow's training jobs, which differ mainly in the name of the field that holds their roles."""
+"""Reads Kubeflow's training jobs, which differ mainly in the field that holds their roles."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 from podyard.manifests.fields import Json, MapOf, Partial, count, dig, flag, one_of
 from podyard.manifests.operators.roles import (
     Environment,
-    Gang,
+    GangRequest,
     Operator,
     Role,
     names_gang_scheduler,
@@ -45,7 +45,7 @@ def _roles(field: str, job: Json, environment: Environment) -> Iterator[Role]:
     gang = None
     # The operators make a PodGroup for whichever scheduler they are set up with.
     if policy is not None or names_gang_scheduler(templates, environment.scheduler_name):
-        gang = Gang(name, dig(policy, "minAvailable") or sum(counts.values()))
+        gang = GangRequest(name, dig(policy, "minAvailable") or sum(counts.values()))
     for role, spec in given.items():
         restart = "Always" if spec.get("restartPolicy") == "Always" else "Never"
         template = with_spec(spec.get("template", {}), restartPolicy=restart)

@@ -1,4 +1,4 @@
-"""LeaderWorkerSet, which makes groups of one leader and some workers through StatefulSets."""
+"""Reads a LeaderWorkerSet, which makes groups of a leader and some workers by StatefulSets."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from podyard.manifests.fields import Json, Partial, count, dig, text
 from podyard.manifests.operators.roles import (
     MAX_GROUPS,
     Environment,
-    Gang,
+    GangRequest,
     Operator,
     Role,
     names_gang_scheduler,
@@ -58,7 +58,7 @@ def _roles(body: Json, _: Environment) -> Iterator[Role]:
                 of_group,
                 {_GROUP_KEY: key, _WORKER_INDEX: "0"},
                 index_label=_WORKER_INDEX if suffix else "",
-                gang=Gang(key, size) if is_gang else None,
+                gang=GangRequest(key, size) if is_gang else None,
                 controller="StatefulSet",
             )
 

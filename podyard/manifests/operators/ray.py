@@ -1,11 +1,11 @@
-"""KubeRay's RayCluster, and the RayJob and RayService that each make one."""
+"""Reads KubeRay's RayCluster, and the RayJob and RayService that each make one."""
 
 from collections.abc import Iterator
 
 from podyard.manifests.fields import Json, Partial, count, dig, flag, one_of, text
 from podyard.manifests.operators.roles import (
     Environment,
-    Gang,
+    GangRequest,
     Operator,
     Role,
     with_container,
@@ -64,7 +64,7 @@ def _cluster_roles(body: Json, *field: str, sidecar: Json | None = None) -> Iter
         "ray.io/gang-scheduling-enabled" in labels
         or labels.get("ray.io/scheduler-name") == "volcano"
     ):
-        gang = Gang(body["metadata"]["name"], 1 + sum(least))
+        gang = GangRequest(body["metadata"]["name"], 1 + sum(least))
 
     of_cluster = {"ray.io/cluster": _cluster_name(body)}
     yield Role(

@@ -1,4 +1,4 @@
-"""What the readers of operators' kinds have in common."""
+"""Defines what the readers of operators' kinds have in common."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,9 @@ MAX_GROUPS = 10_000  # the Jobs of one JobSet, or the groups of one LeaderWorker
 _GANG_SCHEDULERS = ("volcano", "scheduler-plugins-scheduler")
 
 
-class Gang(NamedTuple):
+class GangRequest(NamedTuple):
+    """The gang that an operator would declare for some roles."""
+
     name: str
     minimum: int
 
@@ -29,7 +31,7 @@ class Role:
     selector: dict[str, str]  # the labels by which the operator knows these pods
     labels: dict[str, str] = field(default_factory=dict)  # others that it gives them
     index_label: str = ""
-    gang: Gang | None = None
+    gang: GangRequest | None = None
     controller: str = ""  # the built-in kind that it makes them through, if any
     # How many of its pods must run at the same time as those of the other roles. None leaves it to
     # the pods: those that end may run in waves, and the rest may not.
@@ -46,7 +48,7 @@ class Environment(NamedTuple):
 
 @dataclass(frozen=True)
 class Operator:
-    """How to read one kind. `roles` takes a checked object, and raises ValueError."""
+    """The reader of one kind. `roles` takes a checked object, and raises ValueError."""
 
     spec: Outline
     roles: Callable[[Json, Environment], Iterable[Role]]
@@ -55,9 +57,11 @@ class Operator:
 
     @property
     def outline(self) -> Outline:
+        """Return the outline of a whole object of this kind."""
         return top_level(spec=self.spec)
 
     def has_ended(self, body: Json) -> bool:
+        """Return whether the object's status shows a final state."""
         if self.state:
             return dig(body, "status", *self.state) in self.final_states
         conditions = dig(body, "status", "conditions")

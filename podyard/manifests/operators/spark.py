@@ -1,4 +1,4 @@
-"""The Spark operator's applications, whose pods Spark itself builds from its settings.
+"""Reads the Spark operator's applications, whose pods Spark itself builds from its settings.
 
 They are no gang: it is the running driver that makes the executors.
 """

@@ -6,7 +6,7 @@ from typing import Any
 
 from podyard.manifests.fields import Json, Partial, checked, count, dig, flag, one_of, text
 from podyard.manifests.operators import jobset
-from podyard.manifests.operators.roles import Environment, Gang, Operator, Role
+from podyard.manifests.operators.roles import Environment, GangRequest, Operator, Role
 from podyard.manifests.outlines import LABELS, METADATA, POD_SPEC, RESOURCES, TEMPLATE, top_level
 
 API_VERSION = "trainer.kubeflow.org/v1alpha1"
@@ -54,7 +54,7 @@ def _roles(job: Json, environment: Environment) -> Iterator[Role]:
                 "its gang would never fill, since the runtime has a podGroupPolicy and a Job that"
                 " waits for another to complete"
             )
-        gang = Gang(metadata["name"], sum(role.spec["parallelism"] for role in roles))
+        gang = GangRequest(metadata["name"], sum(role.spec["parallelism"] for role in roles))
     ranks = {entry.get("name") for entry in entries if _is_trainer(entry)} | {_NODE}
     for role in roles:
         at_once = role.spec["parallelism"] if role.selector[jobset.JOB_NAME] in ranks else 0
@@ -122,8 +122,8 @@ def _merged(base: Any, patch: Any, key: str = "") -> Any:
     if isinstance(base, dict) and isinstance(patch, dict):
         return base | {name: _merged(base.get(name), item, name) for name, item in patch.items()}
     if key in _MERGED_BY_NAME and isinstance(base, list) and isinstance(patch, list):
-        named = ({dig(item, "name"): item for item in items} for items in (base, patch))
-        return list(_merged(*named).values())
+        old, new = ({dig(item, "name"): item for item in items} for items in (base, patch))
+        return list(_merged(old, new).values())
     return patch
 
 

@@ -1,9 +1,9 @@
-"""Volcano's Job, whose tasks are always one gang."""
+"""Reads Volcano's Job, whose tasks are always one gang."""
 
 from collections.abc import Iterator
 
 from podyard.manifests.fields import Json, Partial, count, dig, text
-from podyard.manifests.operators.roles import Environment, Gang, Operator, Role, with_spec
+from podyard.manifests.operators.roles import Environment, GangRequest, Operator, Role, with_spec
 from podyard.manifests.outlines import TEMPLATE
 
 _SPEC = Partial(
@@ -18,7 +18,7 @@ def _roles(job: Json, _: Environment) -> Iterator[Role]:
     name, spec = job["metadata"]["name"], job["spec"]
     tasks = spec.get("tasks", ())
     needed = sum(task.get("minAvailable", task.get("replicas", 0)) for task in tasks)
-    gang = Gang(name, max(spec.get("minAvailable") or needed, 1))
+    gang = GangRequest(name, max(spec.get("minAvailable") or needed, 1))
     claims = [
         {"name": claim, "persistentVolumeClaim": {"claimName": claim}}
         for volume in spec.get("volumes", ())
