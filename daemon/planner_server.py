@@ -1,4 +1,4 @@
-"""`podyard planner`: the engine behind Pallet's gRPC call. It only reads the cluster.
+"""`podyard planner`: the scheduler behind Pallet's gRPC call. It only reads the cluster.
 
 It remembers nothing between calls, so any number of copies can stand behind one Service.
 """
@@ -21,9 +21,7 @@ from podyard.model.kinds import PLACEMENT_KINDS, PODS
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
 from podyard.peers import planner_wire as wire
-from podyard.scheduler.filters import registry
 from podyard.scheduler.scheduler import Scheduler
-from podyard.scheduler.search.planned import drafts
 from podyard.settings.schema import Settings, TlsSettings
 from podyard.tasks import until
 from podyard.text import is_loopback
@@ -35,6 +33,8 @@ _STOP_SECONDS = 2.0
 
 
 class Planner:
+    """Serves plans from a scheduler that follows the cluster and never allocates."""
+
     def __init__(self, settings: Settings, api: Api) -> None:
         self.informers: dict[str, Informer[Any]] = {
             k.name: Informer(api, k) for k in PLACEMENT_KINDS
@@ -45,6 +45,7 @@ class Planner:
             informer.subscribe(self._scheduler.observe, self._scheduler.forget)
 
     async def build(self, request: Any, call: "grpc.aio.ServicerContext[Any, Any]") -> Any:
+        """Answer one call with a node for each member of the set that has or can get one."""
         if self.local_addresses and not self._is_trusted(call.peer()):
             await call.abort(
                 grpc.StatusCode.UNAUTHENTICATED,
@@ -73,7 +74,7 @@ class Planner:
         return any(map(local_users.is_trusted, owners))
 
     async def _members(self, namespace: str, pod_set: str) -> list[Pod]:
-        """Listed afresh, since the caller's watch may be ahead of ours."""
+        """List the set's pods afresh, since the caller's watch may be ahead of ours."""
         only = {
             "labelSelector": f"{SET_LABEL}={pod_set}",
             "fieldSelector": f"metadata.namespace={namespace}",
@@ -89,18 +90,17 @@ class Planner:
     def _plan(
         self, members: list[Pod], scheduled: str, eligible: tuple[str, ...]
     ) -> dict[str, str]:
-        """Members that have a node are in it too, since Pallet stores the answer whole."""
-        cluster = self._scheduler.cluster
-        waiting = [pod for pod in members if pod.needs_node and not registry.held(cluster, pod)]
+        """Return nodes by pod name, for bound members too, since Pallet stores the answer whole."""
+        waiting = [pod for pod in members if pod.needs_node]
         waiting.sort(key=lambda pod: (pod.name != scheduled, -pod.priority, pod.created, pod.name))
         confined = {pod.uid: eligible for pod in waiting if pod.name == scheduled}
-        nodes = drafts.own(cluster, waiting, {}, confined).nodes
+        nodes = self._scheduler.view.what_if.plan(waiting, confined)
         live = (pod for pod in members if not pod.terminating)
         return {pod.name: node for pod in live if (node := pod.node or nodes.get(pod.uid))}
 
 
 async def serve(settings: Settings) -> None:
-    """Runs until it is cancelled."""
+    """Serve plans until the task is cancelled."""
     credentials = _credentials(settings.tls)
     async with startup.connect(settings, permissions.READER) as (api, _):
         planner = Planner(settings, api)

@@ -10,7 +10,7 @@ from podyard.model.quantity import show_amount
 from podyard.model.resources import is_bytes
 from podyard.scheduler.filters import registry
 from podyard.scheduler.queries.explain import explain
-from podyard.scheduler.queries.explain.amounts import figure
+from podyard.scheduler.values.amounts import figure
 from podyard.scheduler.values.steps import to_the_end
 from podyard.simulator.simulation import Outcome, Simulation, Use
 from podyard.text import counted, printable, some

@@ -11,13 +11,14 @@ from podyard.manifests.workloads import Workload, node_of_daemon
 from podyard.model.meta import Labels
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import node_affinity, registry, taints
-from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.scheduler import Scheduler
 from podyard.settings.schema import Settings
 from podyard.text import counted
 
 
-class Plan(NamedTuple):
+class Scaling(NamedTuple):
+    """What a workload's controller would do to its pods."""
+
     ended: list[Pod]
     missing: int
     suffixes: Iterable[int | str]  # for the new pods' names: numbers, or a DaemonSet's nodes
@@ -31,9 +32,11 @@ class PodsByLabels:
         self._indexes: dict[tuple[str, ...], dict[tuple[str | None, ...], list[Pod]]] = {}
 
     def add(self, pod: Pod) -> None:
+        """Make the pod one that can be found."""
         self._pods.append(pod)
 
     def find(self, namespace: str, labels: Labels) -> list[Pod]:
+        """Return the namespace's pods that have all these labels."""
         keys = tuple(labels)
         if keys not in self._indexes:
             self._indexes[keys] = defaultdict(list)
@@ -48,8 +51,11 @@ def plan(
     owned: Sequence[Pod],
     nodes: Sequence[str] | None,
     warnings: list[str],
-) -> Plan:
-    """`model` is a pod made from its template. `nodes` are those that a DaemonSet belongs on."""
+) -> Scaling:
+    """Return which of the workload's pods end, and which it lacks.
+
+    `model` is a pod made from its template. `nodes` are those that a DaemonSet belongs on.
+    """
     manifest = workload.manifest
     alive = [pod for pod in owned if not (pod.finished or pod.terminating)]
     current = [pod for pod in alive if _made_like(pod, model, daemon=nodes is not None)]
@@ -65,7 +71,7 @@ def plan(
     suffixes: Iterable[int | str]
     if nodes is None:
         wanted, suffixes = workload.wanted(owned), workload.numbers()
-        kept = sorted(current, key=lambda pod: _turn_to_go(workload, pod))[:wanted]
+        kept = sorted(current, key=lambda pod: _removal_order(workload, pod))[:wanted]
         missing = wanted - len(kept)
     else:
         eligible = set(nodes)
@@ -73,17 +79,15 @@ def plan(
         suffixes = sorted(eligible - set(map(node_of_daemon, kept)))
         missing = len(suffixes)
     staying = {pod.uid for pod in (alive if manifest.stored else kept)}
-    return Plan([pod for pod in alive if pod.uid not in staying], missing, suffixes)
+    return Scaling([pod for pod in alive if pod.uid not in staying], missing, suffixes)
 
 
 def nodes_for(daemon: Pod, nodes: Iterable[Node]) -> list[str]:
-    cluster = Cluster(Settings())
+    """Return the nodes on which a DaemonSet would make this pod."""
+    scheduler = Scheduler(Settings())
     for node in nodes:
-        cluster.set_node(node)
-    refused = registry.rejected_nodes(
-        cluster, daemon, [taints.rejections, node_affinity.rejections]
-    )
-    return [node.name for node, no in zip(cluster.table.nodes, refused, strict=True) if not no]
+        scheduler.observe(node)
+    return [node.name for node in scheduler.view.capacity.eligible([daemon]).values()]
 
 
 def _made_like(pod: Pod, model: Pod, daemon: bool) -> bool:
@@ -95,8 +99,8 @@ def _made_like(pod: Pod, model: Pod, daemon: bool) -> bool:
     )
 
 
-def _turn_to_go(workload: Workload, pod: Pod) -> tuple[float, ...]:
-    """When a workload shrinks, the pods that sort last go."""
+def _removal_order(workload: Workload, pod: Pod) -> tuple[float, ...]:
+    """Return a sort key. When a workload shrinks, the pods that sort last go."""
     ordinal = pod.name.rpartition("-")[2]
     if workload.kind == "StatefulSet" and ordinal.isdecimal():
         return (int(ordinal),)

@@ -6,13 +6,13 @@ copy one before iterating over it across a change. Answers hold for the schedule
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Set
-from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from podyard.model.lifetime import Job
 from podyard.model.meta import Pairs
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import volume_claims
+from podyard.scheduler.filters import reservations, volume_claims
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.queries.check.shortages import Shortages
@@ -20,6 +20,9 @@ from podyard.scheduler.queries.explain import explain
 from podyard.scheduler.queries.extender import ExtenderQueries
 from podyard.scheduler.queries.nodes import NodeQueries
 from podyard.scheduler.queries.volumes import volume_trouble
+from podyard.scheduler.queries.what_if import WhatIfQueries
+from podyard.scheduler.queue.backlog import Backlog
+from podyard.scheduler.state import time_limits
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.journal import Journal
 from podyard.scheduler.state.object_store import Stored
@@ -35,30 +38,30 @@ from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.scheduler.values.volumes import VolumeProgress
 
-if TYPE_CHECKING:
-    from podyard.scheduler.scheduler import Scheduler
-
 T = TypeVar("T", bound=Stored)
 
 
 class SchedulerView:
     """Answers questions about one scheduler. Pods are keyed by UID, and nodes by name."""
 
-    def __init__(self, scheduler: "Scheduler") -> None:
-        cluster = scheduler.cluster
-        self._scheduler, self._cluster = scheduler, cluster
+    def __init__(self, backlog: Backlog) -> None:
+        backlog = getattr(backlog, "backlog", backlog)  # TRANSITION
+        cluster = backlog.cluster
+        self._backlog, self._cluster = backlog, cluster
         self.nodes: Mapping[str, Node] = cluster.nodes
         self.bound: Mapping[str, Pod] = cluster.bound
         self.allocations: Mapping[str, Allocation] = cluster.allocations
         # Our pods and extender pods that are not bound yet, with an allocation or without.
-        self.pending: Mapping[str, Pod] = scheduler.pending
-        self.backed_off: Mapping[str, Unschedulable] = scheduler.backed_off
+        self.pending: Mapping[str, Pod] = backlog.pending
+        self.backed_off: Mapping[str, Unschedulable] = backlog.backed_off
         self.extender_pods: Set[str] = cluster.extender_pods
         self.pending_eviction: Set[str] = cluster.pending_eviction
-        self.gang_of: Mapping[str, GangStatus] = scheduler.gangs.of_pod
-        self.degraded_gangs: Mapping[str, GangStatus] = scheduler.gangs.degraded  # by key
+        self.gang_of: Mapping[str, GangStatus] = backlog.gangs.of_pod
+        self.degraded_gangs: Mapping[str, GangStatus] = backlog.gangs.degraded  # by key
+        self._shortages = Shortages(cluster)
         self.capacity = NodeQueries(cluster)
-        self.extender = ExtenderQueries(scheduler)
+        self.what_if = WhatIfQueries(cluster)
+        self.extender = ExtenderQueries(backlog)
 
     # The cluster
 
@@ -124,17 +127,17 @@ class SchedulerView:
 
     def dialects_waiting(self) -> set[str]:
         """Return the names of the dialects in which a gang has a pending member."""
-        return self._scheduler.gangs.dialects_waiting()
+        return self._backlog.gangs.dialects_waiting()
 
     def waiting_gang(self, uid: str) -> GangStatus | None:
         """Return the pod's gang, unless the pod waits alone, as it does beyond the minimum."""
-        return self.gang_of[uid] if self._scheduler.gangs.key_of(uid) != uid else None
+        return self.gang_of[uid] if self._backlog.gangs.key_of(uid) != uid else None
 
     # Why pods wait
 
     def why_waiting(self, uid: str) -> Unschedulable | None:
         """Return why the pod was last parked or backed off, or None if it is yet to be tried."""
-        return self._scheduler.wait_of(uid)
+        return self._backlog.wait_of(uid)
 
     def waiting_by_reason(self) -> Counter[str]:
         """Count the pending pods that are not on their way to a node, by their reason."""
@@ -143,11 +146,11 @@ class SchedulerView:
 
     def explain(self, pod: Pod) -> Steps[Explanation]:
         """Work out afresh why any pod waits, and what would let it start, in bounded steps."""
-        return explain.explaining(self._scheduler, pod)
+        return explain.explaining(self._backlog, pod)
 
     def estimated_start(self, pod: Pod) -> str | None:
         """Return the date when a waiting pod could start, if time limits tell it quickly."""
-        return explain.estimated_start(self._scheduler, pod)
+        return explain.estimated_start(self._backlog, pod)
 
     def never_fits(self, pod: Pod) -> NeverFits | None:
         """Return why a pod of any scheduler, or the gang that it waits for, could never fit."""
@@ -157,9 +160,26 @@ class SchedulerView:
         """Return the first fault in the pods' claims that no free capacity would cure."""
         return volume_trouble(self._cluster, pods)
 
-    @cached_property
-    def _shortages(self) -> Shortages:
-        return Shortages(self._cluster)
+    # Time limits
+
+    def job_of(self, pod: Pod) -> Job | None:
+        """Return the pod's Job, if it has one with a deadline."""
+        return time_limits.job_of(self._cluster, pod)
+
+    def ends(self, pod: Pod, start: float) -> tuple[float, float]:
+        """Return when the pod says that it will end, and when Kubernetes would stop it."""
+        cluster = self._cluster
+        return time_limits.stated_end(cluster, pod, start), time_limits.enforced_end(
+            cluster, pod, start
+        )
+
+    def is_overdue(self, pod: Pod) -> bool:
+        """Return whether the pod has outstayed its grace period, and may never leave."""
+        return self._cluster.is_overdue(pod)
+
+    def is_backfill(self, allocation: Allocation) -> bool:
+        """Return whether the allocation uses a node that is reserved for earlier work."""
+        return reservations.backfills(self._cluster, allocation.pod, allocation.node)
 
     # On the way to a bind
 

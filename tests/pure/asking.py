@@ -9,7 +9,6 @@ from podyard.scheduler.queries.check import feasibility
 from podyard.scheduler.queries.nodes import NodeQueries
 from podyard.scheduler.values.question import Batch, Question
 from podyard.scheduler.values.steps import to_the_end
-from podyard.scheduler.view import SchedulerView
 from podyard.workers.tasks import check_answers
 
 
@@ -29,7 +28,7 @@ def answer(cluster, request):
 
 def explain(scheduler, pod):
     """Return the whole explanation of the pod."""
-    return to_the_end(SchedulerView(scheduler).explain(pod))
+    return to_the_end(scheduler.view.explain(pod))
 
 
 def check_copies(cluster, pod, copies=1):

@@ -1,4 +1,4 @@
-"""A check of random manifests, set against what the engine then does with them."""
+"""A check of random manifests, set against what the scheduler then does with them."""
 
 import json
 import random
@@ -72,7 +72,7 @@ def random_workload(rng, name, gang):
     return {"kind": kind, "metadata": {"name": name}, "spec": template | size}
 
 
-def engine_given(bodies, nodes, running):
+def scheduler_given(bodies, nodes, running):
     scheduler = scheduler_with(nodes, running, **SETTINGS)
     found = [(json.loads(json.dumps(body)), Origin("a file")) for body in bodies]
     scene = Scene(manifests_of(found, "default", []), {}, scheduler.cluster.settings, [])
@@ -84,14 +84,14 @@ def engine_given(bodies, nodes, running):
 def all_run_in_the_end(scheduler):
     while settle(scheduler):
         for allocation in list(scheduler.cluster.allocations.values()):
-            if allocation.pod.uid in scheduler.pending:
+            if allocation.pod.uid in scheduler.view.pending:
                 scheduler.observe(bound := replace(allocation.pod, node=allocation.node))
                 if bound.lifetime.ends:
                     scheduler.observe(replace(bound, phase="Succeeded"))
-    return not scheduler.pending
+    return not scheduler.view.pending
 
 
-def trial(rng):
+def one_check(rng):
     nodes, running = random_cluster(rng)
     gang = rng.random() < 0.5 and (rng.randint(2, 5), rng.choice([None, ZONE, HOST]))
     bodies = [random_workload(rng, f"w{number}", gang) for number in range(rng.randint(1, 3))]
@@ -99,13 +99,13 @@ def trial(rng):
     found = answer(cluster, json.dumps({"manifests": bodies}))
     assert (len(cluster.bound), cluster.allocations) == (len(running), {})
 
-    scheduler, pods = engine_given(bodies, nodes, running)
+    scheduler, pods = scheduler_given(bodies, nodes, running)
     assert (found.verdict == "now") == (len(settle(scheduler)) == pods), (found, bodies)
     if found.verdict == "never":
         uncordoned = [replace(each, cordoned=False) for each in nodes]
         for staying in (0, 0.5):
             left = [old for old in running if old.controller or rng.random() < staying]
-            assert not all_run_in_the_end(engine_given(bodies, uncordoned, left)[0]), (
+            assert not all_run_in_the_end(scheduler_given(bodies, uncordoned, left)[0]), (
                 found,
                 bodies,
             )
@@ -113,7 +113,7 @@ def trial(rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_now_is_what_the_engine_places_and_never_is_what_no_emptying_would_let_it(seed):
+def test_now_is_what_the_scheduler_places_and_never_is_what_no_emptying_would_let_it(seed):
     rng = random.Random(seed)
-    verdicts = Counter(trial(rng) for _ in range(80))
+    verdicts = Counter(one_check(rng) for _ in range(80))
     assert min(verdicts[each] for each in ("now", "later", "never")) >= 8

@@ -5,11 +5,12 @@ from msgspec.structs import replace
 
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.explain.changes import smallest_changes
-from podyard.scheduler.queries.explain.explain import explain, explaining
 from podyard.scheduler.search.pod import select_node
+from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.steps import to_the_end
 from podyard.scheduler.values.unschedulable import Unschedulable
 from tests.builders import container, node, pod
+from tests.pure.asking import explain
 from tests.pure.yard import HOST, affinity, feasible, member_of, scheduler_with, selecting, settle
 
 GPU = "nvidia.com/gpu"
@@ -139,7 +140,7 @@ def test_a_pod_that_no_filter_holds_back_says_where_it_stands():
     assert explain(scheduler, theirs).message.startswith("Its schedulerName is other, not podyard.")
     settle(scheduler)
     assert (explain(scheduler, mine).reason, explain(scheduler, mine).node) == ("Reserved", "node")
-    scheduler.release("mine", Unschedulable("BindRefused", "A webhook said no."))
+    scheduler.release("mine", Failure(Unschedulable("BindRefused", "A webhook said no.")))
     assert explain(scheduler, mine).message == "A webhook said no."
     assert not explain(scheduler, pod(nodeName="node")).waiting
     assert explained([], [], pod()).changes == ()
@@ -207,7 +208,7 @@ def test_nobody_is_told_to_wait_for_a_pod_that_is_long_past_its_grace_period():
     )
 
     def advice(cpu, now):
-        scheduler.cluster.now = now
+        scheduler.set_time(now)
         return [each.change for each in explain(scheduler, pod(cpu=cpu)).changes]
 
     assert advice("4", 110) == ["wait for 2 pods to end (default/stuck, default/task)"]
@@ -222,7 +223,7 @@ def test_the_cluster_may_change_between_the_steps_of_an_explanation():
     running = [pod(f"on-{name}", "3", nodeName=name) for name in "abcd"]
     waiting = pod(cpu="2")
     scheduler = scheduler_with(nodes, [*running, waiting])
-    for number, _ in enumerate(explaining(scheduler, waiting)):
+    for number, _ in enumerate(scheduler.view.explain(waiting)):
         assert (len(scheduler.cluster.bound), scheduler.cluster.allocations) == (4, {})
         if number > 1 and nodes:
             scheduler.forget(nodes.pop(0))

@@ -1,15 +1,12 @@
-"""The extender's protocol, and how guests are judged."""
+"""The extender's protocol, and how extender pods are judged."""
 
 import json
 
-import numpy as np
 import pytest
 
 from podyard.daemon.api.extender import wire
 from podyard.errors import BadInput
-from podyard.scheduler.filters import registry
-from podyard.scheduler.queries import extender
-from podyard.scheduler.state.cluster import AllocationKind
+from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.reservation import Reservation
 from tests.builders import node, node_manifest, pod, pod_manifest
 from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
@@ -17,29 +14,31 @@ from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting
 GPU = "nvidia.com/gpu"
 
 
-def guest(name, cpu="1", **fields):
+def extender_pod(name, cpu="1", **fields):
     return pod(name, cpu, schedulerName="default-scheduler", **fields)
 
 
-def invite(scheduler, *pods):
+def add_extender_pods(scheduler, *pods):
     for each in pods:
-        scheduler.cluster.extender_pods.add(each.uid)
+        scheduler.add_extender_pod(each.uid)
         scheduler.observe(each)
 
 
 def causes(scheduler, asking):
-    """By node, or the one cause for all."""
-    found = extender.rejections(scheduler, asking)
-    if isinstance(found, str):
-        return found
-    nodes = scheduler.cluster.table.nodes
-    return {nodes[row].name: no.cause for no in found for row in np.flatnonzero(no.nodes)}
+    """Return the cause of each node's rejection, by its name."""
+    resolvable, unresolvable = scheduler.view.extender.rejections(
+        asking, list(scheduler.view.nodes)
+    )
+    return resolvable | unresolvable
 
 
-def marks(scheduler, asking):
-    table = scheduler.cluster.table
-    found = extender.marks(scheduler.cluster, asking, np.arange(len(table)))
-    return dict(zip(table.row_of, found.tolist(), strict=True))
+def scores(scheduler, asking):
+    names = list(scheduler.view.nodes)
+    return dict(zip(names, scheduler.view.extender.scores(asking, names), strict=True))
+
+
+def worth_preempting(scheduler, asking, victims):
+    return scheduler.view.extender.preemption_nodes(asking, victims)[0]
 
 
 def body(**fields):
@@ -111,89 +110,99 @@ def test_a_bad_request_names_its_fault(text, cause):
         wire.read_offer(text)
 
 
-def test_binds_in_flight_count_against_a_guest():
+def test_binds_in_flight_count_against_an_extender_pod():
     apart = affinity(apart=[selecting({"app": "db"}, HOST)])
     own = pod("big", "4", nodeSelector={HOST: "a"}), pod("db", labels={"app": "db"})
     scheduler = scheduler_with([node("a"), node("b"), node("c")], own)
     assert settle(scheduler) == {"big": "a", "db": "b"}
-    found = causes(scheduler, guest("asking", **apart))
+    found = causes(scheduler, extender_pod("asking", **apart))
     assert found.keys() == {"a", "b"}
-    assert all(no.blocker for no in extender.rejections(scheduler, guest("asking", **apart)))
+    assert not scheduler.view.extender.rejections(extender_pod("asking", **apart), "abc")[1]
 
 
-def test_reserved_nodes_are_refused_and_no_eviction_would_help():
+def test_reserved_nodes_are_rejected_and_no_eviction_would_help():
     scheduler = scheduler_with([node("a"), node("b")], [pod("low", "4", nodeName="a", priority=-1)])
     none = frozenset()
     scheduler.cluster.reservation = Reservation(
         "big", none, 0, frozenset("a"), None, None, none, True
     )
-    assert causes(scheduler, guest("asking")) == {"a": "node(s) were reserved for earlier work"}
-    assert extender.worth_preempting(scheduler, guest("asking"), {"a": ["low"]}) == []
-    assert extender.worth_preempting(scheduler, guest("vip", priority=1), {"a": ["low"]}) == ["a"]
+    assert causes(scheduler, extender_pod("asking")) == {
+        "a": "node(s) were reserved for earlier work"
+    }
+    assert worth_preempting(scheduler, extender_pod("asking"), {"a": ["low"]}) == []
+    assert worth_preempting(scheduler, extender_pod("vip", priority=1), {"a": ["low"]}) == ["a"]
 
 
 def test_what_kube_scheduler_handles_is_left_to_it():
     scheduler = scheduler_with([node("a")], node_selector={"pool": "batch"})
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "not-seen-yet"}}]
     near = affinity(near=[selecting({"app": "not-bound-yet"}, HOST)])
-    asking = guest("asking", resourceClaims=[{"name": "gpu"}], volumes=volumes, **near)
+    asking = extender_pod("asking", resourceClaims=[{"name": "gpu"}], volumes=volumes, **near)
     assert causes(scheduler, asking) == {}
 
 
-def test_a_gang_is_held_in_the_same_words_until_it_fits_and_then_steered():
+def test_a_gang_is_rejected_in_the_same_words_until_it_fits_and_then_kept_to_its_nodes():
     scheduler = scheduler_with([node("a"), node("b")])
-    members = [guest(f"m{i}", "4", metadata=member_of("mpi", 3)) for i in range(3)]
+    members = [extender_pod(f"m{i}", "4", metadata=member_of("mpi", 3)) for i in range(3)]
     said = set()
     for each in members:
-        invite(scheduler, each)
+        add_extender_pods(scheduler, each)
         assert not settle(scheduler)
-        said.add(causes(scheduler, members[0]))
+        said.update(causes(scheduler, members[0]).values())
     assert said == {"gang mpi cannot be placed whole yet; `podyard explain` says why"}
-    assert extender.worth_preempting(scheduler, members[0], {"a": ["anyone"]}) == []
+    assert worth_preempting(scheduler, members[0], {"a": ["anyone"]}) == []
 
     scheduler.observe(node("c"))
     placed = settle(scheduler)
-    assert {claim.kind for claim in scheduler.cluster.allocations.values()} == {AllocationKind.HOLD}
+    assert {each.kind for each in scheduler.cluster.allocations.values()} == {AllocationKind.HOLD}
     for each in members:
         assert set("abc") - causes(scheduler, each).keys() == {placed[each.name]}
-    assert causes(scheduler, guest("other")).keys() == set("abc")
+    assert causes(scheduler, extender_pod("other")).keys() == set("abc")
 
 
-def test_a_waiting_guest_evicts_nobody_and_holds_up_no_preemptor_of_ours():
+def test_a_waiting_extender_pod_evicts_nobody_and_holds_up_no_preemptor_of_ours():
     scheduler = scheduler_with([node("a")], [pod("low", "4", nodeName="a")])
-    invite(scheduler, guest("first", "4", priority=1))
+    add_extender_pods(scheduler, extender_pod("first", "4", priority=1))
     assert not settle(scheduler)
     scheduler.observe(pod("own", "4", priority=1))
     assert settle(scheduler) == {"own": "a"}
 
 
-def test_room_kept_for_a_lone_guest_is_only_an_offer():
+def test_capacity_kept_for_a_lone_extender_pod_is_only_an_offer():
     scheduler = scheduler_with([node("a"), node("b")])
-    invite(scheduler, asking := guest("asking", "4"))
+    add_extender_pods(scheduler, asking := extender_pod("asking", "4"))
     assert settle(scheduler) == {"asking": "a"}
     assert causes(scheduler, asking) == {}
-    scheduler.allocate_for_extender(asking, "b", AllocationKind.BIND)
-    assert causes(scheduler, guest("other")).keys() == {"b"}
+    scheduler.allocate_for_extender(asking, "b")
+    assert causes(scheduler, extender_pod("other")).keys() == {"b"}
 
 
-def test_preemption_counts_our_claims_and_spares_gangs_if_it_can():
+def test_preemption_counts_our_allocations_and_spares_gangs_if_it_can():
     running = [pod(f"m{n}", "4", nodeName=n, metadata=member_of("mpi", 2)) for n in "ab"]
     running += [pod("alone", "4", nodeName="c"), pod("half", "2", nodeName="d")]
     scheduler = scheduler_with(map(node, "abcd"), [*running, pod("in-flight", "2")])
     assert settle(scheduler) == {"in-flight": "d"}
-    asking = guest("asking", "4", priority=1)
+    asking = extender_pod("asking", "4", priority=1)
     victims = {"a": ["ma"], "c": ["alone"], "d": ["half"]}
-    assert extender.worth_preempting(scheduler, asking, victims) == ["c"]
+    assert worth_preempting(scheduler, asking, victims) == ["c"]
     del victims["c"]
-    assert extender.worth_preempting(scheduler, asking, victims) == ["a"]
+    assert worth_preempting(scheduler, asking, victims) == ["a"]
 
 
-def test_marks_follow_our_packing():
+def test_scores_follow_our_packing():
     nodes = [node("empty"), node("half"), node("most"), node("gpu", allocatable={GPU: "8"})]
     sizes = {"half": "2", "most": "3", "gpu": "3"}
     scheduler = scheduler_with(
         nodes, [pod(name, cpu, nodeName=name) for name, cpu in sizes.items()]
     )
-    assert marks(scheduler, guest("asking")) == {"most": 10, "half": 6, "empty": 3, "gpu": 0}
-    assert registry.select_node(scheduler.cluster, pod()) == "most"
-    assert marks(scheduler_with([node("a"), node("b")]), guest("asking")) == {"a": 10, "b": 10}
+    assert scores(scheduler, extender_pod("asking")) == {
+        "most": 10,
+        "half": 6,
+        "empty": 3,
+        "gpu": 0,
+    }
+    assert scheduler.view.what_if.best_node(pod()) == "most"
+    assert scores(scheduler_with([node("a"), node("b")]), extender_pod("asking")) == {
+        "a": 10,
+        "b": 10,
+    }

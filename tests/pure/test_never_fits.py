@@ -237,7 +237,7 @@ def test_a_node_that_has_gone_is_expected_back_for_a_day_and_costs_no_pod_its_li
     shortages, vast = Shortages(scheduler.cluster), pod("vast", "99")
     assert shortages.verdict(waiting[0]) is None
     assert shortages.verdict(vast).certain
-    scheduler.cluster.now += 25 * 3600
+    scheduler.set_time(25 * 3600)
     found = shortages.verdict(waiting[0])
     assert (found.message.endswith("could hold it have gone."), found.certain) == (True, False)
     assert shortages.verdict(vast).certain

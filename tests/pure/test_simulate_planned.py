@@ -21,7 +21,7 @@ def test_a_closed_or_missing_trigger_holds_its_set():
         assert "no ScheduleTrigger" in q["reason"]
 
 
-def test_a_stored_plan_is_followed_where_the_rules_allow():
+def test_a_stored_plan_is_followed_where_the_filters_allow():
     given = [*NODES, pod_manifest("x", "4", nodeName="b"), trigger(NAME), STORED]
     given += [member(name, NAME, "2") for name in "pqrs"]
     placed = placements(given=given)

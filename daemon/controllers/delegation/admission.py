@@ -1,4 +1,4 @@
-"""Room for submitted Jobs whose pods are not placed yet, so that a burst does not share it."""
+"""Capacity for submitted Jobs whose pods are not placed yet, so that a burst does not share it."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -17,66 +17,64 @@ class _Admitted:
 
 
 class Admission:
+    """Allocates nodes to made-up pods, and releases one as each real pod comes."""
+
     def __init__(self, context: DaemonContext) -> None:
-        self._context, self._cluster = context, context.scheduler.cluster
+        self._context, self._scheduler = context, context.scheduler
         self._jobs: dict[str, _Admitted] = {}  # by namespace and name
-        self._unclaimed: dict[str, Pod] = {}  # these count only against other admissions
+        self._unallocated: dict[str, Pod] = {}  # these count only against other admissions
         context.pods.subscribe(self._pod_changed, self._pod_changed)
 
     def admit(self, job: str, needs: Asked) -> bool:
-        """Whether it fits now. If so the room is its own, until its pods come or fail to."""
+        """Return whether the Job fits now, and if so keep capacity until its pods should come."""
         if job in self._jobs:
             return True
-        cluster = self._cluster
-        with cluster.trial():
-            unplaced = [pod for uid, pod in self._unclaimed.items() if not cluster.place_of(uid)]
-            for pod in unplaced:
-                capacity.allocate_one(cluster, pod)
-            allocations = capacity.allocate(cluster, job, needs)
-            for pod in unplaced:
-                cluster.remove(pod.uid)
-            if allocations and not self._context.fenced:
-                # A takeover looks for pods that fit the free room, so none may be hidden from it.
-                for uid in allocations:
-                    self._unclaimed[uid] = cluster.allocations[uid].pod
-                    cluster.remove(uid)
-        if allocations:
+        scheduler = self._scheduler
+        unplaced = [p for uid, p in self._unallocated.items() if not scheduler.view.place_of(uid)]
+        places = capacity.places_for(scheduler.view, job, needs, after=unplaced)
+        for pod, node in places or ():
+            if self._context.fenced:
+                scheduler.admit(pod, node)
+            else:  # a takeover looks for pods that fit the free capacity, so none may be hidden
+                self._unallocated[pod.uid] = pod
+        if places:
             expiry = asyncio.get_running_loop().call_later(
                 capacity.ARRIVAL_SECONDS, self.release, job
             )
-            self._jobs[job] = _Admitted(expiry, allocations)
-        return allocations is not None
+            self._jobs[job] = _Admitted(expiry, [pod.uid for pod, _ in places])
+        return places is not None
 
     def release(self, job: str) -> None:
+        """Give back all that is kept for the Job."""
         if admitted := self._jobs.pop(job, None):
             admitted.expiry.cancel()
             for uid in admitted.seen:
-                self._unclaimed.pop(uid, None)
+                self._unallocated.pop(uid, None)
             for uid in admitted.allocations:
                 self._give_back(uid)
 
     def release_all(self) -> None:
+        """Give back all that is kept for any Job."""
         for job in list(self._jobs):
             self.release(job)
 
     def _pod_changed(self, pod: Pod) -> None:
-        """Another scheduler's pod keeps its claim until it is bound. It would block one of ours."""
+        """Release an allocation once its real pod is pending with us, or is bound by another."""
         if not self._jobs:
             return
         admitted = pod.controller and self._jobs.get(f"{pod.namespace}/{pod.controller.name}")
-        in_line = pod.uid in self._context.scheduler.pending
-        if not in_line:
-            self._unclaimed.pop(pod.uid, None)
+        is_pending = pod.uid in self._scheduler.view.pending
+        if not is_pending:
+            self._unallocated.pop(pod.uid, None)
         if not admitted or not admitted.allocations or pod.uid in admitted.seen:
             return
-        if in_line:
-            self._unclaimed[pod.uid] = pod
+        if is_pending:
+            self._unallocated[pod.uid] = pod
         elif pod.needs_node:
             return
         admitted.seen.add(pod.uid)
         self._give_back(admitted.allocations.pop())
 
     def _give_back(self, uid: str) -> None:
-        self._unclaimed.pop(uid, None)
-        self._context.scheduler.remove(uid)
-        self._context.changed.set()
+        self._unallocated.pop(uid, None)
+        self._scheduler.release(uid)

@@ -1,12 +1,13 @@
-"""Judging a *guest*: a pod that kube-scheduler places, with our leave.
+"""Judge an extender pod: one that kube-scheduler places, and asks podyard about.
 
-kube-scheduler writes our refusals on the pod, and tries it again whenever that text changes. So no
-cause given here has a time or a count in it.
+kube-scheduler writes our rejections on the pod, and tries it again whenever that text changes. So
+no cause given here has a time or a count in it.
 """
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import repeat
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,77 +15,51 @@ from numpy.typing import NDArray
 
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import (
-    device_classes,
-    node_features,
-    pod_affinity,
-    pool,
-    registry,
-    reservations,
-    resources,
-    spread,
-    unsupported,
-    volume_affinity,
-    volume_binding,
-    volume_claims,
-    volume_zone,
-)
+from podyard.scheduler.filters import device_classes, registry, resources
+from podyard.scheduler.filters.filter import Flags
 from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.scores import ranking
 from podyard.scheduler.scores.avoided import Avoided
-from podyard.scheduler.search.forecast import without_backfill
 from podyard.scheduler.search.victims import proposals
-from podyard.scheduler.state.cluster import AllocationKind, Cluster
+from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.state.node_table import NodeTable
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
-if TYPE_CHECKING:
-    from podyard.scheduler.scheduler import Scheduler
-
-TOP_MARK = 10
+_TOP_SCORE = 10
 _UNKNOWN = -1  # in place of a row
-
-# It binds volumes itself, and spread and affinity turn on its choices that we have yet to hear of.
-# It also allocates devices, and knows which feature gates are on.
-_LEFT_TO_KUBE_SCHEDULER = (
-    *(pool.hold, unsupported.hold, volume_claims.hold),
-    *(pool.rejections, spread.rejections, pod_affinity.rejections),
-    *(device_classes.rejections, node_features.rejections),
-    *(volume_affinity.rejections, volume_binding.rejections, volume_zone.rejections),
-)
-_HOLDS = tuple(hold for hold in registry.HOLDS if hold not in _LEFT_TO_KUBE_SCHEDULER)
-
-
-def _resource_refusals(cluster: Cluster, pod: Pod) -> list[Rejection]:
-    """Judge resources, but for those that kube-scheduler allocates through a DeviceClass."""
-    backed = device_classes.backed(cluster, pod)
-    if not backed:
-        return resources.rejections(cluster, pod)
-    found = []
-    for resource, amount in pod.shape.requests:
-        asking = replace(pod, shape=replace(pod.shape, requests=((resource, amount),)))
-        counted = resource not in backed or cluster.table.allocatable(resource) > 0
-        found += [
-            no._replace(nodes=no.nodes & counted) for no in resources.rejections(cluster, asking)
-        ]
-    return found
-
-
-_RULES = tuple(
-    _resource_refusals if rule is resources.rejections else rule
-    for rule in registry.RULES
-    if rule not in _LEFT_TO_KUBE_SCHEDULER
-)
-_BESIDES_BOOKING = tuple(rule for rule in _RULES if rule is not reservations.rejections)
 _ASK_US = "`podyard explain` says why"
+
+
+def _resource_rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
+    """Judge resources, but for those that kube-scheduler allocates through a DeviceClass."""
+    if backed := device_classes.backed(cluster, pod):
+        found = []
+        for resource, amount in pod.shape.requests:
+            asking = replace(pod, shape=replace(pod.shape, requests=((resource, amount),)))
+            counted = resource not in backed or cluster.table.allocatable(resource) > 0
+            rejections = resources.rejections(cluster, asking, scope)
+            found += [each._replace(nodes=each.nodes & counted) for each in rejections]
+    else:
+        found = resources.rejections(cluster, pod, scope)
+    # A rejection with a blocker is resolvable, and evicting any pod may free resources.
+    return [each._replace(blocker=lambda _: True) for each in found]
+
+
+# The filters that apply to an extender pod.
+FILTERS = registry.FILTERS.lacking(Flags.LEFT_TO_KUBE_SCHEDULER).replacing(
+    resources.FILTER, dataclasses.replace(resources.FILTER, rejections=_resource_rejections)
+)
 
 
 class ExtenderQueries:
     """The part of the view that answers kube-scheduler's calls. Nodes are given by name."""
 
-    def __init__(self, scheduler: "Scheduler") -> None:
-        self._scheduler, self._cluster = scheduler, scheduler.cluster
+    def __init__(self, backlog: Backlog) -> None:
+        self._backlog, self._cluster = backlog, backlog.cluster
         self._looked_up: tuple[Sequence[str], NodeTable, NDArray[np.intp]] | None = None
 
     def unknown(self, names: Sequence[str]) -> list[str]:
@@ -96,7 +71,7 @@ class ExtenderQueries:
 
         An unknown node is left out, unless the cause holds for every node.
         """
-        found = rejections(self._scheduler, pod)
+        found = self._rejections(pod)
         if isinstance(found, str):
             return {}, dict.fromkeys(names, found.removesuffix("."))
         resolvable: dict[str, str] = {}
@@ -115,7 +90,7 @@ class ExtenderQueries:
         rows = self._rows(names)
         scores, known = np.zeros(len(rows), dtype=np.intp), rows != _UNKNOWN
         if known.any():
-            scores[known] = marks(self._cluster, pod, rows[known])
+            scores[known] = _scores(self._cluster, pod, rows[known])
         return list(scores.tolist())
 
     def preemption_nodes(
@@ -123,7 +98,7 @@ class ExtenderQueries:
     ) -> tuple[list[str], list[str]]:
         """Return the nodes that the pod may use once their victims go, and the best of those."""
         cluster = self._cluster
-        usable = worth_preempting(self._scheduler, pod, proposals.permitted(cluster, pod, victims))
+        usable = self._worth_preempting(pod, proposals.permitted(cluster, pod, victims))
         return usable, proposals.preferred(cluster, pod, {node: victims[node] for node in usable})
 
     def avoided(self, pod: Pod) -> Set[str]:
@@ -138,99 +113,80 @@ class ExtenderQueries:
             last = self._looked_up = names, table, rows
         return last[2]
 
+    def _rejections(self, pod: Pod) -> list[Rejection] | str:
+        """Return the rejections, or the one cause that holds for every node."""
+        cluster = self._cluster
+        if cause := self._pre_filter(pod):
+            return cause
+        allocation = cluster.allocations.get(pod.uid)
+        if allocation and allocation.kind is not AllocationKind.NOMINATION:
+            elsewhere = ~cluster.table.names().among([allocation.node])
+            # For any other pod, the node of its allocation is only an offer.
+            if pod.gang or pod.uid in cluster.planned_node_of:
+                return [Rejection(f"its room is kept on node {allocation.node}", elsewhere)]
+        with cluster.begin() as tx:
+            tx.remove(pod.uid)
+            found = FILTERS.rejections(cluster, pod)
+        if allocation and allocation.kind is AllocationKind.HOLD:
+            # Its own node stays allowed, since a reservation yields to earlier allocations.
+            return [each._replace(nodes=each.nodes & elsewhere) for each in found]
+        return found
+
+    def _pre_filter(self, pod: Pod) -> str | None:
+        """Return why no node would do, in words that stay the same from call to call."""
+        backlog = self._backlog
+        with self._cluster.begin() as tx:
+            tx.remove(pod.uid)
+            why = FILTERS.pre_filter(self._cluster, pod)
+        if why:
+            return why.message if why.gist[1] == why.message else f"{why.reason}; {_ASK_US}"
+        if SET_LABEL in pod.labels and pod.uid not in backlog.pending:
+            return "it belongs to a planned set, and is not found in the cluster"
+        gang = backlog.gangs.of_pod.get(pod.uid)
+        if pod.gang is None or (gang and backlog.gangs.key_of(pod.uid) == pod.uid):
+            return None
+        if gang and isinstance(gang.terms, Unschedulable):
+            return gang.terms.message
+        return f"gang {pod.gang.name} cannot be placed whole yet; {_ASK_US}"
+
+    def _worth_preempting(self, pod: Pod, victims: Mapping[str, Iterable[str]]) -> list[str]:
+        """Return the nodes that the pod could have once those UIDs had gone.
+
+        A node where that breaks a gang is named only if there is no other. None is named if the pod
+        has an allocation already, which kube-scheduler's sample of the nodes may have left out.
+        """
+        cluster, gang_of = self._cluster, self._backlog.gangs.of_pod
+        allocated = pod.uid in cluster.allocations and not cluster.nomination(pod.uid)
+        if allocated or self._pre_filter(pod):
+            return []
+        sparing, breaking = list[str](), list[str]()
+        scope = DEFAULT_SCOPE.without_backfill()
+        for node, uids in victims.items():
+            going = [uid for uid in uids if uid in cluster.bound]
+            with cluster.begin() as tx:
+                tx.remove(pod.uid, *going)
+                if FILTERS.allows(cluster, pod, node, scope) and _may_be_bound(cluster, pod, node):
+                    gangs = filter(None, map(gang_of.get, going))
+                    (breaking if any(map(_is_broken, gangs)) else sparing).append(node)
+        return sparing or breaking
+
 
 def _named(names: Sequence[str], positions: NDArray[np.intp]) -> list[str]:
     return list(map(names.__getitem__, positions.tolist()))
 
 
-def rejections(scheduler: "Scheduler", pod: Pod) -> list[Rejection] | str:
-    """A text is the cause of a hold on every node. Only a refusal with a blocker is resolvable.
-
-    Room that is kept for the pod is taken to be still allowed.
-    """
-    cluster = scheduler.cluster
-    if cause := _held(scheduler, pod):
-        return cause
-    allocation = cluster.allocations.get(pod.uid)
-    if allocation and is_steered(cluster, pod):
-        elsewhere = ~cluster.table.names().among([allocation.node])
-        return [Rejection(f"its room is kept on node {allocation.node}", elsewhere)]
-    with cluster.without(pod.uid):
-        found = [no for rule in _RULES for no in _refusals_by(rule, cluster, pod)]
-    if (
-        allocation and allocation.kind is AllocationKind.HOLD
-    ):  # a reservation yields to room that is already kept
-        elsewhere = ~cluster.table.names().among([allocation.node])
-        return [no._replace(nodes=no.nodes & elsewhere) for no in found]
-    return found
-
-
-def is_steered(cluster: Cluster, pod: Pod) -> bool:
-    """Whether it must go where its room is kept. For any other guest, that is only an offer."""
-    allocation = cluster.allocations.get(pod.uid)
-    in_a_set = pod.gang is not None or pod.uid in cluster.planned_node_of
-    return in_a_set and allocation is not None and allocation.kind is not AllocationKind.NOMINATION
-
-
-def still_allowed(cluster: Cluster, pod: Pod, node: str) -> bool:
-    """Of a guest whose claim on the node has been taken away for the moment."""
-    return not _hold(cluster, pod) and registry.allows(cluster, pod, node, _BESIDES_BOOKING)
-
-
-def worth_preempting(
-    scheduler: "Scheduler", pod: Pod, victims: Mapping[str, Iterable[str]]
-) -> list[str]:
-    """The nodes that we would let it have once those UIDs had gone.
-
-    A node where that breaks a gang is named only if there is no other. None is named if it has room
-    already, which kube-scheduler's sample of the nodes may have left out.
-    """
-    cluster = scheduler.cluster
-    if _held(scheduler, pod) or (
-        pod.uid in cluster.allocations and not cluster.nomination(pod.uid)
-    ):
-        return []
-    sparing, breaking = list[str](), list[str]()
-    with cluster.without(pod.uid), without_backfill(cluster):
-        for node, uids in victims.items():
-            going = [cluster.bound[uid] for uid in uids if uid in cluster.bound]
-            with cluster.without(*(victim.uid for victim in going)):
-                if registry.allows(cluster, pod, node, _RULES) and _may_be_bound(
-                    cluster, pod, node
-                ):
-                    gangs = filter(None, (scheduler.gangs.of_pod.get(each.uid) for each in going))
-                    (breaking if any(map(_is_broken, gangs)) else sparing).append(node)
-    return sparing or breaking
-
-
-def marks(cluster: Cluster, pod: Pod, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-    """From 0 to 10, in the order that we would choose. Only the very best get 10."""
+def _scores(cluster: Cluster, pod: Pod, rows: NDArray[np.intp]) -> NDArray[np.intp]:
     offered = np.zeros(len(cluster.table), dtype=np.bool_)
     offered[rows] = True
-    with cluster.without(pod.uid):
+    with cluster.begin() as tx:
+        tx.remove(pod.uid)
         tiers = ranking.tiers(cluster, pod, offered)
         keys = np.array([tier[rows] for tier in reversed(tiers)])
     order = np.lexsort(keys) if len(keys) > 1 else keys[0].argsort()  # which is far quicker
     ranks = np.zeros(len(rows), dtype=np.intp)
     ranks[order[1:]] = np.diff(keys[:, order]).any(axis=0).cumsum()
     best = ranks.max()
-    return TOP_MARK * ranks // best if best else ranks + TOP_MARK
-
-
-def _held(scheduler: "Scheduler", pod: Pod) -> str | None:
-    cluster = scheduler.cluster
-    with cluster.without(pod.uid):
-        wait = _hold(cluster, pod)
-    if wait:
-        return wait.message if wait.gist[1] == wait.message else f"{wait.reason}; {_ASK_US}"
-    if SET_LABEL in pod.labels and pod.uid not in scheduler.pending:
-        return "it belongs to a planned set, and is not found in the cluster"
-    gang = scheduler.gangs.of_pod.get(pod.uid)
-    if pod.gang is None or (gang and scheduler.gangs.key_of(pod.uid) == pod.uid):
-        return None
-    if gang and isinstance(gang.terms, Unschedulable):
-        return gang.terms.message
-    return f"gang {pod.gang.name} cannot be placed whole yet; {_ASK_US}"
+    return _TOP_SCORE * ranks // best if best else ranks + _TOP_SCORE
 
 
 def _may_be_bound(cluster: Cluster, pod: Pod, node: str) -> bool:
@@ -242,12 +198,18 @@ def _is_broken(gang: Gang) -> bool:
     return isinstance(minimum, int) and bool(gang.present) and gang.missing(minimum) > 0
 
 
-def _hold(cluster: Cluster, pod: Pod) -> Unschedulable | None:
-    return next(filter(None, (hold(cluster, pod) for hold in _HOLDS)), None)
+# TRANSITION from here
+def rejections(scheduler: Any, pod: Pod) -> list[Rejection] | str:
+    return ExtenderQueries(scheduler.backlog)._rejections(pod)
 
 
-def _refusals_by(rule: registry.Rule, cluster: Cluster, pod: Pod) -> Sequence[Rejection]:
-    found = rule(cluster, pod)
-    if rule is _resource_refusals:  # preemption knows that any pod may free some, and needs no test
-        return [rejection._replace(blocker=lambda _: True) for rejection in found]
-    return found
+def worth_preempting(scheduler: Any, pod: Pod, victims: Mapping[str, Iterable[str]]) -> list[str]:
+    return ExtenderQueries(scheduler.backlog)._worth_preempting(pod, victims)
+
+
+def still_allowed(cluster: Cluster, pod: Pod, node: str) -> bool:
+    scope = DEFAULT_SCOPE.without_reservations()
+    return not FILTERS.pre_filter(cluster, pod) and FILTERS.allows(cluster, pod, node, scope)
+
+
+marks = _scores

@@ -1,5 +1,6 @@
 """Questions about what the nodes offer, and about who may use them."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -36,6 +37,13 @@ class NodeQueries:
     def of_pool(self) -> Mapping[str, int]:
         """Return the total allocatable amounts of the nodes that podyard may use."""
         return self._cluster.index(Shares).capacity()
+
+    def used(self) -> Counter[str]:
+        """Return the total amounts that are bound or allocated on all nodes."""
+        total: Counter[str] = Counter()
+        for name in self._cluster.nodes:
+            total.update(self._cluster.used.get(name, {}))
+        return total
 
     def not_ready(self) -> int:
         """Return how many nodes are not ready."""

@@ -1,4 +1,4 @@
-"""Whether a Job's pods fit a cluster's free room, by the rules that place real pods."""
+"""Whether a Job's pods fit a cluster's free capacity, by the filters that place real pods."""
 
 import asyncio
 import time
@@ -11,64 +11,61 @@ from podyard.kube.watch import list_all
 from podyard.manifests.pods import Asked, pod_of, without_ephemeral_volumes
 from podyard.model.kinds import BUDGETS, PLACEMENT_KINDS
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import pool, registry
 from podyard.scheduler.scheduler import Scheduler
-from podyard.scheduler.scores.ranking import best_row
-from podyard.scheduler.state.cluster import AllocationKind, Cluster
+from podyard.scheduler.view import SchedulerView
 from podyard.settings.schema import Settings
 from podyard.tasks import in_thread
 from podyard.workers.tasks.delegate.job import Json
 
 MAX_PODS = 1000  # a larger Job is taken not to fit, since its pods are placed one by one
-ARRIVAL_SECONDS = 15.0  # that room is kept for a pod that is not seen yet
+ARRIVAL_SECONDS = 15.0  # for which capacity is kept for a pod that is not seen yet
 
 _FRESH_SECONDS = 2.0
-_ANY_POOL = tuple(rule for rule in registry.RULES if rule is not pool.rejections)
 
 
 def needs_of(job: Json) -> Asked:
-    """Once it is running. Raises BadInput."""
+    """Return the pods that the Job has once it is running. Raises BadInput."""
     pod, copies, warnings = pod_of(job)
     return Asked(without_ephemeral_volumes(pod), copies, warnings)
 
 
-def allocate(cluster: Cluster, job: str, needs: Asked) -> list[str] | None:
-    """Room for all of its pods, and the UIDs that it is claimed under, or else for none."""
+def places_for(
+    view: SchedulerView, job: str, needs: Asked, after: Iterable[Pod] = ()
+) -> list[tuple[Pod, str]] | None:
+    """Return made-up pods for the Job, each with its node, or None unless they all fit.
+
+    The pods of `after` have yet to be placed, and go first.
+    """
     if needs.copies > MAX_PODS:
         return None
-    uids: list[str] = []
-    for number in range(needs.copies):
-        pod = replace(needs.pod, uid=f"admitted/{job}/{number}")
-        if not allocate_one(cluster, pod):
-            for uid in uids:
-                cluster.remove(uid)
-            return None
-        uids.append(pod.uid)
-    return uids
+    pods = [_alone(replace(needs.pod, uid=f"admitted/{job}/{n}")) for n in range(needs.copies)]
+    nodes = view.what_if.admission(pods, map(_alone, after))
+    return None if nodes is None else list(zip(pods, nodes, strict=True))
 
 
-def allocate_one(cluster: Cluster, pod: Pod) -> bool:
-    pod = replace(pod, gang=None)  # or it would count as a member that is placed
-    ours = pod.scheduler == cluster.settings.scheduler_name  # the pool confines no other's pods
-    refused = registry.rejected_nodes(cluster, pod, registry.RULES if ours else _ANY_POOL)
-    if refused.all() or (ours and registry.held(cluster, pod)):
-        return False
-    node = cluster.table.nodes[best_row(cluster, pod, ~refused)].name
-    cluster.allocate(pod, node, AllocationKind.ADMISSION)
-    return True
+def _alone(pod: Pod) -> Pod:
+    """Return the pod without its gang, in which it would count as a member that is placed."""
+    return replace(pod, gang=None)
+
+
+def _admit(scheduler: Scheduler, job: str, needs: Asked) -> bool:
+    places = places_for(scheduler.view, job, needs)
+    for pod, node in places or ():
+        scheduler.admit(pod, node)
+    return places is not None
 
 
 class RemoteRoom:
     """Another cluster as it was listed lately, less its waiting pods and what we have sent it."""
 
     def __init__(self) -> None:
-        self._cluster = Cluster(Settings())
+        self._scheduler = Scheduler(Settings())
         self._listed_at = float("-inf")
         self._sent: dict[str, tuple[float, Asked]] = {}  # by the Job's name
         self._turn = asyncio.Lock()
 
     async def admit(self, api: Api, job: Json) -> bool:
-        """Asking twice for one Job takes its room once. Raises PodyardError."""
+        """Return whether the Job fits, and if so count it, once only. Raises PodyardError."""
         name, needs = job["metadata"]["name"], await in_thread(lambda: needs_of(job))
         async with self._turn:
             now = time.monotonic()
@@ -77,13 +74,13 @@ class RemoteRoom:
                 kinds = (kind for kind in PLACEMENT_KINDS if kind is not BUDGETS)
                 lists = await asyncio.gather(*(list_all(api, kind) for kind in kinds))
                 items = (event.item for found, _ in lists for event in found if event.item)
-                self._cluster = await in_thread(lambda: self._build(items))
+                self._scheduler = await in_thread(lambda: self._build(items))
                 self._listed_at = time.monotonic()
-            if name in self._sent or allocate(self._cluster, name, needs) is not None:
+            if name in self._sent or _admit(self._scheduler, name, needs):
                 self._sent[name] = now, needs
             return name in self._sent
 
-    def _build(self, items: Iterable[Pod]) -> Cluster:
+    def _build(self, items: Iterable[Pod]) -> Scheduler:
         scheduler, waiting = Scheduler(Settings()), []
         for item in items:
             if isinstance(item, Pod) and item.controller:
@@ -92,8 +89,9 @@ class RemoteRoom:
                 waiting.append(item)
             else:
                 scheduler.observe(item)
-        for pod in waiting:
-            allocate_one(scheduler.cluster, pod)
+        for pod in map(_alone, waiting):
+            if nodes := scheduler.view.what_if.admission([pod]):
+                scheduler.admit(pod, nodes[0])
         for name, (_, needs) in self._sent.items():
-            allocate(scheduler.cluster, name, needs)
-        return scheduler.cluster
+            _admit(scheduler, name, needs)
+        return scheduler

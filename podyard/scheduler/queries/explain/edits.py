@@ -10,8 +10,8 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import resources
 from podyard.scheduler.filters.cordon import CORDON
-from podyard.scheduler.queries.explain.amounts import figure, in_words, rounded_down
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.values.amounts import figure, in_words, rounded_down
 
 
 class Edit(NamedTuple):

@@ -1,41 +1,38 @@
 """Why a pod waits, worked out from the scheduler's present state, which it leaves unchanged."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import resources
 from podyard.scheduler.filters.registry import FILTERS
-from podyard.scheduler.queries.explain.amounts import figure, in_words, rounded_down
 from podyard.scheduler.queries.explain.changes import smallest_changes
 from podyard.scheduler.queries.explain.edits import reshaped
-from podyard.scheduler.queries.explain.gang import gang_facts, gang_wait, quick_to_place
+from podyard.scheduler.queries.explain.gang import gang_facts, quick_to_place, why_gang_waits
 from podyard.scheduler.queries.explain.queue_position import reservation_facts, share_facts
+from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.search import estimates
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
+from podyard.scheduler.values.amounts import figure, in_words, rounded_down
 from podyard.scheduler.values.explanation import Advice, Ahead, as_date
 from podyard.scheduler.values.explanation import Explanation as Explanation
 from podyard.scheduler.values.steps import Steps, to_the_end
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.text import counted
 
-if TYPE_CHECKING:
-    from podyard.scheduler.scheduler import Scheduler
-
 _AHEAD_NAMED = 5
 
 
-def explain(scheduler: "Scheduler", pod: Pod) -> Explanation:
+def explain(backlog: Backlog, pod: Pod) -> Explanation:
     """For any pod, ours or not."""
-    return to_the_end(explaining(scheduler, pod))
+    return to_the_end(explaining(backlog, pod))
 
 
-def explaining(scheduler: "Scheduler", pod: Pod) -> Steps[Explanation]:
+def explaining(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
     """Explain any pod, ours or not, in steps between which the cluster may change."""
-    cluster = scheduler.cluster
+    backlog = getattr(backlog, "backlog", backlog)  # TRANSITION
+    cluster = backlog.cluster
 
     def plainly(waiting: bool, reason: str, message: str, node: str = pod.node) -> Explanation:
         return Explanation(pod.namespace, pod.name, waiting, reason, message, node or None)
@@ -50,21 +47,21 @@ def explaining(scheduler: "Scheduler", pod: Pod) -> Steps[Explanation]:
         return plainly(True, "Reserved", _allocated(cluster, allocation), allocation.node)
 
     choice = select_node(cluster, pod)
-    ours = pod.uid in scheduler.pending
+    ours = pod.uid in backlog.pending
     # A pod is backed off for a cause that no filter knows of.
-    alone = choice if isinstance(choice, Unschedulable) else scheduler.backed_off.get(pod.uid)
-    gang = gang_wait(scheduler, pod)
+    alone = choice if isinstance(choice, Unschedulable) else backlog.backed_off.get(pod.uid)
+    gang = why_gang_waits(backlog, pod)
     why = gang or alone or Unschedulable("InLine", f"It would fit on {choice} now.")
     if not ours:
         whose = f"Its schedulerName is {pod.scheduler}, not {cluster.settings.scheduler_name}."
         why = Unschedulable("OtherScheduler", f"{whose} {why.message}")
     blocked = isinstance(choice, Unschedulable)
-    facts = (*gang_facts(scheduler, pod), *(shortages(cluster, pod) if blocked else ()))
+    facts = (*gang_facts(backlog, pod), *(shortages(cluster, pod) if blocked else ()))
     if ours:
-        facts += (*share_facts(scheduler, pod), *reservation_facts(scheduler, pod))
-    ahead = _ahead_of(scheduler, pod)
+        facts += (*share_facts(backlog, pod), *reservation_facts(backlog, pod))
+    ahead = _ahead_of(backlog, pod)
     yield
-    start = estimated_start(scheduler, pod) if blocked or gang else None
+    start = estimated_start(backlog, pod) if blocked or gang else None
     changes = (yield from advice(cluster, pod)) if blocked else ()
     return Explanation(
         pod.namespace,
@@ -139,9 +136,9 @@ def _shown(resource: str, amount: int) -> str:
     return figure(resource, rounded_down(resource, amount))
 
 
-def estimated_start(scheduler: "Scheduler", pod: Pod) -> str | None:
+def estimated_start(backlog: Backlog, pod: Pod) -> str | None:
     """Return when a waiting pod could start, if time limits tell and it is quick to work out."""
-    cluster, unit = scheduler.cluster, scheduler.unit_of(pod.uid)
+    cluster, unit = backlog.cluster, backlog.unit_of(pod.uid)
     # The start of a reservation's holder is known already.
     reserved = cluster.reservation and pod.uid in cluster.reservation.pods
     if cluster.place_of(pod.uid) or not (reserved or quick_to_place(unit.pods if unit else [pod])):
@@ -151,9 +148,7 @@ def estimated_start(scheduler: "Scheduler", pod: Pod) -> str | None:
     return None if start is None else as_date(start)
 
 
-def _ahead_of(scheduler: "Scheduler", pod: Pod) -> Ahead:
-    unit = scheduler.unit_of(pod.uid)
-    pods = (
-        [other for ahead in scheduler.queue.ahead_of(unit) for other in ahead.pods] if unit else []
-    )
+def _ahead_of(backlog: Backlog, pod: Pod) -> Ahead:
+    unit = backlog.unit_of(pod.uid)
+    pods = [other for ahead in backlog.queue.ahead_of(unit) for other in ahead.pods] if unit else []
     return Ahead(len(pods), tuple(other.full_name for other in pods[:_AHEAD_NAMED]))

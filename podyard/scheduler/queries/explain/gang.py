@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from podyard.model.pod import Pod
 from podyard.scheduler.queries.check.effort import steps_for
+from podyard.scheduler.queue.backlog import Backlog
+from podyard.scheduler.search.gangs import placement, reasons
+from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.values.unschedulable import Unschedulable
-
-if TYPE_CHECKING:
-    from podyard.scheduler.scheduler import Scheduler
 
 _MAX_STEPS = 1000
 
@@ -19,28 +18,38 @@ def quick_to_place(pods: Iterable[Pod]) -> bool:
     return sum(map(steps_for, pods)) <= _MAX_STEPS
 
 
-def gang_wait(scheduler: "Scheduler", pod: Pod) -> Unschedulable | None:
+def why_gang_waits(backlog: Backlog, pod: Pod) -> Unschedulable | None:
     """Return why the pod's gang waits, or None if the pod does not wait as part of one."""
-    gang = scheduler.gangs.of_pod.get(pod.uid)
-    if (
-        gang is None
-        or scheduler.gangs.key_of(pod.uid) == pod.uid
-        or pod.uid in scheduler.backed_off
-    ):
+    gang = backlog.gangs.of_pod.get(pod.uid)
+    if gang is None or backlog.gangs.key_of(pod.uid) == pod.uid or pod.uid in backlog.backed_off:
         return None
     if not quick_to_place(gang.waiting.values()):
-        return scheduler.wait_of(pod.uid) or Unschedulable(
-            "InLine", "Its gang has yet to be tried."
-        )
-    return scheduler.gangs.assess(gang) or Unschedulable("InLine", "Its gang would fit now.")
+        return backlog.wait_of(pod.uid) or Unschedulable("InLine", "Its gang has yet to be tried.")
+    return _why_not_now(backlog, gang) or Unschedulable("InLine", "Its gang would fit now.")
 
 
-def gang_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
+def _why_not_now(backlog: Backlog, gang: Gang) -> Unschedulable | None:
+    """Return why the gang would not fit now if it evicted nobody, or None if it would."""
+    gangs, minimum = backlog.gangs, gang.terms
+    pods = gangs.candidates(gang)
+    placeholders = (each.pod for each in gangs.placeholders.get(gang.key, ()))
+    with backlog.cluster.begin() as tx:
+        tx.remove(*(pod.uid for pod in (*placeholders, *pods)))
+        if (impediment := gangs.impediment(gang, pods)) or not isinstance(minimum, int):
+            return impediment
+        if (need := gang.missing(minimum)) and (
+            found := placement.find(tx.cluster, pods, need)
+        ).wait:
+            return reasons.no_room(gang, minimum, need, found, found.wait)
+    return None
+
+
+def gang_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
     """Yield the states of the gang's members, and whether it has recovery priority."""
-    gang = scheduler.gangs.of_pod.get(pod.uid)
+    gang = backlog.gangs.of_pod.get(pod.uid)
     if gang is None:
         return
-    states = Counter(_state(scheduler, member) for member in gang.members.values())
+    states = Counter(_state(backlog, member) for member in gang.members.values())
     minimum = f" needs {gang.minimum} and" if isinstance(gang.minimum, int) else ""
     members = ", ".join(f"{count} {state}" for state, count in states.most_common())
     yield f"its gang {gang.name}{minimum} has these members: {members}"
@@ -50,13 +59,13 @@ def gang_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
         yield "the gang is short of its minimum, and its first claim on room has lapsed"
 
 
-def _state(scheduler: "Scheduler", pod: Pod) -> str:
+def _state(backlog: Backlog, pod: Pod) -> str:
     if pod.terminating:
         return "terminating"
     if pod.finished:
         return pod.phase.lower()
     if pod.node:
         return "bound"
-    if pod.uid not in scheduler.pending:
+    if pod.uid not in backlog.pending:
         return f"for the scheduler {pod.scheduler}"
     return "gated" if pod.gates else "pending"

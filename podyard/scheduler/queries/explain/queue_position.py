@@ -1,27 +1,24 @@
 """What `explain` says of a pod's place in the scheduling queue."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from podyard.model.duration import spell
 from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import reservations
-from podyard.scheduler.queries.explain.amounts import figure
+from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state.shares import Shares
+from podyard.scheduler.values.amounts import figure
 from podyard.text import some
-
-if TYPE_CHECKING:
-    from podyard.scheduler.scheduler import Scheduler
 
 _NODES_NAMED = 3
 
 
-def share_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
+def share_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
     """Yield the namespace's share and caps, if it has settings or another namespace waits too."""
-    cluster, namespace = scheduler.cluster, pod.namespace
+    cluster, namespace = backlog.cluster, pod.namespace
     shares = cluster.index(Shares)
-    others = {unit.pods[0].namespace for unit in scheduler.queue} - {namespace}
+    others = {unit.pods[0].namespace for unit in backlog.queue} - {namespace}
     if others or namespace in cluster.settings.shares:
         yield _share_of(shares, namespace)
     if others:
@@ -39,12 +36,12 @@ def _share_of(shares: Shares, namespace: str) -> str:
     return f"namespace {namespace} holds {held} at weight {shares.weight(namespace):g}: {weighted}"
 
 
-def reservation_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
+def reservation_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
     """Yield what the reservation means for the pod, and why its time limit may not count."""
-    cluster, reservation = scheduler.cluster, scheduler.cluster.reservation
+    cluster, reservation = backlog.cluster, backlog.cluster.reservation
     if (text := pod.annotations.get(TIME_LIMIT)) is not None and (flaw := flaw_in(text)):
         yield f"its annotation {TIME_LIMIT} is ignored: {flaw}"
-    holder = scheduler.queue.get(reservation.key) if reservation else None
+    holder = backlog.queue.get(reservation.key) if reservation else None
     if reservation is None or holder is None:
         return
     names = sorted(reservation.nodes)
@@ -59,5 +56,5 @@ def reservation_facts(scheduler: "Scheduler", pod: Pod) -> Iterator[str]:
             return
         window = spell(max(reservation.start - cluster.now, 0))
         yield f"{reserved}; only a time limit under {window} may backfill"
-        if pod.lifetime.stated and (why := scheduler.backfill.no_deadlines):
+        if pod.lifetime.stated and (why := backlog.no_deadlines):
             yield f"its annotation {TIME_LIMIT} cannot be relied on: {why}"
