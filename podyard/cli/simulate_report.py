@@ -1,4 +1,4 @@
-"""A simulation's outcome as text or JSON. Names from the files cannot drive a terminal."""
+"""A simulation's results as text or JSON. Names from the files cannot drive a terminal."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -8,94 +8,93 @@ import msgspec
 from podyard.cli.tables import table
 from podyard.model.quantity import show_amount
 from podyard.model.resources import is_bytes
-from podyard.scheduler.filters import registry
-from podyard.scheduler.queries.explain import explain
 from podyard.scheduler.values.amounts import figure
-from podyard.scheduler.values.steps import to_the_end
-from podyard.simulator.simulation import Outcome, Simulation, Use
+from podyard.simulator.simulation import PodResult, ResourceUse, Simulation
 from podyard.text import counted, printable, some
 
 _GROUPS_ADVISED = 20
 
 
 def as_json(
-    simulation: Simulation, outcomes: Sequence[Outcome], passed_over: Sequence[str]
+    simulation: Simulation, results: Sequence[PodResult], passed_over: Sequence[str]
 ) -> Iterator[bytes]:
-    """In pieces, one pod a line, since `feasible` may name thousands of nodes for each."""
+    """Yield the JSON one pod a line, since `feasible` may name thousands of nodes for each."""
     yield b'{"pods":['
-    for index, outcome in enumerate(outcomes):
-        pod = outcome.pod
+    for index, result in enumerate(results):
+        pod = result.pod
         entry: dict[str, object] = {
             "namespace": pod.namespace,
             "name": pod.name,
-            "node": outcome.node,
-            "reason": outcome.reason,
+            "node": result.node,
+            "reason": result.reason,
         }
-        if outcome.feasible is not None:
-            entry["feasible"] = outcome.feasible
+        if result.feasible is not None:
+            entry["feasible"] = result.feasible
         yield (b",\n" if index else b"\n") + msgspec.json.encode(entry)
     evictions = [
-        {"namespace": v.namespace, "name": v.name, "node": v.node, "for": outcome.pod.full_name}
-        for outcome in outcomes
-        for v in outcome.victims
+        {"namespace": v.namespace, "name": v.name, "node": v.node, "for": result.pod.full_name}
+        for result in results
+        for v in result.victims
     ]
     resources = {
         use.resource: {
             field: show_amount(use.resource, getattr(use, field))
             for field in ("allocatable", "before", "after", "unplaced")
         }
-        for use in simulation.use(outcomes)
+        for use in simulation.use(results)
     }
     yield b'\n],\n"evictions":' + msgspec.json.encode(evictions)
     yield b',\n"passedOver":' + msgspec.json.encode(passed_over)
     yield b',\n"resources":' + msgspec.json.encode(resources) + b"}\n"
 
 
-def as_text(simulation: Simulation, outcomes: Sequence[Outcome]) -> Iterator[str]:
-    placed = [outcome for outcome in outcomes if outcome.node]
-    alone = any(outcome.feasible is not None for outcome in outcomes)
+def as_text(simulation: Simulation, results: Sequence[PodResult]) -> Iterator[str]:
+    """Yield the lines of the report: the placed pods, the others, and the resources."""
+    placed = [result for result in results if result.node]
+    alone = any(result.feasible is not None for result in results)
     if placed:
-        rows = [(outcome.pod.full_name, outcome.node or "", _note(outcome)) for outcome in placed]
+        rows = [(result.pod.full_name, result.node or "", _note(result)) for result in placed]
         yield from table([("POD", "NODE", "FITS" if alone else ""), *rows])
-    yield from map(printable, _unplaced(simulation, outcomes))
-    if uses := simulation.use(outcomes):
+    yield from map(printable, _unplaced(simulation, results))
+    if uses := simulation.use(results):
         head = ("RESOURCE", "ALLOCATABLE", "USED BEFORE", "USED AFTER", "UNPLACED")
         yield from table([head, *map(_use_row, uses)])
-    nodes = counted(len(simulation.scheduler.cluster.nodes), "node")
+    nodes = counted(len(simulation.view.nodes), "node")
     verb = "would each fit alone" if alone else "placed"
-    summary = f"{len(placed)} of {counted(len(outcomes), 'pending pod')} {verb} on {nodes}"
-    if evicted := sum(len(outcome.victims) for outcome in outcomes):
+    summary = f"{len(placed)} of {counted(len(results), 'pending pod')} {verb} on {nodes}"
+    if evicted := sum(len(result.victims) for result in results):
         summary += f", by evicting {counted(evicted, 'pod')}"
     yield f"{summary}."
 
 
-def _note(outcome: Outcome) -> str:
-    if outcome.feasible is not None:
-        return f"{counted(len(outcome.feasible), 'node')}: {some(outcome.feasible)}"
-    victims = ", ".join(victim.full_name for victim in outcome.victims)
+def _note(result: PodResult) -> str:
+    if result.feasible is not None:
+        return f"{counted(len(result.feasible), 'node')}: {some(result.feasible)}"
+    victims = ", ".join(victim.full_name for victim in result.victims)
     return f"evicts {victims}" if victims else ""
 
 
-def _unplaced(simulation: Simulation, outcomes: Sequence[Outcome]) -> Iterator[str]:
-    cluster = simulation.scheduler.cluster
-    groups: dict[Hashable, list[Outcome]] = defaultdict(list)
-    for outcome in outcomes:
-        if outcome.node is None:
-            groups[outcome.reason, registry.equivalence_key(cluster, outcome.pod)].append(outcome)
+def _unplaced(simulation: Simulation, results: Sequence[PodResult]) -> Iterator[str]:
+    what_if = simulation.view.what_if
+    groups: dict[Hashable, list[PodResult]] = defaultdict(list)
+    for result in results:
+        if result.node is None:
+            groups[result.reason, what_if.equivalence_key(result.pod)].append(result)
     for index, group in enumerate(groups.values()):
         first = group[0]
-        yield f"Not placed: {some([outcome.pod.full_name for outcome in group])}"
+        yield f"Not placed: {some([result.pod.full_name for result in group])}"
         yield f"  {first.reason}"
-        if index < _GROUPS_ADVISED and first.pod.uid in simulation.scheduler.pending:
+        if index < _GROUPS_ADVISED and first.pod.uid in simulation.view.pending:
             subject, one = ("Each", "one") if len(group) > 1 else ("It", "it")
-            for fact in explain.shortages(cluster, first.pod):
+            facts, changes = what_if.remedies(first.pod)
+            for fact in facts:
                 yield f"  {subject} {fact}."
-            for advice in to_the_end(explain.advice(cluster, first.pod)):
+            for advice in changes:
                 yield f"  To fit {one} on {advice.node}: {advice.change}."
         yield ""
 
 
-def _use_row(use: Use) -> tuple[str, ...]:
+def _use_row(use: ResourceUse) -> tuple[str, ...]:
     def shown(amount: int) -> str:
         if is_bytes(use.resource) and 2**30 <= amount < 2**63:
             return f"{amount / 2**30:.1f}".removesuffix(".0") + "Gi"

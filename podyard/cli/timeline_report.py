@@ -7,7 +7,6 @@ from typing import Any
 
 from podyard.cli.tables import table
 from podyard.model.duration import spell
-from podyard.scheduler.state.shares import Shares
 from podyard.simulator.timeline import Run, Timeline
 from podyard.text import counted, printable, some
 
@@ -15,9 +14,10 @@ _LONGEST_SHOWN = 10
 
 
 def report(timeline: Timeline) -> dict[str, Any]:
+    """Return the report of a timeline that has been played, as `-o json` shows it."""
     origin, end = timeline.origin, timeline.end
     runs = [run for run in timeline.runs.values() if run.arrived is not None]
-    capacity = timeline.scheduler.cluster.index(Shares).capacity()
+    capacity = timeline.scheduler.view.capacity.of_pool()
     held = timeline.use(origin, end)
     resources = sorted(
         {name for amounts in held.values() for name in amounts if capacity.get(name)}
@@ -71,6 +71,7 @@ def _waits(pods: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def as_text(found: dict[str, Any]) -> Iterator[str]:
+    """Yield the lines that show a `report` to a person."""
     pods, resources = found["pods"], [name for name in found["use"] if name != "pods"]
     waited = sorted((pod for pod in pods if pod["waited"]), key=lambda pod: -pod["waited"])
     if waited:

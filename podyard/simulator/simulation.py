@@ -1,4 +1,4 @@
-"""Playing the engine over a fixed set of objects, as if every bind and eviction took no time."""
+"""Run the scheduler over a fixed set of objects, as if every bind and eviction took no time."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,8 +10,6 @@ from msgspec.structs import replace
 from podyard.model.budget import DisruptionBudget
 from podyard.model.meta import Value
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry
-from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
@@ -19,7 +17,9 @@ from podyard.simulator import binding
 from podyard.simulator.sets import SimulatedSets
 
 
-class Outcome(Value, frozen=True):
+class PodResult(Value, frozen=True):
+    """What became of one pending pod."""
+
     pod: Pod
     node: str | None
     reason: str | None = None  # why it has no node
@@ -27,8 +27,8 @@ class Outcome(Value, frozen=True):
     victims: tuple[Pod, ...] = ()
 
 
-class Use(Value, frozen=True):
-    """Of one resource, over all nodes."""
+class ResourceUse(Value, frozen=True):
+    """How much of one resource is used, over all nodes."""
 
     resource: str
     allocatable: int
@@ -38,104 +38,91 @@ class Use(Value, frozen=True):
 
 
 class Simulation:
+    """One run of the scheduler in which no time passes and no pod ends."""
+
     def __init__(
         self, settings: Settings, objects: Iterable[Any], refused: Mapping[str, str], now: float
     ) -> None:
-        """`refused` says why some of the pods, by UID, would never reach the scheduler."""
-        self.scheduler = Scheduler(settings)
-        self.scheduler.cluster.now = now
-        self._sets = SimulatedSets(self.scheduler)
+        """Load the objects. `refused` says why some pods, by UID, never reach the scheduler."""
+        self._scheduler = Scheduler(settings)
+        self._scheduler.set_time(now)
+        self.view = self._scheduler.view
+        self._sets = SimulatedSets(self._scheduler)
         for item in objects:
-            self.scheduler.observe(item)
+            self._scheduler.observe(item)
             self._sets.observe(item)
-        self._pending = sorted(self.scheduler.pending.values(), key=lambda pod: pod.version)
+        self._pending = sorted(self.view.pending.values(), key=lambda pod: pod.version)
         self._refused = refused
         for pod in self._pending:
             if pod.uid in refused:
-                self.scheduler.forget(pod)
-        self._before = self._used()
+                self._scheduler.forget(pod)
+        self._before = self.view.capacity.used()
         self._sets.pass_time(math.inf)
 
-    def place_all(self) -> list[Outcome]:
-        """Place the pending pods in their order, each taking room from the rest."""
-        scheduler = self.scheduler
+    def place_all(self) -> list[PodResult]:
+        """Place the pending pods in their order, each taking capacity from the rest."""
+        scheduler = self._scheduler
         victims: dict[str, list[Pod]] = defaultdict(list)
         lost = dict(self._refused)
         for _ in range(2):  # the second pass gives the reasons as they stand at the end
             self._sets.plan()
-            scheduler.reconsider()
-            while (allocations := binding.schedule_one(scheduler)) is not None:
-                for allocation in allocations:
-                    for victim in allocation.victims:
-                        self._evict(victim)
-                        if victim.node:
-                            victims[allocation.pod.uid].append(victim)
-                        else:  # it was placed here, while the other still waited for something
-                            lost[victim.uid] = (
-                                f"It would be preempted by {allocation.pod.full_name}."
-                            )
-            for gang in scheduler.gangs.degraded.values():  # room is not kept for it for ever
-                scheduler.gangs.expire(gang)
+            scheduler.requeue_all()
+            for allocation in binding.allocations(scheduler):
+                for victim in allocation.victims:
+                    self._evict(victim)
+                    if victim.node:
+                        victims[allocation.pod.uid].append(victim)
+                    else:  # it was placed here, while the other still waited for something
+                        lost[victim.uid] = f"It would be preempted by {allocation.pod.full_name}."
+            scheduler.expire_gangs()  # capacity is not kept for a degraded gang for ever
 
-        def outcome(pod: Pod) -> Outcome:
+        def result(pod: Pod) -> PodResult:
             evicted = tuple(victims.get(pod.uid, ()))
             if pod.uid in lost:
-                return Outcome(pod, None, lost[pod.uid], victims=evicted)
-            if wait := scheduler.wait_of(pod.uid):
-                return Outcome(pod, None, wait.message, victims=evicted)
-            return Outcome(pod, scheduler.cluster.allocations[pod.uid].node, victims=evicted)
+                return PodResult(pod, None, lost[pod.uid], victims=evicted)
+            if why := self.view.why_waiting(pod.uid):
+                return PodResult(pod, None, why.message, victims=evicted)
+            return PodResult(pod, self.view.allocations[pod.uid].node, victims=evicted)
 
-        return [outcome(pod) for pod in self._pending]
+        return [result(pod) for pod in self._pending]
 
-    def judge_each(self) -> list[Outcome]:
+    def judge_each(self) -> list[PodResult]:
         """Judge each pending pod as if it were the only one, and evict none."""
         self._sets.one_by_one()
-        cluster = self.scheduler.cluster
+        what_if = self.view.what_if
         feasible: dict[Hashable, tuple[str, ...]] = {}
-        outcomes = []
+        results = []
         for pod in self._pending:
-            rejection = self._refused.get(pod.uid)
-            choice = (
-                Unschedulable("Refused", rejection)
-                if rejection
-                else registry.select_node(cluster, pod)
-            )
+            refusal = self._refused.get(pod.uid)
+            choice = Unschedulable("Refused", refusal) if refusal else what_if.best_node(pod)
             if isinstance(choice, str):
-                answer = before_bind.ask(cluster, pod, choice)
+                answer = self.view.before_bind(pod, choice)
                 choice = answer if isinstance(answer, Unschedulable) else choice
             if isinstance(choice, Unschedulable):
-                outcomes.append(Outcome(pod, None, choice.message, ()))
+                results.append(PodResult(pod, None, choice.message, ()))
                 continue
-            equivalence_key = registry.equivalence_key(cluster, pod)
-            if equivalence_key not in feasible:
-                rows = (~registry.rejected_nodes(cluster, pod)).nonzero()[0]
-                feasible[equivalence_key] = tuple(cluster.table.nodes[row].name for row in rows)
-            outcomes.append(Outcome(pod, choice, None, feasible[equivalence_key]))
-        return outcomes
+            if (key := what_if.equivalence_key(pod)) not in feasible:
+                feasible[key] = what_if.feasible_nodes(pod)
+            results.append(PodResult(pod, choice, None, feasible[key]))
+        return results
 
-    def use(self, outcomes: Iterable[Outcome]) -> list[Use]:
+    def use(self, results: Iterable[PodResult]) -> list[ResourceUse]:
+        """Return each resource's use before and after, and what the unplaced pods ask for."""
         allocatable: Counter[str] = Counter()
-        for node in self.scheduler.cluster.nodes.values():
+        for node in self.view.nodes.values():
             allocatable.update(node.allocatable)
         unplaced: Counter[str] = Counter()
-        for outcome in outcomes:
-            if outcome.node is None:
-                unplaced.update(dict(outcome.pod.shape.requests))
-        after = self._used()
+        for result in results:
+            if result.node is None:
+                unplaced.update(dict(result.pod.shape.requests))
+        after = self.view.capacity.used()
         return [
-            Use(name, allocatable[name], self._before[name], after[name], unplaced[name])
+            ResourceUse(name, allocatable[name], self._before[name], after[name], unplaced[name])
             for name in sorted(allocatable + unplaced + after)
         ]
 
     def _evict(self, victim: Pod) -> None:
-        self.scheduler.forget(victim)
-        for budget in list(self.scheduler.cluster.store.all(DisruptionBudget).values()):
+        self._scheduler.forget(victim)
+        for budget in list(self.view.objects(DisruptionBudget).values()):
             if budget.covers(victim) and not victim.terminating:
-                self.scheduler.observe(replace(budget, allowed=max(budget.allowed - 1, 0)))
-
-    def _used(self) -> Counter[str]:
-        cluster = self.scheduler.cluster
-        used: Counter[str] = Counter()
-        for name in cluster.nodes:
-            used.update(cluster.used.get(name, {}))
-        return used
+                self._scheduler.observe(replace(budget, allowed=max(budget.allowed - 1, 0)))

@@ -1,7 +1,8 @@
-"""Playing the engine through simulated time. Pods arrive, run and end; binds take no time."""
+"""Run the scheduler through simulated time. Pods arrive, run and end; binds take no time."""
 
 import heapq
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -13,18 +14,9 @@ from msgspec.structs import replace
 from podyard.errors import BadInput
 from podyard.model.duration import Duration
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import reservations
 from podyard.scheduler.scheduler import Scheduler
-from podyard.scheduler.state.cluster import Allocation, AllocationKind
-from podyard.scheduler.state.time_limits import (
-    UNKNOWN,
-    enforced_end,
-    job_deadline,
-    job_of,
-    stated_end,
-)
-from podyard.scheduler.state.volumes.plan import VolumeGrant
-from podyard.scheduler.values.reservation import Deadline
+from podyard.scheduler.values.allocation import Allocation, AllocationKind, Deadline, VolumeGrant
+from podyard.scheduler.values.expired_gang import ExpiredGang
 from podyard.settings.schema import Settings
 from podyard.simulator import binding
 from podyard.simulator.sets import SimulatedSets
@@ -38,6 +30,8 @@ _MAX_ATTEMPTS = 100  # at one pod's work, so that every timeline ends
 
 @dataclass(slots=True)
 class Run:
+    """What happened to one pod, and when."""
+
     pod: Pod  # as it was given
     arrived: float | None  # None if it was running already
     started: float | None = None
@@ -49,6 +43,8 @@ class Run:
 
 
 class Timeline:
+    """Drives the scheduler as the daemon does, and plays the kubelets and controllers too."""
+
     def __init__(
         self,
         settings: Settings,
@@ -58,16 +54,19 @@ class Timeline:
         further: Mapping[str, int],
         retries: Mapping[str, int] | None = None,
     ) -> None:
-        """A pending pod arrives when it is `created`. Raises BadInput.
+        """Load the objects. A pending pod arrives when it is `created`. Raises BadInput.
 
         `refused` says why some, by UID, would never reach the scheduler. `further` is how many
         more pods each Job, by UID, makes as others succeed, and `retries` how many as others fail.
         """
         self.scheduler = Scheduler(settings)
+        self._view, self._settings = self.scheduler.view, settings
         self._sets = SimulatedSets(self.scheduler)
+        self.scheduler.on_gang_expired = self._gang_expired
         self._volumes = Volumes(self.scheduler)
         self.runs: dict[str, Run] = {}
-        self.origin = self.scheduler.cluster.now = origin
+        self.origin = self._now = origin
+        self.scheduler.set_time(origin)
         self._further = Counter(further)
         self._retries = dict(retries or {})
         self._pods_of: dict[str, list[str]] = defaultdict(list)  # UIDs, by their controller's
@@ -93,32 +92,39 @@ class Timeline:
                     replace(pod, created=pod.created + (_duration(pod, ARRIVES_AFTER) or 0))
                 )
 
-    def play(self, until: float = UNKNOWN) -> None:
-        """To that time, or until nothing more can happen."""
-        scheduler, events = self.scheduler, self._events
-        while events and events[0][0] <= until:
-            now = scheduler.cluster.now = events[0][0]
+    def play(self, until: float = math.inf) -> None:
+        """Run until that time, or until nothing more can happen."""
+        scheduler, events, due = self.scheduler, self._events, math.inf
+        while (now := min(due, events[0][0] if events else math.inf)) <= until and now < math.inf:
+            self._now = now
+            scheduler.set_time(now)
             while events and events[0][0] == now:
                 heapq.heappop(events)[2]()
-            scheduler.backfill.review()
+            scheduler.tick(now)
             self._decide()
-        scheduler.reconsider()  # for the reasons as they stand at the end
+            # The decisions may have started timers, and this tick may requeue pods in its turn.
+            next_due = scheduler.tick(now)
+            due = math.inf if next_due is None else max(next_due, now)
+            for allocation in binding.allocations(scheduler):
+                self._bind(allocation)
+                due = now
+        scheduler.requeue_all()  # for the reasons as they stand at the end
         self._decide()
-        for uid in scheduler.pending:
-            wait = scheduler.wait_of(uid)
-            self.runs[uid].reason = wait.message if wait else None
+        for uid in self._view.pending:
+            why = self._view.why_waiting(uid)
+            self.runs[uid].reason = why.message if why else None
 
     @property
     def end(self) -> float:
-        """When the last pod came, started or ended."""
+        """Return when the last pod came, started or ended."""
         times = (at for run in self.runs.values() for at in (run.arrived, run.started, run.ended))
         return max([self.origin, *filter(None, times)])
 
     def use(self, start: float, end: float) -> dict[str, dict[str, float]]:
-        """By namespace and resource: the mean amount that was held between the two times."""
+        """Return the mean amounts held between the two times, by namespace and resource."""
         held: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         for run in self.runs.values():
-            left = UNKNOWN if run.ended is None else run.ended
+            left = math.inf if run.ended is None else run.ended
             if run.started is not None and run.started <= end and left > start:
                 part = (
                     (min(left, end) - max(run.started, start)) / (end - start) if end > start else 1
@@ -128,8 +134,8 @@ class Timeline:
         return held
 
     def _at(self, time: float, happen: Callable[[], None]) -> None:
-        if time < UNKNOWN:
-            entry = max(time, self.scheduler.cluster.now), next(self._serial), happen
+        if time < math.inf:
+            entry = max(time, self._now), next(self._serial), happen
             heapq.heappush(self._events, entry)
 
     def _track(self, run: Run) -> None:
@@ -144,66 +150,71 @@ class Timeline:
     def _arrive(self, pod: Pod) -> None:
         if self.runs[pod.uid].ended is not None:
             return
-        cluster = self.scheduler.cluster
-        job = job_of(cluster, pod)
+        job = self._view.job_of(pod)
         if job and job.started is None:
-            self.scheduler.observe(replace(job, started=cluster.now))
+            self.scheduler.observe(replace(job, started=self._now))
         self.scheduler.observe(pod)
-        for quiet_ends in self._sets.observe(pod, cluster.now):
+        for quiet_ends in self._sets.observe(pod, self._now):
             self._at(quiet_ends, lambda: None)
-        self._at(pod.created + cluster.settings.backfill.reserve_after, lambda: None)
-        if (deadline := job_deadline(cluster, pod)) is not None:
+        if (deadline := self._job_deadline(pod)) is not None:
             self._at(deadline, partial(self._give_up, pod.uid))
 
     def _decide(self) -> None:
-        self._sets.pass_time(self.scheduler.cluster.now)
+        self._sets.pass_time(self._now)
         for _ in range(2):  # a pod may lose its planned node to one that goes before it
             self._sets.plan()
-            while (allocations := binding.schedule_one(self.scheduler)) is not None:
-                for allocation in allocations:
-                    self._take(allocation)
+            for allocation in binding.allocations(self.scheduler):
+                self._bind(allocation)
 
-    def _take(self, allocation: Allocation) -> None:
-        cluster, pod = self.scheduler.cluster, allocation.pod
+    def _bind(self, allocation: Allocation) -> None:
+        pod = allocation.pod
         for victim in allocation.victims:
             self._fail(victim.uid, f"It was preempted by {pod.full_name}.")
         if allocation.kind is AllocationKind.NOMINATION:
             return
-        for thing in allocation.grants:
-            if isinstance(thing, Deadline):
-                pod = replace(pod, lifetime=replace(pod.lifetime, deadline=thing.seconds))
-            elif isinstance(thing, VolumeGrant):
-                self._volumes.bind(thing)
-        self.runs[pod.uid].backfilled = reservations.backfills(cluster, pod, allocation.node)
-        self._start(replace(pod, node=allocation.node, started=cluster.now, phase="Running"))
+        for grant in allocation.grants:
+            if isinstance(grant, Deadline):
+                pod = replace(pod, lifetime=replace(pod.lifetime, deadline=grant.seconds))
+            elif isinstance(grant, VolumeGrant):
+                self._volumes.bind(grant)
+        self.runs[pod.uid].backfilled = self._view.is_backfill(allocation)
+        self._start(replace(pod, node=allocation.node, started=self._now, phase="Running"))
 
     def _start(self, pod: Pod) -> None:
-        cluster, run, start = self.scheduler.cluster, self.runs[pod.uid], pod.started or 0
+        run, start = self.runs[pod.uid], pod.started or 0
         run.node, run.started = pod.node, start
         self.scheduler.observe(pod)
         self._sets.observe(pod, start)
-        if cluster.is_overdue(pod):  # its node has not let it go, and may never do so
+        if self._view.is_overdue(pod):  # its node has not let it go, and may never do so
             return
         takes = 0 if pod.terminating else _duration(pod, RUNS_FOR)
-        done = stated_end(cluster, pod, start) if takes is None else start + takes
-        cut = enforced_end(cluster, pod, start)
+        stated, cut = self._view.ends(pod, start)
+        done = stated if takes is None else start + takes
         if cut < done:
             self._at(cut, partial(self._fail, pod.uid, "It was stopped at its deadline."))
         else:
             self._at(done, partial(self._stop, pod.uid, None))
 
+    def _job_deadline(self, pod: Pod) -> float | None:
+        job = self._view.job_of(pod)
+        return job.deadline if job else None
+
+    def _gang_expired(self, gang: ExpiredGang) -> None:
+        for pod in gang.members if gang.evict else ():
+            self._fail(pod.uid, gang.message)
+
     def _give_up(self, uid: str) -> None:
-        if uid in self.scheduler.pending:
+        if uid in self._view.pending:
             self._stop(uid, "Its Job's deadline passed while it waited.")
 
     def _fail(self, uid: str, reason: str) -> None:
         """Stop a pod, and do what its controller would: replace it, or give up the Job."""
-        cluster, run = self.scheduler.cluster, self.runs[uid]
+        run = self.runs[uid]
         if run.ended is not None:
             return
         self._stop(uid, reason)
-        owner, deadline = run.pod.controller, job_deadline(cluster, run.pod)
-        if owner is None or run.pod.terminating or (deadline or UNKNOWN) <= cluster.now:
+        owner, deadline = run.pod.controller, self._job_deadline(run.pod)
+        if owner is None or run.pod.terminating or (deadline or math.inf) <= self._now:
             return
         if owner.kind == "Job":
             self._retries[owner.uid] = self._retries.get(owner.uid, DEFAULT_RETRIES) - 1
@@ -212,13 +223,13 @@ class Timeline:
                     self._stop(sibling, "Its Job reached its backoffLimit.")
                 return
         if run.attempt < _MAX_ATTEMPTS:
-            self._follow(run.pod, owner.name, run.attempt + 1)
+            self._replace(run.pod, owner.name, run.attempt + 1)
 
     def _stop(self, uid: str, reason: str | None) -> None:
-        cluster, run = self.scheduler.cluster, self.runs[uid]
+        run = self.runs[uid]
         if run.ended is not None:
             return
-        run.ended, run.reason, pod = cluster.now, reason, run.pod
+        run.ended, run.reason, pod = self._now, reason, run.pod
         self._sets.forget(pod)
         self._volumes.release(pod)
         if reason:
@@ -228,11 +239,10 @@ class Timeline:
         job = pod.controller
         if job and self._further[job.uid] > 0:
             self._further[job.uid] -= 1
-            self._follow(pod, job.name)
+            self._replace(pod, job.name)
 
-    def _follow(self, ended: Pod, owner: str, attempt: int = 1) -> None:
+    def _replace(self, ended: Pod, owner: str, attempt: int = 1) -> None:
         """Make a new pod like one that has ended."""
-        cluster = self.scheduler.cluster
         self._made[owner] += 1
         name = f"{owner}-next-{self._made[owner]}"
         successor = replace(
@@ -242,8 +252,8 @@ class Timeline:
             node="",
             started=None,
             phase="Pending",
-            created=cluster.now,
-            scheduler=cluster.settings.scheduler_name,
+            created=self._now,
+            scheduler=self._settings.scheduler_name,
         )
         self._volumes.hand_on(ended, successor)
         self._expect(successor, attempt)

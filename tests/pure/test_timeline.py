@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 
 from podyard.errors import BadInput
+from podyard.model.gang import STARTED
+from podyard.settings.schema import Settings
 from tests.builders import node_manifest, pod_manifest
+from tests.pure.yard import member_of
 from tests.simulating import report, run, workload
 from tests.storage_builders import claim, ephemeral, mounts, storage_class, volume
 
@@ -107,7 +110,7 @@ def test_a_new_volume_keeps_later_pods_near_it(mode, start):
 
 
 @pytest.mark.parametrize("flags", [(), ("--timeline",)])
-def test_a_pod_that_should_have_left_long_ago_keeps_its_room(flags):
+def test_a_pod_that_should_have_left_long_ago_keeps_its_capacity(flags):
     leaving = {"deletionTimestamp": "2020-01-01T00:00:00Z"}
     stuck = pod_manifest("stuck", "4", metadata=leaving, nodeName="node")
     given = [
@@ -116,6 +119,27 @@ def test_a_pod_that_should_have_left_long_ago_keeps_its_room(flags):
         task("p", "4", "1m", priority=9),
     ]
     assert run(*flags, given=given).return_value == 1
+
+
+def running_member(name, started=False):
+    metadata = member_of("g", 2)
+    metadata["annotations"] |= {STARTED: "true"} if started else {}
+    return pod_manifest(name, "2", metadata=metadata, nodeName="node") | {
+        "status": {"phase": "Running"}
+    }
+
+
+def test_a_degraded_gang_keeps_its_placeholder_only_until_it_expires():
+    missing = pod_manifest("m1", "2", metadata=member_of("g", 2))
+    given = running_member("m0", started=True), missing, task("small", "1", "1m")
+    service = pod_manifest("service", "1", nodeName="node", activeDeadlineSeconds=9000)
+    _, times = played(*given, service | {"status": {"phase": "Running"}})
+    assert times["small"][0] == Settings().gang.complete_within
+
+
+def test_a_gang_that_never_reaches_its_minimum_is_evicted():
+    _, times = played(running_member("m0"), task("whole", "4", "1m"))
+    assert times["whole"][0] == Settings().gang.complete_within
 
 
 LOCAL_DISK = storage_class(provisioner="kubernetes.io/no-provisioner"), volume("disk", on="node")
