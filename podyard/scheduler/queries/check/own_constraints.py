@@ -68,5 +68,5 @@ def most_spread(
 
 def _selects_another(live: Cluster, selection: Selection, others: Sequence[Pod]) -> bool:
     spend(live, len(others) // 8)
-    on_nodes = live.index(SelectorIndex).of(selection).tally.on_node
+    on_nodes = live.index(SelectorIndex).of(selection).counts.on_node
     return bool(on_nodes) or any(selection.matches(pod, live.store) for pod in others)
