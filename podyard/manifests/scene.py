@@ -72,7 +72,8 @@ class Scene:
         most: int = MAX_NEW_PODS,
     ) -> None:
         self.objects: dict[Key, Any] = {}  # values of the PLACEMENT_KINDS
-        self.refused: dict[str, str] = {}  # why the API server would not create a pod, by UID
+        self.refused: dict[str, str] = {}  # why a pod would be turned away, by UID
+        self.invalid: set[str] = set()  # those that the API server refuses, and not a kubelet
         self.further: dict[str, int] = {}  # the pods that each Job, by UID, would make later
         self.retries: dict[str, int] = {}  # how many failed pods each Job would replace
         self.copies: dict[str, int] = {}  # how many pods each folded one, by UID, stands for
@@ -311,6 +312,7 @@ class Scene:
                 self._make_claim(claim)
             if refusal:
                 self.refused[pod.uid] = refusal
+                self.invalid.add(pod.uid)
         elif new and pod.holds_room:
             self._assigned.append(pod)
         self._put("Pod", pod)
