@@ -73,7 +73,10 @@ def check(
             raise click.UsageError("beside a FILE, only --count and -n can describe the work")
         request["manifests"] = _manifests_in(paths, request.get("namespace", "default"), warnings)
     answer = connection.ask("POST", "/v1/check", request)
-    answer["warnings"] = list(dict.fromkeys(warnings + answer["warnings"]))
+    # The daemon reads the manifests again, and repeats warnings with no file's name before them.
+    said = {warning.partition(": ")[2] for warning in warnings} - {""}
+    further = [each for each in answer["warnings"] if each.partition(": ")[2] not in said]
+    answer["warnings"] = list(dict.fromkeys(warnings + further))
     if output == "json":
         click.echo(json.dumps(answer))
     else:
