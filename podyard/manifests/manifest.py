@@ -54,12 +54,13 @@ def _policy_kind(name: str, plural: str, api_version: str) -> Kind[Policy]:
     return Kind(name, plural, decode, api_version)
 
 
-POLICY_KINDS = (
+ADMISSION_KINDS = (
     _policy_kind("PriorityClass", "priorityclasses", "scheduling.k8s.io/v1"),
     _policy_kind("RuntimeClass", "runtimeclasses", "node.k8s.io/v1"),
     _policy_kind("LimitRange", "limitranges", "v1"),
-    _policy_kind("StorageClass", "storageclasses", "storage.k8s.io/v1"),
 )
+STORAGE_CLASSES = _policy_kind("StorageClass", "storageclasses", "storage.k8s.io/v1")
+POLICY_KINDS = (*ADMISSION_KINDS, STORAGE_CLASSES)
 # The templates of TrainJobs' pods, which make none by themselves.
 RUNTIME_KINDS = tuple(
     _policy_kind(name, f"{name.lower()}s", trainer.API_VERSION) for name in trainer.RUNTIME_OUTLINES
