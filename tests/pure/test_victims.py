@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from podyard.model.gang import STARTED
 from podyard.model.meta import Owner
 from podyard.scheduler.scores.avoided import Avoided
-from podyard.scheduler.search.victims import preemption, proposals
+from podyard.scheduler.search import preemption
+from podyard.scheduler.search.victims import for_pod, proposals
 from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.state.preemption_history import REMEMBERED_SECONDS
 from podyard.scheduler.values.unschedulable import Unschedulable
@@ -195,7 +196,7 @@ def test_a_unit_that_was_refused_a_nomination_is_tried_again():
 
 
 def test_a_long_search_goes_on_in_steps_and_misses_nothing(monkeypatch):
-    monkeypatch.setattr(preemption, "_WORK_PER_STEP", 100)
+    monkeypatch.setattr(for_pod, "_WORK_PER_CALL", 100)
     nodes = [node(f"n{i:02}", "2") for i in range(40)]
     pods = [running(f"p{i}", "2", on=f"n{i:02}", labels=WEB, started=i) for i in range(40)]
     for last, expected in ((pods[-1], "p39"), (running("free", "2", on="n39"), "free")):

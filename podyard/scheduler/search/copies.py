@@ -1,19 +1,19 @@
 """How many copies of a pod fit together. The cluster is left as it was found."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry, resources
+from podyard.scheduler.filters.filter import Filter, FilterChain
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 
 
 def entangled(pod: Pod) -> bool:
-    """Whether one copy can bar another by more than the room that it takes."""
+    """Return whether one copy of the pod affects another by more than the capacity it takes."""
     shape, affinity = pod.shape, pod.shape.affinity
     return bool(
         shape.host_ports
@@ -24,16 +24,24 @@ def entangled(pod: Pod) -> bool:
     )
 
 
-def fitting(cluster: Cluster, pod: Pod, wanted: int, rules: Sequence[registry.Rule]) -> int:
-    """At most `wanted`."""
-    refused = registry.rejected_nodes(cluster, pod, rules)
-    if refused.all():
+def fitting(
+    cluster: Cluster,
+    pod: Pod,
+    wanted: int,
+    filters: FilterChain = registry.FILTERS,
+    scope: Scope = DEFAULT_SCOPE,
+) -> int:
+    """Return how many copies of the pod fit together, up to `wanted`."""
+    if isinstance(filters, (tuple, list)):  # TRANSITION
+        filters = FilterChain(*(Filter("", rejections=f) for f in filters))  # TRANSITION
+    rejected = filters.rejected_nodes(cluster, pod, scope)
+    if rejected.all():
         return 0
     if wanted == 1:
         return 1
     if entangled(pod):
-        return _placed_in_turn(cluster, pod, wanted, rules)
-    return _by_division(cluster, pod, wanted, ~refused)
+        return _by_placing(cluster, pod, wanted, filters, scope)
+    return _by_division(cluster, pod, wanted, ~rejected)
 
 
 def _by_division(cluster: Cluster, pod: Pod, wanted: int, feasible: Mask) -> int:
@@ -43,20 +51,14 @@ def _by_division(cluster: Cluster, pod: Pod, wanted: int, feasible: Mask) -> int
     return min(int(each.sum()), wanted)
 
 
-def _placed_in_turn(cluster: Cluster, pod: Pod, wanted: int, rules: Sequence[registry.Rule]) -> int:
-    """Each goes where the scheduler would put it."""
-    placed: list[str] = []
-    with cluster.trial():
-        try:
-            while len(placed) < wanted:
-                copy = replace(pod, uid=f"{pod.uid}/copy-{len(placed)}")
-                refused = registry.rejected_nodes(cluster, copy, rules)
-                if refused.all():
-                    break
-                node = cluster.table.nodes[best_row(cluster, copy, ~refused)].name
-                cluster.allocate(copy, node, *registry.grants_for(cluster, copy, node))
-                placed.append(copy.uid)
-        finally:
-            for uid in placed:
-                cluster.remove(uid)
-    return len(placed)
+def _by_placing(cluster: Cluster, pod: Pod, wanted: int, filters: FilterChain, scope: Scope) -> int:
+    """Count by putting each copy where the scheduler would."""
+    with cluster.begin():
+        for placed in range(wanted):
+            copy = replace(pod, uid=f"{pod.uid}/copy-{placed}")
+            rejected = filters.rejected_nodes(cluster, copy, scope)
+            if rejected.all():
+                return placed
+            node = cluster.table.nodes[best_row(cluster, copy, ~rejected)].name
+            registry.allocate(cluster, copy, node, scope)
+    return wanted

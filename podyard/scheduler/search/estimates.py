@@ -1,16 +1,17 @@
-"""When waiting work could start, if pods run to their limits and no other takes the room first."""
+"""When waiting work could start, if pods run to their limits and nothing else is placed first."""
 
 import numpy as np
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.reservations import ends_in_time, exempt
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.copies import fitting
-from podyard.scheduler.search.forecast import Demand, soonest, with_reservation, without_backfill
+from podyard.scheduler.search.forecast import Demand, soonest
 from podyard.scheduler.search.gangs import bounds, placement
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.text import timestamp
 
@@ -18,11 +19,10 @@ _LAST_DATE = 253_402_300_799  # the end of the year 9999
 
 
 def demand_of(cluster: Cluster, unit: Unit) -> Demand | None:
-    """None if it waits for something other than room, or has room kept already."""
+    """Return the unit's demand, or None if it has capacity already or waits for something else."""
     pods, first = unit.pods, unit.pods[0]
-    if any(pod.node or pod.uid in cluster.allocations for pod in pods) or registry.held(
-        cluster, first
-    ):
+    has_capacity = any(pod.node or pod.uid in cluster.allocations for pod in pods)
+    if has_capacity or FILTERS.pre_filter(cluster, first):
         return None
     if not unit.gang:
         return copies_of(cluster, first, 1)
@@ -33,39 +33,40 @@ def demand_of(cluster: Cluster, unit: Unit) -> Demand | None:
         or (gang.degraded and not gang.expired)
     ):
         return None
-    roles = bounds.classes_of(cluster, pods)
-    if bounds.over_cap(cluster, roles, unit.need):
+    classes = bounds.classes_of(cluster, pods)
+    if bounds.over_cap(cluster, classes, unit.need):
         return None
     asked = [dict(requests) for requests in {pod.shape.requests for pod in pods}]
     least = ((name, min(each.get(name, 0) for each in asked)) for name, _ in first.shape.requests)
     return Demand(
-        first if len(roles) == 1 else None,
+        first if len(classes) == 1 else None,
         tuple((name, amount) for name, amount in least if amount),
         unit.need,
-        lambda: [node for _, node in placement.find(cluster, pods, unit.need).places],
+        lambda scope: [node for _, node in placement.find(cluster, pods, unit.need, scope).places],
         cluster.index(GangIndex).topology_of(first),
     )
 
 
 def copies_of(cluster: Cluster, pod: Pod, copies: int) -> Demand:
-    def nodes() -> list[str]:
-        if copies > 1 and fitting(cluster, pod, copies, registry.RULES) < copies:
+    """Return the demand of so many copies of the pod."""
+
+    def nodes(scope: Scope) -> list[str]:
+        if copies > 1 and fitting(cluster, pod, copies, scope=scope) < copies:
             return []
-        rows = np.flatnonzero(~registry.rejected_nodes(cluster, pod))[:copies]
+        rows = np.flatnonzero(~FILTERS.rejected_nodes(cluster, pod, scope))[:copies]
         return [cluster.table.nodes[row].name for row in rows]
 
     return Demand(pod, pod.shape.requests, copies, nodes)
 
 
 def start_of(cluster: Cluster, pod: Pod, demand: Demand) -> float | None:
-    """For the work that `pod` is part of. None unless time limits tell."""
+    """Return when the demand that `pod` is part of could start, or None unless limits tell."""
     reservation = cluster.reservation
-    if registry.held(cluster, pod):
+    if FILTERS.pre_filter(cluster, pod):
         return None
     if reservation and pod.uid in reservation.pods:
         return None if reservation.start is None else max(reservation.start, cluster.now)
-    with with_reservation(cluster, None):
-        free = soonest(cluster, demand, timed=True)
+    free = soonest(cluster, demand, DEFAULT_SCOPE.without_reservations(), timed=True)
     if free is None:
         return None
     if (
@@ -76,8 +77,7 @@ def start_of(cluster: Cluster, pod: Pod, demand: Demand) -> float | None:
         return free.at
     if ends_in_time(cluster, reservation, pod, free.at):
         return free.at
-    with without_backfill(cluster):
-        elsewhere = soonest(cluster, demand, timed=True)
+    elsewhere = soonest(cluster, demand, DEFAULT_SCOPE.without_backfill(), timed=True)
     times = [elsewhere.at] if elsewhere else []
     if reservation.end is not None:
         times.append(max(free.at, reservation.end))
@@ -85,4 +85,5 @@ def start_of(cluster: Cluster, pod: Pod, demand: Demand) -> float | None:
 
 
 def as_date(time: float) -> str:
+    """Return the time as a timestamp, however far off it is."""
     return timestamp(min(time, _LAST_DATE))

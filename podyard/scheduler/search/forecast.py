@@ -1,27 +1,27 @@
 """When and where some pods would fit soonest, as others end. The cluster is left as it was found.
 
-Arithmetic puts the pods that will end in the order in which their room is of use. The real rules
-then find how few of them have to go.
+Arithmetic puts the pods that will end in the order in which their capacity is of use. The
+filters then find how few of them have to go.
 """
 
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from podyard.model.lifetime import Job
 from podyard.model.pod import Pod
 from podyard.model.requests import Amounts
-from podyard.scheduler.filters import registry
+from podyard.scheduler.filters.registry import EXCEPT_RESOURCES
+from podyard.scheduler.search.work import PER_PASS, WorkBudget
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Mask
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.time_limits import UNKNOWN, expected_end, may_end
 from podyard.scheduler.values.reservation import Reservation
 
@@ -30,25 +30,22 @@ Rows = NDArray[np.intp]
 _NODES_FOR_ONE = 32  # a lone pod is tried on so many of the nodes that free soonest
 _ORDER_SECONDS = 30  # how long that choice of nodes may be reused
 _NO_TIME = 2**62  # in a column of milliseconds
-_COST_OF_A_GANG_SEARCH = 500
-
-
-@dataclass(slots=True)
-class Budget:
-    """Work that may still be done, in units of taking one pod off its node and putting it back."""
-
-    left: int
+_WORK_OF_A_GANG_SEARCH = 50 * PER_PASS
 
 
 class Demand(NamedTuple):
-    pod: Pod | None  # one that stands for them all, if they are alike
+    """What a pod, some copies of it or a gang needs at one time."""
+
+    pod: Pod | None  # one that stands for them all, if they are equivalent
     least: Amounts  # that any of them asks for
     need: int
-    nodes: Callable[[], Collection[str]]  # where they would go as things are, or none
+    nodes: Callable[[Scope], Collection[str]]  # where they would go as things are, or none
     topology: str = ""  # a node label of which they must all share one value
 
 
 class Slot(NamedTuple):
+    """A time from which some nodes could take a demand."""
+
     at: float  # UNKNOWN behind a pod that has no limit
     nodes: frozenset[str]
     awaits: bool  # whether any pod has to end first
@@ -58,49 +55,36 @@ class _Release(NamedTuple):
     at: float
     uid: str
     node: str
-    places: int  # that its end adds, by resources alone
-
-
-@contextmanager
-def with_reservation(cluster: Cluster, reservation: Reservation | None) -> Iterator[None]:
-    """Look at the cluster with another reservation, or none."""
-    real, cluster.reservation = cluster.reservation, reservation
-    try:
-        yield
-    finally:
-        cluster.reservation = real
-
-
-def without_backfill(cluster: Cluster) -> AbstractContextManager[None]:
-    """For choosing victims: by the time they had left, a limit might no longer end in time."""
-    return with_reservation(
-        cluster, cluster.reservation and replace(cluster.reservation, start=None)
-    )
+    places: int  # how many more copies fit its node after it, by resources alone
 
 
 def soonest(
     cluster: Cluster,
     demand: Demand,
+    scope: Scope = DEFAULT_SCOPE,
     *,
     timed: bool = False,
     prefer: Collection[str] = (),
-    budget: Budget | None = None,
+    budget: WorkBudget | None = None,
 ) -> Slot | None:
-    """None if no ending pods would do. If `timed`, only pods with a limit are counted on.
+    """Return the earliest slot for the demand, or None if no pods' ends would make one.
 
-    Between nodes that free at the same time, those in `prefer` come first. The work done is taken
-    from the `budget`, which may be overdrawn: the answer is always whole.
+    If `timed`, only pods with a limit are counted on. Between nodes that free at the same time,
+    those in `prefer` come first. The work done is taken from the `budget`, which may be overdrawn:
+    the answer is always whole.
     """
-    budget = budget or Budget(0)
-    nodes = _worth_a_look(cluster, demand, timed, prefer)
+    budget = budget or WorkBudget(0)
+    nodes = _worth_a_look(cluster, demand, scope, timed, prefer)
     if not nodes:
         return None
     places, releases = _releases(cluster, demand.least, nodes, prefer)
-    budget.left -= len(nodes) + len(releases) // 2
+    budget.spend(len(nodes) + len(releases) // 2)
     if timed:
         releases = [release for release in releases if release.at < UNKNOWN]
     low = _fewest_by_resources(cluster, demand, places, releases)
-    found = None if low is None else _fewest_by_rules(cluster, demand, releases, low, budget)
+    if low is None:
+        return None
+    found = _fewest_by_filters(cluster, demand, scope, releases, low, budget)
     if found is None:
         return None
     count, chosen = found
@@ -124,10 +108,15 @@ def _fewest_by_resources(
     return next((n for n, each in enumerate(releases, 1) if suffices(each.node, each.places)), None)
 
 
-def _fewest_by_rules(
-    cluster: Cluster, demand: Demand, releases: Sequence[_Release], low: int, budget: Budget
+def _fewest_by_filters(
+    cluster: Cluster,
+    demand: Demand,
+    scope: Scope,
+    releases: Sequence[_Release],
+    low: int,
+    budget: WorkBudget,
 ) -> tuple[int, Collection[str]] | None:
-    """Return how many releases, from `low` up, make the rules allow the pods, and on which nodes.
+    """Return how many releases, from `low` up, make the filters allow the pods, and the nodes.
 
     Pods whose ends were not enough stay off the cluster for the later tries, which all need them.
     """
@@ -136,16 +125,17 @@ def _fewest_by_rules(
 
     def enough(count: int) -> bool:
         nonlocal gone
-        budget.left -= count - gone + (_COST_OF_A_GANG_SEARCH if demand.need > 1 else 0)
-        with ExitStack() as more:
-            more.enter_context(cluster.without(*(each.uid for each in releases[gone:count])))
-            found[count] = demand.nodes()
-            if not found[count]:
-                removed.push(more.pop_all())
-                gone = count
+        budget.spend(count - gone + (_WORK_OF_A_GANG_SEARCH if demand.need > 1 else 0))
+        before = tx.savepoint()
+        tx.remove(*(each.uid for each in releases[gone:count]))
+        found[count] = demand.nodes(scope)
+        if found[count]:
+            tx.rollback(before)
+        else:
+            gone = count
         return bool(found[count])
 
-    with ExitStack() as removed:
+    with cluster.begin() as tx:
         high, step = low, 1
         while not enough(high):
             if high == len(releases):
@@ -156,7 +146,7 @@ def _fewest_by_rules(
 
 
 def _worth_a_look(
-    cluster: Cluster, demand: Demand, timed: bool, prefer: Collection[str]
+    cluster: Cluster, demand: Demand, scope: Scope, timed: bool, prefer: Collection[str]
 ) -> list[str]:
     table = cluster.table
     possible = np.ones(len(table), dtype=np.bool_)
@@ -164,17 +154,16 @@ def _worth_a_look(
         possible &= _within_reach(cluster, resource, amount, timed)
         if not possible.any():
             return []
-    only_room = demand.pod is not None
-    for rule in registry.BESIDES_RESOURCES:
-        for rejection in rule(cluster, demand.pod) if demand.pod else ():
-            if rejection.blocker is None:
-                possible &= ~rejection.nodes
-            else:
-                only_room = False
+    only_resources = demand.pod is not None
+    for rejection in EXCEPT_RESOURCES.rejections(cluster, demand.pod, scope) if demand.pod else ():
+        if rejection.blocker is None:
+            possible &= ~rejection.nodes
+        else:
+            only_resources = False
     rows = np.flatnonzero(possible)
     if demand.need == 1 and len(rows) > _NODES_FOR_ONE:
         kept = rows[table.names().among(prefer)[rows]]
-        rows = np.union1d(_freeing_soonest(cluster, demand.least, rows, only_room), kept)
+        rows = np.union1d(_freeing_soonest(cluster, demand.least, rows, only_resources), kept)
     return [table.nodes[row].name for row in rows]
 
 
@@ -188,19 +177,20 @@ def _within_reach(cluster: Cluster, resource: str, amount: int, timed: bool) -> 
 
     leaves = may_be_timed if timed else may_end
 
-    def room_on(node: str) -> int:
+    def reach_on(node: str) -> int:
         staying = (pod for pod in cluster.occupants.get(node, {}).values() if not leaves(pod))
         held = sum(dict(pod.shape.requests).get(resource, 0) for pod in staying)
         return max(min(cluster.nodes[node].allocatable.get(resource, 0) - held, MOST), 0)
 
     key = "within reach", resource, timed, jobs_have_deadlines
-    return cluster.table.by_node(key, room_on) >= min(amount, MOST + 1)
+    return cluster.table.by_node(key, reach_on) >= min(amount, MOST + 1)
 
 
-def _freeing_soonest(cluster: Cluster, requests: Amounts, rows: Rows, only_room: bool) -> Rows:
-    """No node frees before its first pod ends, which for a small pod settles it in a few nodes.
+def _freeing_soonest(cluster: Cluster, requests: Amounts, rows: Rows, only_resources: bool) -> Rows:
+    """Return the rows that free soonest.
 
-    If it waits for `only_room`, no further nodes are needed in case another rule refuses the best.
+    No node frees before its first pod ends, which for a small pod settles it in a few nodes. If it
+    waits for `only_resources`, no spares are needed in case another filter rejects the best.
     """
     table, period = cluster.table, cluster.now // _ORDER_SECONDS
 
@@ -216,7 +206,7 @@ def _freeing_soonest(cluster: Cluster, requests: Amounts, rows: Rows, only_room:
     for seen, row in enumerate(likeliest, 1):
         best = min(best, _frees_at(cluster, requests, table.nodes[row].name))
         if best <= bounds[order[seen]]:
-            return likeliest[:seen] if only_room else likeliest
+            return likeliest[:seen] if only_resources else likeliest
     frees = table.by_node(("frees", requests, period), partial(_frees_at, cluster, requests))
     return rows[np.lexsort((shortfall, frees[rows]))[:_NODES_FOR_ONE]]
 
@@ -227,14 +217,17 @@ def _frees_at(cluster: Cluster, requests: Amounts, node: str) -> int:
 
 
 def _as_number(time: float) -> int:
-    """For a column."""
+    """Return the time in milliseconds, as a column holds it."""
     return int(min(time * 1e3, _NO_TIME))
 
 
 def _releases(
     cluster: Cluster, requests: Amounts, nodes: Sequence[str], prefer: Collection[str]
 ) -> tuple[dict[str, int], list[_Release]]:
-    """Return each node's places now, and the ends, none earlier than its node's first place."""
+    """Return how many copies each node takes now, and the ends in the order of their use.
+
+    An end is of no use before its node has freed enough for a first copy.
+    """
     on_node, ordered = {}, []
     for node in nodes:
         places, releases = _on_node(cluster, requests, node)
@@ -265,3 +258,20 @@ def _on_node(cluster: Cluster, requests: Amounts, node: str) -> tuple[int, list[
         releases.append(_Release(at, uid, node, after - before))
         before = after
     return at_first, releases
+
+
+# TRANSITION from here
+Budget = WorkBudget
+
+
+@contextmanager
+def with_reservation(cluster: Cluster, reservation: Reservation | None) -> Iterator[None]:
+    real, cluster.reservation = cluster.reservation, reservation
+    try:
+        yield
+    finally:
+        cluster.reservation = real
+
+
+def without_backfill(cluster: Cluster) -> AbstractContextManager[None]:
+    return with_reservation(cluster, DEFAULT_SCOPE.without_backfill().reservation(cluster))

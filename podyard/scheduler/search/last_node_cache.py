@@ -1,4 +1,4 @@
-"""A short cut for runs of alike pods, which gives the answer that ranking every node would.
+"""A short cut for runs of equivalent pods, which gives the answer that ranking every node would.
 
 When packing, a pod only raises the score of the node that it takes. So if nothing else has changed,
 that node is the best for the next such pod too, for as long as it fits and starves no accelerator.
@@ -13,17 +13,19 @@ from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
 
 
 class LastNodeCache:
+    """An index that remembers the last pod's node until any other occupant comes or goes."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._chosen: tuple[str, str] | None = None  # a UID and its best node, until it is claimed
+        self._chosen: tuple[str, str] | None = None  # a UID and its node, until it is allocated
         self._node: str | None = None
-        self._setting: tuple[object, ...] | None = None
+        self._inputs: tuple[object, ...] | None = None
 
-    def node_for(self, pod: Pod) -> str | None:
-        """The best node for the pod, provided that the rules besides resources allow it there."""
-        setting, self._setting = self._setting, self._setting_of(pod)
+    def node_for(self, pod: Pod, is_planned: bool = True) -> str | None:
+        """Return the pod's best node if it is known. The uncacheable filters must still run."""
+        inputs, self._inputs = self._inputs, None if is_planned else self._inputs_of(pod)
         node, self._node, self._chosen = self._node, None, None
-        if node is None or setting is None or setting != self._setting:
+        if node is None or inputs is None or inputs != self._inputs:
             return None
         allocatable, used = self._cluster.nodes[node].allocatable, self._cluster.used[node]
         for resource, amount in pod.shape.requests:
@@ -33,19 +35,20 @@ class LastNodeCache:
         return None if accelerators.starved(self._cluster, pod, row) else node
 
     def chose(self, pod: Pod, node: str) -> None:
+        """Note the pod's best node, which is remembered if the pod is allocated there next."""
         self._chosen = pod.uid, node
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Keep the node if this is the expected allocation, and forget it otherwise."""
         self._node = node if sign > 0 and self._chosen == (pod.uid, node) else None
         self._chosen = None
 
-    def _setting_of(self, pod: Pod) -> tuple[object, ...] | None:
-        """All that the choice depends on besides room, or None if it depends on other pods."""
+    def _inputs_of(self, pod: Pod) -> tuple[object, ...] | None:
+        """Return what the choice depends on besides capacity, or None if that is other pods."""
         cluster, shape = self._cluster, pod.shape
         term_index = cluster.index(AffinityTermIndex)
         if (
             cluster.settings.scoring.strategy != "pack"
-            or pod.uid in cluster.planned_node_of
             or cluster.nominees.pods
             or shape.spreads
             or shape.volumes
@@ -55,6 +58,6 @@ class LastNodeCache:
             or term_index.apart.selecting(pod)
         ):
             return None
-        looks, last = plugins.trait(cluster, pod), avoided.key(cluster, pod)
-        readings = looks and cluster.store.revision(NodeAnnotations)
-        return shape, cluster.table, cluster.images.revision, looks, readings, last
+        plugin_key, avoided_key = plugins.equivalence_key(cluster, pod), avoided.key(cluster, pod)
+        annotations = plugin_key and cluster.store.revision(NodeAnnotations)
+        return shape, cluster.table, cluster.images.revision, plugin_key, annotations, avoided_key

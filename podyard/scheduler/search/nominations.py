@@ -1,22 +1,85 @@
-"""Recheck the nominations of a pod or a gang while its victims terminate."""
+"""Recheck the nominations of a pod or a gang while its victims terminate.
 
-from collections.abc import Sequence
+A nomination counts on its node beside the victims, so no other pod can take what they free. The
+unit stays in the scheduling queue, and goes to any nodes that have capacity for it sooner.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import product
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.search.gangs import gang_preemption
-from podyard.scheduler.search.gangs.first_fit import Places
-from podyard.scheduler.search.victims import nominations
+from podyard.scheduler.search.gangs import placement
+from podyard.scheduler.search.partial_plan import Places, first_rejected
+from podyard.scheduler.search.pod import select_node
+from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.allocation import AllocationKind
+from podyard.scheduler.values.events import CapacityFreed, Event
 from podyard.scheduler.values.unschedulable import Unschedulable
 
+WAITING_FOR_PREEMPTION = "WaitingForPreemption"
 
-def recheck(cluster: Cluster, unit: Unit, nominated: Sequence[Pod]) -> Places | Unschedulable:
+
+def recheck(
+    cluster: Cluster, unit: Unit, nominated: Sequence[Pod], scope: Scope = DEFAULT_SCOPE
+) -> Places | Unschedulable:
     """Return places if the unit fits now, or `Unschedulable` while its victims terminate.
 
     Return no places if it would not fit even then.
     """
+    if min(len(nominated), len(unit.pods)) < unit.need:
+        return []
+    nominations = [cluster.allocations[pod.uid] for pod in nominated]
+    places = [(pod, each.node) for pod, each in zip(nominated, nominations, strict=True)]
+    with cluster.begin() as tx:
+        tx.remove(*(pod.uid for pod in nominated))
+        rivals = [] if unit.gang else _rivals(cluster, *places[0])
+        unready = first_rejected(cluster, places, scope, without=rivals)
+        if unready is None:
+            return places
+        elsewhere, events = _elsewhere(cluster, unit, scope)
+        if elsewhere:
+            return elsewhere
+        # A rival may be the very pod that this one has to run beside, so it is also tried in place.
+        awaited = dict.fromkeys(map(frozenset, terminating.awaited_by(cluster, nominations)))
+        for aside, gone in product([rivals, []] if rivals else [rivals], awaited):
+            if first_rejected(cluster, places, scope, without=[*gone, *aside]) is None:
+                message = f"Waiting for pods of lower priority to leave node {unready}."
+                if unit.gang:
+                    message = "Its gang waits for pods of lower priority to leave."
+                # A gang needs every node, so watching one spares it a recheck for each victim.
+                requeue_on = CapacityFreed(unready), *events
+                return Unschedulable(WAITING_FOR_PREEMPTION, message, requeue_on)
+    return []
+
+
+def overdue(cluster: Cluster) -> set[str]:
+    """Return the UIDs of the pods on nominated nodes that are no longer counted on to leave."""
+    allocations = cluster.allocations.values()
+    nodes = {each.node for each in allocations if each.kind is AllocationKind.NOMINATION}
+    occupants = (pod for node in nodes for pod in cluster.occupants[node].values())
+    return {pod.uid for pod in occupants if cluster.is_overdue(pod)}
+
+
+def _rivals(cluster: Cluster, pod: Pod, node: str) -> list[str]:
+    """Return the UIDs of the nominations on the node that the pod may overtake.
+
+    Each of them has victims of its own, so whichever is ready first may go first.
+    """
+    others = cluster.occupants.get(node, {}).values()
+    return [o.uid for o in others if cluster.nomination(o.uid) and o.priority <= pod.priority]
+
+
+def _elsewhere(cluster: Cluster, unit: Unit, scope: Scope) -> tuple[Places, Iterable[Event]]:
+    """Return places for the unit on free capacity, or else the events that could bring some."""
     if unit.gang:
-        return gang_preemption.review(cluster, nominated, unit.pods, unit.need)
-    found = nominations.review(cluster, cluster.allocations[unit.key], unit.pods[0])
-    return [(unit.pods[0], found)] if isinstance(found, str) else found or []
+        found = placement.find(cluster, unit.pods, unit.need, scope)
+        return found.places, found.wait.requeue_on if found.wait else ()
+    (pod,) = unit.pods
+    node = select_node(cluster, pod, scope)
+    if isinstance(node, str):
+        return [(pod, node)], ()
+    return [], FILTERS.events(cluster, pod, scope)

@@ -1,7 +1,5 @@
 """Choose the node for one pod, or say why there is none. The cluster is left as it was found."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from podyard.model.pod import Pod
@@ -9,12 +7,14 @@ from podyard.scheduler.filters import (
     device_classes,
     node_affinity,
     planned_nodes,
-    registry,
     volume_reasons,
 )
+from podyard.scheduler.filters.filter import FilterChain, Flags
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.search.last_node_cache import LastNodeCache
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import (
     UNSCHEDULABLE,
     WAITING_FOR_NAMED_NODE,
@@ -24,31 +24,33 @@ from podyard.scheduler.values.unschedulable import (
     no_node_message,
 )
 
+_NOT_CACHEABLE = FILTERS.lacking(Flags.CACHEABLE)
 
-def select_node(cluster: Cluster, pod: Pod) -> str | Unschedulable:
+
+def select_node(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> str | Unschedulable:
     """Return the name of the best node that passes every filter, or why there is none."""
-    if unschedulable := registry.held(cluster, pod):
+    if unschedulable := FILTERS.pre_filter(cluster, pod, scope):
         return unschedulable
-    advised = cluster.planned_node_of.get(pod.uid)
-    if isinstance(advised, str) and registry.allows(cluster, pod, advised):
-        return advised
+    planned = scope.planned_nodes(cluster, pod)
+    if isinstance(planned, str) and FILTERS.allows(cluster, pod, planned, scope):
+        return planned
     cache = cluster.index(LastNodeCache)
-    node = cache.node_for(pod)
-    if node is None or not registry.allows(cluster, pod, node, registry._DURING_STREAK):
-        allowed = ~registry.rejected_nodes(cluster, pod)
+    node = cache.node_for(pod, is_planned=planned is not None)
+    if node is None or not _NOT_CACHEABLE.allows(cluster, pod, node, scope):
+        allowed = ~FILTERS.rejected_nodes(cluster, pod, scope)
         if not np.count_nonzero(allowed):
-            return why_no_node(cluster, pod)
+            return why_no_node(cluster, pod, scope=scope)
         node = cluster.table.nodes[best_row(cluster, pod, allowed)].name
     cache.chose(pod, node)
     return node
 
 
 def why_no_node(
-    cluster: Cluster, pod: Pod, filters: Sequence[registry.Rule] = registry.RULES
+    cluster: Cluster, pod: Pod, filters: FilterChain = FILTERS, scope: Scope = DEFAULT_SCOPE
 ) -> Unschedulable:
     """Return the reason, message and events for a pod that the filters reject everywhere."""
     node_count = len(cluster.table)
-    rejections = list(first_rejections((each(cluster, pod) for each in filters), node_count))
+    rejections = list(first_rejections(filters.by_filter(cluster, pod, scope), node_count))
     requeue_on = tuple({event for rejection in rejections for event in rejection.requeue_on})
     requeue_on += device_classes.events(pod)
     reason = (

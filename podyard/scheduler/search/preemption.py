@@ -1,17 +1,29 @@
 """Plan the evictions that would let a pod or a gang run. The cluster is left as it was found."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
-from podyard.scheduler.filters import registry
+from podyard.model.pod import Pod
+from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.queue.gangs import GangVictimsChanged
 from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.search.forecast import without_backfill
-from podyard.scheduler.search.gangs import gang_preemption
-from podyard.scheduler.search.gangs.gang_preemption import Plan as Preemption
+from podyard.scheduler.search.partial_plan import PartialPlan
 from podyard.scheduler.search.progress import Progress
-from podyard.scheduler.search.victims import preemption
+from podyard.scheduler.search.victims import for_gang, terminating
+from podyard.scheduler.search.victims.for_gang import Preemption as Preemption
+from podyard.scheduler.search.victims.for_pod import VictimSearch
+from podyard.scheduler.search.victims.standing import StandingNominations
+from podyard.scheduler.search.work import UNLIMITED, WorkBudget
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.values.reservation import Reservation
+from podyard.scheduler.state.evictable import policy_for
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.events import CapacityFreed, Event, ReservationChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
+
+BARRED = "It evicts nobody for a while, because its bind failed after it last did."
+
+_SCOPE = DEFAULT_SCOPE.without_backfill()
 
 
 def plan(
@@ -21,23 +33,61 @@ def plan(
 
     None means that the search needs another step.
     """
-    pods = unit.pods
-    if not unit.gang:
-        found = preemption.plan_or_wait(cluster, pods[0], why, progress.victims)
-        if isinstance(found, preemption.Plan):
-            return Preemption([(pods[0], found.node)], list(found.victims))
-        return found
-    preemptor = next((p for p in pods if p.may_preempt and not registry.held(cluster, p)), None)
+    preemptor = next((pod for pod in unit.pods if may_try(cluster, pod)), None)
     if preemptor is None:
         return why
-    if no_use := preemption.ruled_out(cluster, preemptor, why):
-        return no_use
-    own = preemption.Progress()
-    with without_backfill(cluster):
-        if whole := gang_preemption.plan(cluster, pods, unit.need, own):
-            return whole
-    if gang_preemption.is_given_up(own):
-        why = replace(why, message=f"{why.message} {gang_preemption.GIVEN_UP}")
-    return replace(
-        why, requeue_on=(*why.requeue_on, Reservation, *preemption.events(cluster, pods))
+    if reason := why_barred(cluster, preemptor):
+        return replace(why, message=f"{why.message} {reason}")
+    found = (_for_gang if unit.gang else _for_pod)(cluster, unit, why, progress)
+    if isinstance(found, Unschedulable):
+        return replace(found, requeue_on=(*found.requeue_on, *_events(cluster, unit.pods)))
+    return found
+
+
+def may_try(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> bool:
+    """Return whether the pod is one that preempts, and any occupant could be its victim."""
+    return (
+        pod.may_preempt
+        and pod.uid not in cluster.extender_pods  # kube-scheduler preempts for those.
+        and bool(policy_for(cluster, pod).tiers())
+        and not FILTERS.pre_filter(cluster, pod, scope)
     )
+
+
+def why_barred(cluster: Cluster, pod: Pod) -> str | None:
+    """Return a sentence on why the pod may not evict for the time being, or None if it may."""
+    if why := cluster.no_preemption:
+        return f"Preemption is off: {why}."
+    return BARRED if cluster.preemptions.bars(pod) else None
+
+
+def _for_pod(
+    cluster: Cluster, unit: Unit, why: Unschedulable, progress: Progress
+) -> Preemption | Unschedulable | None:
+    (pod,) = unit.pods
+    search = VictimSearch(cluster, pod, _SCOPE, progress.seen, WorkBudget(UNLIMITED))
+    best = search.best(pod, alone=True)
+    if search.is_unfinished:
+        return None
+    progress.seen.clear()
+    if best:
+        return Preemption([(pod, best.node)], list(best.victims))
+    # An eviction may lift a node's first rejection, so a change to any later one matters too.
+    return replace(why, requeue_on=FILTERS.events(cluster, pod, _SCOPE))
+
+
+def _for_gang(
+    cluster: Cluster, unit: Unit, why: Unschedulable, progress: Progress
+) -> Preemption | Unschedulable | None:
+    partial = PartialPlan(cluster)
+    found = partial.run(for_gang.search(partial, unit.pods, unit.need, _SCOPE))
+    if isinstance(found, Preemption):
+        return found
+    message = f"{why.message} {found.message}" if found else why.message
+    return Unschedulable(why.reason, message, (*why.requeue_on, ReservationChanged()))
+
+
+def _events(cluster: Cluster, pods: Sequence[Pod]) -> tuple[Event, ...]:
+    """Return the events, unknown to the filters, after which there may be victims for the pods."""
+    spared = map(CapacityFreed, set(terminating.counted_by(cluster, pods).values()))
+    return GangVictimsChanged(), *spared, *StandingNominations(cluster, pods[0], _SCOPE).events()

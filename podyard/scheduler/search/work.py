@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from podyard.model.pod import Pod
 
 PER_PASS = 10  # The units in one pass of the filters over the nodes, for a plain pod.
+UNLIMITED = 2**62
 
 
 @dataclass(slots=True)
@@ -16,6 +17,7 @@ class WorkBudget:
     """The units of work that may still be done. The work in hand may overdraw it."""
 
     left: int
+    part_of: "WorkBudget | None" = None  # A wider budget that is charged for the same work.
 
     @property
     def is_spent(self) -> bool:
@@ -25,6 +27,8 @@ class WorkBudget:
     def spend(self, units: int) -> None:
         """Charge for work that has been done."""
         self.left -= units
+        if self.part_of:
+            self.part_of.spend(units)
 
 
 def constraints(pod: Pod) -> int:

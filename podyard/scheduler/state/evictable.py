@@ -5,7 +5,7 @@ may evict at all, and the search for victims sees to disruption budgets and to w
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Column
+from podyard.scheduler.values.allocation import AllocationKind
 
 # In floating point, which no sum overflows. It is for sifting nodes, never for the last word.
 Amounts = NDArray[np.float64]
@@ -28,57 +29,54 @@ class Tier(NamedTuple):
 
 
 class Evictable:
+    """An index of what the pods that podyard may evict at all hold, by tier, node and resource."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._anyone = cluster.settings.preemption.victims == "any"
-        self._held: dict[Tier, dict[str, dict[str, int]]] = defaultdict(dict)  # node, resource
+        self._held: dict[Tier, dict[str, dict[str, int]]] = defaultdict(dict)
+        self._placeholders: set[str] = set()  # UIDs
 
     def includes(self, pod: Pod) -> bool:
-        """Deleting a mirror pod frees nothing, because its static pod runs on."""
+        """Return whether podyard may evict the occupant at all.
+
+        Deleting a mirror pod frees nothing, because its static pod runs on. A placeholder has no
+        pod to delete.
+        """
         ours = pod.scheduler == self._cluster.settings.scheduler_name
-        return (ours or self._anyone) and not pod.mirror
+        return (ours or self._anyone) and not pod.mirror and pod.uid not in self._placeholders
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Follow an occupant that comes or goes."""
+        allocation = self._cluster.allocations.get(pod.uid)
+        if allocation and allocation.kind is AllocationKind.PLACEHOLDER:
+            self._placeholders.add(pod.uid)
         if not self.includes(pod):
+            if sign < 0:
+                self._placeholders.discard(pod.uid)
             return
-        level = Tier(pod.priority, pod.terminating)
-        held = self._held[level].setdefault(node, {})
+        tier = Tier(pod.priority, pod.terminating)
+        held = self._held[tier].setdefault(node, {})
         for resource, amount in pod.shape.requests:
             held[resource] = held.get(resource, 0) + sign * amount
         if not held["pods"]:
-            del self._held[level][node]
-            if not self._held[level]:
-                del self._held[level]
+            del self._held[tier][node]
+            if not self._held[tier]:
+                del self._held[tier]
 
     def tiers(self) -> Collection[Tier]:
         """Return the tiers that have any pods."""
         return self._held.keys()
 
-    def levels_below(self, priority: int) -> list[Tier]:
-        """The cheapest to evict first: those that are leaving anyway, then by priority."""
-        lower = (level for level in self._held if level[0] < priority)
-        return sorted(lower, key=lambda level: (not level[1], level[0]))
+    def held_on(self, tier: Tier, node: str, resource: str) -> int:
+        """Return how much of the resource the tier holds on one node."""
+        return self._held.get(tier, {}).get(node, {}).get(resource, 0)
 
-    def below(self, priority: int, node: str) -> list[Pod]:
-        occupants = self._cluster.occupants.get(node, {}).values()
-        lower = (pod for pod in occupants if pod.priority < priority and self.includes(pod))
-        return [pod for pod in lower if not self._cluster.is_overdue(pod)]
-
-    def matching(self, key: Hashable, test: Callable[[Pod], bool], preemptor: Pod) -> Column:
-        """For each node, how many of its possible victims pass the test that `key` names."""
-        priority, namespaces = preemptor.priority, self._cluster.store.revision(Namespace)
+    def held(self, tier: Tier, resource: str) -> Amounts:
+        """Return how much of the resource the tier holds on each node."""
         return self._cluster.table.by_node(
-            ("evictable blockers", key, priority, namespaces),
-            lambda node: sum(map(test, self.below(priority, node))),
-        )
-
-    def held_on(self, level: Tier, node: str, resource: str) -> int:
-        return self._held.get(level, {}).get(node, {}).get(resource, 0)
-
-    def held(self, level: Tier, resource: str) -> Amounts:
-        return self._cluster.table.by_node(
-            ("evictable", level, resource),
-            lambda node: min(self.held_on(level, node, resource), MOST),
+            ("evictable", tier, resource),
+            lambda node: min(self.held_on(tier, node, resource), MOST),
         ).astype(np.float64)
 
 
@@ -140,3 +138,22 @@ def possible_victims(cluster: Cluster, policy: VictimPolicy, node: str) -> list[
     includes = cluster.index(Evictable).includes
     allowed = filter(policy.allows, cluster.occupants.get(node, {}).values())
     return [pod for pod in allowed if includes(pod) and not cluster.is_overdue(pod)]
+
+
+def allowed_together(policy: VictimPolicy, pods: Iterable[Pod], chosen: Sequence[Pod]) -> list[Pod]:
+    """Return the pods that the policy allows, each in addition to those before it and `chosen`."""
+    taken = list(chosen)
+    for pod in pods:
+        if policy.allows(pod, taken):
+            taken.append(pod)
+    return taken[len(chosen) :]
+
+
+def count_matching(
+    cluster: Cluster, policy: VictimPolicy, key: Hashable, test: Callable[[Pod], bool]
+) -> Column:
+    """Return, for each node, how many possible victims pass the test that `key` stands for."""
+    return cluster.table.by_node(
+        ("possible victims", key, policy.key, cluster.store.revision(Namespace)),
+        lambda node: sum(map(test, possible_victims(cluster, policy, node))),
+    )

@@ -9,10 +9,10 @@ REMEMBERED_SECONDS = 600.0
 
 
 class History:
-    """A preemptor is a lone pod or a whole gang, and goes by its UID or the gang's key."""
+    """Recent failures, by victim and by preemptor. A preemptor goes by its UID or gang's key."""
 
     def __init__(self) -> None:
-        self.rejections: Counter[str] = Counter()  # of each victim's deletion, by UID
+        self.rejections: Counter[str] = Counter()  # by the victim's UID
         self.barred: dict[str, float] = {}  # until when each preemptor may not evict
         self._refused_until: dict[str, float] = {}
         self._have_evicted: set[str] = set()
@@ -24,6 +24,7 @@ class History:
         self._refused_until[uid] = now + REMEMBERED_SECONDS
 
     def evicted_for(self, pod: Pod) -> None:
+        """Note that victims were evicted for the pod or its gang."""
         self._have_evicted.add(_key(pod))
 
     def bind_failed(self, pod: Pod, now: float) -> bool:
@@ -37,6 +38,7 @@ class History:
         return True
 
     def bars(self, pod: Pod) -> bool:
+        """Return whether the pod or its gang may not evict for the time being."""
         return _key(pod) in self.barred
 
     def expire(self, now: float, waits: Callable[[str], bool]) -> bool:

@@ -10,54 +10,64 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
-from podyard.scheduler.filters import caps, pod_affinity, registry, resources, same_topology, spread
-from podyard.scheduler.search import effort
+from podyard.scheduler.filters import caps, resources, same_topology
+from podyard.scheduler.filters.filter import Filter, FilterChain, Flags
+from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
+from podyard.scheduler.search import work
+from podyard.scheduler.search.pod import why_no_node
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import Amounts, Evictable
-from podyard.scheduler.state.gangs import INVALID_GANG, GangIndex
+from podyard.scheduler.state.evictable import Amounts, VictimPolicy, policy_for
+from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.node_table import MOST, Column, Mask
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.topology.domain_counts import domains_of
 from podyard.scheduler.state.topology.terms import terms_of
-from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
+from podyard.scheduler.values.unschedulable import INVALID_GANG, Rejection, Unschedulable
 
-EquivalenceClass = Sequence[Pod]  # members that are alike, best rank first
+EquivalenceClass = Sequence[Pod]  # equivalent members, best rank first
 
-# Placing one member can lift these refusals for another. No other refusal is ever lifted so.
-LIFTABLE = (spread.rejections, pod_affinity.rejections)
-_LASTING = tuple(rule for rule in registry.BESIDES_RESOURCES if rule not in LIFTABLE)
+# No member's placement can lift the rejections of these filters for another member.
+_NEVER_LIFTED = EXCEPT_RESOURCES.lacking(Flags.LIFTED_BY_PEERS)
 _MOST_CONSTRAINTS = 20_000
 _PLENTY = 2**31
 _ROUNDING = 1 + 1e-9
 
 
 class TopologyDomain(NamedTuple):
+    """One value of a gang's topology label, and the most members that its nodes could take."""
+
     domain: str | None  # None if the gang has no domain to choose
     most: int
 
 
-def classes_of(cluster: Cluster, pods: Iterable[Pod]) -> list[EquivalenceClass]:
-    alike: dict[Hashable, list[Pod]] = defaultdict(list)
+def classes_of(
+    cluster: Cluster, pods: Iterable[Pod], scope: Scope = DEFAULT_SCOPE
+) -> list[EquivalenceClass]:
+    """Return the pods by equivalence class, in their order."""
+    classes: dict[Hashable, list[Pod]] = defaultdict(list)
     for pod in pods:
-        alike[registry.equivalence_key(cluster, pod)].append(pod)
-    return list(alike.values())
+        classes[FILTERS.equivalence_key(cluster, pod, scope)].append(pod)
+    return list(classes.values())
 
 
 def over_cap(
-    cluster: Cluster, roles: Sequence[EquivalenceClass], need: int
+    cluster: Cluster, classes: Sequence[EquivalenceClass], need: int
 ) -> Unschedulable | None:
-    """The hold on one pod that asks for the least that any `need` of the members would."""
-    asked = [dict(role[0].shape.requests) for role in roles]
+    """Return why not, if even the smallest `need` members would pass their namespace's cap."""
+    asked = [dict(members[0].shape.requests) for members in classes]
     totals = {}
     for resource in sorted({name for requests in asked for name in requests}):
-        sizes = (a.get(resource, 0) for a, role in zip(asked, roles, strict=True) for _ in role)
+        sizes = (
+            a.get(resource, 0) for a, members in zip(asked, classes, strict=True) for _ in members
+        )
         totals[resource] = sum(sorted(sizes)[:need])
     least = Shape(tuple((resource, amount) for resource, amount in totals.items() if amount))
-    return caps.hold(cluster, replace(roles[0][0], shape=least))
+    return caps.pre_filter(cluster, replace(classes[0][0], shape=least))
 
 
 def too_complex(pods: Sequence[Pod], need: int) -> Unschedulable | None:
     """Return why `need` of the pods cannot be placed together within one decision, if so."""
-    if sum(heapq.nlargest(need, map(effort.constraints, pods))) <= _MOST_CONSTRAINTS:
+    if sum(heapq.nlargest(need, map(work.constraints, pods))) <= _MOST_CONSTRAINTS:
         return None
     what = "pod affinity terms, spread constraints, host ports and volumes"
     return Unschedulable(
@@ -65,17 +75,19 @@ def too_complex(pods: Sequence[Pod], need: int) -> Unschedulable | None:
     )
 
 
-def capacity(cluster: Cluster, pod: Pod, evicting: bool = False) -> Column:
-    """The most pods like this one that each node could take."""
+def capacity(
+    cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE, *, evicting: bool = False
+) -> Column:
+    """Return the most copies of the pod that each node could take, with or without evictions."""
     each = np.where(_one_to_a_node(cluster, pod), 1, _PLENTY)
-    for rule in _LASTING:
-        for rejection in rule(cluster, pod):
-            if not (evicting and rejection.blocker):
-                each[rejection.nodes] = 0
+    for rejection in _NEVER_LIFTED.rejections(cluster, pod, scope):
+        if not (evicting and rejection.blocker):
+            each[rejection.nodes] = 0
     for resource, amount in pod.shape.requests:
         if evicting:
-            room = _within_reach(cluster, resource, pod.priority) * _ROUNDING / min(amount, MOST)
-            np.minimum(each, room.clip(0, _PLENTY).astype(np.int64), out=each)
+            available = _available(cluster, resource, policy_for(cluster, pod))
+            copies = available * _ROUNDING / min(amount, MOST)
+            np.minimum(each, copies.clip(0, _PLENTY).astype(np.int64), out=each)
         else:
             np.minimum(each, _copies(cluster, pod, resource, amount), out=each)
     return np.maximum(each, 0, out=each)
@@ -83,15 +95,17 @@ def capacity(cluster: Cluster, pod: Pod, evicting: bool = False) -> Column:
 
 def areas(
     cluster: Cluster,
-    roles: Sequence[EquivalenceClass],
+    classes: Sequence[EquivalenceClass],
     capacities: Sequence[Column],
+    scope: Scope = DEFAULT_SCOPE,
+    *,
     evicting: bool = False,
 ) -> list[TopologyDomain]:
-    """Where the gang might go, and the most members that each place could take."""
-    table, pod = cluster.table, roles[0][0]
+    """Return the domains where the gang might go, given each class's `capacity`."""
+    table, pod = cluster.table, classes[0][0]
     key = cluster.index(GangIndex).topology_of(pod) if pod.gang else ""
     grouping = None
-    if key and len(table) and same_topology.domain_of(cluster, pod, key) is None:
+    if key and len(table) and same_topology.domain_of(cluster, pod, key, scope) is None:
         grouping = table.label(key)
 
     def totals(column: Column | Amounts) -> Amounts:
@@ -99,17 +113,18 @@ def areas(
             return np.array([column.sum(dtype=np.float64)])
         return np.asarray(np.bincount(grouping.codes, column), dtype=np.float64)
 
-    pairs = zip(roles, capacities, strict=True)
-    most = np.sum([np.minimum(totals(each), len(role)) for role, each in pairs], axis=0)
-    if len(roles) > 1:  # they draw on the same room
+    pairs = zip(classes, capacities, strict=True)
+    most = np.sum([np.minimum(totals(each), len(members)) for members, each in pairs], axis=0)
+    if len(classes) > 1:  # they draw on the same capacity
         usable = np.any(capacities, axis=0)
-        asked = [dict(role[0].shape.requests) for role in roles]
-        priority = max(role[0].priority for role in roles) if evicting else None
+        asked = [dict(members[0].shape.requests) for members in classes]
+        strongest = max((members[0] for members in classes), key=lambda pod: pod.priority)
+        policy = policy_for(cluster, strongest) if evicting else None
         for resource in {name for requests in asked for name in requests}:
             sizes = [float(min(requests.get(resource, 0), MOST)) for requests in asked]
-            smallest_first = np.sort(np.repeat(sizes, list(map(len, roles)))).cumsum()
-            room = totals(_within_reach(cluster, resource, priority).clip(0) * usable) * _ROUNDING
-            most = np.minimum(most, smallest_first.searchsorted(room, "right"))
+            smallest_first = np.sort(np.repeat(sizes, list(map(len, classes)))).cumsum()
+            amounts = totals(_available(cluster, resource, policy).clip(0) * usable) * _ROUNDING
+            most = np.minimum(most, smallest_first.searchsorted(amounts, "right"))
     if grouping is None:
         return [TopologyDomain(None, int(most[0]))]
     found = zip(grouping.code_of, most.tolist(), strict=True)
@@ -118,21 +133,22 @@ def areas(
     ]
 
 
-def once_full(cluster: Cluster, pod: Pod) -> Unschedulable:
-    """Why no node would take one more, once each has as many like this pod as it could."""
-    each = capacity(cluster, pod)
+def once_full(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable:
+    """Return why no node would take one more copy of the pod, once each has all that it could."""
+    each = capacity(cluster, pod, scope)
 
-    def used_up(cluster: Cluster, pod: Pod) -> list[Rejection]:
+    def used_up(*_: object) -> list[Rejection]:
         return [
             Rejection(resources.cause(resource), _copies(cluster, pod, resource, amount) <= each)
             for resource, amount in pod.shape.requests
         ]
 
-    def taken(cluster: Cluster, pod: Pod) -> list[Rejection]:
+    def taken(*_: object) -> list[Rejection]:
         cause = "node(s) would have a member that it may not share a node with"
         return [Rejection(cause, each > 0)]
 
-    return registry.no_node(cluster, pod, [*_LASTING, used_up, taken])
+    when_full = Filter("used up", rejections=used_up), Filter("taken", rejections=taken)
+    return why_no_node(cluster, pod, FilterChain(*_NEVER_LIFTED, *when_full), scope)
 
 
 def _copies(cluster: Cluster, pod: Pod, resource: str, amount: int) -> Column:
@@ -149,11 +165,10 @@ def _one_to_a_node(cluster: Cluster, pod: Pod) -> Mask:
     return alone
 
 
-def _within_reach(cluster: Cluster, resource: str, priority: int | None) -> Amounts:
-    """What is free, with what pods below that priority hold."""
-    room = cluster.table.free(resource).astype(np.float64)
-    if priority is not None:
-        evictable = cluster.index(Evictable)
-        for level in evictable.levels_below(priority):
-            room += evictable.held(level, resource)
-    return room
+def _available(cluster: Cluster, resource: str, policy: VictimPolicy | None) -> Amounts:
+    """Return what is free on each node, plus what the policy's victims could free."""
+    amounts = cluster.table.free(resource).astype(np.float64)
+    if policy:
+        for tier in policy.tiers():
+            amounts += policy.held(tier, resource)
+    return amounts

@@ -1,10 +1,13 @@
-"""Finding nodes for `need` of some pods at once, in bounded time.
+"""Find nodes for `need` of some pods at once, with bounded work.
 
 Arithmetic rules out most gangs that cannot fit. First fit, in a few orders, places most that can,
 on the nodes that each pod would have chosen alone. A backtracking search tries the rest.
+
+The pods are given best rank first, have no allocations, and number at least `need`.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -12,126 +15,154 @@ import numpy as np
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.scores.ranking import best_row
+from podyard.scheduler.search import work
 from podyard.scheduler.search.copies import entangled
-from podyard.scheduler.search.effort import weight
-from podyard.scheduler.search.gangs import bounds
-from podyard.scheduler.search.gangs.backtrack import Backtrack
+from podyard.scheduler.search.gangs import backtrack, bounds, first_fit
 from podyard.scheduler.search.gangs.bounds import EquivalenceClass, TopologyDomain
-from podyard.scheduler.search.gangs.first_fit import Places, orders, trying
+from podyard.scheduler.search.partial_plan import PartialPlan, Places
+from podyard.scheduler.search.pod import select_node
+from podyard.scheduler.search.work import WorkBudget
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.node_table import Column
-from podyard.scheduler.state.shares import use_fell
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.events import Event, UsageFell
+from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 
-# The bound is on work and not on a clock, so that one state always has one answer.
-_EFFORT, _EFFORT_PER_MEMBER, _MOST_EFFORT = 600, 4, 4000
-_WORTH_COUNTING = 64  # with more members than this, a gang that cannot fit gets only the bound
+# First fit and backtracking each get this much.
+_WORK, _WORK_PER_MEMBER, _MOST_WORK = 6000, 40, 40_000
+_WORTH_COUNTING = 64  # With more members than this, a gang that cannot fit gets only the bound.
 
 
 class Found(NamedTuple):
-    places: Places  # empty if there is a wait
+    """The places for a gang, or else what stops it and how far it got."""
+
+    places: Places
     wait: Unschedulable | None = None  # what stops the next member, after as many as `fitting`
-    fitting: int | None = None  # None if too few are free of holds for it to be worked out
+    fitting: int | None = None  # None if too few pass the pre-filters for it to be worked out
     at_most: bool = False  # `fitting` is a bound, and fewer may fit
 
 
-Search = Callable[[Cluster, Sequence[Pod], int], Found]
-
-
-def find(cluster: Cluster, pods: Sequence[Pod], need: int) -> Found:
-    """Like `take`, but the cluster is left as it was."""
-    with cluster.trial():
-        found = take(cluster, pods, need)
-        for pod, _ in reversed(found.places):
-            cluster.remove(pod.uid)
-    return found
+def find(cluster: Cluster, pods: Sequence[Pod], need: int, scope: Scope = DEFAULT_SCOPE) -> Found:
+    """Return places for `need` of the pods, in one step. The cluster is left as it was found."""
+    plan = PartialPlan(cluster)
+    return plan.run(search(plan, pods, need, scope))
 
 
 def take(cluster: Cluster, pods: Sequence[Pod], need: int) -> Found:
-    """Claim room for `need` of the pods, or for none.
+    """Allocate `need` of the pods, or none, in one step."""
+    plan = PartialPlan(cluster)
+    return plan.run(_allocating(plan, pods, need))
 
-    They hold no room yet, come best rank first, and number at least `need`.
-    """
-    roles, holds = unheld(cluster, pods)
-    if sum(map(len, roles)) < need:
-        found = Found([], holds[0])
-    elif hold := bounds.over_cap(cluster, roles, need) or bounds.too_complex(pods, need):
-        found = Found([], hold)
+
+def search(plan: PartialPlan, pods: Sequence[Pod], need: int, scope: Scope) -> Steps[Found]:
+    """Add `need` of the pods to the plan, or none."""
+    cluster = plan.cluster
+    classes, kept_back = pre_filtered(cluster, pods, scope)
+    if sum(map(len, classes)) < need:
+        found = Found([], kept_back[0])
+    elif why := bounds.over_cap(cluster, classes, need) or bounds.too_complex(pods, need):
+        found = Found([], why)
     else:
-        found = _search(cluster, roles, need)
+        found = yield from _arrange(plan, classes, need, scope)
     if found.wait is None:
         return found
-    requeue_on: set[Hashable] = {
-        event for wait in (found.wait, *holds) for event in wait.requeue_on
-    }
-    requeue_on.update(event for role in roles for event in registry.events(cluster, role[0]))
-    if need < len(pods):  # a cap that allows the smallest members may have stopped the larger
-        requeue_on.add(use_fell(pods[0].namespace))
-    return found._replace(wait=replace(found.wait, requeue_on=tuple(requeue_on)))
+    events = {event for why in (found.wait, *kept_back) for event in why.requeue_on}
+    events.update(filter_events(cluster, classes, scope))
+    if need < len(pods):  # A cap that allows the smallest members may have stopped the larger.
+        events.add(UsageFell(pods[0].namespace))
+    return found._replace(wait=replace(found.wait, requeue_on=tuple(events)))
 
 
-def unheld(
-    cluster: Cluster, pods: Sequence[Pod]
+def pre_filtered(
+    cluster: Cluster, pods: Sequence[Pod], scope: Scope
 ) -> tuple[list[EquivalenceClass], list[Unschedulable]]:
-    """The roles that no hold keeps back, and the holds on the others."""
-    judged = [(role, registry.held(cluster, role[0])) for role in bounds.classes_of(cluster, pods)]
-    return [role for role, hold in judged if not hold], [hold for _, hold in judged if hold]
+    """Return the equivalence classes that pass the pre-filters, and why the others do not."""
+    classes = bounds.classes_of(cluster, pods, scope)
+    judged = [(each, FILTERS.pre_filter(cluster, each[0], scope)) for each in classes]
+    return [each for each, why in judged if not why], [why for _, why in judged if why]
 
 
-def _search(cluster: Cluster, roles: list[EquivalenceClass], need: int) -> Found:
-    capacities = [bounds.capacity(cluster, role[0]) for role in roles]
-    areas = sorted(bounds.areas(cluster, roles, capacities), key=lambda area: -area.most)
-    in_turn = orders(cluster, roles, capacities, need)
-    viable = _favourite_first(cluster, in_turn[0][0][0], [a for a in areas if a.most >= need])
-    confining, pod = cluster.index(GangIndex).confining, roles[0][0]
-    exact = len(roles) == 1 and not entangled(pod)
-    if not viable and (exact or areas[0].most > _WORTH_COUNTING):
-        with confining(pod, areas[0].domain):
-            obstacle = bounds.once_full(cluster, _scarcest(roles, capacities))
-        return Found([], obstacle, areas[0].most, at_most=not exact)
+def filter_events(
+    cluster: Cluster, classes: Sequence[EquivalenceClass], scope: Scope
+) -> set[Event]:
+    """Return the events that could lift any rejection of any of the classes."""
+    return {event for each in classes for event in FILTERS.events(cluster, each[0], scope)}
 
-    allowance = min(_EFFORT + _EFFORT_PER_MEMBER * need, _MOST_EFFORT)
-    allowance //= max(weight(role[0]) for role in roles)
-    best, effort = Found([]), allowance
-    for area, order in product(viable or areas[:1], in_turn):
-        with confining(pod, area.domain), trying(cluster) as trial:
-            wait = trial.fill(order, need, registry.select_node)
-            if wait is None:
-                return Found(trial.keep())
-            if best.fitting is None or len(trial.places) > best.fitting:
-                best = Found([], wait, len(trial.places))
-            effort -= len(trial.places) + trial.rejections
-        if effort <= 0:
+
+def place_alone(
+    plan: PartialPlan, scope: Scope, budget: WorkBudget, pod: Pod
+) -> Steps[Unschedulable | None]:
+    """Add the pod to the plan on its best node that has free capacity, or return why not."""
+    yield from plan.pause_if_due()
+    budget.spend(work.of_pass(pod))
+    choice = select_node(plan.cluster, pod, scope)
+    if isinstance(choice, Unschedulable):
+        return choice
+    plan.put(pod, choice, scope)
+    return None
+
+
+def _allocating(plan: PartialPlan, pods: Sequence[Pod], need: int) -> Steps[Found]:
+    found = yield from search(plan, pods, need, DEFAULT_SCOPE)
+    if found.places:
+        plan.commit()
+    return found
+
+
+def _arrange(
+    plan: PartialPlan, classes: list[EquivalenceClass], need: int, scope: Scope
+) -> Steps[Found]:
+    cluster, pod, start = plan.cluster, classes[0][0], len(plan)
+    capacities = [bounds.capacity(cluster, each[0], scope) for each in classes]
+    domains = sorted(bounds.areas(cluster, classes, capacities, scope), key=lambda d: -d.most)
+    orders = first_fit.orders(cluster, classes, capacities, need)
+    viable = [domain for domain in domains if domain.most >= need]
+    viable = _preferred_first(cluster, orders[0][0][0], viable, scope)
+    exact = len(classes) == 1 and not entangled(pod)
+    if not viable and (exact or domains[0].most > _WORTH_COUNTING):
+        inside = scope.in_domain(pod, domains[0].domain)
+        obstacle = bounds.once_full(cluster, _scarcest(classes, capacities), inside)
+        return Found([], obstacle, domains[0].most, at_most=not exact)
+
+    allowance = min(_WORK + _WORK_PER_MEMBER * need, _MOST_WORK)
+    best, budget = Found([]), WorkBudget(allowance, part_of=plan.work)
+    for domain, order in product(viable or domains[:1], orders):
+        inside = scope.in_domain(pod, domain.domain)
+        place = partial(place_alone, plan, inside, budget)
+        why = yield from first_fit.fill(plan, order, need, inside, place)
+        if why is None:
+            return Found(plan.places(start))
+        if best.fitting is None or len(plan) - start > best.fitting:
+            best = Found([], why, len(plan) - start)
+        plan.rewind(start)
+        if budget.is_spent:
             break
-    effort = allowance
-    for area in viable:
-        with confining(pod, area.domain), trying(cluster) as trial:
-            search = Backtrack(trial, roles, need, effort)
-            if search.run():
-                return Found(trial.keep())
-        if (effort := search.effort) <= 0:
-            break
+    passes = allowance // max(work.of_pass(each[0]) for each in classes)
+    names = [domain.domain for domain in viable]
+    if (yield from backtrack.search(plan, classes, need, names, passes, scope)):
+        return Found(plan.places(start))
     return best
 
 
-def _favourite_first(
-    cluster: Cluster, pod: Pod, areas: list[TopologyDomain]
+def _preferred_first(
+    cluster: Cluster, pod: Pod, domains: list[TopologyDomain], scope: Scope
 ) -> list[TopologyDomain]:
-    """Of those that hold the most members, that with the node which the pod likes best."""
-    if len(areas) < 2:
-        return areas
+    """Of the domains that take the most members, put first the one with the pod's best node."""
+    if len(domains) < 2:
+        return domains
     key = cluster.index(GangIndex).topology_of(pod)
-    inside = cluster.table.label(key).among(a.domain for a in areas if a.most == areas[0].most)
-    allowed = inside & ~registry.rejected_nodes(cluster, pod)
+    largest = (each.domain for each in domains if each.most == domains[0].most)
+    allowed = cluster.table.label(key).among(largest) & ~FILTERS.rejected_nodes(cluster, pod, scope)
     if not allowed.any():
-        return areas
-    favourite = cluster.table.nodes[best_row(cluster, pod, allowed)].labels[key]
-    return sorted(areas, key=lambda area: area.domain != favourite)
+        return domains
+    preferred = cluster.table.nodes[best_row(cluster, pod, allowed)].labels[key]
+    return sorted(domains, key=lambda each: each.domain != preferred)
 
 
-def _scarcest(roles: list[EquivalenceClass], capacities: list[Column]) -> Pod:
-    choice = [int(each.sum()) / len(role) for role, each in zip(roles, capacities, strict=True)]
-    return roles[int(np.argmin(choice))][0]
+def _scarcest(classes: list[EquivalenceClass], capacities: list[Column]) -> Pod:
+    pairs = zip(classes, capacities, strict=True)
+    return classes[int(np.argmin([int(each.sum()) / len(members) for members, each in pairs]))][0]

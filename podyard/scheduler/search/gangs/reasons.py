@@ -1,4 +1,4 @@
-"""What the members of a waiting gang are told. No message names a pod, so alike gangs share one."""
+"""Why a gang waits. No message names a pod, so that equivalent gangs can share one."""
 
 from collections.abc import Mapping
 
@@ -12,19 +12,19 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 def no_quorum(
     gang: Gang, minimum: int, has: int, backed_off: Mapping[str, Unschedulable]
 ) -> Unschedulable:
-    """Never Unschedulable, since no node would help."""
+    """Return the reason of a gang with too few members. It is not one that autoscalers act on."""
     message = f"Its gang needs {minimum} members, and has {has} so far."
     if gated := sum(1 for pod in gang.waiting.values() if pod.gates):
         message += f" Scheduling gates keep back {gated} more."
-    if aside := [backed_off[uid].message for uid in gang.waiting if uid in backed_off]:
-        message += f" An error keeps back {len(aside)} more. {min(aside)}"
+    if errors := [backed_off[uid].message for uid in gang.waiting if uid in backed_off]:
+        message += f" An error keeps back {len(errors)} more. {min(errors)}"
     return Unschedulable(WAITING_FOR_GANG, message)
 
 
 def no_room(
     gang: Gang, minimum: int, need: int, found: Found, obstacle: Unschedulable
 ) -> Unschedulable:
-    """The reason is the obstacle's, so it is Unschedulable just when nodes would help."""
+    """Return why a gang does not fit. The reason is the obstacle's, for autoscalers to act on."""
     if found.fitting is None:
         message = f"Its gang needs {minimum}, and some members are held. {obstacle.message}"
         return replace(obstacle, message=message)

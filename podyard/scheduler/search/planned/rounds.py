@@ -8,34 +8,42 @@ from podyard.scheduler.filters.planned_nodes import WAITING_FOR_PLAN
 from podyard.scheduler.search.planned import drafts
 from podyard.scheduler.search.planned.drafts import Assignments
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.values.steps import Steps, to_the_end
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.text import one_line
 
 
 class Round(Value, frozen=True):
+    """The changes that one round makes to a set's plan."""
+
     nodes: Mapping[str, str]  # by UID; an empty name takes the pod out of the plan
-    # For each pod that was considered, should the plan not hold it. None leaves it to the engine.
+    # For each pod that was considered, should the plan not hold it. With None it goes anywhere.
     otherwise: Mapping[str, Unschedulable | None]
-    planner: str | None = None  # whose plan it is; None for the engine's own
+    planner: str | None = None  # whose plan it is; None for the scheduler's own
     advised: frozenset[str] = frozenset()  # pods that may go elsewhere without a new plan
 
 
-def of_engine(cluster: Cluster, pods: Sequence[Pod], kept: Assignments) -> Round:
-    """With no planner to answer to, a pod goes as soon as there is room for it anywhere."""
-    draft = drafts.own(cluster, pods, kept, {})
+def by_scheduler(cluster: Cluster, pods: Sequence[Pod], kept: Assignments) -> Steps[Round]:
+    """Return the round of a set with no planner, whose pods go wherever capacity comes first."""
+    draft = yield from drafts.complete(cluster, pods, kept, {})
     nodes = {pod.uid: draft.nodes.get(pod.uid, "") for pod in pods}
     advised = frozenset(pod.uid for pod in pods if nodes[pod.uid] != kept.get(pod.name))
     return Round(nodes, dict.fromkeys(nodes), advised=advised)
 
 
-def of_planners(cluster: Cluster, pods: Sequence[Pod], answers: Mapping[str, Assignments]) -> Round:
-    checked = {name: drafts.checked(cluster, pods, answer) for name, answer in answers.items()}
+def by_planners(
+    cluster: Cluster, pods: Sequence[Pod], answers: Mapping[str, Assignments]
+) -> Steps[Round]:
+    """Return the round that follows the best of the planners' answers."""
+    checked = {}
+    for name, answer in answers.items():
+        checked[name] = yield from drafts.check(cluster, pods, answer)
     planner = drafts.best(cluster, checked)
     draft = checked[planner]
 
     def why(pod: Pod) -> Unschedulable:
-        if wait := draft.left_out.get(pod.uid):
-            return wait
+        if no_node := draft.left_out.get(pod.uid):
+            return no_node
         if pod.uid in draft.refused:
             node, cause = one_line(answers[planner][pod.name][:253]), draft.refused[pod.uid]
             rejection = f"planner {planner} chose node {node}, which cannot take it: {cause}"
@@ -48,8 +56,21 @@ def of_planners(cluster: Cluster, pods: Sequence[Pod], answers: Mapping[str, Ass
     return Round(nodes, {pod.uid: why(pod) for pod in pods}, planner)
 
 
+def after_failure(cluster: Cluster, pods: Sequence[Pod], problem: str) -> Steps[Round]:
+    """Return a round that changes no plan. A pod that fits nowhere says so, for autoscalers."""
+    failure = Unschedulable(WAITING_FOR_PLAN, f"plan-build-failure: {problem}.")
+    draft = yield from drafts.check(cluster, pods, {})
+    return Round({}, {uid: why or failure for uid, why in draft.left_out.items()}, planner="")
+
+
+# TRANSITION from here
+def of_engine(cluster: Cluster, pods: Sequence[Pod], kept: Assignments) -> Round:
+    return to_the_end(by_scheduler(cluster, pods, kept))
+
+
+def of_planners(cluster: Cluster, pods: Sequence[Pod], answers: Mapping[str, Assignments]) -> Round:
+    return to_the_end(by_planners(cluster, pods, answers))
+
+
 def failed(cluster: Cluster, pods: Sequence[Pod], problem: str) -> Round:
-    """The plan stays as it is. A pod that fits nowhere says so instead, for autoscalers."""
-    wait = Unschedulable(WAITING_FOR_PLAN, f"plan-build-failure: {problem}.")
-    left_out = drafts.checked(cluster, pods, {}).left_out
-    return Round({}, {uid: no_room or wait for uid, no_room in left_out.items()}, planner="")
+    return to_the_end(after_failure(cluster, pods, problem))

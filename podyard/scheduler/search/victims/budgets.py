@@ -10,8 +10,8 @@ from podyard.scheduler.state.cluster import Cluster
 _Key = tuple[str, str]
 
 
-class Budgets:
-    """For one decision. Victims that were chosen earlier and still run are charged at once."""
+class DisruptionBudgets:
+    """The budgets during one step, less the victims of earlier preemptions that still run."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._all = cluster.store.all(DisruptionBudget)
@@ -22,12 +22,13 @@ class Budgets:
         self.charge(cluster.bound[uid] for uid in cluster.pending_eviction if uid in cluster.bound)
 
     def charge(self, victims: Iterable[Pod]) -> None:
+        """Count these evictions against the budgets that cover them."""
         for pod in victims if self._all else ():
             if not pod.terminating:
                 self._spent.update(self._covering(pod))
 
     def broken_by(self, pods: Iterable[Pod]) -> set[str]:
-        """The UIDs of those for which no disruption is left, if they are evicted in this order."""
+        """Return the UIDs of those that find no disruption left, if evicted in this order."""
         spent: Counter[_Key] = Counter()
         breaking = set()
         for pod in pods if self._all else ():

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from podyard.model.pod import Pod
 from podyard.scheduler.scores import avoided
-from podyard.scheduler.search.victims.budgets import Budgets
+from podyard.scheduler.search.victims.budgets import DisruptionBudgets
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
 
 
 class Cost(NamedTuple):
-    """Lower is better, and an earlier field outweighs all later ones."""
+    """The cost of some evictions. Lower is better, and a field outweighs all later ones."""
 
-    rejections: int  # of these victims' deletions, lately
+    refused_deletions: int  # of these victims, lately
     avoided: int  # how often the node has given the preemptor a cause to avoid it
     budgets_broken: int = 0
     top_priority: float = -math.inf
@@ -26,9 +26,9 @@ class Cost(NamedTuple):
 
     @property
     def is_ordinary(self) -> bool:
-        """Whether it has no drawback that is worth searching every other node to escape."""
+        """Return whether it has no penalty that is worth searching every other node to escape."""
         penalties = (
-            self.rejections,
+            self.refused_deletions,
             self.avoided,
             self.budgets_broken,
             self.daemons,
@@ -44,6 +44,7 @@ class Owned:
         self.by_owner: dict[str, dict[str, Pod]] = defaultdict(dict)
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Follow an occupant that comes or goes."""
         for owner in pod.owner_pods:
             if sign > 0:
                 self.by_owner[owner][pod.uid] = pod
@@ -64,20 +65,20 @@ class Owned:
 
 
 def cost_of(
-    cluster: Cluster, pod: Pod, node: str, victims: Sequence[Pod], budgets: Budgets
+    cluster: Cluster, pod: Pod, node: str, victims: Sequence[Pod], budgets: DisruptionBudgets
 ) -> Cost:
     """Return the cost of evicting the victims so that the pod can run on the node."""
     times = avoided.times(cluster, pod)
     avoidance = 0 if times is None else int(times[cluster.table.row_of[node]])
-    rejections = sum(cluster.preemptions.rejections[victim.uid] for victim in victims)
+    refused = sum(cluster.preemptions.rejections[victim.uid] for victim in victims)
     harmed = _harmed(cluster, victims)
     if not harmed:
-        return Cost(rejections, avoidance)
+        return Cost(refused, avoidance)
     dependents = _harmed(cluster, cluster.index(Owned).dependents(harmed))
     lost = harmed + dependents
     top = min(lost, key=lambda each: (-each.priority, _start(each)))
     return Cost(
-        rejections,
+        refused,
         avoidance,
         budgets_broken=len(budgets.broken_by(lost)),
         top_priority=top.priority,
@@ -97,13 +98,13 @@ def by_importance(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
 
 
 def loses_nothing(cluster: Cluster, pod: Pod) -> bool:
-    """Return whether the pod is leaving anyway, or has only a claim to give up."""
+    """Return whether the pod is leaving anyway, or has only an allocation to give up."""
     if pod.terminating or pod.uid in cluster.pending_eviction or cluster.nomination(pod.uid):
         return True
     if not cluster.is_revocable(pod.uid):
         return False
     gang = cluster.index(GangIndex).of(pod) if pod.gang else None
-    return not (gang and gang.running)  # which may have to go with it
+    return not (gang and gang.running)  # Running members might have to go with it.
 
 
 def _harmed(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:

@@ -8,97 +8,109 @@ from collections.abc import Callable, Iterable, Sequence
 
 from podyard.model.meta import Value
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry
-from podyard.scheduler.search.victims.budgets import Budgets
+from podyard.scheduler.filters.filter import FilterChain
+from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
+from podyard.scheduler.search.victims.budgets import DisruptionBudgets
 from podyard.scheduler.search.victims.cost import Cost, by_importance, cost_of, loses_nothing
 from podyard.scheduler.search.victims.gang_victims import GangVictims
+from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import Evictable
+from podyard.scheduler.state.evictable import allowed_together, policy_for, possible_victims
+from podyard.scheduler.state.scope import Scope
 
 
-class Plan(Value, frozen=True):
+class Candidate(Value, frozen=True):
+    """A node, and the evictions that would let a pod run on it."""
+
     node: str
-    victims: tuple[Pod, ...]  # some may be leaving already, or have only a claim to lose
+    victims: tuple[Pod, ...]  # some may be terminating already, or have only an allocation to lose
     cost: Cost
-    spills: bool = False  # a victim takes the rest of its gang with it
+    breaks_gang: bool = False  # a victim takes the rest of its gang with it
 
 
-def plan_on(
-    cluster: Cluster,
-    pod: Pod,
-    node: str,
-    blockers: Sequence[Callable[[Pod], bool]],
-    budgets: Budgets,
-    gang_victims: GangVictims,
-    is_needed: Callable[[Pod], bool],
-) -> Plan | None:
-    """`blockers` are those of the refusals of this node that are not about resources.
+class NodeVictims:
+    """Chooses the victims for one pod, node by node. `chosen` are those of its gang so far."""
 
-    `is_needed` picks out pods that a nomination depends on, which are kept first.
-    """
-    lower = by_importance(cluster, cluster.index(Evictable).below(pod.priority, node))
-    harmless = {other.uid for other in lower if loses_nothing(cluster, other)}
-    exposed = [other for other in lower if other.uid not in harmless]
-    staying, protected = gang_victims.sift(lower)
-    protected |= budgets.broken_by(exposed)
-    lower = [other for other in lower if other.uid not in staying]
-    if not all(any(map(blocker, lower)) for blocker in blockers):
-        return None
-    rejections = cluster.preemptions.rejections
-    lower.sort(key=lambda other: (other.uid in harmless, other.uid not in protected))
-    lower.sort(key=lambda other: (not is_needed(other), -rejections[other.uid]))
-    blocking = {other.uid for other in lower if any(blocker(other) for blocker in blockers)}
-    victims = _not_spared(cluster, pod, node, lower, blocking)
-    if not victims:
-        return None
-    mates = gang_victims.mates(victims)
-    if going := {mate.uid for mate in mates}.intersection(other.uid for other in lower):
-        # Since these go with their gang, others on this node may stay.
-        lower.sort(key=lambda other: other.uid in going or other.uid in harmless)
-        victims = _not_spared(cluster, pod, node, lower, blocking) or victims
-        mates = gang_victims.mates(victims)
-    cost = cost_of(cluster, pod, node, victims + mates, budgets)
-    return Plan(node, (*victims, *mates), cost, spills=bool(mates and cost.total))
+    def __init__(
+        self,
+        cluster: Cluster,
+        pod: Pod,
+        scope: Scope,
+        budgets: DisruptionBudgets,
+        standing: StandingNominations,
+        chosen: Sequence[Pod],
+    ) -> None:
+        self.policy = policy_for(cluster, pod)
+        self._cluster, self._pod, self._scope = cluster, pod, scope
+        self._budgets, self._standing, self._chosen = budgets, standing, chosen
+        self._gangs = GangVictims(cluster, pod, self.policy, chosen)
 
+    def on(self, node: str, blockers: Sequence[Callable[[Pod], bool]]) -> Candidate | None:
+        """Return the node's victims, or None if none would do.
 
-def fits_without(
-    cluster: Cluster,
-    pod: Pod,
-    node: str,
-    uids: Iterable[str],
-    rules: Sequence[registry.Rule] = registry.RULES,
-) -> bool:
-    with cluster.without(*uids):
-        return registry.allows(cluster, pod, node, rules)
+        `blockers` pick out the pods in the way, for each rejection that is not about resources.
+        """
+        cluster = self._cluster
+        pods = by_importance(cluster, possible_victims(cluster, self.policy, node))
+        pods = allowed_together(self.policy, reversed(pods), self._chosen)[::-1]
+        harmless = {pod.uid for pod in pods if loses_nothing(cluster, pod)}
+        staying, protected = self._gangs.sift(pods)
+        protected |= self._budgets.broken_by(pod for pod in pods if pod.uid not in harmless)
+        pods = [pod for pod in pods if pod.uid not in staying]
+        if not all(any(map(blocker, pods)) for blocker in blockers):
+            return None
+        refused = cluster.preemptions.rejections
+        pods.sort(key=lambda pod: (pod.uid in harmless, pod.uid not in protected))
+        pods.sort(key=lambda pod: (not self._standing.is_partner(pod), -refused[pod.uid]))
+        blocking = {pod.uid for pod in pods if any(blocker(pod) for blocker in blockers)}
+        victims = self._not_spared(node, pods, blocking)
+        if not victims:
+            return None
+        others = self._gangs.other_members(victims)
+        if going := {member.uid for member in others}.intersection(pod.uid for pod in pods):
+            # Since these go with their gang, other pods on this node may stay.
+            pods.sort(key=lambda pod: pod.uid in going or pod.uid in harmless)
+            victims = self._not_spared(node, pods, blocking) or victims
+            others = self._gangs.other_members(victims)
+        cost = cost_of(cluster, self._pod, node, victims + others, self._budgets)
+        return Candidate(node, (*victims, *others), cost, breaks_gang=bool(others and cost.total))
 
+    def fits_without(self, node: str, uids: Iterable[str], filters: FilterChain = FILTERS) -> bool:
+        """Return whether the filters would allow the pod on the node if those UIDs had gone."""
+        with self._cluster.begin() as tx:
+            tx.remove(*uids)
+            return filters.allows(self._cluster, self._pod, node, self._scope)
 
-def _not_spared(
-    cluster: Cluster, pod: Pod, node: str, candidates: list[Pod], blocking: set[str]
-) -> list[Pod] | None:
-    """Resources take only arithmetic. The other rules are asked about the `blocking` pods."""
-    allocatable, used = cluster.nodes[node].allocatable, cluster.used[node]
-    spare = {r: allocatable.get(r, 0) - used.get(r, 0) - n for r, n in pod.shape.requests}
-    if cluster.nominees.pods:
-        table = cluster.table
-        for resource in spare:
-            kept = cluster.nominees.kept_from(pod, resource, table)
-            spare[resource] -= int(kept[table.row_of[node]])
-    sizes = [[(r, n) for r, n in other.shape.requests if r in spare] for other in candidates]
-    for size in sizes:
-        for resource, amount in size:
-            spare[resource] += amount
-    others = registry.BESIDES_RESOURCES
-    gone = set(blocking)
-    if min(spare.values()) < 0 or (gone and not fits_without(cluster, pod, node, gone, others)):
-        return None
-    victims = []
-    for other, size in zip(candidates, sizes, strict=True):
-        if all(amount <= spare[resource] for resource, amount in size) and (
-            other.uid not in gone or fits_without(cluster, pod, node, gone - {other.uid}, others)
-        ):
-            gone.discard(other.uid)
+    def _not_spared(self, node: str, pods: list[Pod], blocking: set[str]) -> list[Pod] | None:
+        """Return the pods that cannot be put back, or None if evicting them all would not do.
+
+        Resources take only arithmetic. The other filters are asked about the `blocking` pods.
+        """
+        cluster, requests = self._cluster, self._pod.shape.requests
+        allocatable, used = cluster.nodes[node].allocatable, cluster.used[node]
+        spare = {r: allocatable.get(r, 0) - used.get(r, 0) - n for r, n in requests}
+        if cluster.nominees.pods:
+            table = cluster.table
+            for resource in spare:
+                kept = cluster.nominees.kept_from(self._pod, resource, table)
+                spare[resource] -= int(kept[table.row_of[node]])
+        sizes = [[(r, n) for r, n in pod.shape.requests if r in spare] for pod in pods]
+        for size in sizes:
             for resource, amount in size:
-                spare[resource] -= amount
-        else:
-            victims.append(other)
-    return victims
+                spare[resource] += amount
+        gone = set(blocking)
+        if min(spare.values()) < 0:
+            return None
+        if gone and not self.fits_without(node, gone, EXCEPT_RESOURCES):
+            return None
+        victims = []
+        for pod, size in zip(pods, sizes, strict=True):
+            if all(amount <= spare[resource] for resource, amount in size) and (
+                pod.uid not in gone or self.fits_without(node, gone - {pod.uid}, EXCEPT_RESOURCES)
+            ):
+                gone.discard(pod.uid)
+                for resource, amount in size:
+                    spare[resource] -= amount
+            else:
+                victims.append(pod)
+        return victims

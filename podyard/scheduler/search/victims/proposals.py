@@ -1,9 +1,9 @@
-"""Judging the victims that kube-scheduler proposes for a guest, as we would our own."""
+"""Judge the victims that kube-scheduler proposes for an extender pod, as we would our own."""
 
 from collections.abc import Iterable, Mapping
 
 from podyard.model.pod import Pod
-from podyard.scheduler.search.victims.budgets import Budgets
+from podyard.scheduler.search.victims.budgets import DisruptionBudgets
 from podyard.scheduler.search.victims.cost import cost_of
 from podyard.scheduler.state.cluster import Cluster
 
@@ -11,7 +11,7 @@ Proposals = Mapping[str, Iterable[str]]  # the UIDs of victims, by node
 
 
 def permitted(cluster: Cluster, pod: Pod, proposals: Proposals) -> Proposals:
-    """Leave out those that name a victim whose deletion would free no room."""
+    """Return the proposals, less those with a victim whose deletion would free no capacity."""
     if cluster.preemptions.bars(pod):
         return {}
     return {
@@ -22,14 +22,18 @@ def permitted(cluster: Cluster, pod: Pod, proposals: Proposals) -> Proposals:
 
 
 def preferred(cluster: Cluster, pod: Pod, proposals: Proposals) -> list[str]:
-    """Return the nodes, cheapest first, less those with drawbacks that kube-scheduler can't see."""
-    budgets = Budgets(cluster)
+    """Return the nodes, cheapest first, less those with penalties that kube-scheduler can't see."""
+    budgets = DisruptionBudgets(cluster)
     costs = {
         node: cost_of(cluster, pod, node, _bound(cluster, uids), budgets)
         for node, uids in proposals.items()
     }
     nodes = sorted(costs, key=costs.__getitem__)
-    unseen = {n: (c.rejections, c.avoided, c.daemons, c.dependents) for n, c in costs.items()}
+    # kube-scheduler weighs budgets, priorities and ages itself.
+    unseen = {
+        node: cost._replace(budgets_broken=0, top_priority=0, total=0, seniority=0)
+        for node, cost in costs.items()
+    }
     return [node for node in nodes if unseen[node] == unseen[nodes[0]]]
 
 

@@ -1,93 +1,91 @@
-"""Keeping a new preemption from undoing the nominations that stand.
+"""Keep a new preemption from undoing the nominations that stand.
 
-A nomination counts on its node, so its room is safe. But a new pod can upset its spread, and a new
-victim can be its affinity partner. Its own victims would then have gone for nothing.
+A nomination counts on its node, so its capacity is safe. But a new pod can upset its spread, and a
+new victim can be its affinity partner. Its own victims would then have gone for nothing.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry
-from podyard.scheduler.search.gangs.first_fit import Places, first_refusing
+from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.search.partial_plan import Places, first_rejected
 from podyard.scheduler.search.victims import terminating
-from podyard.scheduler.state.cluster import Allocation, AllocationKind, Cluster
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.evictable import policy_for
 from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.selector_index import Selection
+from podyard.scheduler.values.allocation import Allocation, AllocationKind
+from podyard.scheduler.values.events import Event, NominationEnded
 
 _MOST_CHECKED = 8  # pods and gangs, for one plan
 
 
-class Standing:
-    """The nominations of at least a preemptor's priority that depend on where other pods are."""
+class StandingNominations:
+    """The nominations that a preemptor may not evict, and that depend on where other pods are."""
 
-    def __init__(self, cluster: Cluster, preemptor: Pod) -> None:
-        self._cluster = cluster
-        units: dict[str, list[Allocation]] = defaultdict(list)
-        for uid, allocation in cluster.allocations.items():
-            if allocation.kind is AllocationKind.NOMINATION:
-                units[allocation.pod.gang.key if allocation.pod.gang else uid].append(allocation)
-        units.pop(preemptor.gang.key if preemptor.gang else preemptor.uid, None)
+    def __init__(self, cluster: Cluster, preemptor: Pod, scope: Scope) -> None:
+        self._cluster, self._scope = cluster, scope
+        by_unit: dict[str, list[Allocation]] = defaultdict(list)
+        for uid, each in cluster.allocations.items():
+            if each.kind is AllocationKind.NOMINATION:
+                by_unit[each.pod.gang.key if each.pod.gang else uid].append(each)
+        by_unit.pop(preemptor.gang.key if preemptor.gang else preemptor.uid, None)
+        policy = policy_for(cluster, preemptor)
         self._units: list[tuple[list[Allocation], set[Selection]]] = []
-        for _, allocations in sorted(units.items()):
-            outranked = all(
-                allocation.pod.priority < preemptor.priority for allocation in allocations
-            )
-            if not outranked and (counted := terminating.selections(c.pod for c in allocations)):
-                self._units.append((allocations, counted))
-        nominated = (allocation.pod for allocations, _ in self._units for allocation in allocations)
+        for _, nominations in sorted(by_unit.items()):
+            pods = [each.pod for each in nominations]
+            if not all(map(policy.allows, pods)) and (counted := terminating.selections(pods)):
+                self._units.append((nominations, counted))
+        self._pods = {each.pod.shape: each.pod for unit, _ in self._units for each in unit}
+        nominated = (each.pod for unit, _ in self._units for each in unit)
         self._partners = set(filter(None, map(terminating.partners_of, nominated)))
 
     def is_partner(self, pod: Pod) -> bool:
         """Return whether the required affinity of a nominated pod selects this one."""
         return self._any_counted(self._partners, [pod])
 
-    def events(self) -> tuple[Hashable, ...]:
-        """Return the topics of the changes after which a refused plan may be allowed."""
+    def events(self) -> tuple[Event, ...]:
+        """Return the events after which a plan that would void a nomination may be allowed."""
         if not self._units:
             return ()
-        pods = {
-            allocation.pod.shape: allocation.pod
-            for allocations, _ in self._units
-            for allocation in allocations
+        some = islice(self._pods.values(), _MOST_CHECKED)
+        events = {
+            event for pod in some for event in FILTERS.events(self._cluster, pod, self._scope)
         }
-        some = islice(pods.values(), _MOST_CHECKED)
-        return AllocationKind.NOMINATION, *{
-            t for pod in some for t in registry.events(self._cluster, pod)
-        }
+        return NominationEnded(), *events
 
     def undone_by(self, places: Places, victims: Sequence[Pod]) -> bool:
         """Return whether placing these pods and evicting those would void a nomination."""
-        cluster, uids = self._cluster, {victim.uid for victim in victims}
+        uids = {victim.uid for victim in victims}
         moving = [*victims, *(pod for pod, _ in places)]
-        touched = (
-            allocations
-            for allocations, counted in self._units
-            if self._any_counted(counted, moving)
-        )
-        for allocations in islice(touched, _MOST_CHECKED):
-            with cluster.supposing(places):
-                holds = self._holds(allocations, uids)
-                with cluster.without(*uids):
-                    holds = holds and self._holds(allocations, set())
-            if not holds and self._holds(allocations, set()):
+        touched = (unit for unit, counted in self._units if self._any_counted(counted, moving))
+        for nominations in islice(touched, _MOST_CHECKED):
+            with self._cluster.begin() as tx:
+                for pod, node in places:
+                    tx.allocate(pod, node, AllocationKind.NOMINATION)
+                holds = self._holds(nominations, also_leaving=uids)
+                tx.remove(*uids)
+                holds = holds and self._holds(nominations)
+            if not holds and self._holds(nominations):
                 return True
         return False
 
     def _any_counted(self, selections: set[Selection], pods: Sequence[Pod]) -> bool:
         return any(each.matches(pod, self._cluster.store) for each in selections for pod in pods)
 
-    def _holds(self, allocations: list[Allocation], also_leaving: set[str]) -> bool:
-        cluster = self._cluster
-        gang = cluster.index(GangIndex).of(allocations[0].pod) if allocations[0].pod.gang else None
-        turn = gang.nomination_order if gang else {}
-        places = [
-            (c.pod, c.node) for c in sorted(allocations, key=lambda c: turn.get(c.pod.uid, 0))
-        ]
-        with cluster.without(*(pod.uid for pod, _ in places)):
-            for gone in terminating.awaited_by(cluster, allocations, also_leaving):
-                with cluster.without(*gone):
-                    if first_refusing(cluster, places) is None:
-                        return True
-        return False
+    def _holds(self, nominations: list[Allocation], also_leaving: Collection[str] = ()) -> bool:
+        """Return whether a unit would fit on its nominated nodes once its victims had gone."""
+        cluster, first = self._cluster, nominations[0].pod
+        gang = cluster.index(GangIndex).of(first) if first.gang else None
+        order = gang.nomination_order if gang else {}
+        places = [(each.pod, each.node) for each in nominations]
+        places.sort(key=lambda place: order.get(place[0].uid, 0))
+        with cluster.begin() as tx:
+            tx.remove(*(pod.uid for pod, _ in places))
+            return any(
+                first_rejected(cluster, places, self._scope, without=gone) is None
+                for gone in terminating.awaited_by(cluster, nominations, also_leaving)
+            )

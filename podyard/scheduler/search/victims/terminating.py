@@ -7,17 +7,21 @@ from collections.abc import Container, Iterable, Sequence
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.spread_domains import peers_of
-from podyard.scheduler.state.cluster import Allocation, Cluster
+from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.topology.selector_index import Selection
 from podyard.scheduler.state.topology.terms import terms_of
+from podyard.scheduler.values.allocation import Allocation
 
 
 class Terminating:
+    """An index of the occupants that are terminating."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.uids: set[str] = set()
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Follow an occupant that comes or goes."""
         if pod.terminating:
             (self.uids.add if sign > 0 else self.uids.discard)(pod.uid)
 
@@ -25,7 +29,7 @@ class Terminating:
 def awaited_by(
     cluster: Cluster, allocations: Sequence[Allocation], also_leaving: Container[str] = ()
 ) -> tuple[set[str], set[str]]:
-    """Return the UIDs of the nominations' victims, and those with all that leave their nodes."""
+    """Return two sets of UIDs: the nominations' victims, and all that will leave their nodes."""
     named = filter(
         None, (cluster.place_of(v.uid) for allocation in allocations for v in allocation.victims)
     )
@@ -53,22 +57,22 @@ def selections(pods: Iterable[Pod]) -> set[Selection]:
 
 
 def counted_by(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, str]:
-    """The leavers that a required affinity or hard spread of these pods counts: nodes by UID."""
+    """Return the nodes, by UID, of the leaving pods that these pods' `selections` count."""
     if not (counted := selections(pods)):
         return {}
     places = filter(
         None, map(cluster.place_of, cluster.pending_eviction | cluster.index(Terminating).uids)
     )
     return {
-        leaver.uid: node
-        for leaver, node in places
+        pod.uid: node
+        for pod, node in places
         for selection in counted
-        if selection.matches(leaver, cluster.store)
+        if selection.matches(pod, cluster.store)
     }
 
 
 def withdrawn_with(cluster: Cluster, victims: Iterable[Pod]) -> set[str]:
-    """The UIDs of the nominations that would end too: a gang gives up all of its own with one."""
+    """Return the UIDs of the nominations that would end too, since a gang's all end together."""
     nominated = (victim for victim in victims if victim.gang and cluster.nomination(victim.uid))
     gangs = {cluster.index(GangIndex).of(victim) for victim in nominated}
     return {uid for gang in gangs if gang for uid in gang.present if cluster.nomination(uid)}

@@ -1,0 +1,159 @@
+"""The places that a search has chosen so far, which it can lay aside and take up again.
+
+A search that places many pods is a generator. It works on a `PartialPlan`, charges its work to it,
+and pauses when a step's worth is done. Each step has a transaction of its own, so the cluster may
+change in between. The next step replays the places without asking the filters, which costs far less
+than choosing them did, and the search rechecks them once before it answers.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from podyard.model.pod import Pod
+from podyard.scheduler.filters import registry
+from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.search.work import UNLIMITED, WorkBudget
+from podyard.scheduler.state.cluster import Cluster, Savepoint
+from podyard.scheduler.state.scope import Scope
+from podyard.scheduler.values.allocation import Allocation
+from podyard.scheduler.values.steps import Steps, to_the_end
+
+Places = list[tuple[Pod, str]]  # pods and their nodes, in an order in which the filters allow each
+T = TypeVar("T")
+
+_WORK_PER_STEP = 12_000
+
+
+class _Choice(NamedTuple):
+    allocation: Allocation
+    victims: Places  # those evicted for it, and where they were
+
+
+class PartialPlan:
+    """Places for some pods, with their victims, which each step applies to the cluster."""
+
+    def __init__(self, cluster: Cluster, absent: Sequence[str] = ()) -> None:
+        """`absent` has the UIDs of occupants that the whole search disregards."""
+        self.cluster = cluster
+        self.work = WorkBudget(UNLIMITED)  # what is left of this step
+        self.step = 0
+        self.latest: Mapping[str, Pod] = {}  # by UID: newer states of the pods being placed
+        self.is_checked = True  # whether the filters have seen every place in this step
+        self._absent = absent
+        self._choices: list[_Choice] = []
+        self._savepoints: list[Savepoint] = []  # the one before each choice
+        self._tx = cluster.begin()
+
+    def __len__(self) -> int:
+        return len(self._choices)
+
+    def run(self, search: Steps[T]) -> T:
+        """Run a search on this plan in one step, and return its result."""
+        return to_the_end(self._stepping(search, UNLIMITED))
+
+    def run_in_steps(self, search: Steps[T]) -> Steps[T]:
+        """Run a search on this plan, pausing with the cluster as it was found."""
+        return self._stepping(search, _WORK_PER_STEP)
+
+    def places(self, start: int = 0) -> Places:
+        """Return the places from that position on."""
+        return [(each.allocation.pod, each.allocation.node) for each in self._choices[start:]]
+
+    def victims(self) -> list[Pod]:
+        """Return the victims of all the places."""
+        return [victim for each in self._choices for victim, _ in each.victims]
+
+    def put(self, pod: Pod, node: str, scope: Scope, victims: Iterable[Pod] = ()) -> None:
+        """Remove the victims, and allocate the pod."""
+        self._savepoints.append(self._tx.savepoint())
+        removed = [place for victim in victims if (place := self.cluster.place_of(victim.uid))]
+        self._tx.remove(*(victim.uid for victim, _ in removed))
+        self._choices.append(_Choice(registry.allocate(self.cluster, pod, node, scope), removed))
+
+    def rewind(self, length: int = 0) -> None:
+        """Take back all but the first so many places."""
+        if length < len(self._choices):
+            self._tx.rollback(self._savepoints[length])
+            del self._choices[length:], self._savepoints[length:]
+        self.is_checked |= not length
+
+    def commit(self) -> None:
+        """Let the allocations stand when the search ends."""
+        self._tx.commit()
+
+    def pause_if_due(self) -> Steps[None]:
+        """End the step if its work is done. Node rows and other views do not outlive this."""
+        if self.work.is_spent:
+            yield
+            self._replay()
+
+    def recheck(self, start: int, scope: Scope) -> Steps[list[Pod]]:
+        """Ask the filters again, in a new step, about the places from `start` on.
+
+        Take back those that no longer hold, and return their pods. Victims that have gone, or that
+        are no longer in the way, are dropped from the plan.
+        """
+        if self.is_checked:
+            return []
+        yield
+        choices = self._choices[start:]
+        del self._choices[start:]
+        self._replay()
+        self.is_checked = True
+        return [each.allocation.pod for each in choices if not self._put_again(each, scope)]
+
+    def _stepping(self, search: Steps[T], work_per_step: int) -> Steps[T]:
+        while True:
+            self.step += 1
+            self.work.left = work_per_step
+            with self.cluster.begin() as self._tx:
+                self._tx.remove(*self._absent)
+                try:
+                    next(search)
+                except StopIteration as end:
+                    result: T = end.value
+                    return result
+            yield
+
+    def _replay(self) -> None:
+        self._savepoints.clear()
+        self.is_checked = False
+        for allocation, victims in self._choices:
+            self._savepoints.append(self._tx.savepoint())
+            for victim, _ in victims:
+                self._tx.remove(victim.uid)
+            self.cluster.put(allocation)
+
+    def _put_again(self, choice: _Choice, scope: Scope) -> bool:
+        cluster, node = self.cluster, choice.allocation.node
+        pod = self.latest.get(choice.allocation.pod.uid, choice.allocation.pod)
+        if FILTERS.pre_filter(cluster, pod, scope):
+            return False
+        if FILTERS.allows(cluster, pod, node, scope):
+            self.put(pod, node, scope)
+            return True
+        now = ((cluster.place_of(victim.uid), was_on) for victim, was_on in choice.victims)
+        victims = [place for place, was_on in now if place and place[1] == was_on]
+        before = self._tx.savepoint()
+        self._tx.remove(*(victim.uid for victim, _ in victims))
+        if not (victims and FILTERS.allows(cluster, pod, node, scope)):
+            self._tx.rollback(before)
+            return False
+        self._savepoints.append(before)
+        self._choices.append(_Choice(registry.allocate(cluster, pod, node, scope), victims))
+        return True
+
+
+def first_rejected(
+    cluster: Cluster, places: Places, scope: Scope, without: Iterable[str] = ()
+) -> str | None:
+    """Return the first node that would not take its pod once those UIDs had gone, if any."""
+    with cluster.begin() as tx:
+        tx.remove(*without)
+        for pod, node in places:
+            if FILTERS.pre_filter(cluster, pod, scope):
+                return node
+            if not FILTERS.allows(cluster, pod, node, scope):
+                return node
+            registry.allocate(cluster, pod, node, scope)
+    return None
