@@ -91,13 +91,3 @@ def stored_plan(kube, pod_set):
 
 def wait_plan(kube, pod_set, expected):
     wait_for(lambda: stored_plan(kube, pod_set) == expected, f"the plan to be {expected}")
-
-
-def wait_told(kube, pod, words):
-    """Its PodScheduled condition, once that holds the words."""
-
-    def told():
-        condition = kube.condition(pod) or {}
-        return words in condition.get("message", "") and condition
-
-    return wait_for(told, f"{pod} to say {words!r}")

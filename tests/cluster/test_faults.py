@@ -3,13 +3,15 @@ import pytest
 from tests.cluster.faults import run_faults
 from tests.cluster.launcher import QUICK_LEASE
 
+# tests/virtual/test_faults.py does the others, and test_redis_failover.py the other failovers.
+FAULTS = "restart the API server|the worst case|demote Redis|Redis hangs|kube-scheduler|a namespace"
+
 
 @pytest.mark.timeout(400)
-def test_each_kind_of_fault_loses_no_pod_and_over_commits_no_node():
-    figures = run_faults(seed=1, count=30, longest_freeze=4, lease=QUICK_LEASE)
+def test_no_fault_of_a_real_server_loses_a_pod_or_over_commits_a_node():
+    figures = run_faults(seed=1, count=9, only=FAULTS, lease=QUICK_LEASE)
     assert figures["broken promises"] == []
-    assert len(figures["faults"]) == 30
+    assert len(figures["faults"]) == 9
     assert figures["binds"] > 50
     assert figures["answers"]["succeeded"]
-    assert figures["evictions"]["led to a bind"] >= 2  # the scenarios'; the churn's are by chance
-    assert figures["gangs"]["started"] > 3
+    assert figures["gangs"]["started"]

@@ -4,9 +4,12 @@ import pytest
 
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.custom_kinds import definition
-from tests.cluster.kube import PODS, Refused, pod_path
-from tests.cluster.proxy import Fault
-from tests.pure.yard import member_of
+from tests.cluster.kube import Refused, pod_path
+from tests.cluster.steps import (
+    bound_pods,
+    gang,
+    wait_reason,
+)
 from tests.storage_builders import claim, mounts, storage_class, volume
 from tests.waiting import wait_for
 
@@ -19,76 +22,12 @@ JOINS = {
     },
 }
 ROLE_BINDING = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/podyard-gangs"
-STARTED = "podyard/gang-started"
-
-
-def gang(name, size, minimum=None, cpu="1", **fields):
-    metadata = member_of(name, minimum or size)
-    return [pod_manifest(f"{name}-{i}", cpu, metadata=metadata, **fields) for i in range(size)]
-
-
-def bound(kube):
-    return {name for name, node in kube.placements().items() if node}
-
-
-def names(pods):
-    return {pod["metadata"]["name"] for pod in pods}
-
-
-def terminating(kube):
-    return names(pod for pod in kube.list(PODS) if "deletionTimestamp" in pod["metadata"])
-
-
-def wait_told(kube, name, text):
-    """The reason that comes with the message."""
-    wait_for(lambda: text in (kube.condition(name) or {}).get("message", ""), f"{name}: {text}")
-    return kube.condition(name)["reason"]
 
 
 def pod_group(api_version, name="g", namespace="default"):
     metadata = {"name": name, "namespace": namespace}
     spec = {"minMember": 2}
     return {"apiVersion": api_version, "kind": "PodGroup", "metadata": metadata, "spec": spec}
-
-
-def test_gangs_wait_holding_nothing_start_whole_and_preempt_whole(kube, podyard):
-    high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 9}
-    kube.create(high | {"metadata": {"name": "high"}})
-    kube.create_many(node_manifest(f"n{i}", "1") for i in range(5))
-    first, second = gang("first", 8), gang("second", 8)
-    kube.create_many(first[:7])
-    daemon = podyard.run()
-    assert wait_told(kube, "first-0", "needs 8 members, and has 7 so far") == "WaitingForGang"
-
-    kube.create_many([first[7], *second])
-    for name in names(first + second):
-        assert wait_told(kube, name, "needs 8, 5 would fit") == "Unschedulable"
-    assert "5 Insufficient cpu" in kube.condition("first-7")["message"]
-    _, explained = daemon.request("/v1/pods/default/first-3/explain")
-    assert explained["message"] == kube.condition("first-3")["message"]
-    assert "its gang first needs 8 and has these members: 8 pending" in explained["facts"]
-    kube.create(pod_manifest("single"))
-    kube.wait_bound("single")
-    assert bound(kube) == {"single"}
-
-    kube.create(node_manifest("large", "7"))
-    wait_for(lambda: bound(kube) == {"single", *names(first)}, "the older gang")
-    wait_told(kube, "second-0", "needs 8, 3 would fit")
-    assert daemon.metric("podyard_gang_rehearsals_total", result="passed") == 8
-
-    # Even with everyone gone this one would not fit, so nobody goes.
-    kube.create_many(gang("vast", 13, priorityClassName="high"))
-    wait_told(kube, "vast-0", "needs 13, 3 would fit")
-    assert not terminating(kube)
-    urgent = gang("urgent", 6, priorityClassName="high")
-    kube.create_many(urgent)
-    wait_for(lambda: terminating(kube) >= names(first), "the whole gang to be evicted")
-    assert wait_told(kube, "urgent-5", "lower priority to leave") == "WaitingForPreemption"
-    assert not bound(kube) & names(urgent)
-    for name in terminating(kube):
-        kube.delete(pod_path(name))
-    wait_for(lambda: bound(kube) >= names(urgent), "the urgent gang")
-    assert not bound(kube) & names(second)
 
 
 def test_pod_groups_are_read_once_installed_and_volcanos_are_advanced(kube, podyard):
@@ -98,15 +37,15 @@ def test_pod_groups_are_read_once_installed_and_volcanos_are_advanced(kube, pody
     kube.patch(ROLE_BINDING, {"subjects": None})
     try:
         daemon = podyard.run(gang={"volcanoNamespaces": ["def*"]})
-        wait_told(kube, "a1", "cannot be read: podyard may not list and watch podgroups")
+        wait_reason(kube, "a1", "cannot be read: podyard may not list and watch podgroups")
         kube.wait_bound(kube.create(pod_manifest("plain"))["metadata"]["name"])
         assert daemon.request("/readyz")[0] == 200
     finally:
         kube.patch(ROLE_BINDING, {"subjects": subjects})
-    wait_told(kube, "a1", "podgroups.scheduling.volcano.sh/v1beta1 is not installed")
+    wait_reason(kube, "a1", "podgroups.scheduling.volcano.sh/v1beta1 is not installed")
 
     kube.create_many(definition("PodGroup", api_version) for api_version in JOINS)
-    wait_told(kube, "a1", "PodGroup g is not found")
+    wait_reason(kube, "a1", "PodGroup g is not found")
     theirs = kube.create(pod_group(VOLCANO, namespace="kube-system"))
     for api_version in JOINS:
         kube.create(pod_group(api_version))
@@ -116,7 +55,7 @@ def test_pod_groups_are_read_once_installed_and_volcanos_are_advanced(kube, pody
 
     wait_for(lambda: phase() == "Inqueue", "Volcano's group to be admitted")
     for n in range(3):
-        wait_told(kube, f"a{n}", "needs 2 members, and has 1 so far")
+        wait_reason(kube, f"a{n}", "needs 2 members, and has 1 so far")
     kube.create_many(pod_manifest(f"b{n}", metadata=j) for n, j in enumerate(JOINS.values()))
     kube.wait_all_bound()
     wait_for(lambda: phase() == "Running", "Volcano's group to be running")
@@ -154,55 +93,13 @@ def test_a_refusal_or_a_volume_that_one_member_waits_for_keeps_all_back(kube, po
     kube.create_many([node_manifest(cpu="8"), storage_class(), claim("data"), *gang("barred", 3)])
     kube.create_many([gang("disk", 2)[0], gang("disk", 2, volumes=mounts("data"))[1]])
     podyard.run()
-    assert wait_told(kube, "barred-2", "not today") == "SchedulerError"
-    assert wait_told(kube, "barred-0", "not today") == "WaitingForGang"
+    assert wait_reason(kube, "barred-2", "not today") == "SchedulerError"
+    assert wait_reason(kube, "barred-0", "not today") == "WaitingForGang"
     wait_for(lambda: kube.events("disk-1", reason="WaitingForVolume"), "a volume to be asked for")
-    assert not bound(kube)
+    assert not bound_pods(kube)
     kube.delete(refusing)
     kube.create(volume("provisioned", claimRef={"namespace": "default", "name": "data"}))
     complete = claim("data", bound_to="provisioned")
     kube.patch(complete, complete)
     kube.patch(complete, complete, "status")
     kube.wait_all_bound(60)
-
-
-def test_a_short_gang_keeps_room_for_a_while_and_only_one_that_never_started_is_evicted(
-    kube, podyard, proxy
-):
-    kube.create(node_manifest(cpu="4"))
-    kube.create_many(gang("ran", 3))
-    first_leader = podyard.run()
-    kube.wait_all_bound()
-    kube.create(pod_manifest("single", "2"))
-    wait_told(kube, "single", "Insufficient cpu")
-
-    kube.set_phase("ran-0", "Failed")
-    wait_for(lambda: first_leader.metric("podyard_short_gangs") == 1, "the loss to be seen")
-    kube.create(pod_manifest("replacement", metadata=member_of("ran", 3)))
-    kube.wait_bound("replacement")
-    assert kube.node_of("single") is None
-    wait_for(lambda: STARTED in kube.pod("ran-1")["metadata"]["annotations"], "the mark")
-    first_leader.stop()
-
-    # The next leader sees neither gang whole: one bind of the new one fails after its rehearsal.
-    kube.delete(pod_path("replacement"))
-    kube.delete(pod_path("single"))
-    kube.create_many(gang("partial", 2))
-    doomed_bind = f"{pod_path('partial-1')}/binding"
-    proxy.choose = lambda call: call.path == doomed_bind and not call.query and Fault(403)
-    daemon = podyard.run(gang={"completeWithin": "1s"})
-
-    def notices():
-        found = daemon.request("/v1/notices")[1].get("notices", [])
-        return sorted(n["message"] for n in found if n["reason"] == "GangIncomplete")
-
-    wait_for(lambda: len(notices()) == 2 and terminating(kube), "both claims to lapse")
-    partial, ran = notices()
-    assert "Gang partial has 1 of the 2 members" in partial
-    assert "evicted" in partial
-    assert "Gang ran has 2 of the 3 members" in ran
-    assert "no longer kept" in ran
-    assert terminating(kube) == {"partial-0"}
-    assert kube.condition("partial-0", kind="DisruptionTarget")["reason"] == "GangIncomplete"
-    kube.delete(pod_path("partial-0"))
-    kube.wait_bound(kube.create(pod_manifest("single", "2"))["metadata"]["name"])

@@ -59,25 +59,6 @@ def test_children_are_replaced_and_none_outlives_the_supervisor(kube, podyard, p
     wait_for(lambda: not any(map(is_alive, children)), "the children to end")
 
 
-def test_sigterm_lets_a_running_bind_finish(kube, podyard, proxy):
-    gate = threading.Event()
-    proxy.choose = lambda call: call.is_bind and Fault(gate=gate)
-    kube.create(node_manifest())
-    kube.create(pod_manifest("running"))
-    daemon = podyard.run()
-    wait_for(lambda: any(call.is_bind for call in proxy.calls), "the bind")
-    children = descendants(daemon.process.pid)
-
-    daemon.process.terminate()
-    daemon.wait_logged("stopping")
-    gate.set()
-    kube.create(pod_manifest("too-late"))
-    assert daemon.process.wait(30) == 0
-    assert kube.placements() == {"running": "node", "too-late": None}
-    assert kube.events("running", reason="Scheduled")
-    wait_for(lambda: not any(map(is_alive, children)), "the children to end")
-
-
 def test_sigterm_ends_it_even_when_everything_hangs(kube, podyard, proxy, redis_server):
     kube.create(node_manifest())
     daemon = podyard.run(redis=redis_server.url).wait_workers(1)

@@ -3,7 +3,13 @@
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.extending import STOCK
 from tests.cluster.kube import pod_path
-from tests.cluster.test_preemption import HIGH, nomination, terminating, urgent, wait_message
+from tests.cluster.steps import (
+    HIGH,
+    nomination,
+    terminating,
+    urgent,
+    wait_told,
+)
 from tests.waiting import wait_for
 
 NODES = "abc"
@@ -25,7 +31,7 @@ def test_the_room_that_its_victims_free_is_left_to_its_nominees(control_plane, k
 
     # With kube-scheduler stopped there is no race that podyard could lose by luck.
     kube.delete(pod_path("low-c"))
-    wait_message(kube, "ours-a", "another scheduler nominated")
+    wait_told(kube, "ours-a", "another scheduler nominated")
     assert not any(kube.node_of(f"ours-{name}") for name in NODES)
     (nominee,) = (f"theirs-{name}" for name in NODES if not kube.node_of(f"theirs-{name}"))
     kube.delete(pod_path(nominee))

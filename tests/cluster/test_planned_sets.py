@@ -1,4 +1,3 @@
-import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -6,7 +5,6 @@ import grpc
 import pytest
 import trustme
 
-from podyard.sandbox.scratch import free_port
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import Refused, pod_path
 from tests.cluster.launcher import command
@@ -18,6 +16,8 @@ from tests.cluster.planning import (
     service,
     stored_plan,
     wait_plan,
+)
+from tests.cluster.steps import (
     wait_told,
 )
 from tests.planned_builders import member, trigger
@@ -94,103 +94,6 @@ def test_a_set_waits_for_its_trigger_and_follows_the_best_plan(kube, podyard, pl
     for pod in ("p1", "p2", "p3"):
         kube.delete(pod_path(pod))
     wait_plan(kube, name, None)
-
-
-def test_a_set_is_planned_again_until_its_plan_can_be_followed(kube, podyard, planner):
-    install_crds(kube)
-    source = planner("out of order")
-    kube.create_many([service("fallback", source.port, "default"), trigger("s")])
-    kube.create(member("p", "s", "3"))
-    kube.create(pod_manifest("low", "4", nodeName="a"))
-    kube.patch("/api/v1/nodes/c", {"spec": {"unschedulable": True}})
-    podyard.run(planners={"updatePeriod": "200ms"})
-    said = wait_told(kube, "p", "plan-build-failure: planner default/fallback: INTERNAL: out of")
-    assert said["reason"] == "WaitingForPlan"
-    source.answer = {}
-    wait_told(kube, "p", "not-found")
-    source.answer = {"p": "c"}
-    wait_told(kube, "p", "chose node c, which cannot take it: node(s) were cordoned")
-    assert (stored_plan(kube, "s"), list(source.requests[-1].eligibleNodes)) == (None, ["b"])
-    source.answer = {"p": "b"}
-    assert kube.wait_bound("p") == "b"
-
-    # The planned node is the place to preempt, though another has room.
-    kube.patch("/api/v1/nodes/c", {"spec": {"unschedulable": False}})
-    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 10}
-    kube.create(urgent | {"metadata": {"name": "urgent"}})
-    source.answer = {"high": "a"}
-    kube.create(member("high", "s", "3", priorityClassName="urgent"))
-    wait_for(lambda: kube.pod("low")["metadata"].get("deletionTimestamp"), "the preemption")
-    kube.delete(pod_path("low"))
-    assert kube.wait_bound("high") == "a"
-
-    kube.create(member("vast", "s", "9"))
-    assert wait_told(kube, "vast", "3 Insufficient cpu")["reason"] == "Unschedulable"
-
-
-def test_a_dry_run_plans_and_writes_nothing(kube, podyard, planner):
-    install_crds(kube)
-    kube.create_many([service("own", planner({"p": "c"}).port, "s"), member("p", "s")])
-    gate = kube.create(trigger("s", "Planning", quiet="1ms"))
-    assert podyard.run("--dry-run").wait_logged("would bind")[0]["node"] == "c"
-    assert (kube.get(gate), stored_plan(kube, "s"), kube.node_of("p")) == (gate, None, None)
-
-
-def test_dead_planners_delay_only_their_own_sets_and_a_gang_goes_whole(kube, podyard, planner):
-    install_crds(kube)
-    silent, live = planner(None), planner({"ok": "b"})
-    stuck = [f"stuck{i}" for i in range(20)]
-    kube.create_many([service("silent", silent.port, *stuck), service("live", live.port, "fine")])
-    kube.create(service("absent", free_port(), "fine", "lost"))
-    kube.create_many(map(trigger, [*stuck, "fine", "lost"]))
-    kube.create_many(member(name, name) for name in stuck)
-    podyard.run(planners={"callTimeout": "2m", "updatePeriod": "500ms"})
-    wait_for(lambda: len(silent.requests) == len(stuck), "every call to be under way")
-    kube.create_many([member("ok", "fine"), member("orphan", "lost")])
-    assert kube.wait_bound("ok") == "b"
-    wait_told(kube, "orphan", "plan-build-failure: planner default/absent: UNAVAILABLE")
-
-    # As a gang, a set goes to its planned nodes whole or not at all.
-    live.answer = {"g0": "c", "g1": "c"}
-    gang = {"metadata": {"annotations": {"podyard/min-members": "2"}}}
-    kube.create_many(
-        member(name, "fine", "3", {"podyard/gang": "g"}, **gang) for name in live.answer
-    )
-    for name in live.answer:
-        wait_told(kube, name, "chose node c, which cannot take it: Insufficient cpu")
-    assert (kube.node_of("g0"), kube.node_of("g1")) == (None, None)
-    live.answer = {"g0": "c", "g1": "a"}
-    assert {name: kube.wait_bound(name) for name in live.answer} == live.answer
-
-
-def test_quiet_time_runs_from_the_newest_pod_and_through_a_restart(kube, podyard):
-    install_crds(kube)
-    gate = kube.create(trigger("s", "Planning", quiet="1h"))
-    kube.create(member("old", "s"))
-    kube.create_many([trigger("gone"), member("early", "gone")])
-    first = podyard.run()
-    wait_told(kube, "old", "once no pod has joined the set for 1h")
-    wait_plan(kube, "gone", {"early": kube.wait_bound("early")})
-    first.stop()
-
-    kube.patch(gate, trigger("s", "Planning", quiet="1500ms"))
-    kube.delete(pod_path("early"))
-    podyard.run()
-    node = kube.wait_bound("old")
-    wait_plan(kube, "s", {"old": node})
-    wait_plan(kube, "gone", None)
-    planned = wait_for(lambda: kube.events("old", reason="Planned"), "the event")
-    assert planned[0]["message"] == "no-planners: podyard planned 1 pod of set s."
-
-    kube.patch(gate, trigger("s", "Planning", quiet="1h"))
-    kube.create(member("next", "s"))
-    wait_told(kube, "next", "does not say Schedule")
-    before_last = time.monotonic()
-    kube.create(member("last", "s"))
-    wait_told(kube, "last", "does not say Schedule")
-    kube.patch(gate, trigger("s", "Planning", quiet="1500ms"))
-    kube.wait_all_bound()
-    assert time.monotonic() - before_last >= 1.5
 
 
 def test_a_failed_bind_is_trimmed_and_a_silent_planner_times_out(kube, podyard, planner):

@@ -4,8 +4,10 @@ import os
 
 from tests import plugin_packages
 from tests.builders import node_manifest, pod_manifest
-from tests.cluster.kube import NODES, pod_path
-from tests.cluster.test_gangs import bound, gang, terminating, wait_told
+from tests.cluster.kube import NODES
+from tests.cluster.steps import (
+    wait_reason,
+)
 from tests.waiting import wait_for
 
 HEAT, PRICE, BUDGET = "example.com/heat", "example.com/price", "example.com/budget"
@@ -13,7 +15,7 @@ PAID = {"annotations": {BUDGET: "7"}}
 PLUGINS = [{"name": "node-metric", "options": {"annotation": HEAT, "hard": 90}}, {"name": "teams"}]
 
 
-def test_plug_ins_steer_hold_and_annotate_pods(kube, podyard, tmp_path):
+def test_plug_ins_hold_and_annotate_pods(kube, podyard, tmp_path):
     def annotate(path, key, value):
         kube.patch(path, {"metadata": {"annotations": {key: value}}})
 
@@ -26,55 +28,14 @@ def test_plug_ins_steer_hold_and_annotate_pods(kube, podyard, tmp_path):
 
     plugin_packages.install_documented(tmp_path)
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    kube.create(
-        {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 9}
-        | {"metadata": {"name": "high"}}
-    )
     kube.create(node_manifest("a", "4"))
     annotate(f"{NODES}/a", HEAT, "95")
     kube.create(pod_manifest("first", metadata=PAID))
     daemon = podyard.run(plugins=PLUGINS, environment={"PYTHONPATH": path})
 
     # A reading holds a pod, in a worker's check too, until it falls.
-    assert wait_told(kube, "first", f"({HEAT} is above 90)") == "Unschedulable"
+    assert wait_reason(kube, "first", f"({HEAT} is above 90)") == "Unschedulable"
     wait_for(lambda: verdict() == "later", "a check to see the heat")
     annotate(f"{NODES}/a", HEAT, "60")
     assert charged_to("first") == "7/a"
     wait_for(lambda: verdict() == "now", "a check to see it fall")
-
-    # One member's refusal keeps its whole gang out, with no room held.
-    members = gang("g", 3)
-    kube.create_many(members)
-    for name in ("g-0", "g-1"):
-        annotate(pod_path(name), BUDGET, "8")
-    assert wait_told(kube, "g-2", "refused the bind: it names no budget.") == "RefusedByPlugin"
-    assert wait_told(kube, "g-0", "it names no budget") == "WaitingForGang"
-    kube.create(pod_manifest("rest", "3", metadata=PAID))
-    kube.wait_bound("rest")
-    assert bound(kube) == {"first", "rest"}
-    annotate(pod_path("g-2"), BUDGET, "8")
-    kube.delete(pod_path("rest"))
-    assert [charged_to(f"g-{i}") for i in range(3)] == ["8/a"] * 3
-
-    # A scorer that raises holds the pods that it raises on.
-    reds = node_manifest("reds", "2", labels={"team": "red"})
-    reds["metadata"]["annotations"] = {PRICE: "unknown"}
-    kube.create(reds)
-    kube.create(pod_manifest("red", labels={"team": "red"}, metadata=PAID))
-    assert wait_told(kube, "red", "score raised ValueError at teams.py:") == "PluginError"
-    kube.create(pod_manifest("other", None, metadata=PAID))
-    assert charged_to("other") == "7/a"
-    annotate(f"{NODES}/reds", PRICE, "1")
-    assert charged_to("red") == "7/reds"
-
-    # Nobody is evicted for a pod that is refused.
-    red = {"labels": {"team": "red"}, "nodeSelector": {"team": "red"}}
-    kube.create(pod_manifest("urgent", "2", priorityClassName="high", **red))
-    assert wait_told(kube, "urgent", "it names no budget") == "RefusedByPlugin"
-    refusals = daemon.metric("podyard_binds_stopped_total")
-    wait_for(lambda: daemon.metric("podyard_binds_stopped_total") > refusals, "another try")
-    assert not terminating(kube)
-    annotate(pod_path("urgent"), BUDGET, "9")
-    wait_for(lambda: terminating(kube) == {"red"}, "the eviction")
-    kube.delete(pod_path("red"))
-    assert charged_to("urgent") == "9/reds"

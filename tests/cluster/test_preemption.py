@@ -2,8 +2,6 @@
 
 import asyncio
 from contextlib import contextmanager
-from datetime import datetime
-from itertools import pairwise
 
 import pytest
 
@@ -13,35 +11,17 @@ from podyard.settings.schema import Settings
 from podyard.workers.task import Context
 from podyard.workers.tasks.preempt import Outcome, Preemption, preempt
 from tests.builders import node_manifest, pod_manifest
-from tests.cluster.kube import PODS, Refused, pod_path
-from tests.cluster.test_gangs import gang, refusing  # noqa: F401
-from tests.storage_builders import claim, mounts, storage_class
+from tests.cluster.kube import Refused, pod_path
+from tests.cluster.steps import (
+    HIGH,
+    nomination,
+    terminating,
+    urgent,
+    wait_told,
+)
 from tests.waiting import wait_for
 
-HIGH = {
-    "apiVersion": "scheduling.k8s.io/v1",
-    "kind": "PriorityClass",
-    "metadata": {"name": "high"},
-    "value": 100,
-}
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
-
-
-def urgent(name, cpu, **fields):
-    return pod_manifest(name, cpu, priorityClassName="high", **fields)
-
-
-def terminating(kube):
-    pods = (pod["metadata"] for pod in kube.list(PODS))
-    return {pod["name"] for pod in pods if "deletionTimestamp" in pod}
-
-
-def nomination(kube, name):
-    return kube.pod(name)["status"].get("nominatedNodeName")
-
-
-def wait_message(kube, name, text):
-    wait_for(lambda: text in (kube.condition(name) or {}).get("message", ""), f"{name}: {text}")
 
 
 def test_one_of_eleven_is_evicted_and_its_room_is_kept(kube, podyard):
@@ -60,36 +40,17 @@ def test_one_of_eleven_is_evicted_and_its_room_is_kept(kube, podyard):
     )
     kube.create_many([pod_manifest("small", "500m"), urgent("urgent", "1")])
 
-    rehearsal = podyard.run("--dry-run")
-    assert rehearsal.wait_logged("would preempt")[0]["victims"] == "default/batch"
-    rehearsal.stop()
-    assert not terminating(kube)
-
     daemon = podyard.run()
     wait_for(lambda: kube.events("batch", reason="Preempted"), "the victim's event")
     assert terminating(kube) == {"batch"}
     assert kube.condition("batch", kind="DisruptionTarget")["reason"] == "PreemptionByScheduler"
     assert nomination(kube, "urgent") == "node"
-    wait_message(kube, "urgent", "leave node node")
+    wait_told(kube, "urgent", "leave node node")
     assert daemon.metric("podyard_preempted_pods_total") == 1
     assert daemon.metric("podyard_pending_pods", reason="WaitingForPreemption") == 1
 
-    # A nomination that is in vain is withdrawn, and the next one adds no victim.
-    kube.patch(node_manifest(), {"spec": {"unschedulable": True}})
-    wait_for(lambda: not nomination(kube, "urgent"), "the nomination to be withdrawn")
-    kube.patch(node_manifest(), {"spec": {"unschedulable": False}})
-    wait_for(lambda: nomination(kube, "urgent"), "a new nomination")
-
-    # While paused nobody is evicted.
-    assert daemon.request("/v1/pause", {})[0] == 200
-    kube.create(urgent("second", "1"))
     kube.delete(pod_path("batch"))
-    wait_for(lambda: daemon.metric("podyard_pending_pods") == 3, "the daemon to see the pod")
-    assert not terminating(kube)
-    daemon.request("/v1/resume", {})
     assert kube.wait_bound("urgent") == "node"
-    (last_resort,) = wait_for(lambda: terminating(kube), "the budget to give way")
-    assert last_resort.startswith("web-")
     assert kube.node_of("small") is None
 
 
@@ -154,39 +115,13 @@ def test_nobody_is_evicted_if_one_victim_cannot_be_or_the_permission_is_gone(kub
     kube.create_many([HIGH, node_manifest(cpu="2"), pod_manifest("other", nodeName="node")])
     kube.create(urgent("urgent", "2"))
     daemon = podyard.run()
-    wait_message(kube, "urgent", "it is precious")
+    wait_told(kube, "urgent", "it is precious")
 
     with without_the_right_to_delete(kube):
         assert "may not delete pods" in daemon.wait_logged("preemption is off")[0]["why"]
-        wait_message(kube, "urgent", "Preemption is off: podyard may not delete pods")
+        wait_told(kube, "urgent", "Preemption is off: podyard may not delete pods")
     assert not terminating(kube)
     assert kube.condition("other", kind="DisruptionTarget") is None
-    times = [datetime.fromisoformat(each["time"]) for each in daemon.logged("preemption failed")]
-    assert all((after - before).total_seconds() > 0.4 for before, after in pairwise(times))
-
-
-@pytest.mark.usefixtures("precious_pod")
-def test_another_victim_is_chosen_after_a_refusal(kube, podyard):
-    kube.create_many([HIGH, node_manifest(cpu="1"), node_manifest("second", "1")])
-    kube.create_many([pod_manifest("other", nodeName="second"), urgent("urgent", "1")])
-    daemon = podyard.run()
-    assert wait_for(lambda: terminating(kube), "an eviction") == {"other"}
-    assert len(daemon.logged("preemption failed")) == 1
-
-
-@pytest.mark.usefixtures("refusing")
-def test_nobody_is_evicted_for_a_pod_or_gang_whose_bind_would_be_refused(kube, podyard):
-    kube.create_many([HIGH, node_manifest(cpu="3"), pod_manifest("low", "3", nodeName="node")])
-    kube.create(urgent("barred-2", "1"))
-    podyard.run()
-    wait_message(kube, "barred-2", "not today")
-    kube.delete(pod_path("barred-2"))
-
-    kube.create_many(gang("barred", 3, priorityClassName="high"))
-    wait_message(kube, "barred-2", "not today")
-    wait_message(kube, "barred-0", "not today")
-    assert not terminating(kube)
-    assert kube.condition("low", kind="DisruptionTarget") is None
 
 
 def test_a_late_job_harms_nobody(control_plane, kube):
@@ -208,14 +143,3 @@ def test_a_late_job_harms_nobody(control_plane, kube):
     assert asyncio.run(run(Preemption(pod, "node", (namesake,)))) == Outcome(outdated=True)
     assert not terminating(kube)
     assert kube.condition("victim", kind="DisruptionTarget") is None
-
-
-def test_a_gang_that_only_waits_for_a_volume_gives_way_and_is_not_deleted(kube, podyard):
-    kube.create_many([HIGH, node_manifest(cpu="2"), storage_class(), claim("data")])
-    kube.create_many([gang("disk", 2)[0], gang("disk", 2, volumes=mounts("data"))[1]])
-    podyard.run()
-    wait_for(lambda: kube.events("disk-1", reason="WaitingForVolume"), "a volume to be asked for")
-    kube.create(urgent("urgent", "2"))
-    assert kube.wait_bound("urgent") == "node"
-    for name in ("disk-0", "disk-1"):
-        wait_message(kube, name, "Its gang needs 2")

@@ -4,12 +4,14 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from tests.builders import node_manifest, pod_manifest
-from tests.cluster.kube import MERGE, PODS, Refused, pod_path
+from tests.cluster.kube import PODS
 from tests.cluster.launcher import command
+from tests.cluster.steps import (
+    wait_told,
+)
 from tests.simulating import placements, report, thing, workload
 from tests.waiting import wait_for
 
-AT_ONCE = {"reserveAfter": "0"}
 RESERVED = "node(s) were reserved for earlier work"
 
 
@@ -34,14 +36,6 @@ def job_pod(kube, name, seconds, **spec):
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "controller": True}
     owners = [owner | {"uid": job["metadata"]["uid"]}]
     return task(name, metadata={"ownerReferences": owners}, **spec)
-
-
-def says(kube, name, words, namespace="default"):
-    def found():
-        condition = kube.condition(name, namespace)
-        return condition and words in condition.get("message", "") and condition
-
-    return wait_for(found, f"{name} to say {words!r}")
 
 
 def explained(daemon, name, namespace="default"):
@@ -75,7 +69,7 @@ def test_teams_get_their_weighted_shares_and_stay_within_caps(kube, podyard):
 
     wait_for(lambda: held().total() == 9, "the node to fill", 60)
     assert held() == {"flood": 2, "b": 2, "c": 4, "capped": 1}
-    assert says(kube, "capped-1", "is capped at 1 cpu", "capped")["reason"] == "OverCap"
+    assert wait_told(kube, "capped-1", "is capped at 1 cpu", "capped")["reason"] == "OverCap"
     assert daemon.metric("podyard_share_dominant", namespace="c") == 4 / 9
     assert daemon.metric("podyard_share_weighted", namespace="c") == 2 / 9
     assert daemon.metric("podyard_share_cap_used", namespace="capped") == 1
@@ -112,7 +106,7 @@ def test_a_big_pod_gets_a_node_and_only_what_ends_in_time_backfills(kube, podyar
     for name in ("short", "liar", "short-job"):
         assert kube.wait_bound(name) == "soon"
     for name in ("unlimited", "too-long", "long-job"):
-        says(kube, name, RESERVED)
+        wait_told(kube, name, RESERVED)
     assert [deadline(kube, name) for name in ("short", "liar", "short-job")] == [60, 1, None]
     [event] = wait_for(lambda: kube.events("liar", reason="Backfilled"), "the event")
     assert "activeDeadlineSeconds is set to 1" in event["message"]
@@ -130,98 +124,6 @@ def test_a_big_pod_gets_a_node_and_only_what_ends_in_time_backfills(kube, podyar
     for name in ("old", "short", "liar", "short-job", "urgent"):
         kube.set_phase(name, "Succeeded")
     assert kube.wait_bound("big") == "soon"
-
-
-def test_a_gang_is_reserved_for_within_the_cap_and_an_overrun_moves_the_estimate(kube, podyard):
-    def gang(name, size):
-        marks = {
-            "labels": {"podyard/gang": name},
-            "annotations": {"podyard/min-members": f"{size}"},
-        }
-        return [task(f"{name}-{i}", "4", metadata=marks) for i in range(size)]
-
-    for name in "abc":
-        kube.create(node_manifest(name))
-    kube.create(task("on-c", "4", nodeName="c", restartPolicy="OnFailure"))
-    kube.create(task("on-b", nodeName="b"))
-    began = start(kube, task("on-a", stated="1s", nodeName="a"))
-    for member in (*gang("all", 3), *gang("pair", 2)):
-        kube.create(member)
-    daemon = podyard.run(backfill={**AT_ONCE, "maxShare": 0.7}).wait_scheduling()
-
-    answer = wait_fact(daemon, "pair-0", "a, b are reserved for it, behind a pod that has no time")
-    assert answer["estimatedStart"] is None
-    kube.create(task("brief", limit=1))
-    says(kube, "brief", RESERVED)
-    kube.delete(pod_path("brief"))
-
-    kube.set_phase("on-b", "Succeeded")
-    first = wait_for(lambda: explained(daemon, "pair-0")["estimatedStart"], "an estimate")
-    wait_for(lambda: explained(daemon, "pair-0")["estimatedStart"] > first, "it to move")
-    assert datetime.fromisoformat(first) > began
-    assert (kube.pod("on-a")["status"]["phase"], deadline(kube, "on-a")) == ("Running", None)
-    kube.set_phase("on-a", "Succeeded")
-    assert {kube.wait_bound("pair-0"), kube.wait_bound("pair-1")} == {"a", "b"}
-
-
-def test_without_its_optional_powers_only_enforced_limits_backfill(kube, podyard):
-    path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/podyard-backfill"
-    rules = kube.get(path)["rules"]
-    kube.patch(path, {"rules": []})
-    try:
-        kube.create(node_manifest())
-        kube.create(task("old", limit=600, nodeName="node"))
-        kube.create(task("big", "4"))
-        daemon = podyard.run(backfill=AT_ONCE).wait_scheduling()
-        wait_fact(daemon, "big", "is reserved for it")
-        kube.create_many([task("stated", stated="1s"), job_pod(kube, "job", 60)])
-        kube.create(task("short", limit=60))
-        kube.wait_bound("short")
-        wait_fact(daemon, "stated", "podyard may not patch pods")
-        says(kube, "job", RESERVED)
-        assert daemon.request("/readyz")[0] == 200
-    finally:
-        kube.patch(path, {"rules": rules})
-
-
-def test_a_pod_whose_deadline_cannot_be_written_is_not_bound(kube, podyard):
-    version = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "no-deadline"}}
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "operations": ["UPDATE"],
-        "resources": ["pods"],
-    }
-    test = {"expression": "!has(object.spec.activeDeadlineSeconds)", "message": "no deadlines"}
-    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [test]}
-    kube.create({**version, "kind": "ValidatingAdmissionPolicy", "spec": policy})
-    denial = {"policyName": "no-deadline", "validationActions": ["Deny"]}
-    binding = kube.create({**version, "kind": "ValidatingAdmissionPolicyBinding", "spec": denial})
-    kube.create(node_manifest())
-    kube.create(task("old", limit=600, nodeName="node"))
-    kube.create(task("big", "4"))
-    daemon = podyard.run(backfill=AT_ONCE).wait_scheduling()
-
-    def denied():
-        try:
-            kube.call(
-                "PATCH",
-                pod_path("big"),
-                {"spec": {"activeDeadlineSeconds": 1}},
-                MERGE,
-                dryRun="All",
-            )
-        except Refused:
-            return True
-
-    wait_for(denied, "the policy to take effect")
-    wait_fact(daemon, "big", "is reserved for it")
-    kube.create(task("stated", stated="1m"))
-    assert says(kube, "stated", "no deadlines")["reason"] == "SchedulerError"
-    assert kube.node_of("stated") is None
-    kube.delete(binding)
-    kube.wait_bound("stated")
-    assert deadline(kube, "stated") == 60
 
 
 def test_a_timeline_from_the_cluster_knows_its_jobs_deadlines(control_plane, kube):

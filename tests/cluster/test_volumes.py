@@ -5,8 +5,11 @@ import pytest
 from podyard.model.storage import SELECTED_NODE
 from podyard.sandbox.process import Process
 from tests.builders import node_manifest, pod_manifest
-from tests.cluster.kube import MERGE, Refused, pod_path
-from tests.cluster.test_scheduling import wait_condition
+from tests.cluster.kube import pod_path
+from tests.cluster.steps import (
+    wait_event,
+    wait_told,
+)
 from tests.storage_builders import (
     NO_PROVISIONER,
     claim,
@@ -19,7 +22,6 @@ from tests.waiting import wait_for
 
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
 VOLUMES = "/api/v1/persistentvolumes"
-ADMISSION = "admissionregistration.k8s.io/v1"
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +55,6 @@ def provision(kube, name, node):
     kube.create(volume(f"for-{name}", on=node, claimRef=ref))
 
 
-def wait_event(kube, name, reason):
-    return wait_for(lambda: kube.events(name, reason=reason), f"{reason} on {name}")[0]["message"]
-
-
 def test_each_local_volume_goes_to_one_claim_and_its_pod_follows(kube, controllers, podyard):
     kube.create_many(node_manifest(name, "100") for name in "abc")
     kube.create(storage_class(provisioner=NO_PROVISIONER))
@@ -72,7 +70,7 @@ def test_each_local_volume_goes_to_one_claim_and_its_pod_follows(kube, controlle
     assert daemon.metric("podyard_volume_waits_total") == 10
 
     kube.create(pod_manifest("late", volumes=[ephemeral()]))
-    condition = wait_condition(kube, "late", "3 node(s) didn't find available persistent volumes")
+    condition = wait_told(kube, "late", "3 node(s) didn't find available persistent volumes")
     assert condition["reason"] == "WaitingForVolume"
     kube.create(volume("one-more", on="a"))
     assert kube.wait_bound("late") == "a"
@@ -88,7 +86,7 @@ def test_room_is_held_for_the_provisioner_and_moves_when_it_gives_up(kube, contr
     daemon = podyard.run()
     assert wait_selected(kube, "data") == "a"
     kube.create(pod_manifest("rival", "3", nodeSelector={"kubernetes.io/hostname": "a"}))
-    wait_condition(kube, "rival", "Insufficient cpu")
+    wait_told(kube, "rival", "Insufficient cpu")
     assert "Holding room on a" in wait_event(kube, "pod", "WaitingForVolume")
 
     kube.delete(pod_path("rival"))
@@ -112,59 +110,4 @@ def test_room_is_held_for_the_provisioner_and_moves_when_it_gives_up(kube, contr
     assert kube.wait_bound("strayed") == elsewhere
     kube.create(pod_manifest("cordoned", "1", volumes=mounts("slow")))
     kube.patch(f"/api/v1/nodes/{wait_selected(kube, 'slow')}", {"spec": {"unschedulable": True}})
-    assert wait_condition(kube, "cordoned", "0/2 nodes")["reason"] == "WaitingForNamedNode"
-
-
-def test_a_wait_has_a_limit_and_the_next_leader_takes_it_up(kube, controllers, podyard):
-    kube.create_many([node_manifest("a"), storage_class(), claim("data")])
-    kube.create(pod_manifest("pod", "3", volumes=mounts("data")))
-    rehearsal = podyard.run("--dry-run")
-    assert rehearsal.wait_logged("would bind")[0]["after"] == "data"
-    assert rehearsal.stop() == 0
-    assert selected_node(kube, "data") is None
-
-    first = podyard.run(volumes={"bindTimeout": "500ms"})
-    wait_selected(kube, "data")
-    kube.create(pod_manifest("behind", "3"))
-    kube.wait_bound("behind")
-    assert "volumes.bindTimeout: data" in wait_event(kube, "pod", "VolumeBindingFailed")
-    assert first.stop() == 0
-
-    kube.delete(pod_path("behind"))
-    kube.create(node_manifest("0-would-win"))
-    second = podyard.run()
-    wait_for(lambda: second.metric("podyard_volume_waits_in_flight"), "the wait to be taken up")
-    provision(kube, "data", "a")
-    assert kube.wait_bound("pod") == "a"
-
-    forbid_selecting_nodes(kube, kube.create(claim("guarded")))
-    kube.create(pod_manifest("refused", volumes=mounts("guarded")))
-    assert "no new disks today" in wait_event(kube, "refused", "VolumeBindingFailed")
-
-
-def forbid_selecting_nodes(kube, probe):
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"]}
-    unselected = f"!('{SELECTED_NODE}' in object.metadata.?annotations.orValue({{}}))"
-    specs = {
-        "ValidatingAdmissionPolicy": {
-            "matchConstraints": {
-                "resourceRules": [rule | {"resources": ["persistentvolumeclaims"]}]
-            },
-            "validations": [{"expression": unselected, "message": "no new disks today"}],
-        },
-        "ValidatingAdmissionPolicyBinding": {"policyName": "disks", "validationActions": ["Deny"]},
-    }
-    for kind, spec in specs.items():
-        kube.create(
-            {"apiVersion": ADMISSION, "kind": kind, "metadata": {"name": "disks"}, "spec": spec}
-        )
-
-    def in_force():
-        patch = {"metadata": {"annotations": {SELECTED_NODE: "a"}}}
-        try:
-            kube.call("PATCH", kube.path(probe), patch, MERGE, dryRun="All")
-        except Refused:
-            return True
-        return False
-
-    wait_for(in_force, "the policy")
+    assert wait_told(kube, "cordoned", "0/2 nodes")["reason"] == "WaitingForNamedNode"

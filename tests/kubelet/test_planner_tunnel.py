@@ -1,6 +1,7 @@
 from contextlib import closing
 
-from tests.cluster.planning import Planner, install_crds, service, wait_told
+from tests.cluster.planning import Planner, install_crds, service
+from tests.cluster.steps import wait_told
 from tests.kubelet.node import NODE, real_pod
 from tests.planned_builders import SET, trigger
 from tests.waiting import wait_for

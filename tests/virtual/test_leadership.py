@@ -133,7 +133,8 @@ def test_a_takeover_waits_for_a_node_that_only_the_last_leader_had_seen(
     assert standby.metric("podyard_resets_total", cause="takeover") == 1
 
 
-def test_binds_from_before_a_takeover_cannot_land(kube, podyard, new_api_server):
+def late_binds(kube, podyard, new_api_server):
+    """Let a dead leader's binds arrive after the next has filled the node. Return their pods."""
     late, leaders = threading.Event(), new_api_server()
     leaders.choose = lambda call: call.is_bind and Fault(gate=late)
     kube.create_many([HIGH | {"preemptionPolicy": "Never"}, node_manifest(cpu="4")])
@@ -147,8 +148,28 @@ def test_binds_from_before_a_takeover_cannot_land(kube, podyard, new_api_server)
     kube.wait_bound("urgent")
     late.set()
     time.sleep(1)
+    return zombies
+
+
+def test_binds_from_before_a_takeover_cannot_land(kube, podyard, new_api_server):
+    zombies = late_binds(kube, podyard, new_api_server)
     assert bound_pods(kube) == {"urgent"}
     assert all("podyard/reset" in kube.get(pod)["metadata"]["annotations"] for pod in zombies)
+
+
+def test_the_auditor_fails_when_the_fence_is_off(kube, podyard, new_api_server, auditor, objects):
+    handle = objects.handle
+
+    def without_preconditions(method, path, query, body=None, *rest):
+        if path.endswith("/binding"):
+            body["metadata"] = {}
+        return handle(method, path, query, body, *rest)
+
+    objects.handle = without_preconditions
+    late_binds(kube, podyard, new_api_server)
+    auditor.stop()
+    assert any("takes node to 5 cpu of 4" in violation for violation in auditor.violations)
+    auditor.violations.clear()
 
 
 def test_a_restored_lease_is_no_obstacle_and_ready_means_served(kube, podyard):

@@ -166,3 +166,19 @@ def test_a_job_that_keeps_failing_can_be_found_shown_retried_and_dropped(
     kube.wait_bound("first")
     wait_for(lambda: not redis.keys(f"rq:*{retried}"), "the retried job to run")
     assert [worker["state"] for worker in daemon.request("/v1/queues")[1]["workers"]] == ["ready"]
+
+
+def test_a_missing_staging_source_or_permission_stops_the_start(podyard, tmp_path):
+    def start(verb, namespace, source):
+        rule = {"namespace": namespace, "selector": {"a": "b"}, "files": [{"source": source}]}
+        return podyard.start(verb, staging=[rule])
+
+    missing = start(
+        "worker",
+        "default",
+        tmp_path / "gone",
+    )
+    forbidden = start("run", "kube-public", tmp_path)
+    assert (missing.process.wait(60), forbidden.process.wait(60)) == (2, 3)
+    assert f"staging cannot read {tmp_path}/gone: No such file" in missing.output
+    assert "get pods/attach in kube-public; see config/rbac-staging.yaml" in forbidden.output

@@ -12,9 +12,11 @@ from tests.cluster.planning import (
     service,
     stored_plan,
     wait_plan,
-    wait_told,
 )
 from tests.cluster.proxy import Fault
+from tests.cluster.steps import (
+    wait_told,
+)
 from tests.planned_builders import member, trigger
 from tests.virtual.harness.planners import Planners
 from tests.waiting import wait_for

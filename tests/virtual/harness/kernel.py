@@ -136,7 +136,8 @@ class Kernel:
         self.ready = deque()
         self._on_tick = on_tick
         self._main = getcurrent()
-        self._processes, self._threads = [], set()
+        self.processes = {}  # by PID
+        self._threads = set()
         self._timers, self._order = [], itertools.count()
         self._files = {}  # by wait: a file descriptor, and the events that end the wait
         self._stdout, self._stderr = _Output(self, "stdout"), _Output(self, "stderr")
@@ -153,7 +154,7 @@ class Kernel:
     def start_process(self, main, parent=None):
         """Run `main` as a process. It shares its parent's output, and dies with it."""
         process = Process(self, parent)
-        self._processes.append(process)
+        self.processes[process.pid] = process
 
         def run():
             status = 1
@@ -221,7 +222,7 @@ class Kernel:
 
     def shut_down(self):
         """Kill every process, and let their threads unwind."""
-        for process in [*self._processes, self.test]:
+        for process in [*self.processes.values(), self.test]:
             process.kill()
         while self.ready:
             self._resume(self.ready.popleft())

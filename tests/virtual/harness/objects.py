@@ -31,6 +31,11 @@ _BUILT_IN = {
     "node.k8s.io/v1": ("", "RuntimeClass"),
     "resource.k8s.io/v1": ("", "DeviceClass"),
     "storage.k8s.io/v1": ("CSIStorageCapacity", "StorageClass CSIDriver CSINode VolumeAttachment"),
+    # These are stored, and have no effect: tests inject a refusal as a Fault.
+    "admissionregistration.k8s.io/v1": (
+        "",
+        "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration",
+    ),
     "apiextensions.k8s.io/v1": ("", "CustomResourceDefinition"),
     "rbac.authorization.k8s.io/v1": ("Role RoleBinding", "ClusterRole ClusterRoleBinding"),
 }

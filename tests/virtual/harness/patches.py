@@ -251,6 +251,7 @@ def _patch_processes(patch, kernel):
     )
     patch(multiprocess, "get_context", lambda _: context)
     patch(os, "_exit", exit_at_once)
+    patch(os, "kill", lambda pid, number: kernel.processes[pid].send_signal(number))
     patch(os, "getppid", os.getpid)
     # These would act on pytest's own process.
     patch(children, "_prctl", lambda *_: None)

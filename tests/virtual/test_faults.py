@@ -1,0 +1,24 @@
+"""The fault run of tests/cluster/faults.py, with every fault that needs no real server."""
+
+from types import SimpleNamespace
+
+from tests.cluster import gang_churn
+from tests.cluster.faults import Run
+from tests.cluster.rig import Rig
+
+FAULTS = "worker|leader|flush|restart|watches|worst case|calls|answer|replies|while a "
+
+
+def test_no_fault_loses_a_pod_or_over_commits_a_node(kube, podyard, proxy, auditor, redis_server):
+    plane = SimpleNamespace(stop_api=proxy.stop, start_api=proxy.start)
+    redis = SimpleNamespace(primary=redis_server, client=redis_server.client)
+    settings = gang_churn.SETTINGS | {"redis": redis_server.url}
+    installation = Rig(plane, kube, redis, proxy, auditor, podyard, settings)
+    run = Run(installation, seed=1, longest_freeze=14, crowd=0, say=print)
+    figures = run.figures(21, FAULTS)
+    assert figures["broken promises"] == []
+    assert len(figures["faults"]) == 21
+    assert figures["binds"] > 50
+    assert figures["answers"]["succeeded"]
+    assert figures["evictions"]["led to a bind"] > 2
+    assert figures["gangs"]["started"] > 3
