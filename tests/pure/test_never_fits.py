@@ -5,7 +5,6 @@ import pytest
 
 from podyard.model.node import NodeManifest, node_from
 from podyard.scheduler.queries.check import never
-from podyard.scheduler.queries.check import shortages as shortages_module
 from podyard.scheduler.queries.check.shortages import Shortages
 from podyard.scheduler.values.feasibility import NeverFits
 from podyard.settings.node_shapes import NodeShape
@@ -162,10 +161,8 @@ def test_too_many_gpus_are_set_against_the_tainted_nodes_that_have_some():
 
 
 def test_a_verdict_is_worked_out_again_only_when_what_it_rests_on_changes(monkeypatch):
-    asked = []
-    monkeypatch.setattr(
-        shortages_module, "never_fits", lambda *each: asked.append(each) or never.never_fits(*each)
-    )
+    asked, real = [], never.never_fits
+    monkeypatch.setattr(never, "never_fits", lambda *each: asked.append(each) or real(*each))
     scheduler, large = scheduler_with([node("a", "4")]), pod("large", "4")
     known = judge(scheduler)
     assert known(large) is None

@@ -64,7 +64,7 @@ def test_each_judges_every_pod_alone():
 
 
 @pytest.mark.parametrize("flags", [(), ("--each",)])
-def test_a_pod_that_the_api_server_would_refuse_takes_no_room(flags):
+def test_a_pod_that_the_api_server_would_refuse_takes_no_capacity(flags):
     given = [node_manifest(), pod_manifest("a", "4", priorityClassName="x"), pod_manifest("b", "4")]
     first, second = report(*flags, given=given)["pods"]
     assert first["reason"] == "The API server would refuse it: there is no PriorityClass named x."
@@ -125,7 +125,7 @@ def test_a_workload_makes_only_the_pods_that_it_lacks(given, new, cpu):
     assert found["resources"]["cpu"]["after"] == cpu
 
 
-def test_daemons_take_their_room_first():
+def test_daemons_take_their_capacity_first():
     given = [node_manifest(), pod_manifest("big", "4"), workload("DaemonSet", "agent")]
     assert placements(given=given) == {"agent-node": "node", "big": None}
 

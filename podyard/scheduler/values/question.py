@@ -11,7 +11,7 @@ _COPY = " #"  # no name holds a space
 
 
 class Batch(Value, frozen=True, omit_defaults=True):
-    """Some pods that are alike."""
+    """Some copies of one pod."""
 
     pod: Pod
     copies: int = 1
@@ -34,6 +34,8 @@ def original_uid(copy: Pod) -> str:
 
 
 class Question(Value, frozen=True, omit_defaults=True):
+    """The pods of one check, in the order in which they would be created."""
+
     batches: tuple[Batch, ...]
     stored: tuple[tuple[str, Any], ...] = ()  # claims, PodGroups and so on, as in the journal
     warnings: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# It pauses only while it has made no trial change to the cluster.
+# It pauses only while it has no transaction open.
 Steps = Generator[None, None, T]
 
 

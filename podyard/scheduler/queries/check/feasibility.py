@@ -113,10 +113,10 @@ def _obstacles(
         need, first = members.need, members.batches[0]
         if isinstance(need, Unschedulable):
             yield first.says(need.message) if need.reason == INVALID_GANG else None
-        elif (why := never_together(empty, members.batches, need, members.gang)) or (
-            why := never_by_own_constraints(empty, members.batches, need, batches)
-        ):
-            yield first.says(why)
+        else:
+            why = never_together(empty, members.batches, need, members.gang)
+            why = why or never_by_own_constraints(empty, members.batches, need, batches)
+            yield why and first.says(why)
     at_once = [batch for batch in batches if batch.together]
     for batch in at_once:
         if batch.copies > 1:

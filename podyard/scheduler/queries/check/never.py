@@ -1,7 +1,8 @@
 """Why some pods could never be placed.
 
 That is said only of what no ending pod, returning node or device, new volume or new partner could
-cure. Where it cannot be proven with little work, it is not said.
+cure. Where it cannot be proven with little work, it is not said. Only `never_by_own_constraints`
+assumes more.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -14,22 +15,11 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.storage import VolumeClaim
 from podyard.model.volumes import Volume
-from podyard.scheduler.filters import (
-    caps,
-    device_classes,
-    pool,
-    unsupported,
-    volume_claims,
-)
+from podyard.scheduler.filters import caps, device_classes, pool, unsupported, volume_claims
 from podyard.scheduler.filters.filter import FilterChain, Flags
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check import own_constraints
-from podyard.scheduler.queries.check.causes import (
-    Miss,
-    counted_causes,
-    large_enough,
-    nearest_miss,
-)
+from podyard.scheduler.queries.check.causes import Miss, counted_causes, large_enough, nearest_miss
 from podyard.scheduler.queries.check.effort import spend, steps_for
 from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView, Site
 from podyard.scheduler.queries.check.together import copies_per_node, most_together

@@ -15,7 +15,6 @@ from podyard.scheduler.filters import unsupported
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check import never
 from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView
-from podyard.scheduler.queries.check.never import never_fits
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.values.feasibility import NeverFits
@@ -95,6 +94,7 @@ class _Judge:
         self._by_gang: WeakKeyDictionary[Gang, _GangAnswer] = WeakKeyDictionary()
 
     def of(self, pod: Pod) -> NeverFits | None:
+        """Return why the pod, or the gang that it waits for, could never fit in this view."""
         cluster, empty = self._cluster, self._cluster.index(self._view)
         revision = cluster.table, empty.revision
         if revision != self._revision or len(self._by_class) >= _MAX_CLASSES:
@@ -116,7 +116,7 @@ class _Judge:
         key = FILTERS.equivalence_key(self._cluster, pod), owner
         known = self._by_class.get(key)
         if known is None or known[0] != revision:
-            known = self._by_class[key] = revision, never_fits(empty, pod)
+            known = self._by_class[key] = revision, never.never_fits(empty, pod)
         return known[1]
 
     def _of_gang(self, empty: EmptyClusterView, gang: Gang) -> _GangAnswer:

@@ -37,11 +37,9 @@ def _why_not_now(backlog: Backlog, gang: Gang) -> Unschedulable | None:
         tx.remove(*(pod.uid for pod in (*placeholders, *pods)))
         if (impediment := gangs.impediment(gang, pods)) or not isinstance(minimum, int):
             return impediment
-        if (need := gang.missing(minimum)) and (
-            found := placement.find(tx.cluster, pods, need)
-        ).wait:
-            return reasons.no_room(gang, minimum, need, found, found.wait)
-    return None
+        need = gang.missing(minimum)
+        found = placement.find(tx.cluster, pods, need) if need else placement.Found([])
+        return found.wait and reasons.no_room(gang, minimum, need, found, found.wait)
 
 
 def gang_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
