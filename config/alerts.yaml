@@ -26,7 +26,7 @@ groups:
         expr: podyard_workers == 0
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: "No worker takes jobs, so no pod is bound."}
+        annotations: {summary: "No worker takes tasks, so no pod is bound."}
       - alert: PodyardQueueIsStalled
         expr: podyard_queue_age_seconds > 60
         for: 5m
@@ -35,7 +35,7 @@ groups:
       - alert: PodyardJobsAreFailing
         expr: increase(podyard_jobs_total{result="failed"}[15m]) > 0
         labels: {severity: warning}
-        annotations: {summary: "A job has failed 15 times and was given up."}
+        annotations: {summary: "A task has failed 15 times and was given up."}
       - alert: PodyardBindsAreRefused
         expr: increase(podyard_binds_total{result="refused"}[5m]) > 0
         for: 15m

@@ -18,10 +18,10 @@ extenders:
     filterVerb: filter
     prioritizeVerb: prioritize
     bindVerb: bind
-    preemptVerb: preempt  # without it, a pod that podyard holds evicts others for nothing
+    preemptVerb: preempt  # without it, a pod that podyard blocks evicts others for nothing
     weight: 1  # below what a pod's author prefers, which has 2 or 3
     nodeCacheCapable: true  # send names, not whole nodes
-    ignorable: false  # true would lift every rule of podyard's during an outage
+    ignorable: false  # true would lift every filter of podyard's during an outage
     httpTimeout: 5s
     enableHTTPS: true
     tlsConfig:
