@@ -1,4 +1,4 @@
-"""The engine alone: decisions a second, and what it strands of the Alibaba GPU trace.
+"""The scheduler alone: decisions a second, and what it strands of the Alibaba GPU trace.
 
 python -m benchmarks.engine [--nodes N] [--pods N] [--alibaba FOLDER]
 """
@@ -36,7 +36,7 @@ WORKLOADS = {
 
 
 def rate(nodes, pods, parked=(), runs=3):
-    """Pods taken in and placed a second, as the median of some runs."""
+    """Return the pods taken in and placed a second, as the median of some runs."""
     collect_seldom()  # as the daemon does
     rates = []
     for _ in range(runs):
@@ -66,18 +66,18 @@ def measure_rates(node_count, pod_count):
 
 
 def measure_stranding(folder):
-    def room(row, gpus):
+    def amounts(row, gpus):
         return {"memory": f"{row['memory_mib']}Mi", GPU: row[gpus]}
 
     nodes = [
-        node(row["sn"], f"{row['cpu_milli']}m", allocatable=room(row, "gpu"))
+        node(row["sn"], f"{row['cpu_milli']}m", allocatable=amounts(row, "gpu"))
         for row in alibaba.rows(folder, alibaba.NODES)
     ]
     trace = alibaba.rows(folder, alibaba.PODS)
     for count in (ALIBABA_PODS, len(trace)):
         gpus = {row["name"]: int(row["num_gpu"]) for row in trace[:count]}
         pods = [
-            pod(row["name"], f"{row['cpu_milli']}m", requests=room(row, "num_gpu"))
+            pod(row["name"], f"{row['cpu_milli']}m", requests=amounts(row, "num_gpu"))
             for row in trace[:count]
         ]
         placed = settle(scheduler_with(nodes, pods))

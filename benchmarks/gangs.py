@@ -40,16 +40,17 @@ def workloads(size):
 
 
 def decision(nodes, running, members):
-    """The milliseconds from the last member's arrival to the claims, and how many there are."""
+    """Return the milliseconds from the last member's arrival to the allocations, and how many."""
     times = []
     for _ in range(5):
         scheduler = scheduler_with(nodes, [*running, pod("earlier", "100m"), *members[:-1]])
         settle(scheduler)  # as in a daemon, the columns for the nodes are there already
         started = time.process_time()
         scheduler.observe(members[-1])
-        allocations = scheduler.schedule_one()
+        while (allocations := scheduler.schedule_one()) == []:  # a long search takes steps
+            pass
         times.append((time.process_time() - started) * 1000)
-    return statistics.median(times), len(allocations)
+    return statistics.median(times), len(allocations or ())
 
 
 def main():

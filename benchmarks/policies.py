@@ -1,4 +1,4 @@
-"""Backfill and fair share in simulated time, through the real engine. Any machine gives the same.
+"""Backfill and fair share in simulated time, through the real scheduler, alike on any machine.
 
 python -m benchmarks.policies [--seeds N] [--plots FOLDER]
 """
@@ -27,7 +27,7 @@ TEAM_HOURS = 8
 
 
 class Fifo(Timeline):
-    """Strict order: the engine is shown no job until all before it have started."""
+    """Strict order: the scheduler is shown no job until all before it have started."""
 
     def __init__(self, *arguments):
         self._outside = deque()
@@ -38,7 +38,7 @@ class Fifo(Timeline):
 
     def _decide(self):
         super()._decide()
-        while self._outside and not self.scheduler.pending:
+        while self._outside and not self.scheduler.view.pending:
             job = job_of(self._outside[0])
             while self._outside and job_of(self._outside[0]) == job:
                 self.scheduler.observe(self._outside.popleft())

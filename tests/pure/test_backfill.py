@@ -1,3 +1,5 @@
+"""The reservation, the pods that may backfill, and estimates of when a pod starts."""
+
 import random
 from datetime import UTC, datetime
 
@@ -7,22 +9,21 @@ from msgspec.structs import replace
 
 from podyard.model.lifetime import Job
 from podyard.scheduler.actions import backfill
-from podyard.scheduler.queries.explain.explain import explain
 from podyard.scheduler.search.estimates import as_date
 from podyard.scheduler.search.forecast import soonest
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.journal import Journal, Page, replay
-from podyard.scheduler.values.reservation import Deadline
+from podyard.scheduler.values.allocation import Deadline
 from podyard.settings.shares import BackfillSettings, Share
 from tests.builders import node, pod
-from tests.pure.asking import answer
+from tests.pure.asking import answer, explain
 from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
 
 NOW = 1_800_000_000
 
 
 def task(name, cpu="1", *, limit=None, stated=None, on=None, age=0, metadata=None, **spec):
-    """One that is `on` a node has run there for `age`."""
+    """Return a batch pod. One that is `on` a node has run there for `age`."""
     at = datetime.fromtimestamp(NOW - age, UTC).isoformat()
     annotations = {"podyard/time-limit": stated} if stated else {}
     metadata = {"creationTimestamp": at, "annotations": annotations, **(metadata or {})}
@@ -44,11 +45,11 @@ def big():
 
 
 def at(scheduler, seconds, *pods):
-    """What is placed once so long has passed and these pods have come."""
+    """Return what is placed once so long has passed and these pods have come."""
     scheduler.cluster.now = NOW + seconds
     for each in pods:
         scheduler.observe(each)
-    scheduler.backfill.review()
+    scheduler._backfill.review()
     return settle(scheduler)
 
 
@@ -116,7 +117,7 @@ def test_only_what_ends_in_time_backfills(fields, written):
 
 def test_an_annotation_is_not_trusted_if_it_could_not_be_enforced():
     scheduler = busy(task("old", on="a", limit=600), big())
-    scheduler.backfill.no_deadlines = "no permission"
+    scheduler.allow_deadlines(unless="no permission")
     late = task("late", stated="1s")
     assert at(scheduler, 0, late) == {}
     assert explain(scheduler, late).facts[-2:] == (
@@ -164,7 +165,7 @@ def test_what_can_never_fit_does_not_keep_the_next_from_a_reservation():
     assert scheduler.cluster.reservation.pods == {"big"}
 
 
-def test_a_host_port_is_waited_for_like_room():
+def test_a_host_port_is_waited_for_like_capacity():
     ports = {"containers": [{"name": "main", "ports": [{"hostPort": 80}]}]}
     running = [task("first", on="a", limit=10), task("holder", on="a", limit=70, **ports)]
     assert reservation(busy(*running, task("next", age=100, **ports))) == ("a", 70)
@@ -192,7 +193,7 @@ def test_a_gang_gets_the_nodes_that_free_soonest_within_the_cap(most, reserved):
         scheduler.forget(running[3])
         assert at(scheduler, 100, task("long", "2"), task("short", "2", limit=99)) == {"short": "d"}
         scheduler.forget(running[1])
-        scheduler.forget(scheduler.pending["short"])
+        scheduler.forget(scheduler.view.pending["short"])
         assert at(scheduler, 200).keys() == {"g0", "g1", "g2", "g3"}
 
 
@@ -212,7 +213,7 @@ def test_a_floods_old_pods_do_not_reserve_ahead_of_a_smaller_share():
     assert at(scheduler, 10) == {"new": "a"}
 
 
-def test_the_next_in_line_reserves_before_later_work_takes_its_room():
+def test_the_next_in_the_queue_reserves_before_later_work_takes_its_capacity():
     running = [task(name, on=name, limit=limit) for name, limit in (("a", 10), ("b", 900))]
     scheduler = busy(*running, big(), task("next", "4", age=90), nodes="ab")
     scheduler.forget(running[0])
@@ -242,7 +243,7 @@ def test_estimates_come_from_limits_and_respect_the_reservation():
     assert check(cores=1, count=2, time="5m") == ("later", as_date(NOW + 30))
 
 
-def test_a_claim_made_before_the_reservation_stands():
+def test_an_allocation_made_before_the_reservation_stands():
     scheduler = busy(task("old", on="a", limit=600))
     small = task("small")
     at(scheduler, 0, small)
@@ -266,7 +267,7 @@ def test_nobody_is_evicted_for_backfill_whose_limit_may_stop_fitting(metadata):
 
 
 def never_fitting_gang(number, together):
-    """Two pods of over 3 CPUs that must share a node of 4."""
+    """Return two pods of over 3 CPUs that must share a node of 4."""
     marks = member_of(f"never{number}", 2, HOST if together == "by topology" else None)
     near = affinity([selecting(marks["labels"], HOST)]) if together == "by affinity" else {}
     cpu = f"{3000 + number}m"
@@ -286,7 +287,7 @@ def test_gangs_that_never_fit_are_reviewed_a_few_at_a_time(together, monkeypatch
 
     def review():
         looks.clear()
-        unfinished = scheduler.backfill.review()
+        unfinished = scheduler._backfill.review()
         assert 0 < len(looks) <= 12
         return unfinished
 

@@ -1,6 +1,10 @@
-"""Gangs, planned sets, caps, reservations and preemption all at once, in a cluster that changes."""
+"""Gangs, planned sets, caps, reservations and preemption all at once, in a cluster that changes.
+
+The suite plays a few seeds. `python -m tests.pure.test_churn 500` plays that many.
+"""
 
 import random
+import sys
 from collections import Counter
 
 import msgspec
@@ -8,13 +12,20 @@ import pytest
 from msgspec.structs import replace
 
 from podyard.model.planning import decode_trigger
-from podyard.scheduler.state.cluster import AllocationKind
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.allocation import AllocationKind
 from podyard.settings.shares import Share
 from podyard.simulator.sets import SimulatedSets
 from tests.builders import node, pod, stored
 from tests.planned_builders import SET, trigger
-from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, spread
+from tests.pure.yard import (
+    HOST,
+    LASTING_FAILURE,
+    affinity,
+    member_of,
+    scheduler_with,
+    selecting,
+    spread,
+)
 
 CONSTRAINTS = [
     affinity(apart=[selecting({"app": "x"}, HOST)]),
@@ -26,9 +37,10 @@ CONSTRAINTS = [
 
 
 class World:
-    """It plays the API server and the daemon, each step of theirs at a random moment."""
+    """Plays the API server and the daemon, each step of theirs at a random moment."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, requeue_all=False):
+        self.requeue_all = requeue_all  # before the decisions of each step
         self.random = random.Random(seed)
         self.scheduler = scheduler_with([], shares={"capped": Share(caps={"cpu": "6"})})
         self.cluster, self.sets = self.scheduler.cluster, SimulatedSets(self.scheduler)
@@ -90,13 +102,11 @@ class World:
     def bind_fails(self):
         for uid in self.some(self.binds):
             del self.binds[uid]
-            self.scheduler.release(
-                uid, self.random.choice([None, Unschedulable("SchedulerError", "")])
-            )
+            self.scheduler.release(uid, self.random.choice([None, LASTING_FAILURE]))
 
-    def pod_is_readmitted(self):
-        for uid in self.some(self.scheduler.backed_off):
-            self.scheduler.end_backoff(uid)
+    def backoff_ends(self):
+        for uid in self.some(self.scheduler.view.backed_off):
+            self.scheduler.backlog.end_backoff(uid)
 
     def preemption_ends(self):
         for allocation in self.some(self.preemptions):
@@ -104,7 +114,7 @@ class World:
             if self.cluster.nomination(allocation.pod.uid) is not allocation:
                 self.scheduler.spare(allocation.victims)
             elif self.random.random() < 0.2:
-                self.scheduler.release(allocation.pod.uid, Unschedulable("SchedulerError", ""))
+                self.scheduler.release(allocation.pod.uid, LASTING_FAILURE)
                 self.scheduler.spare(allocation.victims)
             else:
                 for victim in allocation.victims:
@@ -140,26 +150,29 @@ class World:
             self.scheduler.forget(each)
 
     def time_passes(self):
-        self.cluster.now += 25
-        self.scheduler.backfill.review()
+        self.scheduler.tick(self.cluster.now + 25)
 
-    def gang_lapses(self):
-        for gang in self.some(self.scheduler.gangs.degraded.values()):
-            self.scheduler.gangs.expire(gang)
+    def gang_expires(self):
+        for gang in self.some(self.scheduler.backlog.gangs.degraded.values()):
+            self.scheduler.backlog.gangs.expire(gang)
 
     def step(self):
         common = [self.work_comes, self.binds_land, self.preemption_ends, self.pods_go]
-        usual = [self.pod_ends, self.time_passes, self.pod_is_readmitted, self.node_comes]
-        rare = [self.bind_fails, self.pod_is_deleted, self.node_goes, self.gang_lapses]
+        usual = [self.pod_ends, self.time_passes, self.backoff_ends, self.node_comes]
+        rare = [self.bind_fails, self.pod_is_deleted, self.node_goes, self.gang_expires]
         for event in self.random.choices(
             common * 4 + usual * 2 + rare, k=self.random.randint(1, 3)
         ):
             event()
         self.sets.plan()
+        if self.requeue_all:
+            self.scheduler.requeue_all()
         self.settle()
-        seats = self.seats()
-        self.scheduler.reconsider()
-        assert not self.settle() or seats != self.seats(), "it was left parked though it could go"
+        placeholders = self.placeholders()
+        self.scheduler.requeue_all()
+        assert not self.settle() or placeholders != self.placeholders(), (
+            "it was left parked though it could go"
+        )
         named = {victim.uid for allocation in self.preemptions for victim in allocation.victims}
         assert all(self.pods[uid].terminating for uid in self.cluster.pending_eviction - named), (
             "in limbo"
@@ -167,7 +180,7 @@ class World:
 
     # What must hold
 
-    def seats(self):
+    def placeholders(self):
         return {
             uid: c.node
             for uid, c in self.cluster.allocations.items()
@@ -195,7 +208,7 @@ class World:
                 continue
             assert allocation.pod.uid not in self.binds, "a second Binding"
             self.binds[allocation.pod.uid] = allocation
-            gang = self.scheduler.gangs.of_pod.get(allocation.pod.uid)
+            gang = self.scheduler.backlog.gangs.of_pod.get(allocation.pod.uid)
             assert not (gang and gang.missing(gang.minimum)), "part of a gang"
         assert all(
             cluster.allocations.get(uid) is allocation for uid, allocation in self.binds.items()
@@ -207,15 +220,44 @@ class World:
         assert all(amount <= 4000 for amount in used.values()), "a node is over-committed"
 
     def check_victims(self, allocation):
-        """Whatever becomes of other preemptions, this one breaks no gang."""
+        """Check that this preemption breaks no gang, whatever becomes of the others."""
         victims = {victim.uid for victim in allocation.victims if not victim.terminating}
-        for gang in {self.scheduler.gangs.of_pod.get(uid) for uid in victims} - {None}:
+        for gang in {self.scheduler.backlog.gangs.of_pod.get(uid) for uid in victims} - {None}:
             left = (gang.running.keys() | (gang.waiting.keys() & self.binds.keys())) - victims
             assert not left or len(left) + gang.succeeded >= gang.minimum, "a broken gang"
 
 
 @pytest.mark.parametrize("seed", [1, 3, 28, 131, 204])
-def test_the_engine_keeps_its_promises_under_churn(seed):
+def test_the_scheduler_keeps_its_promises_under_churn(seed):
     world = World(seed)
     for _ in range(60):
         world.step()
+
+
+@pytest.mark.parametrize("seed", [2, 5, 8])
+def test_requeueing_everything_changes_no_decision(seed):
+    """So no parked unit misses an event, and loses its turn to one that ranks behind it."""
+    lazy, eager = World(seed), World(seed, requeue_all=True)
+    for _ in range(60):
+        lazy.step()
+        eager.step()
+        assert lazy.decisions == eager.decisions
+    assert lazy.decisions
+
+
+def sweep(seeds):
+    """Return the seeds for which a promise is broken."""
+    failed = []
+    for seed in seeds:
+        try:
+            test_the_scheduler_keeps_its_promises_under_churn(seed)
+        except AssertionError as error:
+            print(f"seed {seed}: {error}", flush=True)
+            failed.append(seed)
+    return failed
+
+
+if __name__ == "__main__":
+    failures = sweep(range(int(sys.argv[1])))
+    print(f"{len(failures)} of {sys.argv[1]} seeds failed")
+    sys.exit(bool(failures))

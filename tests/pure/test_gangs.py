@@ -1,4 +1,4 @@
-"""Gangs in the engine."""
+"""Gangs in the scheduler: placed whole, preempting, evicted, and recovering."""
 
 import json
 import random
@@ -9,12 +9,20 @@ from msgspec.structs import replace
 from podyard.errors import BadInput
 from podyard.model.budget import decode_budget
 from podyard.model.kinds import POD_GROUPS
-from podyard.scheduler.queries.explain.explain import explain
-from podyard.scheduler.state.cluster import AllocationKind
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.allocation import AllocationKind
 from podyard.settings.shares import Share
 from tests.builders import node, node_manifest, pod, stored
-from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
+from tests.pure.asking import explain
+from tests.pure.yard import (
+    HOST,
+    LASTING_FAILURE,
+    affinity,
+    member_of,
+    scheduler_with,
+    selecting,
+    settle,
+    spread,
+)
 from tests.random_gangs import compare
 from tests.simulating import report, thing, workload
 
@@ -35,9 +43,9 @@ def nodes(count, cpu="1"):
     return [node(f"n{i}", cpu) for i in range(count)]
 
 
-def told(scheduler, name):
-    wait = scheduler.wait_of(name)
-    return f"{wait.reason}: {wait.message}"
+def reason_of(scheduler, name):
+    why = scheduler.view.why_waiting(name)
+    return f"{why.reason}: {why.message}"
 
 
 def observe(scheduler, *items):
@@ -46,7 +54,7 @@ def observe(scheduler, *items):
     return settle(scheduler)
 
 
-def seats(scheduler):
+def placeholders(scheduler):
     return sorted(
         c.node
         for c in scheduler.cluster.allocations.values()
@@ -57,15 +65,15 @@ def seats(scheduler):
 def test_a_gang_that_does_not_fit_holds_nothing_and_says_how_many_would():
     scheduler = scheduler_with(nodes(5), [*gang("g", 8), pod("later")])
     assert settle(scheduler) == {"later": "n0"}
-    assert told(scheduler, "g7") == (
+    assert reason_of(scheduler, "g7") == (
         "Unschedulable: Its gang needs 8, 5 would fit. "
         "For the next member: 0/5 nodes are available: 5 Insufficient cpu."
     )
     assert scheduler.take_news() == {f"g{i}" for i in range(8)}
     assert observe(scheduler, node("more", "3")) == {}
-    assert "needs 8, 7 would fit" in told(scheduler, "g0")
+    assert "needs 8, 7 would fit" in reason_of(scheduler, "g0")
     assert scheduler.take_news()
-    scheduler.forget(scheduler.pending["later"])
+    scheduler.forget(scheduler.view.pending["later"])
     assert len(settle(scheduler)) == 8
 
 
@@ -76,8 +84,8 @@ def test_the_obstacle_may_be_the_members_themselves(size, words):
     apart = affinity(apart=[selecting({"podyard/gang": "g"}, HOST)])
     scheduler = scheduler_with(nodes(size - 1, "8"), gang("g", size, **apart))
     assert settle(scheduler) == {}
-    assert words in told(scheduler, "g0")
-    assert "Insufficient" not in told(scheduler, "g0")
+    assert words in reason_of(scheduler, "g0")
+    assert "Insufficient" not in reason_of(scheduler, "g0")
 
 
 def test_two_gangs_that_fit_only_one_at_a_time_do_not_deadlock():
@@ -95,13 +103,13 @@ def test_two_gangs_that_fit_only_one_at_a_time_do_not_deadlock():
 def test_members_beyond_the_minimum_go_one_by_one():
     scheduler = scheduler_with(nodes(3), gang("g", 5, minimum=2))
     assert list(settle(scheduler)) == ["g0", "g1", "g2"]
-    assert told(scheduler, "g4").startswith("Unschedulable: 0/3 nodes")
+    assert reason_of(scheduler, "g4").startswith("Unschedulable: 0/3 nodes")
 
 
-def test_alike_gangs_wait_as_one():
+def test_equivalent_gangs_wait_as_one():
     scheduler = scheduler_with(nodes(2), [each for n in range(20) for each in gang(f"g{n}-", 3)])
     assert settle(scheduler) == {}
-    assert len(scheduler.queue.parked) == 1
+    assert len(scheduler.backlog.queue.parked) == 1
     assert len(observe(scheduler, node("more", "5"))) == 6
 
 
@@ -120,7 +128,7 @@ def test_a_pod_group_gives_the_minimum(dialect, metadata):
 
     scheduler = scheduler_with(nodes(4), [pod(name, metadata=metadata) for name in "ab"])
     assert observe(scheduler, *(group(other, 1) for other in POD_GROUPS if other != dialect)) == {}
-    assert "WaitingForGang: Its PodGroup g is not found" in told(scheduler, "a")
+    assert "WaitingForGang: Its PodGroup g is not found" in reason_of(scheduler, "a")
     assert observe(scheduler, group(dialect, 3)) == {}
     assert set(observe(scheduler, group(dialect, 2))) == {"a", "b"}
 
@@ -137,21 +145,27 @@ def test_the_older_coscheduling_labels_need_no_object():
 def test_a_minimum_that_is_no_number_is_named(minimum):
     scheduler = scheduler_with(nodes(1), [pod("a", metadata=member_of("g", minimum))])
     assert settle(scheduler) == {}
-    assert len(told(scheduler, "a")) < 150
-    assert told(scheduler, "a").startswith("WaitingForGang" if len(minimum) > 9 else "InvalidGang")
+    assert len(reason_of(scheduler, "a")) < 150
+    assert reason_of(scheduler, "a").startswith(
+        "WaitingForGang" if len(minimum) > 9 else "InvalidGang"
+    )
 
 
 def test_members_that_disagree_or_say_nothing():
     silent = pod("silent", labels={"podyard/gang": "g"})
     scheduler = scheduler_with(nodes(3), [silent])
     assert settle(scheduler) == {}
-    assert told(scheduler, "silent") == "InvalidGang: No member of gang g has podyard/min-members."
+    assert (
+        reason_of(scheduler, "silent")
+        == "InvalidGang: No member of gang g has podyard/min-members."
+    )
     assert observe(scheduler, *(pod(f"p{n}", metadata=member_of("g", n)) for n in (1, 4))) == {}
-    assert "needs 4 members, and has 3 so far" in told(scheduler, "p1")
+    assert "needs 4 members, and has 3 so far" in reason_of(scheduler, "p1")
     assert set(observe(scheduler, replace(silent, gang=None))) == {"silent"}
     observe(scheduler, *(pod(key, metadata=member_of("g", 2, key)) for key in ("rack", "zone")))
     assert (
-        told(scheduler, "p1") == "InvalidGang: Members differ in podyard/same-topology: rack, zone."
+        reason_of(scheduler, "p1")
+        == "InvalidGang: Members differ in podyard/same-topology: rack, zone."
     )
 
 
@@ -159,11 +173,11 @@ def test_gated_and_held_members_make_no_quorum():
     a, b, c = gang("g", 3)
     scheduler = scheduler_with(nodes(3), [a, b, replace(c, gates=("wait",))])
     assert settle(scheduler) == {}
-    assert told(scheduler, "g0").endswith("has 2 so far. Scheduling gates keep back 1 more.")
-    assert told(scheduler, "g2").startswith("SchedulingGated")
+    assert reason_of(scheduler, "g0").endswith("has 2 so far. Scheduling gates keep back 1 more.")
+    assert reason_of(scheduler, "g2").startswith("SchedulingGated")
     assert observe(scheduler, replace(c, shape=replace(c.shape, claims_devices=True))) == {}
-    assert "some members are held" in told(scheduler, "g0")
-    assert scheduler.wait_of("g0").reason != "Unschedulable"
+    assert "some members are held" in reason_of(scheduler, "g0")
+    assert scheduler.view.why_waiting("g0").reason != "Unschedulable"
     assert len(observe(scheduler, c)) == 3
 
 
@@ -201,13 +215,13 @@ def test_same_topology_holds_for_the_gang_and_its_replacements():
     cluster = [node(name, "1", labels={"rack": rack}) for name, rack in racks.items()]
     scheduler = scheduler_with([*cluster, node("bare", "9")], gang("vast", 4, topology="rack"))
     assert settle(scheduler) == {}
-    assert told(scheduler, "vast0").endswith(
+    assert reason_of(scheduler, "vast0").endswith(
         "needs 4, 3 would fit in one rack. For the next member: 0/6 nodes are available: "
         "3 Insufficient cpu, 1 node(s) had no label rack, 2 node(s) were outside the gang's rack."
     )
     placed = observe(scheduler, *gang("g", 4, minimum=3, topology="rack"))
     assert set(placed.values()) == {"b1", "b2", "b3"}
-    assert "outside the gang's rack" in told(scheduler, "g3")
+    assert "outside the gang's rack" in reason_of(scheduler, "g3")
     assert observe(scheduler, node("b4", "1", labels={"rack": "b"})) == {"g3": "b4"}
 
 
@@ -221,7 +235,7 @@ def test_a_gang_that_is_over_its_cap_buys_no_nodes():
     shares = {"default": Share(caps={"cpu": "3"})}
     scheduler = scheduler_with(nodes(2), gang("g", 4), shares=shares)
     assert settle(scheduler) == {}
-    assert told(scheduler, "g0").startswith("OverCap: Its gang needs 4")
+    assert reason_of(scheduler, "g0").startswith("OverCap: Its gang needs 4")
 
 
 def test_simulate_places_gangs_and_reads_pod_groups():
@@ -277,7 +291,7 @@ def test_a_gang_preempts_only_if_all_of_it_then_fits():
 
     observe(scheduler, *gang("g", 3, priority=5), pod("later"))
     assert len(victims(scheduler)) == 2
-    assert told(scheduler, "g2").startswith("WaitingForPreemption")
+    assert reason_of(scheduler, "g2").startswith("WaitingForPreemption")
     assert [len(allocation.victims) for allocation in scheduler.cluster.allocations.values()].count(
         2
     ) == 1
@@ -295,7 +309,7 @@ def test_a_gang_gives_up_all_its_nominations_with_one():
     running = [pod(f"low{i}", nodeName=f"n{i}") for i in range(2)]
     scheduler = scheduler_with(nodes(2), [*running, *gang("g", 2, priority=5)])
     settle(scheduler)
-    scheduler.release("g0", Unschedulable("SchedulerError", "No."))
+    scheduler.release("g0", LASTING_FAILURE)
     scheduler.spare(running)
     assert settle(scheduler) == {}
     assert not scheduler.cluster.allocations
@@ -323,7 +337,7 @@ def test_a_gang_is_evicted_down_to_its_minimum_or_whole(minimum, cpu, evicted):
     scheduler = scheduler_with(nodes(2, "2"), [*running, pod("urgent", cpu, priority=5)])
     settle(scheduler)
     assert len(victims(scheduler)) == evicted
-    assert not seats(scheduler)
+    assert not placeholders(scheduler)
 
 
 def test_a_plain_victim_is_cheaper_than_a_gang_and_a_gang_is_never_left_broken():
@@ -337,27 +351,27 @@ def test_a_plain_victim_is_cheaper_than_a_gang_and_a_gang_is_never_left_broken()
     assert not victims(scheduler)
 
 
-def test_a_lost_members_room_is_kept_until_the_claim_lapses():
+def test_a_lost_members_capacity_is_kept_until_the_gang_expires():
     members = on("n0", gang("g", 3))
     scheduler = scheduler_with(
         nodes(1, "3"), [*members, pod("eager", priority=9, preemptionPolicy="Never")]
     )
     assert observe(scheduler, replace(members[0], phase="Failed")) == {}
-    assert seats(scheduler) == ["n0"]
+    assert placeholders(scheduler) == ["n0"]
     replacement = pod("new", metadata=member_of("g", 3))
     assert observe(scheduler, replacement) == {"new": "n0"}
-    assert not seats(scheduler)
+    assert not placeholders(scheduler)
 
     observe(scheduler, *on("n0", [replacement]))
     scheduler.forget(replacement)
     assert settle(scheduler) == {}
-    (short,) = scheduler.gangs.degraded.values()
-    assert short.started
-    scheduler.gangs.expire(short)
+    (degraded,) = scheduler.view.degraded_gangs.values()
+    assert degraded.started
+    scheduler.expire_gangs()
     assert settle(scheduler) == {"eager": "n0"}
 
 
-def test_room_that_frees_bit_by_bit_goes_to_the_oldest_short_gang():
+def test_capacity_that_frees_bit_by_bit_goes_to_the_oldest_degraded_gang():
     def partial(name, created):
         first, second = (replace(each, created=created) for each in gang(name, 2, cpu="2"))
         return replace(first, node="home"), second
@@ -366,14 +380,14 @@ def test_room_that_frees_bit_by_bit_goes_to_the_oldest_short_gang():
     pods = [*small, *partial("young", 2), *partial("old", 1), pod("next")]
     scheduler = scheduler_with([node("home", "4"), node("n0", "2")], pods)
     assert settle(scheduler) == {}
-    assert not any(each.started for each in scheduler.gangs.degraded.values())
+    assert not any(each.started for each in scheduler.backlog.gangs.degraded.values())
     assert "first claim on room" in explain(scheduler, pods[-2]).facts[1]
     scheduler.forget(small[0])
     assert settle(scheduler) == {}
     scheduler.forget(small[1])
     assert settle(scheduler) == {"old1": "n0"}
-    scheduler.gangs.stand_down()
-    assert not seats(scheduler)
+    scheduler.step_down()
+    assert not placeholders(scheduler)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -396,8 +410,10 @@ def test_under_churn_gangs_start_whole_and_nothing_is_left_behind(seed):
         elif luck < 0.9:
             for uid in sorted(victims(scheduler)):
                 change(uid, None)
-        elif scheduler.gangs.degraded:
-            scheduler.gangs.expire(rng.choice(list(scheduler.gangs.degraded.values())))
+        elif scheduler.backlog.gangs.degraded:
+            scheduler.backlog.gangs.expire(
+                rng.choice(list(scheduler.backlog.gangs.degraded.values()))
+            )
         for _ in range(1000):
             if (allocations := scheduler.schedule_one()) is None:
                 break
@@ -418,15 +434,15 @@ def test_under_churn_gangs_start_whole_and_nothing_is_left_behind(seed):
                     <= 4000
                 )
         assert allocations is None
-        assert all(scheduler.wait_of(uid) for uid in scheduler.pending)
+        assert all(scheduler.view.why_waiting(uid) for uid in scheduler.view.pending)
     for uid in list(alive):
         change(uid, None)
     settle(scheduler)
     assert [
         *scheduler.cluster.allocations,
-        *scheduler.queue,
-        *scheduler.gangs.of_pod,
-        *scheduler.gangs.degraded,
+        *scheduler.backlog.queue,
+        *scheduler.backlog.gangs.of_pod,
+        *scheduler.backlog.gangs.degraded,
     ] == []
 
 
@@ -445,7 +461,7 @@ def test_a_pod_that_takes_over_a_nomination_takes_over_the_whole_gang_that_it_br
     assert scheduler.cluster.pending_eviction == {"g0", "g1"}
 
 
-def test_victims_that_give_up_their_room_before_they_are_bound_wait_like_any_other():
+def test_victims_that_give_up_their_capacity_before_they_are_bound_wait_like_any_other():
     scheduler = scheduler_with(nodes(2), gang("g", 2))
     settle(scheduler)
     observe(scheduler, pod("high", priority=1))
@@ -456,15 +472,15 @@ def test_victims_that_give_up_their_room_before_they_are_bound_wait_like_any_oth
     assert not scheduler.cluster.pending_eviction
 
 
-def test_a_seat_stays_beside_the_nomination_whose_victims_were_chosen_around_it():
+def test_a_placeholder_stays_beside_the_nomination_whose_victims_were_chosen_around_it():
     first, lost = gang("g", 2, priority=9)
     running = [*on("n0", [first]), *on("wide", [lost]), pod("low", nodeName="wide")]
     scheduler = scheduler_with([*nodes(1), node("wide", "2")], running)
     scheduler.forget(lost)
     observe(scheduler, pod("high", priority=1))
-    scheduler.reconsider()
+    scheduler.requeue_all()
     assert settle(scheduler) == {}
-    assert (seats(scheduler), scheduler.cluster.pending_eviction) == (["wide"], {"low"})
+    assert (placeholders(scheduler), scheduler.cluster.pending_eviction) == (["wide"], {"low"})
 
 
 def test_gangs_that_undo_each_other_s_nominations_come_to_rest():
@@ -492,7 +508,7 @@ def test_no_leader_completes_a_gang_while_a_member_that_is_marked_for_eviction_r
     marked = abandoned(*on("n0", [first]))
     scheduler = scheduler_with(nodes(3), [marked, second, third])
     assert settle(scheduler) == {}
-    assert "is evicted" in told(scheduler, "g1")
+    assert "is evicted" in reason_of(scheduler, "g1")
     assert set(observe(scheduler, replace(marked, terminating=True))) == {"g1", "g2"}
 
 
@@ -506,7 +522,7 @@ def test_a_mark_for_eviction_that_comes_late_or_is_copied_means_nothing():
     assert settle(scheduler_with([node("wide")], [copy, third])) == {"g2": "wide"}
 
 
-def test_a_gang_with_a_choice_of_members_is_woken_when_its_cap_allows_the_larger_ones():
+def test_a_gang_with_a_choice_of_members_is_requeued_when_its_cap_allows_the_larger_ones():
     metadata, other = member_of("g", 2), pod("other", nodeName="small", priority=9)
     members = [pod(name, "3", metadata=metadata) for name in "ab"]
     members.append(pod("nowhere", "2", metadata=metadata, priority=1, nodeSelector={"no": "no"}))
@@ -519,7 +535,7 @@ def test_a_gang_with_a_choice_of_members_is_woken_when_its_cap_allows_the_larger
     assert settle(scheduler) == {"a": "wide", "b": "wide"}
 
 
-def test_a_late_member_is_woken_when_its_gang_is_no_longer_tied_to_a_domain():
+def test_a_late_member_is_requeued_when_its_gang_is_no_longer_tied_to_a_domain():
     cluster = [node(rack, cpu, labels={"rack": rack}) for rack, cpu in (("a", "1"), ("b", "2"))]
     first = pod("first", nodeName="a", metadata=member_of("g", 1, "rack"))
     scheduler = scheduler_with(
@@ -531,7 +547,7 @@ def test_a_late_member_is_woken_when_its_gang_is_no_longer_tied_to_a_domain():
 
 @pytest.mark.parametrize("waiting", [[pod("high", "2", priority=5)], gang("h", 2, priority=5)])
 @pytest.mark.parametrize("shield", [{"priority": 9}, {"schedulerName": "default-scheduler"}])
-def test_a_preemptor_is_woken_when_the_member_that_shielded_a_gang_has_gone(waiting, shield):
+def test_a_preemptor_is_requeued_when_the_member_that_shielded_a_gang_has_gone(waiting, shield):
     worker = pod("worker", "2", nodeName="wide", metadata=member_of("g", 2))
     leader = pod("leader", "100m", nodeName="small", metadata=member_of("g", 2), **shield)
     scheduler = scheduler_with(
@@ -558,7 +574,7 @@ def test_a_gang_evicts_nobody_while_one_member_needs_a_pod_that_is_leaving():
 
 
 @pytest.mark.parametrize("metadata", [{}, member_of("h", 1)])
-def test_a_nomination_is_not_taken_to_make_room_beside_another_of_the_same_gang(metadata):
+def test_a_nomination_is_not_taken_to_make_capacity_beside_another_of_the_same_gang(metadata):
     fields = {"metadata": member_of("g", 2, app="x")}
     members = [pod("strong", priority=5, **fields), pod("weak", priority=1, **fields)]
     scheduler = scheduler_with(nodes(1, "2"), [pod("low", "2", nodeName="n0"), *members])
@@ -573,9 +589,8 @@ def test_a_gang_that_is_over_its_cap_preempts_nothing_and_gets_no_reservation():
     shares = {"default": Share(caps={"cpu": "3"})}
     scheduler = scheduler_with(nodes(1, "2"), [low, *gang("g", 2, priority=5)], shares=shares)
     assert settle(scheduler) == {}
-    assert told(scheduler, "g0").startswith("OverCap")
-    scheduler.cluster.now = low.created + 3600
-    scheduler.backfill.review()
+    assert reason_of(scheduler, "g0").startswith("OverCap")
+    scheduler.tick(low.created + 3600)
     assert scheduler.cluster.reservation is None
     scheduler.forget(low)
     assert len(settle(scheduler)) == 2

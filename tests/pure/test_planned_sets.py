@@ -1,3 +1,5 @@
+"""Planned sets in the scheduler: triggers, stored plans, and rounds of planning."""
+
 import random
 
 import msgspec
@@ -5,13 +7,14 @@ import pytest
 
 from podyard.kube.planners import Service
 from podyard.model.planning import Entry, SchedulePlan, decode_trigger, plan_name
-from podyard.scheduler.actions.planned_sets import Sets, join_time
 from podyard.scheduler.filters import registry
-from podyard.scheduler.queries.explain.explain import explain
-from podyard.scheduler.search.planned import drafts, rounds
+from podyard.scheduler.filters.filter import FilterChain
+from podyard.scheduler.planned_sets import join_time
+from podyard.scheduler.search.planned import drafts
 from podyard.settings.placement import ScoringSettings
 from tests.builders import node, pod, stored
 from tests.planned_builders import SET, trigger
+from tests.pure.asking import explain
 from tests.pure.yard import HOST, affinity, scheduler_with, selecting, settle, spread
 
 NODES = [node(name, labels={"zone": zone}) for name, zone in zip("abc", "xxy", strict=True)]
@@ -30,12 +33,12 @@ def plan(**nodes):
     return SchedulePlan("plan", "default", plan_name("default", "s"), 1, entries)
 
 
-class Yard:
-    """An engine with the set `s`, told of things as the daemon would tell it."""
+class World:
+    """A scheduler with the set `s`, which is told of objects as the daemon would tell it."""
 
     def __init__(self, *items, **settings):
         self.scheduler = scheduler_with(NODES, **settings)
-        self.cluster, self.sets = self.scheduler.cluster, Sets(self.scheduler)
+        self.cluster, self.sets = self.scheduler.cluster, self.scheduler.sets
         self.see(*items)
 
     @property
@@ -55,9 +58,9 @@ class Yard:
     def plan(self, **answers):
         pods = self.set.waiting()
         if answers:
-            planned = rounds.of_planners(self.cluster, pods, answers)
+            planned = self.set.round_of_planners(pods, answers)
         else:
-            planned = rounds.of_engine(self.cluster, pods, self.set.assignments())
+            planned = self.set.round_of_scheduler(pods)
         self.set.propose(planned)
         self.see(plan(**self.set.wanted(planned.nodes)))
         self.set.conclude(planned)
@@ -66,9 +69,9 @@ class Yard:
     def planned(self):
         return {name: entry.node for name, entry in self.set.wanted({}).items()}
 
-    def wait(self, name):
+    def why_waiting(self, name):
         settle(self.scheduler)
-        return self.scheduler.wait_of(name)
+        return self.scheduler.view.why_waiting(name)
 
 
 def test_plans_have_pallets_names_where_those_are_legal():
@@ -81,32 +84,32 @@ def test_plans_have_pallets_names_where_those_are_legal():
 
 
 def test_a_pod_is_held_until_its_trigger_opens_and_it_is_planned():
-    yard = Yard(member("p"), plan(p="c"), member("q"))
-    assert "no ScheduleTrigger" in yard.wait("p").message
-    yard.see(gate("Planning", quiet="soon"))
-    assert "soon, is not a duration" in yard.wait("p").message
-    assert yard.set.opens_at is None
-    yard.see(gate())
-    assert settle(yard.scheduler) == {"p": "c"}
-    assert yard.wait("q").message.startswith("nil-assignment-state")
-    yard.see(pod("q"))  # without the label
-    assert list(settle(yard.scheduler)) == ["q"]
+    world = World(member("p"), plan(p="c"), member("q"))
+    assert "no ScheduleTrigger" in world.why_waiting("p").message
+    world.see(gate("Planning", quiet="soon"))
+    assert "soon, is not a duration" in world.why_waiting("p").message
+    assert world.set.opens_at is None
+    world.see(gate())
+    assert settle(world.scheduler) == {"p": "c"}
+    assert world.why_waiting("q").message.startswith("nil-assignment-state")
+    world.see(pod("q"))  # without the label
+    assert list(settle(world.scheduler)) == ["q"]
 
 
 def test_quiet_time_counts_from_the_newest_pod_even_after_a_restart():
     def born(name, second):
         return member(name, metadata={"creationTimestamp": f"1970-01-01T00:00:{second}Z"})
 
-    yard = Yard(gate("Planning", quiet="1m"))
-    assert yard.set.opens_at is None
+    world = World(gate("Planning", quiet="1m"))
+    assert world.set.opens_at is None
     for each in (born("new", 30), born("old", 10)):
-        yard.see(each, now=join_time(each, 80, watched=False))
-    assert yard.set.opens_at == 31 + 60
-    yard.see(born("old", 10), now=85)
-    assert yard.set.opens_at == 31 + 60
+        world.see(each, now=join_time(each, 80, watched=False))
+    assert world.set.opens_at == 31 + 60
+    world.see(born("old", 10), now=85)
+    assert world.set.opens_at == 31 + 60
     late = born("labelled-late", 20)
-    yard.see(late, now=join_time(late, 88, watched=True))
-    assert yard.set.opens_at == 88 + 60
+    world.see(late, now=join_time(late, 88, watched=True))
+    assert world.set.opens_at == 88 + 60
 
 
 @pytest.mark.parametrize(
@@ -121,20 +124,20 @@ def test_quiet_time_counts_from_the_newest_pod_even_after_a_restart():
     ],
 )
 def test_the_best_plan_wins(strategy, one, two, winner):
-    yard = Yard(
+    world = World(
         gate(), *(member(n, "2") for n in "pqr"), scoring=ScoringSettings(strategy=strategy)
     )
     answers = {"two": dict(zip("pqr", two.split(), strict=False))}
     answers["one"] = dict(zip("pqr", one.split(), strict=False))
-    assert yard.plan(**answers) == winner
-    assert settle(yard.scheduler) == answers[winner]
+    assert world.plan(**answers) == winner
+    assert settle(world.scheduler) == answers[winner]
 
 
 def test_a_plan_that_evicts_loses_to_one_that_does_not_and_is_followed_if_alone():
-    yard = Yard(gate(), pod("low", "4", nodeName="a"), member("p", priority=5))
-    assert yard.plan(one={"p": "a"}, two={"p": "b"}) == "two"
-    assert yard.plan(one={"p": "a"}) == "one"
-    [allocation] = yard.scheduler.schedule_one()
+    world = World(gate(), pod("low", "4", nodeName="a"), member("p", priority=5))
+    assert world.plan(one={"p": "a"}, two={"p": "b"}) == "two"
+    assert world.plan(one={"p": "a"}) == "one"
+    [allocation] = world.scheduler.schedule_one()
     assert (allocation.node, [victim.name for victim in allocation.victims]) == ("a", ["low"])
 
 
@@ -143,16 +146,18 @@ def test_assignments_are_checked_together_in_any_order_and_leave_no_trace():
     pods = [member(name, labels=tag, **spread(tag, "zone")) for name in "pqrs"]
     pods.insert(0, member("fan", **affinity(near=[selecting(tag, HOST)])))
     pods.append(member("shy", **affinity(apart=[selecting(tag, HOST)])))
-    yard = Yard(gate(), *pods)
+    world = World(gate(), *pods)
     answer = {"fan": "c", "p": "a", "q": "a", "r": "c", "s": "c", "shy": "a"}
-    before = dict(yard.cluster.planned_node_of)
-    draft = drafts.checked(yard.cluster, pods, answer)
+    before = dict(world.cluster.planned_node_of)
+    draft = drafts.checked(world.cluster, pods, answer)
     assert set(draft.nodes) == {"fan", *"pqrs"}
     assert "anti-affinity" in draft.refused["shy"]
-    assert (yard.cluster.planned_node_of, yard.cluster.allocations) == (before, {})
-    yard.plan(one=answer)
-    assert settle(yard.scheduler) == dict(draft.nodes)
-    assert yard.wait("shy").message.startswith("pod-cannot-be-assigned: planner one chose node a")
+    assert (world.cluster.planned_node_of, world.cluster.allocations) == (before, {})
+    world.plan(one=answer)
+    assert settle(world.scheduler) == dict(draft.nodes)
+    assert world.why_waiting("shy").message.startswith(
+        "pod-cannot-be-assigned: planner one chose node a"
+    )
 
 
 @pytest.mark.parametrize("sizes", [1, 90])
@@ -163,19 +168,19 @@ def test_a_plan_that_fills_one_zone_after_another_takes_a_few_tries_a_pod(sizes,
         member(f"p{i:02}", f"{100 + i % sizes}m", labels=tag, **spread(tag, "zone"))
         for i in range(90)
     ]
-    yard = Yard(gate(), *pods)
+    world = World(gate(), *pods)
     for each in NODES:
-        yard.scheduler.forget(each)
+        world.scheduler.forget(each)
     for each in nodes:
-        yard.scheduler.observe(each)
-    tries, rejected_nodes = [], registry.rejected_nodes
+        world.scheduler.observe(each)
+    tries, rejected_nodes = [], FilterChain.rejected_nodes
     monkeypatch.setattr(
-        registry, "rejected_nodes", lambda *a: tries.append(a) or rejected_nodes(*a)
+        FilterChain, "rejected_nodes", lambda *a: tries.append(a) or rejected_nodes(*a)
     )
     answer = {each.name: f"n{i}" for i, each in enumerate(pods)}
-    yard.plan(one=answer)
-    assert settle(yard.scheduler) == answer
-    assert len(tries) < 10 * len(pods)
+    world.plan(one=answer)
+    assert settle(world.scheduler) == answer
+    assert 0 < len(tries) < 10 * len(pods)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -206,52 +211,52 @@ def test_barriers_change_no_decision(seed, monkeypatch):
 
 
 def test_only_a_pod_that_no_node_could_take_is_unschedulable():
-    yard = Yard(gate(), plan(p="a"), member("p", "3"), pod("x", "2", nodeName="a"))
-    assert yard.wait("p").reason == "WaitingForPlan"
-    told = explain(yard.scheduler, yard.scheduler.pending["p"])
-    assert "1 Insufficient cpu, 2 node(s) were not its planned node a" in told.message
-    assert {advice.node for advice in told.changes} == {"a"}
-    yard.see(pod("y", "2", nodeName="b"), pod("z", "2", nodeName="c"))
-    yard.scheduler.reconsider()
-    assert yard.wait("p").reason == "Unschedulable"
+    world = World(gate(), plan(p="a"), member("p", "3"), pod("x", "2", nodeName="a"))
+    assert world.why_waiting("p").reason == "WaitingForPlan"
+    explanation = explain(world.scheduler, world.scheduler.view.pending["p"])
+    assert "1 Insufficient cpu, 2 node(s) were not its planned node a" in explanation.message
+    assert {advice.node for advice in explanation.changes} == {"a"}
+    world.see(pod("y", "2", nodeName="b"), pod("z", "2", nodeName="c"))
+    world.scheduler.requeue_all()
+    assert world.why_waiting("p").reason == "Unschedulable"
 
 
-def test_the_engine_plans_a_set_as_a_whole():
+def test_the_scheduler_plans_a_set_as_a_whole():
     sizes = {"p": "1", "q": "1", "r": "1", "x": "3", "y": "3", "z": "3"}
     assert len(settle(scheduler_with(NODES, [pod(*each) for each in sizes.items()]))) == 5
-    yard = Yard(gate(), *(member(*each) for each in sizes.items()))
-    yard.plan()
-    planned = yard.planned()
-    assert settle(yard.scheduler) == planned
+    world = World(gate(), *(member(*each) for each in sizes.items()))
+    world.plan()
+    planned = world.planned()
+    assert settle(world.scheduler) == planned
     assert len(planned) == 6
 
 
-def test_the_engines_own_plan_never_makes_a_pod_wait_or_evict():
-    yard = Yard(gate(), member("p", "4", priority=5), member("vast", "5"))
-    yard.plan()
-    assert yard.planned() == {"p": "a"}
-    yard.see(pod("low", nodeName="a"))
-    assert settle(yard.scheduler) == {"p": "b"}
-    yard.see(member("p", "4", priority=5, nodeName="b"))
-    assert yard.planned() == {"p": "b"}
-    yard.scheduler.observe(node("big", "8"))
-    assert settle(yard.scheduler) == {"vast": "big"}
+def test_the_schedulers_own_plan_never_makes_a_pod_wait_or_evict():
+    world = World(gate(), member("p", "4", priority=5), member("vast", "5"))
+    world.plan()
+    assert world.planned() == {"p": "a"}
+    world.see(pod("low", nodeName="a"))
+    assert settle(world.scheduler) == {"p": "b"}
+    world.see(member("p", "4", priority=5, nodeName="b"))
+    assert world.planned() == {"p": "b"}
+    world.scheduler.observe(node("big", "8"))
+    assert settle(world.scheduler) == {"vast": "big"}
 
 
 def test_the_first_pod_with_anywhere_to_go_is_the_one_asked_about():
     full = [pod(f"on-{name}", "4", nodeName=name, priority=ord(name)) for name in "cab"]
     pods = [member("vast", "5", priority=999), member("p", priority=999)]
-    cluster = Yard(gate(), *full, *pods).cluster
+    cluster = World(gate(), *full, *pods).cluster
     assert drafts.first_eligible(cluster, pods) == (pods[1], ["a"])
     assert drafts.first_eligible(cluster, pods[:1]) is None
-    assert registry.held(cluster, pods[1])
+    assert registry.FILTERS.pre_filter(cluster, pods[1])
 
 
 def test_an_entry_is_for_one_pod_and_not_for_the_next_of_its_name():
     first, second = (member("p", metadata={"uid": uid}) for uid in ("one", "two"))
-    restarted = Yard(gate(), plan(p=Entry("b", "one"), gone=Entry("a", "x"), coming="c"), second)
+    restarted = World(gate(), plan(p=Entry("b", "one"), gone=Entry("a", "x"), coming="c"), second)
     assert restarted.planned() == {"coming": "c"}
-    watching = Yard(gate(), plan(p="b"), first)
+    watching = World(gate(), plan(p="b"), first)
     watching.lose(first)
     watching.see(second)
     assert (watching.planned(), settle(watching.scheduler)) == ({}, {})
@@ -259,15 +264,15 @@ def test_an_entry_is_for_one_pod_and_not_for_the_next_of_its_name():
 
 def test_another_schedulers_set_is_left_alone_and_nothing_is_kept_of_one_that_has_gone():
     theirs = member("p", schedulerName="podset-planner-scheduler")
-    yard = Yard(theirs, plan(p="a"), opened := gate())
-    assert not yard.set.ours
-    yard.lose(theirs)
-    assert not yard.set.ours
-    yard.see(ours := member("q"))
-    yard.lose(ours)
-    yard.sets.forget(opened)
-    yard.sets.forget(plan())
-    assert (yard.sets.all, yard.cluster.planned_node_of) == ({}, {})
+    world = World(theirs, plan(p="a"), opened := gate())
+    assert not world.set.ours
+    world.lose(theirs)
+    assert not world.set.ours
+    world.see(ours := member("q"))
+    world.lose(ours)
+    world.sets.forget(opened)
+    world.sets.forget(plan())
+    assert (world.sets.all, world.cluster.planned_node_of) == ({}, {})
 
 
 def in_gang(name, cpu="3", **fields):
@@ -276,36 +281,36 @@ def in_gang(name, cpu="3", **fields):
 
 
 def test_a_set_that_is_a_gang_goes_whole_to_its_planned_nodes_or_not_at_all():
-    yard = Yard(gate(), in_gang("p"), in_gang("q"))
-    yard.plan(one={"p": "c", "q": "c"})
-    assert "planner one chose node c, which cannot take it" in yard.wait("p").message
-    assert not yard.cluster.allocations
-    yard.plan(one={"p": "c", "q": "b"})
-    yard.see(rival := pod("rival", "2", nodeName="b"))
-    assert (yard.wait("p").reason, yard.cluster.allocations) == ("WaitingForPlan", {})
-    yard.lose(rival)
-    assert settle(yard.scheduler) == {"p": "c", "q": "b"}
+    world = World(gate(), in_gang("p"), in_gang("q"))
+    world.plan(one={"p": "c", "q": "c"})
+    assert "planner one chose node c, which cannot take it" in world.why_waiting("p").message
+    assert not world.cluster.allocations
+    world.plan(one={"p": "c", "q": "b"})
+    world.see(rival := pod("rival", "2", nodeName="b"))
+    assert (world.why_waiting("p").reason, world.cluster.allocations) == ("WaitingForPlan", {})
+    world.lose(rival)
+    assert settle(world.scheduler) == {"p": "c", "q": "b"}
 
 
-def test_the_engine_plans_a_gang_within_one_zone():
+def test_the_scheduler_plans_a_gang_within_one_zone():
     zonal = {"notes": {"podyard/same-topology": "zone"}}
-    yard = Yard(gate(), pod("x", nodeName="c"), in_gang("p", **zonal), in_gang("q", **zonal))
-    yard.plan()
-    planned = yard.planned()
-    assert (set(planned.values()), settle(yard.scheduler)) == ({"a", "b"}, planned)
+    world = World(gate(), pod("x", nodeName="c"), in_gang("p", **zonal), in_gang("q", **zonal))
+    world.plan()
+    planned = world.planned()
+    assert (set(planned.values()), settle(world.scheduler)) == ({"a", "b"}, planned)
 
 
-def test_a_gang_keeps_a_lost_members_room_while_the_replacement_is_planned():
+def test_a_gang_keeps_a_lost_members_capacity_while_the_replacement_is_planned():
     lost = in_gang("q", nodeName="b")
-    yard = Yard(gate(), in_gang("p", nodeName="a"), lost, pod("x", "4", nodeName="c"))
-    yard.see(pod("rival", "3"))
-    yard.lose(lost)
-    assert not settle(yard.scheduler)
-    yard.see(replacement := in_gang("r"))
-    assert not settle(yard.scheduler)
-    assert drafts.first_eligible(yard.cluster, [replacement]) == (replacement, ["b"])
-    yard.plan(one={"r": "b"})
-    assert settle(yard.scheduler) == {"r": "b"}
+    world = World(gate(), in_gang("p", nodeName="a"), lost, pod("x", "4", nodeName="c"))
+    world.see(pod("rival", "3"))
+    world.lose(lost)
+    assert not settle(world.scheduler)
+    world.see(replacement := in_gang("r"))
+    assert not settle(world.scheduler)
+    assert drafts.first_eligible(world.cluster, [replacement]) == (replacement, ["b"])
+    world.plan(one={"r": "b"})
+    assert settle(world.scheduler) == {"r": "b"}
 
 
 BALANCED = {"loadBalancer": {"ingress": [{"hostname": "lb.example"}]}}

@@ -1,12 +1,14 @@
+"""Fair shares between namespaces, and their caps."""
+
 import random
 from collections import Counter
 
 import pytest
 
-from podyard.scheduler.queries.explain.explain import explain
 from podyard.scheduler.state.shares import Shares
 from podyard.settings.shares import Share
 from tests.builders import node, pod
+from tests.pure.asking import explain
 from tests.pure.yard import scheduler_with, settle
 
 GPU = "nvidia.com/gpu"
@@ -54,12 +56,12 @@ def test_pods_of_other_schedulers_count_unless_there_is_a_pool(pool, winner):
     assert list(settle(scheduler)) == [winner]
 
 
-def test_a_cap_holds_pods_until_their_namespace_gives_room_back():
+def test_a_cap_holds_pods_until_their_namespace_gives_capacity_back():
     pods = [*team("a", 4), pod("huge", "3", metadata={"namespace": "a"})]
     scheduler = scheduler_with([node(cpu="8")], pods, shares={"a": Share(caps={"cpu": "2"})})
     assert list(settle(scheduler)) == ["a-0", "a-1"]
-    assert scheduler.wait_of("a-2").reason == "OverCap"
-    assert "which is less than this asks for" in scheduler.wait_of("huge").message
+    assert scheduler.view.why_waiting("a-2").reason == "OverCap"
+    assert "which is less than this asks for" in scheduler.view.why_waiting("huge").message
     assert explain(scheduler, pods[2]).facts == (
         "namespace a holds 25.0% of all cpu at weight 1: its weighted share is 25.0%",
         "namespace a uses 2 of its cap of 2 cpu",
@@ -74,10 +76,10 @@ def test_a_cap_that_could_not_be_meant_is_refused(caps):
         Share(caps=caps)
 
 
-def test_the_next_in_line_is_always_the_one_that_a_full_sort_gives():
+def test_the_next_in_the_queue_is_always_the_one_that_a_full_sort_gives():
     rng = random.Random(7)
     scheduler, alive = scheduler_with([node(cpu="6")], shares={"a": Share(weight=3)}), []
-    shares, line = scheduler.cluster.index(Shares), scheduler.queue
+    shares, queue = scheduler.cluster.index(Shares), scheduler.backlog.queue
 
     def rank(unit):
         first = unit.pods[0]
@@ -96,5 +98,5 @@ def test_the_next_in_line_is_always_the_one_that_a_full_sort_gives():
             scheduler.observe(node(cpu=rng.choice("468")))
         else:
             scheduler.schedule_one()
-        woken = [unit for unit in line if unit.equivalence_key not in line.parked]
-        assert line.first() == min(woken, key=rank, default=None)
+        active = [unit for unit in queue if unit.equivalence_key not in queue.parked]
+        assert queue.first() == min(active, key=rank, default=None)

@@ -1,10 +1,15 @@
-"""Driving the engine in tests."""
+"""Helpers for driving the scheduler in tests."""
 
-from podyard.scheduler.filters import registry
+import math
+
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.scheduler import Scheduler
+from podyard.scheduler.values.failure import Failure
+from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
 
 HOST = "kubernetes.io/hostname"
+LASTING_FAILURE = Failure(Unschedulable("SchedulerError", "refused"), at_least=math.inf)
 
 
 def scheduler_with(nodes, pods=(), **settings):
@@ -17,7 +22,7 @@ def scheduler_with(nodes, pods=(), **settings):
 
 
 def settle(scheduler):
-    """Decide until nothing is left to try: {pod name: node}, in the order placed."""
+    """Schedule until nothing is left to try, and return {pod name: node} in the order placed."""
     placed = {}
     while (allocations := scheduler.schedule_one()) is not None:
         placed |= {allocation.pod.name: allocation.node for allocation in allocations}
@@ -25,16 +30,19 @@ def settle(scheduler):
 
 
 def feasible(scheduler, pod):
-    if registry.held(scheduler.cluster, pod):
+    """Return the names of the nodes that the filters allow the pod."""
+    if FILTERS.pre_filter(scheduler.cluster, pod):
         return set()
-    refused = registry.rejected_nodes(scheduler.cluster, pod)
+    rejected = FILTERS.rejected_nodes(scheduler.cluster, pod)
     return {
-        node.name for node, no in zip(scheduler.cluster.table.nodes, refused, strict=True) if not no
+        node.name
+        for node, no in zip(scheduler.cluster.table.nodes, rejected, strict=True)
+        if not no
     }
 
 
 def selecting(labels, key, **fields):
-    """A pod affinity term."""
+    """Return a pod affinity term."""
     return {"labelSelector": {"matchLabels": labels}, "topologyKey": key, **fields}
 
 
@@ -49,7 +57,7 @@ def spread(labels, key, **fields):
 
 
 def member_of(gang, minimum, topology=None, **labels):
-    """A pod's metadata."""
+    """Return the metadata of a member of this gang."""
     annotations = {"podyard/min-members": str(minimum)}
     if topology:
         annotations["podyard/same-topology"] = topology

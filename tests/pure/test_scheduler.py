@@ -1,3 +1,5 @@
+"""Lone pods through the facade: their order, parking and requeueing, and allocations."""
+
 import random
 from collections import Counter
 
@@ -6,11 +8,11 @@ from msgspec.structs import replace
 
 from podyard.model.meta import Value
 from podyard.scheduler.filters import registry
-from podyard.scheduler.state.cluster import AllocationKind
-from podyard.scheduler.state.object_store import event
+from podyard.scheduler.filters.filter import Filter, FilterChain
+from podyard.scheduler.values.events import GrantsChanged, ObjectChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
 from tests.builders import node, pod
-from tests.pure.yard import scheduler_with, settle
+from tests.pure.yard import LASTING_FAILURE, scheduler_with, settle
 
 
 def born(second):
@@ -69,17 +71,17 @@ def test_news_is_a_new_cause_and_not_a_new_count():
     assert scheduler.take_news() == {"first", "second"}
 
 
-def test_a_pod_set_aside_gives_up_its_room_and_keeps_its_place():
+def test_a_pod_that_backs_off_gives_up_its_capacity_and_keeps_its_place():
     scheduler = scheduler_with([node()], [pod(name, "4") for name in ("first", "second", "third")])
     assert settle(scheduler) == {"first": "node"}
-    scheduler.release("first", Unschedulable("SchedulerError", "refused"))
+    scheduler.release("first", LASTING_FAILURE)
     assert settle(scheduler) == {"second": "node"}
-    scheduler.end_backoff("first")
-    scheduler.forget(scheduler.pending["second"])
+    scheduler.backlog.end_backoff("first")
+    scheduler.forget(scheduler.view.pending["second"])
     assert settle(scheduler) == {"first": "node"}
 
 
-def test_a_claim_is_no_longer_allowed_once_its_node_is_cordoned():
+def test_an_allocation_is_no_longer_allowed_once_its_node_is_cordoned():
     scheduler = scheduler_with([node()], [pod(cpu="4")])
     settle(scheduler)
     assert scheduler.still_allowed("pod")
@@ -125,19 +127,19 @@ def test_under_churn_no_node_is_over_committed_and_no_pod_that_fits_is_left(seed
         elif scheduler.cluster.allocations:
             name = rng.choice(sorted(scheduler.cluster.allocations))
             if rng.random() < 0.5:
-                scheduler.observe(replace(scheduler.pending[name], node=places[name]))
+                scheduler.observe(replace(scheduler.view.pending[name], node=places[name]))
             else:
                 scheduler.release(name)
                 del places[name]
         if rng.random() < 0.5:
             continue
         for name, where in settle(scheduler).items():
-            room = free()
-            assert cpus[name] <= room[where]
+            capacity = free()
+            assert cpus[name] <= capacity[where]
             places[name] = where
         most = max(free().values(), default=0)
         waiting = [name for name in cpus if name not in places]
-        assert all(cpus[name] > most and scheduler.wait_of(name) for name in waiting)
+        assert all(cpus[name] > most and scheduler.view.why_waiting(name) for name in waiting)
 
 
 class Licence(Value, frozen=True):
@@ -145,19 +147,17 @@ class Licence(Value, frozen=True):
     version: int = 0
 
 
-def test_a_pod_waits_for_an_object_and_reserves_it_until_its_claim_ends(monkeypatch):
-    def hold(cluster, pod):
+def test_a_pod_waits_for_an_object_and_is_granted_it_until_its_allocation_ends(monkeypatch):
+    def pre_filter(cluster, pod, scope):
         licence = cluster.store.get(Licence, "solver")
         if licence is None:
-            return Unschedulable("Missing", "", (event(Licence, "solver"),))
-        return (
-            Unschedulable("Taken", "", (Licence,)) if licence in cluster.grants(Licence) else None
-        )
+            return Unschedulable("Missing", "", (ObjectChanged(Licence, "solver"),))
+        taken = licence in cluster.grants(Licence)
+        return Unschedulable("Taken", "", (GrantsChanged(Licence),)) if taken else None
 
-    monkeypatch.setattr(registry, "HOLDS", (hold,))
-    monkeypatch.setattr(
-        registry, "RESERVERS", (lambda *_: (AllocationKind.BIND, (Licence("solver"),)),)
-    )
+    licensed = Filter("licence", pre_filter=pre_filter, assume=lambda *_: (Licence("solver"),))
+    for name, value in vars(FilterChain(*registry.FILTERS, licensed)).items():
+        monkeypatch.setattr(registry.FILTERS, name, value)
     scheduler = scheduler_with([node()], [pod("first"), pod("second")])
     assert settle(scheduler) == {}
     scheduler.observe(Licence("other"))
@@ -166,5 +166,69 @@ def test_a_pod_waits_for_an_object_and_reserves_it_until_its_claim_ends(monkeypa
     assert settle(scheduler) == {"first": "node"}
     assert scheduler.still_allowed("first")
     assert scheduler.schedule_one() is None
-    scheduler.forget(scheduler.pending["first"])
+    scheduler.forget(scheduler.view.pending["first"])
     assert settle(scheduler) == {"second": "node"}
+
+
+def test_a_pinned_allocation_is_released_only_once_the_pod_has_a_later_version():
+    scheduler = scheduler_with([node()], [first := pod()])
+    settle(scheduler)
+    scheduler.pin("pod")
+    with pytest.raises(RuntimeError, match="Binding may land"):
+        scheduler.release("pod")
+    scheduler.observe(replace(first, version=first.version + 1))
+    scheduler.release("pod")
+    assert not scheduler.view.allocations
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_revocable_allocation_yields_without_an_eviction_until_it_is_pinned(pinned):
+    scheduler, ended = scheduler_with([node()], [pod("low", "4")]), []
+    scheduler.on_allocation_ended = ended.append
+    settle(scheduler)
+    scheduler.make_revocable("low")
+    if pinned:
+        scheduler.pin("low")
+    scheduler.observe(pod("high", "4", priority=5))
+    assert settle(scheduler) == {"high": "node"}
+    assert [each.pod.name for each in ended] == ([] if pinned else ["low"])
+    assert scheduler.view.pending_eviction == ({"low"} if pinned else set())
+
+
+@pytest.mark.parametrize("passing", [False, True])
+def test_only_a_failure_of_its_own_costs_a_preemptor_its_right_to_evict(passing):
+    low, high = pod("low", "4", nodeName="node"), pod("high", "4", priority=5)
+    scheduler = scheduler_with([node()], [low, high])
+    settle(scheduler)
+    scheduler.forget(low)
+    settle(scheduler)
+    scheduler.release("high", replace(LASTING_FAILURE, passing=passing))
+    scheduler.observe(pod("next", "4", nodeName="node"))
+    scheduler.backlog.end_backoff("high")
+    settle(scheduler)
+    assert bool(scheduler.view.pending_eviction) == passing
+
+
+def test_an_error_costs_only_the_pods_that_cause_it(monkeypatch):
+    def select_node(cluster, each):
+        return 1 / 0 if each.name == "bad" else "node"
+
+    monkeypatch.setattr("podyard.scheduler.actions.allocate.select_node", select_node)
+    scheduler, blamed = scheduler_with([node()], [pod("bad", priority=1), pod("good")]), []
+    with pytest.raises(ZeroDivisionError):
+        scheduler.schedule_one()
+    scheduler.on_error = lambda each, error: blamed.append(each.name)
+    assert (settle(scheduler), blamed) == ({"good": "node"}, ["bad"])
+    assert "ZeroDivisionError" in scheduler.view.why_waiting("bad").message
+
+
+def test_stepping_down_gives_up_every_allocation_eviction_and_backoff():
+    pods = [pod("low", "4", nodeName="a"), *(pod(name, "4", priority=5) for name in "pq")]
+    scheduler = scheduler_with([node("a"), node("b")], [*pods, pod("r")])
+    settle(scheduler)
+    scheduler.pin("p")
+    scheduler.release("r", LASTING_FAILURE)
+    scheduler.step_down()
+    view = scheduler.view
+    assert [*view.allocations, *view.pending_eviction, *view.backed_off] == []
+    assert settle(scheduler) == {"p": "b", "q": "a"}
