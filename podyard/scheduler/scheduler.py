@@ -16,13 +16,13 @@ from msgspec.structs import replace
 
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.scheduler.actions import extender, preempt
+from podyard.scheduler.actions import allocate, extender, preempt
 from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.cycle import SchedulingCycle
-from podyard.scheduler.filters import registry
+from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import stuck_binds
 from podyard.scheduler.planned_sets import Sets
-from podyard.scheduler.queries import extender as extender_queries
+from podyard.scheduler.queries.extender import FILTERS as EXTENDER_FILTERS
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.gang_expiry import GangExpiry
 from podyard.scheduler.queue.refresh import Refresh
@@ -44,8 +44,6 @@ _BINDING = AllocationKind.BIND, AllocationKind.VOLUMES
 _MOST_EVENTS = 50_000
 _UPKEEP_SECONDS = 1.0
 _DECLINED_SECONDS = 30.0  # how long after its last refusal a provisioner is offered a node again
-# These wait for capacity that is still in use, so they take none from a pod that is being bound.
-_WAITING_KINDS = AllocationKind.NOMINATION, AllocationKind.PLACEHOLDER
 
 
 class Scheduler:
@@ -77,7 +75,7 @@ class Scheduler:
         self.cluster.subscribe(self._entry_changed)
         self.sets = Sets(self.backlog, lambda: self.on_change())
         self._old_way()
-        self.view = SchedulerView(self)
+        self.view = SchedulerView(self.backlog)
 
     # The cluster's objects
 
@@ -212,26 +210,12 @@ class Scheduler:
 
     def still_allowed(self, uid: str) -> bool:
         """Return whether the pod, as it is now, could be given the node that it is allocated."""
+        filters = EXTENDER_FILTERS if uid in self.cluster.extender_pods else FILTERS
         try:
-            with stuck_binds(self.cluster).unthrottled():
-                return self._still_allowed(self.backlog.pending[uid])
+            return allocate.still_allowed(self.cluster, self.backlog.pending[uid], filters)
         except Exception as error:
             self._report(self.backlog.pending.get(uid), error)
             return False
-
-    def _still_allowed(self, pod: Pod) -> bool:
-        cluster, allocation = self.cluster, self.cluster.allocations[pod.uid]
-        if pod.shape != allocation.pod.shape:
-            return False
-        here = filter(None, map(cluster.allocations.get, cluster.occupants[allocation.node]))
-        waiting = [other.pod.uid for other in here if other.kind in _WAITING_KINDS]
-        with cluster.without(pod.uid, *waiting):
-            if pod.uid in cluster.extender_pods:
-                return extender_queries.still_allowed(cluster, pod, allocation.node)
-            filters = registry.BESIDES_RESERVATIONS  # a reservation yields to earlier allocations
-            return not registry.held(cluster, pod) and registry.allows(
-                cluster, pod, allocation.node, filters
-            )
 
     def volumes_bound(self, uid: str) -> Allocation:
         """Record that the pod's volumes are bound, and return its allocation as it now is."""
@@ -387,8 +371,6 @@ class Scheduler:
     def _old_tick(self) -> None:
         self._old_tick_at = self.cluster.now + 1
         self._cycle.preempt.tick()
-        if not self._stopwatch:
-            self.backlog.timers.tick(self.cluster.now)
 
     @property
     def pod_changes(self) -> int:

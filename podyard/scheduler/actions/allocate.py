@@ -1,12 +1,22 @@
 """The action that places a unit in capacity that is free."""
 
+from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
+from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import placement, reasons
 from podyard.scheduler.search.pod import select_node
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import Scope
+from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.decision import Decision
 from podyard.scheduler.values.unschedulable import Unschedulable
+
+# These wait for capacity that is still in use, so they take none from a pod that is being bound.
+_WAITING_KINDS = AllocationKind.NOMINATION, AllocationKind.PLACEHOLDER
+# A reservation or a throttle only stops the allocations that come after it.
+_ALREADY_ALLOCATED = Scope(reservations=False, throttling=False)
 
 
 def attempt(backlog: Backlog, unit: Unit) -> Decision | Unschedulable:
@@ -29,3 +39,17 @@ def _attempt_gang(backlog: Backlog, unit: Unit) -> Decision | Unschedulable:
     minimum = gang.terms
     assert isinstance(minimum, int), "a gang with no minimum has an impediment"
     return reasons.no_room(gang, minimum, unit.need, found, found.wait)
+
+
+def still_allowed(cluster: Cluster, pod: Pod, filters: FilterChain) -> bool:
+    """Return whether the filters would allow this state of the pod the node that it has."""
+    allocation = cluster.allocations[pod.uid]
+    if pod.shape != allocation.pod.shape:
+        return False
+    here = filter(None, map(cluster.allocations.get, cluster.occupants[allocation.node]))
+    waiting = [other.pod.uid for other in here if other.kind in _WAITING_KINDS]
+    with cluster.begin() as tx:
+        tx.remove(pod.uid, *waiting)
+        if filters.pre_filter(cluster, pod, _ALREADY_ALLOCATED):
+            return False
+        return filters.allows(cluster, pod, allocation.node, _ALREADY_ALLOCATED)

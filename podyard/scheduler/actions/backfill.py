@@ -16,7 +16,9 @@ from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.timers import NEVER
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.estimates import demand_of
-from podyard.scheduler.search.forecast import Budget, Slot, soonest, with_reservation
+from podyard.scheduler.search.forecast import Slot, soonest
+from podyard.scheduler.search.work import WorkBudget
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.time_limits import UNKNOWN, stated_end
 from podyard.scheduler.values.events import ReservationChanged
 from podyard.scheduler.values.reservation import Reservation
@@ -111,12 +113,12 @@ class Backfill:
         if self._backlog.gangs.stale:
             self._backlog.gangs.update()
         heads = self._queue.heads()
-        self._recheck_hopeless(heads, Budget(_WORK_PER_REVIEW))
-        reservation, unfinished = self._choose(heads, Budget(_WORK_PER_REVIEW))
+        self._recheck_hopeless(heads, WorkBudget(_WORK_PER_REVIEW))
+        reservation, unfinished = self._choose(heads, WorkBudget(_WORK_PER_REVIEW))
         self._set(reservation)
         return unfinished
 
-    def _recheck_hopeless(self, heads: list[Unit], budget: Budget) -> None:
+    def _recheck_hopeless(self, heads: list[Unit], budget: WorkBudget) -> None:
         """Look again at the units that were ruled out longest ago, as far as the budget goes."""
         stale = self._cluster.now - min(self._settings.reserve_after, _LONGEST_MEMORY)
         due = [key for key, since in self._hopeless.items() if since <= stale]
@@ -124,15 +126,15 @@ class Backfill:
         for equivalence_key in due:
             if equivalence_key not in waiting:
                 del self._hopeless[equivalence_key]
-            elif budget.left > 0:
+            elif not budget.is_spent:
                 del self._hopeless[equivalence_key]
                 self._slot(waiting[equivalence_key], budget)
 
-    def _choose(self, heads: list[Unit], budget: Budget) -> tuple[Reservation | None, bool]:
+    def _choose(self, heads: list[Unit], budget: WorkBudget) -> tuple[Reservation | None, bool]:
         """Return the reservation, and whether the budget ran out before the choice was certain."""
         current = self._cluster.reservation
         holder = self._queue.get(current.key) if current else None
-        slot = self._slot(holder, Budget(0)) if holder else None
+        slot = self._slot(holder, WorkBudget(0)) if holder else None
         kept = self._reservation(holder, slot) if holder and slot else None
         last_due = max((at for at, unit in enumerate(heads) if self._is_due(unit)), default=-1)
         passed = None
@@ -143,9 +145,9 @@ class Backfill:
             if priority == passed or unit.equivalence_key in self._hopeless:
                 continue
             # Only what is remembered is charged, so that the next call gets further.
-            charged = Budget(budget.left)
+            charged = WorkBudget(budget.left)
             if not (slot := self._slot(unit, charged)):
-                if charged.left <= 0:
+                if charged.is_spent:
                     return kept, True
                 budget = charged
                 continue
@@ -164,16 +166,15 @@ class Backfill:
     def _may_reserve_at(self, unit: Unit) -> float:
         return unit.pods[0].created + self._settings.reserve_after
 
-    def _slot(self, unit: Unit, budget: Budget) -> Slot | None:
+    def _slot(self, unit: Unit, budget: WorkBudget) -> Slot | None:
         """Return when and where the unit would fit. One that never would is remembered."""
         cluster, pod = self._cluster, unit.pods[0]
         demand = None if unit.equivalence_key in self._hopeless else demand_of(cluster, unit)
         if demand is None:
             return None
-        budget.left -= _WORK_PER_UNIT
+        budget.spend(_WORK_PER_UNIT)
         prefer = cluster.reservation.nodes if cluster.reservation else ()
-        with with_reservation(cluster, None):
-            slot = soonest(cluster, demand, prefer=prefer, budget=budget)
+        slot = soonest(cluster, demand, Scope(reservations=False), prefer=prefer, budget=budget)
         if slot:
             ours = np.count_nonzero(~_POOL.rejected_nodes(cluster, pod))
             if len(slot.nodes) / ours <= self._settings.max_share:

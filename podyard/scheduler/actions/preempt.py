@@ -7,9 +7,8 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.search import preemption
+from podyard.scheduler.search import nominations, preemption
 from podyard.scheduler.search.progress import Progress
-from podyard.scheduler.search.victims import nominations
 from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.decision import Decision
 from podyard.scheduler.values.events import CapacityFreed

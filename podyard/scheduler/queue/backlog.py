@@ -20,7 +20,6 @@ from podyard.scheduler.queue.ordering import FairShare
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
 from podyard.scheduler.queue.timers import Timers
 from podyard.scheduler.queue.unit import Unit, waits_alone
-from podyard.scheduler.search.victims import nominations
 from podyard.scheduler.state.cluster import Cluster, counts_alike
 from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.events import CapacityFreed, Event, NomineeLeft
@@ -125,7 +124,6 @@ class Backlog:
             queue.requeue_if(lambda unit: True)
         elif queue.parked and (nodes := freed_nodes(events)):
             queue.requeue_for(map(GangTurnDue, self.gangs.recovering))  # for their placeholders
-            queue.requeue_for(map(nominations.capacity_freed, nodes))
             queue.requeue_if(FreedCapacity(cluster, nodes).could_help)
         cluster.events.clear()
         return events

@@ -13,8 +13,6 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
 from podyard.scheduler.queue.unit import Unit, waits_alone
-from podyard.scheduler.search.gangs import placement, reasons
-from podyard.scheduler.search.victims.gang_victims import GangVictims
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex
 from podyard.scheduler.values.allocation import Allocation
@@ -181,7 +179,6 @@ class GangQueue:
         else:
             self.degraded.pop(key, None)
         if gang.uneven and gang.present:
-            self._cluster.changed.add(GangVictims)
             self._cluster.events.emit(GangVictimsChanged())
         need = gang.missing(minimum) if isinstance(minimum, int) else 1
         if (need == 0) != (key in self._placed):
@@ -220,17 +217,6 @@ class GangQueue:
     # The old way, until the last caller has gone
 
     line_up, stand_down, note_out_of_reach = update, drop_placeholders, set_unreadable
-
-    def assess(self, gang: Gang) -> Unschedulable | None:
-        pods = self.candidates(gang)
-        own = [seat.pod.uid for seat in self.placeholders.get(gang.key, ())]
-        with self._cluster.without(*own, *(pod.uid for pod in pods)):
-            minimum = gang.terms
-            if (why := self.impediment(gang, pods)) or not isinstance(minimum, int):
-                return why
-            need = gang.missing(minimum)
-            found = placement.find(self._cluster, pods, need) if need else placement.Found([])
-            return found.wait and reasons.no_room(gang, minimum, need, found, found.wait)
 
     def _pod_group_changed(self, old: PodGroup | None, new: PodGroup | None) -> None:
         group = new or old
