@@ -12,7 +12,7 @@ from podyard.scheduler.filters.filter import Filter, FilterChain
 from podyard.scheduler.values.events import GrantsChanged, ObjectChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
 from tests.builders import node, pod
-from tests.pure.yard import LASTING_FAILURE, scheduler_with, settle
+from tests.pure.yard import LASTING_FAILURE, member_of, scheduler_with, settle
 
 
 def born(second):
@@ -232,3 +232,23 @@ def test_stepping_down_gives_up_every_allocation_eviction_and_backoff():
     view = scheduler.view
     assert [*view.allocations, *view.pending_eviction, *view.backed_off] == []
     assert settle(scheduler) == {"p": "b", "q": "a"}
+
+
+@pytest.mark.parametrize("metadata", [{}, member_of("g", 1)])
+@pytest.mark.parametrize("victim", ["running", "terminating", "gone"])
+def test_a_throttle_ends_a_nomination_only_before_its_victims_leave(victim, metadata):
+    low, high = pod("low", "4", nodeName="node"), pod("high", "4", priority=5, metadata=metadata)
+    scheduler = scheduler_with([node()], [low, high])
+    settle(scheduler)
+    if victim == "terminating":
+        scheduler.observe(replace(low, terminating=True))
+    elif victim == "gone":
+        scheduler.forget(low)
+    scheduler.throttle("default", True)
+    scheduler.requeue_all()
+    settle(scheduler)
+    scheduler.forget(low)
+    scheduler.observe(pod("other", "4", metadata={"namespace": "other"}))
+    settle(scheduler)
+    ((uid, allocation),) = scheduler.view.allocations.items()
+    assert (uid, allocation.kind) == ("other" if victim == "running" else "high", "bind")

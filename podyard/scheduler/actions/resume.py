@@ -5,6 +5,8 @@ from podyard.scheduler.filters import registry
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import nominations
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.decision import Decision
 from podyard.scheduler.values.unschedulable import Unschedulable
 
@@ -24,7 +26,9 @@ def attempt(backlog: Backlog, unit: Unit, nominated: list[Pod]) -> Decision | Un
     If it would not fit even once they have gone, end its nominations and return no allocations.
     """
     cluster = backlog.cluster
-    places = [] if unit.impediment else nominations.recheck(cluster, unit, nominated)
+    # A throttle must not make evictions that have already happened go to waste.
+    scope = Scope(throttling=not _has_evicted(cluster, nominated))
+    places = [] if unit.impediment else nominations.recheck(cluster, unit, nominated, scope)
     if isinstance(places, Unschedulable):
         return places
     with cluster.begin() as tx:
@@ -38,3 +42,10 @@ def attempt(backlog: Backlog, unit: Unit, nominated: list[Pod]) -> Decision | Un
     if unit.gang:
         backlog.gangs.of(unit).nomination_order = {}
     return allocations
+
+
+def _has_evicted(cluster: Cluster, nominated: list[Pod]) -> bool:
+    """Return whether any victim of these pods has gone or is terminating."""
+    victims = (victim for pod in nominated for victim in cluster.allocations[pod.uid].victims)
+    places = (cluster.place_of(victim.uid) for victim in victims)
+    return any(place is None or place[0].terminating for place in places)
