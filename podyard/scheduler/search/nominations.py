@@ -11,7 +11,8 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import placement
-from podyard.scheduler.search.partial_plan import Places, first_rejected
+from podyard.scheduler.search.gangs.bounds import classes_of
+from podyard.scheduler.search.partial_plan import PartialPlan, Places, first_rejected
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.state.cluster import Cluster
@@ -76,8 +77,14 @@ def _rivals(cluster: Cluster, pod: Pod, node: str) -> list[str]:
 def _elsewhere(cluster: Cluster, unit: Unit, scope: Scope) -> tuple[Places, Iterable[Event]]:
     """Return places for the unit on free capacity, or else the events that could bring some."""
     if unit.gang:
-        found = placement.find(cluster, unit.pods, unit.need, scope)
-        return found.places, found.wait.requeue_on if found.wait else ()
+        plan = PartialPlan(cluster)
+        try:
+            next(plan.run_in_steps(placement.search(plan, unit.pods, unit.need, scope)))
+        except StopIteration as end:
+            found: placement.Found = end.value
+            return found.places, found.wait.requeue_on if found.wait else ()
+        # It has nodes to wait for, so other places are not worth a search of several steps.
+        return [], placement.filter_events(cluster, classes_of(cluster, unit.pods, scope), scope)
     (pod,) = unit.pods
     node = select_node(cluster, pod, scope)
     if isinstance(node, str):

@@ -68,6 +68,7 @@ class PartialPlan:
         self._savepoints.append(self._tx.savepoint())
         removed = [place for victim in victims if (place := self.cluster.place_of(victim.uid))]
         self._tx.remove(*(victim.uid for victim, _ in removed))
+        pod = self.latest.get(pod.uid, pod)
         self._choices.append(_Choice(registry.allocate(self.cluster, pod, node, scope), removed))
 
     def rewind(self, length: int = 0) -> None:

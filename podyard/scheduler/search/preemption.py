@@ -1,6 +1,7 @@
 """Plan the evictions that would let a pod or a gang run. The cluster is left as it was found."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -8,8 +9,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.gangs import GangVictimsChanged
 from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.search.partial_plan import PartialPlan
-from podyard.scheduler.search.progress import Progress
+from podyard.scheduler.search.progress import Goal, Progress
 from podyard.scheduler.search.victims import for_gang, terminating
 from podyard.scheduler.search.victims.for_gang import Preemption as Preemption
 from podyard.scheduler.search.victims.for_pod import VictimSearch
@@ -17,6 +17,7 @@ from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.search.work import UNLIMITED, WorkBudget
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import policy_for
+from podyard.scheduler.state.gangs import WAITING_FOR_GANG
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.events import CapacityFreed, Event, ReservationChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
@@ -34,7 +35,7 @@ def plan(
     None means that the search needs another step.
     """
     preemptor = next((pod for pod in unit.pods if may_try(cluster, pod)), None)
-    if preemptor is None:
+    if preemptor is None or why.reason == WAITING_FOR_GANG:  # It may yet fit in free capacity.
         return why
     if reason := why_barred(cluster, preemptor):
         return replace(why, message=f"{why.message} {reason}")
@@ -79,11 +80,11 @@ def _for_pod(
 def _for_gang(
     cluster: Cluster, unit: Unit, why: Unschedulable, progress: Progress
 ) -> Preemption | Unschedulable | None:
-    partial = PartialPlan(cluster)
-    found = partial.run(for_gang.search(partial, unit.pods, unit.need, _SCOPE))
-    if isinstance(found, Preemption):
+    start = partial(for_gang.search, pods=unit.pods, need=unit.need, scope=_SCOPE)
+    found = progress.advance(cluster, unit, Goal.VICTIMS, start, if_outdated="")
+    if not isinstance(found, str):
         return found
-    message = f"{why.message} {found.message}" if found else why.message
+    message = f"{why.message} {found}" if found else why.message
     return Unschedulable(why.reason, message, (*why.requeue_on, ReservationChanged()))
 
 

@@ -1,8 +1,34 @@
 """What long searches remember from one step to the next. The cluster may change in between."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, TypeVar
 
+from podyard.scheduler.queue.unit import Unit
+from podyard.scheduler.search.partial_plan import PartialPlan
 from podyard.scheduler.search.victims.for_pod import Seen
+from podyard.scheduler.state.cluster import Cluster, counts_alike
+from podyard.scheduler.values.steps import Steps
+
+T = TypeVar("T")
+
+_MOST_KEPT = 16  # A unit that is overtaken or deleted may never come back for its search.
+
+
+class Goal(Enum):
+    """What a gang's search is for."""
+
+    PLACES = auto()
+    VICTIMS = auto()
+
+
+@dataclass(slots=True)
+class _GangSearch:
+    unit: Unit  # as it was at the start
+    plan: PartialPlan
+    steps: Steps[Any]
+    saw_change: bool = False
 
 
 class Progress:
@@ -10,12 +36,83 @@ class Progress:
 
     def __init__(self) -> None:
         self.seen: Seen = {}  # by the searches for lone pods' victims
+        self._searches: dict[tuple[str, Goal], _GangSearch] = {}
+        self._long_results: dict[tuple[str, Goal], Any] = {}
+        self._stale: set[str] = set()
+
+    def advance(
+        self,
+        cluster: Cluster,
+        unit: Unit,
+        goal: Goal,
+        start: Callable[[PartialPlan], Steps[T]],
+        if_outdated: T,
+    ) -> T | None:
+        """Take one step of the gang's search, and return its result, or None if it needs more.
+
+        A search that has lost a member ends with `if_outdated`. To start again at once would let a
+        gang whose members keep changing stay at the head of the queue for ever.
+        """
+        key = unit.key, goal
+        self._long_results.pop(key, None)
+        search = self._searches.pop(key, None)
+        if search is None:
+            plan = PartialPlan(cluster)
+            search = _GangSearch(unit, plan, plan.run_in_steps(start(plan)))
+        elif not _catch_up(search, unit):
+            self._stale.add(unit.key)
+            return if_outdated
+        try:
+            next(search.steps)
+        except StopIteration as end:
+            result: T = end.value
+            if search.saw_change:
+                self._stale.add(unit.key)
+            if search.plan.step > 1:
+                _keep(self._long_results, key, result)
+            return result
+        _keep(self._searches, key, search)
+        return None
+
+    def result_so_far(self, unit: Unit) -> Any:
+        """Return what a long search for places found, while the search for victims goes on."""
+        waits = (unit.key, Goal.VICTIMS) in self._searches
+        return self._long_results.get((unit.key, Goal.PLACES)) if waits else None
+
+    def forget(self, unit: Unit) -> None:
+        """Drop the search for the victims of a gang that has been placed without any."""
+        self._searches.pop((unit.key, Goal.VICTIMS), None)
 
     def look_again_at(self, nodes: Collection[str]) -> None:
-        """Forget what was found out about these nodes, on which capacity has been freed."""
+        """Note that the cluster has changed, and that capacity was freed on these nodes."""
         for seen in self.seen.values():
             seen.nodes.difference_update(nodes)
+        for search in self._searches.values():
+            search.saw_change = True
+
+    def take_stale(self) -> set[str]:
+        """Return the keys of the gangs to try again, whose searches may have missed a change."""
+        stale, self._stale = self._stale, set()
+        return stale
 
     def clear(self) -> None:
         """Forget every search, because nothing is left in the scheduling queue to try."""
         self.seen.clear()
+        self._searches.clear()
+        self._long_results.clear()
+
+
+def _catch_up(search: _GangSearch, unit: Unit) -> bool:
+    """Give the search the members as they are now, and return whether it can go on with them."""
+    search.plan.latest = latest = {pod.uid: pod for pod in unit.pods}
+    before = search.unit
+    search.saw_change |= len(latest) != len(before.pods)
+    return unit.need == before.need and all(
+        pod.uid in latest and counts_alike(pod, latest[pod.uid]) for pod in before.pods
+    )
+
+
+def _keep(kept: dict[tuple[str, Goal], T], key: tuple[str, Goal], value: T) -> None:
+    kept[key] = value
+    if len(kept) > _MOST_KEPT:
+        del kept[next(iter(kept))]

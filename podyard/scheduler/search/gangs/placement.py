@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.search import work
 from podyard.scheduler.search.copies import entangled
@@ -23,6 +24,7 @@ from podyard.scheduler.search.gangs import backtrack, bounds, first_fit
 from podyard.scheduler.search.gangs.bounds import EquivalenceClass, TopologyDomain
 from podyard.scheduler.search.partial_plan import PartialPlan, Places
 from podyard.scheduler.search.pod import select_node
+from podyard.scheduler.search.progress import Goal, Progress
 from podyard.scheduler.search.work import WorkBudget
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
@@ -56,6 +58,17 @@ def take(cluster: Cluster, pods: Sequence[Pod], need: int) -> Found:
     """Allocate `need` of the pods, or none, in one step."""
     plan = PartialPlan(cluster)
     return plan.run(_allocating(plan, pods, need))
+
+
+def take_in_steps(cluster: Cluster, unit: Unit, progress: Progress) -> Found | None:
+    """Allocate as many of a gang's members as it needs, or none. None asks for another step."""
+    start = partial(_allocating, pods=unit.pods, need=unit.need)
+    found: Found | None = progress.result_so_far(unit) or progress.advance(
+        cluster, unit, Goal.PLACES, start, Found([], first_fit.OUTDATED)
+    )
+    if found and found.places:
+        progress.forget(unit)
+    return found
 
 
 def search(plan: PartialPlan, pods: Sequence[Pod], need: int, scope: Scope) -> Steps[Found]:

@@ -25,6 +25,8 @@ def no_room(
     gang: Gang, minimum: int, need: int, found: Found, obstacle: Unschedulable
 ) -> Unschedulable:
     """Return why a gang does not fit. The reason is the obstacle's, for autoscalers to act on."""
+    if obstacle.reason == WAITING_FOR_GANG:  # Its search was outdated, so there is no count.
+        return obstacle
     if found.fitting is None:
         message = f"Its gang needs {minimum}, and some members are held. {obstacle.message}"
         return replace(obstacle, message=message)

@@ -19,9 +19,7 @@ from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import UNSCHEDULABLE, Unschedulable
 
-GIVEN_UP = Unschedulable(
-    UNSCHEDULABLE, "The search for victims was given up, because it would take too long."
-)
+GIVEN_UP = "The search for victims was given up, because it would take too long."
 
 _DOMAINS_TRIED = 4
 _CANDIDATES_IN_ALL = 200  # shared among the members, so a large gang takes the likeliest nodes
@@ -38,19 +36,19 @@ class Preemption(NamedTuple):
 
 def search(
     plan: PartialPlan, pods: Sequence[Pod], need: int, scope: Scope
-) -> Steps[Preemption | Unschedulable | None]:
-    """Return a preemption for `need` of the pods, `GIVEN_UP`, or None if there is none."""
+) -> Steps[Preemption | str]:
+    """Return a preemption for `need` of the pods, or else a remark for the members, if any."""
     cluster = plan.cluster
     classes, _ = placement.pre_filtered(cluster, pods, scope)
     if sum(map(len, classes)) < need or bounds.over_cap(cluster, classes, need):
-        return None
+        return ""
     if bounds.too_complex(pods, need):
-        return None
+        return ""
     reach = [bounds.capacity(cluster, each[0], scope, evicting=True) for each in classes]
     domains = bounds.areas(cluster, classes, reach, scope, evicting=True)
     viable = {each.domain for each in domains if each.most >= need}
     if not viable:
-        return None
+        return ""
     free = [bounds.capacity(cluster, each[0], scope) for each in classes]
     domains = [d for d in bounds.areas(cluster, classes, free, scope) if d.domain in viable]
     orders = first_fit.orders(cluster, classes, reach, need)
@@ -61,8 +59,8 @@ def search(
             if found := (yield from attempt.run(order)):
                 return found
             if budget.is_spent:
-                return GIVEN_UP if budget.left <= -_OVERDRAFT else None
-    return None
+                return GIVEN_UP if budget.left <= -_OVERDRAFT else ""
+    return ""
 
 
 class _Attempt:
@@ -97,7 +95,7 @@ class _Attempt:
     def _place(self, pod: Pod) -> Steps[Unschedulable | None]:
         plan, scope = self._plan, self._scope
         if self._budget.left <= -_OVERDRAFT:
-            return GIVEN_UP
+            return Unschedulable(UNSCHEDULABLE, GIVEN_UP)
         why = yield from placement.place_alone(plan, scope, self._budget, pod)
         if not (why and pod.may_preempt) or FILTERS.pre_filter(plan.cluster, pod, scope):
             return why
