@@ -2,25 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from podyard.model.meta import Value
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.planned_nodes import WAITING_FOR_PLAN
 from podyard.scheduler.search.planned import drafts
 from podyard.scheduler.search.planned.drafts import Assignments
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.values.round import Round
 from podyard.scheduler.values.steps import Steps, to_the_end
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.text import one_line
-
-
-class Round(Value, frozen=True):
-    """The changes that one round makes to a set's plan."""
-
-    nodes: Mapping[str, str]  # by UID; an empty name takes the pod out of the plan
-    # For each pod that was considered, should the plan not hold it. With None it goes anywhere.
-    otherwise: Mapping[str, Unschedulable | None]
-    planner: str | None = None  # whose plan it is; None for the scheduler's own
-    advised: frozenset[str] = frozenset()  # pods that may go elsewhere without a new plan
 
 
 def by_scheduler(cluster: Cluster, pods: Sequence[Pod], kept: Assignments) -> Steps[Round]:
