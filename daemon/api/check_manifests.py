@@ -3,34 +3,37 @@
 Each workload is judged as if it were submitted afresh, for podyard to place.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from podyard.errors import BadInput
+from podyard.kube.list_cache import ListCache
 from podyard.manifests.fields import Json, objects_in
 from podyard.manifests.files import Origin
 from podyard.manifests.manifest import (
+    ADMISSION_KINDS,
     KINDS,
-    POLICY_KINDS,
+    STORAGE_CLASSES,
     Manifest,
     Policy,
     manifests_of,
     passed_over,
+    runtime_kinds_for,
 )
 from podyard.manifests.pods import without_ephemeral_volumes
 from podyard.manifests.scene import Live, Scene
 from podyard.manifests.workloads import owners_of
 from podyard.model.constraints import NodeAffinity, Toleration
-from podyard.model.kinds import NODES
+from podyard.model.kinds import NODES, Kind
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from podyard.model.storage_drivers import StorageClass
-from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.journal import STORED
+from podyard.scheduler.values.journal import STORED
 from podyard.scheduler.values.question import Batch, Question
 from podyard.settings.schema import Settings
 from podyard.text import some
@@ -40,7 +43,7 @@ _MAX_PODS_MADE, _MAX_BYTES_COPIED = 10_000, 8 * 2**20
 _MAX_WARNINGS = 20
 _HISTORY = ("uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")
 _CLASS_FIELDS = {"priorityClassName": "PriorityClass", "runtimeClassName": "RuntimeClass"}
-_POLICY_KIND = {kind.name: kind for kind in POLICY_KINDS}
+_ADMISSION_KIND = {kind.name: kind for kind in ADMISSION_KINDS}
 _NAME_OF = {kind: name for name, kind in STORED.items()}
 
 
@@ -50,12 +53,16 @@ class Surroundings(NamedTuple):
     settings: Settings
     nodes: Sequence[Node]
     storage_classes: Sequence[StorageClass]
+    # What has been listed from the API server, with None for a kind that we may not list.
+    policies: Mapping[Kind[Policy], Sequence[Policy] | None] = MappingProxyType({})
 
-    @classmethod
-    def of(cls, cluster: Cluster) -> "Surroundings":
-        """Return a snapshot of the cluster as the scheduler sees it."""
-        classes = cluster.store.all(StorageClass).values()
-        return cls(cluster.settings, list(cluster.nodes.values()), list(classes))
+    async def with_policies(self, lists: ListCache, request: Json) -> "Surroundings":
+        """Return a copy with the policies that a request's manifests need. Raises ApiError."""
+        kinds = (
+            *ADMISSION_KINDS,
+            *runtime_kinds_for(request.get("manifests") or [request.get("pod", {})]),
+        )
+        return self._replace(policies={kind: await lists.get(kind) for kind in kinds})
 
 
 def question_about(
@@ -74,11 +81,14 @@ def question_about(
     several = len(set(map(_title, pods))) > 1
     batches = []
     for pod in sorted(pods, key=lambda pod: pod.version):
+        if pod.uid in scene.invalid:
+            raise BadInput(f"{_title(pod)}: {scene.refused[pod.uid]}")
         in_waves = pod.lifetime.ends or (pod.controller and pod.controller.kind == "Job")
+        together = scene.at_once.get(pod.uid, not in_waves)
         copies, title = scene.copies.get(pod.uid, 1), _title(pod) if several else ""
         refusal = scene.refused.get(pod.uid, "")
         batches.append(
-            Batch(_unplaced(pod, cluster_facts.settings), copies, not in_waves, title, refusal)
+            Batch(_unplaced(pod, cluster_facts.settings), copies, together, title, refusal)
         )
     if count:
         if several:
@@ -122,18 +132,30 @@ def _without(fields: Json, *names: str) -> Json:
 
 def _live(manifests: Sequence[Manifest], cluster_facts: Surroundings, warnings: list[str]) -> Live:
     """Return the objects that admission consults. A class that we cannot read has no effect."""
-    policies = list(map(_as_manifest, cluster_facts.storage_classes))
+    live: dict[Kind[Any], list[Any]] = {
+        kind: list(found) for kind, found in cluster_facts.policies.items() if found is not None
+    }
+    if denied := [kind.plural for kind in cluster_facts.policies if kind not in live]:
+        warnings.append(
+            f"podyard may not list {', '.join(denied)}, so the cluster's were not applied;"
+            " config/rbac.yaml grants that"
+        )
+    bodies = [manifest.body for manifest in manifests]
+    bodies += [each.body for kind in runtime_kinds_for(bodies) for each in live.get(kind, ())]
+    parts = list(objects_in(bodies))
     given = {manifest.key for manifest in manifests}
-    parts = [part for manifest in manifests for part in objects_in(manifest.body)]
     for field, kind in _CLASS_FIELDS.items():
+        if _ADMISSION_KIND[kind] in live:
+            continue
+        blanks = live[_ADMISSION_KIND[kind]] = []
         for name in sorted({part[field] for part in parts if isinstance(part.get(field), str)}):
             built_in = kind == "PriorityClass" and name.startswith("system-")
             if name and not built_in and (kind, "", name) not in given:
                 warnings.append(f"{field} {name[:80]} was not evaluated; give its {kind} too")
-                policies.append({"kind": kind, "metadata": {"name": name}})
-    live: dict[Any, list[Any]] = {}
-    for body in policies:
-        live.setdefault(_POLICY_KIND[body["kind"]], []).append(Policy("", 0, body))
+                blanks.append(Policy("", 0, {"kind": kind, "metadata": {"name": name}}))
+    live[STORAGE_CLASSES] = [
+        Policy("", 0, _as_manifest(each)) for each in cluster_facts.storage_classes
+    ]
     if any(part.get("kind") == "DaemonSet" or "nodeName" in part for part in parts):
         live[NODES] = list(cluster_facts.nodes)
     return live

@@ -22,8 +22,7 @@ from podyard.model.pod_manifest import PodManifest
 from podyard.model.quantity import Quantity, to_amount, to_milli
 from podyard.model.resources import is_resource
 from podyard.model.shape import Shape
-from podyard.scheduler.queries.check.effort import MAX_STEPS, TooMuchWork, steps_for
-from podyard.scheduler.search.copies import entangled
+from podyard.scheduler.replica import require_affordable
 from podyard.scheduler.values.question import Batch, Question
 from podyard.text import suggest
 
@@ -67,11 +66,9 @@ def question_from(given: dict[str, Any], cluster_facts: Surroundings) -> Questio
         bodies = [_named(given[field])] if field == "pod" else given[field]
         with _reading(field):
             question = question_about(bodies, namespace, count, cluster_facts)
-    batches = question.batches
-    if sum(batch.copies for batch in batches) > MAX_COUNT:
+    if sum(batch.copies for batch in question.batches) > MAX_COUNT:
         raise BadInput(f"{field}: at most {MAX_COUNT:,} pods can be checked")
-    if sum(b.copies * steps_for(b.pod) for b in batches if entangled(b.pod)) > MAX_STEPS:
-        raise TooMuchWork
+    require_affordable(question)
     return question
 
 

@@ -20,7 +20,8 @@ from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import Work
 from podyard.daemon.http.replies import NotYet, Refused, as_json
 from podyard.errors import BadInput, PodyardError
-from podyard.scheduler.state.journal import Journal
+from podyard.kube.list_cache import ListCache
+from podyard.model.storage_drivers import StorageClass
 from podyard.tasks import Tasks, until
 from podyard.workers.tasks.check import CHECK, Answer, Questions
 
@@ -48,6 +49,7 @@ class Checks(Component):
         self._end: journal_pages.Position | None = None
         self._written_at = 0.0
         self._readers = ThreadPoolExecutor(max_workers=2, thread_name_prefix="manifests")
+        self._lists = ListCache(context.api)
         self._cancellations = Tasks()
 
     def routes(self) -> Iterable[web.RouteDef]:
@@ -97,11 +99,14 @@ class Checks(Component):
 
     async def _read(self, requests: list[str], offset: int | None) -> list[str]:
         """Return each request's question as JSON. Manifests are read off the loop."""
-        cluster_facts, questions = Surroundings.of(self._context.scheduler.cluster), []
+        view, questions = self._context.scheduler.view, []
+        nodes, classes = list(view.nodes.values()), list(view.objects(StorageClass).values())
+        cluster_facts = Surroundings(self._context.settings, nodes, classes)
         for index, request in enumerate(requests):
             try:
                 if has_manifests(given := fields_of(request)):
-                    reading = self._readers.submit(question_from, given, cluster_facts)
+                    facts = await cluster_facts.with_policies(self._lists, given)
+                    reading = self._readers.submit(question_from, given, facts)
                     question = await asyncio.wrap_future(reading)
                 else:
                     question = question_from(given, cluster_facts)
@@ -142,7 +147,7 @@ class Checks(Component):
         return state
 
     async def _write_changes(self) -> journal_pages.Position | PodyardError:
-        journal = self._context.scheduler.cluster.index(Journal)
+        journal = self._context.scheduler.view.journal
         async with self._writing:
             if self._end and time.monotonic() - self._written_at < _FRESH_SECONDS:
                 return self._end
