@@ -9,7 +9,7 @@ from aiohttp import web
 
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http.replies import NotYet, Refused, as_json
-from podyard.scheduler.queries.explain.explain import Explanation, explaining
+from podyard.scheduler.values.explanation import Explanation
 from podyard.scheduler.values.steps import Steps
 
 
@@ -34,7 +34,7 @@ class Explainer(Component):
             # However many ask, the loop takes one step of one explanation in each of its rounds.
             async with self._turn:
                 await asyncio.sleep(0)
-                context.scheduler.cluster.now = time.time()
+                context.scheduler.set_time(time.time())
                 try:
                     next(steps)
                 except StopIteration as end:
@@ -46,11 +46,11 @@ class Explainer(Component):
         pod = next((p for p in pods if p.name == name and p.namespace == namespace), None)
         if pod is None:
             raise Refused(404, f"there is no pod {name} in namespace {namespace}")
-        found = yield from explaining(context.scheduler, pod)
+        found = yield from context.scheduler.view.explain(pod)
         facts = list(found.facts)
         if pod.uid in context.unresettable:
             facts.append(context.unresettable[pod.uid])
-        if pod.uid in context.scheduler.pending:
+        if pod.uid in context.scheduler.view.pending:
             facts += self._global_reasons()
         return msgspec.structs.replace(found, facts=tuple(facts))
 

@@ -22,7 +22,7 @@ class PodGroups(Component):
     """Feeds PodGroups to the scheduler, and writes the phases that Volcano would."""
 
     def __init__(self, context: DaemonContext) -> None:
-        self._context, self._gangs = context, context.scheduler.gangs
+        self._context, self._view = context, context.scheduler.view
         self._informers = {name: context.watch_optional(kind) for name, kind in POD_GROUPS.items()}
         self._unfinished: dict[str, PodGroup] = {}  # Volcano's that we are to advance, by UID
         self._due = asyncio.Event()
@@ -35,11 +35,10 @@ class PodGroups(Component):
         """Keep telling the scheduler which kinds of PodGroup cannot be read, while gangs wait."""
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
-            for dialect in self._gangs.dialects_waiting() & self._informers.keys():
+            for dialect in self._view.dialects_waiting() & self._informers.keys():
                 informer = self._informers[dialect]
                 informer.expect()
-                if self._gangs.note_out_of_reach(dialect, informer.missing):
-                    self._context.changed.set()
+                self._context.scheduler.allow_pod_groups(dialect, unless=informer.missing)
 
     async def lead(self) -> None:
         """Keep advancing the PodGroups of the namespaces in `gang.volcanoNamespaces`."""
@@ -65,7 +64,7 @@ class PodGroups(Component):
     def _next_phase(self, group: PodGroup) -> str | None:
         if group.phase in _UNADMITTED:
             return _ADMITTED
-        gang = self._gangs.named(group.key)
+        gang = self._view.gang(group.key)
         return _RUNNING if gang and gang.started and gang.is_ours else None
 
     async def _advance(self, group: PodGroup, phase: str) -> None:

@@ -15,8 +15,7 @@ from podyard.kube.events import PodEvent
 from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.rate import RateLimit
-from podyard.scheduler.filters.gates import GATED
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.unschedulable import GATED, Unschedulable
 from podyard.tasks import to_tick, wait_for_event
 from podyard.workers.tasks.report import REPORT, Report, Unscheduled
 
@@ -71,7 +70,7 @@ class Reporter(Component):
     """Writes events and PodScheduled conditions, within the rate that the settings allow."""
 
     def __init__(self, context: DaemonContext, binder: Binder) -> None:
-        self._context, self._binder = context, binder
+        self._context, self._view, self._binder = context, context.scheduler.view, binder
         self._rate = RateLimit(context.settings.reports.qps, context.settings.reports.burst)
         # Its own, or the retries of a few namespaces would use up the rate for the rest.
         self._isolated_rate = RateLimit(
@@ -92,7 +91,7 @@ class Reporter(Component):
             group.create_task(self._keep_writing_events())
             group.create_task(self._keep_writing_conditions())
             while True:
-                self._to_review |= dict.fromkeys(self._context.scheduler.pending)
+                self._to_review |= dict.fromkeys(self._view.pending)
                 await asyncio.sleep(_REVIEW_SECONDS)
 
     async def finish(self) -> None:
@@ -102,7 +101,7 @@ class Reporter(Component):
 
     def _pod_changed(self, pod: Pod) -> None:
         self._pods_changed.set()
-        if pod.uid in self._context.scheduler.pending:
+        if pod.uid in self._view.pending:
             self._to_review[pod.uid] = None
         else:
             self._to_review.pop(pod.uid, None)
@@ -132,7 +131,7 @@ class Reporter(Component):
         return [report.event for report in again if report.event.age < _EVENTS_TRIED_SECONDS]
 
     async def _keep_writing_conditions(self) -> None:
-        pending = self._context.scheduler.pending
+        pending = self._view.pending
         try:
             while True:
                 await asyncio.sleep(_GATHER_SECONDS)
@@ -153,10 +152,10 @@ class Reporter(Component):
             self._conditions.cancel()
 
     def _reason_to_write(self, uid: str) -> Unschedulable | None:
-        scheduler = self._context.scheduler
-        why = None if uid in scheduler.cluster.extender_pods else scheduler.wait_of(uid)
+        view = self._view
+        why = None if uid in view.extender_pods else view.why_waiting(uid)
         last = self._written.get(uid, self._never_written)
-        return why if why and is_due(scheduler.pending[uid], why, last, time.monotonic()) else None
+        return why if why and is_due(view.pending[uid], why, last, time.monotonic()) else None
 
     async def _write_conditions(self, due: list[_Due], isolated: bool) -> list[_Due]:
         if isolated:
@@ -164,7 +163,7 @@ class Reporter(Component):
         reports = []
         for _, uid in due:
             if why := self._reason_to_write(uid):  # again, for time has passed
-                pod = self._context.scheduler.pending[uid]
+                pod = self._view.pending[uid]
                 self._written[uid] = LastWrite(pod.version, why, time.monotonic())
                 event = PodEvent.now(pod, "Warning", "FailedScheduling", why.message)
                 reports.append(

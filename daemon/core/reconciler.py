@@ -134,15 +134,13 @@ class Reconciler(Component):
 
     def _loss_of_bind(self, pod: ledger.PodRef) -> Loss | None:
         """Return a loss if a bind's pod or node is gone. Other tasks may well outlive their pod."""
-        context = self._context
+        context, view = self._context, self._context.scheduler.view
         if not pod.node:
             return None
         if pod.uid not in context.pods.items:
-            replaced = any(
-                other.full_name == pod.name for other in context.scheduler.pending.values()
-            )
+            replaced = any(other.full_name == pod.name for other in view.pending.values())
             return Loss(ABNORMAL, "pod replaced" if replaced else "pod gone")
-        return None if pod.node in context.scheduler.cluster.nodes else Loss(ABNORMAL, "node gone")
+        return None if pod.node in view.nodes else Loss(ABNORMAL, "node gone")
 
     def _confirmed(self, losses: dict[str, Loss]) -> list[str]:
         """Note new suspects, forget the cleared ones, and return those that have lasted."""

@@ -214,15 +214,15 @@ def test_what_oscars_errors_mean(receiver, tmp_path, token, fate, verdict):
 def test_oscar_is_told_the_free_capacity_on_the_nodes_that_the_service_may_use():
     taint = {"key": "dedicated", "effect": "NoSchedule"}
     nodes = node("a"), node("b"), node("off", unschedulable=True), node("kept", taints=[taint])
-    cluster = scheduler_with(nodes, [pod("on-a", "1500m", nodeName="a")]).cluster
-    told = status_info(cluster, [pod()])["cluster"]
+    view = scheduler_with(nodes, [pod("on-a", "1500m", nodeName="a")]).view
+    told = status_info(view, [pod()])["cluster"]
     assert [each["name"] for each in told["nodes"]] == ["a", "b"]
     assert told["nodes"][0]["cpu"] == {"capacity_cores": 4000, "request_cores": 1500}
     assert told["metrics"] == {
         "cpu": {"total_free_cores": 6500, "max_free_on_node_cores": 4000},
         "memory": {"total_free_bytes": 2**35, "max_free_on_node_bytes": 2**34},
     }
-    assert status_info(scheduler_with([]).cluster, [pod()])["cluster"]["nodes_count"] == 0
+    assert status_info(scheduler_with([]).view, [pod()])["cluster"]["nodes_count"] == 0
 
 
 def test_a_closed_port_is_a_refusal():

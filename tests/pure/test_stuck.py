@@ -64,7 +64,7 @@ class Watch:
         async def review():
             for step in (0, seconds, 0):
                 self.now += step
-                self.context.scheduler.gangs.line_up()
+                self.context.scheduler.update_queue()
                 await self._stuck._review_all()
                 await self._stuck._tasks.wait()
 

@@ -91,7 +91,7 @@ class Intake(Component):
         if not context.may_act:
             raise NotYet("no pod is being placed at the moment")
         pods = (endpoint.template.needs.pod for endpoint in endpoints)
-        return as_json(status.status_info(context.scheduler.cluster, pods))
+        return as_json(status.status_info(context.scheduler.view, pods))
 
     async def _list_jobs(self, request: web.Request) -> web.Response:
         [endpoint] = self._authorize(request, [self._endpoint(request)])

@@ -136,9 +136,8 @@ class Rescheduler(Component):
     def _is_due(self, service: Service, job: ServiceJob, pods: list[Pod]) -> bool:
         if job.record.stage is not HandoverStage.HERE or not all_waiting(job, pods):
             return False
-        if any(
-            pod.uid in self._context.scheduler.cluster.allocations for pod in pods
-        ):  # it has room coming
+        allocations = self._context.scheduler.view.allocations
+        if any(pod.uid in allocations for pod in pods):  # it is about to start here
             return False
         threshold = self._threshold(service, job)
         if threshold is None or time.time() - max(pod.created for pod in pods) <= threshold:

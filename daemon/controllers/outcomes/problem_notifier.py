@@ -10,7 +10,7 @@ from podyard.daemon.controllers.outcomes.stuck import review_seconds
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.scheduler.scores.avoided import AVOID_SECONDS, Avoided, AvoidedFor
+from podyard.scheduler.values.avoidance import AVOID_SECONDS, AvoidedFor
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, UNSCHEDULABLE
 
 _FAILURES_IN_A_ROW = 5
@@ -22,7 +22,6 @@ class ProblemNotifier(Component):
 
     def __init__(self, context: DaemonContext, monitor: Monitor, notices: Notices) -> None:
         self._context, self._monitor, self._notices = context, monitor, notices
-        self._avoided = context.scheduler.cluster.index(Avoided)
         self._leading = False
         self._forget_all()
         context.pods.subscribe(self._pod_changed, self._pod_gone)
@@ -80,7 +79,7 @@ class ProblemNotifier(Component):
     def _count_end(self, pod: Pod) -> None:
         """Count a pod's end for its node, and give notice of a node on which pods keep failing."""
         once, once_avoided = f"failing:{pod.node}", f"avoided:{pod.node}"
-        avoided_for = self._avoided.ended(pod)
+        avoided_for = self._context.scheduler.note_pod_end(pod)
         if pod.phase == "Succeeded" and not pod.trouble:
             if self._failures.get(pod.node) != 0:  # unknown too: an earlier leader may have posted
                 self._notices.rearm(once)
@@ -97,6 +96,8 @@ class ProblemNotifier(Component):
             message = f"{failures} pods in a row failed here, lastly {pod.full_name}."
             if avoided_for is AvoidedFor.EVERYONE:
                 message += f" {tried_last}."
+            elif avoided_for is AvoidedFor.NAMESPACE:
+                message += f" {tried_last} for the pods of namespace {pod.namespace}."
             self._notices.post("badNode", "FailingPods", message, node=pod.node, once=once)
 
     def _node_changed(self, node: Node) -> None:
@@ -115,12 +116,11 @@ class ProblemNotifier(Component):
     def _node_gone(self, node: Node) -> None:
         """Report a node that was deleted under running pods. An empty one was only scaled away."""
         if self._leading:
-            occupants = self._context.scheduler.cluster.occupants.get(node.name, {})
+            occupants = self._context.scheduler.view.occupants(node.name)
             if not self._running.isdisjoint(occupants):
                 self._report_lost(node, "The node was deleted with pods still on it.")
             self._forget_node(node)
             self._failures.pop(node.name, None)
-        self._avoided.forget_node(node.name)
 
     def _report_lost(self, node: Node, message: str) -> None:
         self._forget_node(node)

@@ -56,7 +56,7 @@ class StuckPods(Component):
         self._context, self._monitor, self._notices = context, monitor, notices
         self._settings = context.settings.monitor
         self._last_crash: dict[str, float] = {}
-        self._diagnosis = Diagnosis(context.scheduler)
+        self._diagnosis = Diagnosis(context.scheduler.view)
         self._busy: set[str] = set()  # pods with a task under way
         self._reading: set[str] = set()  # namespaces whose events are being read
         self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
@@ -96,13 +96,8 @@ class StuckPods(Component):
             self._review(pod, watched)
 
     def _revision(self) -> Hashable:
-        scheduler, monitor = self._context.scheduler, self._monitor
-        return (
-            self._changes,
-            scheduler.cluster.store.changes,
-            len(monitor.watched),
-            monitor.caught_up,
-        )
+        view, monitor = self._context.scheduler.view, self._monitor
+        return self._changes, view.objects_revision, len(monitor.watched), monitor.caught_up
 
     async def _review_all(self) -> float:
         """Review every monitored pod, and return the time by which another pass is needed."""
