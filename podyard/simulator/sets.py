@@ -6,7 +6,7 @@ from podyard.model.planning import SchedulePlan, Trigger
 from podyard.model.pod import Pod
 from podyard.scheduler.planned_sets import PodSet
 from podyard.scheduler.scheduler import Scheduler
-from podyard.scheduler.search.planned.rounds import Round
+from podyard.scheduler.values.round import Round
 
 
 class SimulatedSets:

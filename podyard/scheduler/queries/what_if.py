@@ -61,7 +61,7 @@ class WhatIfQueries:
     def plan(self, pods: Sequence[Pod], only: Mapping[str, tuple[str, ...]]) -> Mapping[str, str]:
         """Return nodes, by UID, for as many as fit together. `only` confines some, by UID."""
         ready = [pod for pod in pods if not FILTERS.pre_filter(self._cluster, pod)]
-        return drafts.own(self._cluster, ready, {}, only).nodes
+        return to_the_end(drafts.complete(self._cluster, ready, {}, only)).nodes
 
     def _place(self, pod: Pod) -> str | None:
         cluster = self._cluster

@@ -12,6 +12,7 @@ from podyard.scheduler.filters import caps, registry
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check.causes import causes_of
 from podyard.scheduler.queries.check.effort import spend, steps_for
+from podyard.scheduler.queue.gangs import no_quorum
 from podyard.scheduler.search.copies import entangled, fitting
 from podyard.scheduler.search.gangs import placement, reasons
 from podyard.scheduler.search.pod import select_node
@@ -39,7 +40,7 @@ class GangBatches(NamedTuple):
             return minimum
         need, given = gang.missing(minimum), sum(batch.copies for batch in self.batches)
         if given < need:
-            return reasons.no_quorum(gang, minimum, minimum - need + given, {})
+            return no_quorum(gang, minimum, minimum - need + given, {})
         return need
 
     def candidates(self, cluster: Cluster, need: int) -> list[Pod]:
@@ -120,7 +121,7 @@ class _DryRun:
         if not last or (left > 1 and (entangled(pod) or pod.gang)):
             return () if self._place_one(batch) else self._why_not_placed(batch)
         # Nothing comes after this batch, so counting will do.
-        fit = fitting(cluster, pod, left, registry.RULES)
+        fit = fitting(cluster, pod, left)
         self._placed[pod.uid] += fit
         return () if fit == left else self._why_not_placed(batch)
 

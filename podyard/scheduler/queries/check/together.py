@@ -12,10 +12,8 @@ from podyard.scheduler.queries.check.effort import steps_for
 from podyard.scheduler.queries.check.empty_cluster import HOSTNAME, Site
 from podyard.scheduler.search.copies import entangled
 from podyard.scheduler.search.gangs import bounds
-from podyard.scheduler.search.gangs.backtrack import Backtrack
-from podyard.scheduler.search.gangs.first_fit import trying
+from podyard.scheduler.search.gangs.backtrack import proves_no_fit
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.topology.domain_counts import domains_of
 from podyard.scheduler.state.topology.terms import terms_of
@@ -35,13 +33,13 @@ def most_together(
         [_without_volumes(batch.pod)] * max(_at_most(own, batch, capacity), 1)
         for batch, capacity in zip(batches, capacities, strict=True)
     ]
-    areas = bounds.areas(own, classes, capacities)
-    most = max(area.most for area in areas)
+    domains = bounds.areas(own, classes, capacities)
+    most = max(each.most for each in domains)
     one_node = gang is not None and gang.topology == HOSTNAME
     added = [_on_new_nodes(site, batches, 1 if one_node else need, filters) for site in sites[1:]]
     if any(added):
         return max(most, *added) if one_node else most + sum(added)
-    viable = [area.domain for area in areas if area.most >= need]
+    viable = [each.domain for each in domains if each.most >= need]
     return need - 1 if viable and _search_fails(own, batches, need, viable) else most
 
 
@@ -80,16 +78,11 @@ def _search_fails(
 ) -> bool:
     """Return whether a short search tried every arrangement, and found none."""
     batches = [replace(batch, pod=_without_volumes(batch.pod)) for batch in batches]
-    effort = min(_SEARCH_PASSES, _SEARCH_STEPS // max(steps_for(batch.pod) for batch in batches))
-    if need > effort or (len(batches) == 1 and not entangled(batches[0].pod)):
+    passes = min(_SEARCH_PASSES, _SEARCH_STEPS // max(steps_for(batch.pod) for batch in batches))
+    if need > passes or (len(batches) == 1 and not entangled(batches[0].pod)):
         return False
     classes = [[batch.copy(n) for n in range(min(batch.copies, need))] for batch in batches]
-    for domain in domains:
-        with cluster.index(GangIndex).confining(batches[0].pod, domain), trying(cluster) as trial:
-            search = Backtrack(trial, classes, need, effort)
-            if search.run() or (effort := search.effort) <= 0:
-                return False
-    return True
+    return proves_no_fit(cluster, classes, need, domains, passes)
 
 
 def _without_volumes(pod: Pod) -> Pod:
