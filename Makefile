@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # Without cached bytecode, every daemon and worker would begin by compiling the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-pure lint bench install clean
+.PHONY: demo test test-pure test-virtual coverage lint bench install clean
 
 demo: $(INSTALLED)  ## Run podyard on a throwaway local cluster
 	$(BIN)/podyard demo
@@ -15,6 +15,13 @@ test: $(INSTALLED)  ## Run every test
 
 test-pure: $(INSTALLED)  ## Run the tests that need no server
 	$(BIN)/pytest --numprocesses auto tests/pure $(ARGS)
+
+test-virtual: $(INSTALLED)  ## Run the real daemon in virtual time, with no real server
+	$(BIN)/pytest --numprocesses auto tests/virtual $(ARGS)
+
+coverage: $(INSTALLED)  ## Require that the tests in virtual time alone cover 80% of daemon/
+	$(BIN)/coverage run --concurrency=greenlet --source=daemon -m pytest tests/virtual $(ARGS)
+	$(BIN)/coverage report --skip-covered --fail-under=80
 
 lint: $(INSTALLED)  ## Check style, types and layers
 	$(BIN)/ruff check .
@@ -33,4 +40,4 @@ $(INSTALLED): setup.cfg
 	touch $@
 
 clean:
-	rm -rf .venv build dist *.egg-info
+	rm -rf .venv .coverage build dist *.egg-info

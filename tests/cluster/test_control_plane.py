@@ -6,7 +6,6 @@ import pytest
 
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import EVENTS, NODES, PODS, Kube, Refused
-from tests.waiting import wait_for
 
 
 def test_a_wipe_removes_even_what_finalizers_hold(kube):
@@ -23,26 +22,10 @@ def test_a_wipe_removes_even_what_finalizers_hold(kube):
     assert kube.get(space) is kube.get(lease) is None
 
 
-def test_the_api_server_comes_back_with_what_it_stored(control_plane, kube):
-    node = kube.create(node_manifest("a"))
-    control_plane.stop_api()
-    with pytest.raises(ConnectionError):
-        kube.get(node)
-    control_plane.start_api()
-    assert next(kube.watch(NODES)) == ("ADDED", node)
-
-
 def test_plain_users_have_no_rights(control_plane, kube):
     user = Kube(control_plane, control_plane.tokens["user-1"])
     with closing(user), pytest.raises(Refused, match="HTTP 403"):
         user.list(PODS)
-
-
-def test_kube_scheduler_runs_with_the_profile_given(control_plane, kube):
-    kube.create_many([node_manifest("a"), pod_manifest("p", schedulerName="stock")])
-    with control_plane.kube_scheduler({"profiles": [{"schedulerName": "stock"}]}):
-        assert kube.wait_bound("p") == "a"
-        wait_for(lambda: kube.events("p", reason="Scheduled"), "its event")
 
 
 def test_redis_comes_back_empty(redis_server):

@@ -67,11 +67,10 @@ def pool(kube, name, count, cpu="4"):
     return {"nodeSelector": {"pool": name}}
 
 
-@pytest.mark.parametrize("by_name", [True, False], ids=["names", "whole nodes"])
-def test_kube_scheduler_gets_our_policy(kube, extend, by_name):
+def test_kube_scheduler_gets_our_policy(kube, extend):
     planning.install_crds(kube)
     kube.create(HIGH)
-    extend([{"name": "tolls"}], nodeCacheCapable=by_name)
+    extend([{"name": "tolls"}])
     plain_pods_are_packed(kube)
     a_plug_in_has_its_say(kube)
     a_gang_goes_whole(kube)
@@ -151,9 +150,13 @@ def only_a_pod_that_we_would_let_go_preempts(kube):
     assert kube.wait_bound("urgent") == "full-0"
 
 
-def test_both_modes_fill_the_same_nodes_at_once(kube, extend):
+def test_both_modes_fill_the_same_nodes_at_once_and_whole_nodes_may_be_sent(kube, extend):
+    kube.create(HIGH)
+    extend(nodeCacheCapable=False)
+    only_a_pod_that_we_would_let_go_preempts(kube)
+    kube.delete("/api/v1/namespaces/default/pods")
+    kube.delete(f"{NODES}/full-0")
     pool(kube, "shared", 10, "10")
-    extend()
     kube.create(guest("first"))
     kube.wait_bound("first")
     kube.create_many(

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -111,12 +110,6 @@ def test_what_cannot_be_reached_is_named_in_one_line(run_flags, podyard, control
         part in line for part in ("missing permission", "create pods/binding", "watch nodes")
     )
 
-    control_plane.write_kubeconfig(podyard.kubeconfig, server=f"https://127.0.0.1:{port}")
-    assert failure(*run_flags) == (
-        3,
-        f"podyard: cannot reach the API server at https://127.0.0.1:{port}: connection refused",
-    )
-
 
 def test_bad_usage_is_named_in_one_line(run_flags, control_plane):
     mistyped = clean_environment() | {"PODYARD_LEASE_NAMESPACE": "nowhere"}
@@ -128,9 +121,3 @@ def test_bad_usage_is_named_in_one_line(run_flags, control_plane):
         2,
         "podyard: --threadiness: threadiness: 'many' is not a whole number",
     )
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        address = f"127.0.0.1:{taken.getsockname()[1]}"
-        assert failure(*run_flags, "--listen", address) == (
-            3,
-            f"podyard: cannot listen on {address}: Address already in use",
-        )

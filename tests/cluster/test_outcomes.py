@@ -1,11 +1,5 @@
 """Every waiter gets the right answer, from a real daemon, API server and Redis."""
 
-import asyncio
-import resource
-from concurrent.futures import ThreadPoolExecutor
-
-import aiohttp
-
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import pod_path
 from tests.cluster.launcher import command
@@ -13,16 +7,11 @@ from tests.cluster.outcomes import (
     ask,
     bound,
     create,
-    fail,
     gist,
-    in_background,
-    wait_saved,
-    wait_waiters,
 )
 from tests.cluster.proxy import Fault
 from tests.pure.yard import member_of
 from tests.storage_builders import mounts
-from tests.waiting import wait_for
 
 SUCCEEDED = ("succeeded", None, 0)
 DELETED = ("deleted", "Deleted", None)
@@ -32,51 +21,6 @@ NOT_SEEN = ("deleted", "EndNotSeen", None)
 def local_node(name="node", room="2000"):
     """With no address, so that the API server dials nothing for a log."""
     return node_manifest(name, allocatable={"pods": room})
-
-
-def test_a_thousand_waiters_each_get_their_own_answer(kube, podyard):
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
-    daemon = podyard.run(threadiness=2)
-    kube.create(local_node())
-    uids = create(kube, *(bound(str(i)) for i in range(1000)))
-    daemon.wait_logged("monitoring")
-    expected = {str(i): [SUCCEEDED] * 2 + [DELETED, ("failed", "Error", i % 255 + 1)]
-                for i in range(1000)}  # fmt: skip
-    expected = {name: choices[int(name) % 4] for name, choices in expected.items()}
-
-    async def ask_all():
-        async def one(name):
-            url = f"{daemon.url}/v1/pods/default/{name}/outcome"
-            async with session.get(url, params={"uid": uids[name], "timeout": "2m"}) as reply:
-                found = await reply.json()
-            assert found["uid"] == uids[name]
-            return name, (found["outcome"], found["reason"], found["exitCode"])
-
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-            return dict(await asyncio.gather(*map(one, uids)))
-
-    def end(name):
-        match expected[name]:
-            case "succeeded", _, _:
-                kube.set_phase(name, "Succeeded")
-            case "failed", _, code:
-                fail(kube, name, code)
-            case _:
-                kube.delete(pod_path(name))
-
-    answers = in_background(asyncio.run, ask_all())
-    wait_waiters(daemon, 1000)
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(end, uids))
-    assert answers.result() == expected
-    wait_waiters(daemon, 0)
-
-    # Late, and so from Redis. Only the failures have cost the workers a call, and its one retry.
-    wait_saved(daemon)
-    assert asyncio.run(ask_all()) == expected
-    wait_for(lambda: daemon.metric("podyard_outcomes_total") == 1000, "the workers' counts")
-    assert daemon.metric("podyard_worker_api_calls_total") <= 2 * 250
 
 
 def test_the_private_redis_keeps_outcomes_and_a_missed_end_is_not_guessed(kube, podyard, proxy):

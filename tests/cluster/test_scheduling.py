@@ -1,30 +1,11 @@
 """The main job, on a real API server."""
 
-from collections import Counter
-
 from tests.builders import container, node_manifest, pod_manifest
-from tests.cluster.kube import EVENTS, Refused, pod_path
+from tests.cluster.kube import Refused, pod_path
 from tests.cluster.steps import (
     wait_told,
 )
 from tests.waiting import wait_for
-
-
-def test_a_backlog_fills_the_cluster_exactly_and_each_pod_gets_one_event(kube, podyard):
-    kube.create_many(
-        node_manifest(f"node-{i}", "100", allocatable={"pods": "200"}) for i in range(11)
-    )
-    kube.create_many(pod_manifest(f"pod-{i}") for i in range(1100))  # more than a page
-    daemon = podyard.run(threadiness=2)
-
-    assert set(Counter(kube.wait_all_bound(60).values()).values()) == {100}
-    wait_for(lambda: len(kube.list(EVENTS)) >= 1100, "the events", 60)
-    events = kube.list(EVENTS)
-    assert {event["reason"] for event in events} == {"Scheduled"}
-    assert len({event["involvedObject"]["uid"] for event in events}) == len(events)
-    assert daemon.metric("podyard_binds_total", result="bound") == 1100
-    assert daemon.metric("podyard_jobs_total", queue="bind") < 200
-    assert daemon.metric("podyard_resets_total") == 0
 
 
 def test_the_rules_hold_for_objects_as_the_server_stores_them(kube, podyard):

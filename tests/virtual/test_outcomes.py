@@ -1,8 +1,11 @@
 """Every waiter gets the right answer."""
 
+import asyncio
 import json
+import resource
 import signal
 
+import aiohttp
 import pytest
 
 from podyard.client import BadInput, Client, Denied, NoSuchPod
@@ -354,3 +357,48 @@ def test_a_dead_watch_leads_to_no_guess_and_an_expired_one_to_no_hang(kube, pody
     kube.delete(pod_path("missed"))
     proxy.expire_watches()
     assert missed.result() == ("deleted", "EndNotSeen", None)
+
+
+def test_a_thousand_waiters_each_get_their_own_answer(kube, podyard):
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    daemon = podyard.run(threadiness=2)
+    kube.create(local_node())
+    uids = create(kube, *(bound(str(i)) for i in range(1000)))
+    daemon.wait_logged("monitoring")
+    expected = {str(i): [SUCCEEDED] * 2 + [DELETED, ("failed", "Error", i % 255 + 1)]
+                for i in range(1000)}  # fmt: skip
+    expected = {name: choices[int(name) % 4] for name, choices in expected.items()}
+
+    async def ask_all():
+        async def one(name):
+            url = f"{daemon.url}/v1/pods/default/{name}/outcome"
+            async with session.get(url, params={"uid": uids[name], "timeout": "2m"}) as reply:
+                found = await reply.json()
+            assert found["uid"] == uids[name]
+            return name, (found["outcome"], found["reason"], found["exitCode"])
+
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+            return dict(await asyncio.gather(*map(one, uids)))
+
+    def end(name):
+        match expected[name]:
+            case "succeeded", _, _:
+                kube.set_phase(name, "Succeeded")
+            case "failed", _, code:
+                fail(kube, name, code)
+            case _:
+                kube.delete(pod_path(name))
+
+    answers = in_background(asyncio.run, ask_all())
+    wait_waiters(daemon, 1000)
+    for name in uids:
+        end(name)
+    assert answers.result() == expected
+    wait_waiters(daemon, 0)
+
+    # Late, and so from Redis. Only the failures have cost the workers a call, and its one retry.
+    wait_saved(daemon)
+    assert asyncio.run(ask_all()) == expected
+    wait_for(lambda: daemon.metric("podyard_outcomes_total") == 1000, "the workers' counts")
+    assert daemon.metric("podyard_worker_api_calls_total") <= 2 * 250

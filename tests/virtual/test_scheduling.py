@@ -98,3 +98,20 @@ def test_a_dry_run_explains_and_writes_nothing(kube, podyard):
     assert kube.list(PODS) == before
     assert not kube.list(EVENTS)
     assert not kube.list(LEASES, fieldSelector="metadata.name=podyard")
+
+
+def test_a_backlog_fills_the_cluster_exactly_and_each_pod_gets_one_event(kube, podyard):
+    kube.create_many(
+        node_manifest(f"node-{i}", "100", allocatable={"pods": "200"}) for i in range(11)
+    )
+    kube.create_many(pod_manifest(f"pod-{i}") for i in range(1100))  # more than a page
+    daemon = podyard.run(threadiness=2)
+
+    assert set(Counter(kube.wait_all_bound(60).values()).values()) == {100}
+    wait_for(lambda: len(kube.list(EVENTS)) >= 1100, "the events", 60)
+    events = kube.list(EVENTS)
+    assert {event["reason"] for event in events} == {"Scheduled"}
+    assert len({event["involvedObject"]["uid"] for event in events}) == len(events)
+    assert daemon.metric("podyard_binds_total", result="bound") == 1100
+    assert daemon.metric("podyard_jobs_total", queue="bind") < 200
+    assert daemon.metric("podyard_resets_total") == 0
