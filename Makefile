@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # Without cached bytecode, every daemon and worker would begin by compiling the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-pure test-virtual coverage lint bench install clean
+.PHONY: demo test test-pure test-virtual coverage sweep-churn lint bench install clean
 
 demo: $(INSTALLED)  ## Run podyard on a throwaway local cluster
 	$(BIN)/podyard demo
@@ -22,6 +22,9 @@ test-virtual: $(INSTALLED)  ## Run the real daemon in virtual time, with no real
 coverage: $(INSTALLED)  ## Require that the tests in virtual time alone cover 80% of daemon/
 	$(BIN)/coverage run --concurrency=greenlet --source=daemon -m pytest tests/virtual $(ARGS)
 	$(BIN)/coverage report --skip-covered --fail-under=80
+
+sweep-churn: $(INSTALLED)  ## Play the scheduler's churn properties over 500 seeds
+	$(BIN)/python -m tests.pure.test_churn 500
 
 lint: $(INSTALLED)  ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from podyard.model.kinds import PLACEMENT_KINDS, PODS
-from podyard.scheduler.filters import registry
+from podyard.scheduler.filters.filter import FilterChain
+from podyard.scheduler.filters.registry import FILTERS
 from tests import random_storage
 from tests.pure.yard import feasible, scheduler_with
 from tests.random_cluster import NAMESPACES, RandomCluster
@@ -39,7 +40,7 @@ class Comparison:
             ours = feasible(scheduler, pod)
             self.pods += 1
             self.placeable += bool(ours)
-            self.decided_by.update(_deciding_rules(scheduler.cluster, pod))
+            self.decided_by.update(_deciding_filters(scheduler.cluster, pod))
             if ours != theirs[pod.name]:
                 self.mismatches.append(
                     f"seed {seed}, {pod.name}: only we allow {sorted(ours - theirs[pod.name])}, "
@@ -128,13 +129,10 @@ def _recorder():
             server.shutdown()
 
 
-def rule_name(rule):
-    return f"{rule.__module__.rpartition('.')[2]}.{rule.__name__}".removesuffix(".refusals")
-
-
-def _deciding_rules(cluster, pod):
-    if registry.held(cluster, pod):
+def _deciding_filters(cluster, pod):
+    """Return the names of the filters that alone keep the pod off some node."""
+    if FILTERS.pre_filter(cluster, pod):
         return []
-    refused = {rule: registry.refused_nodes(cluster, pod, [rule]) for rule in registry.RULES}
-    by_one = sum(refused.values()) == 1
-    return [rule_name(rule) for rule, nodes in refused.items() if (nodes & by_one).any()]
+    rejected = {each.name: FilterChain(each).rejected_nodes(cluster, pod) for each in FILTERS}
+    by_one = sum(rejected.values()) == 1
+    return [name for name, nodes in rejected.items() if (nodes & by_one).any()]

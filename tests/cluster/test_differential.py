@@ -1,7 +1,19 @@
 """Our feasible nodes are kube-scheduler's. benchmarks/differential.py runs the same for longer."""
 
-from podyard.scheduler.filters import registry
-from tests.cluster.oracle import Comparison, rule_name
+from podyard.scheduler.filters.registry import FILTERS
+from tests.cluster.oracle import Comparison
+
+NOT_COMPARED = {
+    "device_classes",
+    "node_features",
+    "nominated",
+    "planned_nodes",
+    "plugins",
+    "pool",
+    "reservations",
+    "same_topology",
+    "unfenced",
+}
 
 
 def test_no_mismatch_in_500_random_pods(control_plane, kube):
@@ -12,5 +24,5 @@ def test_no_mismatch_in_500_random_pods(control_plane, kube):
     assert comparison.mismatches == []
     assert comparison.pods == 500
     assert 200 < comparison.placeable < 500
-    our_own = {"booked", "plugins", "pool", "same_topology", "steering"}
-    assert set(comparison.decided_by) == set(map(rule_name, registry.RULES)) - our_own
+    filters = {each.name for each in FILTERS if each.rejections}
+    assert set(comparison.decided_by) == filters - NOT_COMPARED
