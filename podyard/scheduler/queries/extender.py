@@ -207,9 +207,4 @@ def worth_preempting(scheduler: Any, pod: Pod, victims: Mapping[str, Iterable[st
     return ExtenderQueries(scheduler.backlog)._worth_preempting(pod, victims)
 
 
-def still_allowed(cluster: Cluster, pod: Pod, node: str) -> bool:
-    scope = DEFAULT_SCOPE.without_reservations()
-    return not FILTERS.pre_filter(cluster, pod) and FILTERS.allows(cluster, pod, node, scope)
-
-
 marks = _scores

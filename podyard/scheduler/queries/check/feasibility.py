@@ -11,7 +11,6 @@ import msgspec
 
 from podyard.model.gang import PodGroup
 from podyard.model.planning import SET_LABEL
-from podyard.model.pod import Pod
 from podyard.scheduler.filters import caps
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check.dry_run import GangBatches, joining_gangs, why_not_now
@@ -52,11 +51,6 @@ def answer(cluster: Cluster, question: Question) -> Feasibility:
         finally:
             for item, known in reversed(changed):
                 store.put(known) if known else store.remove(item)
-
-
-def outlook(cluster: Cluster, pod: Pod, copies: int = 1) -> Feasibility:
-    """Judge copies of one pod that must fit together."""
-    return feasibility_of(cluster, [Batch(pod, copies)])
 
 
 def feasibility_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:

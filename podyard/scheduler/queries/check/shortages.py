@@ -60,12 +60,6 @@ class Shortages:
             return NeverFits(found.message, found.certain and with_all.certain)
         return NeverFits(f"{found.message} The nodes that could hold it have gone.", certain=False)
 
-    def of(self, pod: Pod) -> str | None:  # TRANSITION
-        return found.message if (found := self.verdict(pod)) else None
-
-    def forget(self, uid: str) -> None:  # TRANSITION
-        pass
-
     def _any_node_has_gone(self) -> bool:
         """Bring the views of the nodes that have gone up to date, and return whether any has."""
         cluster, now = self._cluster, self._cluster.now

@@ -31,7 +31,6 @@ def explain(backlog: Backlog, pod: Pod) -> Explanation:
 
 def explaining(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
     """Explain any pod, ours or not, in steps between which the cluster may change."""
-    backlog = getattr(backlog, "backlog", backlog)  # TRANSITION
     cluster = backlog.cluster
 
     def plainly(waiting: bool, reason: str, message: str, node: str = pod.node) -> Explanation:
