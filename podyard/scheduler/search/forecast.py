@@ -195,7 +195,7 @@ def _freeing_soonest(cluster: Cluster, requests: Amounts, rows: Rows, only_resou
     table, period = cluster.table, cluster.now // _ORDER_SECONDS
 
     def first_end(node: str) -> int:
-        ending = filter(may_end, cluster.occupants.get(node, {}).values())
+        ending = _ending(cluster, node)
         return _as_number(min((expected_end(cluster, pod) for pod in ending), default=UNKNOWN))
 
     asked = ((float(min(amount, MOST)), table.free(name)[rows]) for name, amount in requests)
@@ -240,6 +240,12 @@ def _releases(
     return on_node, [entry[-1] for entry in sorted(ordered)]
 
 
+def _ending(cluster: Cluster, node: str) -> list[Pod]:
+    """Return the node's occupants that can be counted on to end."""
+    occupants = cluster.occupants.get(node, {}).values()
+    return [pod for pod in occupants if may_end(pod) and not cluster.is_overdue(pod)]
+
+
 def _on_node(cluster: Cluster, requests: Amounts, node: str) -> tuple[int, list[_Release]]:
     allocatable, used = cluster.nodes[node].allocatable, cluster.used.get(node, {})
     free = {name: allocatable.get(name, 0) - used.get(name, 0) for name, _ in requests}
@@ -247,7 +253,7 @@ def _on_node(cluster: Cluster, requests: Amounts, node: str) -> tuple[int, list[
     def places() -> int:
         return max(min([free[name] // amount for name, amount in requests]), 0)
 
-    ending = filter(may_end, cluster.occupants.get(node, {}).values())
+    ending = _ending(cluster, node)
     at_first = before = places()
     releases = []
     for at, uid, pod in sorted((expected_end(cluster, pod), pod.uid, pod) for pod in ending):

@@ -1,0 +1,1 @@
+"""Searches that go on in steps, between which the cluster changes."""
