@@ -44,6 +44,7 @@ def demand_of(cluster: Cluster, unit: Unit) -> Demand | None:
         unit.need,
         lambda scope: [node for _, node in placement.find(cluster, pods, unit.need, scope).places],
         cluster.index(GangIndex).topology_of(first),
+        gang.key if gang.present else "",
     )
 
 

@@ -41,6 +41,7 @@ class Demand(NamedTuple):
     need: int
     nodes: Callable[[Scope], Collection[str]]  # where they would go as things are, or none
     topology: str = ""  # a node label of which they must all share one value
+    gang: str = ""  # the key of their gang, if some of its members run
 
 
 class Slot(NamedTuple):
@@ -77,7 +78,7 @@ def soonest(
     nodes = _worth_a_look(cluster, demand, scope, timed, prefer)
     if not nodes:
         return None
-    places, releases = _releases(cluster, demand.least, nodes, prefer)
+    places, releases = _releases(cluster, demand, nodes, prefer)
     budget.spend(len(nodes) + len(releases) // 2)
     if timed:
         releases = [release for release in releases if release.at < UNKNOWN]
@@ -163,7 +164,7 @@ def _worth_a_look(
     rows = np.flatnonzero(possible)
     if demand.need == 1 and len(rows) > _NODES_FOR_ONE:
         kept = rows[table.names().among(prefer)[rows]]
-        rows = np.union1d(_freeing_soonest(cluster, demand.least, rows, only_resources), kept)
+        rows = np.union1d(_freeing_soonest(cluster, demand, rows, only_resources), kept)
     return [table.nodes[row].name for row in rows]
 
 
@@ -186,13 +187,13 @@ def _within_reach(cluster: Cluster, resource: str, amount: int, timed: bool) -> 
     return cluster.table.by_node(key, reach_on) >= min(amount, MOST + 1)
 
 
-def _freeing_soonest(cluster: Cluster, requests: Amounts, rows: Rows, only_resources: bool) -> Rows:
+def _freeing_soonest(cluster: Cluster, demand: Demand, rows: Rows, only_resources: bool) -> Rows:
     """Return the rows that free soonest.
 
     No node frees before its first pod ends, which for a small pod settles it in a few nodes. If it
     waits for `only_resources`, no spares are needed in case another filter rejects the best.
     """
-    table, period = cluster.table, cluster.now // _ORDER_SECONDS
+    table, requests, period = cluster.table, demand.least, cluster.now // _ORDER_SECONDS
 
     def first_end(node: str) -> int:
         ending = _ending(cluster, node)
@@ -204,15 +205,16 @@ def _freeing_soonest(cluster: Cluster, requests: Amounts, rows: Rows, only_resou
     order = np.lexsort((shortfall, bounds))
     likeliest, best = rows[order[:_NODES_FOR_ONE]], MOST
     for seen, row in enumerate(likeliest, 1):
-        best = min(best, _frees_at(cluster, requests, table.nodes[row].name))
+        best = min(best, _frees_at(cluster, demand, table.nodes[row].name))
         if best <= bounds[order[seen]]:
             return likeliest[:seen] if only_resources else likeliest
-    frees = table.by_node(("frees", requests, period), partial(_frees_at, cluster, requests))
+    key = "frees", requests, demand.gang, period
+    frees = table.by_node(key, partial(_frees_at, cluster, demand))
     return rows[np.lexsort((shortfall, frees[rows]))[:_NODES_FOR_ONE]]
 
 
-def _frees_at(cluster: Cluster, requests: Amounts, node: str) -> int:
-    places, releases = _on_node(cluster, requests, node)
+def _frees_at(cluster: Cluster, demand: Demand, node: str) -> int:
+    places, releases = _on_node(cluster, demand, node)
     return 0 if places else next((_as_number(r.at) for r in releases if r.places), MOST)
 
 
@@ -222,7 +224,7 @@ def _as_number(time: float) -> int:
 
 
 def _releases(
-    cluster: Cluster, requests: Amounts, nodes: Sequence[str], prefer: Collection[str]
+    cluster: Cluster, demand: Demand, nodes: Sequence[str], prefer: Collection[str]
 ) -> tuple[dict[str, int], list[_Release]]:
     """Return how many copies each node takes now, and the ends in the order of their use.
 
@@ -230,7 +232,7 @@ def _releases(
     """
     on_node, ordered = {}, []
     for node in nodes:
-        places, releases = _on_node(cluster, requests, node)
+        places, releases = _on_node(cluster, demand, node)
         on_node[node] = places
         first = next((count for count, release in enumerate(releases) if release.places), 0)
         useful = releases[first].at if releases and not places else cluster.now
@@ -240,20 +242,25 @@ def _releases(
     return on_node, [entry[-1] for entry in sorted(ordered)]
 
 
-def _ending(cluster: Cluster, node: str) -> list[Pod]:
-    """Return the node's occupants that can be counted on to end."""
+def _ending(cluster: Cluster, node: str, gang: str = "") -> list[Pod]:
+    """Return the node's occupants that can be counted on to end.
+
+    The running members of `gang` cannot, since they wait for the very pods that are to be placed.
+    """
     occupants = cluster.occupants.get(node, {}).values()
-    return [pod for pod in occupants if may_end(pod) and not cluster.is_overdue(pod)]
+    ending = (pod for pod in occupants if may_end(pod) and not cluster.is_overdue(pod))
+    return [pod for pod in ending if pod.terminating or not (pod.gang and pod.gang.key == gang)]
 
 
-def _on_node(cluster: Cluster, requests: Amounts, node: str) -> tuple[int, list[_Release]]:
+def _on_node(cluster: Cluster, demand: Demand, node: str) -> tuple[int, list[_Release]]:
+    requests = demand.least
     allocatable, used = cluster.nodes[node].allocatable, cluster.used.get(node, {})
     free = {name: allocatable.get(name, 0) - used.get(name, 0) for name, _ in requests}
 
     def places() -> int:
         return max(min([free[name] // amount for name, amount in requests]), 0)
 
-    ending = _ending(cluster, node)
+    ending = _ending(cluster, node, demand.gang)
     at_first = before = places()
     releases = []
     for at, uid, pod in sorted((expected_end(cluster, pod), pod.uid, pod) for pod in ending):
