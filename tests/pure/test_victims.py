@@ -237,3 +237,14 @@ def test_the_mark_on_a_failed_member_speaks_for_its_own_run_only(order, created,
     healthy = [replace(member, uid=uid, created=created) for uid in "xy"]
     scheduler = scheduler_with([node()], [failed, *healthy][::order])
     assert scheduler.gangs.of_pod["x"].started == started
+
+
+@pytest.mark.parametrize(("protected", "expected"), [(True, "on-a"), (False, "on-b")])
+def test_failed_pods_on_a_node_are_no_cause_to_break_a_budget(wanting, protected, expected):
+    nodes, (on_a, on_b) = full("ab")
+    pods = [on_a, replace(on_b, labels=WEB), budget(0 if protected else 1), *wanting]
+    scheduler = scheduler_with(nodes, pods)
+    for n in range(5):
+        failed = replace(pod(f"typo{n}", nodeName="a"), phase="Failed")
+        scheduler.cluster.index(Avoided).ended(failed)
+    assert victims(scheduler) == {expected}

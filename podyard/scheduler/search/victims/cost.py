@@ -16,8 +16,9 @@ class Cost(NamedTuple):
     """The cost of some evictions. Lower is better, and a field outweighs all later ones."""
 
     refused_deletions: int  # of these victims, lately
-    avoided: int  # how often the node has given the preemptor a cause to avoid it
+    refused_binds: int  # of the preemptor to this node, lately
     budgets_broken: int = 0
+    avoided: int = 0  # how often the node has given the preemptor any cause to avoid it
     top_priority: float = -math.inf
     daemons: int = 0
     total: int = 0  # of priorities, offset so that fewer pods always win
@@ -71,15 +72,17 @@ def cost_of(
     times = avoided.times(cluster, pod)
     avoidance = 0 if times is None else int(times[cluster.table.row_of[node]])
     refused = sum(cluster.preemptions.rejections[victim.uid] for victim in victims)
+    refused_binds = avoided.refusals_on(cluster, pod, node) if avoidance else 0
     harmed = _harmed(cluster, victims)
     if not harmed:
-        return Cost(refused, avoidance)
+        return Cost(refused, refused_binds, avoided=avoidance)
     dependents = _harmed(cluster, cluster.index(Owned).dependents(harmed))
     lost = harmed + dependents
     top = min(lost, key=lambda each: (-each.priority, _start(each)))
     return Cost(
         refused,
-        avoidance,
+        refused_binds,
+        avoided=avoidance,
         budgets_broken=len(budgets.broken_by(lost)),
         top_priority=top.priority,
         daemons=sum(map(_is_daemon, lost)),
