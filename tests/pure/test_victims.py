@@ -248,3 +248,22 @@ def test_failed_pods_on_a_node_are_no_cause_to_break_a_budget(wanting, protected
         failed = replace(pod(f"typo{n}", nodeName="a"), phase="Failed")
         scheduler.cluster.index(Avoided).ended(failed)
     assert victims(scheduler) == {expected}
+
+
+@pytest.mark.parametrize("same_node", [False, True])
+@pytest.mark.parametrize(
+    ("state", "expected"),
+    [
+        ({"terminating": True, "deletion_due": 3600.0}, "on-a"),
+        ({"terminating": True, "deletion_due": 3601.0}, "on-b"),
+        ({"grace_period": 3600, "priority": -1}, "on-a"),
+        ({"grace_period": 3601, "priority": -1}, "on-b"),
+    ],
+)
+def test_a_victim_that_may_take_over_an_hour_is_a_last_resort(wanting, state, expected, same_node):
+    nodes, pods = full("ab")
+    if same_node:
+        nodes, pods = [node("a")], [replace(each, node="a") for each in pods]
+    slow = replace(pods[0], **state)
+    assert victims(scheduler_with(nodes, [slow, pods[1], *wanting])) == {expected}
+    assert victims(scheduler_with([node("a", "2")], [slow, *wanting])) == {"on-a"}

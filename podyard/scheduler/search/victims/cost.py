@@ -11,6 +11,8 @@ from podyard.scheduler.search.victims.budgets import DisruptionBudgets
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
 
+_SLOW_SECONDS = 3600
+
 
 class Cost(NamedTuple):
     """The cost of some evictions. Lower is better, and a field outweighs all later ones."""
@@ -18,6 +20,7 @@ class Cost(NamedTuple):
     refused_deletions: int  # of these victims, lately
     refused_binds: int  # of the preemptor to this node, lately
     budgets_broken: int = 0
+    slow: int = 0  # the victims that may take too long to leave
     avoided: int = 0  # how often the node has given the preemptor any cause to avoid it
     top_priority: float = -math.inf
     daemons: int = 0
@@ -30,6 +33,7 @@ class Cost(NamedTuple):
         """Return whether it has no penalty that is worth searching every other node to escape."""
         penalties = (
             self.refused_deletions,
+            self.slow,
             self.avoided,
             self.budgets_broken,
             self.daemons,
@@ -73,15 +77,17 @@ def cost_of(
     avoidance = 0 if times is None else int(times[cluster.table.row_of[node]])
     refused = sum(cluster.preemptions.rejections[victim.uid] for victim in victims)
     refused_binds = avoided.refusals_on(cluster, pod, node) if avoidance else 0
+    slow = sum(is_slow(cluster, victim) for victim in victims)
     harmed = _harmed(cluster, victims)
     if not harmed:
-        return Cost(refused, refused_binds, avoided=avoidance)
+        return Cost(refused, refused_binds, slow=slow, avoided=avoidance)
     dependents = _harmed(cluster, cluster.index(Owned).dependents(harmed))
     lost = harmed + dependents
     top = min(lost, key=lambda each: (-each.priority, _start(each)))
     return Cost(
         refused,
         refused_binds,
+        slow=slow,
         avoided=avoidance,
         budgets_broken=len(budgets.broken_by(lost)),
         top_priority=top.priority,
@@ -108,6 +114,13 @@ def loses_nothing(cluster: Cluster, pod: Pod) -> bool:
         return False
     gang = cluster.index(GangIndex).of(pod) if pod.gang else None
     return not (gang and gang.running)  # Running members might have to go with it.
+
+
+def is_slow(cluster: Cluster, pod: Pod) -> bool:
+    """Return whether the pod's grace period could keep a preemptor waiting for too long."""
+    if pod.deletion_due is not None:
+        return pod.deletion_due - cluster.now > _SLOW_SECONDS
+    return pod.grace_period > _SLOW_SECONDS and not cluster.is_revocable(pod.uid)
 
 
 def _harmed(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:

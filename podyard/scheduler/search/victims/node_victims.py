@@ -11,7 +11,13 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
 from podyard.scheduler.search.victims.budgets import DisruptionBudgets
-from podyard.scheduler.search.victims.cost import Cost, by_importance, cost_of, loses_nothing
+from podyard.scheduler.search.victims.cost import (
+    Cost,
+    by_importance,
+    cost_of,
+    is_slow,
+    loses_nothing,
+)
 from podyard.scheduler.search.victims.gang_victims import GangVictims
 from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.state.cluster import Cluster
@@ -60,7 +66,9 @@ class NodeVictims:
         if not all(any(map(blocker, pods)) for blocker in blockers):
             return None
         refused = cluster.preemptions.rejections
-        pods.sort(key=lambda pod: (pod.uid in harmless, pod.uid not in protected))
+        slow = {pod.uid for pod in pods if is_slow(cluster, pod)}
+        harmless -= slow
+        pods.sort(key=lambda p: (p.uid in harmless, p.uid not in protected, p.uid not in slow))
         pods.sort(key=lambda pod: (not self._standing.is_partner(pod), -refused[pod.uid]))
         blocking = {pod.uid for pod in pods if any(blocker(pod) for blocker in blockers)}
         victims = self._not_spared(node, pods, blocking)
