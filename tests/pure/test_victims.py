@@ -6,7 +6,6 @@ from msgspec.structs import replace
 from podyard.model.gang import STARTED
 from podyard.model.meta import Owner
 from podyard.scheduler.scores.avoided import Avoided
-from podyard.scheduler.search import preemption
 from podyard.scheduler.search.victims import for_pod, proposals
 from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.state.preemption_history import REMEMBERED_SECONDS
@@ -126,7 +125,7 @@ def test_a_bind_that_fails_after_evictions_stops_them_for_longer_each_time(wanti
         scheduler.end_backoff("urgent")
         scheduler.cluster.now += times * REMEMBERED_SECONDS - 2
         assert not victims(scheduler)
-        assert scheduler.wait_of("urgent").message.endswith(preemption.BARRED)
+        assert scheduler.wait_of("urgent").message.endswith("its bind failed after it last did.")
         scheduler.cluster.now += 2
 
 
@@ -267,3 +266,17 @@ def test_a_victim_that_may_take_over_an_hour_is_a_last_resort(wanting, state, ex
     slow = replace(pods[0], **state)
     assert victims(scheduler_with(nodes, [slow, pods[1], *wanting])) == {expected}
     assert victims(scheduler_with([node("a", "2")], [slow, *wanting])) == {"on-a"}
+
+
+def test_a_preemptor_whose_victims_never_leave_pauses_for_longer_each_time(wanting):
+    nodes, pods = full("abcdef")
+    scheduler = scheduler_with(nodes, [*pods, *wanting])
+    evicted_at = {}
+    for now in range(0, 1000, 10):
+        scheduler.tick(now)
+        for uid in victims(scheduler) - evicted_at.keys():
+            evicted_at[uid] = now
+            stuck = replace(scheduler.cluster.bound[uid], terminating=True, deletion_due=now + 30.0)
+            scheduler.observe(stuck)
+    assert list(evicted_at.values()) == [0, 90, 300, 630]
+    assert scheduler.backlog.wait_of("urgent").message.endswith("that it evicted have not left.")

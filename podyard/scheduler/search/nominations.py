@@ -29,7 +29,7 @@ def recheck(
 ) -> Places | Unschedulable:
     """Return places if the unit fits now, or `Unschedulable` while its victims terminate.
 
-    Return no places if it would not fit even then.
+    Return no places if it would not fit even then. If its victims are overdue, that is recorded.
     """
     if min(len(nominated), len(unit.pods)) < unit.need:
         return []
@@ -54,6 +54,9 @@ def recheck(
                 # A gang needs every node, so watching one spares it a recheck for each victim.
                 requeue_on = CapacityFreed(unready), *events
                 return Unschedulable(WAITING_FOR_PREEMPTION, message, requeue_on)
+    evicted = (victim for each in nominations for victim in each.victims if not victim.terminating)
+    if any(cluster.is_overdue(cluster.bound.get(victim.uid, victim)) for victim in evicted):
+        cluster.preemptions.victims_stayed(nominated[0], cluster.now)
     return []
 
 

@@ -22,8 +22,6 @@ from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.events import CapacityFreed, Event, ReservationChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
 
-BARRED = "It evicts nobody for a while, because its bind failed after it last did."
-
 _SCOPE = DEFAULT_SCOPE.without_backfill()
 
 
@@ -59,7 +57,8 @@ def why_barred(cluster: Cluster, pod: Pod) -> str | None:
     """Return a sentence on why the pod may not evict for the time being, or None if it may."""
     if why := cluster.no_preemption:
         return f"Preemption is off: {why}."
-    return BARRED if cluster.preemptions.bars(pod) else None
+    why = cluster.preemptions.bars(pod)
+    return why and f"It evicts nobody for a while, because {why}."
 
 
 def _for_pod(

@@ -1,11 +1,15 @@
 """What went wrong with earlier preemptions, so that they are not simply repeated."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from podyard.model.pod import Pod
 
 REMEMBERED_SECONDS = 600.0
+_FIRST_PAUSE_SECONDS = 120.0  # after victims have twice failed to leave
+
+BIND_FAILED = "its bind failed after it last did"
+VICTIMS_STAYED = "the pods that it evicted have not left"
 
 
 class History:
@@ -13,10 +17,10 @@ class History:
 
     def __init__(self) -> None:
         self.rejections: Counter[str] = Counter()  # by the victim's UID
-        self.barred: dict[str, float] = {}  # until when each preemptor may not evict
+        self.barred: dict[str, tuple[float, str]] = {}  # until when each may not evict, and why
         self._refused_until: dict[str, float] = {}
         self._have_evicted: set[str] = set()
-        self._times_barred: Counter[str] = Counter()
+        self._failures: dict[str, Counter[str]] = defaultdict(Counter)  # by preemptor and cause
 
     def deletion_refused(self, uid: str, now: float) -> None:
         """Make the pod the last choice of victim for a while."""
@@ -33,26 +37,38 @@ class History:
         if key not in self._have_evicted:
             return False
         self._have_evicted.remove(key)
-        self.barred[key] = now + REMEMBERED_SECONDS * 2 ** self._times_barred[key]
-        self._times_barred[key] += 1
+        earlier = self._count(key, BIND_FAILED)
+        self.barred[key] = now + REMEMBERED_SECONDS * 2**earlier, BIND_FAILED
         return True
 
-    def bars(self, pod: Pod) -> bool:
-        """Return whether the pod or its gang may not evict for the time being."""
-        return _key(pod) in self.barred
+    def victims_stayed(self, pod: Pod, now: float) -> None:
+        """Bar the pod if its victims have failed to leave before, for twice as long each time."""
+        key = _key(pod)
+        if earlier := self._count(key, VICTIMS_STAYED):
+            self.barred[key] = now + _FIRST_PAUSE_SECONDS * 2 ** (earlier - 1), VICTIMS_STAYED
+
+    def bars(self, pod: Pod) -> str | None:
+        """Return why the pod or its gang may not evict for the time being, or None if it may."""
+        bar = self.barred.get(_key(pod))
+        return bar[1] if bar else None
 
     def expire(self, now: float, waits: Callable[[str], bool]) -> bool:
         """Forget what is old, and preemptors that no longer wait. Return whether a bar ran out."""
         for uid in [uid for uid, until in self._refused_until.items() if until <= now]:
             del self.rejections[uid], self._refused_until[uid]
         self._have_evicted = set(filter(waits, self._have_evicted))
-        for key in [key for key in self._times_barred if not waits(key)]:
-            del self._times_barred[key]
+        for key in [key for key in self._failures if not waits(key)]:
+            del self._failures[key]
             self.barred.pop(key, None)
-        lifted = [key for key, until in self.barred.items() if until <= now]
+        lifted = [key for key, (until, _) in self.barred.items() if until <= now]
         for key in lifted:
             del self.barred[key]
         return bool(lifted)
+
+    def _count(self, key: str, cause: str) -> int:
+        """Count a failure, and return how many of its kind came before."""
+        self._failures[key][cause] += 1
+        return self._failures[key][cause] - 1
 
 
 def _key(pod: Pod) -> str:
