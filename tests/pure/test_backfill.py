@@ -297,3 +297,15 @@ def test_gangs_that_never_fit_are_reviewed_a_few_at_a_time(together, monkeypatch
     assert not review()
     assert scheduler.cluster.reservation.key == "big"
     assert len(scheduler.cluster.bound) == len(running)
+
+
+@pytest.mark.parametrize("limit", [None, 600])
+def test_an_expired_gang_does_not_reserve_behind_its_own_members(limit):
+    member = task("member", "2", on="a", limit=limit, metadata=member_of("g", 2))
+    missing = task("missing", "2", age=100, metadata=member_of("g", 2))
+    service = task("service", "2", on="a", restartPolicy="Always")
+    scheduler = scheduler_with([node("a", "5")], [member, service, missing])
+    settle(scheduler)
+    scheduler.expire_gangs()
+    assert at(scheduler, 0, task("small")) == {"small": "a"}
+    assert reservation(scheduler) is None
