@@ -138,8 +138,9 @@ class Scheduler:
         if now >= self._upkeep_at:
             self._upkeep_at = now + _UPKEEP_SECONDS
             self._cycle.preempt.tick()
+            self.backlog.requeue_deferred()
         # A simulation ends when nothing is due, so it is called back only for a reason.
-        return self._upkeep_at if self._stopwatch or self._cycle.preempt.deferred else NEVER
+        return self._upkeep_at if self._stopwatch or self.backlog.deferred else NEVER
 
     def _tick_gangs(self, now: float) -> float:
         self.update_queue()
@@ -371,6 +372,7 @@ class Scheduler:
     def _old_tick(self) -> None:
         self._old_tick_at = self.cluster.now + 1
         self._cycle.preempt.tick()
+        self.backlog.requeue_deferred()
 
     @property
     def pod_changes(self) -> int:

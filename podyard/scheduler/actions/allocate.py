@@ -7,6 +7,7 @@ from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import placement, reasons
 from podyard.scheduler.search.pod import select_node
+from podyard.scheduler.search.progress import Progress
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.allocation import AllocationKind
@@ -19,21 +20,25 @@ _WAITING_KINDS = AllocationKind.NOMINATION, AllocationKind.PLACEHOLDER
 _ALREADY_ALLOCATED = Scope(reservations=False, throttling=False)
 
 
-def attempt(backlog: Backlog, unit: Unit) -> Decision | Unschedulable:
+def attempt(backlog: Backlog, unit: Unit, progress: Progress) -> Decision | Unschedulable | None:
     """Allocate nodes to as many of the unit's pods as it needs, or return why it does not fit."""
     if unit.gang:
-        return _attempt_gang(backlog, unit)
+        return _attempt_gang(backlog, unit, progress)
     cluster, pod = backlog.cluster, unit.pods[0]
     node = select_node(cluster, pod)  # one pod takes one step, so it needs no transaction
     return node if isinstance(node, Unschedulable) else [registry.allocate(cluster, pod, node)]
 
 
-def _attempt_gang(backlog: Backlog, unit: Unit) -> Decision | Unschedulable:
+def _attempt_gang(
+    backlog: Backlog, unit: Unit, progress: Progress
+) -> Decision | Unschedulable | None:
     cluster, gang = backlog.cluster, backlog.gangs.of(unit)
     gang.nomination_order = {}
     if unit.impediment:
         return unit.impediment
-    found = placement.take(cluster, unit.pods, unit.need)
+    found = placement.take_in_steps(cluster, unit, progress)  # in a transaction of its own
+    if found is None:
+        return None
     if found.wait is None:
         return [cluster.allocations[pod.uid] for pod, _ in found.places]
     minimum = gang.terms

@@ -22,30 +22,35 @@ class SchedulingCycle:
     def __init__(self, backlog: Backlog, backfill: Backfill) -> None:
         self._backlog, self._backfill = backlog, backfill
         self._progress = Progress()
-        self.preempt = Preempt(backlog, self._progress)
+        self.preempt = Preempt(backlog)
 
     def schedule_one(self) -> Decision | None:
         """Try the next unit and return its allocations, or None if there is nothing to try.
 
-        An action that returns no allocations leaves the unit in the queue for another turn.
+        An action returns allocations, or why the unit has to wait, or None if its search is long
+        and goes on at the next call.
         """
-        backlog = self._backlog
+        backlog, progress = self._backlog, self._progress
         unit = self._take_next_unit()
         if unit is None:
             return None
 
+        outcome: Decision | Unschedulable | None
         if nominated := resume.nominated_pods(backlog, unit):
             outcome = resume.attempt(backlog, unit, nominated)
         else:
-            outcome = allocate.attempt(backlog, unit)
+            outcome = allocate.attempt(backlog, unit, progress)
             if isinstance(outcome, Unschedulable):
-                outcome = self.preempt.attempt(unit, outcome)
+                outcome = self.preempt.attempt(unit, outcome, progress)
 
-        if isinstance(outcome, Unschedulable):
+        if isinstance(outcome, list):
+            self._commit(unit, outcome)
+            return outcome
+        if outcome is None:
+            recovery.restore_placeholders(backlog, unit)
+        else:
             self._park(unit, outcome)
-            return []
-        self._commit(unit, outcome)
-        return outcome
+        return []
 
     def _take_next_unit(self) -> Unit | None:
         backlog = self._backlog
@@ -63,7 +68,7 @@ class SchedulingCycle:
         return unit
 
     def _commit(self, unit: Unit, allocations: Decision) -> None:
-        """Take what was placed out of the queue. A nominated unit stays, to be resumed."""
+        """Take what was placed out of the queue. A unit that gains or loses nominations stays."""
         backlog = self._backlog
         if unit.gang:
             backlog.queue.remove(unit.key)
@@ -84,6 +89,7 @@ class SchedulingCycle:
         if unit.gang:
             recovery.keep_placeholders(backlog, unit)
             why = replace(why, requeue_on=(*why.requeue_on, GangTurnDue(unit.key)))
+            backlog.deferred |= self._progress.take_stale()  # its search may have missed a change
         elif not cluster.nomination(unit.key):
             barrier = spread.barrier(cluster, unit.pods[0], why)
         backlog.queue.park(unit, why, barrier)

@@ -20,24 +20,20 @@ _NOMINATIONS_IN_A_ROW = 2
 class Preempt:
     """Chooses victims, and nominates the unit's pods for the capacity that they will free."""
 
-    def __init__(self, backlog: Backlog, progress: Progress) -> None:
-        self.deferred: set[str] = set()  # the units that were denied a nomination
-        self._backlog, self._cluster, self._progress = backlog, backlog.cluster, progress
+    def __init__(self, backlog: Backlog) -> None:
+        self._backlog, self._cluster = backlog, backlog.cluster
         self._nominations: Counter[str] = Counter()  # by unit, since there was nothing to try
         self._overdue: set[str] = set()  # the pods that nominations have waited for too long
 
-    def attempt(self, unit: Unit, why: Unschedulable) -> Decision | Unschedulable:
-        """Nominate a unit that does not fit because of `why`, or return why it has to wait.
-
-        Return no allocations if the search for victims needs another step.
-        """
-        plan = unit.impediment or preemption.plan(self._cluster, unit, why, self._progress)
-        if plan is None:
-            return []
-        if isinstance(plan, Unschedulable):
+    def attempt(
+        self, unit: Unit, why: Unschedulable, progress: Progress
+    ) -> Decision | Unschedulable | None:
+        """Nominate a unit that does not fit because of `why`, or return why it has to wait."""
+        plan = unit.impediment or preemption.plan(self._cluster, unit, why, progress)
+        if plan is None or isinstance(plan, Unschedulable):
             return plan
         if not self._may_nominate(unit.key):
-            self.deferred.add(unit.key)
+            self._backlog.deferred.add(unit.key)
             return why
         return self._carry_out(unit, plan.places, plan.victims)
 
@@ -70,11 +66,8 @@ class Preempt:
         self._nominations.clear()
 
     def tick(self) -> None:
-        """Requeue the deferred units, and all once a victim is overdue or a bar has run out."""
-        cluster, queue = self._cluster, self._backlog.queue
-        for unit in filter(None, map(queue.get, self.deferred)):
-            queue.requeue_class(unit.equivalence_key)
-        self.deferred.clear()
+        """Requeue everything once a victim is overdue, or a preemptor may evict again."""
+        cluster = self._cluster
         overdue = nominations.overdue(cluster)
         unbarred = cluster.preemptions.expire(cluster.now, self._still_waits)
         if unbarred or not overdue <= self._overdue:

@@ -12,15 +12,20 @@ from podyard.scheduler.state.cluster import Cluster
 
 def lift_placeholders(backlog: Backlog, unit: Unit) -> None:
     """Lift the gang's placeholders for its turn, and those of younger gangs, whose turns follow."""
-    cluster, gangs = backlog.cluster, backlog.gangs
-    if unit.key not in gangs.recovering:
-        return
-    keys = gangs.recovering[gangs.recovering.index(unit.key) :]
-    with _without_events(cluster):
+    keys = _with_younger(backlog, unit)
+    with _without_events(backlog.cluster):
         for key in keys:
-            for placeholder in gangs.placeholders.get(key, ()):
-                cluster.remove(placeholder.pod.uid)
+            for placeholder in backlog.gangs.placeholders.get(key, ()):
+                backlog.cluster.remove(placeholder.pod.uid)
     backlog.queue.requeue_for(map(GangTurnDue, keys))
+
+
+def restore_placeholders(backlog: Backlog, unit: Unit) -> None:
+    """Put the lifted placeholders back between two steps of a gang's search."""
+    with _without_events(backlog.cluster):
+        for key in _with_younger(backlog, unit):
+            for placeholder in backlog.gangs.placeholders.get(key, ()):
+                backlog.cluster.put(placeholder)
 
 
 def keep_placeholders(backlog: Backlog, unit: Unit) -> None:
@@ -32,6 +37,11 @@ def keep_placeholders(backlog: Backlog, unit: Unit) -> None:
         with _without_events(cluster):
             kept = placeholders.keep(cluster, gang, absent)
     gangs.set_placeholders(unit.key, kept)
+
+
+def _with_younger(backlog: Backlog, unit: Unit) -> list[str]:
+    recovering = backlog.gangs.recovering
+    return recovering[recovering.index(unit.key) :] if unit.key in recovering else []
 
 
 @contextmanager

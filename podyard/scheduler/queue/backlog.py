@@ -37,6 +37,7 @@ class Backlog:
         self.pending: dict[str, Pod] = {}  # our pods and extender pods that need a node
         self.first_seen: dict[str, int] = {}  # the version at which each became pending
         self.backed_off: dict[str, Unschedulable] = {}
+        self.deferred: set[str] = set()  # the keys of parked units to try again in a moment
         self.pod_changes = 0  # all but those that only say why a pod waits
         self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
         self.timers = Timers()
@@ -131,6 +132,12 @@ class Backlog:
     def requeue_all(self) -> None:
         """Have every parked class tried again."""
         self.cluster.events.emit(AnythingChanged())
+
+    def requeue_deferred(self) -> None:
+        """Have the deferred units tried again."""
+        for unit in filter(None, map(self.queue.get, self.deferred)):
+            self.queue.requeue_class(unit.equivalence_key)
+        self.deferred.clear()
 
     # Giving capacity back
 
