@@ -20,9 +20,9 @@ from podyard.scheduler.filters.planned_nodes import WAITING_FOR_PLAN
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.search.planned import drafts, rounds
-from podyard.scheduler.search.planned.rounds import Round
 from podyard.scheduler.state.cluster import PlannedNodes
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.round import Round
+from podyard.scheduler.values.steps import Steps, to_the_end
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 
 WAITING_FOR_TRIGGER = "WaitingForTrigger"
@@ -92,14 +92,14 @@ class PodSet:
         cluster = self._cluster
         unallocated = (pod for pod in self.pending() if pod.uid not in cluster.allocations)
         pods = [pod for pod in unallocated if not self._has_failed(pod)]
-        scope = _unplanned(pods)
+        scope = drafts.without_plan(pods)
         pods = [pod for pod in pods if not FILTERS.pre_filter(cluster, pod, scope)]
         return sorted(pods, key=lambda pod: (-pod.priority, pod.created, pod.name))
 
     def misplaced(self) -> list[Pod]:
         """Return the pending members for which the stored plan has no node that can take them."""
         cluster, stored, pods = self._cluster, self.assignments(), self.pending()
-        scope = _unplanned(pods)
+        scope = drafts.without_plan(pods)
         return [p for p in pods if not FILTERS.allows(cluster, p, stored.get(p.name, ""), scope)]
 
     def planned_node(self, pod: Pod) -> str:
@@ -138,23 +138,41 @@ class PodSet:
             return {name: Entry(entry.node) for name, entry in entries.items()}
         return entries
 
-    def first_eligible(self, pods: Sequence[Pod]) -> tuple[Pod, list[str]] | None:
+    # These searches go in steps, between which the cluster may change.
+
+    def find_eligible(self, pods: Sequence[Pod]) -> Steps[tuple[Pod, list[str]] | None]:
         """Return the first of the pods that some node could take, and those nodes."""
-        return drafts.first_eligible(self._cluster, pods)
+        return drafts.find_eligible(self._cluster, pods)
+
+    def round_by_scheduler(self, pods: Sequence[Pod]) -> Steps[Round]:
+        """Plan the pods without a planner."""
+        return rounds.by_scheduler(self._cluster, pods, self.assignments())
+
+    def round_by_planners(
+        self, pods: Sequence[Pod], answers: Mapping[str, Mapping[str, str]]
+    ) -> Steps[Round]:
+        """Check each planner's nodes for the pods, and return the best plan."""
+        return rounds.by_planners(self._cluster, pods, answers)
+
+    def round_after_failure(self, pods: Sequence[Pod], problem: str) -> Steps[Round]:
+        """Return a round that leaves the plan alone, and tells the pods of the problem."""
+        return rounds.after_failure(self._cluster, pods, problem)
+
+    # TRANSITION from here
 
     def round_of_scheduler(self, pods: Sequence[Pod]) -> Round:
-        """Plan the pods without a planner."""
-        return rounds.of_engine(self._cluster, pods, self.assignments())
+        return to_the_end(self.round_by_scheduler(pods))
 
-    def round_of_planners(
-        self, pods: Sequence[Pod], answers: Mapping[str, Mapping[str, str]]
-    ) -> Round:
-        """Check each planner's nodes for the pods, and return the best plan."""
-        return rounds.of_planners(self._cluster, pods, answers)
+    def round_of_planners(self, pods: list[Pod], answers: Mapping[str, Mapping[str, str]]) -> Round:
+        return to_the_end(self.round_by_planners(pods, answers))
 
     def failed_round(self, pods: Sequence[Pod], problem: str) -> Round:
-        """Return a round that leaves the plan alone, and tells the pods of the problem."""
-        return rounds.failed(self._cluster, pods, problem)
+        return to_the_end(self.round_after_failure(pods, problem))
+
+    def first_eligible(self, pods: Sequence[Pod]) -> tuple[Pod, list[str]] | None:
+        return to_the_end(self.find_eligible(pods))
+
+    # Applying a round
 
     def propose(self, planned: Round) -> None:
         """Take note of a round before its plan is stored, since the watch may show that first."""
@@ -305,10 +323,6 @@ class Sets:
             for pod_set in self.all.values():
                 pod_set.obstacle = obstacle
                 pod_set.apply(pod_set.pending())
-
-
-def _unplanned(pods: Iterable[Pod]) -> Scope:
-    return DEFAULT_SCOPE.with_planned(dict.fromkeys(pod.uid for pod in pods))
 
 
 def _set_name(item: Item) -> str:

@@ -11,6 +11,7 @@ from podyard.scheduler.filters import registry
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.planned_sets import join_time
 from podyard.scheduler.search.planned import drafts
+from podyard.scheduler.values.steps import to_the_end
 from podyard.settings.placement import ScoringSettings
 from tests.builders import node, pod, stored
 from tests.planned_builders import SET, trigger
@@ -58,9 +59,9 @@ class World:
     def plan(self, **answers):
         pods = self.set.waiting()
         if answers:
-            planned = self.set.round_of_planners(pods, answers)
+            planned = to_the_end(self.set.round_by_planners(pods, answers))
         else:
-            planned = self.set.round_of_scheduler(pods)
+            planned = to_the_end(self.set.round_by_scheduler(pods))
         self.set.propose(planned)
         self.see(plan(**self.set.wanted(planned.nodes)))
         self.set.conclude(planned)
@@ -149,7 +150,7 @@ def test_assignments_are_checked_together_in_any_order_and_leave_no_trace():
     world = World(gate(), *pods)
     answer = {"fan": "c", "p": "a", "q": "a", "r": "c", "s": "c", "shy": "a"}
     before = dict(world.cluster.planned_node_of)
-    draft = drafts.checked(world.cluster, pods, answer)
+    draft = to_the_end(drafts.check(world.cluster, pods, answer))
     assert set(draft.nodes) == {"fan", *"pqrs"}
     assert "anti-affinity" in draft.refused["shy"]
     assert (world.cluster.planned_node_of, world.cluster.allocations) == (before, {})
@@ -247,8 +248,8 @@ def test_the_first_pod_with_anywhere_to_go_is_the_one_asked_about():
     full = [pod(f"on-{name}", "4", nodeName=name, priority=ord(name)) for name in "cab"]
     pods = [member("vast", "5", priority=999), member("p", priority=999)]
     cluster = World(gate(), *full, *pods).cluster
-    assert drafts.first_eligible(cluster, pods) == (pods[1], ["a"])
-    assert drafts.first_eligible(cluster, pods[:1]) is None
+    assert to_the_end(drafts.find_eligible(cluster, pods)) == (pods[1], ["a"])
+    assert to_the_end(drafts.find_eligible(cluster, pods[:1])) is None
     assert registry.FILTERS.pre_filter(cluster, pods[1])
 
 
@@ -308,7 +309,7 @@ def test_a_gang_keeps_a_lost_members_capacity_while_the_replacement_is_planned()
     assert not settle(world.scheduler)
     world.see(replacement := in_gang("r"))
     assert not settle(world.scheduler)
-    assert drafts.first_eligible(world.cluster, [replacement]) == (replacement, ["b"])
+    assert to_the_end(drafts.find_eligible(world.cluster, [replacement])) == (replacement, ["b"])
     world.plan(one={"r": "b"})
     assert settle(world.scheduler) == {"r": "b"}
 
