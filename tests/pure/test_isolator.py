@@ -1,8 +1,12 @@
 import asyncio
+import functools
 
 from podyard.daemon.core.isolator import Isolator
 from podyard.tasks import until
-from tests.pure.leader import in_a_loop
+
+
+def in_a_loop(test):
+    return functools.wraps(test)(lambda: asyncio.run(test()))
 
 
 @in_a_loop
