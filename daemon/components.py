@@ -4,17 +4,22 @@ from typing import NamedTuple
 
 from podyard.daemon.api.checks import Checks
 from podyard.daemon.api.explain import Explainer
-from podyard.daemon.api.extender.reception import Reception
 from podyard.daemon.api.extender.verbs import Extender
 from podyard.daemon.api.health import Health
 from podyard.daemon.api.pause import PauseController
 from podyard.daemon.api.share_metrics import ShareMetrics
 from podyard.daemon.api.work_queues import Inspector
 from podyard.daemon.binding.binder import Binder
-from podyard.daemon.binding.extender_allocations import ExtenderAllocations
-from podyard.daemon.binding.gang_binder import GangBinder
-from podyard.daemon.binding.preemptor import Preemptor
-from podyard.daemon.binding.volume_binder import VolumeBinder
+from podyard.daemon.binding.cycle import BindingCycle
+from podyard.daemon.binding.dry_run import DryRunStage
+from podyard.daemon.binding.extender_call import ExtenderCallStage
+from podyard.daemon.binding.extender_waker import ExtenderWaker
+from podyard.daemon.binding.gang_permit import GangPermitStage
+from podyard.daemon.binding.grants import GrantsStage
+from podyard.daemon.binding.stale_nominations import StaleNominations
+from podyard.daemon.binding.stuck_record import StuckRecorder
+from podyard.daemon.binding.takeover import Takeover
+from podyard.daemon.binding.victims import VictimsStage
 from podyard.daemon.console.status import StatusPage
 from podyard.daemon.controllers.backfill import BackfillController
 from podyard.daemon.controllers.delegation.parts import delegation
@@ -31,44 +36,40 @@ from podyard.daemon.controllers.staging import StagingController
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.reconciler import Reconciler
 from podyard.daemon.scheduling_loop import SchedulingLoop
-from podyard.scheduler.actions.planned_sets import Sets
-from podyard.scheduler.state.cluster import Allocation, AllocationKind
 from podyard.workers.pool import Pool
 
 
 class Components(NamedTuple):
-    binder: Binder  # named, because the Lease is released clean only if its binds are settled
+    """Every component, and by name the two that the supervisor needs for a change of leader."""
+
+    cycle: BindingCycle
+    binder: Binder
     all: list[Component]
 
 
 def build(context: DaemonContext, pool: Pool) -> Components:
-    binder = Binder(context)
+    """Build the components. They hear of each object in the order in which they are built."""
+    cycle, waker = BindingCycle(context), ExtenderWaker(context)
+    binder = Binder(cycle)
+    extender_call = ExtenderCallStage(cycle, waker)
+    victims = VictimsStage(cycle)
+    grants = GrantsStage(cycle)
+    gang_permit = GangPermitStage(cycle, earlier=[grants])
+    writing = [victims, grants, gang_permit, binder]
+    dry_run = context.settings.dry_run
+    cycle.stages = [extender_call, DryRunStage(cycle)] if dry_run else [extender_call, *writing]
+
     reconciler = Reconciler(context)
     pool.on_exit.append(reconciler.sweep_now.set)
-    gang_binder = GangBinder(context, binder)
-
-    def bind(allocation: Allocation) -> None:
-        (binder if allocation.pod.gang is None else gang_binder).take(allocation)
-
-    volume_binder = VolumeBinder(context, bind)
-    preemptor = Preemptor(context)
     notices = Notices(context)
     monitor = Monitor(context, notices)
-    sets = Sets(context.scheduler)
-    holds = ExtenderAllocations(context, binder)
-    takers = {
-        AllocationKind.HOLD: holds.take,
-        AllocationKind.NOMINATION: preemptor.take,
-        AllocationKind.BIND: bind,
-        AllocationKind.VOLUMES: volume_binder.take,
-    }
     features = [
-        binder,
-        gang_binder,
-        volume_binder,
-        preemptor,
+        cycle,
+        *writing,
         reconciler,
-        SchedulingLoop(context, binder, takers),
+        Takeover(context, cycle.throttle),
+        StuckRecorder(cycle, binder),
+        SchedulingLoop(context, cycle, binder),
         Reporter(context, binder),
         PauseController(context, binder),
         Checks(context),
@@ -77,7 +78,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         StatusPage(context),
         BackfillController(context),
         ShareMetrics(context),
-        PlannedSets(context, sets),  # after the binder, whose refusals it reads
+        PlannedSets(context, context.scheduler.sets),  # after the binder, whose refusals it reads
         PodGroups(context),
         GangController(context, notices),
         notices,
@@ -88,6 +89,8 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         ProblemNotifier(context, monitor, notices),
         *delegation(context, monitor, notices),
     ]
+    if not dry_run:
+        features.append(StaleNominations(context, victims))
     if context.settings.extender.enabled:
-        features += [holds, Extender(context, binder, holds, Reception(context, sets))]
-    return Components(binder, [*features, Health(context, pool, features)])
+        features += [extender_call, waker, Extender(context, binder, extender_call, waker)]
+    return Components(cycle, binder, [*features, Health(context, pool, features)])

@@ -31,7 +31,7 @@ _RELEASE_SECONDS, _FINISH_SECONDS, _WORKERS_SECONDS = 1.0, 2.0, 2.5
 
 
 async def supervise(settings: Settings, reread: systemd.Reread, recruits: list[Recruit]) -> None:
-    """Runs until it is cancelled."""
+    """Run the daemon until this is cancelled."""
     server = Server(settings)
     async with AsyncExitStack() as stack:
         needs = permissions.of_supervisor(settings)
@@ -115,7 +115,7 @@ class _Supervisor:
         if problems:
             return False, f"Not ready: {'; '.join(problems)}"
         role = "Leading" if context.leadership.leading else "Standing by"
-        pods, workers = len(context.scheduler.pending), context.dispatcher.workers
+        pods, workers = len(context.scheduler.view.pending), context.dispatcher.workers
         paused = ", paused" if context.leadership.paused else ""
         return True, f"{role}{paused}: {counted(pods, 'pod')} pending, {counted(workers, 'worker')}"
 
@@ -137,8 +137,8 @@ class _Supervisor:
             await context.leadership.acquire()
             log.info("leading", clean_handover=context.leadership.handover.clean)
             for part in self._parts.all:
-                # The binder forgets its Bindings as it ends, which only a new term makes safe.
-                once = part is self._parts.binder
+                # The cycle forgets its Bindings as it ends, which only a new term makes safe.
+                once = part is self._parts.cycle
                 lead = part.lead if once else functools.partial(_keep_leading, part)
                 self._start(self._while_leading, lead)
             await context.leadership.hold()

@@ -14,14 +14,18 @@ log = Log(__name__)
 
 
 class PauseController(Component):
+    """Serves the two routes. A pause answers once what was under way has settled."""
+
     def __init__(self, context: DaemonContext, binder: Binder) -> None:
         self._context, self._binder = context, binder
 
     async def lead(self) -> None:
+        """Say so if the term begins paused."""
         if self._context.leadership.paused:
             log.warning("paused: nothing is bound until `podyard resume`")
 
     def routes(self) -> Iterable[web.RouteDef]:
+        """Return the routes that pause and resume."""
         return [web.post("/v1/pause", self._pause), web.post("/v1/resume", self._resume)]
 
     async def _pause(self, _: web.Request) -> web.Response:
@@ -30,9 +34,7 @@ class PauseController(Component):
         ended = await asyncio.gather(
             self._binder.settle("paused"),
             self._context.dispatcher.call_off(),
-            until(
-                lambda: self._context.fenced, 2.5
-            ),  # or else the last leader's binds may yet land
+            until(lambda: self._context.fenced, 2.5),  # or the last leader's binds may yet land
         )
         return web.json_response({"paused": True, "settled": all(ended)})
 

@@ -1,18 +1,20 @@
-"""Noticing pods that take room on a node without a claim, so that claims there are judged again."""
+"""Noticing pods that come to a node without an allocation, so that those there are rechecked."""
 
 import asyncio
 from collections.abc import Callable
 
 from podyard.logs import Log
 from podyard.model.pod import Pod
-from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.view import SchedulerView
 
 log = Log(__name__)
 
 
 class Arrivals:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    """Tells its subscribers of each such node, once in a turn of the loop."""
+
+    def __init__(self, view: SchedulerView) -> None:
+        self._view = view
         self._nodes: set[str] = set()
         self._subscribers: list[Callable[[str], None]] = []
 
@@ -21,15 +23,15 @@ class Arrivals:
         self._subscribers.append(call)
 
     def see(self, pod: Pod) -> None:
-        """Compare the pod with what the engine knows. Call this before the engine is shown it."""
-        cluster = self._cluster
-        if not cluster.allocations:
+        """Compare the pod with what the scheduler knows, before the scheduler observes it."""
+        view = self._view
+        if not view.allocations:
             return
         if pod.holds_room:
-            known, node = cluster.place_of(pod.uid) or (pod, "")
+            known, node = view.place_of(pod.uid) or (pod, "")
             if node != pod.node or known.shape != pod.shape or known.labels != pod.labels:
                 self._note(pod.node)
-        elif pod.nominated_node and pod.needs_node and pod.uid not in cluster.allocations:
+        elif pod.nominated_node and pod.needs_node and pod.uid not in view.allocations:
             self._note(pod.nominated_node)
 
     def announce(self) -> None:
@@ -40,7 +42,7 @@ class Arrivals:
                 try:
                     call(node)
                 except Exception:
-                    log.exception("cannot judge the claims on a node", node=node)
+                    log.exception("cannot recheck the allocations on a node", node=node)
 
     def _note(self, node: str) -> None:
         if not self._nodes:

@@ -27,6 +27,8 @@ RESETS = Counter("podyard_resets", "Writes made to void a pod's Bindings.", ["ca
 
 
 class Resetter:
+    """Resets pods, a few at a time in each namespace."""
+
     def __init__(self, context: DaemonContext) -> None:
         self._context = context
         self._lanes = Lanes(_AT_ONCE)
@@ -36,7 +38,7 @@ class Resetter:
     ) -> None:
         """Reset this version of the pod again and again, until cancelled.
 
-        `held` says what room is held meanwhile, and `failed` is called after each failure.
+        `held` says what capacity is held meanwhile, and `failed` is called after each failure.
         """
         context, failures = self._context, 0
         try:

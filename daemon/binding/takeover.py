@@ -1,20 +1,17 @@
-"""Before a new leader gives out room, no earlier leader's bind may be able to land unseen.
+"""Before a new leader allocates anything, no earlier leader's bind may be able to land unseen.
 
 After a crash, the *barrier* is a version that no earlier Binding can be later than. The fence
 stands once our watch has passed it, and every pending pod that might have a Binding has too. A pod
-that cannot be reset stays *unfenced*, and its room is held back wherever it might still land.
+that cannot be reset stays *unfenced*, and its capacity is held back wherever it might land.
 """
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
-from functools import cache
-
-import numpy as np
 
 from podyard.backoff import backoff
 from podyard.daemon.binding.resets import Resetter
+from podyard.daemon.binding.throttle import Throttle
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.leader.leadership import Handover
 from podyard.kube import pods
@@ -23,11 +20,6 @@ from podyard.kube.watch import newest_version
 from podyard.logs import Log
 from podyard.model.kinds import NODES, PODS
 from podyard.model.pod import Pod
-from podyard.model.requests import Amounts
-from podyard.model.shape import Shape
-from podyard.scheduler.filters import node_affinity, pool, registry, taints
-from podyard.scheduler.filters.stuck_binds import stuck_binds
-from podyard.scheduler.state.node_table import MOST, Mask, Scores
 from podyard.tasks import Tasks, until, wait_for_event
 
 log = Log(__name__)
@@ -38,18 +30,20 @@ _HELD = "its room is held back on the nodes to which the last leader may have bo
 
 
 class Takeover(Component):
-    def __init__(self, context: DaemonContext) -> None:
-        self._context, self._cluster = context, context.scheduler.cluster
-        self._stuck = stuck_binds(self._cluster)
+    """Sets `context.fenced` once the last leader's Bindings can do no harm."""
+
+    def __init__(self, context: DaemonContext, throttle: Throttle) -> None:
+        self._context, self._throttle, self._fence = context, throttle, context.takeover_fence
         self._resetter = Resetter(context)
         self._resets: dict[str, tuple[Pod, asyncio.Task[None]]] = {}  # by UID
         self._too_large: set[str] = set()  # the UIDs of pods that etcd will store no Binding for
         self._tasks = Tasks()
-        context.pods.subscribe(self._pod_changed, self._let_go)
+        context.pods.subscribe(self._pod_changed, self._stop_resetting)
 
     async def lead(self) -> None:
+        """Raise the fence, and go on resetting the pods that are left until the term ends."""
         try:
-            await self._fence()
+            await self._raise_fence()
             self._context.fenced = True
             self._context.changed.set()
             await asyncio.Future()
@@ -57,10 +51,10 @@ class Takeover(Component):
             self._context.fenced = False
             self._tasks.cancel()
             for pod, _ in list(self._resets.values()):
-                self._let_go(pod)
+                self._stop_resetting(pod)
             self._too_large.clear()
 
-    async def _fence(self) -> None:
+    async def _raise_fence(self) -> None:
         context, handover = self._context, self._context.leadership.handover
         if handover.clean:
             if await until(lambda: context.pods.version >= handover.seen, _PATIENCE):
@@ -76,8 +70,8 @@ class Takeover(Component):
         if left:
             log.warning("holding back room for pods that are not reset yet", pods=len(left))
             self._hold_back(left)
-        # Their room is gone, so there is none to hold back, but a late Binding would still harm.
-        self._reset(self._those_that_fit(self._old(barrier), self._used_by_other_schedulers()))
+        # Their capacity is gone, so none is held back, but a late Binding would still do harm.
+        self._reset(self._fence.that_fit(self._old(barrier), ignoring_other_schedulers=True))
 
     async def _reset_suspects(self, barrier: int) -> list[Pod]:
         """Catch up with the barrier, and return the suspects for which waiting seems useless."""
@@ -87,7 +81,7 @@ class Takeover(Component):
         while True:
             began = time.monotonic()
             old = self._old(barrier)
-            suspects = self._those_that_fit(old, {})
+            suspects = self._fence.that_fit(old)
             caught_up = context.pods.version >= (listing.result() if listing.done() else barrier)
             if len(suspects) != count:
                 count, progress_at = len(suspects), began
@@ -110,7 +104,7 @@ class Takeover(Component):
     def _old(self, barrier: int) -> list[Pod]:
         """Return the pods that the last leader could have been binding as they are now."""
         context = self._context
-        bindable: Iterable[Pod] = context.scheduler.pending.values()
+        bindable: Iterable[Pod] = context.scheduler.view.pending.values()
         if context.settings.extender.enabled:  # it may have been asked to bind any scheduler's pod
             bindable = (pod for pod in context.pods.items.values() if pod.needs_node)
         return [
@@ -119,50 +113,12 @@ class Takeover(Component):
             if pod.version <= barrier and not pod.gates and pod.uid not in self._too_large
         ]
 
-    def _those_that_fit(self, pending: list[Pod], more: dict[str, Scores]) -> list[Pod]:
-        """A pod that fits no node's free room was given none, so it can have no bind in flight."""
-        fits = cache(lambda requests: bool(self._has_room(requests, more).any()))
-        return [pod for pod in pending if fits(pod.shape.requests)]
-
-    def _has_room(self, requests: Amounts, more: dict[str, Scores]) -> Mask:
-        table = self._cluster.table
-        enough = np.ones(len(table), dtype=np.bool_)
-        for resource, amount in requests:
-            enough &= table.free(resource) + more.get(resource, 0) >= min(amount, MOST + 1)
-        return enough
-
-    def _used_by_other_schedulers(self) -> dict[str, Scores]:
-        cluster, table = self._cluster, self._cluster.table
-        used: dict[str, Scores] = defaultdict(lambda: np.zeros(len(table)))
-        for pod in cluster.bound.values():
-            if pod.scheduler != cluster.settings.scheduler_name and pod.node in table.row_of:
-                for resource, amount in pod.shape.requests:
-                    used[resource][table.row_of[pod.node]] += min(amount, MOST)
-        return used
-
     def _hold_back(self, suspects: list[Pod]) -> None:
-        cluster, record = self._cluster, self._context.leadership.inherited
-        possible: dict[tuple[Shape, str], Mask] = {}
-        named = cache(cluster.table.names().among)
-        places = []
-        for pod in suspects:
-            kind = pod.shape, pod.scheduler
-            if (nodes := record.nodes_of(pod)) is not None:
-                places.append((pod, named(nodes)))
-                continue
-            if kind not in possible:
-                rules: list[registry.Rule] = [taints.rejections, node_affinity.rejections]
-                if pod.scheduler == cluster.settings.scheduler_name:
-                    rules.append(pool.rejections)
-                refused = registry.rejected_nodes(cluster, pod, rules)
-                possible[kind] = self._has_room(pod.shape.requests, {}) & ~refused
-            places.append((pod, possible[kind]))
-        self._stuck.hold_back(places)
+        record = self._context.leadership.inherited
+        self._fence.hold_back([(pod, record.nodes_of(pod)) for pod in suspects])
         for pod in suspects:
             if pod.namespace in record.namespaces:  # or each new leader would get more pods stuck
-                self._context.throttle.begin(pod.namespace, (Takeover, pod.uid), troubled=True)
-            if pod.uid in self._context.scheduler.pending:
-                self._context.scheduler.enqueue(pod.uid)  # it is no longer like the others
+                self._throttle.begin(pod.namespace, (Takeover, pod.uid), troubled=True)
 
     def _reset(self, suspects: list[Pod]) -> None:
         for pod in suspects:
@@ -173,19 +129,19 @@ class Takeover(Component):
         def failed(error: ApiError) -> None:
             if error.too_large:
                 self._too_large.add(pod.uid)
-                self._let_go(pod)
+                self._stop_resetting(pod)
 
         await self._resetter.insist(pod, "takeover", _HELD, failed)
 
     def _pod_changed(self, pod: Pod) -> None:
         if (reset := self._resets.get(pod.uid)) and pod.version > reset[0].version:
-            self._let_go(pod)
+            self._stop_resetting(pod)
 
-    def _let_go(self, pod: Pod) -> None:
+    def _stop_resetting(self, pod: Pod) -> None:
         if reset := self._resets.pop(pod.uid, None):
             reset[1].cancel()
-            self._stuck.let_go(pod.uid)
-            self._context.throttle.end(pod.namespace, (Takeover, pod.uid), succeeded=False)
+            self._fence.fence(pod.uid)
+            self._throttle.end(pod.namespace, (Takeover, pod.uid), succeeded=False)
             self._context.changed.set()
 
 

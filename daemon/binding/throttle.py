@@ -2,8 +2,8 @@
 
 A bind, a dry run or a volume write is *troubled* once it has failed, or its namespace has had no
 answer for a while. Troubled calls take no slot. A namespace that has too many of them is
-*throttled*: it is given no more room until some have ended. After repeated trouble it is also on
-*probation*, during which its new calls count as troubled from the start.
+*throttled*: it is given no more capacity until some have ended. After repeated trouble it is also
+on *probation*, during which its new calls count as troubled from the start.
 """
 
 import asyncio
@@ -11,14 +11,14 @@ import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
+from podyard.daemon.core.context import DaemonContext
 from podyard.kube.errors import ApiError
 from podyard.logs import Log
-from podyard.scheduler.filters.stuck_binds import stuck_binds
-from podyard.scheduler.state.cluster import Cluster
 from podyard.workers.task import P, R, Task
 
 log = Log(__name__)
 
+_BATCHES_PER_WORKER = 8  # the most that may be unconfirmed, so that decisions stay fresh
 _MOST_TROUBLED = 16  # in one namespace
 _SHARED_ON_PROBATION = 64  # between the namespaces on probation, though each may have one
 _OVERDUE_SECONDS = 2.0
@@ -26,7 +26,7 @@ _PROBATION_SECONDS, _SUCCESSES_TO_PASS = 60.0, 16
 
 
 def on_throttled_queue(task: Task[P, R]) -> Task[P, R]:
-    """Return the task for the queue on which slow jobs hold up no others."""
+    """Return the task for the queue on which slow tasks hold up no others."""
     return replace(task, queue="throttled")
 
 
@@ -41,20 +41,27 @@ class _Calls:
 
 
 class Throttle:
-    def __init__(self, cluster: Cluster, changed: asyncio.Event) -> None:
+    """Counts the calls that have not ended, and throttles the namespaces that are to blame."""
+
+    def __init__(self, context: DaemonContext, batch_size: int) -> None:
+        self.throttled: set[str] = set()  # namespaces
         self.slots_used = 0
         self.confined: dict[str, tuple[str, ...]] = {}  # namespaces, and the only nodes for them
         self.busy = asyncio.Event()  # set when there is something to review
-        self._stuck, self._changed = stuck_binds(cluster), changed
+        self._context, self._batch_size = context, batch_size
         self._calls: dict[str, _Calls] = {}  # by namespace, like the next
         self._probation_until: dict[str, float] = {}
         self._over_limit: set[str] = set()
         self._outage = False
 
-    def is_throttled(self, namespace: str) -> bool:
-        return namespace in self._stuck.throttled
+    @property
+    def is_full(self) -> bool:
+        """Return whether too few slots are left for another batch."""
+        batches = max(self._context.dispatcher.workers, 1) * _BATCHES_PER_WORKER
+        return self.slots_used > (batches - 1) * self._batch_size
 
     def is_over_limit(self, namespace: str) -> bool:
+        """Return whether the namespace has too many troubled calls."""
         return namespace in self._over_limit
 
     def confine(self, nodes: dict[str, tuple[str, ...]]) -> None:
@@ -65,10 +72,10 @@ class Throttle:
 
     def is_suspect(self, namespace: str) -> bool:
         """Return whether the namespace's calls should travel apart from the others."""
-        return namespace in self._probation_until or namespace in self._stuck.throttled
+        return namespace in self._probation_until or namespace in self.throttled
 
     def route(self, task: Task[P, R], namespace: str) -> Task[P, R]:
-        """Return the task on the queue that the namespace's jobs should take."""
+        """Return the task on the queue that the namespace's tasks should take."""
         return on_throttled_queue(task) if self.is_suspect(namespace) else task
 
     def begin(self, namespace: str, key: Hashable, troubled: bool = False) -> None:
@@ -101,6 +108,7 @@ class Throttle:
         self._update(namespace, calls)
 
     def end(self, namespace: str, key: Hashable, succeeded: bool) -> None:
+        """Stop counting a call."""
         calls = self._calls.get(namespace)
         if calls is None:
             return
@@ -115,12 +123,13 @@ class Throttle:
                 self._probation_until.pop(namespace, None)
             self._update(namespace, calls)
 
-    def review(self, outage: bool) -> bool:
+    def review(self) -> bool:
         """Find the overdue calls, and return whether any namespace is left to review.
 
-        During an `outage` no namespace's calls can be answered, so none is blamed.
+        During an outage no namespace's calls can be answered, so none is blamed.
         """
-        self._outage, now = outage, time.monotonic()
+        context, now = self._context, time.monotonic()
+        self._outage = outage = bool(context.problems) or not context.dispatcher.workers
         for namespace, calls in list(self._calls.items()):
             if outage:
                 calls.answered_at = now
@@ -137,7 +146,7 @@ class Throttle:
         """Forget everything, as a leader does when its term ends."""
         self._over_limit.clear()
         self.confined = {}
-        for namespace in list(self._stuck.throttled):
+        for namespace in list(self.throttled):
             self._apply(namespace)
         self._calls.clear()
         self._probation_until.clear()
@@ -153,7 +162,7 @@ class Throttle:
         calls.fresh -= keys
         calls.troubled |= dict.fromkeys(keys, overdue)
         self.slots_used -= len(keys)
-        self._changed.set()
+        self._context.changed.set()
 
     def _update(self, namespace: str, calls: _Calls) -> None:
         most = _MOST_TROUBLED
@@ -167,6 +176,6 @@ class Throttle:
 
     def _apply(self, namespace: str) -> None:
         on = namespace in self._over_limit or namespace in self.confined
-        if on != self.is_throttled(namespace):
-            self._stuck.throttle(namespace, on)
-            self._changed.set()
+        if on != (namespace in self.throttled):
+            self.throttled ^= {namespace}
+            self._context.scheduler.throttle(namespace, on)

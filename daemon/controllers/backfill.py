@@ -1,4 +1,4 @@
-"""What the engine's backfill needs from the cluster: Jobs' deadlines, and leave to set pods'."""
+"""What backfill needs from the cluster: Jobs' deadlines, and leave to set pods'."""
 
 from collections.abc import Iterable
 
@@ -19,25 +19,27 @@ _NO_PERMISSION = "podyard may not patch pods; config/rbac-backfill.yaml grants t
 
 
 class BackfillController(Component):
+    """Shows the scheduler the Jobs with deadlines, and whether podyard may patch pods."""
+
     def __init__(self, context: DaemonContext) -> None:
         self._context = context
-        context.scheduler.backfill.no_deadlines = (
-            "the permission to enforce it is not confirmed yet"
-        )
+        context.scheduler.allow_deadlines("the permission to enforce it is not confirmed yet")
         context.watch_optional(JOBS).subscribe(self._job_changed, context.scheduler.forget)
 
     async def run(self) -> None:
-        backfill = self._context.scheduler.backfill
+        """Follow the permission to write deadlines."""
         if not self._context.settings.backfill.max_share:
             return
+        was_allowed = None
         async for allowed in permissions.follow(self._context.api, _NEED):
-            why = None if allowed else _NO_PERMISSION
-            if why and why != backfill.no_deadlines:
-                log.info("time-limit annotations will not backfill", why=why)
-            backfill.no_deadlines = why
+            if not allowed and allowed != was_allowed:
+                log.info("time-limit annotations will not backfill", why=_NO_PERMISSION)
+            self._context.scheduler.allow_deadlines(None if allowed else _NO_PERMISSION)
+            was_allowed = allowed
 
     def metrics(self) -> Iterable[Metric]:
-        reservation = self._context.scheduler.cluster.reservation
+        """Yield how many nodes are reserved."""
+        reservation = self._context.scheduler.view.reservation
         text = "Nodes that are reserved for the first in line."
         yield GaugeMetricFamily(
             "podyard_reserved_nodes", text, len(reservation.nodes) if reservation else 0

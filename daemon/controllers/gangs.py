@@ -1,4 +1,4 @@
-"""Timing gangs that are short, and ending those that never reached their minimum.
+"""Marking the gangs that have started, and evicting those that never reached their minimum.
 
 A deletion may land long after it was sent, so none is sent while the gang could still become whole.
 First every running member is marked as abandoned, and no leader places more of such a gang. They
@@ -6,7 +6,6 @@ are deleted once the watch shows all those marks, with no member on its way to a
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Iterable
 
 from prometheus_client import Counter, Metric
@@ -20,7 +19,8 @@ from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.gang import STARTED
 from podyard.model.pod import Pod
-from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.values.expired_gang import ExpiredGang
+from podyard.scheduler.values.gang_status import GangStatus
 from podyard.tasks import Tasks, to_tick, until
 
 log = Log(__name__)
@@ -32,82 +32,58 @@ _RETRY_SECONDS = 5.0
 _MARKS = 3  # the mark is lost only if all that have it go while nobody leads
 _AT_ONCE = 64
 
-LAPSES = Counter("podyard_gang_lapses", "Gangs that stayed short for too long.", ["result"])
+EXPIRED = Counter("podyard_gang_lapses", "Gangs that stayed short for too long.", ["result"])
 
 
 class GangController(Component):
+    """Makes the writes that the scheduler's timing of degraded gangs calls for."""
+
     def __init__(self, context: DaemonContext, notices: Notices) -> None:
-        self._context, self._notices, self._gangs = context, notices, context.scheduler.gangs
-        self._settings = context.settings.gang
-        self._changed: set[Gang] = set()
-        self._ending: set[Gang] = set()  # those for which calls are under way
+        self._context, self._notices, self._view = context, notices, context.scheduler.view
+        self._changed: set[GangStatus] = set()
+        self._ending: set[GangStatus] = set()  # those for which calls are under way
         self._leading = False
         self._tasks = Tasks()
         context.pods.subscribe(self._pod_changed, self._pod_changed)
+        context.scheduler.on_gang_expired = self._gang_expired
 
     async def lead(self) -> None:
-        self._leading, self._changed = True, set(self._gangs.of_pod.values())
+        """Keep the marks of started gangs until the term ends."""
+        self._leading, self._changed = True, set(self._view.gang_of.values())
         try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._keep_time())
-                if not self._context.settings.dry_run:
-                    group.create_task(self._keep_marks())
+            await (asyncio.Future() if self._context.settings.dry_run else self._keep_marks())
         finally:
             self._leading = False
             self._tasks.cancel()
             self._ending.clear()
-            self._gangs.stand_down()
 
     def metrics(self) -> Iterable[Metric]:
+        """Yield how many gangs are degraded."""
         text = "Gangs of which some members run, but fewer than the minimum."
-        yield GaugeMetricFamily("podyard_short_gangs", text, len(self._gangs.degraded))
+        yield GaugeMetricFamily("podyard_short_gangs", text, len(self._view.degraded_gangs))
 
     def _pod_changed(self, pod: Pod) -> None:
-        if pod.gang and self._leading and (gang := self._gangs.named(pod.gang.key)):
+        if pod.gang and self._leading and (gang := self._view.gang(pod.gang.key)):
             self._changed.add(gang)
 
-    async def _keep_time(self) -> None:
-        """Time counts only while we may bind, so an outage or a pause costs a gang nothing."""
-        short_for: dict[Gang, float] = {}
-        while True:
-            began = time.monotonic()
-            await asyncio.sleep(to_tick(_REVIEW_SECONDS))
-            if not self._context.may_act:
-                continue
-            step = min(time.monotonic() - began, 2 * _REVIEW_SECONDS)
-            short = [gang for gang in self._gangs.degraded.values() if gang.degraded]
-            short_for = {gang: short_for.get(gang, -step) + step for gang in short}
-            for gang in short:
-                on_their_way = len(gang.present) > len(gang.running)
-                due = gang.abandoned or short_for[gang] >= self._settings.complete_within
-                if due and not on_their_way and gang not in self._ending:
-                    short_for[gang] = 0  # if it cannot be marked, that is tried again after as long
-                    self._time_is_up(gang)
-
-    def _time_is_up(self, gang: Gang) -> None:
-        members = list(gang.running.values())
-        evicting = gang.abandoned or (self._settings.evict_partial and not gang.started)
-        message = (
-            f"Gang {gang.name} has {gang.bound} of the {gang.minimum} members that it needs, "
-            "and gang.completeWithin has passed. "
-        ) + ("Its members are evicted." if evicting else "Room is no longer kept for it.")
-        if not gang.expired:
-            self._gangs.expire(gang)
-            LAPSES.labels("evicted" if evicting else "left running").inc()
-            log.warning("a gang is incomplete", gang=gang.key, evicting=evicting)
+    def _gang_expired(self, expired: ExpiredGang) -> None:
+        gang = self._view.gang(expired.key)
+        members, unmarked, message = expired.members, expired.unmarked, expired.message
+        if expired.is_news:
+            EXPIRED.labels("evicted" if expired.evict else "left running").inc()
+            log.warning("a gang is incomplete", gang=expired.key, evicting=expired.evict)
             once = f"{INCOMPLETE}:{max(pod.uid for pod in members)}:{len(members)}"
             self._notices.post("unschedulable", INCOMPLETE, message, members[0], once=once)
-        if evicting and not self._context.settings.dry_run:
+        may_write = not self._context.settings.dry_run
+        if gang and expired.evict and may_write and gang not in self._ending:
             self._ending.add(gang)
-            unmarked = [pod for pod in members if pod.uid not in gang.marked]
             step = self._abandon(gang, unmarked) if unmarked else self._evict(members, message)
-            self._tasks.start(self._see_through(gang, unmarked or members, step))
-        self._context.changed.set()
+            self._tasks.start(self._take_step(gang, unmarked or members, step))
 
-    async def _see_through(
-        self, gang: Gang, pods: list[Pod], step: Awaitable[ApiError | None]
+    async def _take_step(
+        self, gang: GangStatus, pods: list[Pod], step: Awaitable[ApiError | None]
     ) -> None:
-        """No other step is taken for the gang until the watch has had time to show this one."""
+        """Take the step, and keep others back until the watch has had time to show it."""
         try:
             if error := await step:
                 log.warning("cannot evict an incomplete gang", gang=gang.key, error=error)
@@ -120,8 +96,8 @@ class GangController(Component):
         finally:
             self._ending.discard(gang)
 
-    async def _abandon(self, gang: Gang, pods: list[Pod]) -> ApiError | None:
-        """A gang that we could not evict is left unmarked, and so may still become whole."""
+    async def _abandon(self, gang: GangStatus, pods: list[Pod]) -> ApiError | None:
+        """Mark the members as abandoned, unless one could not be evicted."""
         api, targets = self._context.api, [Target.of(pod) for pod in pods]
         error = await _first_error(eviction.rehearse(api, pod) for pod in targets)
         if error or gang.started or not self._context.may_act:
@@ -136,7 +112,7 @@ class GangController(Component):
         return error
 
     async def _keep_marks(self) -> None:
-        """So that a later leader can tell a gang that lost members from one that never had them."""
+        """Mark started gangs, so that a later leader can tell them from ones that never were."""
         context = self._context
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
@@ -152,7 +128,7 @@ class GangController(Component):
                 self._changed |= changed
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    def _to_mark(self, gang: Gang) -> list[Pod]:
+    def _to_mark(self, gang: GangStatus) -> list[Pod]:
         if not (gang.started and gang.is_ours):
             return []
         unmarked = [pod for pod in gang.running.values() if STARTED not in pod.annotations]
@@ -161,7 +137,7 @@ class GangController(Component):
 
 
 async def _first_error(calls: Iterable[Awaitable[None]]) -> ApiError | None:
-    """All are made. A pod that has gone by itself is no failure."""
+    """Make all the calls, and return the first error. A pod that has gone by itself is none."""
     errors: list[ApiError] = []
     remaining = iter(calls)
 

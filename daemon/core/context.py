@@ -1,6 +1,7 @@
 """What the supervisor's components share, and what a component is."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,7 +11,6 @@ from prometheus_client import Metric
 
 from podyard.broker.connection import Broker
 from podyard.daemon.binding.arrivals import Arrivals
-from podyard.daemon.binding.throttle import Throttle
 from podyard.daemon.core.dispatch import Dispatcher
 from podyard.daemon.leader.leadership import Leadership
 from podyard.kube.api import Api
@@ -18,11 +18,10 @@ from podyard.kube.events import PodEvent, Severity
 from podyard.kube.informer import Informer, OptionalInformer
 from podyard.logs import Log
 from podyard.model.kinds import DEVICE_CLASSES, NODES, PLACEMENT_KINDS, PODS, Kind, T
-from podyard.model.node import Node
+from podyard.model.node import Node, NodeAnnotations
 from podyard.model.pod import Pod
-from podyard.scheduler.filters.stuck_binds import stuck_binds
 from podyard.scheduler.scheduler import Scheduler
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.takeover import TakeoverFence
 from podyard.settings.schema import Settings
 
 log = Log(__name__)
@@ -31,19 +30,24 @@ _MAX_UNWRITTEN_EVENTS = 50_000  # past this the oldest are dropped
 
 
 class DaemonContext:
+    """The scheduler, the informers that feed it, and the daemon's connections and state."""
+
     def __init__(self, settings: Settings, api: Api, store: Broker, leadership: Leadership) -> None:
         self.settings, self.api, self.store, self.leadership = settings, api, store, leadership
-        self.scheduler = Scheduler(settings)
+        self.scheduler = Scheduler(settings, time.thread_time)
         self.dispatcher = Dispatcher(store, settings.digest, leadership)
         self.events: deque[PodEvent] = deque(maxlen=_MAX_UNWRITTEN_EVENTS)
         self.told = asyncio.Event()  # there are new events
-        self.changed = asyncio.Event()  # set it when the decider may have something to do
+        self.changed = asyncio.Event()  # it wakes the scheduling loop
         self.fenced = False  # no earlier leader's bind can land any more
         self.stopping = False
-        self.throttle = Throttle(self.scheduler.cluster, self.changed)
-        self.arrivals = Arrivals(self.scheduler.cluster)
+        self.arrivals = Arrivals(self.scheduler.view)
+        self.takeover_fence = TakeoverFence(self.scheduler)
+        self.unwritable: set[str] = set()  # the UIDs of pods whose status could not be written
         self.unresettable: dict[str, str] = {}  # by UID: what to say of a pod whose reset fails
         self.on_unresettable: list[Callable[[Pod, str], None]] = []  # given what to say of the pod
+        self._last_error = ""
+        self.scheduler.on_change, self.scheduler.on_error = self.changed.set, self.log_error
 
         self.informers: dict[str, Informer[Any]] = {
             k.name: Informer(api, k) for k in PLACEMENT_KINDS
@@ -51,35 +55,35 @@ class DaemonContext:
         self.pods: Informer[Pod] = self.informers[PODS.name]
         self.nodes: Informer[Node] = self.informers[NODES.name]
         self.pods.subscribe(self.arrivals.see, lambda _: None)
-        # The engine subscribes next, so that components find it already up to date.
+        # The scheduler subscribes next, so that components find it already up to date.
         self._required = list(self.informers.values())
         for informer in self._required:
             informer.subscribe(self.scheduler.observe, self.scheduler.forget)
-            self._wake_on(informer)
+            informer.on_recovery(self.changed.set)
+        if any(named.load().node_annotations for named in settings.plugins):
+            self.nodes.subscribe(
+                lambda node: self.scheduler.observe(NodeAnnotations.of(node)),
+                lambda node: self.scheduler.forget(NodeAnnotations.of(node)),
+            )
         leadership.on_change(self.changed.set)
         self.watch_optional(DEVICE_CLASSES).subscribe(self.scheduler.observe, self.scheduler.forget)
 
     def watch_optional(self, kind: Kind[T]) -> OptionalInformer[T]:
-        """For a component, as it is built. No trouble with this kind stops other work."""
+        """Add an informer, as a component is built. No trouble with its kind stops other work."""
         informer = self.informers[kind.path] = OptionalInformer(self.api, kind)
-        self._wake_on(informer)
         return informer
-
-    def _wake_on(self, informer: Informer[Any]) -> None:
-        informer.subscribe(lambda _: self.changed.set(), lambda _: self.changed.set())
-        informer.on_recovery(self.changed.set)
 
     @property
     def problems(self) -> list[str]:
-        """What keeps us from being ready."""
-        found = [f"{m.kind.plural}: {m.problem}" for m in self._required if m.problem]
+        """Return what keeps us from being ready."""
+        found = [f"{i.kind.plural}: {i.problem}" for i in self._required if i.problem]
         if self.dispatcher.problem:
             found.append(f"redis: {self.dispatcher.problem}")
         return ["stopping"] if self.stopping else found
 
     @property
     def unready(self) -> list[str]:
-        """Why a call to /v1/ would not be served, as far as this supervisor knows."""
+        """Return why a call to /v1/ would not be served, as far as this supervisor knows."""
         found, leadership = self.problems, self.leadership
         if found:
             return found
@@ -91,33 +95,18 @@ class DaemonContext:
 
     @property
     def may_act(self) -> bool:
-        """Whether room may be given out now, and pods be bound or evicted."""
+        """Return whether capacity may be allocated now, and pods be bound or evicted."""
         leadership = self.leadership
         return self.fenced and leadership.valid and not leadership.paused and not self.problems
 
-    def still_allowed(self, uid: str) -> bool:
-        """Judge a claim again. One that cannot be judged is not allowed."""
-        try:
-            with stuck_binds(self.scheduler.cluster).unthrottled():
-                return self.scheduler.still_allowed(uid)
-        except Exception:
-            log.exception("cannot judge a claim", uid=uid)
-            return False
-
-    def stand_aside(self, pod: Pod, wait: Unschedulable, seconds: float) -> None:
-        """End the pod's claim, and keep it out of the line for a while."""
-
-        def end_backoff() -> None:
-            # The pods that have not been tried go first, or the same few would take every turn.
-            if self.throttle.is_throttled(pod.namespace) and pod.uid in self.scheduler.backed_off:
-                asyncio.get_running_loop().call_later(max(seconds, 1.0), end_backoff)
+    def log_error(self, pod: Pod | None, error: Exception) -> None:
+        """Log the error that is being handled, unless it repeats the last, as for many replicas."""
+        if repr(error) != self._last_error:
+            self._last_error = repr(error)
+            if pod:
+                log.exception("cannot handle a pod", pod=pod.full_name)
             else:
-                self.scheduler.end_backoff(pod.uid)
-                self.changed.set()
-
-        self.scheduler.release(pod.uid, wait)
-        self.changed.set()
-        asyncio.get_running_loop().call_later(seconds, end_backoff)
+                log.exception("cannot decide")
 
     def record_event(self, pod: Pod, severity: Severity, reason: str, message: str) -> None:
         """Have an event written on the pod, once the binds allow."""
@@ -127,21 +116,21 @@ class DaemonContext:
 
 
 class Component:
-    """One feature of the supervisor. It subscribes to the hub's mirrors when it is built."""
+    """One feature of the supervisor. It subscribes to the informers when it is built."""
 
     async def run(self) -> None:
-        """Runs from start to stop, on a standby too."""
+        """Run from start to stop, on a standby too."""
 
     async def lead(self) -> None:
-        """Runs while we lead, with every mirror synced, and is cancelled when that ends."""
+        """Run while we lead, with every informer synced, until cancelled as the term ends."""
 
     async def finish(self) -> None:
-        """Last work of a leader that is stopping. It has given up the Lease, and has 2 seconds."""
+        """Do the last work of a stopping leader, which has given up the Lease, in 2 seconds."""
 
     def routes(self) -> Iterable[web.RouteDef]:
-        """A standby forwards them to the leader, but for health and metrics."""
+        """Return HTTP routes. A standby forwards all but health and metrics to the leader."""
         return ()
 
     def metrics(self) -> Iterable[Metric]:
-        """Those that are read at the time of the scrape."""
+        """Return the metrics that are read at the time of the scrape."""
         return ()

@@ -1,18 +1,15 @@
-"""A dry run of a guest's Binding, before kube-scheduler may evict anybody for it."""
+"""A dry run of an extender pod's Binding, before kube-scheduler may evict anybody for it."""
 
 import asyncio
 from collections.abc import Mapping
 
-from podyard.daemon.binding.extender_allocations import ExtenderAllocations
+from podyard.daemon.binding.extender_waker import ExtenderWaker
 from podyard.daemon.core.context import DaemonContext
 from podyard.kube import gangs
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.pod import Pod
-from podyard.scheduler.queries import extender
-from podyard.scheduler.scores.avoided import Avoided
-from podyard.scheduler.search.victims import proposals
 
 log = Log(__name__)
 
@@ -21,28 +18,25 @@ _SECONDS = 2.0  # kube-scheduler waits for 5
 
 
 async def approved_nodes(
-    context: DaemonContext, holds: ExtenderAllocations, pod: Pod, victims: Mapping[str, list[str]]
+    context: DaemonContext, waker: ExtenderWaker, pod: Pod, victims: Mapping[str, list[str]]
 ) -> list[str]:
     """Return the nodes on which kube-scheduler may evict the victims that it proposes."""
-    cluster, avoided = context.scheduler.cluster, context.scheduler.cluster.index(Avoided)
-    usable = extender.worth_preempting(
-        context.scheduler, pod, proposals.permitted(cluster, pod, victims)
-    )
-    nodes = proposals.preferred(cluster, pod, {node: victims[node] for node in usable})
+    extender = context.scheduler.view.extender
+    usable, nodes = extender.preemption_nodes(pod, victims)
     nodes = nodes[:_NODES_TRIED]
     errors = await asyncio.gather(*(_refusal(context, pod, node) for node in nodes))
     refused = {node: error for node, error in zip(nodes, errors, strict=True) if error}
     for node, error in refused.items():
         if not error.transient:
-            avoided.refused(pod.uid, node)
+            context.scheduler.avoid_node(pod.uid, node)
     if not refused or len(refused) < len(nodes):
         return [node for node in nodes if node not in refused]
     log.warning("bind would fail", pod=pod.full_name, node=nodes[0], error=errors[0])
     context.record_event(
         pod, "Warning", "FailedScheduling", f"A trial of the bind failed: {errors[0]}"
     )
-    if set(usable) - avoided.times(pod).keys():
-        holds.call_back(pod)  # for the nodes that are yet to be tried
+    if set(usable) - extender.avoided(pod):
+        waker.wake(pod)  # for the nodes that are yet to be tried
     return []
 
 

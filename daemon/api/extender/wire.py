@@ -31,6 +31,8 @@ class Offer(NamedTuple):
 
 
 class BindRequest(NamedTuple):
+    """What bind is asked."""
+
     namespace: str
     name: str
     uid: str
@@ -38,6 +40,8 @@ class BindRequest(NamedTuple):
 
 
 class Victims(NamedTuple):
+    """The pods that kube-scheduler proposes to evict from one node."""
+
     uids: list[str]
     budgets_broken: int
 
@@ -52,6 +56,7 @@ class _Node(Wire, frozen=True):
 
 
 def read_offer(body: bytes) -> Offer:
+    """Decode a call to filter or prioritize. Raises BadInput, as do the other readers."""
     fields = _fields(body, "the body")
     pod = _pod(fields)
     names = _get(fields, "NodeNames", list[str])
@@ -65,38 +70,43 @@ def read_offer(body: bytes) -> Offer:
 
 
 def read_bind(body: bytes) -> BindRequest:
+    """Decode a call to bind."""
     fields = _fields(body, "the body")
     keys = "PodNamespace", "PodName", "PodUID", "Node"
     return BindRequest(*(_required(fields, key, str) for key in keys))
 
 
 def read_preempt(body: bytes) -> tuple[Pod, dict[str, Victims]]:
+    """Decode a call to preempt, into the pod and its victims by node."""
     fields = _fields(body, "the body")
     keys = "NodeNameToMetaVictims", "NodeNameToVictims"
     by_node = next(filter(None, (_get(fields, key, dict[str, Raw]) for key in keys)), {})
     return _pod(fields), {node: _victims(raw) for node, raw in by_node.items() if raw != _NULL}
 
 
-def filter_reply(offer: Offer, failed: Mapping[str, str], hopeless: Mapping[str, str]) -> bytes:
-    """Preemption may help on a node that has `failed`, and not on one that is `hopeless`."""
-    names = list(filterfalse({*failed, *hopeless}.__contains__, offer.names))
+def filter_reply(offer: Offer, failed: Mapping[str, str], unresolvable: Mapping[str, str]) -> bytes:
+    """Encode the nodes that pass. Preemption may help on those that have `failed`."""
+    names = list(filterfalse({*failed, *unresolvable}.__contains__, offer.names))
     reply: dict[str, object] = {"Nodes": None, "NodeNames": names}
     if offer.whole is not None:
         by_name = dict(zip(offer.names, offer.whole, strict=True))
         reply = {"Nodes": {"items": [by_name[name] for name in names]}, "NodeNames": None}
-    reasons = {"FailedNodes": failed, "FailedAndUnresolvableNodes": hopeless, "Error": ""}
+    reasons = {"FailedNodes": failed, "FailedAndUnresolvableNodes": unresolvable, "Error": ""}
     return msgspec.json.encode(reply | reasons)
 
 
 def prioritize_reply(names: Iterable[str], scores: Iterable[int]) -> bytes:
+    """Encode the score of each node."""
     return msgspec.json.encode(list(map(_Priority, names, scores)))
 
 
 def bind_reply(problem: str | None) -> bytes:
+    """Encode why the pod was not bound, or None if it was."""
     return msgspec.json.encode({"Error": problem or ""})
 
 
 def preempt_reply(by_node: Mapping[str, Victims]) -> bytes:
+    """Encode the approved nodes, with their victims."""
     nodes = {
         node: {"Pods": [{"UID": uid} for uid in each.uids], "NumPDBViolations": each.budgets_broken}
         for node, each in by_node.items()
@@ -120,7 +130,7 @@ def _victims(raw: Raw) -> Victims:
 
 
 def _uid(victim: Raw) -> str:
-    """Of a whole pod, or of its bare stand-in."""
+    """Return the UID of a victim, which is sent as a whole pod or as its UID alone."""
     fields = _fields(victim, "a victim")
     return _required(_lower(_get(fields, "metadata", dict[str, Raw]) or fields), "UID", str)
 

@@ -1,0 +1,190 @@
+"""The stage of a nomination: evicting its victims.
+
+No task is sent unless its nomination stands and we may act. The attempt stays here until the
+scheduler ends it, which it does with a new allocation once the victims have gone.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
+
+from prometheus_client import Counter
+
+from podyard.backoff import backoff
+from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
+from podyard.daemon.binding.pre_bind_hooks import ask_hooks
+from podyard.daemon.binding.trials import trial_failure
+from podyard.daemon.core import permissions
+from podyard.daemon.core.dispatch import JobFailed, Loss, Work, ref
+from podyard.kube import eviction
+from podyard.kube.errors import ApiError
+from podyard.kube.pods import Target
+from podyard.logs import Log
+from podyard.model.pod import Pod
+from podyard.scheduler.values.allocation import Allocation, AllocationKind
+from podyard.scheduler.values.failure import Failure
+from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
+from podyard.workers.tasks.bind import Binding
+from podyard.workers.tasks.preempt import PREEMPT, Outcome, Preemption
+
+log = Log(__name__)
+
+_TASKS_AT_ONCE = 8  # the rest wait here, where they can still be called off
+_TASKS_PER_NAMESPACE = 2  # so that one whose calls hang leaves slots for the rest
+_RETRY_SECONDS = 1.0
+_WATCH_PATIENCE = 10.0
+_NO_PERMISSION = "podyard may not delete pods; config/rbac-preemption.yaml grants that"
+
+PREEMPTED = Counter("podyard_preempted_pods", "Pods deleted to make room for a higher priority.")
+
+
+class _NotNow(Exception):
+    """The task must not be sent at the moment."""
+
+
+class VictimsStage(Stage):
+    """Writes each nomination on its pod, and evicts its victims."""
+
+    def __init__(self, cycle: BindingCycle) -> None:
+        super().__init__(cycle)
+        self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
+        self._namespace_slots = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._permission_in_doubt = asyncio.Event()
+        self._enabled = not self._view.no_preemption
+        if self._enabled:
+            self._scheduler.allow_preemption(unless="the permission for it is not confirmed yet")
+
+    def applies(self, allocation: Allocation) -> bool:
+        """Return whether the allocation is a nomination."""
+        return allocation.kind is AllocationKind.NOMINATION
+
+    def start(self, attempt: Attempt) -> None:
+        """Begin the preemption."""
+        self._cycle.tasks.start(self._preempt(attempt))
+
+    async def run(self) -> None:
+        """Keep preemption off for as long as podyard may not delete pods."""
+        if not self._enabled:
+            log.info("preemption is off", why=self._view.no_preemption)
+            return
+        api = self._context.api
+        async for allowed in permissions.follow(api, eviction.NEED, self._permission_in_doubt):
+            why = None if allowed else _NO_PERMISSION
+            if why != self._view.no_preemption:
+                self._scheduler.allow_preemption(unless=why)
+                if why:
+                    log.warning("preemption is off", why=why)
+
+    @asynccontextmanager
+    async def slot(self, namespace: str) -> AsyncIterator[None]:
+        """Wait for the namespace's turn to have a task on the `preempt` queue."""
+        own = self._namespace_slots.setdefault(namespace, asyncio.Semaphore(_TASKS_PER_NAMESPACE))
+        async with own, self._slots:
+            yield
+
+    async def _preempt(self, attempt: Attempt) -> None:
+        victims = attempt.allocation.victims
+        evicted: set[str] = set()
+        with self._cycle.guarding([attempt]):
+            async with self.slot(attempt.pod.namespace):
+                result = await self._evict(attempt, evicted)
+            missed = [victim.uid for victim in victims if victim.uid not in evicted]
+            if result.error:
+                self._evictions_failed(attempt, result.error, result.undeletable)
+            elif missed and not result.outdated:
+                # A webhook may refuse a deletion with the status that says the victim has gone.
+                await asyncio.sleep(_WATCH_PATIENCE)
+                if staying := [pod.uid for pod in self._still_to_evict(missed)]:
+                    error = "a victim is still there after its deletion"
+                    self._evictions_failed(attempt, error, staying)
+        if not attempt.stage:
+            self._scheduler.spare(victim for victim in victims if victim.uid not in evicted)
+
+    async def _evict(self, attempt: Attempt, evicted: set[str]) -> Outcome:
+        """Send the task until it has a result, which is `outdated` if the attempt ended first."""
+        tries = 0
+        while attempt.stage and self._hooks_approve(attempt):
+            result = await self._send(attempt)
+            evicted.update(result.evicted)
+            self._report(attempt, result.evicted)
+            if result.unbindable:
+                self._trials_failed(attempt, {uid: f.error for uid, f in result.unbindable})
+            elif not result.outdated:
+                return result
+            if attempt.stage:
+                tries += 1
+                await asyncio.sleep(backoff(tries, 0.02, _RETRY_SECONDS))
+        return Outcome(outdated=True)
+
+    async def _send(self, attempt: Attempt) -> Outcome:
+        def work(_: Loss | None = None) -> Work[Preemption]:
+            if not (attempt.stage and self._context.may_act):
+                raise _NotNow
+            pod = self._view.pending[attempt.pod.uid]
+            left = self._still_to_evict(victim.uid for victim in attempt.allocation.victims)
+            served = self._served_by(attempt) if left else []
+            bindings = tuple(Binding(Target.of(each.pod), each.node) for each in served)
+            order = Preemption(Target.of(pod), attempt.node, tuple(map(Target.of, left)), bindings)
+            return Work(order, [ref(pod, attempt.node)])
+
+        try:
+            return await self._context.dispatcher.do(PREEMPT, work(), work)
+        except JobFailed as error:
+            return Outcome(error=str(error))
+        except _NotNow:
+            return Outcome(outdated=True)
+
+    def _still_to_evict(self, uids: Iterable[str]) -> list[Pod]:
+        places = (self._view.place_of(uid) for uid in uids if uid in self._view.pending_eviction)
+        return [pod for pod, _ in filter(None, places) if not pod.terminating]
+
+    def _served_by(self, attempt: Attempt) -> list[Attempt]:
+        """Return the nominations that this one's victims make way for: its gang's, or itself."""
+        gang = self._view.gang_of.get(attempt.pod.uid)
+        if gang and attempt.pod.uid in gang.nomination_order:
+            return list(filter(None, map(self.attempts.get, gang.nomination_order)))
+        return [attempt]
+
+    def _report(self, attempt: Attempt, evicted: tuple[str, ...]) -> None:
+        pod, node = attempt.pod, attempt.node
+        for victim in attempt.allocation.victims:
+            if victim.uid in evicted:
+                PREEMPTED.inc()
+                log.info("preempted", pod=victim.full_name, by=pod.full_name, node=node)
+                # By UID: the victim's owner may have no right to names in other namespaces.
+                message = f"Preempted by pod {pod.uid} on node {victim.node or node}"
+                self._context.record_event(victim, "Normal", "Preempted", message)
+
+    # Failures
+
+    def _hooks_approve(self, attempt: Attempt) -> bool:
+        """Call the nomination off if a plug-in would stop one of its binds."""
+        failures = {}
+        for each in self._served_by(attempt) if attempt.allocation.victims else ():
+            if isinstance(answer := ask_hooks(self._cycle, each), Unschedulable):
+                failures[each.pod.uid] = Failure(answer, avoid_node=each.node)
+        if failures:
+            self._call_off(attempt, failures)
+        return not failures
+
+    def _trials_failed(self, attempt: Attempt, errors: Mapping[str, ApiError]) -> None:
+        if attempt.stage:
+            lead_in = "A trial of the bind failed, so nobody is evicted"
+            refused = (each for each in self._served_by(attempt) if each.pod.uid in errors)
+            failures = {e.pod.uid: trial_failure(e, errors[e.pod.uid], lead_in) for e in refused}
+            self._call_off(attempt, failures)
+
+    def _call_off(self, attempt: Attempt, failures: Mapping[str, Failure]) -> None:
+        """End every nomination that the victims were for. The pods with a failure back off."""
+        for each in self._served_by(attempt):
+            self._cycle.fail(each, failures.get(each.pod.uid))
+
+    def _evictions_failed(self, attempt: Attempt, error: str, undeletable: Iterable[str]) -> None:
+        other_victims_may_do = self._scheduler.deletions_refused(undeletable)
+        if attempt.stage:
+            log.warning("preemption failed", pod=attempt.pod.full_name, error=error)
+            why = Unschedulable(SCHEDULER_ERROR, f"The preemption failed: {error}")
+            soon = Failure(why, longest=0, at_least=_RETRY_SECONDS)
+            self._cycle.fail(attempt, soon if other_victims_may_do else Failure(why))
+            self._permission_in_doubt.set()
