@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 from prometheus_client import Counter
@@ -18,14 +19,16 @@ from podyard.kube.planning import Revision
 from podyard.logs import Log
 from podyard.model.planning import PLANS, TRIGGERS, SchedulePlan, Trigger
 from podyard.model.pod import Pod
-from podyard.scheduler.actions.planned_sets import Item, PodSet, Sets, join_time
-from podyard.scheduler.search.planned import drafts, rounds
-from podyard.scheduler.search.planned.rounds import Round
+from podyard.scheduler.planned_sets import Item, PodSet, Sets, join_time
+from podyard.scheduler.values.round import Round
+from podyard.scheduler.values.steps import Steps
 from podyard.tasks import Tasks, until, wait_for_event
 from podyard.text import counted
 from podyard.workers.tasks.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN, PlannerRequest
 
 log = Log(__name__)
+
+T = TypeVar("T")
 
 _GATHER_SECONDS = 0.1  # pods come and go in bursts
 _POLL_SECONDS = 1.0  # for a set with pending pods, since no watch shows that one is parked
@@ -74,7 +77,6 @@ class PlannedSets(Component):
     def _check_kinds(self) -> None:
         unread = next((m.missing for m in self._informers if m.missing), None)
         self._sets.obstruct(unread and f"{unread}; see config/crds/ and config/rbac-planners.yaml")
-        self._context.changed.set()
 
     def _enqueue(self, changed: list[PodSet]) -> None:
         if self._tasks is None:
@@ -131,7 +133,7 @@ class _SetReconciler:
         if (opens_at := pod_set.opens_at) is not None and opens_at <= time.time():
             await self._open()
         if problem := await self._store_plan({}):
-            self._fail(pod_set.waiting(), problem)
+            await self._fail(pod_set.waiting(), problem)
         elif pod_set.open and (pods := self._due()):
             await self._plan(pods)
         if not pod_set.pending() and pod_set.wanted({}) == pod_set.entries:
@@ -156,7 +158,7 @@ class _SetReconciler:
     def _due(self) -> list[Pod]:
         """Return the pods to plan now, if any."""
         pods = self._set.waiting()
-        stuck = any(self._context.scheduler.wait_of(pod.uid) for pod in pods)
+        stuck = any(self._context.scheduler.view.why_waiting(pod.uid) for pod in pods)
         overdue = stuck and time.monotonic() >= self._planned_at + self._period
         return pods if overdue or any(map(self._set.is_new, pods)) else []
 
@@ -170,7 +172,7 @@ class _SetReconciler:
         ]
         pod_set.propose(planned)
         if problem := await self._store_plan(planned.nodes):
-            self._fail(self._still_waiting(pods), problem)
+            await self._fail(self._still_waiting(pods), problem)
             return
         if moved:
             who = f"Planner {planned.planner}" if planned.planner else "no-planners: podyard"
@@ -178,15 +180,13 @@ class _SetReconciler:
             log.info("planned", plan=pod_set.plan_name, by=planned.planner or by, pods=len(moved))
             self._context.record_event(moved[0], "Normal", "Planned", message)
         pod_set.conclude(planned)
-        self._context.changed.set()
 
-    def _fail(self, pods: list[Pod], problem: str) -> None:
-        self._set.conclude(rounds.failed(self._context.scheduler.cluster, pods, problem))
-        self._context.changed.set()
+    async def _fail(self, pods: list[Pod], problem: str) -> None:
+        self._set.conclude(await self._run(self._set.round_after_failure(pods, problem)))
 
     async def _round(self, pods: list[Pod]) -> Round:
-        pod_set, cluster = self._set, self._context.scheduler.cluster
-        first, eligible = drafts.first_eligible(cluster, pods) or (None, [])
+        pod_set = self._set
+        first, eligible = await self._run(pod_set.find_eligible(pods)) or (None, [])
         request = PlannerRequest(
             pod_set.namespace, pod_set.name, first.name if first else "", eligible
         )
@@ -200,10 +200,20 @@ class _SetReconciler:
             self._report(problem)
         pods = self._still_waiting(pods)
         if plans:
-            return rounds.of_planners(cluster, pods, plans)
+            return await self._run(pod_set.round_by_planners(pods, plans))
         if problem:
-            return rounds.failed(cluster, pods, problem)
-        return rounds.of_engine(cluster, pods, pod_set.assignments())
+            return await self._run(pod_set.round_after_failure(pods, problem))
+        return await self._run(pod_set.round_by_scheduler(pods))
+
+    async def _run(self, steps: Steps[T]) -> T:
+        """Run a search a step at a time, so that the loop can renew the Lease in between."""
+        while True:
+            try:
+                next(steps)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            await asyncio.sleep(0)
 
     def _still_waiting(self, pods: list[Pod]) -> list[Pod]:
         asked = {pod.uid for pod in pods}
@@ -225,8 +235,7 @@ class _SetReconciler:
                 if problem:
                     break
             if void:
-                pod_set.void -= void
-                pod_set.steer(pod_set.pending())
+                pod_set.trimmed(void)
             return None
         self._failed_at, problem = time.monotonic(), f"cannot store the plan: {problem}"
         self._report(problem)

@@ -189,4 +189,6 @@ class Reporter(Component):
             return [report for report in reports if report.condition]
         if unwritten:
             log.warning("cannot report on pods", count=len(unwritten), error=unwritten[0].error)
+        refused = (reports[each.index] for each in unwritten if not each.transient)
+        self._context.unwritable.update(each.event.pod.uid for each in refused if each.condition)
         return [reports[each.index] for each in unwritten if each.transient]
