@@ -125,7 +125,7 @@ class Scheduler:
             timed += [self._tick_gangs, self._backfill.tick]
             timed += [self._refresh.tick] if self._stopwatch else []
         else:
-            self._gang_expiry.stop(clock)
+            self._gang_expiry.stop()
         due = NEVER
         for tick in timed:
             try:

@@ -93,8 +93,8 @@ def test_a_partial_gang_is_reported_for_eviction_until_it_has_gone():
 def test_a_gangs_time_runs_only_while_pods_may_be_bound():
     scheduler, reports = degraded(started=False)
     scheduler.tick(0)
-    scheduler.allow_binding(False)
     scheduler.tick(10)
+    scheduler.allow_binding(False)
     scheduler.tick(5000)
     scheduler.allow_binding(True)
     scheduler.tick(9000)

@@ -18,12 +18,12 @@ class GangExpiry:
     def __init__(self, gangs: GangQueue, settings: Settings) -> None:
         self._gangs, self._settings = gangs, settings.gang
         self._since: dict[Gang, float] = {}  # when each became degraded, or was last reported
-        self._stopped_at: float | None = None
+        self._ticked_at = 0.0
+        self._stopped = False
 
-    def stop(self, now: float) -> None:
-        """Count no time from now until the next tick."""
-        if self._stopped_at is None:
-            self._stopped_at = now
+    def stop(self) -> None:
+        """Count none of the time from the last tick to the next."""
+        self._stopped = True
 
     def reset(self) -> None:
         """Start every gang's time afresh."""
@@ -31,8 +31,8 @@ class GangExpiry:
 
     def tick(self, now: float) -> tuple[list[ExpiredGang], float]:
         """Return the gangs whose time is up, and when the next one's will be."""
-        stopped = 0.0 if self._stopped_at is None else now - self._stopped_at
-        self._stopped_at = None
+        stopped = now - self._ticked_at if self._stopped else 0.0
+        self._ticked_at, self._stopped = now, False
         self._since = {
             gang: self._since[gang] + stopped if gang in self._since else now
             for gang in self._gangs.degraded.values()

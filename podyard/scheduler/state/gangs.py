@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TypeVar
 
 from podyard.model.gang import (
@@ -39,7 +38,6 @@ class Gang:
         self.marked: set[str] = set()  # the running members that are marked as abandoned
         self.started = False  # it has reached its minimum
         self.expired = False  # it has been degraded for too long to have recovery priority
-        self.trying: str | None = None  # the topology domain to which a search confines it
         self.nomination_order: dict[str, int] = {}  # by UID, while it waits for its victims
         self._cluster = cluster
         self._ended_started: dict[str, Pod] = {}  # marked as started, and no longer running
@@ -249,27 +247,13 @@ class GangIndex:
 
     def tidy(self, gang: Gang) -> None:
         """Forget the gang if nothing is left of it."""
-        if not (gang.members or gang.present or gang.trying is not None):
+        if not (gang.members or gang.present):
             self.gangs.pop(gang.key, None)
 
     def topology_of(self, pod: Pod) -> str:
         """Return the label that the nodes of the pod's gang must agree in, or an empty string."""
         gang = self.of(pod)
         return (gang and gang.topology) or (pod.gang.topology if pod.gang else "")
-
-    @contextmanager
-    def confining(self, pod: Pod, domain: str | None) -> Iterator[None]:
-        """Keep the pod's gang to one value of its topology label, unless `domain` is None."""
-        if domain is None or pod.gang is None:
-            yield
-            return
-        gang = self.enrol(pod, pod.gang)
-        gang.trying = domain
-        try:
-            yield
-        finally:
-            gang.trying = None
-            self.tidy(gang)
 
 
 def _is_running(pod: Pod) -> bool:
