@@ -163,15 +163,6 @@ class PodSet:
     def round_of_scheduler(self, pods: Sequence[Pod]) -> Round:
         return to_the_end(self.round_by_scheduler(pods))
 
-    def round_of_planners(self, pods: list[Pod], answers: Mapping[str, Mapping[str, str]]) -> Round:
-        return to_the_end(self.round_by_planners(pods, answers))
-
-    def failed_round(self, pods: Sequence[Pod], problem: str) -> Round:
-        return to_the_end(self.round_after_failure(pods, problem))
-
-    def first_eligible(self, pods: Sequence[Pod]) -> tuple[Pod, list[str]] | None:
-        return to_the_end(self.find_eligible(pods))
-
     # Applying a round
 
     def propose(self, planned: Round) -> None:

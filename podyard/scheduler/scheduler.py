@@ -40,7 +40,6 @@ from podyard.scheduler.values.volumes import Declined
 from podyard.scheduler.view import SchedulerView
 from podyard.settings.schema import Settings
 
-_BINDING = AllocationKind.BIND, AllocationKind.VOLUMES
 _MOST_EVENTS = 50_000
 _UPKEEP_SECONDS = 1.0
 _DECLINED_SECONDS = 30.0  # how long after its last refusal a provisioner is offered a node again
@@ -126,12 +125,14 @@ class Scheduler:
             timed += [self._refresh.tick] if self._stopwatch else []
         else:
             self._gang_expiry.stop()
-        due = NEVER
+        due, was_idle = NEVER, self.backlog.is_idle()
         for tick in timed:
             try:
                 due = min(due, tick(clock))
             except Exception as error:  # pods can be placed without any one of these
                 self._report(None, error)
+        if was_idle and not self.backlog.is_idle():
+            return now  # what was due has left something to decide
         return None if due == NEVER else due + (now - clock)
 
     def _tick_upkeep(self, now: float) -> float:
@@ -238,7 +239,7 @@ class Scheduler:
 
     def release(self, uid: str, failure: Failure | None = None) -> None:
         """End an allocation. Its pod is queued again: at once, or after a failure's backoff."""
-        if isinstance(failure, Unschedulable):
+        if isinstance(failure, Unschedulable):  # TRANSITION
             failure = Failure(failure, longest=0, at_least=NEVER)
         if self._is_pinned(uid):
             raise RuntimeError(f"pod {uid} cannot be released while its Binding may land")
@@ -254,7 +255,11 @@ class Scheduler:
         if not isinstance(before, Allocation):
             return
         after = self.cluster.allocations.get(uid)
-        goes_on = before.kind in _BINDING and after and after.kind is AllocationKind.BIND
+        goes_on = (
+            (before.kind is AllocationKind.BIND or before.awaits_volumes)
+            and after
+            and after.kind is AllocationKind.BIND
+        )
         if not goes_on:
             self._pinned.pop(uid, None)
             self.on_allocation_ended(before)
@@ -302,10 +307,10 @@ class Scheduler:
         """Look after a pod of kube-scheduler's, from the next time that it is observed."""
         self.cluster.extender_pods.add(uid)
 
-    def allocate_for_extender(self, pod: Pod, node: str, *old: object) -> Allocation:
+    def allocate_for_extender(self, pod: Pod, node: str) -> Allocation:
         """Allocate the node that kube-scheduler has asked us to bind the pod to."""
         self.on_change()
-        return extender.allocate(self.backlog, pod, node, *(old or [AllocationKind.BIND]))  # type: ignore[arg-type]
+        return extender.allocate(self.backlog, pod, node, AllocationKind.BIND)
 
     def nominate_for_extender(self, pod: Pod, victim_uids: Iterable[str]) -> Allocation:
         """Nominate the pod for the node in its status, where kube-scheduler evicts the victims."""

@@ -37,7 +37,7 @@ def test_a_backoff_counts_from_the_next_tick_and_on_the_monotonic_clock():
     assert scheduler.tick(5000, monotonic=100) == 5009
     assert scheduler.tick(9000, monotonic=108) == 9001
     assert settle(scheduler) == {}
-    scheduler.tick(20, monotonic=109)
+    assert scheduler.tick(20, monotonic=109) == 20, "the driver must not sleep now"
     assert settle(scheduler) == {"pod": "node"}
 
 
@@ -110,6 +110,8 @@ def test_a_simulation_is_called_back_when_a_pod_may_reserve_and_then_no_more():
     settle(scheduler)
     due = scheduler.tick(big.created)
     assert (due, scheduler.view.reservation) == (big.created + 60, None)
+    scheduler.tick(due)
+    settle(scheduler)
     assert scheduler.tick(due) is None
     assert scheduler.view.reservation.key == "big"
 

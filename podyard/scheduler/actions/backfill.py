@@ -47,14 +47,6 @@ class Backfill:
         self._unfinished = False
         backlog.cluster.store.follow(Job, self._job_changed)
 
-    @property
-    def no_deadlines(self) -> str | None:
-        return self._backlog.no_deadlines
-
-    @no_deadlines.setter
-    def no_deadlines(self, why: str | None) -> None:
-        self._backlog.no_deadlines = why
-
     def tick(self, now: float) -> float:
         """Review the reservation if that is due, and return when the next review is."""
         if not self._settings.max_share:

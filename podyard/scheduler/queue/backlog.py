@@ -26,8 +26,6 @@ from podyard.scheduler.values.events import CapacityFreed, Event, NomineeLeft
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import Unschedulable
 
-_BINDING = AllocationKind.BIND, AllocationKind.VOLUMES
-
 
 class Backlog:
     """The pods that podyard has yet to see bound. Everything is keyed by UID."""
@@ -59,6 +57,10 @@ class Backlog:
     def next_unit(self) -> Unit | None:
         """Return the unit to try next. Gangs with recovery priority go before all others."""
         return (self.gangs.recovering and self.gangs.first()) or self.queue.first()
+
+    def is_idle(self) -> bool:
+        """Return whether there is no unit to try, and no change that could requeue one."""
+        return not (self.queue.has_active() or self.cluster.events or self.gangs.stale)
 
     def next_pods(self) -> list[Pod]:
         """Return the pods of the class that is next, or else those that cannot be ranked."""
@@ -153,7 +155,10 @@ class Backlog:
         self.free(uid)
         self.cluster.pending_eviction.discard(uid)  # it is in nobody's way now
         if failure:
-            pod, was_binding = self.pending[uid], allocation and allocation.kind in _BINDING
+            pod = self.pending[uid]
+            was_binding = allocation and (
+                allocation.kind is AllocationKind.BIND or allocation.awaits_volumes
+            )
             if failure.after_eviction:
                 self.cluster.preemptions.evicted_for(pod)
             if (was_binding or failure.after_eviction) and not failure.passing:

@@ -214,10 +214,6 @@ class GangQueue:
         members = tuple(pods or absent)
         return Unit(gang.key, members, equivalence_key, first_seen, gang.key, need, impediment)
 
-    # The old way, until the last caller has gone
-
-    line_up, stand_down, note_out_of_reach = update, drop_placeholders, set_unreadable
-
     def _pod_group_changed(self, old: PodGroup | None, new: PodGroup | None) -> None:
         group = new or old
         if group and (gang := self.named(group.key)):
