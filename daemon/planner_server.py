@@ -11,7 +11,7 @@ import grpc
 
 from podyard.daemon.core import permissions, startup
 from podyard.daemon.http import local_users
-from podyard.errors import Unreachable
+from podyard.errors import BadInput, Unreachable
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
 from podyard.kube.informer import Informer
@@ -99,8 +99,15 @@ class Planner:
         return {pod.name: node for pod in live if (node := pod.node or nodes.get(pod.uid))}
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: Settings, allow_anonymous: bool = False) -> None:
     """Serve plans until the task is cancelled."""
+    anonymous = not (settings.tls.client_ca_file or is_loopback(settings.listen_address[0]))
+    if anonymous and not allow_anonymous:
+        raise BadInput(
+            f"anyone who can reach {settings.listen} could learn the names of pods and nodes: "
+            "set tls.clientCaFile, or admit only Pallet with a NetworkPolicy and give "
+            "--allow-anonymous"
+        )
     credentials = _credentials(settings.tls)
     async with startup.connect(settings, permissions.READER) as (api, _):
         planner = Planner(settings, api)
