@@ -146,7 +146,7 @@ class SchedulerView:
 
     def explain(self, pod: Pod) -> Steps[Explanation]:
         """Work out afresh why any pod waits, and what would let it start, in bounded steps."""
-        return explain.explaining(self._backlog, pod)
+        return explain.explain(self._backlog, pod)
 
     def estimated_start(self, pod: Pod) -> str | None:
         """Return the date when a waiting pod could start, if time limits tell it quickly."""

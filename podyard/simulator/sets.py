@@ -7,6 +7,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.planned_sets import PodSet
 from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.values.round import Round
+from podyard.scheduler.values.steps import to_the_end
 
 
 class SimulatedSets:
@@ -41,7 +42,7 @@ class SimulatedSets:
         """Plan the new pods, and those that a stored plan sends where they cannot go."""
         for pod_set in self._open_sets():
             if pod_set.assignments() or any(map(pod_set.is_new, pod_set.pending())):
-                self._adopt(pod_set, pod_set.round_of_scheduler(pod_set.waiting()))
+                self._adopt(pod_set, to_the_end(pod_set.round_by_scheduler(pod_set.waiting())))
 
     def one_by_one(self) -> None:
         """Prepare to judge each pod alone: it keeps to its stored node, if that could take it."""

@@ -201,10 +201,3 @@ def _is_broken(gang: Gang) -> bool:
 # TRANSITION from here
 def rejections(scheduler: Any, pod: Pod) -> list[Rejection] | str:
     return ExtenderQueries(scheduler.backlog)._rejections(pod)
-
-
-def worth_preempting(scheduler: Any, pod: Pod, victims: Mapping[str, Iterable[str]]) -> list[str]:
-    return ExtenderQueries(scheduler.backlog)._worth_preempting(pod, victims)
-
-
-marks = _scores

@@ -15,21 +15,15 @@ from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.amounts import figure, in_words, rounded_down
-from podyard.scheduler.values.explanation import Advice, Ahead, as_date
-from podyard.scheduler.values.explanation import Explanation as Explanation
-from podyard.scheduler.values.steps import Steps, to_the_end
+from podyard.scheduler.values.explanation import Advice, Ahead, Explanation, as_date
+from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.text import counted
 
 _AHEAD_NAMED = 5
 
 
-def explain(backlog: Backlog, pod: Pod) -> Explanation:
-    """For any pod, ours or not."""
-    return to_the_end(explaining(backlog, pod))
-
-
-def explaining(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
+def explain(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
     """Explain any pod, ours or not, in steps between which the cluster may change."""
     cluster = backlog.cluster
 
