@@ -4,7 +4,13 @@ from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.model.trouble import Trouble
 from podyard.scheduler.values.gang_status import GangStatus
-from podyard.scheduler.values.unschedulable import GATED, INVALID_GANG, Unschedulable
+from podyard.scheduler.values.unschedulable import (
+    GATED,
+    INVALID_GANG,
+    WAITING_FOR_VOLUME,
+    Unschedulable,
+)
+from podyard.scheduler.values.volumes import VolumeStage
 from podyard.scheduler.view import SchedulerView
 
 log = Log(__name__)
@@ -28,10 +34,6 @@ class Diagnosis:
         """Return the pod's trouble. Waiting for capacity or behind a gate is none."""
         if pod.node:
             return self._of_node(pod.node) or pod.trouble
-        allocation = self._view.allocations.get(pod.uid)
-        placed = allocation is not None and not allocation.awaits_volumes
-        if placed or not pod.scheduled or pod.scheduled.reason == GATED:
-            return None
         try:
             return self._of_unbound(pod)
         except Exception:  # one strange pod must not stop the rest
@@ -62,22 +64,45 @@ class Diagnosis:
         return Trouble("NodeLost", f"Node {name} is not ready.", deletable=not outage)
 
     def _of_unbound(self, pod: Pod) -> Trouble | None:
-        view = self._view
-        if pod.uid not in view.allocations and (never := view.never_fits(pod)):
-            return Trouble(_NEVER_FITS, never.message, deletable=never.certain)
+        view, condition = self._view, pod.scheduled
         gang = view.waiting_gang(pod.uid)
+        if condition and pod.uid not in view.allocations:
+            if condition.reason == GATED:
+                return None
+            if never := view.never_fits(pod):
+                return Trouble(_NEVER_FITS, never.message, deletable=never.certain)
+            if gang and (trouble := _of_gang(gang)):
+                return self._being_deleted.get(pod.uid, trouble)
+        if pod.uid in view.allocations and not view.nomination(pod.uid):
+            gang = view.gang_of.get(pod.uid)  # it is not bound until its peers' volumes are
         if gang is None:
             return self._of_volumes([pod])
-        if trouble := _of_gang(gang):
-            return self._being_deleted.get(pod.uid, trouble)
         if gang not in self._gang_volumes:
-            self._gang_volumes[gang] = self._of_volumes(list(gang.waiting.values()))
+            self._gang_volumes[gang] = self._of_volumes(
+                [p for p in gang.members.values() if p.needs_node]
+            )
         return self._gang_volumes[gang]
 
     def _of_volumes(self, pods: list[Pod]) -> Trouble | None:
         """Return what is wrong with the claims of pods that can only be placed together."""
-        message = self._view.volume_trouble(pods)
+        view = self._view
+        for pod in (pod for pod in pods if pod.shape.volumes):
+            if message := self._volume_delay(pod):
+                return Trouble(_VOLUME_UNAVAILABLE, message)
+        rejected = (pod for pod in pods if pod.scheduled and pod.uid not in view.allocations)
+        message = view.volume_trouble(rejected)
         return None if message is None else Trouble(_VOLUME_UNAVAILABLE, message)
+
+    def _volume_delay(self, pod: Pod) -> str | None:
+        """Return what a placed pod's volumes wait for, or why its wait has just been given up."""
+        view = self._view
+        if (why := view.backed_off.get(pod.uid)) and why.reason == WAITING_FOR_VOLUME:
+            return why.message
+        allocation = view.allocations.get(pod.uid)
+        for grant in allocation.volume_grants if allocation and allocation.awaits_volumes else ():
+            if view.volume_progress(grant).stage is VolumeStage.ASKED:
+                return f'PersistentVolumeClaim "{grant.claim}" was asked for, and is not bound.'
+        return None
 
 
 def _of_gang(gang: GangStatus) -> Trouble | None:
