@@ -11,7 +11,7 @@ demo: $(INSTALLED)  ## Run podyard on a throwaway local cluster
 	$(BIN)/podyard demo
 
 test: $(INSTALLED)  ## Run every test
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-pure: $(INSTALLED)  ## Run the tests that need no server
 	$(BIN)/pytest --numprocesses auto tests/pure $(ARGS)

@@ -1,6 +1,8 @@
 from hypothesis import HealthCheck, settings
 from xdist.scheduler import LoadFileScheduling
 
+from podyard.collector import collect_seldom
+
 _KUBELET_TIER = "tests/kubelet/"
 
 settings.register_profile(
@@ -11,6 +13,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+collect_seldom()  # as the daemon does, and for the same gain
 
 
 class _KubeletTierAsOneFile(LoadFileScheduling):

@@ -1,16 +1,29 @@
 """Real servers for the tests. One control plane serves them all, and is wiped for each."""
 
 from contextlib import closing
+from unittest import mock
 
 import pytest
 
 from podyard.sandbox.control_plane import ControlPlane
+from podyard.sandbox.process import Process
 from podyard.sandbox.scratch import scratch_folder
 from tests.cluster.auditor import Auditor
 from tests.cluster.kube import QUICK_DELETES, Kube
 from tests.cluster.launcher import Launcher, grant_shipped_roles
 from tests.cluster.proxy import Proxy
 from tests.cluster.redis_server import RedisServer
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _less_garbage_collection():
+    """Save a fifth of a control plane's processor time, for about 100 MB."""
+
+    def start(name, command, log, environment=None):
+        return Process(name, command, log, {**(environment or {}), "GOGC": "400"})
+
+    with mock.patch("podyard.sandbox.control_plane.Process", start):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -36,7 +36,7 @@ class Comparison:
             for item in kube.list(kind.path):
                 scheduler.observe(kind.decode(json.dumps(item).encode()))
         theirs = feasible_to_kube_scheduler(plane, kube, probe_count)
-        for pod in scheduler.pending.values():
+        for pod in scheduler.view.pending.values():
             ours = feasible(scheduler, pod)
             self.pods += 1
             self.placeable += bool(ours)

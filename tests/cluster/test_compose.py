@@ -80,13 +80,13 @@ def test_the_whole_stack_runs_on_its_sandbox(tmp_path):
             check = services[name]["healthcheck"]["test"][1:]
             return not subprocess.run(check, env=environment(name), capture_output=True).returncode
 
-        def start(name):
+        def start(name, is_up=healthy):
             program, *words = (
                 services[name].get("entrypoint", ["podyard"]) + services[name]["command"]
             )
             command = [shutil.which(program, path=path), *words]
             process = Process(name, command, tmp_path / f"{name}.log", environment(name), 20)
-            stack.enter_context(process).wait_until(lambda: healthy(name))
+            stack.enter_context(process).wait_until(lambda: is_up(name))
             return process
 
         assert healthy("redis")
@@ -94,7 +94,10 @@ def test_the_whole_stack_runs_on_its_sandbox(tmp_path):
         start("sandbox")
         start("dashboard")
         start("prometheus")
-        supervisor = start("podyard")
+        supervisor = start(
+            "podyard", lambda _: "scheduling" in (tmp_path / "podyard.log").read_text()
+        )
+        assert not healthy("podyard"), "it has no worker yet"
 
         def kubectl(words):
             command = [programs.fetch() / "kubectl", "--cache-dir", tmp_path, *words.split()]
@@ -115,10 +118,12 @@ def test_the_whole_stack_runs_on_its_sandbox(tmp_path):
             found = get(f"http://{prometheus}/api/v1/alerts")["data"]["alerts"]
             return {alert["labels"]["alertname"] for alert in found}
 
-        wait_for(lambda: alerts() == {"PodyardHasNoWorkers"}, "just that alert to be pending", 60)
+        expected = {"PodyardHasNoWorkers", "PodyardIsNotReady"}
+        wait_for(lambda: alerts() == expected, "just those alerts to be pending", 60)
         worker = start("worker")
+        supervisor.wait_until(lambda: healthy("podyard"))
         wait_for(lambda: kubectl("get pod hello -o jsonpath={.spec.nodeName}"), "the bind")
-        wait_for(lambda: not alerts(), "the alert to clear")
+        wait_for(lambda: not alerts(), "the alerts to clear")
         assert get(f"http://{dashboard}/0/data/workers.json")["workers"]
         scraped = get(f"http://{prometheus}/api/v1/label/__name__/values")["data"]
         assert set(re.findall(r"podyard_\w+", (tmp_path / "alerts.yaml").read_text())) <= set(

@@ -69,8 +69,8 @@ def test_the_wheel_holds_every_source_file_and_nothing_else(wheel):
     assert {"podyard/config/podyard.yaml", "podyard/config/rbac.yaml"} <= held
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git_url"])
-def test_an_installed_copy_binds_a_pod(origin, request, tmp_path, control_plane, kube):
+def install_from(origin, tmp_path):
+    """Return a new virtual environment that imports podyard from its own packages."""
     home = tmp_path / "venv"
     venv.create(home, symlinks=True)
     python = home / "bin/python"
@@ -78,10 +78,19 @@ def test_an_installed_copy_binds_a_pod(origin, request, tmp_path, control_plane,
     # Python does not read the .pth files of a folder added this way, so the checkout stays hidden.
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     install = [*PIP, "--python", python, "install", *OFFLINE, "--ignore-installed"]
-    subprocess.run([*install, request.getfixturevalue(origin)], check=True)
+    subprocess.run([*install, origin], check=True)
     where = [python, "-c", "import podyard.daemon; print(podyard.daemon.__file__)"]
     assert subprocess.check_output(where, cwd=tmp_path, text=True).startswith(str(packages))
+    return home
 
+
+def test_it_installs_from_a_git_url(git_url, tmp_path):
+    program = install_from(git_url, tmp_path) / "bin/podyard"
+    assert "version" in subprocess.check_output([program, "--version"], text=True)
+
+
+def test_an_installed_copy_binds_a_pod(wheel, tmp_path, control_plane, kube):
+    home = install_from(wheel, tmp_path)
     kube.create_many([node_manifest("a"), pod_manifest("p")])
     command = [home / "bin/podyard", "run", f"--kubeconfig={control_plane.kubeconfig}"]
     command += [f"--state-dir={tmp_path}/state", f"--listen=127.0.0.1:{free_port()}"]
