@@ -34,7 +34,7 @@ class FreedCapacity:
         preempts = pod.may_preempt and not (cluster.no_preemption or cluster.nomination(pod.uid))
         policy = policy_for(cluster, pod) if preempts else None
         for resource, amount in pod.shape.requests:
-            key = resource, policy and policy.key
+            key = resource, policy.key if policy else None
             if key not in self._most:
                 self._most[key] = self._most_within_reach(resource, policy)
             if amount > self._most[key]:
