@@ -52,7 +52,7 @@ def test_failures_in_several_namespaces_put_the_node_last_for_all_until_the_time
     ends = [end(scheduler, f"p{i}", None, namespace=f"team{i}") for i in range(5)]
     assert ends == [None] * 4 + [AvoidedFor.EVERYONE]
     assert next_node(scheduler, "other") == "sound"
-    scheduler.cluster.now += AVOID_SECONDS
+    scheduler.tick(scheduler.cluster.now + AVOID_SECONDS)
     assert next_node(scheduler, "other") == "broken"
 
 

@@ -8,7 +8,6 @@ from kubernetes import client
 from podyard.model import kinds
 from podyard.model.constraints import Taint, Toleration
 from podyard.model.unknown_fields import CONTAINER_FIELDS, SPEC_FIELDS, looks_like_scheduling
-from podyard.scheduler.queries import extender
 from podyard.scheduler.state.journal import Journal
 from podyard.settings.node_shapes import NodeShape
 from tests import simulating
@@ -48,7 +47,7 @@ def fate(cluster, manifest):
     assert (checked.verdict == "now") == bool(placed)
     if placed:
         return placed
-    why = scheduler.wait_of(asking.uid)
+    why = scheduler.view.why_waiting(asking.uid)
     assert explain(scheduler, asking).message == simulated["reason"] == why.message
     return f"{why.reason}: {why.message}"
 
@@ -170,9 +169,9 @@ def test_a_native_gang_waits(field, value):
 
 def passed_by_extender(cluster, manifest):
     scheduler = scheduler_with(map(decoded, cluster))
-    rejections = extender.rejections(scheduler, decoded(manifest))
-    rows = scheduler.cluster.table.row_of.items()
-    return {name for name, row in rows if not any(no.nodes[row] for no in rejections)}
+    names = list(scheduler.view.nodes)
+    resolvable, unresolvable = scheduler.view.extender.rejections(decoded(manifest), names)
+    return set(names) - resolvable.keys() - unresolvable.keys()
 
 
 @pytest.mark.parametrize("resource", [GPU, "deviceclass.resource.kubernetes.io/gpu"])
@@ -193,7 +192,7 @@ def test_an_autoscaler_may_still_bring_a_node_with_a_device_plugin():
     objects = [decoded(GPU_CLASS), pod(requests={GPU: "1"})]
     scheduler = scheduler_with([node()], objects, node_shapes=shapes)
     assert settle(scheduler) == {}
-    assert scheduler.wait_of("pod").reason == "Unschedulable"
+    assert scheduler.view.why_waiting("pod").reason == "Unschedulable"
 
 
 def test_the_reason_follows_the_class():
@@ -203,7 +202,7 @@ def test_the_reason_follows_the_class():
         settle(scheduler)
         change(decoded(GPU_CLASS))
         settle(scheduler)
-        reasons.append(scheduler.wait_of("pod").reason)
+        reasons.append(scheduler.view.why_waiting("pod").reason)
     assert reasons == ["UnsupportedConstraint", "Unschedulable"]
 
 

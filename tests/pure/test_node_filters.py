@@ -89,7 +89,7 @@ def test_vast_bound_pods_neither_wrap_nor_leave_a_trace():
     scheduler = scheduler_with([node()], vast)
     assert not feasible(scheduler, pod(requests={"memory": "1"}))
     for each in vast:
-        scheduler.remove_pod(each)
+        scheduler.forget(each)
     assert feasible(scheduler, pod(requests={"memory": "16Gi"}))
     assert not feasible(scheduler, pod(requests={"memory": "17Gi"}))
 
@@ -99,7 +99,7 @@ def test_the_pod_count_limits_pods_that_ask_for_nothing():
         [node(allocatable={"pods": "2"})], [pod(name, None) for name in "abc"]
     )
     assert list(settle(scheduler)) == ["a", "b"]
-    assert scheduler.wait_of("c").message == "0/1 nodes are available: 1 Too many pods."
+    assert scheduler.view.why_waiting("c").message == "0/1 nodes are available: 1 Too many pods."
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_unschedulable_is_kept_for_pods_that_more_nodes_would_help(fields, reaso
     nodes = [node("in", labels={"pool": "batch"}), node("out", "64", labels={"pool": "web"})]
     scheduler = scheduler_with(nodes, [pod(**fields)], node_selector={"pool": "batch"})
     assert settle(scheduler) == {}
-    assert scheduler.wait_of("pod").reason == reason
+    assert scheduler.view.why_waiting("pod").reason == reason
 
 
 def test_a_node_is_counted_under_the_first_filter_that_rejects_it():
@@ -180,7 +180,7 @@ def test_a_node_is_counted_under_the_first_filter_that_rejects_it():
     ]
     scheduler = scheduler_with(nodes, [pod(cpu="2", requests={"memory": "2Gi"})])
     settle(scheduler)
-    assert scheduler.wait_of("pod").message == (
+    assert scheduler.view.why_waiting("pod").message == (
         "0/4 nodes are available: 2 Insufficient cpu, 1 Insufficient memory, "
         "1 node(s) had untolerated taint gpu:NoSchedule, 1 node(s) were cordoned (unschedulable)."
     )

@@ -22,7 +22,7 @@ def nominee(cpu="2", on="node", priority=10, **fields):
 def test_only_a_higher_priority_takes_the_capacity(priority, placed):
     scheduler = scheduler_with([node(cpu="2")], [nominee(), pod("ours", priority=priority)])
     assert bool(settle(scheduler)) == placed
-    assert placed or "another scheduler nominated" in scheduler.wait_of("ours").message
+    assert placed or "another scheduler nominated" in scheduler.view.why_waiting("ours").message
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_gang_waits_for_the_nominee():
     members = [pod(f"m{i}", metadata=member_of("g", 3)) for i in range(3)]
     scheduler = scheduler_with([node()], [nominee(), *members])
     assert not settle(scheduler)
-    assert "2 would fit" in scheduler.wait_of("m0").message
+    assert "2 would fit" in scheduler.view.why_waiting("m0").message
     scheduler.forget(nominee())
     assert len(settle(scheduler)) == 3
 

@@ -12,8 +12,8 @@ import pytest
 from podyard.errors import BadInput
 from podyard.model.node import NodeAnnotations, decode_node
 from podyard.plugins import Refused
-from podyard.scheduler.filters import registry
 from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.journal import Journal, replay
 from podyard.scheduler.values.journal import JournalPage
@@ -79,7 +79,7 @@ def test_the_example_rejects_hot_nodes_and_leaves_warm_ones_for_last():
     nodes = [heated("a", 95), heated("b", 80), heated("c", 10), heated("d", "n/a")]
     scheduler = scheduler_with(nodes, [pod(f"p{i}", "4") for i in range(4)], plugins=plugins)
     assert settle(scheduler) == {"p0": "c", "p1": "d", "p2": "b"}
-    assert scheduler.wait_of("p3").message == (
+    assert scheduler.view.why_waiting("p3").message == (
         "0/4 nodes are available: 3 Insufficient cpu, "
         "1 node(s) were refused by the plug-in node-metric (example.com/heat is above 90)."
     )
@@ -182,7 +182,7 @@ def test_a_fault_stops_that_pod_alone(install, method, misdeed, told):
     bad = pod("bad", labels={"bad": "yes"})
     scheduler = scheduler_with([node("a"), node("b")], [bad, pod("good")], plugins=plugins)
     assert settle(scheduler) == {"good": "a"}
-    why = scheduler.wait_of("bad")
+    why = scheduler.view.why_waiting("bad")
     assert (why.reason, told in why.message, "0x" in why.message) == ("PluginError", True, False)
     assert explain(scheduler, bad).message == why.message
 
@@ -203,7 +203,7 @@ def test_a_reason_for_each_node_makes_a_bounded_message(install):
     plugins = using(install(filter=lambda pod, node: f"{node.name}\n{'x' * 999}"))
     scheduler = scheduler_with([node(f"n{i}") for i in range(50)], plugins=plugins)
     assert feasible(scheduler, pod()) == set()
-    message = registry.select_node(scheduler.cluster, pod()).message
+    message = select_node(scheduler.cluster, pod()).message
     assert (len(message) < 3500, "\n" in message) == (True, False)
 
 

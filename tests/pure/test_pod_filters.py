@@ -132,7 +132,9 @@ def test_spread_and_a_tainted_domain(policy, nodes):
 def test_pods_that_are_not_bound_yet_count(fields):
     scheduler = scheduler_with(zoned(), [pod(f"p{i}", labels=WEB, **fields) for i in range(5)])
     assert sorted(settle(scheduler).values()) == list("abcd")
-    assert scheduler.wait_of("p4").message.startswith("0/4 nodes are available: 4 node(s) didn't")
+    assert scheduler.view.why_waiting("p4").message.startswith(
+        "0/4 nodes are available: 4 node(s) didn't"
+    )
 
 
 def test_only_labels_that_a_filter_reads_keep_waiting_pods_apart():
@@ -140,7 +142,7 @@ def test_only_labels_that_a_filter_reads_keep_waiting_pods_apart():
     filler = pod("filler", "3", nodeName="node")
     scheduler = scheduler_with([node()], [filler, *pods])
     settle(scheduler)
-    assert len(scheduler.queue.parked) == 1
+    assert len(scheduler.backlog.queue.parked) == 1
     shunning = affinity(apart=[selecting({"index": "0"}, HOST)])
     scheduler.observe(pod("shunning", nodeName="node", **shunning))
     scheduler.forget(filler)
@@ -200,6 +202,6 @@ def test_under_churn_the_counts_stay_right_and_no_pod_that_fits_sleeps(seed):
         afresh = scheduler_with(
             cluster.nodes.values(), [*cluster.store.all(Namespace).values(), *occupants]
         )
-        assert not any(feasible(afresh, unit.pods[0]) for unit in scheduler.queue)
+        assert not any(feasible(afresh, unit.pods[0]) for unit in scheduler.backlog.queue)
         probe = random_pod(rng, "probe")
         assert feasible(scheduler, probe) == feasible(afresh, probe)

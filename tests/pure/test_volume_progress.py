@@ -41,6 +41,6 @@ def test_nodes_that_the_provisioner_declined_are_left_out_until_that_is_forgotte
     declined = Declined("default", "data", 1, frozenset("abcd"))
     scheduler.observe(declined)
     assert settle(scheduler) == {}
-    assert scheduler.wait_of("pod").reason == "WaitingForVolume"
+    assert scheduler.view.why_waiting("pod").reason == "WaitingForVolume"
     scheduler.forget(declined)
     assert settle(scheduler) == {"pod": "a"}

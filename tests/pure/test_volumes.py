@@ -153,7 +153,7 @@ def test_the_nodes_for_a_claim(manifests, nodes):
 def test_a_pod_waits_for_its_claim_and_goes_once_that_is_bound(manifests, problem):
     scheduler = yard(*manifests, pods=[user()])
     assert settle(scheduler) == {}
-    why = scheduler.wait_of("pod")
+    why = scheduler.view.why_waiting("pod")
     assert why.reason == "WaitingForVolume"
     assert why.message == f'PersistentVolumeClaim "data" {problem}.'
     scheduler.observe(decoded(claim("unrelated")))
@@ -173,8 +173,8 @@ def test_each_pod_of_a_template_has_its_own_ephemeral_claim():
         pods=pods,
     )
     assert list(settle(scheduler)) == ["ready"]
-    assert "has not been created yet" in scheduler.wait_of("late").message
-    assert "was not created for this pod" in scheduler.wait_of("robbed").message
+    assert "has not been created yet" in scheduler.view.why_waiting("late").message
+    assert "was not created for this pod" in scheduler.view.why_waiting("robbed").message
 
 
 def test_claims_take_the_smallest_volumes_and_never_the_same_one():
@@ -211,7 +211,7 @@ def test_attach_limits_count_pods_in_flight_and_a_shared_disk_once():
     pods = [user("first"), user("other", "more"), user("sharer")]
     scheduler = yard(storage_class(), claim("data"), claim("more"), *limits, pods=pods)
     assert settle(scheduler) == {"first": "a", "sharer": "a"}
-    assert "4 node(s) exceed max volume count" in scheduler.wait_of("other").message
+    assert "4 node(s) exceed max volume count" in scheduler.view.why_waiting("other").message
     scheduler.observe(decoded(csi_node("c", {DRIVER: 1})))
     assert settle(scheduler) == {"other": "c"}
 
@@ -223,7 +223,7 @@ def test_a_read_write_once_pod_claim_passes_on_when_its_pod_ends():
     scheduler.observe(user("second", cpu="2"))
     scheduler.observe(user("third", cpu="2"))
     assert settle(scheduler) == {}
-    assert scheduler.wait_of("second").reason == "WaitingForVolume"
+    assert scheduler.view.why_waiting("second").reason == "WaitingForVolume"
     scheduler.forget(holder)
     assert settle(scheduler) == {"second": "c"}
 
@@ -267,7 +267,7 @@ def test_inline_disks_clash_unless_both_pods_only_read(there, new, clash):
 def test_a_pod_is_unschedulable_only_if_a_new_node_could_serve_its_claim(manifests, reason):
     scheduler = yard(*manifests, pods=[user(cpu="100")])
     assert settle(scheduler) == {}
-    assert scheduler.wait_of("pod").reason == reason
+    assert scheduler.view.why_waiting("pod").reason == reason
 
 
 @pytest.mark.parametrize(
@@ -289,7 +289,7 @@ def test_a_drivers_own_label_may_tie_a_volume_to_a_node(key, values, wanted, rea
     manifests = bound(**tie) if is_bound else [LOCAL, claim("data"), volume("v", **tie)]
     scheduler = scheduler_with([*nodes, *map(decoded, manifests)], [user(cpu="100")])
     assert settle(scheduler) == {}
-    assert scheduler.wait_of("pod").reason == reason
+    assert scheduler.view.why_waiting("pod").reason == reason
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -43,4 +43,3 @@ def excess(cluster: Cluster, pod: Pod, copies: int = 1, *, alone: bool = False) 
 
 
 FILTER = Filter("caps", pre_filter=pre_filter)
-hold = pre_filter  # TRANSITION

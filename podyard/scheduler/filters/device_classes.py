@@ -8,12 +8,12 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.filters.unsupported import UNSUPPORTED
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.events import Event, KindChanged
 from podyard.scheduler.values.unschedulable import Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes that do not report a requested resource which a DeviceClass backs."""
     return [
         Rejection(

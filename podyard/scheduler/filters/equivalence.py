@@ -9,14 +9,14 @@ from collections.abc import Hashable
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
 from podyard.scheduler.state.topology.terms import terms_of
 
 _NO_LABELS: Hashable = frozenset()
 
 
-def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """Return the pod's labels that its own constraints or an occupant's anti-affinity read."""
     by_others = cluster.index(AffinityTermIndex).label_keys
     by_itself = terms_of(pod.namespace, pod.shape).label_keys

@@ -3,12 +3,11 @@
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
-from podyard.scheduler.values.unschedulable import GATED as GATED  # TRANSITION
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.state.scope import Scope
+from podyard.scheduler.values.unschedulable import GATED, Unschedulable
 
 
-def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope) -> Unschedulable | None:
     """Keep the pod waiting while it has scheduling gates."""
     if not pod.gates:
         return None
@@ -16,4 +15,3 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
 
 
 FILTER = Filter("gates", pre_filter=pre_filter)
-hold = pre_filter  # TRANSITION

@@ -7,7 +7,7 @@ from podyard.model.constraints import Port
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.domain_counts import DomainCounts
 from podyard.scheduler.values.unschedulable import Excess, Rejection
 
@@ -33,7 +33,7 @@ class PortsInUse:
                 del self.by_number[port.host_port]
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes on which a port that the pod wants is in use."""
     if not pod.shape.host_ports:
         return []

@@ -4,11 +4,11 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import NodeTable
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.unschedulable import Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes that do not declare a feature that the pod needs."""
     if not pod.shape.node_features:
         return []

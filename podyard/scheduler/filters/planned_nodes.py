@@ -18,7 +18,7 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
     return planned if isinstance(planned, Unschedulable) else None
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject all but the pod's planned nodes, if it is confined to some."""
     planned = scope.planned_nodes(cluster, pod)
     if not isinstance(planned, tuple):
@@ -26,7 +26,7 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
     return [Rejection(f"{NOT_PLANNED} {planned[0]}", ~cluster.table.names().among(planned))]
 
 
-def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """Return what is planned for the pod, unless that is only a preferred node."""
     planned = scope.planned_nodes(cluster, pod)
     return None if isinstance(planned, str) else planned
@@ -47,4 +47,3 @@ FILTER = Filter(
     rejections=rejections,
     key=equivalence_key,
 )
-hold = pre_filter  # TRANSITION

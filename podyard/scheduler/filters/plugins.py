@@ -11,7 +11,7 @@ from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 
-def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope) -> Unschedulable | None:
     """Keep the pod waiting if a plug-in fails on it."""
     for adapter in adapters(cluster):
         if fault := adapter.on(pod).fault:
@@ -19,7 +19,7 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
     return None
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes that a plug-in rejects, or on which it fails."""
     if not cluster.settings.plugins:
         return []
@@ -34,5 +34,3 @@ def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) ->
 
 
 FILTER = Filter("plugins", pre_filter=pre_filter, rejections=rejections, key=equivalence_key)
-hold = pre_filter  # TRANSITION
-trait = equivalence_key  # TRANSITION

@@ -6,7 +6,7 @@ from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
 from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import Term, terms_of
@@ -14,7 +14,7 @@ from podyard.scheduler.values.events import AntiAffinityLeft, KindChanged
 from podyard.scheduler.values.unschedulable import Excess, Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the domains that hold a pod which one of this pod's terms selects."""
     if not pod.shape.affinity.pod_anti_affinity.required:
         return []
@@ -31,9 +31,7 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
     return found
 
 
-def rejections_by_occupants(
-    cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE
-) -> list[Rejection]:
+def rejections_by_occupants(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the domains that hold a pod with a term which selects this one."""
     cause, found = "node(s) didn't satisfy existing pods anti-affinity rules", []
     for term, holders in cluster.index(AffinityTermIndex).apart.selecting(pod):

@@ -45,4 +45,3 @@ FILTER = Filter(
     pre_filter=pre_filter,
     rejections=rejections,
 )
-hold = pre_filter  # TRANSITION

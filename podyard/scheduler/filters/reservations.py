@@ -79,7 +79,7 @@ def assume(
     return (Deadline(math.ceil(stated)),)
 
 
-def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """Return whether the pod holds the reservation, and its time limits.
 
     A Job's deadline is not on the pod, so its pods must be enqueued again when that changes.
@@ -87,9 +87,6 @@ def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) ->
     reservation, lifetime = cluster.reservation if scope.reservations else None, pod.lifetime
     is_holder = reservation is not None and pod.uid in reservation.pods
     return is_holder, lifetime.deadline, lifetime.stated, job_deadline(cluster, pod)
-
-
-deadline = assume  # TRANSITION
 
 
 FILTER = Filter("reservations", rejections=rejections, key=equivalence_key, assume=assume)

@@ -11,7 +11,7 @@ from podyard.scheduler.values.events import GangLeftDomain
 from podyard.scheduler.values.unschedulable import Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes that lack the gang's topology label, or are outside its domain."""
     if not (pod.gang and (key := cluster.index(GangIndex).topology_of(pod))):
         return []
@@ -25,14 +25,14 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
             found.append(Rejection(f"node(s) were outside the gang's {key}", elsewhere))
         return found
 
-    requeue_on = GangLeftDomain(pod.gang.key), (GangIndex, pod.gang.key)  # TRANSITION
+    requeue_on = (GangLeftDomain(pod.gang.key),)
     return [
         no._replace(requeue_on=requeue_on)
         for no in table.fixed(("same topology", key, domain), compute)
     ]
 
 
-def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """Return the key of the pod's gang, if that must stay within one domain."""
     return pod.gang.key if pod.gang and cluster.index(GangIndex).topology_of(pod) else None
 
@@ -44,8 +44,6 @@ def domain_of(cluster: Cluster, pod: Pod, key: str, scope: Scope = DEFAULT_SCOPE
     gang = cluster.index(GangIndex).of(pod)
     if gang is None:
         return None
-    if trying := getattr(gang, "trying", None):  # TRANSITION
-        return str(trying)  # TRANSITION
     values = (cluster.nodes[name].labels.get(key) for name in gang.nodes if name in cluster.nodes)
     return next((value for value in values if value is not None), None)
 

@@ -9,7 +9,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.filters.spread_domains import eligible_domains, peers_of, selector_of
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.domain_counts import Domains
 from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import terms_of
@@ -32,7 +32,7 @@ class _Skew(NamedTuple):
     rejection: Rejection
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes that lack a topology key, or whose domain would become too full."""
     if not pod.shape.spreads:
         return []

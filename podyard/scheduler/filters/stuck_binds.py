@@ -3,8 +3,7 @@
 The daemon reports both. Until it does, neither filter rejects anything.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,14 +15,12 @@ from podyard.scheduler.filters import clashes, volume_sharing
 from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Mask, NodeTable, Scores
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
 from podyard.scheduler.state.topology.domain_counts import domains_of
 from podyard.scheduler.state.topology.terms import terms_of
 from podyard.scheduler.values.events import PodFenced, ThrottleLifted
-from podyard.scheduler.values.unschedulable import THROTTLED as THROTTLED  # TRANSITION
-from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
-from podyard.scheduler.values.unschedulable import throttled as throttled
+from podyard.scheduler.values.unschedulable import Rejection, Unschedulable, throttled
 
 HELD_BACK = "node(s) had room held back for a pod that could not be reset after a crash"
 
@@ -59,15 +56,6 @@ class StuckBinds:
         else:
             self.throttled.discard(namespace)
             self._cluster.events.emit(ThrottleLifted(namespace))
-
-    @contextmanager
-    def unthrottled(self) -> Iterator[None]:
-        """Judge pods as if no namespace were throttled, as is right for a claim already made."""
-        throttled, self.throttled = self.throttled, set()
-        try:
-            yield
-        finally:
-            self.throttled = throttled
 
     def hold_back(self, places: list[tuple[Pod, Mask]]) -> None:
         """Keep each pod's requests free on all of its nodes, out of what is free now."""
@@ -151,13 +139,13 @@ class StuckBinds:
         return np.append(column, np.zeros(1, column.dtype))[rows]
 
 
-def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
+def pre_filter(cluster: Cluster, pod: Pod, scope: Scope) -> Unschedulable | None:
     """Keep a pod waiting while its namespace is throttled."""
     waits = scope.throttling and pod.namespace in cluster.index(StuckBinds).throttled
     return throttled(pod.namespace) if waits else None
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes where the pod would be in the way of an old Binding that may still land."""
     stuck = cluster.index(StuckBinds)
     if not stuck.unfenced:
@@ -169,11 +157,10 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
     return [Rejection(HELD_BACK, short, (PodFenced(),), blocker=lambda _: True)]
 
 
-def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """Put an unfenced pod in a class of its own, since it alone may use what is kept for it."""
     return pod.uid in cluster.index(StuckBinds).unfenced and pod.uid
 
 
 UNFENCED = Filter("unfenced", rejections=rejections, key=equivalence_key)
 THROTTLE = Filter("throttle", pre_filter=pre_filter)
-hold = pre_filter  # TRANSITION

@@ -41,4 +41,3 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
 
 
 FILTER = Filter("unsupported", Flags.LEFT_TO_KUBE_SCHEDULER, pre_filter=pre_filter)
-hold = pre_filter  # TRANSITION

@@ -8,7 +8,7 @@ from podyard.model.storage_drivers import CsiNode
 from podyard.model.storage_migration import migrated_terms
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.volumes.claims import claim_events, claims_of, migrating, reaching
 from podyard.scheduler.values.events import KindChanged, ObjectChanged
 from podyard.scheduler.values.unschedulable import Rejection
@@ -16,7 +16,7 @@ from podyard.scheduler.values.unschedulable import Rejection
 _CAUSE = "node(s) didn't match PersistentVolume's node affinity"
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes from which one of the pod's bound volumes cannot be reached."""
     if not pod.shape.volumes:
         return []

@@ -12,11 +12,13 @@ from podyard.model.storage_migration import Terms
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Column, Mask, NodeTable
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.volumes.claims import claim_events, mask_of, reaching, rows_reaching
-from podyard.scheduler.state.volumes.plan import Declined, VolumeGrant, options
+from podyard.scheduler.state.volumes.plan import options
+from podyard.scheduler.values.allocation import VolumeGrant
 from podyard.scheduler.values.events import GrantsChanged, KindChanged
 from podyard.scheduler.values.unschedulable import Rejection
+from podyard.scheduler.values.volumes import Declined
 
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 _NO_SPACE = "node(s) did not have enough free storage"
@@ -29,7 +31,7 @@ _VOLUME_EVENTS = (
 _CAPACITY_EVENTS = KindChanged(CsiDriver), KindChanged(StorageCapacity)
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes on which one of the pod's unbound claims could not get a volume."""
     if not pod.shape.volumes or not (plan := options(cluster, pod)):
         return []

@@ -9,9 +9,8 @@ from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.object_store import ObjectStore
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
-from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME
 from podyard.scheduler.values.events import ObjectChanged
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.unschedulable import WAITING_FOR_VOLUME, Unschedulable
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable | None:
@@ -58,7 +57,7 @@ def _problem(store: ObjectStore, claim: VolumeClaim) -> str | None:
     return None if storage_class.waits_for_consumer else "is not bound yet"
 
 
-def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Hashable:
+def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """Put a pod with an ephemeral volume in a class of its own, since that claim is its alone."""
     volumes = pod.shape.volumes
     return pod.uid if volumes and any(volume.ephemeral for volume in volumes) else None
@@ -67,4 +66,3 @@ def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) ->
 FILTER = Filter(
     "volume_claims", Flags.LEFT_TO_KUBE_SCHEDULER, pre_filter=pre_filter, key=equivalence_key
 )
-hold = pre_filter  # TRANSITION

@@ -10,7 +10,7 @@ from podyard.model.storage_drivers import Attachment, CsiDriver, CsiNode, Storag
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.volumes.attached import Attached, disks_of
 from podyard.scheduler.state.volumes.claims import migrating
 from podyard.scheduler.values.events import KindChanged
@@ -21,7 +21,7 @@ _REQUEUE_ON = tuple(
 )
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes that lack a required driver, or cannot attach the pod's disks."""
     if not pod.shape.volumes or not (disks := disks_of(pod, cluster.store.get)):
         return []

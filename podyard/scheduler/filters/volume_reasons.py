@@ -9,9 +9,10 @@ from podyard.model.storage_migration import Terms
 from podyard.scheduler.filters.volume_sharing import taken_claims
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import NodeTable
-from podyard.scheduler.state.volumes.claims import WAITING_FOR_VOLUME, claims_of
-from podyard.scheduler.state.volumes.plan import Declined, options
-from podyard.scheduler.values.unschedulable import WAITING_FOR_NAMED_NODE
+from podyard.scheduler.state.volumes.claims import claims_of
+from podyard.scheduler.state.volumes.plan import options
+from podyard.scheduler.values.unschedulable import WAITING_FOR_NAMED_NODE, WAITING_FOR_VOLUME
+from podyard.scheduler.values.volumes import Declined
 
 _HOSTNAME = "kubernetes.io/hostname"
 _NODE_LABEL = re.compile(r"(node|host)[-_.]?(name|id)?$", re.IGNORECASE)

@@ -9,7 +9,7 @@ from podyard.model.pod import Pod
 from podyard.model.storage import VolumeClaim
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.volumes.claims import UsersByNode, mask_of
 from podyard.scheduler.values.events import ClaimUserLeft, ObjectChanged
 from podyard.scheduler.values.unschedulable import Rejection
@@ -35,7 +35,7 @@ class Users:
             self.disks.add(use, node, sign)
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject every node if an exclusive claim is taken, and those where a disk would clash."""
     if not pod.shape.volumes:
         return []

@@ -11,7 +11,7 @@ from podyard.model.storage_migration import BETA_REGION, BETA_ZONE, REGION, ZONE
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask, NodeTable
-from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.volumes.claims import claim_events
 from podyard.scheduler.values.events import ObjectChanged
 from podyard.scheduler.values.unschedulable import Rejection
@@ -20,7 +20,7 @@ from podyard.scheduler.values.unschedulable import Rejection
 _LABELS = {ZONE: ZONE, REGION: REGION, BETA_ZONE: ZONE, BETA_REGION: REGION}
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes outside the zone or region of one of the pod's bound volumes."""
     if not pod.shape.volumes:
         return []

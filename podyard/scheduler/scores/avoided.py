@@ -13,8 +13,7 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.topology.domain_counts import Counts
-from podyard.scheduler.values.avoidance import AVOID_SECONDS as AVOID_SECONDS  # TRANSITION
-from podyard.scheduler.values.avoidance import AvoidedFor as AvoidedFor
+from podyard.scheduler.values.avoidance import AVOID_SECONDS, AvoidedFor
 
 FAILURES_OF_ONE_OWNER, FAILURES_OF_MANY = 2, 5
 

@@ -5,8 +5,7 @@ be seen before its node, and a node may go and come back.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
 from msgspec.structs import replace
@@ -19,9 +18,7 @@ from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.state.nominees import Nominees
 from podyard.scheduler.state.object_store import ObjectStore
 from podyard.scheduler.state.preemption_history import History
-from podyard.scheduler.values.allocation import Allocation as Allocation
-from podyard.scheduler.values.allocation import AllocationKind as AllocationKind
-from podyard.scheduler.values.allocation import Grant
+from podyard.scheduler.values.allocation import Allocation, AllocationKind, Grant
 from podyard.scheduler.values.events import GrantsChanged, NominationEnded
 from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.unschedulable import Unschedulable
@@ -67,7 +64,6 @@ class Cluster:
         self.departed: dict[frozenset[str], dict[str, Node]] = defaultdict(dict)
         self.images = ImageIndex()
         self.nominees = Nominees()
-        self.held_back: Callable[[Allocation], bool] = lambda allocation: False  # TRANSITION
         self.pending_eviction: set[str] = set()  # victims' UIDs, until they are gone or spared
         self.preemptions = History()
         self.extender_pods: set[str] = set()  # the UIDs of kube-scheduler's pods that we manage
@@ -78,7 +74,6 @@ class Cluster:
         if settings.preemption.victims == "none":
             self.no_preemption = "preemption.victims is none"
         self.events = EventLog()
-        self.changed = self.events  # TRANSITION
         self.store = ObjectStore(self.events)
         self._grants: dict[type, Counter[Any]] = defaultdict(Counter)
         self._indexes: dict[Hashable, Any] = {}
@@ -152,7 +147,7 @@ class Cluster:
     def is_revocable(self, uid: str) -> bool:
         """Return whether the pod has an allocation with no Binding out."""
         allocation = self.allocations.get(uid)
-        return allocation is not None and (allocation.is_revocable or self.held_back(allocation))
+        return allocation is not None and allocation.is_revocable
 
     def is_overdue(self, pod: Pod) -> bool:
         """Return whether the pod has outstayed its grace period, and may never leave."""
@@ -219,36 +214,6 @@ class Cluster:
         if uid in self.allocations or uid in self.bound:
             self._change(uid, None)
 
-    # TRANSITION from here
-    @contextmanager
-    def trial(self) -> Iterator[None]:
-        before = len(self.events)
-        try:
-            yield
-        finally:
-            self.events.truncate(before)
-
-    @contextmanager
-    def without(self, *uids: str) -> Iterator[None]:
-        entries = [(uid, self.entry(uid)) for uid in set(uids)]
-        with self.trial():
-            for uid in uids:
-                self.remove(uid)
-            try:
-                yield
-            finally:
-                for uid, entry in entries:
-                    if entry:
-                        self._change(uid, entry)
-
-    @contextmanager
-    def supposing(self, places: Iterable[tuple[Pod, str]]) -> Iterator[None]:
-        with self.begin() as tx:
-            for pod, node in places:
-                tx.allocate(pod, node, AllocationKind.NOMINATION)
-            yield
-
-    # TRANSITION to here
     def _change(self, uid: str, entry: Entry) -> None:
         before = self._swap(uid, entry)
         if self._depth:

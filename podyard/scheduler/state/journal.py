@@ -14,15 +14,11 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.shape import shared
 from podyard.scheduler.state.cluster import Cluster, Entry
-from podyard.scheduler.values.journal import STORED as STORED
-from podyard.scheduler.values.journal import JournalPage
+from podyard.scheduler.values.journal import STORED, JournalPage
 from podyard.scheduler.values.reservation import Reservation
 
 _PER_PAGE = 2000
 _SLACK = 20_000  # changes that a journal may hold beyond twice the size of the state
-
-
-Page = JournalPage  # TRANSITION
 
 
 class Journal:
@@ -106,7 +102,7 @@ def snapshot(cluster: Cluster) -> list[JournalPage]:
     return Journal(cluster, follows=False).begin()
 
 
-def replay(copy: Cluster, page: Page) -> None:
+def replay(copy: Cluster, page: JournalPage) -> None:
     """Apply a page to a copy."""
     for node in page.nodes:
         copy.set_node(node)

@@ -22,9 +22,6 @@ class Stored(Protocol):
 T = TypeVar("T", bound=Stored)
 
 
-event = ObjectChanged  # TRANSITION
-
-
 class ObjectStore:
     """The latest state of each object. A change emits events and calls the type's followers."""
 

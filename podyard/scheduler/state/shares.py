@@ -12,9 +12,6 @@ from podyard.scheduler.values.events import UsageFell
 _LARGEST_PART = 2**40  # a pod that names its node may ask for more than a float can hold
 
 
-use_fell = UsageFell  # TRANSITION
-
-
 class Shares:
     """An index of use by namespace.
 

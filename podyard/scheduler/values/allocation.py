@@ -56,7 +56,9 @@ class Allocation(Value, frozen=True):
     @property
     def awaits_volumes(self) -> bool:
         """Return whether volumes must still be bound before the pod can be."""
-        return self.kind is AllocationKind.VOLUMES and not self.volumes_bound  # TRANSITION
+        if not self.grants or self.volumes_bound:
+            return False
+        return self.kind is AllocationKind.BIND and bool(self.volume_grants)
 
     @property
     def is_revocable(self) -> bool:

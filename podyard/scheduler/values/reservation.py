@@ -1,7 +1,6 @@
 """Nodes that are kept for the first unit in the scheduling queue."""
 
 from podyard.model.meta import Value
-from podyard.scheduler.values.allocation import Deadline as Deadline  # TRANSITION
 
 
 class Reservation(Value, frozen=True):

@@ -45,13 +45,6 @@ class Counted(NamedTuple):
     anchors: tuple[Anchor, ...]  # every pod that matches has one of these
     events: tuple[Event, ...]  # of the changes that could alter the counts
 
-    # TRANSITION from here
-    @property
-    def tally(self) -> DomainCounts:
-        return self.counts
-
-    # TRANSITION to here
-
 
 class SelectorIndex:
     """An index of the selections that were asked for lately."""

@@ -15,9 +15,6 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_matching import matching_term
 from podyard.scheduler.state.node_table import Mask, NodeTable
 from podyard.scheduler.values.events import Event, ObjectChanged
-from podyard.scheduler.values.unschedulable import (
-    WAITING_FOR_VOLUME as WAITING_FOR_VOLUME,  # TRANSITION
-)
 
 RowList = NDArray[np.intp]
 

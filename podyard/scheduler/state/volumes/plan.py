@@ -15,8 +15,7 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.volumes.claims import RowList, UsersByNode, claim_names, claims_of
 from podyard.scheduler.state.volumes.volume_table import VolumeTable
-from podyard.scheduler.values.allocation import VolumeGrant as VolumeGrant
-from podyard.scheduler.values.volumes import Declined as Declined  # TRANSITION
+from podyard.scheduler.values.allocation import VolumeGrant
 
 
 @dataclass(frozen=True)

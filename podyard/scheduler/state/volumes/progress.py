@@ -2,7 +2,7 @@
 
 from podyard.model.storage import PersistentVolume, VolumeClaim
 from podyard.scheduler.state.object_store import ObjectStore
-from podyard.scheduler.state.volumes.plan import VolumeGrant
+from podyard.scheduler.values.allocation import VolumeGrant
 from podyard.scheduler.values.volumes import VolumeProgress, VolumeStage
 
 
@@ -36,6 +36,3 @@ def _of_binding(claim: VolumeClaim, volume: PersistentVolume | None, name: str) 
 
 def _failed(problem: str) -> VolumeProgress:
     return VolumeProgress(VolumeStage.FAILED, problem=problem)
-
-
-Stage, Progress = VolumeStage, VolumeProgress  # TRANSITION
