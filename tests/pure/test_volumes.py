@@ -317,3 +317,14 @@ def test_what_is_kept_up_to_date_agrees_with_a_fresh_count(seed):
         fresh = scheduler_with(present.values())
         for probe in map(random_pod, "vwxyz"):
             assert feasible(scheduler, probe) == feasible(fresh, probe)
+
+
+def test_an_extender_pod_is_bound_without_waiting_for_volumes_that_kube_scheduler_binds():
+    scheduler = yard(LOCAL, claim("data"), volume("v", on="a"))
+    scheduler.cluster.extender_pods.add("pod")
+    scheduler.observe(theirs := user(schedulerName="default-scheduler"))
+    assert settle(scheduler) == {"pod": "a"}
+    allocation = scheduler.allocate_for_extender(theirs, "a")
+    assert granted_volumes(scheduler, "pod") == {"data": "v"}
+    assert not allocation.awaits_volumes
+    assert not allocation.is_revocable

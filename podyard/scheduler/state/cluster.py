@@ -200,7 +200,9 @@ class Cluster:
         victims: tuple[Pod, ...] = (),
     ) -> Allocation:
         """Give the pod capacity on the node, in place of any that it has. No filter is asked."""
-        allocation = Allocation(pod, node, kind, grants, victims)
+        # kube-scheduler binds an extender pod's volumes itself, before it asks us to bind the pod.
+        volumes_bound = pod.uid in self.extender_pods
+        allocation = Allocation(pod, node, kind, grants, victims, volumes_bound)
         self._change(pod.uid, allocation)
         return allocation
 

@@ -45,7 +45,7 @@ class Allocation(Value, frozen=True):
     kind: AllocationKind = AllocationKind.BIND
     grants: tuple[Grant, ...] = ()
     victims: tuple[Pod, ...] = ()  # of a nomination; some may be terminating already
-    volumes_bound: bool = False  # every VolumeGrant has been carried out
+    volumes_bound: bool = False  # no VolumeGrant is left for us to carry out
     held_back: bool = False  # its Binding waits for the rest of its gang
 
     @property
