@@ -1,4 +1,4 @@
-"""Reading X.509 certificates."""
+"""Reads X.509 certificates."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 
 class Names(NamedTuple):
+    """Holds a certificate's common names and subject alternative names."""
+
     common: tuple[str | bytes, ...]
     alternative: frozenset[x509.GeneralName]
 

@@ -148,7 +148,10 @@ def test_a_pod_that_is_withdrawn_in_flight_is_not_bound_again():
     scheduler.observe(pod(metadata={"annotations": {"podyard/withdrawn": "job/1"}}))
     assert not scheduler.still_allowed("pod")
     scheduler.release("pod")
-    assert (scheduler.schedule_one(), scheduler.wait_of("pod").reason) == ([], "Delegating")
+    assert (scheduler.schedule_one(), scheduler.view.why_waiting("pod").reason) == (
+        [],
+        "Delegating",
+    )
     scheduler.observe(pod())
     assert scheduler.schedule_one()
 
