@@ -91,13 +91,13 @@ class VictimsStage(Stage):
                 result = await self._evict(attempt, evicted)
             missed = [victim.uid for victim in victims if victim.uid not in evicted]
             if result.error:
-                self._evictions_failed(attempt, result.error, result.undeletable)
+                self._evictions_failed(attempt, result.error, result.undeletable, evicted)
             elif missed and not result.outdated:
                 # A webhook may refuse a deletion with the status that says the victim has gone.
                 await asyncio.sleep(_WATCH_PATIENCE)
                 if staying := [pod.uid for pod in self._still_to_evict(missed)]:
                     error = "a victim is still there after its deletion"
-                    self._evictions_failed(attempt, error, staying)
+                    self._evictions_failed(attempt, error, staying, evicted)
         if not attempt.stage:
             self._scheduler.spare(victim for victim in victims if victim.uid not in evicted)
 
@@ -180,11 +180,15 @@ class VictimsStage(Stage):
         for each in self._served_by(attempt):
             self._cycle.fail(each, failures.get(each.pod.uid))
 
-    def _evictions_failed(self, attempt: Attempt, error: str, undeletable: Iterable[str]) -> None:
+    def _evictions_failed(
+        self, attempt: Attempt, error: str, undeletable: Iterable[str], evicted: set[str]
+    ) -> None:
         other_victims_may_do = self._scheduler.deletions_refused(undeletable)
         if attempt.stage:
             log.warning("preemption failed", pod=attempt.pod.full_name, error=error)
             why = Unschedulable(SCHEDULER_ERROR, f"The preemption failed: {error}")
-            soon = Failure(why, longest=0, at_least=_RETRY_SECONDS)
-            self._cycle.fail(attempt, soon if other_victims_may_do else Failure(why))
+            failure = Failure(why, after_eviction=bool(evicted))
+            if other_victims_may_do and not evicted:
+                failure = Failure(why, longest=0, at_least=_RETRY_SECONDS)
+            self._cycle.fail(attempt, failure)
             self._permission_in_doubt.set()

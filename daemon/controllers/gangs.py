@@ -77,7 +77,11 @@ class GangController(Component):
         may_write = not self._context.settings.dry_run
         if gang and expired.evict and may_write and gang not in self._ending:
             self._ending.add(gang)
-            step = self._abandon(gang, unmarked) if unmarked else self._evict(members, message)
+            step = (
+                self._abandon(gang, unmarked, message)
+                if unmarked
+                else self._evict(members, message)
+            )
             self._tasks.start(self._take_step(gang, unmarked or members, step))
 
     async def _take_step(
@@ -96,10 +100,11 @@ class GangController(Component):
         finally:
             self._ending.discard(gang)
 
-    async def _abandon(self, gang: GangStatus, pods: list[Pod]) -> ApiError | None:
+    async def _abandon(self, gang: GangStatus, pods: list[Pod], message: str) -> ApiError | None:
         """Mark the members as abandoned, unless one could not be evicted."""
         api, targets = self._context.api, [Target.of(pod) for pod in pods]
-        error = await _first_error(eviction.rehearse(api, pod) for pod in targets)
+        trials = (eviction.evict(api, pod, message, INCOMPLETE, dry_run=True) for pod in targets)
+        error = await _first_error(trials)
         if error or gang.started or not self._context.may_act:
             return error
         return await _first_error(gangs.mark_abandoned(api, pod) for pod in targets)

@@ -1,7 +1,5 @@
 """The writes of a preemption. Each names a UID, so none can reach a later pod of the same name."""
 
-from typing import Any
-
 from podyard.kube.access import Need
 from podyard.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api
 from podyard.kube.pods import Target
@@ -11,20 +9,22 @@ NEED = Need("delete", "pods")
 
 
 async def nominate(api: Api, pod: Target, node: str) -> None:
-    """Only at this version of the pod. An empty name ends the nomination."""
+    """Name the node in the pod's status, at this version only. An empty name clears it."""
     patch = {"metadata": pod.precondition, "status": {"nominatedNodeName": node}}
     await api.call("PATCH", f"{pod.path}/status", patch, content_type=MERGE_PATCH, tries=3)
 
 
-async def rehearse(api: Api, victim: Target) -> None:
-    """Raise what the deletion would, such as an admission policy's refusal, and change nothing."""
-    await api.call("DELETE", victim.path, _options(victim) | {"dryRun": ["All"]}, tries=3)
-
-
 async def evict(
-    api: Api, victim: Target, message: str, reason: str = "PreemptionByScheduler"
+    api: Api,
+    victim: Target,
+    message: str,
+    reason: str = "PreemptionByScheduler",
+    dry_run: bool = False,
 ) -> None:
-    """The condition comes first: a Job's failure policy reads it to tell this from a failure."""
+    """Mark the pod as disrupted, and delete it. A dry run only raises what either write would.
+
+    The condition comes first: a Job's failure policy reads it to tell this from a failure.
+    """
     condition = {
         "type": "DisruptionTarget",
         "status": "True",
@@ -33,9 +33,7 @@ async def evict(
         "lastTransitionTime": timestamp(),
     }
     patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
-    await api.call("PATCH", f"{victim.path}/status", patch, content_type=STRATEGIC_PATCH, tries=3)
-    await api.call("DELETE", victim.path, _options(victim), tries=3)
-
-
-def _options(victim: Target) -> dict[str, Any]:
-    return {"preconditions": {"uid": victim.uid}}
+    path, query = f"{victim.path}/status", {"dryRun": "All"} if dry_run else None
+    await api.call("PATCH", path, patch, content_type=STRATEGIC_PATCH, query=query, tries=3)
+    options = {"preconditions": {"uid": victim.uid}, **({"dryRun": ["All"]} if dry_run else {})}
+    await api.call("DELETE", victim.path, options, tries=3)

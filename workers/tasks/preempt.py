@@ -1,6 +1,6 @@
 """The `preempt` queue: nominate a pod, and then delete its victims.
 
-The nomination names the pod's version. So a job that runs late, when the pod has been bound or
+The nomination names the pod's version. So a task that runs late, when the pod has been bound or
 deleted, harms nobody.
 """
 
@@ -17,13 +17,17 @@ from podyard.workers.tasks.dry_run_bind import rehearse_all
 
 
 class Preemption(Value, frozen=True):
+    """A nomination to write, and the pods to evict for it."""
+
     pod: Target
     node: str  # empty to end a nomination
     victims: tuple[Target, ...] = ()
-    bindings: tuple[Binding, ...] = ()  # that the victims make room for: the pod's, or its gang's
+    bindings: tuple[Binding, ...] = ()  # that the victims make way for: the pod's, or its gang's
 
 
 class Outcome(Value, frozen=True):
+    """What came of a preemption."""
+
     evicted: tuple[str, ...] = ()  # UIDs
     outdated: bool = False  # the pod has changed, and nothing was done
     error: str | None = None
@@ -32,11 +36,13 @@ class Outcome(Value, frozen=True):
 
 
 async def preempt(context: Context, order: Preemption) -> Outcome:
+    """Try every write as a dry run, and then nominate the pod and evict its victims."""
     api, victims = context.api, order.victims
+    message = f"{context.settings.scheduler_name}: preempted for a pod of higher priority"
     # If one pod cannot be bound or one victim cannot be deleted, the evictions would be in vain.
     if failures := await rehearse_all(context, list(order.bindings)):
         return Outcome(unbindable=tuple(failures.items()))
-    errors = await _errors(eviction.rehearse(api, victim) for victim in victims)
+    errors = await _errors(eviction.evict(api, victim, message, dry_run=True) for victim in victims)
     if refusals := _refusals(victims, errors):
         return Outcome(error=next(iter(refusals.values())), undeletable=tuple(refusals))
     try:
@@ -44,7 +50,6 @@ async def preempt(context: Context, order: Preemption) -> Outcome:
     except ApiError as error:
         return Outcome(outdated=True) if error.outdated else Outcome(error=str(error))
     victims = _without_errors(victims, errors)
-    message = f"{context.settings.scheduler_name}: preempted for a pod of higher priority"
     errors = await _errors(eviction.evict(api, victim, message) for victim in victims)
     evicted = tuple(victim.uid for victim in _without_errors(victims, errors))
     refusals = _refusals(victims, errors)

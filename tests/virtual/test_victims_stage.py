@@ -1,0 +1,42 @@
+"""Nobody is evicted in vain, and a preemptor's trouble stays with it."""
+
+import pytest
+
+from tests.builders import node_manifest, pod_manifest
+from tests.cluster.steps import HIGH, terminating, urgent, wait_told
+from tests.virtual.webhook import REFUSED, crowd, obstruct, refuse
+from tests.waiting import wait_for
+
+
+@pytest.fixture(autouse=True)
+def _priority_class(kube):
+    kube.create(HIGH)
+
+
+def victim(name, cpu="1", node="node"):
+    return pod_manifest(name, cpu, nodeName=node, terminationGracePeriodSeconds=0)
+
+
+def test_a_victim_whose_status_cannot_be_written_saves_its_neighbours(kube, podyard, proxy):
+    kube.create_many([node_manifest(cpu="2"), pod_manifest("neighbour", nodeName="node")])
+    crowd(kube, "locked", 1, "1", nodeName="node")
+    obstruct(proxy, ["locked"], status=REFUSED)
+    kube.create(urgent("urgent", "2"))
+    podyard.run()
+    wait_told(kube, "urgent", "The preemption failed")
+    assert not terminating(kube)
+
+
+def test_an_eviction_that_fails_halfway_is_not_repeated(kube, podyard, objects, monkeypatch):
+    def objection(path, body):
+        deletes = path.endswith("/protected") and body and "dryRun" not in body
+        return deletes and (403, "only in earnest")
+
+    kube.create_many([node_manifest(cpu="2"), victim("first"), victim("protected")])
+    refuse(objects, monkeypatch, objection)
+    kube.create(urgent("urgent", "2"))
+    daemon = podyard.run()
+    wait_for(lambda: not kube.pod("first"), "the first eviction")
+    kube.create(victim("second"))
+    wait_told(kube, "urgent", "It evicts nobody for a while")
+    assert daemon.metric("podyard_preempted_pods_total") == 1
