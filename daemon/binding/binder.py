@@ -185,7 +185,8 @@ class Binder(Stage):
             return
         self._throttle.failed(binding.pod.namespace, binding.pod.uid, error)
         passing = error.transient and error.retry_after <= _LONGEST_QUICK_WAIT
-        if passing and binding.retries < _QUICK_RETRIES:
+        quick = passing and binding.retries < _QUICK_RETRIES
+        if self._cycle.waits_out(binding.attempt, error) or quick:
             BINDS.labels("retried").inc()
             binding.retries += 1
             wait = max(error.retry_after, backoff(binding.retries, 0.1, _LONGEST_QUICK_WAIT))

@@ -6,20 +6,23 @@ has to ask whether an allocation is still its own.
 """
 
 import asyncio
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from podyard.daemon.binding.throttle import Throttle
 from podyard.daemon.core.context import Component, DaemonContext
+from podyard.kube.errors import ApiError
 from podyard.model.meta import Pairs
 from podyard.model.pod import Pod
-from podyard.scheduler.values.allocation import Allocation
+from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.failure import Failure
 from podyard.tasks import Tasks, wait_for_event
 
 _LARGEST_BATCH = 64
 _REVIEW_SECONDS = 0.25
+_PREEMPTORS_PATIENCE = 60.0  # for errors to pass, before a pod gives up what its victims freed
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +33,7 @@ class Attempt:
     stage: "Stage | None" = None  # None once the allocation has ended
     annotations: Pairs | None = None  # for the Binding, once the plug-ins have approved it
     reply: asyncio.Future[str | None] | None = None  # for a caller that waits for the result
+    failing_since: float | None = None  # the time of its first passing error
 
     @property
     def pod(self) -> Pod:
@@ -89,11 +93,15 @@ class BindingCycle(Component):
         self.batch_size = max(1, min(_LARGEST_BATCH, int(context.settings.api.qps)))
         self.throttle = Throttle(context, self.batch_size)
         self.attempts: dict[str, Attempt] = {}  # by UID
+        self._preemptors: set[str] = set()  # the UIDs of pending pods that have been nominated
         context.scheduler.on_allocation_ended = self._allocation_ended
+        context.pods.subscribe(self._pod_changed, self._pod_changed)
 
     def submit(self, attempt: Attempt, stage: Stage | None = None) -> None:
         """Start a new attempt in the given stage, or else in the first that applies."""
         self.attempts[attempt.pod.uid] = attempt
+        if attempt.allocation.kind is AllocationKind.NOMINATION:
+            self._preemptors.add(attempt.pod.uid)
         self._enter(attempt, stage or _first_to_apply(self.stages, attempt))
 
     def advance(self, attempt: Attempt) -> None:
@@ -112,6 +120,14 @@ class BindingCycle(Component):
         if attempt.stage and not attempt.stage.recall(attempt, failure, cause):
             attempt.answer(failure.why.message if failure else "its allocation was released")
             self.context.scheduler.release(attempt.pod.uid, failure)
+
+    def waits_out(self, attempt: Attempt, error: ApiError) -> bool:
+        """Return whether to keep the allocation and try again, since pods were evicted for it."""
+        if not (error.transient and attempt.pod.uid in self._preemptors):
+            return False
+        now = time.monotonic()
+        attempt.failing_since = attempt.failing_since or now
+        return now + error.retry_after < attempt.failing_since + _PREEMPTORS_PATIENCE
 
     @contextmanager
     def guarding(self, attempts: Iterable[Attempt]) -> Iterator[None]:
@@ -151,6 +167,10 @@ class BindingCycle(Component):
         for attempt in attempts:
             self.context.log_error(attempt.pod, error)
             self.fail(attempt, Failure.crash(error))
+
+    def _pod_changed(self, pod: Pod) -> None:
+        if self._preemptors and pod.uid not in self.context.scheduler.view.pending:
+            self._preemptors.discard(pod.uid)
 
     def _allocation_ended(self, allocation: Allocation) -> None:
         if attempt := self.attempts.pop(allocation.pod.uid, None):

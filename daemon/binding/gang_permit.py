@@ -4,6 +4,8 @@ No Binding has been sent for an attempt in this stage, so its allocation can be 
 """
 
 import asyncio
+import math
+import time
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -30,7 +32,7 @@ class _Member:
     nodes_revision: Hashable  # as it was when the member entered the stage, like the next
     arrivals: int  # how many had been seen, on any node
     crowded: bool = False  # another pod has come to its node since
-    tried: bool = False  # its trial has been sent
+    try_at: float = 0.0  # when its trial may be sent; infinite once it has been
     passed: bool = False
 
 
@@ -86,7 +88,7 @@ class GangPermitStage(Stage):
         for gang, attempts in by_gang.items():
             with self._cycle.guarding(attempts):
                 for member in self._review(gang, attempts):
-                    member.tried = True
+                    member.try_at = math.inf
                     to_try[member.attempt.pod.namespace].append(member)
         size = self._cycle.batch_size
         for members in to_try.values():
@@ -104,7 +106,7 @@ class GangPermitStage(Stage):
         elif not gang.missing(minimum + len(attempts) - len(members)):
             # One bind is atomic by itself, and those beyond the minimum can break nothing.
             if len(members) > 1 and gang.bound < minimum and not all(m.passed for m in members):
-                return [member for member in members if not member.tried]
+                return [member for member in members if member.try_at <= time.monotonic()]
             self._permit(members)
         return []
 
@@ -138,7 +140,9 @@ class GangPermitStage(Stage):
             attempt, error = member.attempt, errors.get(member.attempt.pod.uid)
             TRIALS.labels("refused" if error else "passed").inc()
             member.passed = error is None
-            if error and attempt.stage:
+            if error and self._cycle.waits_out(attempt, error):
+                member.try_at = time.monotonic() + max(error.retry_after, _REVIEW_SECONDS)
+            elif error and attempt.stage:
                 failure = trial_failure(attempt, error, "A trial of the bind failed")
                 self._cycle.fail(attempt, failure)
         self._due.set()

@@ -188,8 +188,8 @@ class GrantsStage(Stage):
             throttle.begin(namespace, request)
         try:
             results = await self._context.dispatcher.do(task, work, recheck)
-        except JobFailed as error:
-            results = [Written(error=str(error))] * len(writes)
+        except JobFailed as failed:
+            results = [Written(error=str(failed))] * len(writes)
         except _Stopped:  # a later review sends those that are still wanted
             results = [Written()] * len(writes)
             for request in writes:
@@ -198,7 +198,10 @@ class GrantsStage(Stage):
             request.in_flight, request.error = False, written.error
             request.shown_at = request.shown_at or written.version
             if written.error:
-                throttle.failed(namespace, request, ApiError(written.status, written.error))
+                error = ApiError(written.status, written.error)
+                throttle.failed(namespace, request, error)
+                if self._cycle.waits_out(request.attempt, error):
+                    request.error = request.sent_for = None
             throttle.end(namespace, request, succeeded=written.version is not None)
         self._due.set()
 

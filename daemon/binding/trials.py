@@ -46,4 +46,4 @@ def api_failure(attempt: Attempt, error: ApiError, lead_in: str) -> Failure:
     """Return the failure for an error of the API server. A refusal counts against the node."""
     why = Unschedulable(SCHEDULER_ERROR, f"{lead_in}: {error}")
     node = "" if error.transient else attempt.node
-    return Failure(why, at_least=error.retry_after, avoid_node=node)
+    return Failure(why, at_least=error.retry_after, avoid_node=node, passing=error.transient)

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.builders import node_manifest, pod_manifest
-from tests.cluster.steps import HIGH, terminating, urgent, wait_told
+from tests.cluster.proxy import Fault
+from tests.cluster.steps import HIGH, gang, terminating, urgent, wait_told
 from tests.virtual.webhook import REFUSED, crowd, obstruct, refuse
 from tests.waiting import wait_for
 
@@ -39,4 +40,18 @@ def test_an_eviction_that_fails_halfway_is_not_repeated(kube, podyard, objects, 
     wait_for(lambda: not kube.pod("first"), "the first eviction")
     kube.create(victim("second"))
     wait_told(kube, "urgent", "It evicts nobody for a while")
+    assert daemon.metric("podyard_preempted_pods_total") == 1
+
+
+@pytest.mark.parametrize("fault", [Fault(429, retry_after=3), Fault(503)], ids=["429", "503"])
+@pytest.mark.parametrize("size", [1, 2], ids=["pod", "gang"])
+def test_a_preemptor_keeps_its_node_through_passing_errors(kube, podyard, proxy, fault, size):
+    faults = [fault] * 8
+    proxy.choose = lambda call: call.is_bind and not kube.pod("low") and faults and faults.pop()
+    kube.create_many([node_manifest(cpu=str(size)), victim("low", str(size))])
+    pods = gang("mpi", 2, priorityClassName="high") if size > 1 else [urgent("mpi-0", "1")]
+    kube.create_many([*pods, pod_manifest("rival")])
+    daemon = podyard.run()
+    kube.wait_bound("mpi-0", timeout=60)
+    assert not kube.node_of("rival")
     assert daemon.metric("podyard_preempted_pods_total") == 1
