@@ -21,7 +21,10 @@ log = Log(__name__)
 _BATCHES_PER_WORKER = 8  # the most that may be unconfirmed, so that decisions stay fresh
 _MOST_TROUBLED = 16  # in one namespace
 _SHARED_ON_PROBATION = 64  # between the namespaces on probation, though each may have one
-_OVERDUE_SECONDS = 2.0
+# A namespace with no answer is overdue after twice the time that the last answered call took,
+# within the first two bounds. While no other is answered or kept from a slot, the server itself may
+# be slow, and the third applies.
+_SHORTEST_PATIENCE, _LONGEST_PATIENCE, _PATIENCE_ALONE = 2.0, 8.0, 30.0
 _PROBATION_SECONDS, _SUCCESSES_TO_PASS = 60.0, 16
 
 
@@ -35,7 +38,7 @@ class _Calls:
     """One namespace's calls that have not ended."""
 
     answered_at: float
-    fresh: set[Hashable] = field(default_factory=set)
+    fresh: dict[Hashable, float] = field(default_factory=dict)  # when each began
     troubled: dict[Hashable, bool] = field(default_factory=dict)  # true if it was overdue
     successes: int = 0  # since the last failure
 
@@ -53,6 +56,7 @@ class Throttle:
         self._probation_until: dict[str, float] = {}
         self._over_limit: set[str] = set()
         self._outage = False
+        self._answered_at = self._latency = 0.0  # of the last call to succeed, in any namespace
 
     @property
     def is_full(self) -> bool:
@@ -87,9 +91,10 @@ class Throttle:
             calls.troubled[key] = False
             self._update(namespace, calls)
             return
+        now = time.monotonic()
         if not calls.fresh:
-            calls.answered_at = time.monotonic()
-        calls.fresh.add(key)
+            calls.answered_at = now
+        calls.fresh[key] = now
         self.slots_used += 1
 
     def failed(self, namespace: str, key: Hashable, error: ApiError) -> None:
@@ -113,10 +118,12 @@ class Throttle:
         if calls is None:
             return
         if succeeded:
-            calls.answered_at = time.monotonic()
+            calls.answered_at = self._answered_at = now = time.monotonic()
             calls.successes += 1
+            if key in calls.fresh:
+                self._latency = now - calls.fresh[key]
         if key in calls.fresh:
-            calls.fresh.remove(key)
+            del calls.fresh[key]
             self.slots_used -= 1
         elif calls.troubled.pop(key, None) is not None:
             if calls.successes >= _SUCCESSES_TO_PASS:
@@ -133,8 +140,8 @@ class Throttle:
         for namespace, calls in list(self._calls.items()):
             if outage:
                 calls.answered_at = now
-            elif calls.fresh and now - calls.answered_at > _OVERDUE_SECONDS:
-                self._mark_troubled(calls, calls.fresh.copy(), overdue=True)
+            elif calls.fresh and now - calls.answered_at > self._patience(calls):
+                self._mark_troubled(calls, set(calls.fresh), overdue=True)
             idle = not (calls.fresh or calls.troubled)
             if idle and self._probation_until.get(namespace, 0.0) < now:
                 del self._calls[namespace]
@@ -152,6 +159,11 @@ class Throttle:
         self._probation_until.clear()
         self.slots_used = 0
 
+    def _patience(self, calls: _Calls) -> float:
+        if self._answered_at > calls.answered_at or self.is_full:
+            return min(max(2 * self._latency, _SHORTEST_PATIENCE), _LONGEST_PATIENCE)
+        return _PATIENCE_ALONE
+
     def _first_call(self, namespace: str) -> _Calls:
         if not self._calls:
             self.busy.set()
@@ -159,7 +171,8 @@ class Throttle:
         return calls
 
     def _mark_troubled(self, calls: _Calls, keys: set[Hashable], overdue: bool) -> None:
-        calls.fresh -= keys
+        for key in keys:
+            del calls.fresh[key]
         calls.troubled |= dict.fromkeys(keys, overdue)
         self.slots_used -= len(keys)
         self._context.changed.set()

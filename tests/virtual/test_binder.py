@@ -156,3 +156,16 @@ def test_a_node_that_refused_a_bind_is_tried_last(kube, podyard, objects, monkey
     daemon = podyard.run()
     assert set(kube.wait_all_bound().values()) == {"b"}
     assert daemon.logged("bind failed") or daemon.logged("bind would fail")
+
+
+def test_no_namespace_is_blamed_for_a_slow_api_server(kube, podyard, proxy):
+    def all_bound():
+        assert not daemon.logged("throttling a namespace")
+        assert not daemon.metric("podyard_throttled_namespaces")
+        return all(kube.placements().values())
+
+    kube.create_many([pool("a"), *gang("mpi", 24, cpu="1m")])
+    crowd(kube, "other", 30)
+    proxy.choose = lambda call: call.is_bind and Fault(delay=2.5)
+    daemon = podyard.run()
+    wait_for(all_bound, "every pod to be bound", 60)
