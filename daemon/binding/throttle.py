@@ -68,6 +68,13 @@ class Throttle:
         """Return whether the namespace has too many troubled calls."""
         return namespace in self._over_limit
 
+    def is_stalled(self, namespace: str) -> bool:
+        """Return whether the namespace has calls out, and has had no answer for a while."""
+        calls = self._calls.get(namespace)
+        if calls is None or not (calls.fresh or calls.troubled):
+            return False
+        return time.monotonic() - calls.answered_at > _SHORTEST_PATIENCE
+
     def confine(self, nodes: dict[str, tuple[str, ...]]) -> None:
         """Keep just these namespaces throttled, and their Bindings to these nodes."""
         before, self.confined = self.confined, dict(nodes)

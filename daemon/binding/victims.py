@@ -5,6 +5,7 @@ scheduler ends it, which it does with a new allocation once the victims have gon
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
@@ -14,7 +15,7 @@ from prometheus_client import Counter
 from podyard.backoff import backoff
 from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
 from podyard.daemon.binding.pre_bind_hooks import ask_hooks
-from podyard.daemon.binding.trials import trial_failure
+from podyard.daemon.binding.trials import trial_failure, try_bindings
 from podyard.daemon.core import permissions
 from podyard.daemon.core.dispatch import JobFailed, Loss, Work, ref
 from podyard.kube import eviction
@@ -25,6 +26,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
+from podyard.tasks import wait_for_event
 from podyard.workers.tasks.bind import Binding
 from podyard.workers.tasks.preempt import PREEMPT, Outcome, Preemption
 
@@ -32,9 +34,15 @@ log = Log(__name__)
 
 _TASKS_AT_ONCE = 8  # the rest wait here, where they can still be called off
 _TASKS_PER_NAMESPACE = 2  # so that one whose calls hang leaves slots for the rest
+_STALLED_PER_NAMESPACE = 2  # nominations that keep their capacity while their trials get no answer
+_TRIAL_LASTS = 2.0  # after this long, the worker repeats the trial before it evicts
+_REVIEW_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
 _WATCH_PATIENCE = 10.0
 _NO_PERMISSION = "podyard may not delete pods; config/rbac-preemption.yaml grants that"
+_STALLED = Unschedulable(
+    SCHEDULER_ERROR, "Trials of binds in its namespace get no answer, so nobody is evicted yet."
+)
 
 PREEMPTED = Counter("podyard_preempted_pods", "Pods deleted to make room for a higher priority.")
 
@@ -50,6 +58,8 @@ class VictimsStage(Stage):
         super().__init__(cycle)
         self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
         self._namespace_slots = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._on_trial: dict[str, list[Attempt]] = {}  # by namespace, the oldest first
+        self._trial_begun = asyncio.Event()
         self._permission_in_doubt = asyncio.Event()
         self._enabled = not self._view.no_preemption
         if self._enabled:
@@ -76,6 +86,17 @@ class VictimsStage(Stage):
                 if why:
                     log.warning("preemption is off", why=why)
 
+    async def lead(self) -> None:
+        """Call off most nominations of a namespace whose trials hang, which would fill the nodes."""
+        while True:
+            await wait_for_event(self._trial_begun, _REVIEW_SECONDS if self._on_trial else None)
+            for namespace, attempts in self._on_trial.items():
+                if self._cycle.throttle.is_stalled(namespace):
+                    standing = [attempt for attempt in attempts if attempt.stage]
+                    for attempt in standing[_STALLED_PER_NAMESPACE:]:
+                        self._call_off(attempt, {attempt.pod.uid: Failure(_STALLED)})
+                        self._scheduler.spare(attempt.allocation.victims)
+
     @asynccontextmanager
     async def slot(self, namespace: str) -> AsyncIterator[None]:
         """Wait for the namespace's turn to have a task on the `preempt` queue."""
@@ -87,8 +108,11 @@ class VictimsStage(Stage):
         victims = attempt.allocation.victims
         evicted: set[str] = set()
         with self._cycle.guarding([attempt]):
+            if victims and attempt.stage and self._hooks_approve(attempt):
+                await self._try(attempt)
+            tried_at = time.monotonic()
             async with self.slot(attempt.pod.namespace):
-                result = await self._evict(attempt, evicted)
+                result = await self._evict(attempt, evicted, tried_at)
             missed = [victim.uid for victim in victims if victim.uid not in evicted]
             if result.error:
                 self._evictions_failed(attempt, result.error, result.undeletable, evicted)
@@ -101,11 +125,30 @@ class VictimsStage(Stage):
         if not attempt.stage:
             self._scheduler.spare(victim for victim in victims if victim.uid not in evicted)
 
-    async def _evict(self, attempt: Attempt, evicted: set[str]) -> Outcome:
+    async def _try(self, attempt: Attempt) -> None:
+        """Call the nomination off if the API server would refuse one of its binds."""
+        namespace, served, size = (
+            attempt.pod.namespace,
+            self._served_by(attempt),
+            self._cycle.batch_size,
+        )
+        self._on_trial.setdefault(namespace, []).append(attempt)
+        self._trial_begun.set()
+        try:
+            for start in range(0, len(served), size):
+                if errors := await try_bindings(self._cycle, served[start : start + size]):
+                    self._trials_failed(attempt, errors)
+                    break
+        finally:
+            self._on_trial[namespace].remove(attempt)
+            if not self._on_trial[namespace]:
+                del self._on_trial[namespace]
+
+    async def _evict(self, attempt: Attempt, evicted: set[str], tried_at: float) -> Outcome:
         """Send the task until it has a result, which is `outdated` if the attempt ended first."""
         tries = 0
         while attempt.stage and self._hooks_approve(attempt):
-            result = await self._send(attempt)
+            result = await self._send(attempt, tried_at)
             evicted.update(result.evicted)
             self._report(attempt, result.evicted)
             if result.unbindable:
@@ -117,13 +160,14 @@ class VictimsStage(Stage):
                 await asyncio.sleep(backoff(tries, 0.02, _RETRY_SECONDS))
         return Outcome(outdated=True)
 
-    async def _send(self, attempt: Attempt) -> Outcome:
+    async def _send(self, attempt: Attempt, tried_at: float) -> Outcome:
         def work(_: Loss | None = None) -> Work[Preemption]:
             if not (attempt.stage and self._context.may_act):
                 raise _NotNow
             pod = self._view.pending[attempt.pod.uid]
             left = self._still_to_evict(victim.uid for victim in attempt.allocation.victims)
-            served = self._served_by(attempt) if left else []
+            stale = time.monotonic() - tried_at > _TRIAL_LASTS
+            served = self._served_by(attempt) if left and stale else []
             bindings = tuple(Binding(Target.of(each.pod), each.node) for each in served)
             order = Preemption(Target.of(pod), attempt.node, tuple(map(Target.of, left)), bindings)
             return Work(order, [ref(pod, attempt.node)])

@@ -5,7 +5,7 @@ import pytest
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.proxy import Fault
 from tests.cluster.steps import HIGH, gang, terminating, urgent, wait_told
-from tests.virtual.webhook import REFUSED, crowd, obstruct, refuse
+from tests.virtual.webhook import HANG, REFUSED, crowd, obstruct, refuse
 from tests.waiting import wait_for
 
 
@@ -55,3 +55,18 @@ def test_a_preemptor_keeps_its_node_through_passing_errors(kube, podyard, proxy,
     kube.wait_bound("mpi-0", timeout=60)
     assert not kube.node_of("rival")
     assert daemon.metric("podyard_preempted_pods_total") == 1
+
+
+@pytest.mark.parametrize("nodes", [5, 20])
+def test_preemptors_whose_binds_hang_leave_the_cluster_to_the_rest(kube, podyard, proxy, nodes):
+    for n in range(nodes):
+        kube.create_many([node_manifest(f"n{n}"), victim(f"low-{n}", node=f"n{n}")])
+    crowd(kube, "bad", 2 * nodes, "4", priorityClassName="high")
+    obstruct(proxy, ["bad"], binding=HANG)
+    kube.create(pod_manifest("ordinary"))
+    daemon = podyard.run().wait_scheduling()
+    kube.wait_bound("ordinary", timeout=10)
+    if nodes > 16:
+        wait_for(lambda: daemon.metric("podyard_throttled_namespaces"), "the throttle", 10)
+    wait_for(lambda: daemon.logged("bind would fail"), "a trial to be given up")
+    assert not daemon.metric("podyard_preempted_pods_total")

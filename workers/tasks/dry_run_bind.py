@@ -1,4 +1,4 @@
-"""On the `bind` queue: trying a gang's Bindings with dryRun=All, which runs admission."""
+"""On the `bind` queue: trying Bindings with dryRun=All, which runs admission."""
 
 import asyncio
 
@@ -7,14 +7,18 @@ from podyard.kube.errors import ApiError
 from podyard.workers.task import Context, Task
 from podyard.workers.tasks.bind import Binding, Failure
 
+_SECONDS = 25.0  # well within a task's deadline, past which it would only be sent again
 
-async def rehearse_all(context: Context, bindings: list[Binding]) -> dict[str, Failure]:
-    """The failures, by the pod's UID."""
+
+async def try_all(context: Context, bindings: list[Binding]) -> dict[str, Failure]:
+    """Return the failures by the pod's UID. A call that takes too long is one."""
 
     async def failure_of(binding: Binding) -> Failure | None:
         try:
-            async with context.bind_lanes.one(binding.pod.namespace):
+            async with asyncio.timeout(_SECONDS), context.bind_lanes.one(binding.pod.namespace):
                 await gangs.rehearse_bind(context.api, binding.pod, binding.node)
+        except TimeoutError:
+            return Failure(0, f"there was no answer within {_SECONDS:g} s", 0)
         except ApiError as error:
             return Failure.of(error)
         return None
@@ -23,4 +27,4 @@ async def rehearse_all(context: Context, bindings: list[Binding]) -> dict[str, F
     return {binding.pod.uid: failure for binding, failure in found if failure}
 
 
-REHEARSE = Task("rehearse", "bind", rehearse_all, list[Binding], dict[str, Failure], deadline=45)
+REHEARSE = Task("rehearse", "bind", try_all, list[Binding], dict[str, Failure], deadline=45)

@@ -13,7 +13,7 @@ from podyard.kube.pods import Target
 from podyard.model.meta import Value
 from podyard.workers.task import Context, Task
 from podyard.workers.tasks.bind import Binding, Failure
-from podyard.workers.tasks.dry_run_bind import rehearse_all
+from podyard.workers.tasks.dry_run_bind import try_all
 
 
 class Preemption(Value, frozen=True):
@@ -40,7 +40,7 @@ async def preempt(context: Context, order: Preemption) -> Outcome:
     api, victims = context.api, order.victims
     message = f"{context.settings.scheduler_name}: preempted for a pod of higher priority"
     # If one pod cannot be bound or one victim cannot be deleted, the evictions would be in vain.
-    if failures := await rehearse_all(context, list(order.bindings)):
+    if failures := await try_all(context, list(order.bindings)):
         return Outcome(unbindable=tuple(failures.items()))
     errors = await _errors(eviction.evict(api, victim, message, dry_run=True) for victim in victims)
     if refusals := _refusals(victims, errors):
