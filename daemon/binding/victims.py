@@ -6,7 +6,7 @@ scheduler ends it, which it does with a new allocation once the victims have gon
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
@@ -14,11 +14,12 @@ from prometheus_client import Counter
 
 from podyard.backoff import backoff
 from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
+from podyard.daemon.binding.grants import write_for
 from podyard.daemon.binding.pre_bind_hooks import ask_hooks
 from podyard.daemon.binding.trials import trial_failure, try_bindings
 from podyard.daemon.core import permissions
 from podyard.daemon.core.dispatch import JobFailed, Loss, Work, ref
-from podyard.kube import eviction
+from podyard.kube import eviction, storage
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
 from podyard.logs import Log
@@ -26,6 +27,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
+from podyard.scheduler.values.volumes import VolumeStage
 from podyard.tasks import wait_for_event
 from podyard.workers.tasks.bind import Binding
 from podyard.workers.tasks.preempt import PREEMPT, Outcome, Preemption
@@ -167,9 +169,11 @@ class VictimsStage(Stage):
             pod = self._view.pending[attempt.pod.uid]
             left = self._still_to_evict(victim.uid for victim in attempt.allocation.victims)
             stale = time.monotonic() - tried_at > _TRIAL_LASTS
-            served = self._served_by(attempt) if left and stale else []
-            bindings = tuple(Binding(Target.of(each.pod), each.node) for each in served)
-            order = Preemption(Target.of(pod), attempt.node, tuple(map(Target.of, left)), bindings)
+            served = self._served_by(attempt) if left else []
+            bindings = tuple(Binding(Target.of(e.pod), e.node) for e in served if stale)
+            writes = tuple(write for each in served for write in self._volume_writes(each))
+            victims = tuple(map(Target.of, left))
+            order = Preemption(Target.of(pod), attempt.node, victims, bindings, writes)
             return Work(order, [ref(pod, attempt.node)])
 
         try:
@@ -178,6 +182,12 @@ class VictimsStage(Stage):
             return Outcome(error=str(error))
         except _NotNow:
             return Outcome(outdated=True)
+
+    def _volume_writes(self, nomination: Attempt) -> Iterator[storage.Request]:
+        for grant in self._view.volume_grants(nomination.allocation):
+            progress = self._view.volume_progress(grant)
+            if progress.stage is VolumeStage.UNASKED and progress.subject:
+                yield write_for(grant, progress.subject)
 
     def _still_to_evict(self, uids: Iterable[str]) -> list[Pod]:
         places = (self._view.place_of(uid) for uid in uids if uid in self._view.pending_eviction)

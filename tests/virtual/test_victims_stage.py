@@ -5,6 +5,7 @@ import pytest
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.proxy import Fault
 from tests.cluster.steps import HIGH, gang, terminating, urgent, wait_told
+from tests.storage_builders import claim, mounts, storage_class
 from tests.virtual.webhook import HANG, REFUSED, crowd, obstruct, refuse
 from tests.waiting import wait_for
 
@@ -70,3 +71,14 @@ def test_preemptors_whose_binds_hang_leave_the_cluster_to_the_rest(kube, podyard
         wait_for(lambda: daemon.metric("podyard_throttled_namespaces"), "the throttle", 10)
     wait_for(lambda: daemon.logged("bind would fail"), "a trial to be given up")
     assert not daemon.metric("podyard_preempted_pods_total")
+
+
+def test_nobody_is_evicted_for_a_pod_whose_volume_cannot_be_asked_for(kube, podyard, proxy):
+    kube.create_many([node_manifest(cpu="1"), victim("low"), storage_class(), claim("data")])
+    proxy.choose = lambda call: call.path.endswith("/persistentvolumeclaims/data") and REFUSED
+    kube.create(urgent("urgent", "1", volumes=mounts("data")))
+    podyard.run()
+    wait_told(kube, "urgent", "a volume could not be asked for")
+    assert kube.pod("low")
+    proxy.choose = lambda call: None
+    wait_for(lambda: not kube.pod("low"), "the eviction")

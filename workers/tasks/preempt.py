@@ -7,7 +7,7 @@ deleted, harms nobody.
 import asyncio
 from collections.abc import Awaitable, Iterable
 
-from podyard.kube import eviction
+from podyard.kube import eviction, storage
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
 from podyard.model.meta import Value
@@ -23,6 +23,7 @@ class Preemption(Value, frozen=True):
     node: str  # empty to end a nomination
     victims: tuple[Target, ...] = ()
     bindings: tuple[Binding, ...] = ()  # that the victims make way for: the pod's, or its gang's
+    volume_writes: tuple[storage.Request, ...] = ()  # that those pods will need first
 
 
 class Outcome(Value, frozen=True):
@@ -42,6 +43,9 @@ async def preempt(context: Context, order: Preemption) -> Outcome:
     # If one pod cannot be bound or one victim cannot be deleted, the evictions would be in vain.
     if failures := await try_all(context, list(order.bindings)):
         return Outcome(unbindable=tuple(failures.items()))
+    errors = await _errors(storage.write(api, each, dry_run=True) for each in order.volume_writes)
+    if refusal := next((error for error in errors if error and not error.outdated), None):
+        return Outcome(error=f"a volume could not be asked for, so nobody is evicted: {refusal}")
     errors = await _errors(eviction.evict(api, victim, message, dry_run=True) for victim in victims)
     if refusals := _refusals(victims, errors):
         return Outcome(error=next(iter(refusals.values())), undeletable=tuple(refusals))
@@ -56,8 +60,8 @@ async def preempt(context: Context, order: Preemption) -> Outcome:
     return Outcome(evicted, error=next(iter(refusals.values()), None), undeletable=tuple(refusals))
 
 
-async def _errors(calls: Iterable[Awaitable[None]]) -> list[ApiError | None]:
-    async def error_of(call: Awaitable[None]) -> ApiError | None:
+async def _errors(calls: Iterable[Awaitable[object]]) -> list[ApiError | None]:
+    async def error_of(call: Awaitable[object]) -> ApiError | None:
         try:
             await call
         except ApiError as error:
