@@ -17,7 +17,7 @@ from podyard.daemon.binding.extender_waker import ExtenderWaker
 from podyard.daemon.binding.gang_permit import GangPermitStage
 from podyard.daemon.binding.grants import GrantsStage
 from podyard.daemon.binding.stale_nominations import StaleNominations
-from podyard.daemon.binding.stuck_record import StuckRecorder
+from podyard.daemon.binding.stuck_record import StuckRecordStage
 from podyard.daemon.binding.takeover import Takeover
 from podyard.daemon.binding.victims import VictimsStage
 from podyard.daemon.console.status import StatusPage
@@ -54,8 +54,10 @@ def build(context: DaemonContext, pool: Pool) -> Components:
     extender_call = ExtenderCallStage(cycle, waker)
     victims = VictimsStage(cycle)
     grants = GrantsStage(cycle)
-    gang_permit = GangPermitStage(cycle, earlier=[grants])
-    writing = [victims, grants, gang_permit, binder]
+    takeover = Takeover(context, cycle.throttle)
+    stuck_record = StuckRecordStage(cycle, binder, takeover)
+    gang_permit = GangPermitStage(cycle, earlier=[grants, stuck_record])
+    writing = [victims, grants, stuck_record, gang_permit, binder]
     dry_run = context.settings.dry_run
     cycle.stages = [extender_call, DryRunStage(cycle)] if dry_run else [extender_call, *writing]
 
@@ -67,8 +69,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         cycle,
         *writing,
         reconciler,
-        Takeover(context, cycle.throttle),
-        StuckRecorder(cycle, binder),
+        takeover,
         SchedulingLoop(context, cycle, binder),
         Reporter(context, binder),
         PauseController(context, binder),

@@ -1,46 +1,93 @@
 """Telling the next leader where the Bindings of pods that cannot be reset may land.
 
-With no record it would have to hold back their capacity on every node that they could use.
+With no record it would have to hold back their capacity on every node that they could use. A pod
+whose status is known to be unwritable is recorded even with no Binding out, mostly with no nodes.
+For that to stay true, its next attempt waits in this stage until the record has dropped it.
 """
 
 import asyncio
 from collections import defaultdict
-from contextlib import suppress
 
 from podyard.daemon.binding.binder import Binder
-from podyard.daemon.binding.cycle import BindingCycle
-from podyard.daemon.core.context import Component
+from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
+from podyard.daemon.binding.takeover import Takeover
 from podyard.daemon.leader.leadership import StuckRecord
 from podyard.kube.errors import ApiError
+from podyard.scheduler.values.allocation import Allocation
 from podyard.tasks import to_tick
 
 _REVIEW_SECONDS = 1.0
 _MAX_CHARACTERS = 100_000  # an object's annotations may have 256 KiB
 
 
-class StuckRecorder(Component):
-    """Keeps the record in the Lease up to date."""
+class StuckRecordStage(Stage):
+    """Keeps the record in the Lease up to date, and Bindings within what it says."""
 
-    def __init__(self, cycle: BindingCycle, binder: Binder) -> None:
-        self._context, self._throttle, self._binder = cycle.context, cycle.throttle, binder
+    def __init__(self, cycle: BindingCycle, binder: Binder, takeover: Takeover) -> None:
+        super().__init__(cycle)
+        self._throttle, self._binder, self._takeover = cycle.throttle, binder, takeover
+        self._idle: set[str] = set()  # the UIDs of pods that the Lease may record with no attempt
+
+    def applies(self, allocation: Allocation) -> bool:
+        """Return whether the Lease may say that the pod gets no Binding."""
+        return allocation.pod.uid in self._idle
+
+    def start(self, attempt: Attempt) -> None:
+        """Keep the attempt until the next write of the record."""
+        self._scheduler.make_revocable(attempt.pod.uid)
+
+    def step_down(self) -> None:
+        """Forget the record, which holds for one term only."""
+        self._idle.clear()
 
     async def lead(self) -> None:
         """Write the record whenever it has changed."""
-        context, written = self._context, StuckRecord()
+        context, throttle = self._context, self._throttle
+        written: StuckRecord | None = StuckRecord()
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
             if not context.fenced:  # as the term ends, the record must stay for the next leader
                 continue
             wanted = self._current() if context.unresettable else StuckRecord()
-            confined = self._throttle.confined
-            if wanted == written and confined.keys() == wanted.namespaces.keys():
-                continue
-            # A namespace is confined before the record says so, and until it no longer does.
-            self._throttle.confine(confined | wanted.namespaces)
-            with suppress(ApiError):
-                await context.leadership.record_stuck(wanted)
-                written = wanted
-                self._throttle.confine(wanted.namespaces)
+            idle = self._add_idle_pods(wanted)
+            if wanted != written or throttle.confined.keys() != wanted.namespaces.keys():
+                # A restriction holds from before the record names it until it no longer does.
+                throttle.confine(throttle.confined | wanted.namespaces)
+                self._idle |= idle
+                try:
+                    await context.leadership.record_stuck(wanted)
+                except ApiError:
+                    written = None  # the write may have landed
+                    continue
+                written, self._idle = wanted, idle
+                throttle.confine(wanted.namespaces)
+            for uid, attempt in list(self.attempts.items()):
+                if uid not in self._idle:
+                    self._advance(attempt)
+
+    def _advance(self, attempt: Attempt) -> None:
+        if self._context.may_act and self._scheduler.still_allowed(attempt.pod.uid):
+            self._cycle.advance(attempt)
+        else:
+            self._cycle.fail(attempt)
+
+    def _add_idle_pods(self, record: StuckRecord) -> set[str]:
+        """Record as many unwritable pods with no attempt as there is space for. Return their UIDs."""
+        context, view, fence = self._context, self._view, self._context.takeover_fence
+        context.unwritable = {uid for uid in context.unwritable if uid in view.pending}
+        unfenced = {pod.uid for pod in fence.unfenced}
+        space, idle = _MAX_CHARACTERS - len(repr(record)), set()
+        for uid in sorted(context.unwritable - self._cycle.attempts.keys()):
+            # Of a pod that is being reset with nothing held back, the nodes are not known.
+            if uid in unfenced or not self._takeover.is_resetting(uid):
+                key = StuckRecord.key(view.pending[uid])
+                nodes = tuple(sorted(fence.nodes_held_for([uid])))
+                space -= len(repr((key, nodes)))
+                if space < 0:
+                    break
+                record.pods[key] = nodes
+                idle.add(uid)
+        return idle
 
     def _current(self) -> StuckRecord:
         context, fence = self._context, self._context.takeover_fence

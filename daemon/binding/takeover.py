@@ -54,6 +54,10 @@ class Takeover(Component):
                 self._stop_resetting(pod)
             self._too_large.clear()
 
+    def is_resetting(self, uid: str) -> bool:
+        """Return whether an earlier leader's Binding for the pod may still land."""
+        return uid in self._resets
+
     async def _raise_fence(self) -> None:
         context, handover = self._context, self._context.leadership.handover
         if handover.clean:

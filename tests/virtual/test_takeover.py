@@ -8,6 +8,7 @@ from tests.builders import pod_manifest
 from tests.cluster.extending import STOCK
 from tests.cluster.rig import LEASE
 from tests.cluster.steps import wait_told
+from tests.storage_builders import mounts
 from tests.virtual.webhook import HANG, REFUSED, crowd, obstruct, pool, refuse
 from tests.waiting import wait_for
 
@@ -118,3 +119,33 @@ def test_a_mark_that_the_watch_never_reaches_is_not_waited_for_or_passed_on(kube
     assert daemon.metric("podyard_resets_total", cause="takeover")
     assert daemon.stop() == 0
     assert int(lease_note(kube, mark)) < int(unreachable)
+
+
+def test_an_unwritable_pod_that_had_no_binding_holds_back_nothing(kube, podyard, proxy):
+    kube.create_many([pool("a"), pool("b")])
+    crowd(kube, "bad", 1, "4", volumes=mounts("absent"))
+    obstruct(proxy, ["bad"], status=REFUSED)
+    for term in range(2):
+        leader = podyard.run().wait_scheduling()
+        leader.wait_logged("cannot report on pods")
+        written = f'"term":{term}'
+        wait_for(lambda w=written: w in (lease_note(kube, "podyard/stuck-binds") or ""), "it")
+        leader.kill()
+    kube.create(pod_manifest("next", "100m"))
+    podyard.run()
+    kube.wait_bound("next")
+
+
+def test_a_pod_is_dropped_from_the_record_before_it_is_bound(kube, podyard, proxy):
+    def record():
+        return lease_note(kube, "podyard/stuck-binds") or ""
+
+    uid = crowd(kube, "bad", 1, "4")[0]["metadata"]["uid"]
+    obstruct(proxy, ["bad"], status=REFUSED)
+    podyard.run()
+    wait_for(lambda: uid in record(), "the record")
+    at_binds = []
+    proxy.choose = lambda call: call.is_bind and at_binds.append(uid in record())
+    kube.create(pool("a"))
+    kube.wait_bound("bad-0", "bad")
+    assert at_binds == [False]
