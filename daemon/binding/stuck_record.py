@@ -72,7 +72,7 @@ class StuckRecordStage(Stage):
             self._cycle.fail(attempt)
 
     def _add_idle_pods(self, record: StuckRecord) -> set[str]:
-        """Record as many unwritable pods with no attempt as there is space for. Return their UIDs."""
+        """Record the unwritable pods with no attempt, while there is space. Return their UIDs."""
         context, view, fence = self._context, self._view, self._context.takeover_fence
         context.unwritable = {uid for uid in context.unwritable if uid in view.pending}
         unfenced = {pod.uid for pod in fence.unfenced}

@@ -89,7 +89,7 @@ class VictimsStage(Stage):
                     log.warning("preemption is off", why=why)
 
     async def lead(self) -> None:
-        """Call off most nominations of a namespace whose trials hang, which would fill the nodes."""
+        """Call off most nominations of a namespace whose trials hang, lest they fill the nodes."""
         while True:
             await wait_for_event(self._trial_begun, _REVIEW_SECONDS if self._on_trial else None)
             for namespace, attempts in self._on_trial.items():
