@@ -42,7 +42,7 @@ class DaemonContext:
         self.fenced = False  # no earlier leader's bind can land any more
         self.stopping = False
         self.arrivals = Arrivals(self.scheduler.view)
-        self.takeover_fence = TakeoverFence(self.scheduler)
+        self.takeover_fence = TakeoverFence(self.scheduler.backlog)
         self.unwritable: set[str] = set()  # the UIDs of pods whose status could not be written
         self.unresettable: dict[str, str] = {}  # by UID: what to say of a pod whose reset fails
         self.on_unresettable: list[Callable[[Pod, str], None]] = []  # given what to say of the pod

@@ -15,7 +15,7 @@ from podyard.model.shape import Shape
 from podyard.scheduler.filters import node_affinity, pool, taints
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.filters.stuck_binds import stuck_binds
-from podyard.scheduler.scheduler import Scheduler
+from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state.node_table import MOST, Mask, Scores
 
 _FOR_ANY_POD = FilterChain(taints.FILTER, node_affinity.FILTER)
@@ -25,9 +25,9 @@ _FOR_OUR_PODS = FilterChain(taints.FILTER, node_affinity.FILTER, pool.FILTER)
 class TakeoverFence:
     """Finds the pods that the last leader may have been binding, and holds capacity for them."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._backlog, self._cluster = scheduler.backlog, scheduler.cluster
-        self._stuck = stuck_binds(scheduler.cluster)
+    def __init__(self, backlog: Backlog) -> None:
+        self._backlog, self._cluster = backlog, backlog.cluster
+        self._stuck = stuck_binds(backlog.cluster)
 
     @property
     def unfenced(self) -> list[Pod]:
