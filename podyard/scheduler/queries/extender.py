@@ -7,7 +7,6 @@ no cause given here has a time or a count in it.
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -196,8 +195,3 @@ def _may_be_bound(cluster: Cluster, pod: Pod, node: str) -> bool:
 def _is_broken(gang: Gang) -> bool:
     minimum = gang.minimum
     return isinstance(minimum, int) and bool(gang.present) and gang.missing(minimum) > 0
-
-
-# TRANSITION from here
-def rejections(scheduler: Any, pod: Pod) -> list[Rejection] | str:
-    return ExtenderQueries(scheduler.backlog)._rejections(pod)
