@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry, resources
-from podyard.scheduler.filters.filter import Filter, FilterChain
+from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask
@@ -32,8 +32,6 @@ def fitting(
     scope: Scope = DEFAULT_SCOPE,
 ) -> int:
     """Return how many copies of the pod fit together, up to `wanted`."""
-    if isinstance(filters, (tuple, list)):  # TRANSITION
-        filters = FilterChain(*(Filter("", rejections=f) for f in filters))  # TRANSITION
     rejected = filters.rejected_nodes(cluster, pod, scope)
     if rejected.all():
         return 0

@@ -6,8 +6,7 @@ filters then find how few of them have to go.
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -23,7 +22,6 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.time_limits import UNKNOWN, expected_end, may_end
-from podyard.scheduler.values.reservation import Reservation
 
 Rows = NDArray[np.intp]
 
@@ -271,20 +269,3 @@ def _on_node(cluster: Cluster, demand: Demand, node: str) -> tuple[int, list[_Re
         releases.append(_Release(at, uid, node, after - before))
         before = after
     return at_first, releases
-
-
-# TRANSITION from here
-Budget = WorkBudget
-
-
-@contextmanager
-def with_reservation(cluster: Cluster, reservation: Reservation | None) -> Iterator[None]:
-    real, cluster.reservation = cluster.reservation, reservation
-    try:
-        yield
-    finally:
-        cluster.reservation = real
-
-
-def without_backfill(cluster: Cluster) -> AbstractContextManager[None]:
-    return with_reservation(cluster, DEFAULT_SCOPE.without_backfill().reservation(cluster))

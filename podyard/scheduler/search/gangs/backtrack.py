@@ -152,12 +152,3 @@ class _Backtrack:
         self._seen.add(state)
         self._moves.append((index, row))
         return True
-
-
-# TRANSITION from here
-class Backtrack:
-    def __init__(
-        self, cluster: Cluster, classes: Sequence[EquivalenceClass], need: int, effort: int
-    ) -> None:
-        self.run = lambda: not proves_no_fit(cluster, classes, need, [None], effort)
-        self.effort = effort

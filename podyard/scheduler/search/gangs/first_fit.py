@@ -1,7 +1,6 @@
 """Place a gang's members one after another, each where it would go alone."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 
 from podyard.model.pod import Pod
 from podyard.scheduler.search import work
@@ -88,6 +87,3 @@ def orders(
     if need < sum(map(len, classes)):
         found.append(tuple(sorted(by_size, key=size)))
     return [[classes[index] for index in order] for order in dict.fromkeys(found)]
-
-
-trying = nullcontext  # TRANSITION
