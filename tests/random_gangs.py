@@ -58,8 +58,8 @@ class Case:
             for i in range(count)
         ]
 
-    def by_engine(self):
-        """The nodes that the engine gives, as (member, node) in the order placed."""
+    def by_scheduler(self):
+        """Return the scheduler's places, as (member, node) in the order placed."""
         nodes = [
             node(
                 each[HOST],
@@ -76,7 +76,7 @@ class Case:
         return all(self._allows(places[:n], *place) for n, place in enumerate(places))
 
     def is_possible(self):
-        """Every member on every node, in every order."""
+        """Return whether any way exists, trying every member on every node, in every order."""
         seen = set()
 
         def extend(places, left):
@@ -132,11 +132,11 @@ class Case:
 
 
 def compare(seeds):
-    """How many cases have an answer, and the seeds of those that the engine did not place."""
+    """Return how many cases have an answer, and the seeds of those that were not placed."""
     possible, missed = 0, []
     for seed in seeds:
         case = Case(seed)
-        places = case.by_engine()
+        places = case.by_scheduler()
         assert case.is_valid(places), seed
         assert not places or len(places) >= case.minimum, seed
         if places or case.is_possible():

@@ -126,7 +126,7 @@ def test_disruption_budgets(limit, preemptors, expected):
     assert victims(scheduler_with(map(node, "abc"), [limit, *pods])) == expected
 
 
-def test_the_freed_room_is_kept_until_the_last_victim_has_left():
+def test_the_freed_capacity_is_kept_until_the_last_victim_has_left():
     first, second = running("first", "2"), running("second", "2")
     scheduler = scheduler_with([node()], [first, second, urgent(cpu="4"), pod("small")])
     assert victims(scheduler) == {"first", "second"}
@@ -139,7 +139,7 @@ def test_the_freed_room_is_kept_until_the_last_victim_has_left():
     assert not scheduler.cluster.pending_eviction
 
 
-def test_each_of_two_preemptors_on_one_node_goes_as_soon_as_there_is_room():
+def test_each_of_two_preemptors_on_one_node_goes_as_soon_as_there_is_capacity():
     first, second = running("first", "2"), running("second", "2", priority=1)
     scheduler = scheduler_with([node()], [first, second, urgent("x", "2"), urgent("y", "2")])
     assert victims(scheduler) == {"first", "second"}
@@ -157,7 +157,7 @@ def test_a_zone_is_cleared_only_if_all_that_bar_it_are_on_one_node(nodes, expect
     assert victims(scheduler_with([node(n, labels={"zone": "x"}) for n in "ab"], pods)) == expected
 
 
-def test_nobody_is_evicted_to_make_room_beside_a_pod_that_is_terminating():
+def test_nobody_is_evicted_to_free_capacity_beside_a_pod_that_is_terminating():
     """More nodes than are compared would have been cheaper."""
     zones = {f"n{i}": "old" for i in range(30)} | {"dear": "new"}
     pods = [running(f"on-{on}", "4", on, priority=int(on == "dear")) for on in zones]
@@ -170,14 +170,16 @@ def test_nobody_is_evicted_to_make_room_beside_a_pod_that_is_terminating():
 
 @pytest.mark.parametrize("members", [0, 2])
 @pytest.mark.parametrize(
-    "rule", [affinity(near=[selecting(WEB, "zone")]), spread(WEB, HOST)], ids=["near", "spread"]
+    "constraint",
+    [affinity(near=[selecting(WEB, "zone")]), spread(WEB, HOST)],
+    ids=["near", "spread"],
 )
-def test_nobody_is_evicted_on_the_strength_of_another_s_victim_unless_it_is_spared(members, rule):
+def test_nobody_is_evicted_to_run_beside_another_s_victim_unless_it_is_spared(members, constraint):
     web = running("web", "4", "a", labels=WEB, priority=150)
     pods = [web, running("low", "4", "b"), urgent("first", "4", 200, nodeSelector={HOST: "a"})]
-    fields = {"metadata": member_of("g", members) if members else {}, **rule}
+    fields = {"metadata": member_of("g", members) if members else {}, **constraint}
     waiting = [urgent(f"second{i}", **fields) for i in range(members or 1)]
-    if "affinity" not in rule:  # with `web` gone, these two skew node b
+    if "affinity" not in constraint:  # with `web` gone, these two skew node b
         pods += [running(f"peer{i}", "0", "b", labels=WEB, priority=150) for i in range(2)]
     scheduler = scheduler_with([node(on, labels={"zone": "x"}) for on in "ab"], pods + waiting)
     assert victims(scheduler) == {"web"}
@@ -186,7 +188,7 @@ def test_nobody_is_evicted_on_the_strength_of_another_s_victim_unless_it_is_spar
     assert victims(scheduler) == {"low"}
 
 
-def test_a_victim_that_leaves_wakes_no_pod_nominated_elsewhere():
+def test_a_victim_that_leaves_requeues_no_pod_nominated_elsewhere():
     lesser = [running(f"{on}{i}", "2", on, started=i) for on in "ab" for i in range(2)]
     pods = [urgent(on, "2", nodeSelector={HOST: on}) for on in "ab"]
     scheduler = scheduler_with(map(node, "ab"), lesser + pods)
@@ -196,7 +198,7 @@ def test_a_victim_that_leaves_wakes_no_pod_nominated_elsewhere():
     assert scheduler.schedule_one() is None
 
 
-def test_a_nominated_pod_takes_room_that_comes_sooner_elsewhere():
+def test_a_nominated_pod_takes_capacity_that_comes_sooner_elsewhere():
     scheduler = scheduler_with([node()], [running("a", "4"), urgent()])
     settle(scheduler)
     scheduler.observe(node("new"))

@@ -27,14 +27,14 @@ def owned_by(owner, each):
 
 
 def full(names):
-    """Nodes of 2 CPUs, each filled by one pod."""
+    """Return nodes of 2 CPUs, each filled by one pod."""
     nodes = [node(name, "2", labels={HOST: name}) for name in names]
     return nodes, [running(f"on-{name}", "2", on=name) for name in names]
 
 
 @pytest.fixture(params=["lone", "gang"])
 def wanting(request):
-    """Pods that need 2 CPUs in all."""
+    """Return pods that need 2 CPUs in all."""
     if request.param == "lone":
         return [urgent(cpu="2")]
     return [urgent(name, metadata=member_of("g", 2)) for name in ("urgent", "mate")]
@@ -129,7 +129,7 @@ def test_a_bind_that_fails_after_evictions_stops_them_for_longer_each_time(wanti
         scheduler.cluster.now += 2
 
 
-def test_a_barred_pod_takes_free_room_and_holds_up_none_of_its_like():
+def test_a_barred_pod_takes_free_capacity_and_holds_up_none_of_its_class():
     nodes, pods = full("ab")
     scheduler = scheduler_with(nodes, [*pods, urgent(cpu="2")])
     settle(scheduler)
@@ -152,7 +152,7 @@ def test_a_barred_pod_takes_free_room_and_holds_up_none_of_its_like():
         (AllocationKind.BIND, False, True),
     ],
 )
-def test_a_pod_with_no_binding_out_only_loses_its_claim(wanting, kind, held_back, deleted):
+def test_a_pod_with_no_binding_out_only_loses_its_allocation(wanting, kind, held_back, deleted):
     scheduler = scheduler_with([node(cpu="2")], [pod("waiting", "2")])
     settle(scheduler)
     scheduler.convert("waiting", kind)
@@ -181,7 +181,7 @@ def test_the_partner_of_a_nominated_pod_is_spared_by_its_equals(wanting, priorit
         assert victims(scheduler) == {"partner"}, "once it has its place"
 
 
-def test_a_unit_that_was_refused_a_nomination_is_tried_again():
+def test_a_unit_that_was_denied_a_nomination_is_tried_again():
     nodes, pods = full("a")
     scheduler = scheduler_with(nodes, [*pods, urgent(cpu="2")])
     while scheduler.grant_nomination("urgent"):
@@ -204,7 +204,7 @@ def test_a_long_search_goes_on_in_steps_and_misses_nothing(monkeypatch):
         assert victims(scheduler) == {expected}
 
 
-def test_a_gang_with_too_many_constraints_is_refused_without_a_search():
+def test_a_gang_with_too_many_constraints_is_rejected_without_a_search():
     terms = [selecting({"app": str(n)}, HOST) for n in range(600)]
     like = urgent(metadata=member_of("g", 40), **affinity(apart=terms))
     members = [replace(like, uid=f"m{i}", name=f"m{i}") for i in range(40)]
