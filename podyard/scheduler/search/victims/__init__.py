@@ -1,1 +1,1 @@
-"""Searches for the pods whose eviction would make room at the least cost."""
+"""Searches for the pods whose eviction would free capacity at the least cost."""
