@@ -5,11 +5,19 @@ from msgspec.structs import replace
 
 from podyard.model.budget import DisruptionBudget
 from podyard.model.selectors import LabelSelector
-from podyard.scheduler.state.cluster import AllocationKind
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.allocation import AllocationKind
 from podyard.settings.placement import PreemptionSettings
 from tests.builders import container, node, pod
-from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
+from tests.pure.yard import (
+    HOST,
+    LASTING_FAILURE,
+    affinity,
+    member_of,
+    scheduler_with,
+    selecting,
+    settle,
+    spread,
+)
 
 WEB = {"app": "web"}
 PORT = {"containers": [container(ports=[{"containerPort": 80, "hostPort": 80}])]}
@@ -84,7 +92,7 @@ def test_when_it_is_off_the_pod_says_so():
     pods = [running("a", "4"), urgent()]
     scheduler = scheduler_with([node()], pods, preemption=PreemptionSettings(victims="none"))
     assert not victims(scheduler)
-    message = scheduler.wait_of("urgent").message
+    message = scheduler.view.why_waiting("urgent").message
     assert message.endswith("cpu. Preemption is off: preemption.victims is none.")
 
 
@@ -133,7 +141,7 @@ def test_the_freed_capacity_is_kept_until_the_last_victim_has_left():
     scheduler.observe(replace(second, terminating=True))
     scheduler.forget(first)
     assert bound_for(scheduler) == {}
-    assert scheduler.wait_of("urgent").reason == "WaitingForPreemption"
+    assert scheduler.view.why_waiting("urgent").reason == "WaitingForPreemption"
     scheduler.forget(second)
     assert bound_for(scheduler) == {"urgent": "node"}
     assert not scheduler.cluster.pending_eviction
@@ -183,7 +191,7 @@ def test_nobody_is_evicted_to_run_beside_another_s_victim_unless_it_is_spared(me
         pods += [running(f"peer{i}", "0", "b", labels=WEB, priority=150) for i in range(2)]
     scheduler = scheduler_with([node(on, labels={"zone": "x"}) for on in "ab"], pods + waiting)
     assert victims(scheduler) == {"web"}
-    scheduler.release("first", Unschedulable("SchedulerError", ""))
+    scheduler.release("first", LASTING_FAILURE)
     scheduler.spare([web])
     assert victims(scheduler) == {"low"}
 
@@ -221,7 +229,7 @@ def test_a_higher_priority_takes_a_nomination_over_and_adds_no_victim():
     assert victims(scheduler) == {"victim"}
     scheduler.forget(victim)
     assert bound_for(scheduler) == {"top": "a"}
-    assert scheduler.wait_of("urgent").reason == "Unschedulable"
+    assert scheduler.view.why_waiting("urgent").reason == "Unschedulable"
 
 
 def test_after_a_restart_a_pod_waits_for_the_victims_that_are_leaving():
@@ -249,7 +257,7 @@ def test_under_churn_nothing_is_over_committed_and_no_pod_that_could_preempt_wai
 
     def bind():
         for name, where in bound_for(scheduler).items():
-            scheduler.observe(replace(scheduler.pending[name], node=where))
+            scheduler.observe(replace(scheduler.view.pending[name], node=where))
         for where in "abc":
             assert cpus(p for p in cluster.bound.values() if p.node == where) <= 6000
 
@@ -270,7 +278,7 @@ def test_under_churn_nothing_is_over_committed_and_no_pod_that_could_preempt_wai
         scheduler.forget(leaving[0])
         bind()
     assert not cluster.allocations
-    for waiting in scheduler.pending.values():
+    for waiting in scheduler.view.pending.values():
         for where in "abc":
             staying = [
                 p for p in cluster.occupants[where].values() if p.priority >= waiting.priority
@@ -284,6 +292,6 @@ def test_a_nomination_stands_beside_that_of_the_pod_which_it_needs():
     low = running("low", "4")
     scheduler = scheduler_with([node()], [low, urgent("web", labels=WEB), near])
     settle(scheduler)
-    assert scheduler.wait_of("near").reason == "WaitingForPreemption"
+    assert scheduler.view.why_waiting("near").reason == "WaitingForPreemption"
     scheduler.forget(low)
     assert bound_for(scheduler) == {"web": "node", "near": "node"}

@@ -7,15 +7,20 @@ from podyard.model.gang import STARTED
 from podyard.model.meta import Owner
 from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.search.victims import for_pod, proposals
-from podyard.scheduler.state.cluster import AllocationKind
 from podyard.scheduler.state.preemption_history import REMEMBERED_SECONDS
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.allocation import VolumeGrant
 from podyard.settings.placement import PreemptionSettings
 from tests.builders import node, pod
 from tests.pure.test_preemption import WEB, bound_for, budget, running, urgent, victims
-from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
-
-REFUSED = Unschedulable("SchedulerError", "refused")
+from tests.pure.yard import (
+    HOST,
+    LASTING_FAILURE,
+    affinity,
+    member_of,
+    scheduler_with,
+    selecting,
+    settle,
+)
 
 
 def daemon(name, cpu="1", **fields):
@@ -87,9 +92,9 @@ def test_a_victim_that_outstays_its_grace_period_is_given_up(wanting):
     scheduler = scheduler_with(nodes, [*pods, *wanting])
     assert victims(scheduler) == {"on-a"}
     scheduler.observe(replace(pods[0], terminating=True, deletion_due=30.0))
-    scheduler.cluster.now = 89
+    scheduler.tick(89)
     assert victims(scheduler) == {"on-a"}
-    scheduler.cluster.now = 91
+    scheduler.tick(91)
     assert victims(scheduler) == {"on-a", "on-b"}
     scheduler.forget(pods[1])
     assert set(bound_for(scheduler).values()) == {"b"}
@@ -120,13 +125,15 @@ def test_a_bind_that_fails_after_evictions_stops_them_for_longer_each_time(wanti
         scheduler.forget(low)
         assert "urgent" in bound_for(scheduler)
         for each in wanting:
-            scheduler.release(each.uid, REFUSED if each.uid == "urgent" else None)
+            scheduler.release(each.uid, LASTING_FAILURE if each.uid == "urgent" else None)
         scheduler.observe(low)
-        scheduler.end_backoff("urgent")
-        scheduler.cluster.now += times * REMEMBERED_SECONDS - 2
+        scheduler.backlog.end_backoff("urgent")
+        scheduler.tick(scheduler.cluster.now + times * REMEMBERED_SECONDS - 2)
         assert not victims(scheduler)
-        assert scheduler.wait_of("urgent").message.endswith("its bind failed after it last did.")
-        scheduler.cluster.now += 2
+        assert scheduler.view.why_waiting("urgent").message.endswith(
+            "its bind failed after it last did."
+        )
+        scheduler.tick(scheduler.cluster.now + 2)
 
 
 def test_a_barred_pod_takes_free_capacity_and_holds_up_none_of_its_class():
@@ -135,9 +142,9 @@ def test_a_barred_pod_takes_free_capacity_and_holds_up_none_of_its_class():
     settle(scheduler)
     scheduler.forget(pods[0])
     settle(scheduler)
-    scheduler.release("urgent", REFUSED)
+    scheduler.release("urgent", LASTING_FAILURE)
     scheduler.observe(pods[0])
-    scheduler.end_backoff("urgent")
+    scheduler.backlog.end_backoff("urgent")
     scheduler.observe(urgent("second", "2"))
     assert list(settle(scheduler)) == ["second"]
     scheduler.observe(node("c", "4"))
@@ -145,18 +152,17 @@ def test_a_barred_pod_takes_free_capacity_and_holds_up_none_of_its_class():
 
 
 @pytest.mark.parametrize(
-    ("kind", "held_back", "deleted"),
+    ("fields", "deleted"),
     [
-        (AllocationKind.VOLUMES, False, False),
-        (AllocationKind.BIND, True, False),
-        (AllocationKind.BIND, False, True),
+        ({"grants": (VolumeGrant("default", "c", "c", "node", ""),)}, False),
+        ({"held_back": True}, False),
+        ({}, True),
     ],
 )
-def test_a_pod_with_no_binding_out_only_loses_its_allocation(wanting, kind, held_back, deleted):
+def test_a_pod_with_no_binding_out_only_loses_its_allocation(wanting, fields, deleted):
     scheduler = scheduler_with([node(cpu="2")], [pod("waiting", "2")])
     settle(scheduler)
-    scheduler.convert("waiting", kind)
-    scheduler.cluster.held_back = lambda allocation: held_back
+    scheduler.cluster.put(replace(scheduler.cluster.allocations["waiting"], **fields))
     for each in wanting:
         scheduler.observe(each)
     assert victims(scheduler) == ({"waiting"} if deleted else set())
@@ -184,13 +190,13 @@ def test_the_partner_of_a_nominated_pod_is_spared_by_its_equals(wanting, priorit
 def test_a_unit_that_was_denied_a_nomination_is_tried_again():
     nodes, pods = full("a")
     scheduler = scheduler_with(nodes, [*pods, urgent(cpu="2")])
-    while scheduler.grant_nomination("urgent"):
+    while scheduler._cycle.preempt._may_nominate("urgent"):
         pass
-    scheduler.cluster.now = 0.5
+    scheduler.tick(0.5)
     scheduler.schedule_one()
     scheduler.schedule_one()
     assert not scheduler.cluster.pending_eviction
-    scheduler.cluster.now = 2
+    scheduler.tick(2)
     assert victims(scheduler) == {"on-a"}
 
 
@@ -210,7 +216,7 @@ def test_a_gang_with_too_many_constraints_is_rejected_without_a_search():
     members = [replace(like, uid=f"m{i}", name=f"m{i}") for i in range(40)]
     scheduler = scheduler_with([node(cpu="40")], [running("low"), *members])
     assert not settle(scheduler)
-    assert "more than 20,000 pod affinity terms" in scheduler.wait_of("m0").message
+    assert "more than 20,000 pod affinity terms" in scheduler.view.why_waiting("m0").message
 
 
 def test_victims_that_kube_scheduler_proposes_are_judged_as_our_own():
@@ -235,7 +241,7 @@ def test_the_mark_on_a_failed_member_speaks_for_its_own_run_only(order, created,
     failed = replace(member, uid="failed", phase="Failed", annotations=marks, started=20.0)
     healthy = [replace(member, uid=uid, created=created) for uid in "xy"]
     scheduler = scheduler_with([node()], [failed, *healthy][::order])
-    assert scheduler.gangs.of_pod["x"].started == started
+    assert scheduler.backlog.gangs.of_pod["x"].started == started
 
 
 @pytest.mark.parametrize(("protected", "expected"), [(True, "on-a"), (False, "on-b")])
@@ -279,4 +285,4 @@ def test_a_preemptor_whose_victims_never_leave_pauses_for_longer_each_time(wanti
             stuck = replace(scheduler.cluster.bound[uid], terminating=True, deletion_due=now + 30.0)
             scheduler.observe(stuck)
     assert list(evicted_at.values()) == [0, 90, 300, 630]
-    assert scheduler.backlog.wait_of("urgent").message.endswith("that it evicted have not left.")
+    assert scheduler.view.why_waiting("urgent").message.endswith("that it evicted have not left.")
