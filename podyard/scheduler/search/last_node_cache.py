@@ -21,7 +21,7 @@ class LastNodeCache:
         self._node: str | None = None
         self._inputs: tuple[object, ...] | None = None
 
-    def node_for(self, pod: Pod, is_planned: bool = True) -> str | None:
+    def node_for(self, pod: Pod, is_planned: bool) -> str | None:
         """Return the pod's best node if it is known. The uncacheable filters must still run."""
         inputs, self._inputs = self._inputs, None if is_planned else self._inputs_of(pod)
         node, self._node, self._chosen = self._node, None, None

@@ -6,8 +6,7 @@ filters judge each pod again when its turn comes.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from podyard.scheduler.search.work import WorkBudget
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
-from podyard.scheduler.values.steps import Steps, to_the_end
+from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 Assignments = Mapping[str, str]  # a pod's name to a node's
@@ -232,26 +231,3 @@ def _domains_in_turn(cluster: Cluster, pods: list[Pod], assignments: Assignments
         return taken[domains]
 
     return sorted(pods, key=turn)
-
-
-# TRANSITION from here
-def first_eligible(cluster: Cluster, pods: Sequence[Pod]) -> tuple[Pod, list[str]] | None:
-    return to_the_end(find_eligible(cluster, pods))
-
-
-def checked(cluster: Cluster, pods: Sequence[Pod], assignments: Assignments) -> Draft:
-    return to_the_end(check(cluster, pods, assignments))
-
-
-def own(cluster: Cluster, pods: Sequence[Pod], kept: Assignments, only: Confinement) -> Draft:
-    return to_the_end(complete(cluster, pods, kept, only))
-
-
-@contextmanager
-def unsteered(cluster: Cluster, pods: Sequence[Pod]) -> Iterator[None]:
-    planned = cluster.planned_node_of
-    before = {pod.uid: planned.pop(pod.uid) for pod in pods if pod.uid in planned}
-    try:
-        yield
-    finally:
-        planned.update(before)

@@ -8,7 +8,7 @@ from podyard.scheduler.search.planned import drafts
 from podyard.scheduler.search.planned.drafts import Assignments
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.values.round import Round
-from podyard.scheduler.values.steps import Steps, to_the_end
+from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.text import one_line
 
@@ -51,16 +51,3 @@ def after_failure(cluster: Cluster, pods: Sequence[Pod], problem: str) -> Steps[
     failure = Unschedulable(WAITING_FOR_PLAN, f"plan-build-failure: {problem}.")
     draft = yield from drafts.check(cluster, pods, {})
     return Round({}, {uid: why or failure for uid, why in draft.left_out.items()}, planner="")
-
-
-# TRANSITION from here
-def of_engine(cluster: Cluster, pods: Sequence[Pod], kept: Assignments) -> Round:
-    return to_the_end(by_scheduler(cluster, pods, kept))
-
-
-def of_planners(cluster: Cluster, pods: Sequence[Pod], answers: Mapping[str, Assignments]) -> Round:
-    return to_the_end(by_planners(cluster, pods, answers))
-
-
-def failed(cluster: Cluster, pods: Sequence[Pod], problem: str) -> Round:
-    return to_the_end(after_failure(cluster, pods, problem))
