@@ -19,8 +19,13 @@ from podyard.settings.schema import Settings
     show_default=True,
     help="Where to serve gRPC. Give :7777 in a pod.",
 )
+@click.option(
+    "--allow-anonymous",
+    is_flag=True,
+    help="Beyond loopback and with no tls.clientCaFile, serve whoever can reach the address.",
+)
 @with_settings("--kubeconfig", "--context", "--log-level")
-def planner(address: str, settings: Settings) -> None:
+def planner(address: str, allow_anonymous: bool, settings: Settings) -> None:
     """Serve the scheduler as a Pallet planner, over gRPC.
 
     It reads the cluster and writes nothing. The `tls` settings make it serve TLS.
@@ -33,4 +38,4 @@ def planner(address: str, settings: Settings) -> None:
         settings = replace(settings, listen=address)
     except ValueError as error:
         raise BadInput(str(error)) from None
-    startup.run_until_signalled(lambda: planner_server.serve(settings))
+    startup.run_until_signalled(lambda: planner_server.serve(settings, allow_anonymous))
