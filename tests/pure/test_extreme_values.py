@@ -18,8 +18,8 @@ from podyard.model.pod import Pod
 from podyard.model.quantity import MOST, to_amount, to_capacity
 from podyard.scheduler.filters import unsupported
 from podyard.scheduler.state.cluster import AllocationKind, Cluster
-from podyard.scheduler.state.journal import Journal, Page, replay
-from podyard.scheduler.view import SchedulerView
+from podyard.scheduler.state.journal import Journal, replay
+from podyard.scheduler.values.journal import JournalPage
 from podyard.settings.placement import ScoringSettings
 from tests import storage_builders as storage
 from tests.builders import container, node, node_manifest, pod, pod_manifest, stored
@@ -93,7 +93,7 @@ def test_extreme_objects_leave_the_rest_working(seed):
     cluster.now = NOW
     for leaving in rng.sample(pods, 4):
         settle(scheduler)
-        scheduler.backfill.review()
+        scheduler._backfill.review()
         settle(scheduler)
         assert_allocations_fit(cluster, by_name)
         scheduler.forget(leaving)
@@ -102,11 +102,11 @@ def test_extreme_objects_leave_the_rest_working(seed):
     copy = Cluster(cluster.settings)
     copy.now = cluster.now
     for page in cluster.index(Journal).begin():
-        replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=Page))
-    for waiting in list(scheduler.pending.values()):
+        replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=JournalPage))
+    for waiting in list(scheduler.view.pending.values()):
         assert explain(scheduler, waiting).waiting
         if waiting.uid not in cluster.allocations:
-            SchedulerView(scheduler).never_fits(waiting)
+            scheduler.view.never_fits(waiting)
             assert check_copies(copy, waiting, rng.choice([1, 3])).verdict in (
                 "now",
                 "later",
@@ -203,7 +203,7 @@ def test_an_unreadable_pod_counts_on_its_node_until_it_ends():
 def test_an_unreadable_node_takes_no_pods():
     scheduler = scheduler_with([watched(node_manifest(taints=[{"key": 7}])).item], [pod()])
     assert settle(scheduler) == {}
-    assert "podyard/unreadable" in scheduler.wait_of("pod").message
+    assert "podyard/unreadable" in scheduler.view.why_waiting("pod").message
     assert feasible(scheduler, pod(tolerations=EVERYTHING)) == set()
 
 
