@@ -1,6 +1,7 @@
 """Operators' kinds make the pods that their operators would, in `simulate` and for `check`."""
 
 import copy
+import json
 import random
 from collections import Counter
 
@@ -12,7 +13,10 @@ from podyard.manifests.manifest import manifests_of
 from podyard.manifests.scene import Scene
 from podyard.model.quantity import to_milli
 from podyard.settings.schema import Settings
+from tests import builders
 from tests.builders import node_manifest, pod_manifest
+from tests.pure.asking import answer
+from tests.pure.yard import scheduler_with
 from tests.simulating import placements, report, run, thing, workload
 
 STORED = {"uid": "u", "resourceVersion": "1"}
@@ -89,6 +93,12 @@ def folded(given):
     scene = scene_of(given)
     pods = (item for key, item in scene.objects.items() if key[0] == "Pod")
     return [(pod, scene.copies.get(pod.uid, 1)) for pod in pods]
+
+
+def checked(given):
+    """Return the answer to a check of one manifest, on a node with 10 CPUs."""
+    cluster = scheduler_with([builders.node(cpu="10", memory="1Ti")]).cluster
+    return answer(cluster, json.dumps({"pod": given}))
 
 
 SPARK = {
@@ -210,6 +220,29 @@ AT_ONCE = {
 def test_an_operator_says_how_many_pods_must_run_at_once(given, needed, fold):
     scene = scene_of(given, fold=fold)
     assert sum(scene.copies.get(uid, 1) for uid, must in scene.at_once.items() if must) == needed
+
+
+@pytest.mark.parametrize(
+    ("given", "verdict"),
+    [
+        (kubeflow(), "never"),
+        (kubeflow(elasticPolicy={"minReplicas": 2}), "later"),
+        (mpi(replicas=2), "never"),
+        (ray(**ENDING), "never"),
+        (ray(**ENDING, enableInTreeAutoscaling=True), "later"),
+        (spark(driver={"cores": 6}, executor={"cores": 6}), "never"),
+        (spark(driver={"cores": 4}, executor={"cores": 6, "instances": 9}), "later"),
+    ],
+)
+def test_a_check_says_never_if_the_pods_that_must_run_at_once_do_not_fit(given, verdict):
+    assert checked(given).verdict == verdict
+
+
+def test_a_manifest_that_the_api_server_would_refuse_is_bad_input_to_a_check():
+    resources = {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}
+    given = workload("Job", "j", pod={"containers": [{"name": "c", "resources": resources}]})
+    with pytest.raises(BadInput, match="Job j: The API server would refuse it: container c"):
+        checked(given)
 
 
 def test_the_roles_of_a_gang_share_it_for_a_check():
