@@ -30,7 +30,6 @@ class AllocationKind(StrEnum):
     """What an allocation is for."""
 
     BIND = "bind"
-    VOLUMES = "volumes"  # TRANSITION
     NOMINATION = "nomination"  # to be bound once its victims have left
     PLACEHOLDER = "seat"  # for a missing member of a gang; its pod does not exist
     HOLD = "hold"  # for an extender pod, until kube-scheduler asks us to bind it
