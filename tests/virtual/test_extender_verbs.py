@@ -1,5 +1,7 @@
 """The extender's four calls, and the allocations that are kept between them."""
 
+import json
+
 import pytest
 
 from podyard.daemon import components
@@ -309,3 +311,12 @@ def test_nothing_is_kept_of_an_extender_pod(kube, start, teams, monkeypatch, end
         )
     assert (scheduler.view.allocations, scheduler.view.backed_off) == ({}, {})
     assert scheduler.cluster.used.keys() == {"c"}
+
+
+def test_deeply_nested_managed_fields_do_not_spoil_a_call(kube, start):
+    caller, pod = start(*nodes("a"), extender_pod("p")), kube.pod("p")
+    pod["metadata"]["managedFields"] = [{"fieldsV1": "deep"}]
+    body = json.dumps({"Pod": pod, "NodeNames": ["a"]})
+    body = body.replace('"deep"', '{"f:a":' * 9000 + "{}" + "}" * 9000)
+    status, reply = caller.daemon.request("/scheduler/filter", body.encode())
+    assert (status, reply["NodeNames"]) == (200, ["a"])

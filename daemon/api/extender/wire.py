@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw
 
 from podyard.errors import BadInput
-from podyard.model.decoding import normalized
+from podyard.model.decoding import decode, normalized
 from podyard.model.meta import Value, Wire
 from podyard.model.pod import Pod, decode_pod
 from podyard.model.pod_manifest import Named
@@ -156,7 +156,7 @@ def _required(fields: Fields, key: str, kind: type[T]) -> T:
 
 def _decode(json: bytes | Raw, kind: type[T], what: str) -> T:
     try:
-        return msgspec.json.decode(json, type=kind)
+        return decode(json, kind)
     except ValueError as error:
         raise BadInput(f"{what} is malformed: {error}") from None
     except RecursionError:
