@@ -35,7 +35,6 @@ from podyard.scheduler.values.avoidance import AvoidedFor
 from podyard.scheduler.values.decision import Decision
 from podyard.scheduler.values.expired_gang import ExpiredGang
 from podyard.scheduler.values.failure import Failure
-from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.scheduler.values.volumes import Declined
 from podyard.scheduler.view import SchedulerView
 from podyard.settings.schema import Settings
@@ -73,7 +72,6 @@ class Scheduler:
         self._pinned: dict[str, int] = {}  # by UID: the version that a Binding names
         self.cluster.subscribe(self._entry_changed)
         self.sets = Sets(self.backlog, lambda: self.on_change())
-        self._old_way()
         self.view = SchedulerView(self.backlog)
 
     # The cluster's objects
@@ -160,8 +158,6 @@ class Scheduler:
 
     def schedule_one(self) -> Decision | None:
         """Try the next pod or gang and return its allocations, or None if nothing is to try."""
-        if self.cluster.now >= self._old_tick_at:
-            self._old_tick()
         stopwatch = self._stopwatch
         began = stopwatch() if stopwatch else 0.0
         try:
@@ -239,8 +235,6 @@ class Scheduler:
 
     def release(self, uid: str, failure: Failure | None = None) -> None:
         """End an allocation. Its pod is queued again: at once, or after a failure's backoff."""
-        if isinstance(failure, Unschedulable):  # TRANSITION
-            failure = Failure(failure, longest=0, at_least=NEVER)
         if self._is_pinned(uid):
             raise RuntimeError(f"pod {uid} cannot be released while its Binding may land")
         if uid in self.backlog.pending:
@@ -357,41 +351,3 @@ class Scheduler:
             self.backlog.end_backoff(uid)
         self.cluster.pending_eviction.clear()
         self._gang_expiry.reset()
-
-    # The old way, until the last caller has gone
-
-    def _old_way(self) -> None:
-        backlog = self.backlog
-        self.queue, self.pending, self.backed_off = (
-            backlog.queue,
-            backlog.pending,
-            backlog.backed_off,
-        )
-        self.gangs, self.backfill, self.freed = backlog.gangs, self._backfill, self.cluster.events
-        self.wait_of, self.unit_of = backlog.wait_of, backlog.unit_of
-        self.next_unit, self.reconsider = backlog.next_unit, self.requeue_all
-        self.end_backoff, self.enqueue = backlog.end_backoff, backlog.enqueue
-        self.remove, self.remove_pod = backlog.free, self.forget
-        self._old_tick_at, self.grant_nomination = 0.0, self._cycle.preempt._may_nominate
-
-    def _old_tick(self) -> None:
-        self._old_tick_at = self.cluster.now + 1
-        self._cycle.preempt.tick()
-        self.backlog.requeue_deferred()
-
-    @property
-    def pod_changes(self) -> int:
-        return self.backlog.pod_changes
-
-    def mark_for_eviction(self, victims: Iterable[Pod]) -> tuple[Pod, ...]:
-        victims = tuple(victims)
-        preempt.mark_for_eviction(self.backlog, victims)
-        return victims
-
-    def convert(self, uid: str, kind: AllocationKind) -> Allocation:
-        old = self.cluster.allocations[uid]
-        return self.cluster.put(
-            replace(
-                old, pod=self.pending[uid], kind=kind, volumes_bound=kind is AllocationKind.BIND
-            )
-        )
