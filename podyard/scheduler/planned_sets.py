@@ -22,7 +22,7 @@ from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.search.planned import drafts, rounds
 from podyard.scheduler.state.cluster import PlannedNodes
 from podyard.scheduler.values.round import Round
-from podyard.scheduler.values.steps import Steps, to_the_end
+from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 
 WAITING_FOR_TRIGGER = "WaitingForTrigger"
@@ -157,11 +157,6 @@ class PodSet:
     def round_after_failure(self, pods: Sequence[Pod], problem: str) -> Steps[Round]:
         """Return a round that leaves the plan alone, and tells the pods of the problem."""
         return rounds.after_failure(self._cluster, pods, problem)
-
-    # TRANSITION from here
-
-    def round_of_scheduler(self, pods: Sequence[Pod]) -> Round:
-        return to_the_end(self.round_by_scheduler(pods))
 
     # Applying a round
 

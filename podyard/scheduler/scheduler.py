@@ -249,12 +249,8 @@ class Scheduler:
         if not isinstance(before, Allocation):
             return
         after = self.cluster.allocations.get(uid)
-        goes_on = (
-            (before.kind is AllocationKind.BIND or before.awaits_volumes)
-            and after
-            and after.kind is AllocationKind.BIND
-        )
-        if not goes_on:
+        # An allocation that only moves on to its next stage has not ended.
+        if not (after and after.kind is before.kind is AllocationKind.BIND):
             self._pinned.pop(uid, None)
             self.on_allocation_ended(before)
 

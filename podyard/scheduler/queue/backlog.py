@@ -156,9 +156,7 @@ class Backlog:
         self.cluster.pending_eviction.discard(uid)  # it is in nobody's way now
         if failure:
             pod = self.pending[uid]
-            was_binding = allocation and (
-                allocation.kind is AllocationKind.BIND or allocation.awaits_volumes
-            )
+            was_binding = allocation and allocation.kind is AllocationKind.BIND
             if failure.after_eviction:
                 self.cluster.preemptions.evicted_for(pod)
             if (was_binding or failure.after_eviction) and not failure.passing:
