@@ -30,6 +30,7 @@ from podyard.scheduler.queue.timers import NEVER
 from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.state.cluster import Cluster, Entry
 from podyard.scheduler.state.object_store import Stored
+from podyard.scheduler.takeover import TakeoverFence
 from podyard.scheduler.values.allocation import Allocation, AllocationKind, VolumeGrant
 from podyard.scheduler.values.avoidance import AvoidedFor
 from podyard.scheduler.values.decision import Decision
@@ -72,6 +73,7 @@ class Scheduler:
         self._pinned: dict[str, int] = {}  # by UID: the version that a Binding names
         self.cluster.subscribe(self._entry_changed)
         self.sets = Sets(self.backlog, lambda: self.on_change())
+        self.takeover = TakeoverFence(self.backlog)
         self.view = SchedulerView(self.backlog)
 
     # The cluster's objects
