@@ -45,7 +45,6 @@ class SchedulerView:
     """Answers questions about one scheduler. Pods are keyed by UID, and nodes by name."""
 
     def __init__(self, backlog: Backlog) -> None:
-        backlog = getattr(backlog, "backlog", backlog)  # TRANSITION
         cluster = backlog.cluster
         self._backlog, self._cluster = backlog, cluster
         self.nodes: Mapping[str, Node] = cluster.nodes
