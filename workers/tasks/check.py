@@ -15,6 +15,7 @@ from podyard.broker.connection import RedisDown
 from podyard.broker.journal_pages import Position
 from podyard.model.meta import Value
 from podyard.workers.task import Context, Task
+from podyard.workers.tasks.check_replies import Answer, Answers
 
 if TYPE_CHECKING:
     from podyard.workers.tasks.check_answers import Checker, LongCheck
@@ -30,25 +31,6 @@ class Questions(Value, frozen=True):
     state: Position  # how far the journal must have been read
     requests: list[str]  # each a Question, as JSON
     ticket: str  # by which they are withdrawn
-
-
-class Answer(Value, frozen=True, omit_defaults=True, rename="camel"):
-    """The reply to one check, as the API sends it."""
-
-    verdict: str
-    ephemeral: bool
-    error: str | None
-    reasons: tuple[str, ...]
-    warnings: tuple[str, ...]
-    estimated_start: str | None = None
-
-
-class Answers(Value, frozen=True):
-    """The answers in order, up to a mistake, a withdrawal, or the loss of the journal."""
-
-    answers: list[Answer]
-    mistake: str | None = None
-    busy: bool = False  # the next one is long, and too many such are under way
 
 
 class _CheckRunner:

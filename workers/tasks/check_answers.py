@@ -14,7 +14,7 @@ from podyard.scheduler.values.feasibility import Feasibility
 from podyard.scheduler.values.journal import JournalPage
 from podyard.scheduler.values.question import Question
 from podyard.settings.schema import Settings
-from podyard.workers.tasks.check import Answer, Answers
+from podyard.workers.tasks.check_replies import Answer, Answers
 
 _SLICE_SECONDS = 0.01
 _LONG_SECONDS = 0.1  # of this thread's processor time, for one check
