@@ -23,7 +23,8 @@ from podyard.errors import BadInput, PodyardError
 from podyard.kube.list_cache import ListCache
 from podyard.model.storage_drivers import StorageClass
 from podyard.tasks import Tasks, until
-from podyard.workers.tasks.check import CHECK, Answer, Questions
+from podyard.workers.tasks.check import CHECK, Questions
+from podyard.workers.tasks.check_replies import Answer
 
 MAX_REQUESTS = 10_000
 
