@@ -115,7 +115,7 @@ class Binder(Stage):
         await until(lambda: not self._in_flight, 1.0)
         for binding in list(self._in_flight.values()):
             self._cycle.fail(binding.attempt, cause=cause)
-        fence = self._context.takeover_fence
+        fence = self._scheduler.takeover
         return await until(lambda: not (self._in_flight or fence.unfenced), 1.5)
 
     async def until_keeping_up(self, seconds: float) -> None:

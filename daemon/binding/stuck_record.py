@@ -73,7 +73,7 @@ class StuckRecordStage(Stage):
 
     def _add_idle_pods(self, record: StuckRecord) -> set[str]:
         """Record the unwritable pods with no attempt, while there is space. Return their UIDs."""
-        context, view, fence = self._context, self._view, self._context.takeover_fence
+        context, view, fence = self._context, self._view, self._scheduler.takeover
         context.unwritable = {uid for uid in context.unwritable if uid in view.pending}
         unfenced = {pod.uid for pod in fence.unfenced}
         space, idle = _MAX_CHARACTERS - len(repr(record)), set()
@@ -90,7 +90,7 @@ class StuckRecordStage(Stage):
         return idle
 
     def _current(self) -> StuckRecord:
-        context, fence = self._context, self._context.takeover_fence
+        context, fence = self._context, self._scheduler.takeover
         allocations = context.scheduler.view.allocations
         pods = [
             context.pods.items[uid] for uid in context.unresettable if uid in context.pods.items

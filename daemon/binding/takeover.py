@@ -33,7 +33,7 @@ class Takeover(Component):
     """Sets `context.fenced` once the last leader's Bindings can do no harm."""
 
     def __init__(self, context: DaemonContext, throttle: Throttle) -> None:
-        self._context, self._throttle, self._fence = context, throttle, context.takeover_fence
+        self._context, self._throttle, self._fence = context, throttle, context.scheduler.takeover
         self._resetter = Resetter(context)
         self._resets: dict[str, tuple[Pod, asyncio.Task[None]]] = {}  # by UID
         self._too_large: set[str] = set()  # the UIDs of pods that etcd will store no Binding for

@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client import Metric
 
 from podyard.broker.connection import Broker
-from podyard.daemon.binding.arrivals import Arrivals
+from podyard.daemon.core.arrivals import Arrivals
 from podyard.daemon.core.dispatch import Dispatcher
 from podyard.daemon.leader.leadership import Leadership
 from podyard.kube.api import Api
@@ -21,7 +21,6 @@ from podyard.model.kinds import DEVICE_CLASSES, NODES, PLACEMENT_KINDS, PODS, Ki
 from podyard.model.node import Node, NodeAnnotations
 from podyard.model.pod import Pod
 from podyard.scheduler.scheduler import Scheduler
-from podyard.scheduler.takeover import TakeoverFence
 from podyard.settings.schema import Settings
 
 log = Log(__name__)
@@ -42,7 +41,6 @@ class DaemonContext:
         self.fenced = False  # no earlier leader's bind can land any more
         self.stopping = False
         self.arrivals = Arrivals(self.scheduler.view)
-        self.takeover_fence = TakeoverFence(self.scheduler.backlog)
         self.unwritable: set[str] = set()  # the UIDs of pods whose status could not be written
         self.unresettable: dict[str, str] = {}  # by UID: what to say of a pod whose reset fails
         self.on_unresettable: list[Callable[[Pod, str], None]] = []  # given what to say of the pod
