@@ -1,19 +1,30 @@
 """What long searches remember from one step to the next. The cluster may change in between."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, TypeVar
 
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.partial_plan import PartialPlan
-from podyard.scheduler.search.victims.for_pod import Seen
 from podyard.scheduler.state.cluster import Cluster, counts_alike
 from podyard.scheduler.values.steps import Steps
 
 T = TypeVar("T")
 
 _MOST_KEPT = 16  # A unit that is overtaken or deleted may never come back for its search.
+
+
+@dataclass(slots=True)
+class SeenNodes:
+    """The nodes that are no candidates for one equivalence class, or only last resorts."""
+
+    nodes: set[str] = field(default_factory=set)
+    # A heap by cost, and then by the order in which they were seen.
+    last_resorts: list[tuple[tuple[float, ...], int, str]] = field(default_factory=list)
+
+
+Seen = dict[Hashable, SeenNodes]  # by equivalence key; it carries a search from call to call
 
 
 class Goal(Enum):

@@ -18,7 +18,8 @@ from podyard.scheduler.search.gangs import placeholders, placement
 from podyard.scheduler.search.gangs.bounds import EquivalenceClass, classes_of
 from podyard.scheduler.search.partial_plan import PartialPlan
 from podyard.scheduler.search.pod import select_node
-from podyard.scheduler.search.victims.for_pod import WORK_FOR_MANY, Seen, VictimSearch
+from podyard.scheduler.search.progress import Seen
+from podyard.scheduler.search.victims.for_pod import WORK_FOR_MANY, VictimSearch
 from podyard.scheduler.search.victims.node_victims import Candidate
 from podyard.scheduler.search.work import WorkBudget
 from podyard.scheduler.state.cluster import Cluster

@@ -8,8 +8,9 @@ from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.search.gangs import bounds, first_fit, placement
 from podyard.scheduler.search.gangs.bounds import EquivalenceClass
 from podyard.scheduler.search.partial_plan import PartialPlan, Places, first_rejected
+from podyard.scheduler.search.progress import Seen
 from podyard.scheduler.search.victims import terminating
-from podyard.scheduler.search.victims.for_pod import WORK_FOR_MANY, Seen, VictimSearch
+from podyard.scheduler.search.victims.for_pod import WORK_FOR_MANY, VictimSearch
 from podyard.scheduler.search.victims.gang_victims import GangVictims
 from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.search.work import WorkBudget

@@ -5,8 +5,7 @@ A long search goes on in calls of bounded work. The cluster is left as it was fo
 """
 
 import heapq
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -16,6 +15,7 @@ from podyard.scheduler.filters import pod_affinity
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
 from podyard.scheduler.scores import avoided
 from podyard.scheduler.search import work
+from podyard.scheduler.search.progress import Seen, SeenNodes
 from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.search.victims.budgets import DisruptionBudgets
 from podyard.scheduler.search.victims.cost import Cost
@@ -37,17 +37,6 @@ _MOST_SIFTED = 4  # rejections, since each takes a look at every pod
 _ROUNDING = 1e-9
 
 _Blockers = list[tuple[Mask, Callable[[Pod], bool]]]
-
-
-@dataclass(slots=True)
-class SeenNodes:
-    """The nodes that are no candidates for one equivalence class, or only last resorts."""
-
-    nodes: set[str] = field(default_factory=set)
-    last_resorts: list[tuple[Cost, int, str]] = field(default_factory=list)  # a heap
-
-
-Seen = dict[Hashable, SeenNodes]  # by equivalence key; it carries a search from call to call
 
 
 class VictimSearch:
