@@ -15,7 +15,7 @@ from tests.waiting import wait_for
 NODES = "abc"
 
 
-def test_the_room_that_its_victims_free_is_left_to_its_nominees(control_plane, kube, podyard):
+def test_the_capacity_that_its_victims_free_is_left_to_its_nominees(control_plane, kube, podyard):
     kube.create_many([HIGH, *(node_manifest(name, "2") for name in NODES)])
     kube.create_many(pod_manifest(f"low-{name}", "2", nodeName=name) for name in NODES)
     podyard.run()

@@ -24,7 +24,7 @@ from tests.waiting import wait_for
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 
-def test_one_of_eleven_is_evicted_and_its_room_is_kept(kube, podyard):
+def test_one_of_eleven_is_evicted_and_its_capacity_is_kept(kube, podyard):
     budget = {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",

@@ -8,7 +8,7 @@ from tests.cluster.steps import (
 from tests.waiting import wait_for
 
 
-def test_the_rules_hold_for_objects_as_the_server_stores_them(kube, podyard):
+def test_the_filters_hold_for_objects_as_the_server_stores_them(kube, podyard):
     pool = {"pool": "batch"}
     kube.create(node_manifest("outside", "64"))
     kube.create(node_manifest("cordoned", "64", labels=pool, unschedulable=True))
@@ -36,7 +36,7 @@ def test_the_rules_hold_for_objects_as_the_server_stores_them(kube, podyard):
     assert kube.wait_bound("gated") == "gpu"
 
 
-def test_a_refused_pod_gives_up_its_room_and_is_tried_again(kube, podyard):
+def test_a_refused_pod_gives_up_its_capacity_and_is_tried_again(kube, podyard):
     policy = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "no-binds"}}
     rule = {
         "apiGroups": [""],

@@ -80,7 +80,9 @@ def test_each_local_volume_goes_to_one_claim_and_its_pod_follows(kube, controlle
     wait_for(lambda: not kube.get(f"{CLAIMS}/late-scratch"), "the claim that no wipe knows to go")
 
 
-def test_room_is_held_for_the_provisioner_and_moves_when_it_gives_up(kube, controllers, podyard):
+def test_capacity_is_held_for_the_provisioner_and_moves_when_it_gives_up(
+    kube, controllers, podyard
+):
     kube.create_many([node_manifest("a"), node_manifest("b"), storage_class(), claim("data")])
     kube.create(pod_manifest("pod", "3", volumes=mounts("data")))
     daemon = podyard.run()

@@ -107,7 +107,7 @@ def test_reports_that_hang_or_fail_hold_up_no_others(kube, podyard, proxy):
     gate.set()
 
 
-def test_room_is_kept_until_a_late_bind_can_no_longer_land(kube, podyard, proxy):
+def test_capacity_is_kept_until_a_late_bind_can_no_longer_land(kube, podyard, proxy):
     """The worker gives up on the call, but the call itself lives on and arrives much later."""
     late, resets = threading.Event(), threading.Event()
 

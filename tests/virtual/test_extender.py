@@ -69,7 +69,7 @@ def test_bind_is_exact_whatever_the_watch_and_the_api_server_do(kube, podyard, p
     assert ask_to_bind(daemon, two, "unseen") == "podyard: Insufficient cpu"
 
 
-def test_room_is_let_go_if_the_gang_is_not_brought(kube, podyard):
+def test_capacity_is_let_go_if_the_gang_is_not_brought(kube, podyard):
     pool(kube, "node", 2)
     daemon = podyard.run(extender=ON | {"holdTimeout": "2s"}).wait_scheduling().wait_workers(1)
     pods = kube.create_many(guest(f"rank-{i}", "4", metadata=member_of("mpi", 2)) for i in (0, 1))
@@ -84,7 +84,7 @@ def test_room_is_let_go_if_the_gang_is_not_brought(kube, podyard):
     assert "cannot be placed whole" in ask_to_bind(daemon, pods[0], "node-1")
 
 
-def test_a_new_leader_fences_off_guests_and_wakes_those_that_were_held(kube, podyard):
+def test_a_new_leader_fences_off_extender_pods_and_wakes_those_that_were_held(kube, podyard):
     pool(kube, "node", 1)
     held, _ = kube.create_many([guest("held"), guest("asked")])
     condition = {"type": "PodScheduled", "status": "False", "message": "1 podyard: paused"}

@@ -122,7 +122,7 @@ def test_a_refusal_or_a_volume_that_one_member_waits_for_keeps_all_back(kube, po
     kube.wait_all_bound(60)
 
 
-def test_a_short_gang_keeps_room_for_a_while_and_only_one_that_never_started_is_evicted(
+def test_a_degraded_gang_keeps_capacity_for_a_while_and_only_one_that_never_started_is_evicted(
     kube, podyard, proxy
 ):
     kube.create(node_manifest(cpu="4"))

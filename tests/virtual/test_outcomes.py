@@ -402,3 +402,14 @@ def test_a_thousand_waiters_each_get_their_own_answer(kube, podyard):
     assert asyncio.run(ask_all()) == expected
     wait_for(lambda: daemon.metric("podyard_outcomes_total") == 1000, "the workers' counts")
     assert daemon.metric("podyard_worker_api_calls_total") <= 2 * 250
+
+
+def test_a_failure_comes_with_the_end_of_its_log_which_outlives_the_pod(kube, podyard, objects):
+    kube.create_many([local_node(), bound("bad")])
+    objects.logs["bad"] = "out of input\n"
+    daemon = podyard.run()
+    daemon.wait_logged("monitoring")
+    fail(kube, "bad")
+    assert ask(daemon, "bad", 20)[1]["logs"] == "out of input\n"
+    kube.delete(pod_path("bad"))
+    assert ask(daemon, "bad")[1]["logs"] == "out of input\n"

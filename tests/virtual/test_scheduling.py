@@ -11,7 +11,7 @@ from tests.cluster.steps import (
 from tests.waiting import wait_for
 
 
-def test_priority_then_age_and_room_is_used_as_it_appears(kube, podyard):
+def test_priority_then_age_and_capacity_is_used_as_it_appears(kube, podyard):
     kube.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 9,
                  "metadata": {"name": "high"}, "preemptionPolicy": "Never"})  # fmt: skip
     kube.create(node_manifest(cpu="4"))
@@ -70,7 +70,7 @@ def test_a_cause_that_has_passed_leaves_the_message(kube, podyard):
     wait_told(kube, "hungry", ": 1 Insufficient memory.")
 
 
-def test_a_refused_pod_gives_up_its_room_and_is_tried_again(kube, podyard, proxy):
+def test_a_refused_pod_gives_up_its_capacity_and_is_tried_again(kube, podyard, proxy):
     proxy.choose = lambda call: call.path == pod_path("refused") + "/binding" and Fault(422)
     kube.create(node_manifest(cpu="4"))
     kube.create(pod_manifest("refused", "4"))

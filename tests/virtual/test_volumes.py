@@ -57,7 +57,7 @@ def test_a_local_volume_is_set_aside_for_the_claim_and_the_pod_follows(kube, pod
     assert kube.wait_bound("pod") == "b"
 
 
-def test_room_is_held_for_the_provisioner_and_moves_when_it_gives_up(kube, podyard):
+def test_capacity_is_held_for_the_provisioner_and_moves_when_it_gives_up(kube, podyard):
     kube.create_many([node_manifest("a"), node_manifest("b"), storage_class(), claim("data")])
     kube.create(pod_manifest("pod", "3", volumes=mounts("data")))
     daemon = podyard.run()
