@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from tests.cluster import gang_churn
 from tests.cluster.faults import Run
 from tests.cluster.rig import Rig
@@ -9,6 +11,7 @@ from tests.cluster.rig import Rig
 FAULTS = "worker|leader|flush|restart|watches|worst case|calls|answer|replies|while a "
 
 
+@pytest.mark.timeout(600)  # measuring coverage makes it several times slower
 def test_no_fault_loses_a_pod_or_over_commits_a_node(kube, podyard, proxy, auditor, redis_server):
     plane = SimpleNamespace(stop_api=proxy.stop, start_api=proxy.start)
     redis = SimpleNamespace(primary=redis_server, client=redis_server.client)
