@@ -13,7 +13,7 @@ from podyard.sandbox.control_plane import ControlPlane
 from podyard.sandbox.scratch import scratch_folder
 from tests.builders import node_manifest
 from tests.cluster.auditor import Auditor
-from tests.cluster.extending import Certificates, guest
+from tests.cluster.extending import Certificates, extender_pod
 from tests.cluster.kube import Kube
 from tests.cluster.launcher import Launcher
 from tests.waiting import wait_for
@@ -56,14 +56,14 @@ def main(nodes, calls, pods):
     ):
         kube.create_many(node_manifest(name, str(_CORES)) for name in names)
         loads = {name: f"{sizes.randrange(1, _CORES * 1000)}m" for name in names}
-        kube.create_many(guest(name, cpu, nodeName=name) for name, cpu in loads.items())
+        kube.create_many(extender_pod(name, cpu, nodeName=name) for name, cpu in loads.items())
         certificates = Certificates(folder)
         tls = certificates.daemon_settings
         daemon = launcher.run(extender={"enabled": True}, tls=tls, threadiness=2).wait_scheduling()
         daemon.wait_logged("worker started", 2)
         port = int(daemon.url.rpartition(":")[2])
 
-        asked = kube.create_many(guest(f"asked-{n}", f"{500 + n}m") for n in range(calls))
+        asked = kube.create_many(extender_pod(f"asked-{n}", f"{500 + n}m") for n in range(calls))
         link = http.client.HTTPSConnection("localhost", port, context=certificates.client_context())
         with closing(link):
             times = [place(link, pod, names) * 1000 for pod in asked]
@@ -71,7 +71,7 @@ def main(nodes, calls, pods):
         click.echo(f"filter and prioritize, {nodes:,} names: {median:.1f} ms (target: 10)")
         click.echo(f"  p99: {p99:.1f} ms")
 
-        made = kube.create_many(guest(f"real-{n}") for n in range(pods))
+        made = kube.create_many(extender_pod(f"real-{n}") for n in range(pods))
         uids = {pod["metadata"]["uid"] for pod in made}
         configuration = certificates.scheduler_configuration(port)
         with Auditor(kube) as auditor, plane.kube_scheduler(configuration):

@@ -8,7 +8,7 @@ from podyard.daemon.api.extender.verbs import Extender
 from podyard.daemon.api.health import Health
 from podyard.daemon.api.pause import PauseController
 from podyard.daemon.api.share_metrics import ShareMetrics
-from podyard.daemon.api.work_queues import Inspector
+from podyard.daemon.api.work_queues import WorkQueueRoutes
 from podyard.daemon.binding.binder import Binder
 from podyard.daemon.binding.cycle import BindingCycle
 from podyard.daemon.binding.dry_run import DryRunStage
@@ -28,7 +28,7 @@ from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.controllers.outcomes.problem_notifier import ProblemNotifier
 from podyard.daemon.controllers.outcomes.stuck import StuckPods
-from podyard.daemon.controllers.outcomes.waiting import Waiting
+from podyard.daemon.controllers.outcomes.waiting import OutcomeRoute
 from podyard.daemon.controllers.planned_sets import PlannedSets
 from podyard.daemon.controllers.pod_groups import PodGroups
 from podyard.daemon.controllers.reporter import Reporter
@@ -75,7 +75,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         PauseController(context, binder),
         Checks(context),
         Explainer(context),
-        Inspector(context),
+        WorkQueueRoutes(context),
         StatusPage(context),
         BackfillController(context),
         ShareMetrics(context),
@@ -84,7 +84,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         GangController(context, notices),
         notices,
         monitor,  # before all that use it, so that it begins to lead first
-        Waiting(context, monitor),
+        OutcomeRoute(context, monitor),
         StagingController(context, monitor),
         StuckPods(context, monitor, notices),
         ProblemNotifier(context, monitor, notices),

@@ -16,7 +16,7 @@ from podyard.daemon.http.server import load_certificates
 from podyard.daemon.leader.election import PAUSED
 from podyard.errors import PodyardError
 from podyard.kube import access
-from podyard.kube.access import Need
+from podyard.kube.access import Permission
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
 from podyard.kube.lease import LeaseClient
@@ -75,7 +75,7 @@ def _apply(name: str) -> str:
     return f"kubectl apply -f config/{name}"
 
 
-async def _lacking(api: Api, needs: list[Need]) -> str:
+async def _lacking(api: Api, needs: list[Permission]) -> str:
     return ", ".join(map(str, await access.missing(api, needs)))
 
 
@@ -87,7 +87,7 @@ async def _optional_roles(api: Api) -> list[Finding]:
         bindings = (d for d in documents if d["kind"] == "RoleBinding")
         namespace = next((binding["metadata"]["namespace"] for binding in bindings), "")
         needs = [
-            Need(verb, resource, group, namespace)
+            Permission(verb, resource, group, namespace)
             for document in documents
             for rule in document.get("rules", ())
             for group in rule["apiGroups"]

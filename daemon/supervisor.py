@@ -14,14 +14,14 @@ from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.private_redis import private_redis, socket_url
 from podyard.daemon.http.server import Server
 from podyard.daemon.leader.election import Election
-from podyard.daemon.leader.leadership import Handover, Leadership, Unopposed
+from podyard.daemon.leader.leadership import Leadership, LeaseHandover, NoElection
 from podyard.errors import PodyardError
 from podyard.kube.api import Api
 from podyard.logs import Log
 from podyard.settings.schema import Settings
 from podyard.tasks import Tasks
 from podyard.text import counted
-from podyard.workers.entry import Recruit
+from podyard.workers.entry import SpawnedWorker
 from podyard.workers.pool import Pool
 
 log = Log(__name__)
@@ -30,7 +30,9 @@ log = Log(__name__)
 _RELEASE_SECONDS, _FINISH_SECONDS, _WORKERS_SECONDS = 1.0, 2.0, 2.5
 
 
-async def supervise(settings: Settings, reread: systemd.Reread, recruits: list[Recruit]) -> None:
+async def supervise(
+    settings: Settings, reread: systemd.Reread, spawned: list[SpawnedWorker]
+) -> None:
     """Run the daemon until this is cancelled."""
     server = Server(settings)
     async with AsyncExitStack() as stack:
@@ -38,20 +40,20 @@ async def supervise(settings: Settings, reread: systemd.Reread, recruits: list[R
         api, cluster = await stack.enter_async_context(startup.connect(settings, needs))
         await delegation.require_permissions(api, settings)
         redis_url = settings.redis or socket_url(settings.state_folder)
-        store = Broker(redis_url, settings.queue_prefix, cluster)
+        broker = Broker(redis_url, settings.queue_prefix, cluster)
         if not settings.redis:
-            await stack.enter_async_context(private_redis(settings.state_folder, store))
-        await store.run(mark_as_ours)
-        log.info("using Redis", url=store.address)
+            await stack.enter_async_context(private_redis(settings.state_folder, broker))
+        await broker.run(mark_as_ours)
+        log.info("using Redis", url=broker.address)
 
-        pool = Pool(settings, store, redis_url, api, recruits)
+        pool = Pool(settings, broker, redis_url, api, spawned)
         pool.start()
         systemd.reload_on_hangup(pool, reread)
         stack.push_async_callback(pool.stop, _WORKERS_SECONDS)
 
-        led_before = await store.run(_has_had_a_leader)
+        led_before = await broker.run(_has_had_a_leader)
         context = DaemonContext(
-            settings, api, store, _leadership(settings, api, server, led_before)
+            settings, api, broker, _leadership(settings, api, server, led_before)
         )
         parts = components.build(context, pool)
         routes = [route for part in parts.all for route in part.routes()]
@@ -59,14 +61,14 @@ async def supervise(settings: Settings, reread: systemd.Reread, recruits: list[R
         await _Supervisor(context, parts).run()
 
 
-def _has_had_a_leader(store: Broker) -> bool:
-    return bool(store.client.exists(store.key("settings")))
+def _has_had_a_leader(broker: Broker) -> bool:
+    return bool(broker.client.exists(broker.key("settings")))
 
 
 def _leadership(settings: Settings, api: Api, server: Server, led_before: bool) -> Leadership:
     if settings.lease.enabled and not settings.dry_run:
         return Election(settings, api, server.address(api.credentials.server), led_before)
-    return Unopposed(settings.state_folder, Handover(clean=settings.dry_run))
+    return NoElection(settings.state_folder, LeaseHandover(clean=settings.dry_run))
 
 
 async def _keep_leading(part: Component) -> None:
@@ -157,7 +159,7 @@ class _Supervisor:
         inherited = context.leadership.handover
         # If we never began to decide, the next leader must do what we were about to.
         handover = (
-            Handover(settled, max(context.pods.newest, inherited.seen))
+            LeaseHandover(settled, max(context.pods.newest, inherited.seen))
             if context.fenced
             else inherited
         )

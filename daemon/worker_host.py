@@ -17,7 +17,7 @@ _STOP_SECONDS = 8.0
 _CHECK_SECONDS = 2.0
 
 
-async def lend_workers(settings: Settings, reread: systemd.Reread) -> None:
+async def run_workers(settings: Settings, reread: systemd.Reread) -> None:
     """Run the workers until cancelled, or until the Redis turns out to be someone else's."""
     if not settings.redis:
         raise BadInput("a worker needs the supervisor's Redis: give --redis URL")

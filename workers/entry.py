@@ -15,7 +15,7 @@ from podyard.children import die_with
 from podyard.collector import collect_by_the_clock, collect_seldom
 
 
-class Recruit:
+class SpawnedWorker:
     """Spawns a worker process, which does nothing until it is configured."""
 
     def __init__(self) -> None:
@@ -32,14 +32,14 @@ class Recruit:
             self._pipe.send(config)
 
 
-def recruit(count: int) -> list[Recruit]:
+def spawn_workers(count: int) -> list[SpawnedWorker]:
     """Spawn as many of `count` workers as can be started now.
 
     The pool tries again for the rest, and says why it fails.
     """
-    spawned: list[Recruit] = []
+    spawned: list[SpawnedWorker] = []
     with suppress(OSError):
-        spawned.extend(Recruit() for _ in range(count))
+        spawned.extend(SpawnedWorker() for _ in range(count))
     return spawned
 
 

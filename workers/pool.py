@@ -16,7 +16,7 @@ from podyard.kube.api import Api
 from podyard.logs import Log
 from podyard.settings.schema import Settings
 from podyard.tasks import Tasks, in_thread
-from podyard.workers.entry import Recruit
+from podyard.workers.entry import SpawnedWorker
 from podyard.workers.process import WorkerConfig
 from podyard.workers.table import QUEUES
 
@@ -35,7 +35,7 @@ class Pool:
         broker: Broker,
         redis_url: str,
         api: Api | None = None,
-        spawned: Iterable[Recruit] = (),
+        spawned: Iterable[SpawnedWorker] = (),
     ) -> None:
         """Prepare a pool whose workers begin with the credentials of `api`.
 
@@ -115,7 +115,7 @@ class Pool:
         config = WorkerConfig(
             name, settings, self._redis_url, self._broker.cluster, credentials, log_file
         )
-        worker = self._spawned.pop() if self._spawned else Recruit()
+        worker = self._spawned.pop() if self._spawned else SpawnedWorker()
         process = worker.process
         log.info("worker started", worker=name, worker_pid=process.pid)
         self._processes[slot] = process

@@ -19,14 +19,14 @@ import uvloop
 from podyard import logs
 from podyard.broker import ledger, worker_registry
 from podyard.broker.connection import Broker, RedisDown
-from podyard.broker.listener import Delivery, Listener, ring
+from podyard.broker.listener import Delivery, Listener, interrupt
 from podyard.errors import PodyardError
 from podyard.kube.api import Api
 from podyard.kube.login import Credentials
 from podyard.settings.schema import Settings
 from podyard.tasks import Tasks, in_thread
 from podyard.workers.table import QUEUES, SLOW_QUEUES, TASKS
-from podyard.workers.task import Context
+from podyard.workers.task import WorkerContext
 
 log = logs.Log(__name__)
 
@@ -51,7 +51,7 @@ class WorkerConfig(NamedTuple):
 class Worker:
     """Runs the tasks that its listeners take, and sends heartbeats."""
 
-    def __init__(self, context: Context, name: str) -> None:
+    def __init__(self, context: WorkerContext, name: str) -> None:
         self._context = context
         self._name = name
         self._digest = context.settings.digest
@@ -61,7 +61,7 @@ class Worker:
             q: threading.Semaphore(_MANY_TASKS if q in _WIDE_QUEUES else _FEW_TASKS) for q in QUEUES
         }
         self._listeners = {
-            queue: Listener(context.store, queue, name, functools.partial(self._handle, queue))
+            queue: Listener(context.broker, queue, name, functools.partial(self._handle, queue))
             for queue in QUEUES
         }
         self._accepting = self._leaving = False
@@ -85,7 +85,7 @@ class Worker:
             await asyncio.wait([drained], timeout=worker_registry.BEAT_SECONDS)
         await self._beat()
         with suppress(RedisDown):
-            await self._context.store.run(worker_registry.unregister, self._name, QUEUES)
+            await self._context.broker.run(worker_registry.unregister, self._name, QUEUES)
 
     async def _drain(self) -> None:
         for listener in self._listeners.values():
@@ -102,11 +102,11 @@ class Worker:
         counts = context.counts.copy()
         problem = None
         try:
-            leader_digest = await context.store.run(
+            leader_digest = await context.broker.run(
                 worker_registry.beat, self._name, self._digest, self._leaving, counts
             )
             context.counts -= counts
-            await context.store.run(ledger.disown, self._name, self._is_running)
+            await context.broker.run(ledger.disown, self._name, self._is_running)
         except RedisDown as error:
             leader_digest, problem = None, str(error)
         if leader_digest not in (None, self._digest):
@@ -126,7 +126,7 @@ class Worker:
 
     async def _interrupt_listeners(self) -> None:
         with suppress(RedisDown):  # then their waits fail, or run out
-            await self._context.store.run(ring, self._listeners.values())
+            await self._context.broker.run(interrupt, self._listeners.values())
 
     def _handle(self, queue: str, delivery: Delivery) -> None:
         """Start a task on the loop, and wait briefly for it. This runs on a listener's thread."""
@@ -157,7 +157,7 @@ class Worker:
         # Until it is settled the ledger says that we have it, and nobody sends it again.
         while True:
             try:
-                return await self._context.store.run(ledger.settle, delivery.reply_to, reply)
+                return await self._context.broker.run(ledger.settle, delivery.reply_to, reply)
             except RedisDown:
                 if self._leaving:
                     return None
@@ -195,4 +195,4 @@ async def _serve(config: WorkerConfig) -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     async with Api.of(settings, config.credentials) as api:
         broker = Broker(config.redis_url, settings.queue_prefix, config.cluster)
-        await Worker(Context(settings, api, broker), config.name).run(stop)
+        await Worker(WorkerContext(settings, api, broker), config.name).run(stop)

@@ -8,24 +8,24 @@ from podyard.workers.tasks.bind import BIND
 from podyard.workers.tasks.check import CHECK
 from podyard.workers.tasks.delegate.step import DELEGATE
 from podyard.workers.tasks.delegate.withdrawal import RELEASE
-from podyard.workers.tasks.dry_run_bind import REHEARSE
+from podyard.workers.tasks.dry_run_bind import DRY_RUN_BIND
 from podyard.workers.tasks.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN
 from podyard.workers.tasks.preempt import PREEMPT
 from podyard.workers.tasks.report import REPORT
 from podyard.workers.tasks.setup_events import READ_SETUP_EVENTS
 from podyard.workers.tasks.stage import STAGE
-from podyard.workers.tasks.volume import ASK
+from podyard.workers.tasks.volume import REQUEST_VOLUMES
 from podyard.workers.tasks.wake import WAKE
 
 _ALL: tuple[Task[Any, Any], ...] = (
     BIND,
-    REHEARSE,
+    DRY_RUN_BIND,
     WAKE,
     REPORT,
     CHECK,
     STAGE,
     PREEMPT,
-    ASK,
+    REQUEST_VOLUMES,
     DELEGATE,
     RELEASE,
     SAVE,

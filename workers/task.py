@@ -20,12 +20,12 @@ _REPORTS_AT_ONCE = 8  # few, to leave the API server to the binds
 
 
 @dataclass
-class Context:
+class WorkerContext:
     """Holds what the tasks of one worker process share."""
 
     settings: Settings
     api: Api
-    store: Broker
+    broker: Broker
     counts: Counter[Series] = field(
         default_factory=Counter
     )  # sent to Redis with the next heartbeat
@@ -54,7 +54,7 @@ class Task(Generic[P, R]):
 
     name: str
     queue: str
-    run: Callable[[Context, P], Awaitable[R]]
+    run: Callable[[WorkerContext, P], Awaitable[R]]
     payload: type[P]  # both travel as JSON
     result: type[R]
     deadline: float = 30.0  # seconds from when a worker takes it

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from podyard.errors import BadInput
 from podyard.kube.list_cache import ListCache
+from podyard.manifests.applied import AppliedManifests, Live
 from podyard.manifests.fields import Json, objects_in
 from podyard.manifests.files import Origin
 from podyard.manifests.manifest import (
@@ -25,7 +26,6 @@ from podyard.manifests.manifest import (
     runtime_kinds_for,
 )
 from podyard.manifests.pods import without_ephemeral_volumes
-from podyard.manifests.scene import Live, Scene
 from podyard.manifests.workloads import owners_of
 from podyard.model.constraints import NodeAffinity, Toleration
 from podyard.model.kinds import NODES, Kind
@@ -47,7 +47,7 @@ _ADMISSION_KIND = {kind.name: kind for kind in ADMISSION_KINDS}
 _NAME_OF = {kind: name for name, kind in STORED.items()}
 
 
-class Surroundings(NamedTuple):
+class ClusterFacts(NamedTuple):
     """Holds what reading manifests needs of the cluster, as values that any thread may use."""
 
     settings: Settings
@@ -56,7 +56,7 @@ class Surroundings(NamedTuple):
     # What has been listed from the API server, with None for a kind that we may not list.
     policies: Mapping[Kind[Policy], Sequence[Policy] | None] = MappingProxyType({})
 
-    async def with_policies(self, lists: ListCache, request: Json) -> "Surroundings":
+    async def with_policies(self, lists: ListCache, request: Json) -> "ClusterFacts":
         """Return a copy with the policies that a request's manifests need. Raises ApiError."""
         kinds = (
             *ADMISSION_KINDS,
@@ -66,7 +66,7 @@ class Surroundings(NamedTuple):
 
 
 def question_about(
-    bodies: Sequence[Json], namespace: str, count: int | None, cluster_facts: Surroundings
+    bodies: Sequence[Json], namespace: str, count: int | None, cluster_facts: ClusterFacts
 ) -> Question:
     """Return the question that the manifests ask. Raises BadInput."""
     warnings: list[str] = []
@@ -74,7 +74,9 @@ def question_about(
     largest = max((len(msgspec.json.encode(body)) for body in bodies), default=1)
     most = len(manifests) + min(_MAX_PODS_MADE, _MAX_BYTES_COPIED // largest)
     live = _live(manifests, cluster_facts, warnings)
-    scene = Scene(manifests, live, cluster_facts.settings, warnings, fold=True, most=most)
+    scene = AppliedManifests(
+        manifests, live, cluster_facts.settings, warnings, fold=True, most=most
+    )
     pods = [item for item in scene.objects.values() if isinstance(item, Pod)]
     if not pods:
         raise BadInput("there is no pod to place, nor any workload that would make one")
@@ -130,7 +132,7 @@ def _without(fields: Json, *names: str) -> Json:
     return {name: value for name, value in fields.items() if name not in names}
 
 
-def _live(manifests: Sequence[Manifest], cluster_facts: Surroundings, warnings: list[str]) -> Live:
+def _live(manifests: Sequence[Manifest], cluster_facts: ClusterFacts, warnings: list[str]) -> Live:
     """Return the objects that admission consults. A class that we cannot read has no effect."""
     live: dict[Kind[Any], list[Any]] = {
         kind: list(found) for kind, found in cluster_facts.policies.items() if found is not None

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from podyard.daemon.api.check_manifests import Surroundings, question_about
+from podyard.daemon.api.check_manifests import ClusterFacts, question_about
 from podyard.errors import BadInput
 from podyard.model.constraints import EFFECTS, Toleration
 from podyard.model.duration import Duration
@@ -50,7 +50,7 @@ def has_manifests(given: dict[str, Any]) -> bool:
     return not given.keys().isdisjoint(_WITH_MANIFESTS)
 
 
-def question_from(given: dict[str, Any], cluster_facts: Surroundings) -> Question:
+def question_from(given: dict[str, Any], cluster_facts: ClusterFacts) -> Question:
     """Return what the fields of a request ask."""
     count, namespace = given.get("count"), given.get("namespace", "default")
     if count is not None and not 1 <= count <= MAX_COUNT:

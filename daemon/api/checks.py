@@ -12,9 +12,9 @@ from aiohttp import web
 from prometheus_client import Counter
 
 from podyard import documents
-from podyard.broker import journal_pages, withdrawals
+from podyard.broker import cancellations, journal_pages
 from podyard.broker.connection import RedisDown
-from podyard.daemon.api.check_manifests import Surroundings
+from podyard.daemon.api.check_manifests import ClusterFacts
 from podyard.daemon.api.check_request import fields_of, has_manifests, question_from
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import Work
@@ -102,7 +102,7 @@ class Checks(Component):
         """Return each request's question as JSON. Manifests are read off the loop."""
         view, questions = self._context.scheduler.view, []
         nodes, classes = list(view.nodes.values()), list(view.objects(StorageClass).values())
-        cluster_facts = Surroundings(self._context.settings, nodes, classes)
+        cluster_facts = ClusterFacts(self._context.settings, nodes, classes)
         for index, request in enumerate(requests):
             try:
                 if has_manifests(given := fields_of(request)):
@@ -120,7 +120,7 @@ class Checks(Component):
 
     async def _cancel(self, ticket: str) -> None:
         with suppress(RedisDown):  # then the task's deadline ends it
-            await self._context.store.run(withdrawals.withdraw, ticket)
+            await self._context.broker.run(cancellations.cancel, ticket)
 
     async def _ask(self, requests: list[str], offset: int | None) -> list[Answer]:
         ticket = secrets.token_hex(8)
@@ -161,7 +161,7 @@ class Checks(Component):
                     else:
                         end, new = journal_pages.Position(secrets.token_hex(8)), journal.begin()
                     self._end = (
-                        await self._context.store.run(journal_pages.append, end, new)
+                        await self._context.broker.run(journal_pages.append, end, new)
                         if new
                         else end
                     )

@@ -45,7 +45,7 @@ class Health(Component):
     async def _metrics(self, _: web.Request) -> web.Response:
         if not self._context.dispatcher.problem:
             with suppress(RedisDown):
-                self._worker_counts = await self._context.store.run(worker_registry.counts)
+                self._worker_counts = await self._context.broker.run(worker_registry.counts)
         body = prometheus.generate_latest() + prometheus.generate_latest(self)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
 

@@ -33,7 +33,7 @@ class PauseController(Component):
         log.warning("paused")
         ended = await asyncio.gather(
             self._binder.settle("paused"),
-            self._context.dispatcher.call_off(),
+            self._context.dispatcher.cancel_for_pause(),
             until(lambda: self._context.fenced, 2.5),  # or the last leader's binds may yet land
         )
         return web.json_response({"paused": True, "settled": all(ended)})

@@ -11,11 +11,11 @@ from podyard.daemon.http.replies import Refused, as_json
 from podyard.workers.table import QUEUES
 
 
-class Inspector(Component):
+class WorkQueueRoutes(Component):
     """Lets operators list the work queues' tasks, and retry or drop the failed ones."""
 
     def __init__(self, context: DaemonContext) -> None:
-        self._context, self._broker = context, context.store
+        self._context, self._broker = context, context.broker
 
     def routes(self) -> Iterable[web.RouteDef]:
         """Return the work queues' routes."""

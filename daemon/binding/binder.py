@@ -24,7 +24,7 @@ from podyard.daemon.binding.pre_bind_hooks import run_hooks
 from podyard.daemon.binding.resets import Resetter
 from podyard.daemon.binding.throttle import on_throttled_queue
 from podyard.daemon.binding.trials import api_failure
-from podyard.daemon.core.dispatch import JobFailed, Loss, Work, ref
+from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
 from podyard.logs import Log
@@ -169,7 +169,7 @@ class Binder(Stage):
             errors = {uid: failure.error for uid, failure in failures.items()}
         except _NothingLeft:
             return
-        except JobFailed as failed:
+        except TaskFailed as failed:
             errors = {binding.pod.uid: ApiError(400, str(failed)) for binding in batch}
         for binding in still_wanted(batch):
             if error := errors.get(binding.pod.uid):

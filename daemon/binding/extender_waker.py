@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from podyard.daemon.binding.throttle import on_throttled_queue
 from podyard.daemon.core.context import Component, DaemonContext
-from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.daemon.core.dispatch import TaskFailed, Work, ref
 from podyard.daemon.core.isolator import Isolator
 from podyard.kube.pods import Target
 from podyard.model.pod import Pod
 from podyard.scheduler.values.allocation import AllocationKind
 from podyard.tasks import wait_for_event
-from podyard.workers.tasks.wake import WAKE, Call
+from podyard.workers.tasks.wake import WAKE, WakeRequest
 
 _BATCH = 64
 _RETRY_SECONDS = 0.05  # for the watch to show a pod's later version
@@ -85,9 +85,9 @@ class ExtenderWaker(Component):
         """Write to the pods, and return the wakes that are worth another try."""
         writes = list(filter(None, map(self._write_for, wakes)))
         if writes and not self._context.settings.dry_run:
-            calls = [Call(Target.of(pod), node) for pod, node in writes]
+            calls = [WakeRequest(Target.of(pod), node) for pod, node in writes]
             work = Work(calls, [ref(pod, node) for pod, node in writes])
-            with suppress(JobFailed):
+            with suppress(TaskFailed):
                 task = on_throttled_queue(WAKE) if isolated else WAKE
                 missed = await self._context.dispatcher.do(task, work)
                 return [wake for wake in wakes if wake.uid in missed]

@@ -15,7 +15,7 @@ from prometheus_client import Counter, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
-from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.daemon.core.dispatch import TaskFailed, Work, ref
 from podyard.kube.errors import ApiError
 from podyard.kube.storage import Prebind, Request, SelectNode
 from podyard.logs import Log
@@ -27,7 +27,7 @@ from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import WAITING_FOR_VOLUME, Unschedulable
 from podyard.scheduler.values.volumes import VolumeStage
 from podyard.tasks import wait_for_event
-from podyard.workers.tasks.volume import ASK, Written
+from podyard.workers.tasks.volume import REQUEST_VOLUMES, VolumeWriteResult
 
 log = Log(__name__)
 
@@ -183,15 +183,15 @@ class GrantsStage(Stage):
             return work
 
         throttle = self._cycle.throttle
-        task = throttle.route(ASK, namespace)
+        task = throttle.route(REQUEST_VOLUMES, namespace)
         for request in writes:
             throttle.begin(namespace, request)
         try:
             results = await self._context.dispatcher.do(task, work, recheck)
-        except JobFailed as failed:
-            results = [Written(error=str(failed))] * len(writes)
+        except TaskFailed as failed:
+            results = [VolumeWriteResult(error=str(failed))] * len(writes)
         except _Stopped:  # a later review sends those that are still wanted
-            results = [Written()] * len(writes)
+            results = [VolumeWriteResult()] * len(writes)
             for request in writes:
                 request.sent_for = None
         for request, written in zip(writes, results, strict=True):

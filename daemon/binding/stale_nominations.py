@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from podyard.daemon.binding.victims import VictimsStage
 from podyard.daemon.core.context import Component, DaemonContext
-from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.daemon.core.dispatch import TaskFailed, Work, ref
 from podyard.kube.pods import Target
 from podyard.model.pod import Pod
 from podyard.tasks import to_tick
-from podyard.workers.tasks.preempt import PREEMPT, Preemption
+from podyard.workers.tasks.preempt import PREEMPT, PreemptionRequest
 
 _REVIEW_SECONDS = 1.0
 
@@ -43,6 +43,6 @@ class StaleNominations(Component):
         async with self._victims.slot(namespace):
             pod = self._view.pending.get(uid)
             if pod and uid not in self._view.allocations and self._view.why_waiting(uid):
-                with suppress(JobFailed):
-                    work = Work(Preemption(Target.of(pod), ""), [ref(pod)])
+                with suppress(TaskFailed):
+                    work = Work(PreemptionRequest(Target.of(pod), ""), [ref(pod)])
                     await self._context.dispatcher.do(PREEMPT, work)

@@ -13,7 +13,7 @@ from podyard.backoff import backoff
 from podyard.daemon.binding.resets import Resetter
 from podyard.daemon.binding.throttle import Throttle
 from podyard.daemon.core.context import Component, DaemonContext
-from podyard.daemon.leader.leadership import Handover
+from podyard.daemon.leader.leadership import LeaseHandover
 from podyard.kube import pods
 from podyard.kube.errors import ApiError
 from podyard.kube.watch import newest_version
@@ -65,7 +65,7 @@ class Takeover(Component):
                 return
             # The Lease may have been restored from another cluster, whose versions mean nothing.
             log.warning("taking over as after a crash, since the watch is behind the Lease's mark")
-            context.leadership.handover = Handover(clean=False)
+            context.leadership.handover = LeaseHandover(clean=False)
         newest_node = await _insist(lambda: newest_version(context.api, NODES))
         while context.nodes.version < newest_node:  # a bind may be on its way to a node new to us
             await wait_for_event(context.changed, _PATIENCE)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from podyard.daemon.binding.cycle import Attempt, BindingCycle
-from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.daemon.core.dispatch import TaskFailed, Work, ref
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 from podyard.workers.tasks.bind import Binding
-from podyard.workers.tasks.dry_run_bind import REHEARSE
+from podyard.workers.tasks.dry_run_bind import DRY_RUN_BIND
 
 log = Log(__name__)
 
@@ -20,13 +20,13 @@ async def try_bindings(cycle: BindingCycle, batch: Sequence[Attempt]) -> dict[st
     namespace, throttle = batch[0].pod.namespace, cycle.throttle
     bindings = [Binding(Target.of(each.pod), each.node) for each in batch]
     work = Work(bindings, [ref(each.pod, each.node) for each in batch])
-    task = throttle.route(REHEARSE, namespace)
+    task = throttle.route(DRY_RUN_BIND, namespace)
     for attempt in batch:
         throttle.begin(namespace, attempt)
     try:
         failures = await cycle.context.dispatcher.do(task, work)
         errors = {uid: failure.error for uid, failure in failures.items()}
-    except JobFailed as failed:
+    except TaskFailed as failed:
         errors = {attempt.pod.uid: ApiError(400, str(failed)) for attempt in batch}
     for attempt in batch:
         error = errors.get(attempt.pod.uid)

@@ -18,7 +18,7 @@ from podyard.daemon.binding.grants import write_for
 from podyard.daemon.binding.pre_bind_hooks import ask_hooks
 from podyard.daemon.binding.trials import trial_failure, try_bindings
 from podyard.daemon.core import permissions
-from podyard.daemon.core.dispatch import JobFailed, Loss, Work, ref
+from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
 from podyard.kube import eviction, storage
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
@@ -30,7 +30,7 @@ from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulabl
 from podyard.scheduler.values.volumes import VolumeStage
 from podyard.tasks import wait_for_event
 from podyard.workers.tasks.bind import Binding
-from podyard.workers.tasks.preempt import PREEMPT, Outcome, Preemption
+from podyard.workers.tasks.preempt import PREEMPT, PreemptionRequest, PreemptionResult
 
 log = Log(__name__)
 
@@ -146,7 +146,9 @@ class VictimsStage(Stage):
             if not self._on_trial[namespace]:
                 del self._on_trial[namespace]
 
-    async def _evict(self, attempt: Attempt, evicted: set[str], tried_at: float) -> Outcome:
+    async def _evict(
+        self, attempt: Attempt, evicted: set[str], tried_at: float
+    ) -> PreemptionResult:
         """Send the task until it has a result, which is `outdated` if the attempt ended first."""
         tries = 0
         while attempt.stage and self._hooks_approve(attempt):
@@ -160,10 +162,10 @@ class VictimsStage(Stage):
             if attempt.stage:
                 tries += 1
                 await asyncio.sleep(backoff(tries, 0.02, _RETRY_SECONDS))
-        return Outcome(outdated=True)
+        return PreemptionResult(outdated=True)
 
-    async def _send(self, attempt: Attempt, tried_at: float) -> Outcome:
-        def work(_: Loss | None = None) -> Work[Preemption]:
+    async def _send(self, attempt: Attempt, tried_at: float) -> PreemptionResult:
+        def work(_: Loss | None = None) -> Work[PreemptionRequest]:
             if not (attempt.stage and self._context.may_act):
                 raise _NotNow
             pod = self._view.pending[attempt.pod.uid]
@@ -173,15 +175,15 @@ class VictimsStage(Stage):
             bindings = tuple(Binding(Target.of(e.pod), e.node) for e in served if stale)
             writes = tuple(write for each in served for write in self._volume_writes(each))
             victims = tuple(map(Target.of, left))
-            order = Preemption(Target.of(pod), attempt.node, victims, bindings, writes)
+            order = PreemptionRequest(Target.of(pod), attempt.node, victims, bindings, writes)
             return Work(order, [ref(pod, attempt.node)])
 
         try:
             return await self._context.dispatcher.do(PREEMPT, work(), work)
-        except JobFailed as error:
-            return Outcome(error=str(error))
+        except TaskFailed as error:
+            return PreemptionResult(error=str(error))
         except _NotNow:
-            return Outcome(outdated=True)
+            return PreemptionResult(outdated=True)
 
     def _volume_writes(self, nomination: Attempt) -> Iterator[storage.Request]:
         for grant in self._view.volume_grants(nomination.allocation):

@@ -16,7 +16,7 @@ from podyard.broker.connection import RedisDown
 from podyard.daemon.console.rendering import render
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.history import notices, outcomes
-from podyard.model.outcome import FAILED, Outcome
+from podyard.model.outcome import FAILED, PodOutcome
 from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount
 from podyard.model.resources import is_bytes
@@ -58,7 +58,7 @@ class StatusPage(Component):
             with suppress(RedisDown):  # the headline will say so
                 failures = await self._failures()
                 digest = context.settings.digest
-                overview = await context.store.run(inspection.overview, QUEUES, digest)
+                overview = await context.broker.run(inspection.overview, QUEUES, digest)
         return await render(
             "status.html",
             title=context.settings.scheduler_name,
@@ -125,8 +125,8 @@ class StatusPage(Component):
         start = "unknown" if reservation.start is None else as_date(reservation.start)
         return [(some(pods), some(sorted(reservation.nodes)), start)]
 
-    async def _failures(self) -> list[Outcome]:
-        broker = self._context.store
+    async def _failures(self) -> list[PodOutcome]:
+        broker = self._context.broker
         uids = [n.uid for n in await broker.run(notices.latest) if n.kind == "badPod" and n.uid]
         recent = list(dict.fromkeys(uids))[:_ROWS]
         found = await broker.run(outcomes.read, recent) if recent else []

@@ -14,7 +14,7 @@ from podyard.model.lifetime import Job
 
 log = Log(__name__)
 
-_NEED = access.Need("patch", "pods")
+_NEED = access.Permission("patch", "pods")
 _NO_PERMISSION = "podyard may not patch pods; config/rbac-backfill.yaml grants that"
 
 

@@ -14,12 +14,12 @@ from msgspec.structs import replace
 from prometheus_client import Counter
 
 from podyard.daemon.core.context import Component, DaemonContext
-from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.daemon.core.dispatch import TaskFailed, Work, ref
 from podyard.kube.planning import Revision
 from podyard.logs import Log
 from podyard.model.planning import PLANS, TRIGGERS, SchedulePlan, Trigger
 from podyard.model.pod import Pod
-from podyard.scheduler.planned_sets import Item, PodSet, Sets, join_time
+from podyard.scheduler.planned_sets import Item, PodSet, PodSets, join_time
 from podyard.scheduler.values.round import Round
 from podyard.scheduler.values.steps import Steps
 from podyard.tasks import Tasks, until, wait_for_event
@@ -41,7 +41,7 @@ ROUNDS = Counter("podyard_plan_rounds", "Times that a set was planned, by whom."
 class PlannedSets(Component):
     """Feeds sets, triggers and plans to the scheduler, and reconciles each set that changes."""
 
-    def __init__(self, context: DaemonContext, sets: Sets) -> None:
+    def __init__(self, context: DaemonContext, sets: PodSets) -> None:
         self._context, self._sets = context, sets
         self._reconcilers: dict[PodSet, _SetReconciler] = {}
         self._tasks: Tasks | None = None  # while we lead
@@ -147,7 +147,7 @@ class _SetReconciler:
         if self._context.settings.dry_run:
             self._pretend(replace(trigger, open=True))
         else:
-            with suppress(JobFailed):
+            with suppress(TaskFailed):
                 written = await self._context.dispatcher.do(OPEN_TRIGGER, Work(trigger))
                 if written.error and not written.outdated:
                     self._failed_at = time.monotonic()
@@ -194,7 +194,7 @@ class _SetReconciler:
             work = Work(request, [ref(pod) for pod in pods[:1]])
             answers = await self._context.dispatcher.do(ASK_PLANNERS, work)
             plans, problem = answers.plans, "; ".join(answers.failures[:3])
-        except JobFailed as error:
+        except TaskFailed as error:
             plans, problem = {}, str(error)
         if first:
             self._report(problem)
@@ -254,7 +254,7 @@ class _SetReconciler:
             return None, False
         try:
             written = await self._context.dispatcher.do(STORE_PLAN, Work(revision))
-        except JobFailed as error:
+        except TaskFailed as error:
             return str(error), False
         if written.outdated or not written.error:
             await until(lambda: self._set.plan is not before, _WATCH_TIMEOUT)

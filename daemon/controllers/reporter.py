@@ -9,7 +9,7 @@ from podyard.broker.ledger import PodRef
 from podyard.daemon.binding.binder import Binder
 from podyard.daemon.binding.throttle import on_throttled_queue
 from podyard.daemon.core.context import Component, DaemonContext
-from podyard.daemon.core.dispatch import JobFailed, Work
+from podyard.daemon.core.dispatch import TaskFailed, Work
 from podyard.daemon.core.isolator import Isolator
 from podyard.kube.events import PodEvent
 from podyard.logs import Log
@@ -185,7 +185,7 @@ class Reporter(Component):
         try:
             task = on_throttled_queue(REPORT) if isolated else REPORT
             unwritten = await self._context.dispatcher.do(task, Work(reports, pods))
-        except JobFailed:
+        except TaskFailed:
             return [report for report in reports if report.condition]
         if unwritten:
             log.warning("cannot report on pods", count=len(unwritten), error=unwritten[0].error)

@@ -4,7 +4,7 @@ import asyncio
 
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.core.context import Component, DaemonContext
-from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.daemon.core.dispatch import TaskFailed, Work, ref
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.pod import Pod
@@ -49,7 +49,7 @@ class StagingController(Component):
 
     def _is_due(self, pod: Pod) -> bool:
         unfinished = pod.annotations.get(STATE, DONE) != DONE
-        alive = pod.holds_room and not pod.terminating
+        alive = pod.occupies_node and not pod.terminating
         return alive and bool(
             (pod.awaits_stdin or unfinished) and files_for(self._context.settings, pod)
         )
@@ -73,7 +73,7 @@ class StagingController(Component):
         async with self._slots:
             try:
                 return await self._context.dispatcher.do(STAGE, Work(Target.of(pod), [ref(pod)]))
-            except JobFailed as error:
+            except TaskFailed as error:
                 return CopyResult(problem=str(error))
 
     def _give_up(self, uid: str, message: str) -> None:

@@ -27,7 +27,7 @@ class Arrivals:
         view = self._view
         if not view.allocations:
             return
-        if pod.holds_room:
+        if pod.occupies_node:
             known, node = view.place_of(pod.uid) or (pod, "")
             if node != pod.node or known.shape != pod.shape or known.labels != pod.labels:
                 self._note(pod.node)

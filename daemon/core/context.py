@@ -31,10 +31,12 @@ _MAX_UNWRITTEN_EVENTS = 50_000  # past this the oldest are dropped
 class DaemonContext:
     """The scheduler, the informers that feed it, and the daemon's connections and state."""
 
-    def __init__(self, settings: Settings, api: Api, store: Broker, leadership: Leadership) -> None:
-        self.settings, self.api, self.store, self.leadership = settings, api, store, leadership
+    def __init__(
+        self, settings: Settings, api: Api, broker: Broker, leadership: Leadership
+    ) -> None:
+        self.settings, self.api, self.broker, self.leadership = settings, api, broker, leadership
         self.scheduler = Scheduler(settings, time.thread_time)
-        self.dispatcher = Dispatcher(store, settings.digest, leadership)
+        self.dispatcher = Dispatcher(broker, settings.digest, leadership)
         self.events: deque[PodEvent] = deque(maxlen=_MAX_UNWRITTEN_EVENTS)
         self.told = asyncio.Event()  # there are new events
         self.changed = asyncio.Event()  # it wakes the scheduling loop

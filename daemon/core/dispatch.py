@@ -18,7 +18,7 @@ from prometheus_client import Counter
 from podyard.backoff import backoff
 from podyard.broker import ledger
 from podyard.broker.connection import Broker, RedisDown
-from podyard.broker.jobs import Order, Sender
+from podyard.broker.jobs import Sender, TaskMessage
 from podyard.daemon.leader.leadership import Leadership
 from podyard.errors import PodyardError
 from podyard.logs import Log
@@ -37,7 +37,7 @@ _RETRY_SECONDS = 0.1
 TASK_RESULTS = Counter("podyard_jobs", "Jobs sent, by how they ended.", ["queue", "result"])
 
 
-class JobFailed(PodyardError):
+class TaskFailed(PodyardError):
     """The task failed too often, and is now in RQ's failed registry."""
 
 
@@ -123,7 +123,7 @@ class Dispatcher:
         """Stop waiting for a lost attempt, so that `do` makes another."""
         self._answer(task_id, loss)
 
-    async def call_off(self) -> bool:
+    async def cancel_for_pause(self) -> bool:
         """Cancel the queued tasks that a pause stops.
 
         Return whether those that were running have ended within two seconds.
@@ -159,7 +159,7 @@ class Dispatcher:
         if sent and not sent.answer.done():
             sent.answer.set_result(answer)
 
-    async def _send(self, message: Order, task: Task[Any, Any]) -> ledger.Reply | Loss | None:
+    async def _send(self, message: TaskMessage, task: Task[Any, Any]) -> ledger.Reply | Loss | None:
         if self.problem or not (self._leadership.valid or self.draining):
             return None
         sent = self.sent[message.id] = Sent(task, asyncio.get_running_loop().create_future())
@@ -182,25 +182,25 @@ class Dispatcher:
             log.error("Redis is out of use", error=problem)
         self.problem = problem
 
-    def _message(self, task: Task[P, Any], work: Work[P], failures: int) -> Order:
+    def _message(self, task: Task[P, Any], work: Work[P], failures: int) -> TaskMessage:
         names = some([pod.name for pod in work.pods], _NAMED_PODS)
-        return Order(
+        return TaskMessage(
             id=f"{task.queue}-{secrets.token_hex(8)}",
             task=task.name,
             payload=msgspec.to_builtins(work.payload),
             description=f"{task.name} {names}".rstrip(),
             reply_to=self._name,
             settings=self._digest,
-            entry=ledger.Entry(task.queue, tuple(work.pods), failures, time.time()),
+            entry=ledger.LedgerEntry(task.queue, tuple(work.pods), failures, time.time()),
         )
 
-    async def _record_failure(self, message: Order, last: ledger.Reply | Loss) -> JobFailed:
+    async def _record_failure(self, message: TaskMessage, last: ledger.Reply | Loss) -> TaskFailed:
         error = last.cause if isinstance(last, Loss) else str(last.error)
         summary = f"job {message.id} ({message.description}) failed {MAX_FAILURES} times: {error}"
         log.error("giving up on a job", job=message.id, what=message.description, error=error)
         TASK_RESULTS.labels(message.entry.queue, "failed").inc()
         with suppress(RedisDown):
-            await self._broker.run(self.sender.bury, message, error)
+            await self._broker.run(self.sender.record_failure, message, error)
         for call in self.on_failure:
             call(summary)
-        return JobFailed(summary)
+        return TaskFailed(summary)

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from podyard.kube import lease
-from podyard.kube.access import CLUSTER_ID, Need, allowed
+from podyard.kube.access import CLUSTER_ID, Permission, allowed
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
 from podyard.model.kinds import PLACEMENT_KINDS
@@ -20,35 +20,37 @@ _ASK_SECONDS, _RETRY_SECONDS = 60.0, 1.0
 READER = (
     CLUSTER_ID,
     *(
-        Need(verb, kind.plural, kind.api_version.rpartition("/")[0])
+        Permission(verb, kind.plural, kind.api_version.rpartition("/")[0])
         for kind in PLACEMENT_KINDS
         for verb in ("list", "watch")
     ),
 )
 WORKER = (
     CLUSTER_ID,
-    Need("create", "pods/binding"),
-    Need("patch", "pods/status"),
-    Need("create", "events"),
-    Need("patch", "persistentvolumes"),
-    Need("patch", "persistentvolumeclaims"),
+    Permission("create", "pods/binding"),
+    Permission("patch", "pods/status"),
+    Permission("create", "events"),
+    Permission("patch", "persistentvolumes"),
+    Permission("patch", "persistentvolumeclaims"),
 )
 
 
-def of_supervisor(settings: Settings) -> list[Need]:
+def of_supervisor(settings: Settings) -> list[Permission]:
     """Return the permissions that `podyard run` needs with these settings."""
     needs = list(READER)
     if settings.extender.enabled:
-        needs += Need("get", "pods"), Need("get", "nodes")
+        needs += Permission("get", "pods"), Permission("get", "nodes")
     if settings.dry_run:
         return needs
-    needs += WORKER if settings.threadiness else [Need("patch", "pods/status")]
+    needs += WORKER if settings.threadiness else [Permission("patch", "pods/status")]
     if settings.lease.enabled:
         needs += lease.needs(settings.lease.namespace, settings.scheduler_name)
     return needs
 
 
-async def follow(api: Api, need: Need, sooner: asyncio.Event | None = None) -> AsyncIterator[bool]:
+async def follow(
+    api: Api, need: Permission, sooner: asyncio.Event | None = None
+) -> AsyncIterator[bool]:
     """Yield whether we have a permission: now, once a minute, and whenever `sooner` is set."""
     while True:
         try:

@@ -82,7 +82,7 @@ class Reconciler(Component):
     async def _sweep(self) -> None:
         context, digest = self._context, self._context.settings.digest
         ours = {task_id for task_id, sent in context.dispatcher.sent.items() if sent.enqueued}
-        found, workers = await context.store.run(
+        found, workers = await context.broker.run(
             _read_state, digest if context.leadership.valid else None
         )
         self._found = found
@@ -93,7 +93,7 @@ class Reconciler(Component):
         self._warn_if_nobody_works()
         for worker in workers.silent:
             log.warning("a worker has stopped beating", worker=worker)
-            await context.store.run(worker_registry.unregister, worker, QUEUES)
+            await context.broker.run(worker_registry.unregister, worker, QUEUES)
         task_ids = (
             (ours & context.dispatcher.sent.keys()) | found.entries.keys() | found.taken.keys()
         )
@@ -159,7 +159,7 @@ class Reconciler(Component):
         dispatcher = self._context.dispatcher
         log.warning("taking back a job", job=task_id, kind=loss.kind, cause=loss.cause)
         RECOVERIES.labels(loss.kind, loss.cause).inc()
-        await self._context.store.run(dispatcher.sender.drop, task_id)
+        await self._context.broker.run(dispatcher.sender.drop, task_id)
         dispatcher.give_up(task_id, loss)
 
 

@@ -21,7 +21,7 @@ log = logs.Log(__name__)
 
 @asynccontextmanager
 async def connect(
-    settings: Settings, needs: Iterable[access.Need]
+    settings: Settings, needs: Iterable[access.Permission]
 ) -> AsyncIterator[tuple[Api, str]]:
     """Set up logging, check our permissions, and yield the API with its cluster's identity."""
     logs.configure(

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from podyard.daemon.leader.leadership import Handover, Leadership, StuckRecord
+from podyard.daemon.leader.leadership import Leadership, LeaseHandover, StuckRecord
 from podyard.errors import BadInput
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
@@ -35,11 +35,11 @@ def _now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)  # it counts a suspended machine's time too
 
 
-def _handover(lease: Lease) -> Handover:
+def _handover(lease: Lease) -> LeaseHandover:
     try:
-        return Handover(True, int(lease.metadata.annotations[RELEASED_CLEAN]))
+        return LeaseHandover(True, int(lease.metadata.annotations[RELEASED_CLEAN]))
     except (KeyError, ValueError):
-        return Handover(False)
+        return LeaseHandover(False)
 
 
 def _stuck_record(lease: Lease) -> StuckRecord:
@@ -106,7 +106,7 @@ class Election(Leadership):
                     log.warning("cannot renew the Lease", error=error)
                 wait = max(self._timing.renew_every / 4, min(error.retry_after, 1.0))
 
-    async def release(self, handover: Handover) -> None:
+    async def release(self, handover: LeaseHandover) -> None:
         """Give up the Lease, and note on it whether a bind may still be in flight."""
         self._valid_until = 0.0
         annotations = {
@@ -156,7 +156,7 @@ class Election(Leadership):
             if not error.outdated:
                 log.warning("cannot take the Lease", error=error)
             return False
-        self.handover = _handover(before) if before else Handover(clean=not self._led_before)
+        self.handover = _handover(before) if before else LeaseHandover(clean=not self._led_before)
         self.inherited = _stuck_record(before) if before and not deleted else StuckRecord()
         self._valid_until = sent + self._timing.renew_deadline
         self.leading = True

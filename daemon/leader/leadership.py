@@ -11,7 +11,7 @@ import msgspec
 from podyard.model.pod import Pod
 
 
-class Handover(NamedTuple):
+class LeaseHandover(NamedTuple):
     """Says in what state the last leader left its binds."""
 
     clean: bool  # the last leader left no bind in flight
@@ -41,7 +41,7 @@ class Leadership(ABC):
     def __init__(self) -> None:
         self.leading = False
         self.paused = False
-        self.handover = Handover(clean=False)  # how this term began
+        self.handover = LeaseHandover(clean=False)  # how this term began
         self.inherited = StuckRecord()  # from the term before
         self.leader_alive = False  # another supervisor has been seen to renew the Lease
         self.leader_address: str | None = None  # the URL of another supervisor that leads
@@ -69,7 +69,7 @@ class Leadership(ABC):
         """Keep leading, and return when another supervisor has taken over."""
 
     @abstractmethod
-    async def release(self, handover: Handover) -> None:
+    async def release(self, handover: LeaseHandover) -> None:
         """Stop leading, and leave the handover for the next leader."""
 
     @abstractmethod
@@ -81,10 +81,10 @@ class Leadership(ABC):
         """Leave the record for the next leader, in place of any other. May raise ApiError."""
 
 
-class Unopposed(Leadership):
+class NoElection(Leadership):
     """Leads at once: in a dry run, or when the operator sees to it that only one daemon runs."""
 
-    def __init__(self, state_folder: Path, handover: Handover) -> None:
+    def __init__(self, state_folder: Path, handover: LeaseHandover) -> None:
         super().__init__()
         self._pause_file = state_folder / "paused"
         self.paused = self._pause_file.exists()
@@ -98,7 +98,7 @@ class Unopposed(Leadership):
         """Wait for ever, since nobody can take over."""
         await asyncio.Future()
 
-    async def release(self, handover: Handover) -> None:
+    async def release(self, handover: LeaseHandover) -> None:
         """Stop leading."""
         self.leading = False
 

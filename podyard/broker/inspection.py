@@ -141,7 +141,7 @@ def _failed_task(broker: Broker, queue: str, task_id: str) -> TaskRow | None:
     job = _fetch(broker, task_id)
     if job is None:
         return None
-    entry = ledger.parse(broker.client.hget(job.key, "podyard_entry") or b"", ledger.Entry)
+    entry = ledger.parse(broker.client.hget(job.key, "podyard_entry") or b"", ledger.LedgerEntry)
     result = job.latest_result()
     return TaskRow(
         task_id,

@@ -17,7 +17,7 @@ _FAILURES_KEPT = 7 * 24 * 3600
 _MAX_FAILED = 1000
 
 
-class Order(msgspec.Struct, frozen=True):
+class TaskMessage(msgspec.Struct, frozen=True):
     """Holds one attempt at a task. Each new attempt has a new id."""
 
     id: str
@@ -26,7 +26,7 @@ class Order(msgspec.Struct, frozen=True):
     description: str
     reply_to: str
     settings: str  # the digest of the settings that it must be done under
-    entry: ledger.Entry
+    entry: ledger.LedgerEntry
 
 
 class PlainJob(rq.job.Job):
@@ -67,7 +67,7 @@ class Sender:
     def __init__(self, broker: Broker, queues: Iterable[str]) -> None:
         self._queues = {queue: rq_queue(broker, queue) for queue in queues}
 
-    def send(self, broker: Broker, message: Order) -> None:
+    def send(self, broker: Broker, message: TaskMessage) -> None:
         """Enqueue a task and write its ledger entry, in one transaction."""
         with broker.client.pipeline() as transaction:
             transaction.multi()
@@ -75,7 +75,7 @@ class Sender:
             transaction.hset(broker.key("ledger"), message.id, msgspec.json.encode(message.entry))
             transaction.execute()
 
-    def bury(self, broker: Broker, message: Order, error: str) -> None:
+    def record_failure(self, broker: Broker, message: TaskMessage, error: str) -> None:
         """Put a task in RQ's failed registry, for operators to inspect."""
         job = self._job(message)
         failed = self._queues[message.entry.queue].failed_job_registry
@@ -101,7 +101,7 @@ class Sender:
                 transaction.lrem(queue.intermediate_queue_key, 0, task_id)
             transaction.execute()
 
-    def _job(self, message: Order) -> rq.job.Job:
+    def _job(self, message: TaskMessage) -> rq.job.Job:
         return self._queues[message.entry.queue].create_job(
             message.task,
             args=[message.payload],

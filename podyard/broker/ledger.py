@@ -25,7 +25,7 @@ class PodRef(msgspec.Struct, frozen=True, omit_defaults=True):
     node: str = ""  # where it is being bound
 
 
-class Entry(msgspec.Struct, frozen=True):
+class LedgerEntry(msgspec.Struct, frozen=True):
     """Records that a task was sent."""
 
     queue: str
@@ -53,7 +53,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     """Holds the ledger and the work queues as they were at one instant."""
 
     now: float
-    entries: dict[str, Entry | None]  # None if it does not parse
+    entries: dict[str, LedgerEntry | None]  # None if it does not parse
     taken: dict[str, Taken | None]
     queued: dict[str, list[str]]  # task ids, by queue
 
@@ -118,7 +118,7 @@ def snapshot(broker: Broker, queues: Iterable[str]) -> Snapshot:
         now, entries, taken, *lists = transaction.execute()
     return Snapshot(
         seconds(now),
-        {_text(task_id): parse(value, Entry) for task_id, value in entries.items()},
+        {_text(task_id): parse(value, LedgerEntry) for task_id, value in entries.items()},
         {_text(task_id): parse(value, Taken) for task_id, value in taken.items()},
         {
             queue: [_text(task_id) for task_id in ids]

@@ -81,7 +81,7 @@ class Listener(threading.Thread):
         self._handle(delivery)
 
 
-def ring(broker: Broker, listeners: Iterable[Listener]) -> None:
+def interrupt(broker: Broker, listeners: Iterable[Listener]) -> None:
     """Interrupt the listeners' waits, so that they see a change of `accepting` or `stopping`."""
     with broker.client.pipeline() as transaction:
         for listener in listeners:

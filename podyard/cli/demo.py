@@ -107,7 +107,7 @@ def _use_table(demo_state: DemoState) -> Table:
     for node in demo_state.nodes:
         used: Counter[str] = Counter()
         for pod in _pods_on(node, demo_state):
-            if pod.holds_room:
+            if pod.occupies_node:
                 used.update(dict(pod.shape.requests))
         bars = [
             ProgressBar(capacity, used[name], 18, complete_style="cyan", finished_style="cyan")

@@ -17,11 +17,11 @@ def run(settings: Settings) -> None:
     Without --redis it runs a private Redis in its state folder.
     """
     become_daemon()
-    from podyard.workers.entry import recruit
+    from podyard.workers.entry import spawn_workers
 
-    recruits = recruit(settings.threadiness)  # they do their imports while we do ours
+    spawned = spawn_workers(settings.threadiness)  # they do their imports while we do ours
     from podyard.daemon import supervisor
     from podyard.daemon.core import startup
 
     reread = click.get_current_context().obj
-    startup.run_until_signalled(lambda: supervisor.supervise(settings, reread, recruits))
+    startup.run_until_signalled(lambda: supervisor.supervise(settings, reread, spawned))

@@ -12,6 +12,7 @@ import msgspec
 from podyard.cli import options, simulate_report, timeline_report
 from podyard.errors import BadInput
 from podyard.manifests import files
+from podyard.manifests.applied import MAX_NEW_PODS, AppliedManifests, Live
 from podyard.manifests.manifest import (
     CUSTOM_KINDS,
     POLICY_KINDS,
@@ -19,7 +20,6 @@ from podyard.manifests.manifest import (
     passed_over,
     runtime_kinds_for,
 )
-from podyard.manifests.scene import MAX_NEW_PODS, Live, Scene
 from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS, Kind
 from podyard.model.planning import PLANS, SET_LABEL, TRIGGERS, Trigger
 from podyard.settings.schema import Settings
@@ -71,7 +71,7 @@ def simulate(
         raise BadInput("; ".join(["the input holds nothing to simulate", *warnings[:1]]))
     runtimes = runtime_kinds_for(manifest.body for manifest in manifests)
     live = asyncio.run(_read_cluster(settings, runtimes, warnings)) if from_cluster else {}
-    scene = Scene(manifests, live, settings, warnings)
+    scene = AppliedManifests(manifests, live, settings, warnings)
     if not from_cluster and not any(kind == "Node" for kind, _, _ in scene.objects):
         warnings.append("there is no Node: add `kubectl get nodes -o yaml`, or use --from-cluster")
     if any(isinstance(item, Trigger) for item in scene.objects.values()):
@@ -89,7 +89,7 @@ def simulate(
 
 
 def _play(
-    scene: Scene,
+    scene: AppliedManifests,
     settings: Settings,
     live: bool,
     output: str,

@@ -20,4 +20,4 @@ def worker(settings: Settings) -> None:
     from podyard.daemon.core import startup
 
     reread = click.get_current_context().obj
-    startup.run_until_signalled(lambda: worker_host.lend_workers(settings, reread))
+    startup.run_until_signalled(lambda: worker_host.run_workers(settings, reread))

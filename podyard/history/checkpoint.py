@@ -12,7 +12,7 @@ import msgspec
 
 from podyard.broker.connection import Broker
 from podyard.broker.ledger import parse
-from podyard.model.outcome import Outcome
+from podyard.model.outcome import PodOutcome
 
 _CHUNK = 2000
 # It only rises, so that the last write of a leader that has left cannot look like a loss of data.
@@ -31,7 +31,7 @@ class Watched(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     version: int  # one at which it existed
     trouble: str = ""  # the kind that may make it stuck, and when that began
     trouble_since: float = 0.0
-    stuck: Outcome | None = None  # with no `trouble`, it lasts until the pod ends
+    stuck: PodOutcome | None = None  # with no `trouble`, it lasts until the pod ends
 
 
 def read(broker: Broker) -> tuple[int, dict[str, Watched]]:

@@ -11,7 +11,7 @@ import msgspec
 from podyard.broker.connection import Broker
 from podyard.broker.ledger import parse
 from podyard.model.meta import Value
-from podyard.model.outcome import Outcome
+from podyard.model.outcome import PodOutcome
 
 _KEYS = ("outcomes", "outcomes:order", "outcomes:names", "outcomes:size")
 
@@ -61,13 +61,13 @@ return earlier
 class Ending(Value, frozen=True):
     """Pairs an outcome with the version at which its pod ended."""
 
-    outcome: Outcome
+    outcome: PodOutcome
     version: int  # of the pod; among pods of one name, the highest is the latest
 
 
 def save(
     broker: Broker, endings: Sequence[Ending], keep_for: float, max_bytes: int
-) -> list[Outcome | None]:
+) -> list[PodOutcome | None]:
     """Save the outcomes, drop old ones, and return for each ending any outcome already stored."""
     arguments: list[Any] = [float(keep_for), max_bytes]
     for ending in endings:
@@ -75,13 +75,13 @@ def save(
         name = f"{outcome.namespace}/{outcome.name}"
         arguments += [outcome.uid, name, ending.version, msgspec.json.encode(outcome)]
     earlier = broker.client.eval(_SAVE, len(_KEYS), *map(broker.key, _KEYS), *arguments)
-    return [parse(text, Outcome) for text in earlier]
+    return [parse(text, PodOutcome) for text in earlier]
 
 
-def read(broker: Broker, uids: Sequence[str]) -> list[Outcome | None]:
+def read(broker: Broker, uids: Sequence[str]) -> list[PodOutcome | None]:
     """Return the stored outcome of each UID, or None where there is none."""
     found = broker.client.hmget(broker.key("outcomes"), uids)
-    return [parse(text or b"", Outcome) for text in found]
+    return [parse(text or b"", PodOutcome) for text in found]
 
 
 def latest_uid(broker: Broker, full_name: str) -> str | None:

@@ -16,7 +16,7 @@ REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _AT_ONCE = 12  # the watches then take over their connections
 
 
-class Need(NamedTuple):
+class Permission(NamedTuple):
     """A permission that podyard needs."""
 
     verb: str
@@ -30,7 +30,7 @@ class Need(NamedTuple):
         return f"{self.verb} {self.resource}{where}"
 
 
-CLUSTER_ID = Need("get", "namespaces", name="kube-system")
+CLUSTER_ID = Permission("get", "namespaces", name="kube-system")
 
 
 async def cluster_id(api: Api) -> str:
@@ -39,7 +39,7 @@ async def cluster_id(api: Api) -> str:
     return str(namespace["metadata"]["uid"])
 
 
-async def allowed(api: Api, need: Need) -> bool:
+async def allowed(api: Api, need: Permission) -> bool:
     """Return whether the API server grants us a permission."""
     resource, _, subresource = need.resource.partition("/")
     attributes = {**need._asdict(), "resource": resource, "subresource": subresource}
@@ -51,12 +51,12 @@ async def allowed(api: Api, need: Need) -> bool:
         raise ApiError(0, f"{server} does not answer as a Kubernetes API server") from None
 
 
-async def missing(api: Api, needs: Iterable[Need]) -> list[Need]:
+async def missing(api: Api, needs: Iterable[Permission]) -> list[Permission]:
     """Return those of the permissions that we lack."""
     wanted = list(dict.fromkeys(needs))
     lanes = Lanes(_AT_ONCE)
 
-    async def ask(need: Need) -> bool:
+    async def ask(need: Permission) -> bool:
         async with lanes.one():
             return await allowed(api, need)
 
@@ -65,7 +65,7 @@ async def missing(api: Api, needs: Iterable[Need]) -> list[Need]:
     return [need for need, yes in zip(wanted, answers, strict=True) if not yes]
 
 
-async def require(api: Api, needs: Iterable[Need], roles: str = "rbac.yaml") -> None:
+async def require(api: Api, needs: Iterable[Permission], roles: str = "rbac.yaml") -> None:
     """Raise an error that names every permission that is missing."""
     if lacking := ", ".join(map(str, await missing(api, needs))):
         raise Unreachable(

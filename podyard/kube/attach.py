@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import aiohttp
 import msgspec
 
-from podyard.kube.access import Need
+from podyard.kube.access import Permission
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
@@ -28,12 +28,12 @@ class _Status(msgspec.Struct):
     message: str = ""
 
 
-def needs(namespace: str) -> list[Need]:
+def needs(namespace: str) -> list[Permission]:
     """Return the permissions for attaching.
 
     Servers differ in which verb they ask of a WebSocket.
     """
-    return [Need(verb, "pods/attach", namespace=namespace) for verb in ("get", "create")]
+    return [Permission(verb, "pods/attach", namespace=namespace) for verb in ("get", "create")]
 
 
 async def feed(api: Api, pod: Target, container: str, chunks: AsyncIterator[bytes]) -> None:

@@ -20,7 +20,7 @@ from yarl import URL
 from podyard.errors import BadInput, Unreachable
 from podyard.kube import exec_plugin, oidc, proxies
 from podyard.kube.kubeconfig import KubeContext, User, read_context, resolve
-from podyard.kube.login import Certificates, Credentials, basic_authorization, tls_context
+from podyard.kube.login import ClientCertificates, Credentials, basic_authorization, tls_context
 from podyard.text import one_line
 
 _REREAD_SECONDS = 60.0
@@ -82,7 +82,9 @@ class CredentialSource:
             server=server.rstrip("/"),
             authorization=login.authorization,
             impersonation=tuple(_impersonation(context.user)),
-            certificates=Certificates(not cluster.insecure_skip_tls_verify, authority, login.own),
+            certificates=ClientCertificates(
+                not cluster.insecure_skip_tls_verify, authority, login.own
+            ),
             tls_server_name=cluster.tls_server_name or None,
             proxy=cluster.proxy_url or proxies.from_environment(server),
             good_for=login.good_for,
@@ -97,7 +99,7 @@ def _from_service_account() -> Credentials:
         server=found.host,
         authorization=found.api_key["BearerToken"].strip(),
         impersonation=(),
-        certificates=Certificates(True, Path(found.ssl_ca_cert).read_bytes(), None),
+        certificates=ClientCertificates(True, Path(found.ssl_ca_cert).read_bytes(), None),
         tls_server_name=None,
         proxy=proxies.from_environment(found.host),
         good_for=_REREAD_SECONDS,

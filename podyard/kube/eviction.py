@@ -1,11 +1,11 @@
 """The writes of a preemption. Each names a UID, so none can reach a later pod of the same name."""
 
-from podyard.kube.access import Need
+from podyard.kube.access import Permission
 from podyard.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api
 from podyard.kube.pods import Target
 from podyard.text import timestamp
 
-NEED = Need("delete", "pods")
+NEED = Permission("delete", "pods")
 
 
 async def nominate(api: Api, pod: Target, node: str) -> None:

@@ -9,7 +9,7 @@ from podyard.kube.versions import exactly
 from podyard.model.gang import ABANDONED, STARTED, VOLCANO, PodGroup, decode_pod_group
 
 
-async def rehearse_bind(api: Api, pod: Target, node: str) -> None:
+async def dry_run_bind(api: Api, pod: Target, node: str) -> None:
     """Send a bind as a dry run, which raises what the real one would and changes nothing."""
     binding = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"name": node}}
     await api.call("POST", f"{pod.path}/binding", binding, query={"dryRun": "All"}, tries=3)

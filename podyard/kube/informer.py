@@ -9,7 +9,7 @@ from typing import Generic
 from podyard.backoff import backoff
 from podyard.kube.api import Api, Query
 from podyard.kube.errors import ApiError
-from podyard.kube.watch import Event, list_all, read_one, watch
+from podyard.kube.watch import WatchEvent, list_all, read_one, watch
 from podyard.logs import Log
 from podyard.model.kinds import Kind, T
 from podyard.tasks import wait_for_event
@@ -59,7 +59,7 @@ class Informer(Generic[T]):
     def repeat(self, uid: str) -> None:
         """Show the object to the subscribers again."""
         item = self.items[uid]
-        self._apply(Event(item.version, uid, item, deleted=False))
+        self._apply(WatchEvent(item.version, uid, item, deleted=False))
 
     async def run(self) -> None:
         """List and watch until cancelled, with a backoff after failures."""
@@ -121,7 +121,7 @@ class Informer(Generic[T]):
 
     def _drop(self, uids: set[str]) -> None:
         for uid in uids:
-            self._apply(Event(self.items[uid].version, uid, None, deleted=True))
+            self._apply(WatchEvent(self.items[uid].version, uid, None, deleted=True))
 
     def _recover(self) -> None:
         if self.problem is not None:
@@ -132,7 +132,7 @@ class Informer(Generic[T]):
                 except Exception:
                     log.exception("cannot handle a recovery", kind=self.kind.plural)
 
-    def _apply(self, event: Event[T]) -> None:
+    def _apply(self, event: WatchEvent[T]) -> None:
         if self._ahead and event.version < self._ahead.get(event.uid, 0):
             return
         self.newest = max(self.newest, event.version)

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from podyard.kube.access import Need
+from podyard.kube.access import Permission
 from podyard.kube.api import Api
 from podyard.kube.informer import Informer
 from podyard.kube.versions import exactly
@@ -85,10 +85,12 @@ class LeaseClient:
         return _decode(await self._api.call(method, path, body, timeout=timeout, urgent=True))
 
 
-def needs(namespace: str, name: str) -> list[Need]:
+def needs(namespace: str, name: str) -> list[Permission]:
     """Return the permissions that leader election needs."""
-    named = [Need(v, "leases", _GROUP, namespace, name) for v in ("get", "list", "watch", "update")]
-    return [Need("create", "leases", _GROUP, namespace), *named]
+    named = [
+        Permission(v, "leases", _GROUP, namespace, name) for v in ("get", "list", "watch", "update")
+    ]
+    return [Permission("create", "leases", _GROUP, namespace), *named]
 
 
 def micro_time() -> str:

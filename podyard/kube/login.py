@@ -9,7 +9,7 @@ from functools import lru_cache
 
 
 @dataclass(frozen=True)
-class Certificates:
+class ClientCertificates:
     """The contents of PEM files."""
 
     verify: bool
@@ -25,7 +25,7 @@ class Credentials:
     server: str
     authorization: str = field(repr=False)
     impersonation: tuple[tuple[str, str], ...]  # headers
-    certificates: Certificates
+    certificates: ClientCertificates
     tls_server_name: str | None
     proxy: str | None = field(repr=False)
     good_for: float  # seconds until they should be loaded again
@@ -54,7 +54,7 @@ def basic_authorization(user: str, password: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def tls_context(certificates: Certificates) -> ssl.SSLContext:
+def tls_context(certificates: ClientCertificates) -> ssl.SSLContext:
     """Return a TLS context. It is cached, since a new one would mean new connections."""
     # OpenSSL reads keys only from files; this folder keeps them only as long as needed.
     with tempfile.TemporaryDirectory() as scratch:

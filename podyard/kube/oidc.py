@@ -16,7 +16,7 @@ import aiohttp
 from podyard.errors import Unreachable
 from podyard.kube import kubeconfig, proxies
 from podyard.kube.kubeconfig import Json, KubeContext
-from podyard.kube.login import Certificates, basic_authorization, tls_context
+from podyard.kube.login import ClientCertificates, basic_authorization, tls_context
 from podyard.text import one_line
 
 _EXPIRY_MARGIN = 10.0
@@ -75,7 +75,7 @@ async def _refresh(config: dict[str, str]) -> dict[str, str]:
     authority = base64.b64decode(config.get("idp-certificate-authority-data") or "") or None
     if not authority and (path := config.get("idp-certificate-authority")):
         authority = Path(path).read_bytes()  # noqa: ASYNC240
-    tls = tls_context(Certificates(True, authority, None))
+    tls = tls_context(ClientCertificates(True, authority, None))
     issuer = config["idp-issuer-url"].rstrip("/")
     client, secret = config["client-id"], config.get("client-secret") or ""
     grant = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}

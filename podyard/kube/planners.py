@@ -49,7 +49,7 @@ class _Status(Wire, frozen=True):
     load_balancer: _Balancer = _Balancer()
 
 
-class Service(Wire, frozen=True):
+class PlannerService(Wire, frozen=True):
     """The Service of a planner."""
 
     metadata: Metadata
@@ -108,20 +108,20 @@ class _List(Wire, Generic[T], frozen=True):
     items: tuple[T, ...] = ()
 
 
-async def find(api: Api, pod_set: str, namespaces: Iterable[str]) -> list[Service]:
+async def find(api: Api, pod_set: str, namespaces: Iterable[str]) -> list[PlannerService]:
     """Return the set's own planners, or the default ones if it has none."""
     paths = [f"/api/v1/namespaces/{namespace}/services" for namespace in sorted(set(namespaces))]
     for name in (pod_set, "default"):
         query = {"labelSelector": f"{GROUP}/{name}=enabled"}
         lists = await asyncio.gather(*(api.call("GET", p, query=query, tries=2) for p in paths))
-        decoded = (decode(each, _List[Service]) for each in lists)
+        decoded = (decode(each, _List[PlannerService]) for each in lists)
         if found := [service for each in decoded for service in each.items]:
             return found
     return []
 
 
 @asynccontextmanager
-async def reached(api: Api, service: Service) -> AsyncIterator[str | Path]:
+async def reached(api: Api, service: PlannerService) -> AsyncIterator[str | Path]:
     """Yield the planner's HOST:PORT or Unix socket, which is valid until the block ends."""
     if host := service.direct_host(in_cluster="KUBERNETES_SERVICE_HOST" in os.environ):
         yield _address(host, service.port.port)
@@ -137,7 +137,7 @@ async def reached(api: Api, service: Service) -> AsyncIterator[str | Path]:
         yield _address(service.spec.cluster_ip, service.port.port)
 
 
-async def _ready_endpoint(api: Api, service: Service) -> tuple[_Endpoint, int]:
+async def _ready_endpoint(api: Api, service: PlannerService) -> tuple[_Endpoint, int]:
     who = service.metadata
     path = f"/apis/discovery.k8s.io/v1/namespaces/{who.namespace}/endpointslices"
     query = {"labelSelector": f"kubernetes.io/service-name={who.name}"}

@@ -76,7 +76,7 @@ async def reset(api: Api, pod: Target) -> None:
     await annotate(api, pod, {RESET_ANNOTATION: uuid.uuid4().hex})
 
 
-async def wake(api: Api, pod: Target, node: str) -> None:
+async def request_retry(api: Api, pod: Target, node: str) -> None:
     """Have kube-scheduler try the pod now, and on this node first, unless that is empty."""
     metadata = {**pod.precondition, "annotations": {WAKE_ANNOTATION: uuid.uuid4().hex}}
     patch = {"metadata": metadata, "status": {"nominatedNodeName": node or None}}

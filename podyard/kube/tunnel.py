@@ -9,7 +9,7 @@ from pathlib import Path
 import aiohttp
 
 from podyard.kube import sockets
-from podyard.kube.access import Need
+from podyard.kube.access import Permission
 from podyard.kube.api import Api
 from podyard.tasks import Tasks
 
@@ -18,9 +18,9 @@ _DATA = b"\x00"
 _CHUNK = 32 * 1024
 
 
-def need(namespace: str) -> Need:
+def need(namespace: str) -> Permission:
     """Return the permission that a tunnel needs."""
-    return Need("get", "pods/portforward", namespace=namespace)
+    return Permission("get", "pods/portforward", namespace=namespace)
 
 
 @asynccontextmanager

@@ -24,7 +24,7 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 
 @dataclass(slots=True)
-class Event(Generic[T]):
+class WatchEvent(Generic[T]):
     """One change to an object, or a bookmark."""
 
     version: int
@@ -67,9 +67,9 @@ class _Anything(msgspec.Struct):
 
 async def list_all(
     api: Api, kind: Kind[T], only: Query | None = None
-) -> tuple[list[Event[T]], int]:
+) -> tuple[list[WatchEvent[T]], int]:
     """Return every object as it stood at one version, and that version."""
-    found: list[Event[T]] = []
+    found: list[WatchEvent[T]] = []
     query: dict[str, str | int] = {**(only or {}), "limit": _PAGE_SIZE}
     while True:
         body = await api.call("GET", kind.path, query=query, timeout=_PAGE_SECONDS, tries=3)
@@ -83,7 +83,7 @@ async def list_all(
         query["continue"] = page.metadata.next_page
 
 
-async def read_one(api: Api, kind: Kind[T], name: str, namespace: str) -> Event[T] | None:
+async def read_one(api: Api, kind: Kind[T], name: str, namespace: str) -> WatchEvent[T] | None:
     """Return one object, or None if it does not exist. A cluster-wide one has no namespace."""
     if not _NAME.fullmatch(name) or (namespace and not _NAME.fullmatch(namespace)):
         return None
@@ -111,7 +111,7 @@ async def newest_version(api: Api, kind: Kind[Any]) -> int:
 
 async def watch(
     api: Api, kind: Kind[T], after: int, only: Query | None = None, seconds: int = 0
-) -> AsyncGenerator[list[Event[T]], None]:
+) -> AsyncGenerator[list[WatchEvent[T]], None]:
     """Yield changes in order, in the batches that they arrive in.
 
     An empty first one means connected.
@@ -133,7 +133,7 @@ async def watch(
         rest = b""
         async for chunk in reply.content.iter_any():
             *lines, rest = (rest + chunk).split(b"\n")
-            events: list[Event[T]] = []
+            events: list[WatchEvent[T]] = []
             try:
                 events.extend(_read_line(kind, line) for line in lines if line)
             except ApiError:
@@ -143,7 +143,7 @@ async def watch(
             await asyncio.sleep(0)  # a full buffer would otherwise keep the loop to itself
 
 
-def _read_line(kind: Kind[T], text: bytes) -> Event[T]:
+def _read_line(kind: Kind[T], text: bytes) -> WatchEvent[T]:
     try:
         line = decode(text, _Line)
         if line.type not in ("BOOKMARK", "ERROR"):
@@ -151,13 +151,13 @@ def _read_line(kind: Kind[T], text: bytes) -> Event[T]:
         found = decode(line.object, _Anything)
         if line.type == "ERROR":
             raise ApiError(found.code, found.message)
-        return Event(int(found.metadata.resource_version), "", None, deleted=False)
+        return WatchEvent(int(found.metadata.resource_version), "", None, deleted=False)
     except ValueError as error:
         # We cannot tell what was missed, which is what 410 means.
         raise ApiError(410, f"the watch of {kind.plural} is malformed: {error}") from None
 
 
-def _event(kind: Kind[T], raw: msgspec.Raw, deleted: bool) -> Event[T]:
+def _event(kind: Kind[T], raw: msgspec.Raw, deleted: bool) -> WatchEvent[T]:
     try:
         item = kind.decode(raw)
     except Exception as error:
@@ -166,5 +166,7 @@ def _event(kind: Kind[T], raw: msgspec.Raw, deleted: bool) -> Event[T]:
         name = f"{who.namespace}/{who.name}".lstrip("/")
         if field or substitute is None:
             log.warning("cannot read all of an object", kind=kind.plural, name=name, error=error)
-        return Event(int(who.resource_version), who.uid, substitute, deleted or substitute is None)
-    return Event(item.version, item.uid, item, deleted)
+        return WatchEvent(
+            int(who.resource_version), who.uid, substitute, deleted or substitute is None
+        )
+    return WatchEvent(item.version, item.uid, item, deleted)

@@ -60,7 +60,7 @@ def complete_budget(budget: Json, pods: Iterable[Pod]) -> None:
     selector = msgspec.convert(spec["selector"], LabelSelector)
     namespace = budget["metadata"]["namespace"]
     covered = [p for p in pods if p.namespace == namespace and selector.matches(p.labels)]
-    healthy = sum(pod.holds_room and not pod.terminating for pod in covered)
+    healthy = sum(pod.occupies_node and not pod.terminating for pod in covered)
     if "maxUnavailable" in spec:
         needed = max(len(covered) - _share(spec["maxUnavailable"], len(covered)), 0)
     else:

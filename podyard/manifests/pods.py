@@ -18,7 +18,7 @@ from podyard.model.resources import NATIVE, is_resource, no_such_resource
 _DEADLINE = "activeDeadlineSeconds"
 
 
-class Asked(NamedTuple):
+class PodRequest(NamedTuple):
     """The pod that a manifest would make, and how many of it."""
 
     pod: Pod
@@ -26,7 +26,7 @@ class Asked(NamedTuple):
     warnings: list[str]
 
 
-def pod_of(body: Json) -> Asked:
+def pod_of(body: Json) -> PodRequest:
     """Return the pod that a Pod or Job manifest would make, once not suspended. Raises BadInput.
 
     The cluster's classes are unknown, so a pod's are skipped with a warning.
@@ -59,7 +59,7 @@ def pod_of(body: Json) -> Asked:
         made = {"metadata": metadata, "spec": with_label_keys(spec, metadata.get("labels", {}))}
         pod = decode_pod(msgspec.json.encode(made))
         check_time_limit(pod, warnings)
-        return Asked(pod, copies, warnings)
+        return PodRequest(pod, copies, warnings)
     except (AdmissionError, ValueError) as error:
         raise manifest.error(error) from None
 

@@ -19,7 +19,7 @@ STUCK = "stuck"  # the only one that is not final
 END_NOT_SEEN = "EndNotSeen"
 
 
-class Named(Protocol):
+class HasName(Protocol):
     """Anything that has a namespace and a name."""
 
     @property
@@ -28,7 +28,7 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
-class Outcome(Wire, frozen=True):
+class PodOutcome(Wire, frozen=True):
     """How a pod ended, or why it is stuck."""
 
     outcome: str
@@ -60,7 +60,7 @@ def has_ended(pod: Pod) -> bool:
     return (pod.finished or pod.terminating) and not pod.withdrawn
 
 
-def outcome_of(pod: Pod, may_read: bool, stuck: Outcome | None = None) -> Outcome:
+def outcome_of(pod: Pod, may_read: bool, stuck: PodOutcome | None = None) -> PodOutcome:
     """Return the outcome of a pod that has ended.
 
     Give the first state in which it had ended, or the last that was seen before it vanished.
@@ -83,7 +83,7 @@ def outcome_of(pod: Pod, may_read: bool, stuck: Outcome | None = None) -> Outcom
     return replace(about(pod, DELETED), reason=cause.reason, message=cause.message)
 
 
-def troubled(pod: Pod, outcome: str, trouble: Trouble, may_read: bool) -> Outcome:
+def troubled(pod: Pod, outcome: str, trouble: Trouble, may_read: bool) -> PodOutcome:
     """Return an outcome that describes a trouble.
 
     `may_read` says whether what the container wrote may be shown.
@@ -106,12 +106,12 @@ def troubled(pod: Pod, outcome: str, trouble: Trouble, may_read: bool) -> Outcom
     )
 
 
-def end_not_seen(pod: Named, uid: str) -> Outcome:
+def end_not_seen(pod: HasName, uid: str) -> PodOutcome:
     """Return the outcome of a pod that was deleted with no record of how it ended."""
     message = "The pod was deleted, and there is no record of whether it finished first."
-    return Outcome(DELETED, pod.namespace, pod.name, uid, reason=END_NOT_SEEN, message=message)
+    return PodOutcome(DELETED, pod.namespace, pod.name, uid, reason=END_NOT_SEEN, message=message)
 
 
-def about(pod: Pod, outcome: str) -> Outcome:
+def about(pod: Pod, outcome: str) -> PodOutcome:
     """Return an outcome that names the pod and has no details."""
-    return Outcome(outcome, pod.namespace, pod.name, pod.uid, node=pod.node or None)
+    return PodOutcome(outcome, pod.namespace, pod.name, pod.uid, node=pod.node or None)

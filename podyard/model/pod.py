@@ -61,7 +61,7 @@ class Pod(Value, frozen=True):
         return self.phase in ("Succeeded", "Failed")
 
     @property
-    def holds_room(self) -> bool:
+    def occupies_node(self) -> bool:
         """Return whether it uses capacity on a node.
 
         A terminating pod still does, since its containers may run until the grace period ends.

@@ -40,7 +40,7 @@ _CREATION_UNCLEAR = re.compile(
 Headers = dict[str, str]
 
 
-class Verdict(Enum):
+class SendStatus(Enum):
     """What is known about whether a replica has started the job."""
 
     TAKEN = auto()
@@ -52,28 +52,30 @@ class Verdict(Enum):
 class SendResult(NamedTuple):
     """The verdict on one send, with its cause."""
 
-    verdict: Verdict
+    verdict: SendStatus
     why: str
 
 
-def verdict_of(status: int) -> Verdict:
+def verdict_of(status: int) -> SendStatus:
     """Return what an HTTP status says about whether the job was started."""
     if 200 <= status < 300:
-        return Verdict.TAKEN
+        return SendStatus.TAKEN
     # 303 points to a result, and the others come from gateways that may have passed it on.
     if status == 303 or status in (502, 504) or status > 511:
-        return Verdict.UNCLEAR
-    return Verdict.REFUSED
+        return SendStatus.UNCLEAR
+    return SendStatus.REFUSED
 
 
 def _oscar_answer(status: int, body: bytes, job_id: str) -> SendResult | None:
     """Return the meaning of those errors of OSCAR's that their status alone would mistake."""
     if status == 502 and _BAD_TOKEN.search(body):
-        return SendResult(Verdict.REFUSED, "it takes the token for neither a service's nor a JWT")
+        return SendResult(
+            SendStatus.REFUSED, "it takes the token for neither a service's nor a JWT"
+        )
     if status == 500 and f'jobs.batch "{job_id}" already exists'.encode() in body:
-        return SendResult(Verdict.TAKEN, "it has the job already")
+        return SendResult(SendStatus.TAKEN, "it has the job already")
     if status == 500 and _CREATION_UNCLEAR.search(body):
-        return SendResult(Verdict.UNCLEAR, "its API server did not say whether the Job was made")
+        return SendResult(SendStatus.UNCLEAR, "its API server did not say whether the Job was made")
     return None
 
 
@@ -81,7 +83,7 @@ class _Service(msgspec.Struct):
     token: str
 
 
-class Courier:
+class ReplicaClient:
     """A client for one replica of one service.
 
     It reads secrets anew each time, so they can rotate.
@@ -128,11 +130,11 @@ class Courier:
                 credentials = await self.credentials(rejected=credentials["Authorization"])
                 reply, body = await self._post(_with(credentials, about), wrapped)
         except (PodyardError, *NOT_CONNECTED) as error:
-            return SendResult(Verdict.REFUSED, _cause(error))
+            return SendResult(SendStatus.REFUSED, _cause(error))
         except (aiohttp.ClientError, OSError) as error:
-            return SendResult(Verdict.UNCLEAR, _cause(error))
+            return SendResult(SendStatus.UNCLEAR, _cause(error))
         if reply.status == 508 and LOOP in reply.headers:
-            return SendResult(Verdict.LOOP, "the job has been there already")
+            return SendResult(SendStatus.LOOP, "the job has been there already")
         plain = SendResult(verdict_of(reply.status), f"it answered HTTP {reply.status}")
         return _oscar_answer(reply.status, body, job_id) or plain
 

@@ -214,7 +214,7 @@ class PodSet:
         return self._otherwise.get(pod.uid, _BEING_PLANNED)
 
     def _has_failed(self, pod: Pod) -> bool:
-        why = self._backlog.wait_of(pod.uid)
+        why = self._backlog.why_waiting(pod.uid)
         return why is not None and why.reason == SCHEDULER_ERROR
 
     def _why_closed(self) -> Unschedulable | None:
@@ -242,7 +242,7 @@ def join_time(pod: Pod, now: float, watched: bool) -> float:
 Item = Pod | Trigger | SchedulePlan
 
 
-class Sets:
+class PodSets:
     """All the planned sets."""
 
     def __init__(self, backlog: Backlog, on_change: Callable[[], None]) -> None:

@@ -15,7 +15,7 @@ from podyard.settings.schema import Settings
 _HEAVY_STEPS = 64
 
 
-class Replica:
+class SchedulerReplica:
     """A cluster that is built from the leader's journal. Only one thread may use it at a time."""
 
     def __init__(self, settings: Settings) -> None:

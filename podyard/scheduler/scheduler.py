@@ -21,7 +21,7 @@ from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.cycle import SchedulingCycle
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import stuck_binds
-from podyard.scheduler.planned_sets import Sets
+from podyard.scheduler.planned_sets import PodSets
 from podyard.scheduler.queries.extender import FILTERS as EXTENDER_FILTERS
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.gang_expiry import GangExpiry
@@ -61,56 +61,56 @@ class Scheduler:
         # With this set, an error costs only the pods that caused it. Without it, it is raised.
         self.on_error: Callable[[Pod | None, Exception], None] | None = None
 
-        self.cluster = Cluster(settings)
-        self.backlog = Backlog(self.cluster)
-        self._backfill = Backfill(self.backlog, stopwatch)
-        self._cycle = SchedulingCycle(self.backlog, self._backfill)
-        self._gang_expiry = GangExpiry(self.backlog.gangs, settings)
-        self._refresh = Refresh(self.backlog)
+        self._cluster = Cluster(settings)
+        self._backlog = Backlog(self._cluster)
+        self._backfill = Backfill(self._backlog, stopwatch)
+        self._cycle = SchedulingCycle(self._backlog, self._backfill)
+        self._gang_expiry = GangExpiry(self._backlog.gangs, settings)
+        self._refresh = Refresh(self._backlog)
         self._stopwatch = stopwatch
         self._may_bind = True
         self._upkeep_at = 0.0
         self._pinned: dict[str, int] = {}  # by UID: the version that a Binding names
-        self.cluster.subscribe(self._entry_changed)
-        self.sets = Sets(self.backlog, lambda: self.on_change())
-        self.takeover = TakeoverFence(self.backlog)
-        self.view = SchedulerView(self.backlog)
+        self._cluster.subscribe(self._entry_changed)
+        self.sets = PodSets(self._backlog, lambda: self.on_change())
+        self.takeover = TakeoverFence(self._backlog)
+        self.view = SchedulerView(self._backlog)
 
     # The cluster's objects
 
     def observe(self, item: Node | Pod | Stored) -> None:
         """Take in the latest state of an object."""
         if isinstance(item, Pod):
-            self.backlog.set_pod(item)
+            self._backlog.set_pod(item)
         elif not isinstance(item, Node):
-            self.cluster.store.put(item)
-        elif self.cluster.set_node(item):
-            self.backlog.requeue_all()
+            self._cluster.store.put(item)
+        elif self._cluster.set_node(item):
+            self._backlog.requeue_all()
         self._changed()
 
     def forget(self, item: Node | Pod | Stored) -> None:
         """Forget an object that has been deleted."""
         if isinstance(item, Pod):
-            self.backlog.remove_pod(item.uid)
+            self._backlog.remove_pod(item.uid)
         elif isinstance(item, Node):
-            self.cluster.remove_node(item.name)
-            self.cluster.index(Avoided).forget_node(item.name)
-            self.backlog.requeue_all()
+            self._cluster.remove_node(item.name)
+            self._cluster.index(Avoided).forget_node(item.name)
+            self._backlog.requeue_all()
         else:
-            self.cluster.store.remove(item)
+            self._cluster.store.remove(item)
         self._changed()
 
     def _changed(self) -> None:
-        if len(self.cluster.events) > _MOST_EVENTS:  # a standby makes no decision to use them up
-            self.cluster.events.clear()
-            self.backlog.requeue_all()
+        if len(self._cluster.events) > _MOST_EVENTS:  # a standby makes no decision to use them up
+            self._cluster.events.clear()
+            self._backlog.requeue_all()
         self.on_change()
 
     # Time
 
     def set_time(self, now: float) -> None:
         """Set the time, in seconds since 1970, without firing any timer."""
-        self.cluster.now = now
+        self._cluster.now = now
 
     def tick(self, now: float, monotonic: float | None = None) -> float | None:
         """Set the time, do what is due, and return when the next thing is, if anything is.
@@ -119,19 +119,19 @@ class Scheduler:
         """
         self.set_time(now)
         clock = now if monotonic is None else monotonic
-        timed = [self.backlog.timers.tick, self._tick_upkeep]
+        timed = [self._backlog.timers.tick, self._tick_upkeep]
         if self._may_bind:
             timed += [self._tick_gangs, self._backfill.tick]
             timed += [self._refresh.tick] if self._stopwatch else []
         else:
             self._gang_expiry.stop()
-        due, was_idle = NEVER, self.backlog.is_idle()
+        due, was_idle = NEVER, self._backlog.is_idle()
         for tick in timed:
             try:
                 due = min(due, tick(clock))
             except Exception as error:  # pods can be placed without any one of these
                 self._report(None, error)
-        if was_idle and not self.backlog.is_idle():
+        if was_idle and not self._backlog.is_idle():
             return now  # what was due has left something to decide
         return None if due == NEVER else due + (now - clock)
 
@@ -139,9 +139,9 @@ class Scheduler:
         if now >= self._upkeep_at:
             self._upkeep_at = now + _UPKEEP_SECONDS
             self._cycle.preempt.tick()
-            self.backlog.requeue_deferred()
+            self._backlog.requeue_deferred()
         # A simulation ends when nothing is due, so it is called back only for a reason.
-        return self._upkeep_at if self._stopwatch or self.backlog.deferred else NEVER
+        return self._upkeep_at if self._stopwatch or self._backlog.deferred else NEVER
 
     def _tick_gangs(self, now: float) -> float:
         self.update_queue()
@@ -152,8 +152,8 @@ class Scheduler:
 
     def expire_gangs(self) -> None:
         """End the recovery priority of every degraded gang, as if its time were up."""
-        for gang in self.backlog.gangs.degraded.values():
-            self.backlog.gangs.expire(gang)
+        for gang in self._backlog.gangs.degraded.values():
+            self._backlog.gangs.expire(gang)
         self.on_change()
 
     # Deciding
@@ -174,17 +174,17 @@ class Scheduler:
 
     def _schedule_after_error(self) -> Decision | None:
         """Try once more, and if that fails too, back off the pods that are to blame."""
-        if self.cluster.events:  # a parked unit may have raised as it was tested against them
-            self.backlog.requeue_all()
+        if self._cluster.events:  # a parked unit may have raised as it was tested against them
+            self._backlog.requeue_all()
         try:
             return self._cycle.schedule_one()
         except Exception as error:
-            culprits = [p for p in self.backlog.next_pods() if not self._is_pinned(p.uid)]
+            culprits = [p for p in self._backlog.next_pods() if not self._is_pinned(p.uid)]
             if not culprits:
                 raise
             for pod in culprits:
                 self._report(pod, error)
-                self.backlog.release(pod.uid, Failure.crash(error))
+                self._backlog.release(pod.uid, Failure.crash(error))
             return []
 
     def _report(self, pod: Pod | None, error: Exception) -> None:
@@ -194,63 +194,65 @@ class Scheduler:
 
     def requeue_all(self) -> None:
         """Have every parked unit tried again, which also brings its reasons up to date."""
-        self.backlog.requeue_all()
+        self._backlog.requeue_all()
         self.on_change()
 
     def update_queue(self) -> None:
         """Bring the gangs' units up to date now, and not only before the next decision."""
-        if self.backlog.gangs.stale:
-            self.backlog.gangs.update()
+        if self._backlog.gangs.stale:
+            self._backlog.gangs.update()
 
     def take_news(self) -> set[str]:
         """Return the UIDs of the pods that wait for other causes than at the last call."""
-        return self.backlog.take_news()
+        return self._backlog.take_news()
 
     # From an allocation to its bind
 
     def still_allowed(self, uid: str) -> bool:
         """Return whether the pod, as it is now, could be given the node that it is allocated."""
-        filters = EXTENDER_FILTERS if uid in self.cluster.extender_pods else FILTERS
+        filters = EXTENDER_FILTERS if uid in self._cluster.extender_pods else FILTERS
         try:
-            return allocate.still_allowed(self.cluster, self.backlog.pending[uid], filters)
+            return allocate.still_allowed(self._cluster, self._backlog.pending[uid], filters)
         except Exception as error:
-            self._report(self.backlog.pending.get(uid), error)
+            self._report(self._backlog.pending.get(uid), error)
             return False
 
     def volumes_bound(self, uid: str) -> Allocation:
         """Record that the pod's volumes are bound, and return its allocation as it now is."""
-        old, pod = self.cluster.allocations[uid], self.backlog.pending[uid]
-        return self.cluster.put(replace(old, pod=pod, kind=AllocationKind.BIND, volumes_bound=True))
+        old, pod = self._cluster.allocations[uid], self._backlog.pending[uid]
+        return self._cluster.put(
+            replace(old, pod=pod, kind=AllocationKind.BIND, volumes_bound=True)
+        )
 
     def make_revocable(self, uid: str) -> Allocation:
         """Let a preemptor take the allocation without an eviction until it is pinned. Return it."""
-        return self.cluster.put(replace(self.cluster.allocations[uid], held_back=True))
+        return self._cluster.put(replace(self._cluster.allocations[uid], held_back=True))
 
     def pin(self, uid: str) -> None:
         """Forbid ending the pod's allocation while a Binding for its present version may land."""
-        if (allocation := self.cluster.allocations[uid]).held_back:
-            self.cluster.put(replace(allocation, held_back=False))
-        self._pinned[uid] = self.backlog.pending[uid].version
+        if (allocation := self._cluster.allocations[uid]).held_back:
+            self._cluster.put(replace(allocation, held_back=False))
+        self._pinned[uid] = self._backlog.pending[uid].version
 
     def _is_pinned(self, uid: str) -> bool:
-        return uid in self._pinned and self.backlog.pending[uid].version <= self._pinned[uid]
+        return uid in self._pinned and self._backlog.pending[uid].version <= self._pinned[uid]
 
     def release(self, uid: str, failure: Failure | None = None) -> None:
         """End an allocation. Its pod is queued again: at once, or after a failure's backoff."""
         if self._is_pinned(uid):
             raise RuntimeError(f"pod {uid} cannot be released while its Binding may land")
-        if uid in self.backlog.pending:
+        if uid in self._backlog.pending:
             if failure and failure.avoid_node:
                 self.avoid_node(uid, failure.avoid_node)
-            self.backlog.release(uid, failure)
-        elif uid in self.cluster.allocations:
-            self.backlog.free(uid)
+            self._backlog.release(uid, failure)
+        elif uid in self._cluster.allocations:
+            self._backlog.free(uid)
         self.on_change()
 
     def _entry_changed(self, uid: str, before: Entry) -> None:
         if not isinstance(before, Allocation):
             return
-        after = self.cluster.allocations.get(uid)
+        after = self._cluster.allocations.get(uid)
         # An allocation that only moves on to its next stage has not ended.
         if not (after and after.kind is before.kind is AllocationKind.BIND):
             self._pinned.pop(uid, None)
@@ -258,15 +260,15 @@ class Scheduler:
 
     def avoid_node(self, uid: str, node: str) -> None:
         """Have the pod try this node last for a while."""
-        self.cluster.index(Avoided).refused(uid, node)
+        self._cluster.index(Avoided).refused(uid, node)
 
     def note_pod_end(self, pod: Pod) -> AvoidedFor | None:
         """Count a pod's end for its node. Return for whom the node is now tried last, if any."""
-        return self.cluster.index(Avoided).ended(pod)
+        return self._cluster.index(Avoided).ended(pod)
 
     def decline_volume_node(self, grant: VolumeGrant, version: int) -> None:
         """Keep a claim off the node that its provisioner declined, which would be chosen again."""
-        store = self.cluster.store
+        store = self._cluster.store
         before = store.get(Declined, grant.claim, grant.namespace)
         nodes = frozenset([grant.node, *(before.nodes if before else ())])
         declined = Declined(grant.namespace, grant.claim, version, nodes)
@@ -276,42 +278,42 @@ class Scheduler:
                 self.forget(declined)
 
         self.observe(declined)
-        self.backlog.timers.after(_DECLINED_SECONDS, expire)
+        self._backlog.timers.after(_DECLINED_SECONDS, expire)
 
     # Evictions that did not happen
 
     def spare(self, victims: Iterable[Pod]) -> None:
         """Call off the eviction of these pods, but for those that a standing nomination names."""
-        preempt.spare(self.backlog, victims)
+        preempt.spare(self._backlog, victims)
         self.on_change()
 
     def deletions_refused(self, uids: Iterable[str]) -> bool:
         """Make these pods the last choice of victim. Return whether any was not so already."""
-        history, is_news = self.cluster.preemptions, False
+        history, is_news = self._cluster.preemptions, False
         for uid in uids:
-            is_news |= uid not in history.rejections
-            history.deletion_refused(uid, self.cluster.now)
+            is_news |= uid not in history.refused_deletions
+            history.deletion_refused(uid, self._cluster.now)
         return is_news
 
     # Pods that are not ours
 
     def add_extender_pod(self, uid: str) -> None:
         """Look after a pod of kube-scheduler's, from the next time that it is observed."""
-        self.cluster.extender_pods.add(uid)
+        self._cluster.extender_pods.add(uid)
 
     def allocate_for_extender(self, pod: Pod, node: str) -> Allocation:
         """Allocate the node that kube-scheduler has asked us to bind the pod to."""
         self.on_change()
-        return extender.allocate(self.backlog, pod, node, AllocationKind.BIND)
+        return extender.allocate(self._backlog, pod, node, AllocationKind.BIND)
 
     def nominate_for_extender(self, pod: Pod, victim_uids: Iterable[str]) -> Allocation:
         """Nominate the pod for the node in its status, where kube-scheduler evicts the victims."""
         self.on_change()
-        return extender.nominate(self.backlog, pod, victim_uids)
+        return extender.nominate(self._backlog, pod, victim_uids)
 
     def admit(self, pod: Pod, node: str) -> None:
         """Keep capacity for a pod that a submitted Job is about to make, until it is released."""
-        self.cluster.allocate(pod, node, AllocationKind.ADMISSION)
+        self._cluster.allocate(pod, node, AllocationKind.ADMISSION)
 
     # What podyard may do. Where there is an `unless`, it says why not, and None allows it.
 
@@ -321,31 +323,31 @@ class Scheduler:
 
     def allow_preemption(self, unless: str | None) -> None:
         """Switch preemption. While it is off, the pods that it might have helped say why."""
-        self.cluster.no_preemption = unless
+        self._cluster.no_preemption = unless
         self.requeue_all()
 
     def allow_deadlines(self, unless: str | None) -> None:
         """Say whether a pod's time-limit annotation can be enforced, and so lets it backfill."""
-        self.backlog.no_deadlines = unless
+        self._backlog.no_deadlines = unless
         self.on_change()
 
     def allow_pod_groups(self, dialect: str, unless: str | None) -> None:
         """Say whether the PodGroups of this dialect can be read."""
-        if self.backlog.gangs.set_unreadable(dialect, unless):
+        if self._backlog.gangs.set_unreadable(dialect, unless):
             self.on_change()
 
     def throttle(self, namespace: str, on: bool) -> None:
         """Stop or resume allocating to the namespace's pods."""
-        stuck_binds(self.cluster).throttle(namespace, on)
+        stuck_binds(self._cluster).throttle(namespace, on)
         self.on_change()
 
     def step_down(self) -> None:
         """Give up all that was decided but not seen done, as a leader does when its term ends."""
         self._pinned.clear()
-        self.backlog.gangs.drop_placeholders()
-        for uid in list(self.cluster.allocations):
+        self._backlog.gangs.drop_placeholders()
+        for uid in list(self._cluster.allocations):
             self.release(uid)
-        for uid in list(self.backlog.backed_off):
-            self.backlog.end_backoff(uid)
-        self.cluster.pending_eviction.clear()
+        for uid in list(self._backlog.backed_off):
+            self._backlog.end_backoff(uid)
+        self._cluster.pending_eviction.clear()
         self._gang_expiry.reset()

@@ -136,7 +136,7 @@ class SchedulerView:
 
     def why_waiting(self, uid: str) -> Unschedulable | None:
         """Return why the pod was last parked or backed off, or None if it is yet to be tried."""
-        return self._backlog.wait_of(uid)
+        return self._backlog.why_waiting(uid)
 
     def waiting_by_reason(self) -> Counter[str]:
         """Count the pending pods that are not on their way to a node, by their reason."""

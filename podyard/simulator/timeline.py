@@ -82,7 +82,7 @@ class Timeline:
                 self._sets.observe(item, origin)
         for pod in sorted(pods, key=lambda pod: pod.version):
             _duration(pod, RUNS_FOR)  # so that a mistake is found before the run
-            if pod.holds_room:
+            if pod.occupies_node:
                 self._track(Run(pod, None))
                 self._start(replace(pod, started=pod.started or origin))
             elif pod.uid in refused:

@@ -41,7 +41,7 @@ def allocatable_of(node):
     return {k: parse_quantity(v) for k, v in node["status"].get("allocatable", {}).items()}
 
 
-def holds_room(pod):
+def occupies_node(pod):
     return pod["spec"].get("nodeName") and pod["status"]["phase"] not in ("Succeeded", "Failed")
 
 
@@ -73,7 +73,7 @@ class PodState(NamedTuple):
             metadata["name"],
             status["phase"],
             spec.get("nodeName"),
-            requests_of(pod) if holds_room(pod) else None,
+            requests_of(pod) if occupies_node(pod) else None,
             status.get("nominatedNodeName") if spec["schedulerName"] == "podyard" else None,
             preempted,
         )

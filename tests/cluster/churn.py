@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 
 from tests.builders import node_manifest, pod_manifest
-from tests.cluster.auditor import holds_room, requests_of
+from tests.cluster.auditor import occupies_node, requests_of
 from tests.cluster.gang_churn import GangChurn, gang_of
 from tests.cluster.kube import Refused, pod_path
 
@@ -58,7 +58,7 @@ class Churn:
     def left_out(self):
         """The pods and gangs that wait although there is room for them, and partial gangs."""
         pods, used = self._without_victims(self._kube.list(CHURN_PODS)), Counter()
-        for pod in filter(holds_room, pods):
+        for pod in filter(occupies_node, pods):
             used[pod["spec"]["nodeName"]] += requests_of(pod)["cpu"]
         most_free = NODE_CPUS - min(used[f"node-{i}"] for i in range(NODE_COUNT))
         waiting = (pod for pod in pods if not (pod["spec"].get("nodeName") or gang_of(pod)))
@@ -94,7 +94,7 @@ class Churn:
         pods = self._without_victims(kube.list(CHURN_PODS))
         self.gangs.step(pods)
         pods = [pod for pod in pods if not gang_of(pod)]
-        running = {name_of(pod): pod for pod in pods if holds_room(pod)}
+        running = {name_of(pod): pod for pod in pods if occupies_node(pod)}
         waiting = {name_of(pod): pod for pod in pods if not pod["spec"].get("nodeName")}
         for name in {name_of(pod) for pod in pods}.difference(running, waiting):
             kube.delete(pod_path(name))

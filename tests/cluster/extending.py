@@ -11,7 +11,7 @@ from tests.builders import pod_manifest
 STOCK = {"schedulerName": "default-scheduler"}
 
 
-def guest(name, cpu="1", **fields):
+def extender_pod(name, cpu="1", **fields):
     return pod_manifest(name, cpu, **STOCK, **fields)
 
 

@@ -5,7 +5,7 @@ import random
 from collections import Counter, defaultdict
 
 from tests.builders import pod_manifest
-from tests.cluster.auditor import holds_room
+from tests.cluster.auditor import occupies_node
 from tests.cluster.kube import pod_path
 from tests.pure.yard import member_of
 
@@ -42,7 +42,7 @@ class GangChurn:
         for gang, members in gangs.items():
             if len(members) < _SIZE:
                 self._add_member(gang)
-            elif all(map(holds_room, members)) and (luck := self._random.random()) < 0.2:
+            elif all(map(occupies_node, members)) and (luck := self._random.random()) < 0.2:
                 if luck < 0.15:
                     self._end(gang, members)
                 elif any(_STARTED in m["metadata"]["annotations"] for m in members[:-1]):
@@ -55,7 +55,7 @@ class GangChurn:
         """The gangs that are partial and never started, or that wait although they would fit."""
         found = []
         for gang, members in self._observe(pods).items():
-            running = sum(1 for member in members if holds_room(member))
+            running = sum(1 for member in members if occupies_node(member))
             fits = len(members) >= _SIZE and 0 < _SIZE - running <= free_cpus
             if fits or (running and gang not in self._started):
                 found.append(gang)
@@ -67,7 +67,7 @@ class GangChurn:
         for pod in filter(gang_of, pods):
             gangs[gang_of(pod)].append(pod)
         for gang, members in list(gangs.items()):
-            running = sum(1 for member in members if holds_room(member))
+            running = sum(1 for member in members if occupies_node(member))
             evicted = any(map(is_evicted, members))
             if running and self._created[gang] < _SIZE:
                 self.broken_promises.append(f"{gang} was bound with no quorum")

@@ -40,7 +40,7 @@ class Comparison:
             ours = feasible(scheduler, pod)
             self.pods += 1
             self.placeable += bool(ours)
-            self.decided_by.update(_deciding_filters(scheduler.cluster, pod))
+            self.decided_by.update(_deciding_filters(scheduler._cluster, pod))
             if ours != theirs[pod.name]:
                 self.mismatches.append(
                     f"seed {seed}, {pod.name}: only we allow {sorted(ours - theirs[pod.name])}, "

@@ -5,7 +5,7 @@ from contextlib import closing
 from podyard.sandbox.control_plane import ControlPlane
 from podyard.sandbox.scratch import scratch_folder
 from tests.builders import node_manifest, pod_manifest
-from tests.cluster.extending import Certificates, guest
+from tests.cluster.extending import Certificates, extender_pod
 from tests.cluster.kube import Kube
 from tests.cluster.launcher import Launcher, grant_shipped_roles
 from tests.waiting import wait_for
@@ -39,7 +39,7 @@ def test_it_waits_with_us_and_is_placed_through_the_extender(tmp_path):
         daemon.wait_scheduling()
 
         kube.create(pod_manifest("ours", requests={GPU: "1"}))
-        kube.create(guest("theirs", requests={GPU: "1"}))
+        kube.create(extender_pod("theirs", requests={GPU: "1"}))
         configuration = certificates.scheduler_configuration(daemon.url.rpartition(":")[2])
         with plane.kube_scheduler(configuration, GATE):
             assert kube.wait_bound("theirs") == "b"

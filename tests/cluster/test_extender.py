@@ -9,7 +9,7 @@ import pytest
 from tests import plugin_packages
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster import planning
-from tests.cluster.extending import STOCK, Certificates, guest
+from tests.cluster.extending import STOCK, Certificates, extender_pod
 from tests.cluster.kube import NODES, pod_path
 from tests.cluster.steps import (
     HIGH,
@@ -81,7 +81,7 @@ def test_kube_scheduler_gets_our_policy(kube, extend):
 def plain_pods_are_packed(kube):
     here, nodes = pool(kube, "plain", 3), set()
     for i in range(4):
-        kube.create(guest(f"plain-{i}", **here))
+        kube.create(extender_pod(f"plain-{i}", **here))
         nodes.add(kube.wait_bound(f"plain-{i}"))
     assert len(nodes) == 1
     events = wait_for(lambda: kube.events("plain-0", reason="Scheduled"), "the event")
@@ -93,13 +93,15 @@ def a_plug_in_has_its_say(kube):
         manifest = node_manifest(f"toll-{toll}", labels={"pool": "toll"})
         manifest["metadata"]["annotations"] = {"toll": toll}
         kube.create(manifest)
-    kube.create(guest("packed", nodeName="toll-2"))
-    kube.create(guest("shut-out", nodeSelector={HOST: "toll-closed"}))
+    kube.create(extender_pod("packed", nodeName="toll-2"))
+    kube.create(extender_pod("shut-out", nodeSelector={HOST: "toll-closed"}))
     wait_told(kube, "shut-out", "refused by the plug-in tolls (it is closed)")
-    kube.create(guest("payer", nodeSelector={"pool": "toll"}))
+    kube.create(extender_pod("payer", nodeSelector={"pool": "toll"}))
     assert kube.wait_bound("payer") == "toll-1"
     assert kube.pod("payer")["metadata"]["annotations"]["paid-at"] == "toll-1"
-    dodger = kube.create(guest("dodger", labels={"pays": "no"}, nodeSelector={"pool": "toll"}))
+    dodger = kube.create(
+        extender_pod("dodger", labels={"pays": "no"}, nodeSelector={"pool": "toll"})
+    )
     wait_told(kube, "dodger", "podyard: The plug-in tolls refused the bind: it does not pay.")
     kube.delete(dodger)
     kube.patch(f"{NODES}/toll-closed", {"metadata": {"annotations": {"toll": "3"}}})
@@ -108,9 +110,9 @@ def a_plug_in_has_its_say(kube):
 
 def a_gang_goes_whole(kube):
     here, names = pool(kube, "gang", 3), [f"rank-{i}" for i in range(3)]
-    blocker = kube.create(guest("blocker", nodeName="gang-2"))
+    blocker = kube.create(extender_pod("blocker", nodeName="gang-2"))
     for name in names:
-        kube.create(guest(name, "4", metadata=member_of("mpi", 3), **here))
+        kube.create(extender_pod(name, "4", metadata=member_of("mpi", 3), **here))
     for name in names:
         wait_told(kube, name, "podyard: gang mpi cannot be placed whole yet")
     assert not any(map(kube.node_of, names))
@@ -136,11 +138,11 @@ def only_a_pod_that_we_would_let_go_preempts(kube):
     here = pool(kube, "full", 1) | {"priorityClassName": "high"}
     for name in ("low-0", "low-1"):
         kube.create(pod_manifest(name, "2", nodeName="full-0"))
-    kube.create(guest("lonely", "4", metadata=member_of("half", 2), **here))
+    kube.create(extender_pod("lonely", "4", metadata=member_of("half", 2), **here))
     wait_told(kube, "lonely", "Insufficient cpu")
     assert not terminating(kube)
 
-    kube.create(guest("urgent", "4", **here))
+    kube.create(extender_pod("urgent", "4", **here))
     wait_for(lambda: terminating(kube) == {"low-0", "low-1"}, "the evictions")
     wait_for(lambda: nomination(kube, "urgent") == "full-0", "the nomination")
     kube.delete(pod_path("low-0"))
@@ -157,12 +159,12 @@ def test_both_modes_fill_the_same_nodes_at_once_and_whole_nodes_may_be_sent(kube
     kube.delete("/api/v1/namespaces/default/pods")
     kube.delete(f"{NODES}/full-0")
     pool(kube, "shared", 10, "10")
-    kube.create(guest("first"))
+    kube.create(extender_pod("first"))
     kube.wait_bound("first")
     kube.create_many(
         make(f"{make.__name__.partition('_')[0]}-{i}")
         for i in range(80)
-        for make in (guest, pod_manifest)
+        for make in (extender_pod, pod_manifest)
     )
 
     def bound():

@@ -9,7 +9,7 @@ import pytest
 
 from podyard.broker import ledger
 from podyard.broker.connection import Broker
-from podyard.broker.jobs import Order, Sender
+from podyard.broker.jobs import Sender, TaskMessage
 from podyard.sandbox import programs
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.launcher import command
@@ -35,10 +35,12 @@ def test_jobs_can_be_found_shown_retried_and_dropped(kube, podyard, redis_server
 
     # Two copies of it have failed for good.
     store, digest = Broker(redis_server.url, "podyard", ""), redis.get("podyard:podyard:settings")
-    entry = ledger.Entry("bind", (ledger.PodRef("uid", "default/first"),), 14)
+    entry = ledger.LedgerEntry("bind", (ledger.PodRef("uid", "default/first"),), 14)
     for name in ("failed-1", "failed-2"):
-        failed = Order(name, "bind", order["payload"], "bind", "nobody", digest.decode(), entry)
-        Sender(store, ["bind"]).bury(store, failed, "it broke \x1b[2J")
+        failed = TaskMessage(
+            name, "bind", order["payload"], "bind", "nobody", digest.decode(), entry
+        )
+        Sender(store, ["bind"]).record_failure(store, failed, "it broke \x1b[2J")
 
     before = {key: redis.dump(key) for key in redis.keys("rq:*")}
     assert queues().stdout.splitlines()[1].split()[:4] == ["podyard.bind", "1", "0", "2"]

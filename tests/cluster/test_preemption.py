@@ -8,8 +8,8 @@ import pytest
 from podyard.kube.api import Api
 from podyard.kube.pods import Target
 from podyard.settings.schema import Settings
-from podyard.workers.task import Context
-from podyard.workers.tasks.preempt import Outcome, Preemption, preempt
+from podyard.workers.task import WorkerContext
+from podyard.workers.tasks.preempt import PreemptionRequest, PreemptionResult, preempt
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import Refused, pod_path
 from tests.cluster.steps import (
@@ -132,14 +132,16 @@ def test_a_late_job_harms_nobody(control_plane, kube):
     async def run(order):
         settings = Settings(kubeconfig=control_plane.kubeconfig)
         async with Api.of(settings) as api:
-            return await preempt(Context(settings, api, store=None), order)
+            return await preempt(WorkerContext(settings, api, store=None), order)
 
     first = target(pod_manifest("victim", nodeName="node"))
     kube.delete(pod_path("victim"))
     namesake = target(pod_manifest("victim", nodeName="node"))
     pod = target(pod_manifest("urgent"))
-    assert asyncio.run(run(Preemption(pod, "node", (first,)))) == Outcome()
+    assert asyncio.run(run(PreemptionRequest(pod, "node", (first,)))) == PreemptionResult()
     # That job moved the pod to a later version.
-    assert asyncio.run(run(Preemption(pod, "node", (namesake,)))) == Outcome(outdated=True)
+    assert asyncio.run(run(PreemptionRequest(pod, "node", (namesake,)))) == PreemptionResult(
+        outdated=True
+    )
     assert not terminating(kube)
     assert kube.condition("victim", kind="DisruptionTarget") is None

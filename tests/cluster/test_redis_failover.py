@@ -11,8 +11,8 @@ import pytest
 
 from podyard.broker import ledger
 from podyard.broker.connection import Broker, RedisDown, ping
-from podyard.broker.jobs import Order, Sender
-from podyard.broker.listener import Listener, ring
+from podyard.broker.jobs import Sender, TaskMessage
+from podyard.broker.listener import Listener, interrupt
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.proxy import Fault
 from tests.cluster.redis_pair import RedisPair
@@ -45,11 +45,13 @@ def test_one_failed_call_moves_every_connection_and_blocked_read(pair, old_prima
         connection.send_command("INCR", "writes")
         connection.read_response()
     assert pair.client().get("writes") == b"5"
-    order = Order("job", "bind", [], "", "leader", "digest", ledger.Entry("bind", (), 0))
+    order = TaskMessage(
+        "job", "bind", [], "", "leader", "digest", ledger.LedgerEntry("bind", (), 0)
+    )
     Sender(store, ["bind"]).send(store, order)
     assert received.get(timeout=30).id == "job"
     listener.stopping.set()
-    ring(store, [listener])
+    interrupt(store, [listener])
 
 
 @pytest.mark.parametrize("setting", [("requirepass", "changed"), ("maxclients", 1)])
@@ -105,8 +107,10 @@ def test_the_documented_acl_is_enough(kube, podyard, redis_server):
     wait_for(lambda: daemon.request("/v1/notices")[1]["notices"], "a notice")
     assert daemon.request("/v1/check", {"cores": 1})[0] == 200
     store = Broker(url, "podyard", "")
-    order = Order("failed", "bind", [], "", "leader", "digest", ledger.Entry("bind", (), 0))
-    Sender(store, ["bind"]).bury(store, order, "an error")
+    order = TaskMessage(
+        "failed", "bind", [], "", "leader", "digest", ledger.LedgerEntry("bind", (), 0)
+    )
+    Sender(store, ["bind"]).record_failure(store, order, "an error")
     for path in ("/v1/queues", "/v1/queues/jobs", "/metrics"):
         assert daemon.request(path)[0] == 200
     assert (worker.stop(), daemon.stop()) == (0, 0)

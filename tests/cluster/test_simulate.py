@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 from podyard.manifests import files
+from podyard.manifests.applied import AppliedManifests
 from podyard.manifests.files import Origin
 from podyard.manifests.manifest import manifests_of
 from podyard.manifests.outlines import OUTLINES
-from podyard.manifests.scene import Scene
 from podyard.model.pod import decode_pod
 from podyard.model.storage import decode_claim
 from podyard.sandbox import programs
@@ -107,7 +107,7 @@ REFUSED = {
 
 def scene_of(objects):
     found = [(body, Origin("test")) for body in copy.deepcopy(objects)]
-    return Scene(manifests_of(found, "default", []), {}, Settings(), [])
+    return AppliedManifests(manifests_of(found, "default", []), {}, Settings(), [])
 
 
 def test_pods_are_admitted_as_the_api_server_admits_them(kube):
@@ -168,7 +168,9 @@ def test_a_file_means_what_it_means_to_kubectl(kube, control_plane, tmp_path):
     applied = subprocess.run(kubectl, capture_output=True, text=True, check=False)
     assert applied.returncode == 0, applied.stderr
 
-    scene = Scene(manifests_of(files.read([str(file)], []), "default", []), {}, Settings(), [])
+    scene = AppliedManifests(
+        manifests_of(files.read([str(file)], []), "default", []), {}, Settings(), []
+    )
     real = [decode_pod(json.dumps(pod).encode()) for pod in json.loads(applied.stdout)["items"]]
     assert len(real) == len(pods)
     for pod in real:

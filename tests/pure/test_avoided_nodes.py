@@ -20,7 +20,7 @@ def two_nodes():
 
 def end(scheduler, name, owner, phase="Failed", namespace="default", **status):
     ended = pod(name, nodeName="broken", metadata=owned(owner), status={"phase": phase, **status})
-    return scheduler.cluster.index(Avoided).ended(replace(ended, namespace=namespace))
+    return scheduler._cluster.index(Avoided).ended(replace(ended, namespace=namespace))
 
 
 def next_node(scheduler, owner, name="next"):
@@ -52,7 +52,7 @@ def test_failures_in_several_namespaces_put_the_node_last_for_all_until_the_time
     ends = [end(scheduler, f"p{i}", None, namespace=f"team{i}") for i in range(5)]
     assert ends == [None] * 4 + [AvoidedFor.EVERYONE]
     assert next_node(scheduler, "other") == "sound"
-    scheduler.tick(scheduler.cluster.now + AVOID_SECONDS)
+    scheduler.tick(scheduler._cluster.now + AVOID_SECONDS)
     assert next_node(scheduler, "other") == "broken"
 
 
@@ -81,7 +81,7 @@ def test_a_pod_that_passes_its_own_limit_does_not_count(reason):
 
 def test_an_avoided_node_still_takes_a_pod_that_fits_nowhere_else():
     scheduler = scheduler_with([node("broken")])
-    scheduler.cluster.index(Avoided).refused("next", "broken")
+    scheduler._cluster.index(Avoided).refused("next", "broken")
     assert next_node(scheduler, None) == "broken"
 
 
@@ -89,6 +89,6 @@ def test_a_pod_soon_gets_past_hundreds_of_nodes_that_refuse_it():
     names = [f"{kind}{i:03}" for kind in ("closed", "open") for i in range(200)]
     scheduler, tried = scheduler_with(map(node, names)), []
     while (chosen := next_node(scheduler, None)).startswith("closed"):
-        scheduler.cluster.index(Avoided).refused("next", chosen)
+        scheduler._cluster.index(Avoided).refused("next", chosen)
         tried.append(chosen)
     assert 2 <= len(set(tried)) == len(tried) < 10

@@ -46,7 +46,7 @@ def big():
 
 def at(scheduler, seconds, *pods):
     """Return what is placed once so long has passed and these pods have come."""
-    scheduler.cluster.now = NOW + seconds
+    scheduler._cluster.now = NOW + seconds
     for each in pods:
         scheduler.observe(each)
     scheduler._backfill.review()
@@ -60,7 +60,7 @@ def busy(*pods, nodes="a", **settings):
 
 
 def reservation(scheduler):
-    reservation = scheduler.cluster.reservation
+    reservation = scheduler._cluster.reservation
     return reservation and (
         "".join(sorted(reservation.nodes)),
         reservation.start and reservation.start - NOW,
@@ -111,7 +111,7 @@ def test_among_many_nodes_too(cpus):
 def test_only_what_ends_in_time_backfills(fields, written):
     scheduler = busy(task("old", on="a", limit=600), big())
     at(scheduler, 0, task("late", **fields))
-    allocation = scheduler.cluster.allocations.get("late")
+    allocation = scheduler._cluster.allocations.get("late")
     assert (allocation and allocation.grants) == written
 
 
@@ -162,7 +162,7 @@ def test_nothing_is_reserved_in_vain(pods, settings):
 
 def test_what_can_never_fit_does_not_keep_the_next_from_a_reservation():
     scheduler = busy(task("old", on="a", limit=9), task("vast", "5", age=200), big())
-    assert scheduler.cluster.reservation.pods == {"big"}
+    assert scheduler._cluster.reservation.pods == {"big"}
 
 
 def test_a_host_port_is_waited_for_like_capacity():
@@ -200,9 +200,9 @@ def test_a_gang_gets_the_nodes_that_free_soonest_within_the_cap(most, reserved):
 def test_only_a_higher_priority_takes_a_reservation_away():
     scheduler = busy(task("old", on="a", limit=600), big())
     at(scheduler, 0, task("poorer", "4", age=500, metadata={"namespace": "other"}))
-    assert scheduler.cluster.reservation.pods == {"big"}
+    assert scheduler._cluster.reservation.pods == {"big"}
     at(scheduler, 0, task("urgent", "4", age=60, priority=1, preemptionPolicy="Never"))
-    assert scheduler.cluster.reservation.pods == {"urgent"}
+    assert scheduler._cluster.reservation.pods == {"urgent"}
 
 
 def test_a_floods_old_pods_do_not_reserve_ahead_of_a_smaller_share():
@@ -229,8 +229,8 @@ def test_estimates_come_from_limits_and_respect_the_reservation():
     assert explain(scheduler, waiting).estimated_start == as_date(NOW + 600)
     assert explain(scheduler, late).estimated_start == as_date(NOW + 650)
 
-    copy = Cluster(scheduler.cluster.settings)
-    for page in scheduler.cluster.index(Journal).begin():
+    copy = Cluster(scheduler._cluster.settings)
+    for page in scheduler._cluster.index(Journal).begin():
         replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=Page))
     copy.now = NOW
 
@@ -261,7 +261,7 @@ def test_nobody_is_evicted_for_backfill_whose_limit_may_stop_fitting(metadata):
     holder = task("big", "4", age=100, priority=1)
     scheduler = busy(*running, holder)
     assert at(scheduler, 0, task("late", "2", limit=290, priority=1, metadata=metadata)) == {}
-    assert not scheduler.cluster.pending_eviction
+    assert not scheduler._cluster.pending_eviction
     scheduler.forget(holder)
     assert settle(scheduler) == {"late": "a"}
 
@@ -280,7 +280,7 @@ def test_gangs_that_never_fit_are_reviewed_a_few_at_a_time(together, monkeypatch
     running = [task(f"{n}-{i}", "500m", on=n, limit=100 + i) for n in names for i in range(8)]
     hopeless = [each for number in range(30) for each in never_fitting_gang(number, together)]
     scheduler = scheduler_with(map(node, names), [*running, *hopeless, big()])
-    scheduler.cluster.now = NOW
+    scheduler._cluster.now = NOW
     assert settle(scheduler) == {}
     looks = []
     monkeypatch.setattr(backfill, "soonest", lambda *a, **k: looks.append(0) or soonest(*a, **k))
@@ -292,11 +292,11 @@ def test_gangs_that_never_fit_are_reviewed_a_few_at_a_time(together, monkeypatch
         return unfinished
 
     assert not all(review() for _ in range(31))
-    assert scheduler.cluster.reservation.key == "big"
-    scheduler.cluster.now += 31  # they are all due another look, which must not cost it its place
+    assert scheduler._cluster.reservation.key == "big"
+    scheduler._cluster.now += 31  # they are all due another look, which must not cost it its place
     assert not review()
-    assert scheduler.cluster.reservation.key == "big"
-    assert len(scheduler.cluster.bound) == len(running)
+    assert scheduler._cluster.reservation.key == "big"
+    assert len(scheduler._cluster.bound) == len(running)
 
 
 @pytest.mark.parametrize("limit", [None, 600])

@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from podyard.manifests.applied import AppliedManifests
 from podyard.manifests.files import Origin
 from podyard.manifests.manifest import manifests_of
-from podyard.manifests.scene import Scene
 from podyard.model.pod import Pod
 from podyard.settings.placement import PreemptionSettings
 from tests.builders import container, node, pod
@@ -75,7 +75,9 @@ def random_workload(rng, name, gang):
 def scheduler_given(bodies, nodes, running):
     scheduler = scheduler_with(nodes, running, **SETTINGS)
     found = [(json.loads(json.dumps(body)), Origin("a file")) for body in bodies]
-    scene = Scene(manifests_of(found, "default", []), {}, scheduler.cluster.settings, [])
+    scene = AppliedManifests(
+        manifests_of(found, "default", []), {}, scheduler._cluster.settings, []
+    )
     for item in scene.objects.values():
         scheduler.observe(item)
     return scheduler, sum(isinstance(item, Pod) for item in scene.objects.values())
@@ -83,7 +85,7 @@ def scheduler_given(bodies, nodes, running):
 
 def all_run_in_the_end(scheduler):
     while settle(scheduler):
-        for allocation in list(scheduler.cluster.allocations.values()):
+        for allocation in list(scheduler._cluster.allocations.values()):
             if allocation.pod.uid in scheduler.view.pending:
                 scheduler.observe(bound := replace(allocation.pod, node=allocation.node))
                 if bound.lifetime.ends:
@@ -95,7 +97,7 @@ def one_check(rng):
     nodes, running = random_cluster(rng)
     gang = rng.random() < 0.5 and (rng.randint(2, 5), rng.choice([None, ZONE, HOST]))
     bodies = [random_workload(rng, f"w{number}", gang) for number in range(rng.randint(1, 3))]
-    cluster = scheduler_with(nodes, running, **SETTINGS).cluster
+    cluster = scheduler_with(nodes, running, **SETTINGS)._cluster
     found = answer(cluster, json.dumps({"manifests": bodies}))
     assert (len(cluster.bound), cluster.allocations) == (len(running), {})
 

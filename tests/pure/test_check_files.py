@@ -34,7 +34,7 @@ def workload(kind, size, name="w", metadata=None, more=None, **pod_fields):
 
 
 def ask(*manifests, objects=None, **fields):
-    cluster = scheduler_with(objects or [node("a"), node("b")]).cluster
+    cluster = scheduler_with(objects or [node("a"), node("b")])._cluster
     return answer(cluster, json.dumps({"manifests": manifests, **fields}))
 
 
@@ -104,7 +104,7 @@ def test_a_pod_group_is_read_from_the_file_and_then_forgotten():
     job = workload("Job", 9, metadata={"labels": {"scheduling.x-k8s.io/pod-group": "g"}})
     group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup"}
     group |= {"metadata": {"name": "g"}, "spec": {"minMember": 9}}
-    cluster = scheduler_with([node("a"), node("b")]).cluster
+    cluster = scheduler_with([node("a"), node("b")])._cluster
     assert answer(cluster, json.dumps({"manifests": [job, group]})).verdict == "never"
     alone = answer(cluster, json.dumps({"pod": job}))
     assert (alone.verdict, "PodGroup g is not found" in alone.reasons[0]) == ("later", True)
@@ -168,7 +168,7 @@ def test_policies_in_the_file_apply():
 
 @pytest.mark.parametrize("request_", [{"cores": 3}, {"pod": workload("Job", 1, cpu="3")}])
 def test_the_namespace_decides_the_cap(request_):
-    cluster = scheduler_with([node()], shares={"small": Share(caps={"cpu": "2"})}).cluster
+    cluster = scheduler_with([node()], shares={"small": Share(caps={"cpu": "2"})})._cluster
     assert answer(cluster, json.dumps(request_)).verdict == "now"
     found = answer(cluster, json.dumps(request_ | {"namespace": "small"}))
     assert found.error.startswith("Namespace small is capped at 2 cpu")
@@ -191,7 +191,7 @@ def test_only_what_placement_reads_is_sent_on():
         {"kind": "Secret", "metadata": {"name": "s"}, "stringData": {"k": secret}},
         DEFAULT_CLASS | {"parameters": {"key": secret}},
     ]
-    cluster = scheduler_with([node()]).cluster
+    cluster = scheduler_with([node()])._cluster
     for request in ({"manifests": [manifest, *others]}, {"other": {"cloud_script": secret}}):
         assert secret not in as_sent(cluster, json.dumps(request))
 

@@ -26,7 +26,7 @@ ADMITTED = {"other": {"toleration.example.com/for": "ml"}}
 
 
 def ask(request, nodes=NODES):
-    cluster = scheduler_with(nodes, [pod("old", nodeName="plain")]).cluster
+    cluster = scheduler_with(nodes, [pod("old", nodeName="plain")])._cluster
     return answer(cluster, json.dumps(request))
 
 

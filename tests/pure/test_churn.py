@@ -43,7 +43,7 @@ class World:
         self.requeue_all = requeue_all  # before the decisions of each step
         self.random = random.Random(seed)
         self.scheduler = scheduler_with([], shares={"capped": Share(caps={"cpu": "6"})})
-        self.cluster, self.sets = self.scheduler.cluster, SimulatedSets(self.scheduler)
+        self.cluster, self.sets = self.scheduler._cluster, SimulatedSets(self.scheduler)
         self.pods, self.made = {}, 0
         self.binds, self.preemptions, self.decisions = {}, [], []
         self.sets.observe(decode_trigger(msgspec.json.encode(stored(trigger("s", "Schedule")))))
@@ -106,7 +106,7 @@ class World:
 
     def backoff_ends(self):
         for uid in self.some(self.scheduler.view.backed_off):
-            self.scheduler.backlog.end_backoff(uid)
+            self.scheduler._backlog.end_backoff(uid)
 
     def preemption_ends(self):
         for allocation in self.some(self.preemptions):
@@ -124,7 +124,7 @@ class World:
                         self.see(replace(self.pods[victim.uid], terminating=True))
 
     def pod_ends(self):
-        for each in self.some(p for p in self.pods.values() if p.holds_room):
+        for each in self.some(p for p in self.pods.values() if p.occupies_node):
             self.see(replace(each, phase=self.random.choice(["Succeeded", "Failed"])))
             if self.pods[each.uid].phase == "Failed":
                 self.new(each)
@@ -153,8 +153,8 @@ class World:
         self.scheduler.tick(self.cluster.now + 25)
 
     def gang_expires(self):
-        for gang in self.some(self.scheduler.backlog.gangs.degraded.values()):
-            self.scheduler.backlog.gangs.expire(gang)
+        for gang in self.some(self.scheduler._backlog.gangs.degraded.values()):
+            self.scheduler._backlog.gangs.expire(gang)
 
     def step(self):
         common = [self.work_comes, self.binds_land, self.preemption_ends, self.pods_go]
@@ -208,21 +208,21 @@ class World:
                 continue
             assert allocation.pod.uid not in self.binds, "a second Binding"
             self.binds[allocation.pod.uid] = allocation
-            gang = self.scheduler.backlog.gangs.of_pod.get(allocation.pod.uid)
+            gang = self.scheduler._backlog.gangs.of_pod.get(allocation.pod.uid)
             assert not (gang and gang.missing(gang.minimum)), "part of a gang"
         assert all(
             cluster.allocations.get(uid) is allocation for uid, allocation in self.binds.items()
         )
         used = Counter()
         for uid, each in self.pods.items():
-            if uid in self.binds or each.holds_room:
+            if uid in self.binds or each.occupies_node:
                 used[each.node or self.binds[uid].node] += dict(each.shape.requests)["cpu"]
         assert all(amount <= 4000 for amount in used.values()), "a node is over-committed"
 
     def check_victims(self, allocation):
         """Check that this preemption breaks no gang, whatever becomes of the others."""
         victims = {victim.uid for victim in allocation.victims if not victim.terminating}
-        for gang in {self.scheduler.backlog.gangs.of_pod.get(uid) for uid in victims} - {None}:
+        for gang in {self.scheduler._backlog.gangs.of_pod.get(uid) for uid in victims} - {None}:
             left = (gang.running.keys() | (gang.waiting.keys() & self.binds.keys())) - victims
             assert not left or len(left) + gang.succeeded >= gang.minimum, "a broken gang"
 

@@ -13,7 +13,7 @@ from podyard.daemon.controllers.delegation.template import Template
 from podyard.errors import BadInput, PodyardError
 from podyard.kube.errors import ApiError, error_from
 from podyard.peers import event
-from podyard.peers.replica import Courier, Verdict
+from podyard.peers.replica import ReplicaClient, SendStatus
 from podyard.sandbox.scratch import free_port
 from podyard.scheduler.scheduler import Scheduler
 from podyard.settings.delegation import DelegationSettings, Replica, Service
@@ -171,7 +171,7 @@ def receiver(_receiver):
 
 
 def courier_for(url, **replica):
-    return Courier(Replica(**{"type": "endpoint", "url": url} | replica), "work", 30)
+    return ReplicaClient(Replica(**{"type": "endpoint", "url": url} | replica), "work", 30)
 
 
 def send(courier):
@@ -184,9 +184,9 @@ def send(courier):
 @pytest.mark.parametrize(
     ("verdict", "fates"),
     [
-        (Verdict.TAKEN, [200, 202, 204]),
-        (Verdict.REFUSED, [307, 401, 404, 500, 503, 508]),
-        (Verdict.UNCLEAR, [303, 502, 504, 524, DROP]),
+        (SendStatus.TAKEN, [200, 202, 204]),
+        (SendStatus.REFUSED, [307, 401, 404, 500, 503, 508]),
+        (SendStatus.UNCLEAR, [303, 502, 504, 524, DROP]),
     ],
 )
 def test_what_an_answer_means(receiver, verdict, fates):
@@ -199,13 +199,17 @@ def test_what_an_answer_means(receiver, verdict, fates):
 @pytest.mark.parametrize(
     ("token", "fate", "verdict"),
     [
-        ("short", None, Verdict.REFUSED),
-        ("a.b.c", None, Verdict.REFUSED),
-        (None, (502, "<h1>Bad Gateway</h1>"), Verdict.UNCLEAR),
-        (None, (500, 'jobs.batch "id" already exists'), Verdict.TAKEN),
-        (None, (500, 'secrets "id" already exists'), Verdict.REFUSED),
-        (None, (500, 'Post "https://api/namespaces/a/jobs": unexpected EOF'), Verdict.UNCLEAR),
-        (None, (500, 'Post "https://api/namespaces/a/jobs": dial tcp: refused'), Verdict.REFUSED),
+        ("short", None, SendStatus.REFUSED),
+        ("a.b.c", None, SendStatus.REFUSED),
+        (None, (502, "<h1>Bad Gateway</h1>"), SendStatus.UNCLEAR),
+        (None, (500, 'jobs.batch "id" already exists'), SendStatus.TAKEN),
+        (None, (500, 'secrets "id" already exists'), SendStatus.REFUSED),
+        (None, (500, 'Post "https://api/namespaces/a/jobs": unexpected EOF'), SendStatus.UNCLEAR),
+        (
+            None,
+            (500, 'Post "https://api/namespaces/a/jobs": dial tcp: refused'),
+            SendStatus.REFUSED,
+        ),
     ],
 )
 def test_what_oscars_errors_mean(receiver, tmp_path, token, fate, verdict):
@@ -230,7 +234,7 @@ def test_oscar_is_told_the_free_capacity_on_the_nodes_that_the_service_may_use()
 
 def test_a_closed_port_is_a_refusal():
     assert send(courier_for(f"http://127.0.0.1:{free_port()}")) == (
-        Verdict.REFUSED,
+        SendStatus.REFUSED,
         "connection refused",
     )
 
@@ -239,9 +243,9 @@ def test_oscars_token_is_kept_and_fetched_again_once(receiver, tmp_path):
     (password := tmp_path / "password").write_text(PASSWORD + "\n")
     login = {"type": "oscar", "user": "oscar", "password_file": password}
     courier = courier_for(f"{receiver.url}/prefix/", headers={"authorization": "stale"}, **login)
-    assert [send(courier).verdict, send(courier).verdict] == [Verdict.TAKEN] * 2
+    assert [send(courier).verdict, send(courier).verdict] == [SendStatus.TAKEN] * 2
     receiver.token = "b" * 64
-    assert (send(courier).verdict, receiver.token_fetches) == (Verdict.TAKEN, 2)
+    assert (send(courier).verdict, receiver.token_fetches) == (SendStatus.TAKEN, 2)
     path, headers, body = receiver.posts[-1]
     assert (path, body, headers.get("Content-Type")) == ("/prefix/job/work", "text", None)
     assert [headers[f"X-Delegated-{key}"] for key in ("Job-ID", "From", "Via")] == [
@@ -251,7 +255,7 @@ def test_oscars_token_is_kept_and_fetched_again_once(receiver, tmp_path):
     ]
 
     receiver.choose = lambda post: 401
-    assert (send(courier).verdict, len(receiver.posts)) == (Verdict.REFUSED, 6)
+    assert (send(courier).verdict, len(receiver.posts)) == (SendStatus.REFUSED, 6)
     password.write_text("wrong")
     with pytest.raises(PodyardError, match="token: HTTP 401"):
         send(courier_for(receiver.url, **login))
@@ -263,6 +267,6 @@ def test_tls_is_verified_unless_that_is_switched_off(tmp_path):
     authority.cert_pem.write_to_path(ca_file := tmp_path / "ca.pem")
     with Receiver(tls) as receiver:
         answer = send(courier_for(receiver.url))
-        assert answer == (Verdict.REFUSED, "its TLS certificate is not trusted")
+        assert answer == (SendStatus.REFUSED, "its TLS certificate is not trusted")
         for choice in ({"ca_file": ca_file}, {"insecure_skip_verify": True}):
-            assert send(courier_for(receiver.url, **choice)).verdict is Verdict.TAKEN
+            assert send(courier_for(receiver.url, **choice)).verdict is SendStatus.TAKEN

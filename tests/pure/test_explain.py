@@ -174,7 +174,7 @@ def test_every_change_works_in_a_fresh_scheduler_has_no_spare_part_and_leaves_no
         bound = [any_pod(f"p{n}", nodeName=rng.choice("abc")) for n in range(7)]
         waiting = any_pod("waiting")
         scheduler = scheduler_with(nodes, [*bound, waiting])
-        cluster = scheduler.cluster
+        cluster = scheduler._cluster
         before = select_node(cluster, waiting), dict(cluster.bound), dict(cluster.events)
         changes = to_the_end(smallest_changes(cluster, waiting))
         assert before == (select_node(cluster, waiting), cluster.bound, cluster.events)
@@ -224,7 +224,7 @@ def test_the_cluster_may_change_between_the_steps_of_an_explanation():
     waiting = pod(cpu="2")
     scheduler = scheduler_with(nodes, [*running, waiting])
     for number, _ in enumerate(scheduler.view.explain(waiting)):
-        assert (len(scheduler.cluster.bound), scheduler.cluster.allocations) == (4, {})
+        assert (len(scheduler._cluster.bound), scheduler._cluster.allocations) == (4, {})
         if number > 1 and nodes:
             scheduler.forget(nodes.pop(0))
     assert not nodes

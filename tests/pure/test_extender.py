@@ -123,7 +123,7 @@ def test_binds_in_flight_count_against_an_extender_pod():
 def test_reserved_nodes_are_rejected_and_no_eviction_would_help():
     scheduler = scheduler_with([node("a"), node("b")], [pod("low", "4", nodeName="a", priority=-1)])
     none = frozenset()
-    scheduler.cluster.reservation = Reservation(
+    scheduler._cluster.reservation = Reservation(
         "big", none, 0, frozenset("a"), None, None, none, True
     )
     assert causes(scheduler, extender_pod("asking")) == {
@@ -154,7 +154,7 @@ def test_a_gang_is_rejected_in_the_same_words_until_it_fits_and_then_kept_to_its
 
     scheduler.observe(node("c"))
     placed = settle(scheduler)
-    assert {each.kind for each in scheduler.cluster.allocations.values()} == {AllocationKind.HOLD}
+    assert {each.kind for each in scheduler._cluster.allocations.values()} == {AllocationKind.HOLD}
     for each in members:
         assert set("abc") - causes(scheduler, each).keys() == {placed[each.name]}
     assert causes(scheduler, extender_pod("other")).keys() == set("abc")

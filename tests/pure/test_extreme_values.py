@@ -89,7 +89,7 @@ def test_extreme_objects_leave_the_rest_working(seed):
     scoring = ScoringSettings(rng.choice(["pack", "spread"]))
     scheduler = scheduler_with([node("plain", labels={"pool": "plain"})], items, scoring=scoring)
     by_name = {m["metadata"]["name"]: m for m in manifests if m["kind"] in ("Pod", "Node")}
-    cluster = scheduler.cluster
+    cluster = scheduler._cluster
     cluster.now = NOW
     for leaving in rng.sample(pods, 4):
         settle(scheduler)

@@ -51,7 +51,7 @@ def owned_by(kind):
     ],
 )
 def test_verdicts(asked, copies, verdict):
-    cluster = scheduler_with([node("a"), node("b", "2")], [pod("old", nodeName="a")]).cluster
+    cluster = scheduler_with([node("a"), node("b", "2")], [pod("old", nodeName="a")])._cluster
     found = check_copies(cluster, asked, copies)
     assert (found.verdict, bool(found.error)) == (verdict, verdict == "never")
     assert bool(found.reasons) == (verdict != "now")
@@ -67,36 +67,36 @@ def test_verdicts(asked, copies, verdict):
     ],
 )
 def test_a_node_may_come_back_but_keeps_its_purpose(spec, verdict):
-    assert check_copies(scheduler_with([node(**spec)]).cluster, pod()).verdict == verdict
+    assert check_copies(scheduler_with([node(**spec)])._cluster, pod()).verdict == verdict
 
 
 def test_allocated_capacity_is_not_free():
     scheduler = scheduler_with([node()], [pod("first", "4")])
-    assert check_copies(scheduler.cluster, pod()).verdict == "now"
+    assert check_copies(scheduler._cluster, pod()).verdict == "now"
     settle(scheduler)
-    assert check_copies(scheduler.cluster, pod()).reasons == ("1 Insufficient cpu",)
+    assert check_copies(scheduler._cluster, pod()).reasons == ("1 Insufficient cpu",)
 
 
 def test_it_follows_nodes_and_the_pods_that_last_as_long_as_they_do():
     scheduler = scheduler_with([node("a")], [pod("job", nodeName="a", metadata=owned_by("Job"))])
     agent = pod("agent", "250m", nodeName="a", metadata=owned_by("DaemonSet"))
     whole = pod(cpu="4")
-    assert never_alone(empty(scheduler.cluster), whole) is None
+    assert never_alone(empty(scheduler._cluster), whole) is None
     scheduler.observe(agent)
-    assert "the largest that would fit is 3750m" in never_alone(empty(scheduler.cluster), whole)
+    assert "the largest that would fit is 3750m" in never_alone(empty(scheduler._cluster), whole)
     scheduler.observe(node("b"))
-    assert never_alone(empty(scheduler.cluster), whole) is None
+    assert never_alone(empty(scheduler._cluster), whole) is None
     scheduler.forget(node("b"))
-    assert never_alone(empty(scheduler.cluster), whole)
+    assert never_alone(empty(scheduler._cluster), whole)
     scheduler.forget(agent)
-    assert never_alone(empty(scheduler.cluster), whole) is None
+    assert never_alone(empty(scheduler._cluster), whole) is None
 
 
 def test_the_error_names_what_is_short_on_a_node_that_the_pod_could_use():
     tainted = node("c", "48", taints=[{"key": "dedicated", "effect": "NoSchedule"}])
     cluster = scheduler_with(
         [node("a", "32"), node("b", allocatable={"memory": "1Ti"}), tainted]
-    ).cluster
+    )._cluster
     assert never_alone(empty(cluster), pod(cpu="64")) == (
         "No node is large enough: cpu is short (64 asked, and the largest that would fit is 32)."
     )
@@ -104,12 +104,12 @@ def test_the_error_names_what_is_short_on_a_node_that_the_pod_could_use():
         empty(cluster), pod(cpu="5", requests={"memory": "512Gi"})
     )
     assert "the most that would fit together is 9" in check_copies(cluster, pod(cpu="4"), 10).error
-    assert "no nodes" in never_alone(empty(scheduler_with([]).cluster), pod())
+    assert "no nodes" in never_alone(empty(scheduler_with([])._cluster), pod())
 
 
 def test_the_pool_confines_only_our_own_pods():
     nodes = [node("ours", labels={"pool": "batch"}), node("theirs", "8")]
-    cluster = scheduler_with(nodes, node_selector={"pool": "batch"}).cluster
+    cluster = scheduler_with(nodes, node_selector={"pool": "batch"})._cluster
     assert "outside the scheduler's pool" in never_fits(empty(cluster), pod(cpu="8"))
     assert "rules out the pool" in never_fits(empty(cluster), pod(nodeSelector={"pool": "web"}))
     assert never_fits(empty(cluster), pod(cpu="8", schedulerName="default-scheduler")) is None
@@ -121,7 +121,7 @@ def test_node_shapes_turn_never_into_later():
         taints=(ShapeTaint(key=GPU),),
         max_nodes=3,
     )
-    cluster = scheduler_with([node()], node_shapes=(shape,)).cluster
+    cluster = scheduler_with([node()], node_shapes=(shape,))._cluster
     tolerant = {"tolerations": [{"key": GPU, "operator": "Exists"}]}
     two = pod(requests={GPU: "2"}, **tolerant)
     assert [check_copies(cluster, two, n).verdict for n in (1, 6, 7)] == ["later", "later", "never"]
@@ -137,7 +137,7 @@ def test_node_shapes_turn_never_into_later():
 )
 def test_now_means_that_the_scheduler_would_place_them_all(cores, asked, copies, extra):
     scheduler = scheduler_with([node(f"n{i}", str(n)) for i, n in enumerate(cores)])
-    verdict = check_copies(scheduler.cluster, pod(cpu=str(asked), **extra), copies).verdict
+    verdict = check_copies(scheduler._cluster, pod(cpu=str(asked), **extra), copies).verdict
     for number in range(copies):
         scheduler.observe(pod(f"p{number}", str(asked), **extra))
     assert verdict == ("now" if len(settle(scheduler)) == copies else "never")

@@ -57,7 +57,7 @@ def observe(scheduler, *items):
 def placeholders(scheduler):
     return sorted(
         c.node
-        for c in scheduler.cluster.allocations.values()
+        for c in scheduler._cluster.allocations.values()
         if c.kind is AllocationKind.PLACEHOLDER
     )
 
@@ -109,7 +109,7 @@ def test_members_beyond_the_minimum_go_one_by_one():
 def test_equivalent_gangs_wait_as_one():
     scheduler = scheduler_with(nodes(2), [each for n in range(20) for each in gang(f"g{n}-", 3)])
     assert settle(scheduler) == {}
-    assert len(scheduler.backlog.queue.parked) == 1
+    assert len(scheduler._backlog.queue.parked) == 1
     assert len(observe(scheduler, node("more", "5"))) == 6
 
 
@@ -279,7 +279,7 @@ def test_the_search_agrees_with_brute_force():
 
 
 def victims(scheduler):
-    return set(scheduler.cluster.pending_eviction)
+    return set(scheduler._cluster.pending_eviction)
 
 
 def test_a_gang_preempts_only_if_all_of_it_then_fits():
@@ -292,15 +292,15 @@ def test_a_gang_preempts_only_if_all_of_it_then_fits():
     observe(scheduler, *gang("g", 3, priority=5), pod("later"))
     assert len(victims(scheduler)) == 2
     assert reason_of(scheduler, "g2").startswith("WaitingForPreemption")
-    assert [len(allocation.victims) for allocation in scheduler.cluster.allocations.values()].count(
-        2
-    ) == 1
+    assert [
+        len(allocation.victims) for allocation in scheduler._cluster.allocations.values()
+    ].count(2) == 1
     first, second = (each for each in running if each.uid in victims(scheduler))
     scheduler.forget(first)
     assert settle(scheduler) == {}
     scheduler.forget(second)
     assert set(settle(scheduler)) == {"g0", "g1", "g2"}
-    assert {allocation.kind for allocation in scheduler.cluster.allocations.values()} == {
+    assert {allocation.kind for allocation in scheduler._cluster.allocations.values()} == {
         AllocationKind.BIND
     }
 
@@ -312,7 +312,7 @@ def test_a_gang_gives_up_all_its_nominations_with_one():
     scheduler.release("g0", LASTING_FAILURE)
     scheduler.spare(running)
     assert settle(scheduler) == {}
-    assert not scheduler.cluster.allocations
+    assert not scheduler._cluster.allocations
 
 
 def test_a_preempting_gang_spends_a_budget_once_and_stays_in_one_domain():
@@ -380,7 +380,7 @@ def test_capacity_that_frees_bit_by_bit_goes_to_the_oldest_degraded_gang():
     pods = [*small, *partial("young", 2), *partial("old", 1), pod("next")]
     scheduler = scheduler_with([node("home", "4"), node("n0", "2")], pods)
     assert settle(scheduler) == {}
-    assert not any(each.started for each in scheduler.backlog.gangs.degraded.values())
+    assert not any(each.started for each in scheduler._backlog.gangs.degraded.values())
     assert "first claim on room" in explain(scheduler, pods[-2]).facts[1]
     scheduler.forget(small[0])
     assert settle(scheduler) == {}
@@ -410,9 +410,9 @@ def test_under_churn_gangs_start_whole_and_nothing_is_left_behind(seed):
         elif luck < 0.9:
             for uid in sorted(victims(scheduler)):
                 change(uid, None)
-        elif scheduler.backlog.gangs.degraded:
-            scheduler.backlog.gangs.expire(
-                rng.choice(list(scheduler.backlog.gangs.degraded.values()))
+        elif scheduler._backlog.gangs.degraded:
+            scheduler._backlog.gangs.expire(
+                rng.choice(list(scheduler._backlog.gangs.degraded.values()))
             )
         for _ in range(1000):
             if (allocations := scheduler.schedule_one()) is None:
@@ -439,10 +439,10 @@ def test_under_churn_gangs_start_whole_and_nothing_is_left_behind(seed):
         change(uid, None)
     settle(scheduler)
     assert [
-        *scheduler.cluster.allocations,
-        *scheduler.backlog.queue,
-        *scheduler.backlog.gangs.of_pod,
-        *scheduler.backlog.gangs.degraded,
+        *scheduler._cluster.allocations,
+        *scheduler._backlog.queue,
+        *scheduler._backlog.gangs.of_pod,
+        *scheduler._backlog.gangs.degraded,
     ] == []
 
 
@@ -454,22 +454,22 @@ def test_a_pod_that_takes_over_a_nomination_takes_over_the_whole_gang_that_it_br
     settle(scheduler)
     observe(scheduler, pod("higher", priority=2, **there))
     scheduler.spare(running)  # the first preemption is called off
-    assert {victim.name for victim in scheduler.cluster.allocations["higher"].victims} == {
+    assert {victim.name for victim in scheduler._cluster.allocations["higher"].victims} == {
         "g0",
         "g1",
     }
-    assert scheduler.cluster.pending_eviction == {"g0", "g1"}
+    assert scheduler._cluster.pending_eviction == {"g0", "g1"}
 
 
 def test_victims_that_give_up_their_capacity_before_they_are_bound_wait_like_any_other():
     scheduler = scheduler_with(nodes(2), gang("g", 2))
     settle(scheduler)
     observe(scheduler, pod("high", priority=1))
-    assert scheduler.cluster.pending_eviction == {"g0", "g1"}
+    assert scheduler._cluster.pending_eviction == {"g0", "g1"}
     scheduler.release("g0")
     scheduler.release("g1")
     assert set(observe(scheduler, node("more", "1"))) == {"high", "g0", "g1"}
-    assert not scheduler.cluster.pending_eviction
+    assert not scheduler._cluster.pending_eviction
 
 
 def test_a_placeholder_stays_beside_the_nomination_whose_victims_were_chosen_around_it():
@@ -480,7 +480,7 @@ def test_a_placeholder_stays_beside_the_nomination_whose_victims_were_chosen_aro
     observe(scheduler, pod("high", priority=1))
     scheduler.requeue_all()
     assert settle(scheduler) == {}
-    assert (placeholders(scheduler), scheduler.cluster.pending_eviction) == (["wide"], {"low"})
+    assert (placeholders(scheduler), scheduler._cluster.pending_eviction) == (["wide"], {"low"})
 
 
 def test_gangs_that_undo_each_other_s_nominations_come_to_rest():
@@ -495,7 +495,7 @@ def test_gangs_that_undo_each_other_s_nominations_come_to_rest():
     waiting += [pod(f"even{i}", **even) for i in range(3)]
     scheduler = scheduler_with(zones, [*running, *waiting])
     assert any(scheduler.schedule_one() is None for _ in range(100))
-    assert set(scheduler.cluster.allocations) == {"even0", "even1", "even2"}
+    assert set(scheduler._cluster.allocations) == {"even0", "even1", "even2"}
 
 
 def abandoned(member):
@@ -581,7 +581,7 @@ def test_a_nomination_is_not_taken_to_make_capacity_beside_another_of_the_same_g
     settle(scheduler)
     near = affinity(near=[selecting({"app": "x"}, HOST)])
     assert observe(scheduler, pod("near", priority=3, metadata=metadata, **near)) == {}
-    assert set(scheduler.cluster.allocations) == {"strong", "weak"}
+    assert set(scheduler._cluster.allocations) == {"strong", "weak"}
 
 
 def test_a_gang_that_is_over_its_cap_preempts_nothing_and_gets_no_reservation():
@@ -591,7 +591,7 @@ def test_a_gang_that_is_over_its_cap_preempts_nothing_and_gets_no_reservation():
     assert settle(scheduler) == {}
     assert reason_of(scheduler, "g0").startswith("OverCap")
     scheduler.tick(low.created + 3600)
-    assert scheduler.cluster.reservation is None
+    assert scheduler._cluster.reservation is None
     scheduler.forget(low)
     assert len(settle(scheduler)) == 2
 

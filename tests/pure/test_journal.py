@@ -35,7 +35,7 @@ def test_a_copy_judges_as_the_original_does(seed):
     scheduler = scheduler_with(
         [node(name, labels=labels) for name, labels in zones.items()], stored
     )
-    cluster, copy = scheduler.cluster, Cluster(scheduler.cluster.settings)
+    cluster, copy = scheduler._cluster, Cluster(scheduler._cluster.settings)
 
     def any_pod(name):
         apart = affinity(apart=[selecting({"app": "a"}, HOST)]) if rng.random() < 0.2 else {}
@@ -79,23 +79,23 @@ def test_a_copy_judges_as_the_original_does(seed):
 def test_a_journal_that_nobody_reads_stops_growing(monkeypatch):
     monkeypatch.setattr("podyard.scheduler.state.journal._SLACK", 10)
     scheduler = scheduler_with([node()])
-    journal = scheduler.cluster.index(Journal)
+    journal = scheduler._cluster.index(Journal)
     assert not journal.open
     journal.begin()
     assert journal.open
     for number in range(20):
         scheduler.observe(pod(f"pod-{number}", nodeName="node"))
     assert not journal.open
-    copy = Cluster(scheduler.cluster.settings)
+    copy = Cluster(scheduler._cluster.settings)
     follow(copy, journal.begin())
-    assert copy.bound == scheduler.cluster.bound
+    assert copy.bound == scheduler._cluster.bound
 
 
 def test_a_copy_follows_other_schedulers_nominations_and_pod_groups():
     nominee = pod(cpu="3", schedulerName="other", status={"nominatedNodeName": "node"})
     group = PodGroup("g", "default", "volcano/g", 1, 2, "")
     scheduler = scheduler_with([node(), group], [nominee])
-    journal, copy = scheduler.cluster.index(Journal), Cluster(scheduler.cluster.settings)
+    journal, copy = scheduler._cluster.index(Journal), Cluster(scheduler._cluster.settings)
     follow(copy, journal.begin())
     assert list(copy.store.all(PodGroup).values()) == [group]
     assert [check_copies(copy, pod("asked"), n).verdict for n in (1, 2)] == ["now", "later"]
@@ -111,7 +111,7 @@ GRANTS = VolumeGrant("default", "data", "data", "node", "v"), Deadline(60)
 def test_a_copy_has_every_kind_of_grant(grants):
     assert set(map(type, GRANTS)) == set(get_args(Grant))
     stored = map(decoded, [LOCAL, claim("data"), claim("other"), volume("v", on="node")])
-    cluster = scheduler_with([node(), *stored]).cluster
+    cluster = scheduler_with([node(), *stored])._cluster
     cluster.allocate(user(), "node", grants=grants)
     follow(copy := Cluster(cluster.settings), snapshot(cluster))
     assert copy.allocations == cluster.allocations
@@ -124,7 +124,7 @@ def test_an_explanation_leaves_nothing_in_the_journal():
     running = [pod(f"p{n}", nodeName="node", restartPolicy="Never") for n in range(4)]
     scheduler = scheduler_with([node()], [*running, waiting := pod("waiting", "2")])
     assert not settle(scheduler)
-    journal = scheduler.cluster.index(Journal)
+    journal = scheduler._cluster.index(Journal)
     journal.begin()
     explain(scheduler, waiting)
     assert journal.changes() == []

@@ -18,7 +18,7 @@ DAEMON = {"ownerReferences": [{"kind": "DaemonSet", "name": "d", "uid": "d", "co
 
 def judge(scheduler):
     """Return a function that gives the message of a pod's verdict, or None."""
-    shortages = Shortages(scheduler.cluster)
+    shortages = Shortages(scheduler._cluster)
     return lambda pod: (found := shortages.verdict(pod)) and found.message
 
 
@@ -37,7 +37,7 @@ def test_devices_that_are_out_of_service_may_come_back(capacity, healthy):
     ailing, waiting = reporting({GPU: capacity}, {GPU: healthy}), pod(requests={GPU: "8"})
     scheduler = scheduler_with([ailing], [waiting])
     assert judge(scheduler)(waiting) is None
-    assert (check_copies(scheduler.cluster, pod("asked", requests={GPU: "8"})).verdict) == "later"
+    assert (check_copies(scheduler._cluster, pod("asked", requests={GPU: "8"})).verdict) == "later"
     scheduler.observe(reporting({}, {GPU: "8"}))
     assert settle(scheduler) == {"pod": "node"}
 
@@ -79,7 +79,7 @@ def test_devices_that_were_never_there_and_reserved_cpu_do_not():
 def test_taints_that_are_lifted_by_themselves(key, passes):
     nodes = [node(taints=[{"key": key, "effect": "NoSchedule"}])]
     assert (shortage(nodes, pod()) is None) == passes
-    assert check_copies(scheduler_with(nodes).cluster, pod()).verdict == (
+    assert check_copies(scheduler_with(nodes)._cluster, pod()).verdict == (
         "later" if passes else "never"
     )
 
@@ -142,7 +142,7 @@ def test_a_gangs_answer_follows_its_members_and_the_nodes():
 
 def test_the_cause_that_a_person_can_act_on_comes_first():
     gpu_node = node("g", allocatable={GPU: "2"}, taints=[{"key": GPU, "effect": "NoSchedule"}])
-    cluster = scheduler_with([node("plain", labels={"pool": "cpu"}), gpu_node]).cluster
+    cluster = scheduler_with([node("plain", labels={"pool": "cpu"}), gpu_node])._cluster
     advice = f"It must tolerate the taint {GPU} to use the nodes that could hold it."
     found = check_copies(cluster, pod(requests={GPU: "1"}))
     assert (found.error, "untolerated taint" in found.reasons[0]) == (advice, True)
@@ -182,7 +182,7 @@ def test_a_verdict_is_worked_out_again_only_when_what_it_rests_on_changes(monkey
 
 
 def verdicts(objects, members, **settings):
-    shortages = Shortages(scheduler_with(objects, members, **settings).cluster)
+    shortages = Shortages(scheduler_with(objects, members, **settings)._cluster)
     return [shortages.verdict(member) for member in members]
 
 
@@ -231,7 +231,7 @@ def test_a_node_that_has_gone_is_expected_back_for_a_day_and_costs_no_pod_its_li
     gpu = node("gpu", allocatable={GPU: "1"})
     scheduler = scheduler_with([node("plain"), gpu], waiting)
     scheduler.forget(gpu)
-    shortages, vast = Shortages(scheduler.cluster), pod("vast", "99")
+    shortages, vast = Shortages(scheduler._cluster), pod("vast", "99")
     assert shortages.verdict(waiting[0]) is None
     assert shortages.verdict(vast).certain
     scheduler.set_time(25 * 3600)

@@ -34,7 +34,7 @@ def decoded(manifest):
 def fate(cluster, manifest):
     """Return the pod's node, or why it waits. The scheduler and every query must agree."""
     scheduler = scheduler_with(map(decoded, cluster))
-    checked = answer(scheduler.cluster, json.dumps({"pod": manifest}))
+    checked = answer(scheduler._cluster, json.dumps({"pod": manifest}))
     asking = decoded(manifest)
     scheduler.observe(asking)
     placed = settle(scheduler).get(asking.name)
@@ -207,7 +207,7 @@ def test_the_reason_follows_the_class():
 
 
 def test_a_worker_is_told_of_device_classes():
-    (page,) = scheduler_with([decoded(GPU_CLASS)]).cluster.index(Journal).begin()
+    (page,) = scheduler_with([decoded(GPU_CLASS)])._cluster.index(Journal).begin()
     assert [kind for kind, _ in page.stored] == ["DeviceClass"]
 
 

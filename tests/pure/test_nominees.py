@@ -59,14 +59,14 @@ def test_victims_free_capacity_for_the_nominee_too():
     running = [pod(f"low-{i}", nodeName="node") for i in range(4)]
     scheduler = scheduler_with([node()], [*running, nominee(), pod("ours", priority=5)])
     settle(scheduler)
-    assert len(scheduler.cluster.pending_eviction) == 3
+    assert len(scheduler._cluster.pending_eviction) == 3
 
 
 def test_nobody_is_evicted_for_capacity_that_the_nominee_would_take():
     pods = [pod("low", "2", nodeName="node"), nominee(), pod("ours", priority=5)]
     scheduler = scheduler_with([node(cpu="2")], pods)
     assert not settle(scheduler)
-    assert not scheduler.cluster.pending_eviction
+    assert not scheduler._cluster.pending_eviction
 
 
 def test_our_nomination_and_our_allocation_give_way_to_a_nominee():
@@ -75,7 +75,7 @@ def test_our_nomination_and_our_allocation_give_way_to_a_nominee():
     assert settle(scheduler) == {"ours": "node", "small": "b"}
     scheduler.observe(nominee())
     settle(scheduler)
-    assert "ours" not in scheduler.cluster.allocations
+    assert "ours" not in scheduler._cluster.allocations
     assert scheduler.still_allowed("small")
     scheduler.observe(nominee(on="b"))
     assert not scheduler.still_allowed("small")
@@ -92,11 +92,11 @@ def test_a_gang_waits_for_the_nominee():
 
 def test_an_extender_pod_is_not_kept_from_its_own_capacity_and_counts_once():
     scheduler = scheduler_with([node(cpu="3")])
-    scheduler.cluster.extender_pods.add("theirs")
+    scheduler._cluster.extender_pods.add("theirs")
     scheduler.observe(nominee())
     scheduler.observe(pod("ours"))
     assert settle(scheduler) == {"theirs": "node", "ours": "node"}
-    assert scheduler.cluster.allocations["theirs"].kind is AllocationKind.HOLD
+    assert scheduler._cluster.allocations["theirs"].kind is AllocationKind.HOLD
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import random
 import msgspec
 import pytest
 
-from podyard.kube.planners import Service
+from podyard.kube.planners import PlannerService
 from podyard.model.planning import Entry, SchedulePlan, decode_trigger, plan_name
 from podyard.scheduler.filters import registry
 from podyard.scheduler.filters.filter import FilterChain
@@ -39,7 +39,7 @@ class World:
 
     def __init__(self, *items, **settings):
         self.scheduler = scheduler_with(NODES, **settings)
-        self.cluster, self.sets = self.scheduler.cluster, self.scheduler.sets
+        self.cluster, self.sets = self.scheduler._cluster, self.scheduler.sets
         self.see(*items)
 
     @property
@@ -199,7 +199,7 @@ def test_barriers_change_no_decision(seed, monkeypatch):
         ]
         scheduler, decisions = scheduler_with(NODES), []
         for each in pods:
-            scheduler.cluster.planned_node_of[each.uid] = (dice.choice("abc"),)
+            scheduler._cluster.planned_node_of[each.uid] = (dice.choice("abc"),)
             scheduler.observe(each)
         while pods:
             decisions += settle(scheduler).items()
@@ -335,6 +335,6 @@ BALANCED = {"loadBalancer": {"ingress": [{"hostname": "lb.example"}]}}
 )
 def test_a_services_address_depends_on_where_we_are(spec, status, inside, outside, port):
     manifest = {"metadata": {"name": "p", "namespace": "lab"}, "spec": spec, "status": status}
-    service = msgspec.convert(manifest, Service)
+    service = msgspec.convert(manifest, PlannerService)
     assert (service.direct_host(True), service.direct_host(False)) == (inside, outside)
     assert service.port.port == port

@@ -98,12 +98,12 @@ def test_a_reading_costs_one_call_and_requeues_pods_only_if_the_answer_changes(i
         [heated(n, 99) for n in "abc"], [pod("p"), pod("q", "2")], plugins=plugins
     )
     assert (settle(scheduler), sorted(asked)) == ({}, ["a", "b", "c"])
-    table = scheduler.cluster.table
+    table = scheduler._cluster.table
     reheat(scheduler, "b", 98)
     assert scheduler.schedule_one() is None
     reheat(scheduler, "b", 20)
     assert settle(scheduler) == {"p": "b", "q": "b"}
-    assert (asked[3:], scheduler.cluster.table) == (["b", "b"], table)
+    assert (asked[3:], scheduler._cluster.table) == (["b", "b"], table)
 
 
 def test_a_run_of_equivalent_pods_leaves_a_node_that_warms_up():
@@ -203,19 +203,19 @@ def test_a_reason_for_each_node_makes_a_bounded_message(install):
     plugins = using(install(filter=lambda pod, node: f"{node.name}\n{'x' * 999}"))
     scheduler = scheduler_with([node(f"n{i}") for i in range(50)], plugins=plugins)
     assert feasible(scheduler, pod()) == set()
-    message = select_node(scheduler.cluster, pod()).message
+    message = select_node(scheduler._cluster, pod()).message
     assert (len(message) < 3500, "\n" in message) == (True, False)
 
 
 def test_a_workers_copy_follows_the_readings_and_never_says_never():
     plugins = by_heat()
     scheduler = scheduler_with([heated("a", 10)], plugins=plugins)
-    journal, copy = scheduler.cluster.index(Journal), Cluster(scheduler.cluster.settings)
+    journal, copy = scheduler._cluster.index(Journal), Cluster(scheduler._cluster.settings)
 
     def verdict(pages):
         for page in pages:
             replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=JournalPage))
-        assert check_copies(copy, pod()) == check_copies(scheduler.cluster, pod())
+        assert check_copies(copy, pod()) == check_copies(scheduler._cluster, pod())
         return check_copies(copy, pod()).verdict
 
     assert verdict(journal.begin()) == "now"
@@ -245,7 +245,7 @@ def refuse(pod, node):
     ],
 )
 def test_a_bind_that_is_stopped_has_a_reason(install, hook, reason, told):
-    cluster = scheduler_with([node()], plugins=using(install(before_bind=hook))).cluster
+    cluster = scheduler_with([node()], plugins=using(install(before_bind=hook)))._cluster
     why = before_bind.ask(cluster, pod(), "node")
     assert (why.reason, told in why.message) == (reason, True)
 
@@ -253,7 +253,7 @@ def test_a_bind_that_is_stopped_has_a_reason(install, hook, reason, told):
 def test_annotations_of_several_hooks_are_merged(install):
     answers = {"a": "1", "example.com/b": np.str_("1")}, None, {"a": "2"}
     plugins = sum((using(install(before_bind=lambda p, n, a=a: a)) for a in answers), ())
-    annotations = before_bind.ask(scheduler_with([node()], plugins=plugins).cluster, pod(), "node")
+    annotations = before_bind.ask(scheduler_with([node()], plugins=plugins)._cluster, pod(), "node")
     assert msgspec.json.encode(dict(annotations)) == b'{"a":"2","example.com/b":"1"}'
 
 

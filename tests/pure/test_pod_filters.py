@@ -142,7 +142,7 @@ def test_only_labels_that_a_filter_reads_keep_waiting_pods_apart():
     filler = pod("filler", "3", nodeName="node")
     scheduler = scheduler_with([node()], [filler, *pods])
     settle(scheduler)
-    assert len(scheduler.backlog.queue.parked) == 1
+    assert len(scheduler._backlog.queue.parked) == 1
     shunning = affinity(apart=[selecting({"index": "0"}, HOST)])
     scheduler.observe(pod("shunning", nodeName="node", **shunning))
     scheduler.forget(filler)
@@ -180,7 +180,7 @@ def random_pod(rng, name):
 def test_under_churn_the_counts_stay_right_and_no_pod_that_fits_sleeps(seed):
     rng = random.Random(seed)
     scheduler = scheduler_with(zoned("4"))
-    cluster = scheduler.cluster
+    cluster = scheduler._cluster
     for step in range(60):
         action, places = rng.random(), [*cluster.allocations, *cluster.bound]
         if action < 0.45 or not places:
@@ -202,6 +202,6 @@ def test_under_churn_the_counts_stay_right_and_no_pod_that_fits_sleeps(seed):
         afresh = scheduler_with(
             cluster.nodes.values(), [*cluster.store.all(Namespace).values(), *occupants]
         )
-        assert not any(feasible(afresh, unit.pods[0]) for unit in scheduler.backlog.queue)
+        assert not any(feasible(afresh, unit.pods[0]) for unit in scheduler._backlog.queue)
         probe = random_pod(rng, "probe")
         assert feasible(scheduler, probe) == feasible(afresh, probe)

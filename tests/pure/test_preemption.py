@@ -34,12 +34,12 @@ def urgent(name="urgent", cpu="1", priority=100, **fields):
 
 def victims(scheduler):
     settle(scheduler)
-    return scheduler.cluster.pending_eviction
+    return scheduler._cluster.pending_eviction
 
 
 def bound_for(scheduler):
     settle(scheduler)
-    allocations = scheduler.cluster.allocations.values()
+    allocations = scheduler._cluster.allocations.values()
     return {
         allocation.pod.name: allocation.node
         for allocation in allocations
@@ -144,7 +144,7 @@ def test_the_freed_capacity_is_kept_until_the_last_victim_has_left():
     assert scheduler.view.why_waiting("urgent").reason == "WaitingForPreemption"
     scheduler.forget(second)
     assert bound_for(scheduler) == {"urgent": "node"}
-    assert not scheduler.cluster.pending_eviction
+    assert not scheduler._cluster.pending_eviction
 
 
 def test_each_of_two_preemptors_on_one_node_goes_as_soon_as_there_is_capacity():
@@ -250,7 +250,7 @@ def test_a_pod_preempts_once_an_equal_has_left():
 def test_under_churn_nothing_is_over_committed_and_no_pod_that_could_preempt_waits(seed):
     rng = random.Random(seed)
     scheduler = scheduler_with([node(name, "6") for name in "abc"])
-    cluster = scheduler.cluster
+    cluster = scheduler._cluster
 
     def cpus(pods):
         return sum(dict(each.shape.requests)["cpu"] for each in pods)

@@ -76,7 +76,7 @@ def test_a_pod_that_backs_off_gives_up_its_capacity_and_keeps_its_place():
     assert settle(scheduler) == {"first": "node"}
     scheduler.release("first", LASTING_FAILURE)
     assert settle(scheduler) == {"second": "node"}
-    scheduler.backlog.end_backoff("first")
+    scheduler._backlog.end_backoff("first")
     scheduler.forget(scheduler.view.pending["second"])
     assert settle(scheduler) == {"first": "node"}
 
@@ -87,7 +87,7 @@ def test_an_allocation_is_no_longer_allowed_once_its_node_is_cordoned():
     assert scheduler.still_allowed("pod")
     scheduler.observe(node(unschedulable=True))
     assert not scheduler.still_allowed("pod")
-    assert scheduler.cluster.allocations["pod"].node == "node"
+    assert scheduler._cluster.allocations["pod"].node == "node"
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -124,8 +124,8 @@ def test_under_churn_no_node_is_over_committed_and_no_pod_that_fits_is_left(seed
             scheduler.forget(pod(name))
             del cpus[name]
             places.pop(name, None)
-        elif scheduler.cluster.allocations:
-            name = rng.choice(sorted(scheduler.cluster.allocations))
+        elif scheduler._cluster.allocations:
+            name = rng.choice(sorted(scheduler._cluster.allocations))
             if rng.random() < 0.5:
                 scheduler.observe(replace(scheduler.view.pending[name], node=places[name]))
             else:
@@ -204,7 +204,7 @@ def test_only_a_failure_of_its_own_costs_a_preemptor_its_right_to_evict(passing)
     settle(scheduler)
     scheduler.release("high", replace(LASTING_FAILURE, passing=passing))
     scheduler.observe(pod("next", "4", nodeName="node"))
-    scheduler.backlog.end_backoff("high")
+    scheduler._backlog.end_backoff("high")
     settle(scheduler)
     assert bool(scheduler.view.pending_eviction) == passing
 

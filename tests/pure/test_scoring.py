@@ -141,7 +141,7 @@ def test_a_pulled_image_draws_pods_and_requeues_none():
 def test_the_last_node_cache_for_equivalent_pods_agrees_with_ranking_every_node(seed):
     rng = random.Random(seed)
     scheduler = scheduler_with([node("a", "9"), node("b", "30"), gpu_node("c"), gpu_node("d", 4)])
-    cluster, fields = scheduler.cluster, {}
+    cluster, fields = scheduler._cluster, {}
     kinds = [
         {},
         {"cpu": "2"},

@@ -29,11 +29,11 @@ def members(count, minimum=None):
 def midway(pods, steps=2, names=NAMES):
     """Return a scheduler on nodes of 1 CPU, whose search has begun and has left no trace."""
     scheduler = scheduler_with([node(name, "1") for name in names], pods)
-    bound = dict(scheduler.cluster.bound)
+    bound = dict(scheduler._cluster.bound)
     for _ in range(steps):
         assert scheduler.schedule_one() == []
-    assert scheduler.backlog.wait_of("m0") is None, "it is not parked"
-    assert (scheduler.cluster.bound, scheduler.cluster.allocations) == (bound, {})
+    assert scheduler._backlog.why_waiting("m0") is None, "it is not parked"
+    assert (scheduler._cluster.bound, scheduler._cluster.allocations) == (bound, {})
     return scheduler
 
 
@@ -60,7 +60,7 @@ def test_members_are_allocated_as_they_are_at_the_end():
     for each in pods:
         scheduler.observe(replace(each, version=10**6))
     settle(scheduler)
-    assert [each.pod.version for each in scheduler.cluster.allocations.values()] == [10**6] * 6
+    assert [each.pod.version for each in scheduler._cluster.allocations.values()] == [10**6] * 6
 
 
 def test_a_gang_that_loses_a_member_meanwhile_lets_others_by_and_starts_again():
@@ -68,7 +68,7 @@ def test_a_gang_that_loses_a_member_meanwhile_lets_others_by_and_starts_again():
     scheduler = midway([*pods, pod("other")])
     scheduler.forget(pods[0])
     assert list(settle(scheduler)) == ["other"]
-    assert "starts again" in scheduler.backlog.wait_of("m1").message
+    assert "starts again" in scheduler._backlog.why_waiting("m1").message
     scheduler.tick(2)
     assert bound_for(scheduler).keys() == {"other", *(each.name for each in pods[1:])}
 
@@ -110,7 +110,7 @@ def test_one_members_search_goes_on_in_steps_and_finds_the_unprotected_pod(monke
 def test_a_gang_is_nominated_though_the_cluster_changes_at_every_step(seed):
     rng, names = random.Random(seed), [f"n{i:02}" for i in range(40)]
     scheduler = midway([*low(names), *members(12)], names=names)
-    cluster, cordoned = scheduler.cluster, rng.choice(names)
+    cluster, cordoned = scheduler._cluster, rng.choice(names)
     for _ in range(40):
         scheduler.observe(node(cordoned, "1"))
         scheduler.observe(replace(node(cordoned := rng.choice(names), "1"), cordoned=True))
@@ -125,9 +125,9 @@ def test_a_gang_is_nominated_though_the_cluster_changes_at_every_step(seed):
 def test_a_planners_answer_is_checked_in_steps_while_nodes_go():
     pods = [urgent(name) for name in NAMES]
     scheduler = scheduler_with([node(name, "1") for name in NAMES], low("f"))
-    steps = drafts.check(scheduler.cluster, pods, {name: name for name in NAMES})
+    steps = drafts.check(scheduler._cluster, pods, {name: name for name in NAMES})
     next(steps)
-    assert not scheduler.cluster.allocations
+    assert not scheduler._cluster.allocations
     scheduler.forget(node("e"))
     draft = to_the_end(steps)
     assert draft.nodes == {name: name for name in "abcdfgh"}

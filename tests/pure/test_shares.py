@@ -79,7 +79,7 @@ def test_a_cap_that_could_not_be_meant_is_refused(caps):
 def test_the_next_in_the_queue_is_always_the_one_that_a_full_sort_gives():
     rng = random.Random(7)
     scheduler, alive = scheduler_with([node(cpu="6")], shares={"a": Share(weight=3)}), []
-    shares, queue = scheduler.cluster.index(Shares), scheduler.backlog.queue
+    shares, queue = scheduler._cluster.index(Shares), scheduler._backlog.queue
 
     def rank(unit):
         first = unit.pods[0]

@@ -8,9 +8,9 @@ from collections import Counter
 import pytest
 
 from podyard.errors import BadInput
+from podyard.manifests.applied import AppliedManifests
 from podyard.manifests.files import Origin
 from podyard.manifests.manifest import manifests_of
-from podyard.manifests.scene import Scene
 from podyard.model.quantity import to_milli
 from podyard.settings.schema import Settings
 from tests import builders
@@ -85,7 +85,7 @@ def mpi(**worker):
 
 def scene_of(*given, fold=True):
     manifests = manifests_of([(each, Origin("file")) for each in given], "default", [])
-    return Scene(manifests, {}, Settings(), [], fold=fold)
+    return AppliedManifests(manifests, {}, Settings(), [], fold=fold)
 
 
 def folded(given):
@@ -97,7 +97,7 @@ def folded(given):
 
 def checked(given):
     """Return the answer to a check of one manifest, on a node with 10 CPUs."""
-    cluster = scheduler_with([builders.node(cpu="10", memory="1Ti")]).cluster
+    cluster = scheduler_with([builders.node(cpu="10", memory="1Ti")])._cluster
     return answer(cluster, json.dumps({"pod": given}))
 
 

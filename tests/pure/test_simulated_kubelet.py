@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from podyard.kube.watch import Event
+from podyard.kube.watch import WatchEvent
 from podyard.sandbox.kubelet import Kubelet
 from podyard.tasks import until
 from tests.builders import node_manifest, pod_manifest, stored
@@ -24,7 +24,7 @@ def test_a_pod_is_rejected_only_for_pods_that_have_not_finished(phase, metadata,
 
     def show(informer, manifest):
         item = informer.kind.decode(json.dumps(stored(manifest)).encode())
-        informer._apply(Event(item.version, item.uid, item, deleted=False))
+        informer._apply(WatchEvent(item.version, item.uid, item, deleted=False))
 
     async def scenario():
         kubelet = Kubelet(SimpleNamespace(call=call))

@@ -13,7 +13,7 @@ from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.stuck import StuckPods
 from podyard.daemon.core.context import DaemonContext
 from podyard.kube.errors import ApiError
-from podyard.kube.watch import Event
+from podyard.kube.watch import WatchEvent
 from podyard.model.duration import Duration
 from podyard.settings.monitor import MonitorSettings
 from podyard.settings.schema import Settings
@@ -52,7 +52,7 @@ class Watch:
             self._manifests[manifest["metadata"]["name"]] = manifest
             informer = self.context.informers[manifest["kind"]]
             item = informer.kind.decode(json.dumps(stored(manifest)).encode())
-            informer._apply(Event(item.version, item.uid, item, deleted))
+            informer._apply(WatchEvent(item.version, item.uid, item, deleted))
 
     def event(self, pod, reason, second=0):
         at = f"2026-01-01T00:00:0{second}Z"

@@ -22,7 +22,7 @@ def beside(unfenced):
     nodes = [node(name, labels={"zone": zone}) for name, zone in zones.items()]
     stored = claim("data", bound_to="data", **ALONE), volume("data", phase="Bound")
     scheduler = scheduler_with([*nodes, *map(decoded, stored)])
-    cluster = scheduler.cluster
+    cluster = scheduler._cluster
     cluster.index(StuckBinds).hold_back([(unfenced, cluster.table.names().among("a"))])
     return scheduler
 
@@ -44,7 +44,7 @@ def test_a_pod_keeps_off_the_nodes_where_a_late_binding_would_clash(theirs, ours
     scheduler = beside(unfenced)
     assert feasible(scheduler, pod(**ours)) == set(left)
     assert feasible(scheduler, unfenced) == set("abc")
-    scheduler.cluster.index(StuckBinds).let_go("stuck")
+    scheduler._cluster.index(StuckBinds).let_go("stuck")
     assert feasible(scheduler, pod(**ours)) == set("abc")
 
 

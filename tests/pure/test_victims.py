@@ -106,14 +106,14 @@ def test_a_victim_whose_deletion_was_refused_is_the_last_choice(wanting, same_no
     if same_node:
         nodes, pods = [node("a")], [replace(each, node="a") for each in pods]
     scheduler = scheduler_with(nodes, [*pods, *wanting])
-    scheduler.cluster.preemptions.deletion_refused("on-a" if not same_node else "on-b", 0)
+    scheduler._cluster.preemptions.deletion_refused("on-a" if not same_node else "on-b", 0)
     assert victims(scheduler) == {"on-a" if same_node else "on-b"}
 
 
 def test_a_node_that_refused_the_bind_is_the_last_choice():
     nodes, pods = full("ab")
     scheduler = scheduler_with(nodes, [*pods, urgent(cpu="2")])
-    scheduler.cluster.index(Avoided).refused("urgent", "a")
+    scheduler._cluster.index(Avoided).refused("urgent", "a")
     assert victims(scheduler) == {"on-b"}
 
 
@@ -127,13 +127,13 @@ def test_a_bind_that_fails_after_evictions_stops_them_for_longer_each_time(wanti
         for each in wanting:
             scheduler.release(each.uid, LASTING_FAILURE if each.uid == "urgent" else None)
         scheduler.observe(low)
-        scheduler.backlog.end_backoff("urgent")
-        scheduler.tick(scheduler.cluster.now + times * REMEMBERED_SECONDS - 2)
+        scheduler._backlog.end_backoff("urgent")
+        scheduler.tick(scheduler._cluster.now + times * REMEMBERED_SECONDS - 2)
         assert not victims(scheduler)
         assert scheduler.view.why_waiting("urgent").message.endswith(
             "its bind failed after it last did."
         )
-        scheduler.tick(scheduler.cluster.now + 2)
+        scheduler.tick(scheduler._cluster.now + 2)
 
 
 def test_a_barred_pod_takes_free_capacity_and_holds_up_none_of_its_class():
@@ -144,7 +144,7 @@ def test_a_barred_pod_takes_free_capacity_and_holds_up_none_of_its_class():
     settle(scheduler)
     scheduler.release("urgent", LASTING_FAILURE)
     scheduler.observe(pods[0])
-    scheduler.backlog.end_backoff("urgent")
+    scheduler._backlog.end_backoff("urgent")
     scheduler.observe(urgent("second", "2"))
     assert list(settle(scheduler)) == ["second"]
     scheduler.observe(node("c", "4"))
@@ -162,11 +162,11 @@ def test_a_barred_pod_takes_free_capacity_and_holds_up_none_of_its_class():
 def test_a_pod_with_no_binding_out_only_loses_its_allocation(wanting, fields, deleted):
     scheduler = scheduler_with([node(cpu="2")], [pod("waiting", "2")])
     settle(scheduler)
-    scheduler.cluster.put(replace(scheduler.cluster.allocations["waiting"], **fields))
+    scheduler._cluster.put(replace(scheduler._cluster.allocations["waiting"], **fields))
     for each in wanting:
         scheduler.observe(each)
     assert victims(scheduler) == ({"waiting"} if deleted else set())
-    assert ("waiting" in scheduler.cluster.allocations) == deleted
+    assert ("waiting" in scheduler._cluster.allocations) == deleted
     assert ("urgent" in bound_for(scheduler)) != deleted
 
 
@@ -180,9 +180,9 @@ def test_the_partner_of_a_nominated_pod_is_spared_by_its_equals(wanting, priorit
     for each in wanting:
         scheduler.observe(replace(each, priority=priority))
     settle(scheduler)
-    assert bool(scheduler.cluster.nomination("near")) == spared
+    assert bool(scheduler._cluster.nomination("near")) == spared
     if spared:
-        assert scheduler.cluster.pending_eviction == {"low"}
+        assert scheduler._cluster.pending_eviction == {"low"}
         scheduler.forget(low)
         assert victims(scheduler) == {"partner"}, "once it has its place"
 
@@ -195,7 +195,7 @@ def test_a_unit_that_was_denied_a_nomination_is_tried_again():
     scheduler.tick(0.5)
     scheduler.schedule_one()
     scheduler.schedule_one()
-    assert not scheduler.cluster.pending_eviction
+    assert not scheduler._cluster.pending_eviction
     scheduler.tick(2)
     assert victims(scheduler) == {"on-a"}
 
@@ -227,7 +227,7 @@ def test_victims_that_kube_scheduler_proposes_are_judged_as_our_own():
         "d": running("task", on="d", priority=1),
         "e": running("least", on="e"),
     }
-    cluster = scheduler_with(map(node, on), on.values()).cluster
+    cluster = scheduler_with(map(node, on), on.values())._cluster
     proposed = proposals.permitted(cluster, urgent(), {n: [each.uid] for n, each in on.items()})
     assert list(proposed) == ["c", "d", "e"]
     assert proposals.preferred(cluster, urgent(), proposed) == ["e", "d"]
@@ -241,7 +241,7 @@ def test_the_mark_on_a_failed_member_speaks_for_its_own_run_only(order, created,
     failed = replace(member, uid="failed", phase="Failed", annotations=marks, started=20.0)
     healthy = [replace(member, uid=uid, created=created) for uid in "xy"]
     scheduler = scheduler_with([node()], [failed, *healthy][::order])
-    assert scheduler.backlog.gangs.of_pod["x"].started == started
+    assert scheduler._backlog.gangs.of_pod["x"].started == started
 
 
 @pytest.mark.parametrize(("protected", "expected"), [(True, "on-a"), (False, "on-b")])
@@ -251,7 +251,7 @@ def test_failed_pods_on_a_node_are_no_cause_to_break_a_budget(wanting, protected
     scheduler = scheduler_with(nodes, pods)
     for n in range(5):
         failed = replace(pod(f"typo{n}", nodeName="a"), phase="Failed")
-        scheduler.cluster.index(Avoided).ended(failed)
+        scheduler._cluster.index(Avoided).ended(failed)
     assert victims(scheduler) == {expected}
 
 
@@ -282,7 +282,9 @@ def test_a_preemptor_whose_victims_never_leave_pauses_for_longer_each_time(wanti
         scheduler.tick(now)
         for uid in victims(scheduler) - evicted_at.keys():
             evicted_at[uid] = now
-            stuck = replace(scheduler.cluster.bound[uid], terminating=True, deletion_due=now + 30.0)
+            stuck = replace(
+                scheduler._cluster.bound[uid], terminating=True, deletion_due=now + 30.0
+            )
             scheduler.observe(stuck)
     assert list(evicted_at.values()) == [0, 90, 300, 630]
     assert scheduler.view.why_waiting("urgent").message.endswith("that it evicted have not left.")

@@ -33,7 +33,7 @@ UNBOUND = claim("data")
 )
 def test_the_stage_of_a_claim(chosen, manifests, stage):
     grant = VolumeGrant("default", "data", "data", "a", chosen)
-    assert progress(yard(*manifests).cluster.store, grant).stage is stage
+    assert progress(yard(*manifests)._cluster.store, grant).stage is stage
 
 
 def test_nodes_that_the_provisioner_declined_are_left_out_until_that_is_forgotten():

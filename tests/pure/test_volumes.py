@@ -54,7 +54,7 @@ def user(name="pod", *claims, **spec):
 
 
 def granted_volumes(scheduler, uid):
-    return {grant.claim: grant.volume for grant in scheduler.cluster.allocations[uid].grants}
+    return {grant.claim: grant.volume for grant in scheduler._cluster.allocations[uid].grants}
 
 
 NODES_FOR = {
@@ -161,7 +161,7 @@ def test_a_pod_waits_for_its_claim_and_goes_once_that_is_bound(manifests, proble
     for manifest in bound(on="c"):
         scheduler.observe(decoded(manifest))
     assert settle(scheduler) == {"pod": "c"}
-    assert scheduler.cluster.allocations["pod"].kind == AllocationKind.BIND
+    assert scheduler._cluster.allocations["pod"].kind == AllocationKind.BIND
 
 
 def test_each_pod_of_a_template_has_its_own_ephemeral_claim():
@@ -183,7 +183,7 @@ def test_claims_take_the_smallest_volumes_and_never_the_same_one():
     scheduler = yard(LOCAL, claim("big", "2Gi"), claim("small"), *volumes)
     scheduler.observe(user("pod", "big", "small"))
     assert settle(scheduler) == {"pod": "a"}
-    assert scheduler.cluster.allocations["pod"].awaits_volumes
+    assert scheduler._cluster.allocations["pod"].awaits_volumes
     assert granted_volumes(scheduler, "pod") == {"small": "a1", "big": "a2"}
 
 
@@ -321,7 +321,7 @@ def test_what_is_kept_up_to_date_agrees_with_a_fresh_count(seed):
 
 def test_an_extender_pod_is_bound_without_waiting_for_volumes_that_kube_scheduler_binds():
     scheduler = yard(LOCAL, claim("data"), volume("v", on="a"))
-    scheduler.cluster.extender_pods.add("pod")
+    scheduler._cluster.extender_pods.add("pod")
     scheduler.observe(theirs := user(schedulerName="default-scheduler"))
     assert settle(scheduler) == {"pod": "a"}
     allocation = scheduler.allocate_for_extender(theirs, "a")

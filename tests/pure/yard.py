@@ -31,12 +31,12 @@ def settle(scheduler):
 
 def feasible(scheduler, pod):
     """Return the names of the nodes that the filters allow the pod."""
-    if FILTERS.pre_filter(scheduler.cluster, pod):
+    if FILTERS.pre_filter(scheduler._cluster, pod):
         return set()
-    rejected = FILTERS.rejected_nodes(scheduler.cluster, pod)
+    rejected = FILTERS.rejected_nodes(scheduler._cluster, pod)
     return {
         node.name
-        for node, no in zip(scheduler.cluster.table.nodes, rejected, strict=True)
+        for node, no in zip(scheduler._cluster.table.nodes, rejected, strict=True)
         if not no
     }
 

@@ -6,12 +6,12 @@ import threading
 import fakeredis
 import pytest
 
-from podyard.broker import journal_pages, withdrawals
+from podyard.broker import cancellations, journal_pages
 from podyard.broker.connection import Broker
 from podyard.errors import BadInput
 from podyard.scheduler.queries.check import effort, feasibility
 from podyard.scheduler.state.journal import Journal
-from podyard.workers.task import Context
+from podyard.workers.task import WorkerContext
 from podyard.workers.tasks import check, check_answers
 from tests.builders import node, pod_manifest
 from tests.pure.asking import as_sent
@@ -25,7 +25,7 @@ def with_terms(terms, count, **fields):
 
 class Worker:
     def __init__(self):
-        self.cluster = scheduler_with([node("a"), node("b")]).cluster
+        self.cluster = scheduler_with([node("a"), node("b")])._cluster
         self.store = Broker("unix:///nowhere", "podyard", "cluster")
         self.store.client = fakeredis.FakeRedis()
         whole = self.cluster.index(Journal).begin()
@@ -67,7 +67,10 @@ def test_a_check_that_outlasts_its_slice_leaves_no_trace_and_is_answered_apart(m
 def test_a_long_check_holds_up_no_other_and_stops_when_it_is_withdrawn(monkeypatch):
     monkeypatch.setattr(check, "_LONG_ADMITTED", 1)
     worker, runner, begun = Worker(), check._CheckRunner(), threading.Event()
-    context, real = Context(worker.cluster.settings, None, worker.store), feasibility.feasibility_of
+    context, real = (
+        WorkerContext(worker.cluster.settings, None, worker.store),
+        feasibility.feasibility_of,
+    )
 
     def endless(cluster, batches):
         while batches[0].copies > 1:
@@ -84,7 +87,7 @@ def test_a_long_check_holds_up_no_other_and_stops_when_it_is_withdrawn(monkeypat
         short = await runner(context, check.Questions(worker.end, worker.sent({}), "short"))
         assert (short.answers[0].verdict, long.done()) == ("now", False)
         assert (await runner(context, questions)).busy
-        withdrawals.withdraw(worker.store, "long")
+        cancellations.cancel(worker.store, "long")
         assert (await long).answers == []
 
     asyncio.run(asyncio.wait_for(scenario(), 30))

@@ -20,13 +20,16 @@ def store():
 
 
 def verdict(checker, **request):
-    question = as_sent(scheduler_with([]).cluster, json.dumps(request))
+    question = as_sent(scheduler_with([])._cluster, json.dumps(request))
     return checker.answer_some([question]).answers[0].verdict
 
 
 def test_a_worker_that_waited_long_reads_on_past_where_its_task_pointed(store, monkeypatch):
     scheduler = scheduler_with([node()])
-    journal, checker = scheduler.cluster.index(Journal), Checker(scheduler.cluster.settings, store)
+    journal, checker = (
+        scheduler._cluster.index(Journal),
+        Checker(scheduler._cluster.settings, store),
+    )
     first = journal_pages.append(store, journal_pages.Position("one"), journal.begin())
     assert checker.catch_up(first)
     assert verdict(checker, cores=4) == "now"
@@ -39,27 +42,27 @@ def test_a_worker_that_waited_long_reads_on_past_where_its_task_pointed(store, m
 
 def test_pages_of_two_leaders_are_never_mixed(store):
     old, new = scheduler_with([node("old", "8")]), scheduler_with([node("new", "2")])
-    checker = Checker(old.cluster.settings, store)
+    checker = Checker(old._cluster.settings, store)
     old_end = journal_pages.append(
-        store, journal_pages.Position("old"), old.cluster.index(Journal).begin()
+        store, journal_pages.Position("old"), old._cluster.index(Journal).begin()
     )
     assert checker.catch_up(old_end)
     new_end = journal_pages.append(
-        store, journal_pages.Position("new"), new.cluster.index(Journal).begin()
+        store, journal_pages.Position("new"), new._cluster.index(Journal).begin()
     )
     old.observe(node("late", "8"))
-    journal_pages.append(store, old_end, old.cluster.index(Journal).changes())
+    journal_pages.append(store, old_end, old._cluster.index(Journal).changes())
     assert not checker.catch_up(new_end)
     assert checker.catch_up(
         journal_pages.append(
-            store, journal_pages.Position("newer"), new.cluster.index(Journal).begin()
+            store, journal_pages.Position("newer"), new._cluster.index(Journal).begin()
         )
     )
     assert verdict(checker, cores=8) == "never"
 
 
 def test_a_flush_is_noticed_by_writer_and_reader(store):
-    cluster = scheduler_with([node()]).cluster
+    cluster = scheduler_with([node()])._cluster
     whole = cluster.index(Journal).begin()
     end = journal_pages.append(store, journal_pages.Position("one"), whole)
     store.client.flushall()

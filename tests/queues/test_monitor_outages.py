@@ -12,12 +12,12 @@ from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.controllers.outcomes.recorder import Recorder
 from podyard.daemon.core.context import DaemonContext
-from podyard.daemon.leader.leadership import Handover, Unopposed
+from podyard.daemon.leader.leadership import LeaseHandover, NoElection
 from podyard.history import notices, outcomes
-from podyard.model.outcome import Outcome
+from podyard.model.outcome import PodOutcome
 from podyard.settings.schema import Settings
 from podyard.tasks import until
-from podyard.workers.task import Context
+from podyard.workers.task import WorkerContext
 from tests.builders import pod
 
 
@@ -26,7 +26,7 @@ def test_a_task_that_is_given_up_becomes_a_notice_even_if_redis_is_away_at_the_t
     store = Broker("redis://127.0.0.1", "podyard", "cluster")
     store.client = fakeredis.FakeRedis(server=server)
     context = SimpleNamespace(
-        store=store, dispatcher=SimpleNamespace(on_failure=[]), on_unresettable=[]
+        broker=store, dispatcher=SimpleNamespace(on_failure=[]), on_unresettable=[]
     )
     board = Notices(context)
     server.connected = False
@@ -47,7 +47,7 @@ def test_a_task_that_is_given_up_becomes_a_notice_even_if_redis_is_away_at_the_t
 def test_a_failure_is_reported_without_its_log_when_no_worker_brings_it(workers, waited, why):
     context = SimpleNamespace(dispatcher=SimpleNamespace(problem=None, workers=workers))
     held = Recorder(context, on_saved=None)
-    record = held.add(Outcome("failed", "default", "a", "a", exit_code=3, container="main"), 1)
+    record = held.add(PodOutcome("failed", "default", "a", "a", exit_code=3, container="main"), 1)
     record.made -= waited
     outcome = asyncio.run(held.with_logs_or_reason(record))
     assert outcome.exit_code == 3
@@ -59,7 +59,7 @@ def test_outcomes_that_cannot_be_saved_take_bounded_memory(monkeypatch):
     monkeypatch.setattr(recorder, "_MAX_UNSAVED", 2)
     held = Recorder(None, on_saved=None)
     for uid in "abc":
-        held.add(Outcome("succeeded", "default", uid, uid), 1)
+        held.add(PodOutcome("succeeded", "default", uid, uid), 1)
     assert (held.drop_overflow(), list(held.unsaved)) == (1, ["b", "c"])
 
 
@@ -68,8 +68,10 @@ def test_a_delegation_is_saved_before_its_pod_may_be_deleted(tmp_path):
     store.client = fakeredis.FakeRedis()
 
     async def delegate():
-        context = DaemonContext(Settings(), None, store, Unopposed(tmp_path, Handover(clean=True)))
-        worker = Context(context.settings, None, store)
+        context = DaemonContext(
+            Settings(), None, store, NoElection(tmp_path, LeaseHandover(clean=True))
+        )
+        worker = WorkerContext(context.settings, None, store)
         context.dispatcher.do = lambda task, work: task.run(worker, work.payload)
         job = context.pods.items["job"] = pod("job")
         monitor = Monitor(context, Notices(context))

@@ -18,11 +18,11 @@ from podyard.broker.connection import (
     mark_as_ours,
     ping,
 )
-from podyard.broker.jobs import Order, Sender, rq_queue
-from podyard.broker.listener import Listener, ring
+from podyard.broker.jobs import Sender, TaskMessage, rq_queue
+from podyard.broker.listener import Listener, interrupt
 from podyard.daemon.core import dispatch
-from podyard.daemon.core.dispatch import Dispatcher, JobFailed, Loss, Work
-from podyard.daemon.leader.leadership import Handover, Unopposed
+from podyard.daemon.core.dispatch import Dispatcher, Loss, TaskFailed, Work
+from podyard.daemon.leader.leadership import LeaseHandover, NoElection
 from podyard.tasks import until
 from podyard.workers.task import Task
 
@@ -51,12 +51,18 @@ def deliveries(store):
     listener.start()
     yield received
     listener.stopping.set()
-    ring(store, [listener])
+    interrupt(store, [listener])
 
 
 def send(store, job="job-1"):
-    order = Order(
-        job, "bind", [1], "bind default/a", "leader", "digest", ledger.Entry("bind", (POD,), 0)
+    order = TaskMessage(
+        job,
+        "bind",
+        [1],
+        "bind default/a",
+        "leader",
+        "digest",
+        ledger.LedgerEntry("bind", (POD,), 0),
     )
     Sender(store, ["bind"]).send(store, order)
 
@@ -65,7 +71,7 @@ def test_a_task_is_json_and_is_written_with_its_ledger_entry(store):
     send(store)
     found = ledger.snapshot(store, ["bind"])
     assert found.queued == {"bind": ["job-1"]}
-    assert found.entries == {"job-1": ledger.Entry("bind", (POD,), 0)}
+    assert found.entries == {"job-1": ledger.LedgerEntry("bind", (POD,), 0)}
     assert not found.taken
     [job] = rq_queue(store, "bind").jobs
     assert (job.origin, job.description) == ("podyard.bind", "bind default/a")
@@ -127,7 +133,7 @@ def test_workers_are_judged_by_their_heartbeats_and_their_counts_add_up(store):
 
 
 async def dispatcher_for(store, folder):
-    leadership = Unopposed(folder, Handover(clean=True))
+    leadership = NoElection(folder, LeaseHandover(clean=True))
     await leadership.acquire()
     dispatcher = Dispatcher(store, "digest", leadership)
     dispatcher.problem = None
@@ -168,7 +174,7 @@ def test_after_fifteen_failures_a_task_lands_in_the_failed_registry(store, tmp_p
             job = await next_job(dispatcher, seen)
             dispatcher.sender.drop(store, job)
             dispatcher.give_up(job, Loss("stale", "worker gone"))
-        with pytest.raises(JobFailed):
+        with pytest.raises(TaskFailed):
             await doing
         assert notices == [f"job {job} (echo default/a) failed 15 times: worker gone"]
         return job

@@ -8,7 +8,7 @@ from podyard.history import checkpoint, notices, outcomes
 from podyard.history.checkpoint import Watched
 from podyard.history.notices import Notice, Posting
 from podyard.history.outcomes import Ending
-from podyard.model.outcome import Outcome
+from podyard.model.outcome import PodOutcome
 
 DAY, PLENTY = 86400, 2**30
 
@@ -21,7 +21,7 @@ def store():
 
 
 def ending(uid, name=None, version=1, outcome="failed", **fields):
-    return Ending(Outcome(outcome, "default", name or uid, uid, **fields), version)
+    return Ending(PodOutcome(outcome, "default", name or uid, uid, **fields), version)
 
 
 def posting(message, key=""):
@@ -99,7 +99,7 @@ def test_format_1_is_read_with_or_without_fields_of_later_releases(store):
     client.xadd("podyard:podyard:notices", {"json": notice}, id="5-0")
     client.xadd("podyard:podyard:notices", {"other": "x"}, id="6-0")
 
-    expected = Outcome(
+    expected = PodOutcome(
         "failed", "ns", "p", "u", "2026-01-02T03:04:05Z", "n", 3, "Error", "m", "c", "l\n"
     )
     assert outcomes.read(store, ["u", "broken"]) == [expected, None]

@@ -3,7 +3,7 @@
 import threading
 
 from tests.builders import node_manifest, pod_manifest
-from tests.cluster.extending import STOCK, guest
+from tests.cluster.extending import STOCK, extender_pod
 from tests.cluster.kube import NODES
 from tests.cluster.proxy import Fault
 from tests.cluster.steps import (
@@ -45,7 +45,7 @@ def test_bind_is_exact_whatever_the_watch_and_the_api_server_do(kube, podyard, p
     assert daemon.request("/scheduler/bind", b"{")[0] == 400
 
     kube.create(node_manifest("slow"))
-    late, gate = kube.create(guest("late", "4")), threading.Event()
+    late, gate = kube.create(extender_pod("late", "4")), threading.Event()
     proxy.choose = lambda call: Fault(gate=gate) if call.is_bind else None
     assert "not confirmed within 3 s" in ask_to_bind(daemon, late, "slow")
     wait_for(lambda: "podyard/reset" in kube.pod("late")["metadata"].get("annotations", {}), "it")
@@ -57,7 +57,7 @@ def test_bind_is_exact_whatever_the_watch_and_the_api_server_do(kube, podyard, p
     proxy.choose = lambda call: None
     proxy.silence_watches()
     kube.create(node_manifest("unseen"))
-    one, two = kube.create_many([guest("one", "3"), guest("two", "3")])
+    one, two = kube.create_many([extender_pod("one", "3"), extender_pod("two", "3")])
     reply = ask_to_filter(daemon, one, "unseen", "absent")
     assert reply["NodeNames"] == ["unseen"]
     assert reply["FailedAndUnresolvableNodes"] == {"absent": "podyard: there is no such node"}
@@ -72,7 +72,9 @@ def test_bind_is_exact_whatever_the_watch_and_the_api_server_do(kube, podyard, p
 def test_capacity_is_let_go_if_the_gang_is_not_brought(kube, podyard):
     pool(kube, "node", 2)
     daemon = podyard.run(extender=ON | {"holdTimeout": "2s"}).wait_scheduling().wait_workers(1)
-    pods = kube.create_many(guest(f"rank-{i}", "4", metadata=member_of("mpi", 2)) for i in (0, 1))
+    pods = kube.create_many(
+        extender_pod(f"rank-{i}", "4", metadata=member_of("mpi", 2)) for i in (0, 1)
+    )
     kept = wait_for(lambda: ask_to_filter(daemon, pods[1], "node-0", "node-1")["NodeNames"], "room")
     assert len(kept) == 1
     wait_for(lambda: [nomination(kube, "rank-1")] == kept, "the nomination")
@@ -86,7 +88,7 @@ def test_capacity_is_let_go_if_the_gang_is_not_brought(kube, podyard):
 
 def test_a_new_leader_fences_off_extender_pods_and_wakes_those_that_were_held(kube, podyard):
     pool(kube, "node", 1)
-    held, _ = kube.create_many([guest("held"), guest("asked")])
+    held, _ = kube.create_many([extender_pod("held"), extender_pod("asked")])
     condition = {"type": "PodScheduled", "status": "False", "message": "1 podyard: paused"}
     kube.patch(held, {"status": {"conditions": [condition]}}, "status")
     podyard.run(extender=ON, lease={"enabled": False}).wait_scheduling()
@@ -117,9 +119,9 @@ def schedule(kube, daemon, pod):
 
 def test_pods_are_packed_and_a_gang_goes_whole(kube, podyard):
     pool(kube, "node", 3)
-    blocker = kube.create(guest("blocker", nodeName="node-2"))
+    blocker = kube.create(extender_pod("blocker", nodeName="node-2"))
     daemon = podyard.run(extender=ON).wait_scheduling().wait_workers(1)
-    plain = kube.create(guest("plain"))
+    plain = kube.create(extender_pod("plain"))
     assert schedule(kube, daemon, plain) == kube.node_of("plain") == "node-2"
 
     members = kube.create_many(gang("mpi", 3, cpu="4", **STOCK))
@@ -135,7 +137,7 @@ def test_a_pause_turns_pods_away_and_the_resume_calls_them_back(kube, podyard):
     pool(kube, "node", 1)
     daemon = podyard.run(extender=ON).wait_scheduling().wait_workers(1)
     daemon.request("/v1/pause", {})
-    pod = kube.create(guest("pod"))
+    pod = kube.create(extender_pod("pod"))
     assert "paused" in ask_to_filter(daemon, pod, "node-0")["FailedAndUnresolvableNodes"]["node-0"]
     daemon.request("/v1/resume", {})
     wait_for(lambda: nomination(kube, "pod"), "the pod to be woken")

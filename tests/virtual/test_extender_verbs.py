@@ -291,7 +291,7 @@ def test_nothing_is_kept_of_an_extender_pod(kube, start, teams, monkeypatch, end
     assert caller.preempt("nominee", c="low-c") == ["c"]
     caller.nominate("nominee", "c")
     assert NO_BUDGET in caller.bind("refused", "c")
-    assert caller.allocations == len(scheduler.cluster.allocations) == 3
+    assert caller.allocations == len(scheduler._cluster.allocations) == 3
     if end == "the daemon stops":
         assert caller.daemon.stop() == 0
     else:
@@ -299,7 +299,7 @@ def test_nothing_is_kept_of_an_extender_pod(kube, start, teams, monkeypatch, end
             kube.create(node_manifest("elsewhere", "12"))
             for pod in pods:
                 kube.patch(pod, {"spec": {"nodeName": "elsewhere"}})
-            wait_for(lambda: not scheduler.cluster.allocations, "the allocations to end", 1)
+            wait_for(lambda: not scheduler._cluster.allocations, "the allocations to end", 1)
         for pod in pods:
             kube.delete(pod)
         parts = [part for part in built["parts"].all if type(part).__module__.startswith(KEEPERS)]
@@ -310,7 +310,7 @@ def test_nothing_is_kept_of_an_extender_pod(kube, start, teams, monkeypatch, end
             "the pods to be forgotten",
         )
     assert (scheduler.view.allocations, scheduler.view.backed_off) == ({}, {})
-    assert scheduler.cluster.used.keys() == {"c"}
+    assert scheduler._cluster.used.keys() == {"c"}
 
 
 def test_deeply_nested_managed_fields_do_not_spoil_a_call(kube, start):

@@ -9,13 +9,13 @@ from podyard.history.outcomes import Ending
 from podyard.kube import pod_reads, pods
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
-from podyard.model.outcome import Outcome
-from podyard.workers.task import Context, Task
+from podyard.model.outcome import PodOutcome
+from podyard.workers.task import Task, WorkerContext
 
 
-async def save_all(context: Context, endings: list[Ending]) -> list[Outcome]:
+async def save_all(context: WorkerContext, endings: list[Ending]) -> list[PodOutcome]:
     """Save the outcomes with their logs, and return the stored ones that differ from those sent."""
-    broker, settings = context.store, context.settings.monitor
+    broker, settings = context.broker, context.settings.monitor
     sent = [ending.outcome for ending in endings]
     if any(outcome.wants_logs for outcome in sent):
         known = await broker.run(outcomes.read, [outcome.uid for outcome in sent])
@@ -32,7 +32,7 @@ async def save_all(context: Context, endings: list[Ending]) -> list[Outcome]:
     return changed
 
 
-async def with_logs(context: Context, outcome: Outcome) -> Outcome:
+async def with_logs(context: WorkerContext, outcome: PodOutcome) -> PodOutcome:
     """Return the outcome with its container's log, or with the reason that it cannot be read."""
     if not outcome.wants_logs:
         return outcome
@@ -44,7 +44,7 @@ async def with_logs(context: Context, outcome: Outcome) -> Outcome:
         return replace(outcome, logs_error=f"cannot read the log: {error}{hint}")
 
 
-async def delete_stuck(context: Context, pod: Target) -> str:
+async def delete_stuck(context: WorkerContext, pod: Target) -> str:
     """Delete a pod unless it has changed since it was diagnosed. Return the error, if any."""
     try:
         await pods.delete(context.api, pod)
@@ -54,6 +54,6 @@ async def delete_stuck(context: Context, pod: Target) -> str:
     return ""
 
 
-SAVE = Task("save-outcomes", "alive", save_all, list[Ending], list[Outcome])
-READ_LOGS = Task("read-logs", "alive", with_logs, Outcome, Outcome)
+SAVE = Task("save-outcomes", "alive", save_all, list[Ending], list[PodOutcome])
+READ_LOGS = Task("read-logs", "alive", with_logs, PodOutcome, PodOutcome)
 DELETE_STUCK = Task("delete-stuck", "alive", delete_stuck, Target, str, deadline=60.0)

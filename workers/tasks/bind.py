@@ -5,7 +5,7 @@ import asyncio
 from podyard.kube import pods
 from podyard.kube.errors import ApiError
 from podyard.model.meta import Pairs, Value
-from podyard.workers.task import Context, Task
+from podyard.workers.task import Task, WorkerContext
 
 
 class Binding(Value, frozen=True):
@@ -17,7 +17,7 @@ class Binding(Value, frozen=True):
     annotations: Pairs = ()  # from plug-ins
 
 
-class Failure(Value, frozen=True):
+class ApiFailure(Value, frozen=True):
     """Carries an ApiError from a worker to the supervisor."""
 
     status: int
@@ -25,7 +25,7 @@ class Failure(Value, frozen=True):
     retry_after: float
 
     @classmethod
-    def of(cls, error: ApiError) -> "Failure":
+    def of(cls, error: ApiError) -> "ApiFailure":
         """Return the error in a form that JSON can hold."""
         return cls(error.status, str(error), error.retry_after)
 
@@ -35,9 +35,9 @@ class Failure(Value, frozen=True):
         return ApiError(self.status, self.message, self.retry_after)
 
 
-async def bind_all(context: Context, bindings: list[Binding]) -> dict[str, Failure]:
+async def bind_all(context: WorkerContext, bindings: list[Binding]) -> dict[str, ApiFailure]:
     """Send the Bindings concurrently, and return the failures by pod UID."""
-    failures: dict[str, Failure] = {}
+    failures: dict[str, ApiFailure] = {}
 
     async def bind(binding: Binding) -> None:
         try:
@@ -47,10 +47,10 @@ async def bind_all(context: Context, bindings: list[Binding]) -> dict[str, Failu
                 else:
                     await pods.bind(context.api, binding.pod, binding.node, binding.annotations)
         except ApiError as error:
-            failures[binding.pod.uid] = Failure.of(error)
+            failures[binding.pod.uid] = ApiFailure.of(error)
 
     await asyncio.gather(*map(bind, bindings))
     return failures
 
 
-BIND = Task("bind", "bind", bind_all, list[Binding], dict[str, Failure])
+BIND = Task("bind", "bind", bind_all, list[Binding], dict[str, ApiFailure])

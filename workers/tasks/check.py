@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from podyard.broker import withdrawals
+from podyard.broker import cancellations
 from podyard.broker.connection import RedisDown
 from podyard.broker.journal_pages import Position
 from podyard.model.meta import Value
-from podyard.workers.task import Context, Task
+from podyard.workers.task import Task, WorkerContext
 from podyard.workers.tasks.check_replies import Answer, Answers
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class _CheckRunner:
         self._admitted = asyncio.Semaphore(_LONG_ADMITTED)
         self._checker: Checker | None = None
 
-    async def __call__(self, context: Context, questions: Questions) -> Answers:
+    async def __call__(self, context: WorkerContext, questions: Questions) -> Answers:
         run, gone = asyncio.get_running_loop().run_in_executor, threading.Event()
         watcher = asyncio.create_task(_watch_for_withdrawal(context, questions.ticket, gone))
         answers: list[Answer] = []
@@ -62,23 +62,25 @@ class _CheckRunner:
             gone.set()  # as when the task's deadline has passed
             watcher.cancel()
 
-    def _answer(self, context: Context, questions: Questions, done: int) -> "Answers | LongCheck":
+    def _answer(
+        self, context: WorkerContext, questions: Questions, done: int
+    ) -> "Answers | LongCheck":
         if self._checker is None:
             # Imported here, since loading NumPy would delay the first bind.
             from podyard.workers.tasks.check_answers import Checker
 
-            self._checker = Checker(context.settings, context.store)
+            self._checker = Checker(context.settings, context.broker)
         if not self._checker.catch_up(questions.state):
             return Answers([])
         return self._checker.answer_some(questions.requests[done:])
 
 
-async def _watch_for_withdrawal(context: Context, ticket: str, gone: threading.Event) -> None:
+async def _watch_for_withdrawal(context: WorkerContext, ticket: str, gone: threading.Event) -> None:
     """Set `gone` once the caller has withdrawn its questions."""
     while not gone.is_set():
         await asyncio.sleep(_POLL_SECONDS)
         with suppress(RedisDown):
-            if await context.store.run(withdrawals.is_withdrawn, ticket):
+            if await context.broker.run(cancellations.is_cancelled, ticket):
                 gone.set()
 
 

@@ -8,7 +8,7 @@ import msgspec
 from podyard.broker import journal_pages
 from podyard.broker.connection import Broker
 from podyard.errors import BadInput
-from podyard.scheduler.replica import Replica, has_heavy_pod
+from podyard.scheduler.replica import SchedulerReplica, has_heavy_pod
 from podyard.scheduler.values.explanation import as_date
 from podyard.scheduler.values.feasibility import Feasibility
 from podyard.scheduler.values.journal import JournalPage
@@ -32,13 +32,13 @@ class _Stopped(Exception):
 class LongCheck:
     """One question with a snapshot of the state, which any thread may answer."""
 
-    def __init__(self, replica: Replica, question: Question) -> None:
+    def __init__(self, replica: SchedulerReplica, question: Question) -> None:
         self._settings, self._question = replica.settings, question
         self._pages = replica.snapshot()
 
     def answer(self, unwanted: Callable[[], bool]) -> Answers:
         """Return the answer, or none as soon as it is `unwanted`."""
-        replica = Replica(self._settings)
+        replica = SchedulerReplica(self._settings)
         for page in self._pages:
             if unwanted():
                 return Answers([])
@@ -56,7 +56,7 @@ class Checker:
 
     def __init__(self, settings: Settings, broker: Broker) -> None:
         self._settings, self._broker = settings, broker
-        self._replica, self._at = Replica(settings), journal_pages.Position("")
+        self._replica, self._at = SchedulerReplica(settings), journal_pages.Position("")
         self._read_at = 0.0
 
     def catch_up(self, end: journal_pages.Position) -> bool:
@@ -79,7 +79,7 @@ class Checker:
         if found is None:
             return False
         if not start.pages:
-            self._replica = Replica(self._settings)
+            self._replica = SchedulerReplica(self._settings)
         self._at = journal_pages.Position("")  # a copy that is left half made is never used
         for page in found:
             self._replica.replay(_page.decode(journal_pages.unpack(page)))
@@ -112,7 +112,9 @@ class Checker:
         return _answer_unless(lambda: time.thread_time() > limit, self._replica, question)
 
 
-def _answer_unless(stop: Callable[[], bool], replica: Replica, question: Question) -> Answer:
+def _answer_unless(
+    stop: Callable[[], bool], replica: SchedulerReplica, question: Question
+) -> Answer:
     def on_step() -> None:
         if stop():
             raise _Stopped

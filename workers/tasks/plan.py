@@ -12,7 +12,7 @@ from podyard.model.meta import Value
 from podyard.model.planning import Trigger
 from podyard.settings.planners import LONGEST_CALL
 from podyard.tasks import in_thread
-from podyard.workers.task import Context, Task
+from podyard.workers.task import Task, WorkerContext
 
 
 class PlannerRequest(Value, frozen=True):
@@ -38,7 +38,7 @@ class PlanWriteResult(Value, frozen=True):
     error: str | None = None
 
 
-async def ask(context: Context, request: PlannerRequest) -> PlannerReplies:
+async def ask(context: WorkerContext, request: PlannerRequest) -> PlannerReplies:
     """Find the set's planners, and call them all concurrently."""
     namespaces = request.namespace, *context.settings.planners.namespaces
     try:
@@ -68,7 +68,7 @@ def _load_grpc() -> None:
 
 
 async def _call(
-    context: Context, service: planners.Service, request: PlannerRequest
+    context: WorkerContext, service: planners.PlannerService, request: PlannerRequest
 ) -> dict[str, str] | str:
     """Return one planner's assignments, or the reason that there are none."""
     from podyard.peers import planner  # gRPC is loaded only where there are planners
@@ -84,12 +84,12 @@ async def _call(
         return str(error)
 
 
-async def open_trigger(context: Context, trigger: Trigger) -> PlanWriteResult:
+async def open_trigger(context: WorkerContext, trigger: Trigger) -> PlanWriteResult:
     """Open a ScheduleTrigger, unless it has changed."""
     return await _written(planning.open_trigger(context.api, trigger))
 
 
-async def store_plan(context: Context, plan: planning.Revision) -> PlanWriteResult:
+async def store_plan(context: WorkerContext, plan: planning.Revision) -> PlanWriteResult:
     """Create or replace a SchedulePlan, unless it has changed."""
     return await _written(planning.store_plan(context.api, plan))
 

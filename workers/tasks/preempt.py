@@ -11,12 +11,12 @@ from podyard.kube import eviction, storage
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
 from podyard.model.meta import Value
-from podyard.workers.task import Context, Task
-from podyard.workers.tasks.bind import Binding, Failure
+from podyard.workers.task import Task, WorkerContext
+from podyard.workers.tasks.bind import ApiFailure, Binding
 from podyard.workers.tasks.dry_run_bind import try_all
 
 
-class Preemption(Value, frozen=True):
+class PreemptionRequest(Value, frozen=True):
     """A nomination to write, and the pods to evict for it."""
 
     pod: Target
@@ -26,38 +26,46 @@ class Preemption(Value, frozen=True):
     volume_writes: tuple[storage.Request, ...] = ()  # that those pods will need first
 
 
-class Outcome(Value, frozen=True):
+class PreemptionResult(Value, frozen=True):
     """What came of a preemption."""
 
     evicted: tuple[str, ...] = ()  # UIDs
     outdated: bool = False  # the pod has changed, and nothing was done
     error: str | None = None
     undeletable: tuple[str, ...] = ()  # the UIDs of the victims that caused the error
-    unbindable: tuple[tuple[str, Failure], ...] = ()  # by UID
+    unbindable: tuple[tuple[str, ApiFailure], ...] = ()  # by UID
 
 
-async def preempt(context: Context, order: Preemption) -> Outcome:
+async def preempt(context: WorkerContext, order: PreemptionRequest) -> PreemptionResult:
     """Try every write as a dry run, and then nominate the pod and evict its victims."""
     api, victims = context.api, order.victims
     message = f"{context.settings.scheduler_name}: preempted for a pod of higher priority"
     # If one pod cannot be bound or one victim cannot be deleted, the evictions would be in vain.
     if failures := await try_all(context, list(order.bindings)):
-        return Outcome(unbindable=tuple(failures.items()))
+        return PreemptionResult(unbindable=tuple(failures.items()))
     errors = await _errors(storage.write(api, each, dry_run=True) for each in order.volume_writes)
     if refusal := next((error for error in errors if error and not error.outdated), None):
-        return Outcome(error=f"a volume could not be asked for, so nobody is evicted: {refusal}")
+        return PreemptionResult(
+            error=f"a volume could not be asked for, so nobody is evicted: {refusal}"
+        )
     errors = await _errors(eviction.evict(api, victim, message, dry_run=True) for victim in victims)
     if refusals := _refusals(victims, errors):
-        return Outcome(error=next(iter(refusals.values())), undeletable=tuple(refusals))
+        return PreemptionResult(error=next(iter(refusals.values())), undeletable=tuple(refusals))
     try:
         await eviction.nominate(api, order.pod, order.node)
     except ApiError as error:
-        return Outcome(outdated=True) if error.outdated else Outcome(error=str(error))
+        return (
+            PreemptionResult(outdated=True)
+            if error.outdated
+            else PreemptionResult(error=str(error))
+        )
     victims = _without_errors(victims, errors)
     errors = await _errors(eviction.evict(api, victim, message) for victim in victims)
     evicted = tuple(victim.uid for victim in _without_errors(victims, errors))
     refusals = _refusals(victims, errors)
-    return Outcome(evicted, error=next(iter(refusals.values()), None), undeletable=tuple(refusals))
+    return PreemptionResult(
+        evicted, error=next(iter(refusals.values()), None), undeletable=tuple(refusals)
+    )
 
 
 async def _errors(calls: Iterable[Awaitable[object]]) -> list[ApiError | None]:
@@ -81,4 +89,6 @@ def _without_errors(pods: tuple[Target, ...], errors: list[ApiError | None]) -> 
     return tuple(pod for pod, error in zip(pods, errors, strict=True) if error is None)
 
 
-PREEMPT = Task("preempt", "preempt", preempt, Preemption, Outcome, stopped_by_pause=True)
+PREEMPT = Task(
+    "preempt", "preempt", preempt, PreemptionRequest, PreemptionResult, stopped_by_pause=True
+)

@@ -5,7 +5,7 @@ import asyncio
 from podyard.kube import events, pods
 from podyard.kube.errors import ApiError
 from podyard.model.meta import Value
-from podyard.workers.task import Context, Task
+from podyard.workers.task import Task, WorkerContext
 
 
 class Unscheduled(Value, frozen=True):
@@ -31,7 +31,7 @@ class Unwritten(Value, frozen=True):
     transient: bool
 
 
-async def write_all(context: Context, reports: list[Report]) -> list[Unwritten]:
+async def write_all(context: WorkerContext, reports: list[Report]) -> list[Unwritten]:
     """Write the reports concurrently, and return the failures."""
     unwritten: list[Unwritten] = []
     shared_error: ApiError | None = None  # the rest would fare no better
@@ -53,7 +53,7 @@ async def write_all(context: Context, reports: list[Report]) -> list[Unwritten]:
     return unwritten
 
 
-async def _write(context: Context, report: Report) -> None:
+async def _write(context: WorkerContext, report: Report) -> None:
     if why := report.condition:
         await pods.mark_unscheduled(
             context.api, report.event.pod, why.reason, why.message, why.first

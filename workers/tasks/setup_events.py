@@ -8,7 +8,7 @@ from podyard.kube.errors import ApiError
 from podyard.model.decoding import decode
 from podyard.model.meta import Value, Wire, epoch_seconds
 from podyard.model.trouble import Trouble
-from podyard.workers.task import Context, Task
+from podyard.workers.task import Task, WorkerContext
 
 _FAILURES = (
     "FailedAttachVolume",
@@ -71,7 +71,7 @@ class _EventList(Wire, frozen=True):
     items: list[_Event] | None = None
 
 
-async def _read(context: Context, pods: SetupQuery) -> SetupEvents:
+async def _read(context: WorkerContext, pods: SetupQuery) -> SetupEvents:
     """List the namespace's events once for all the pods, since any query scans them all."""
     path = f"/api/v1/namespaces/{pods.namespace}/events"
     query = {"fieldSelector": _SELECTOR, "limit": str(_PAGE)}

@@ -24,7 +24,7 @@ from podyard.model.pod import Pod, decode_pod
 from podyard.settings.schema import Settings
 from podyard.settings.staging import StagedFile
 from podyard.tasks import in_thread
-from podyard.workers.task import Context, Task
+from podyard.workers.task import Task, WorkerContext
 from podyard.workers.tasks import archive
 
 STATE, _LOCK = "podyard/staging", "podyard/staging-claim"
@@ -70,7 +70,7 @@ async def require(settings: Settings, api: Api) -> None:
                 )
 
 
-async def stage(context: Context, target: Target) -> CopyResult:
+async def stage(context: WorkerContext, target: Target) -> CopyResult:
     """Send the pod its files if it waits for them, or wait for the worker that is doing so."""
     token, missed = secrets.token_hex(4), 0
     while found := await _fetch(context.api, target):
@@ -93,7 +93,7 @@ async def stage(context: Context, target: Target) -> CopyResult:
             return CopyResult(problem="the copy was begun and never finished")
         else:
             await asyncio.sleep(work_heartbeat.EVERY_SECONDS)
-            missed = 0 if await context.store.run(work_heartbeat.is_alive, lock) else missed + 1
+            missed = 0 if await context.broker.run(work_heartbeat.is_alive, lock) else missed + 1
     return CopyResult()
 
 
@@ -125,7 +125,7 @@ async def _record_state(api: Api, target: Target, state: str) -> None:
         await annotate(api, target, {STATE: state}, any_version=True, tries=5)
 
 
-async def _copy(context: Context, pod: Pod, files: list[StagedFile], lock: str) -> CopyResult:
+async def _copy(context: WorkerContext, pod: Pod, files: list[StagedFile], lock: str) -> CopyResult:
     beating = asyncio.create_task(_beat(context, lock))
     try:
         try:
@@ -140,14 +140,14 @@ async def _copy(context: Context, pod: Pod, files: list[StagedFile], lock: str) 
     return copy
 
 
-async def _beat(context: Context, lock: str) -> None:
+async def _beat(context: WorkerContext, lock: str) -> None:
     while True:
         with suppress(RedisDown):
-            await context.store.run(work_heartbeat.renew, lock)
+            await context.broker.run(work_heartbeat.renew, lock)
         await asyncio.sleep(work_heartbeat.EVERY_SECONDS)
 
 
-async def _send(context: Context, pod: Pod, files: list[StagedFile]) -> None:
+async def _send(context: WorkerContext, pod: Pod, files: list[StagedFile]) -> None:
     if not (files and pod.awaits_stdin):
         raise PodyardError("the pod stopped waiting for its files")
     for attempt in range(1, _ATTACH_TRIES + 1):

@@ -5,10 +5,10 @@ import asyncio
 from podyard.kube import storage
 from podyard.kube.errors import ApiError
 from podyard.model.meta import Value
-from podyard.workers.task import Context, Task
+from podyard.workers.task import Task, WorkerContext
 
 
-class Written(Value, frozen=True):
+class VolumeWriteResult(Value, frozen=True):
     """Reports one write.
 
     It has neither version nor error if the object had changed, which the watch will show.
@@ -19,25 +19,31 @@ class Written(Value, frozen=True):
     status: int = 0  # of the error
 
 
-async def write_all(context: Context, requests: list[storage.Request]) -> list[Written]:
+async def write_all(
+    context: WorkerContext, requests: list[storage.Request]
+) -> list[VolumeWriteResult]:
     """Write the requests concurrently, and return their results in order."""
 
-    async def write(request: storage.Request) -> Written:
+    async def write(request: storage.Request) -> VolumeWriteResult:
         try:
             async with context.volume_lanes.one(request.claim.namespace):
-                return Written(await storage.write(context.api, request))
+                return VolumeWriteResult(await storage.write(context.api, request))
         except ApiError as error:
-            return Written() if error.outdated else Written(None, str(error), error.status)
+            return (
+                VolumeWriteResult()
+                if error.outdated
+                else VolumeWriteResult(None, str(error), error.status)
+            )
 
     return await asyncio.gather(*map(write, requests))
 
 
-ASK = Task(
+REQUEST_VOLUMES = Task(
     "ask-for-volumes",
     "volume",
     write_all,
     list[storage.Request],
-    list[Written],
+    list[VolumeWriteResult],
     60.0,
     stopped_by_pause=True,
 )

@@ -43,7 +43,7 @@ async def approved_nodes(
 async def _refusal(context: DaemonContext, pod: Pod, node: str) -> ApiError | None:
     try:
         async with asyncio.timeout(_SECONDS):
-            await gangs.rehearse_bind(context.api, Target.of(pod), node)
+            await gangs.dry_run_bind(context.api, Target.of(pod), node)
     except TimeoutError:
         return ApiError(0, f"there was no answer within {_SECONDS:g} s")
     except ApiError as error:

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from podyard.daemon.core.context import DaemonContext
-from podyard.manifests.pods import Asked
+from podyard.manifests.pods import PodRequest
 from podyard.model.pod import Pod
 from podyard.workers.tasks.delegate import capacity
 
@@ -16,7 +16,7 @@ class _Admitted:
     seen: set[str] = field(default_factory=set)  # those of its real ones
 
 
-class Admission:
+class JobAdmission:
     """Allocates nodes to made-up pods, and releases one as each real pod comes."""
 
     def __init__(self, context: DaemonContext) -> None:
@@ -25,7 +25,7 @@ class Admission:
         self._unallocated: dict[str, Pod] = {}  # these count only against other admissions
         context.pods.subscribe(self._pod_changed, self._pod_changed)
 
-    def admit(self, job: str, needs: Asked) -> bool:
+    def admit(self, job: str, needs: PodRequest) -> bool:
         """Return whether the Job fits now, and if so keep capacity until its pods should come."""
         if job in self._jobs:
             return True

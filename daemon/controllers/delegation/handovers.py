@@ -11,7 +11,7 @@ from podyard.backoff import backoff
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.core.context import DaemonContext
-from podyard.daemon.core.dispatch import JobFailed, Loss, Work, ref
+from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
 from podyard.errors import Unreachable
 from podyard.kube.pods import Target
 from podyard.logs import Log
@@ -123,7 +123,7 @@ class Handovers:
 
         while True:
             async with self._slots[service.name]:
-                with suppress(_MayNotAct, JobFailed):
+                with suppress(_MayNotAct, TaskFailed):
                     return await self._context.dispatcher.do(DELEGATE, work(), work)
             await asyncio.sleep(_PAUSE_POLL_SECONDS)
 
@@ -162,5 +162,5 @@ class Handovers:
             if not (mark := pod.annotations.get(WITHDRAWN)):
                 return
             tried, work = pod, Work(Release(Target.of(pod), mark), [ref(pod)])
-            with suppress(JobFailed):
+            with suppress(TaskFailed):
                 await self._context.dispatcher.do(RELEASE, work)

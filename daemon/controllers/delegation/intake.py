@@ -12,7 +12,7 @@ from prometheus_client import Counter
 
 from podyard.connection import read_token
 from podyard.daemon.controllers.delegation import status
-from podyard.daemon.controllers.delegation.admission import Admission
+from podyard.daemon.controllers.delegation.admission import JobAdmission
 from podyard.daemon.controllers.delegation.handovers import Handovers
 from podyard.daemon.controllers.delegation.template import Template
 from podyard.daemon.core.context import Component, DaemonContext
@@ -47,7 +47,7 @@ class Intake(Component):
     def __init__(self, context: DaemonContext, handovers: Handovers) -> None:
         self._context, self._handovers = context, handovers
         self._settings = settings = context.settings.delegation
-        self._admission = Admission(context)
+        self._admission = JobAdmission(context)
         self._creations = Tasks()
         self._login = settings.password_file and (
             f"{settings.user}:{read_token(settings.password_file)}".encode()

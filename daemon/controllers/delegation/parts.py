@@ -9,7 +9,7 @@ from podyard.daemon.core.context import Component, DaemonContext
 from podyard.kube import access
 from podyard.kube.api import Api
 from podyard.kube.credentials import CredentialSource
-from podyard.peers.replica import Courier
+from podyard.peers.replica import ReplicaClient
 from podyard.settings.schema import Settings
 
 
@@ -29,7 +29,7 @@ def _check_replicas(settings: Settings) -> None:
             if replica.type == "kubernetes":
                 CredentialSource(replica.kubeconfig, replica.context).load()
             else:
-                Courier(replica, service.name, settings.delegation.timeout).check()
+                ReplicaClient(replica, service.name, settings.delegation.timeout).check()
 
 
 async def require_permissions(api: Api, settings: Settings) -> None:
@@ -37,8 +37,8 @@ async def require_permissions(api: Api, settings: Settings) -> None:
     verbs = ["list", "watch"] + ([] if settings.dry_run else ["get", "create", "patch", "delete"])
     needs = []
     for namespace in sorted({service.namespace for service in settings.delegation.services}):
-        needs += [access.Need(verb, "jobs", "batch", namespace) for verb in verbs]
+        needs += [access.Permission(verb, "jobs", "batch", namespace) for verb in verbs]
         if settings.delegation.rescheduler.enabled and not settings.dry_run:
-            needs.append(access.Need("patch", "pods", namespace=namespace))
+            needs.append(access.Permission("patch", "pods", namespace=namespace))
     if needs:
         await access.require(api, needs, "rbac-delegation.yaml")

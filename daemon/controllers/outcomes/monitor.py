@@ -24,7 +24,7 @@ from podyard.history import checkpoint, outcomes
 from podyard.history.checkpoint import Watched
 from podyard.logs import Log
 from podyard.model import outcome as model
-from podyard.model.outcome import Outcome, has_ended
+from podyard.model.outcome import PodOutcome, has_ended
 from podyard.model.pod import Pod
 from podyard.model.trouble import Trouble
 from podyard.tasks import to_tick, until
@@ -206,7 +206,7 @@ class Monitor(Component):
         outcome = model.outcome_of(pod, self.is_ours(pod), watched.stuck if watched else None)
         self._end(outcome, pod.version)
 
-    def _end(self, outcome: Outcome, version: int) -> None:
+    def _end(self, outcome: PodOutcome, version: int) -> None:
         uid = outcome.uid
         record = self.recorder.add(outcome, version)
         was_watched = self.watched.pop(uid, None)
@@ -224,7 +224,7 @@ class Monitor(Component):
         for waiter in self._waiters.get(uid, ()):
             waiter.changed.set()
 
-    def _post(self, outcome: Outcome, once: str) -> None:
+    def _post(self, outcome: PodOutcome, once: str) -> None:
         message = outcome.message or f"The pod is {outcome.outcome}."
         self._notices.post("badPod", outcome.reason or "", message, outcome, once=once)
 
@@ -262,7 +262,7 @@ class Monitor(Component):
     async def _read_checkpoint(self) -> tuple[int, dict[str, Watched]]:
         while True:
             with suppress(RedisDown):
-                return await self._context.store.run(checkpoint.read)
+                return await self._context.broker.run(checkpoint.read)
             self._drop_overflow()
             await asyncio.sleep(_CHECKPOINT_SECONDS)
 
@@ -278,7 +278,7 @@ class Monitor(Component):
                     await self._checkpoint()
                     if tidy:
                         tidied = time.monotonic()
-                        await context.store.run(
+                        await context.broker.run(
                             outcomes.save, [], settings.keep_for, settings.max_bytes
                         )
             await asyncio.sleep(to_tick(_CHECKPOINT_SECONDS))
@@ -291,7 +291,7 @@ class Monitor(Component):
         changes, self._changes = self._changes, {}
         try:
             await self._notices.flush()
-            found = await self._context.store.run(checkpoint.write, version, changes)
+            found = await self._context.broker.run(checkpoint.write, version, changes)
         except (RedisDown, asyncio.CancelledError):
             self._changes = changes | self._changes
             raise

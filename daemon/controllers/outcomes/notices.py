@@ -18,7 +18,7 @@ from podyard.daemon.http import queries
 from podyard.daemon.http.replies import NotYet, as_json
 from podyard.history import notices
 from podyard.history.notices import Notice, Posting
-from podyard.model.outcome import Outcome
+from podyard.model.outcome import PodOutcome
 from podyard.model.pod import Pod
 from podyard.tasks import wait_for_event
 
@@ -51,7 +51,7 @@ class Notices(Component):
         kind: Kind,
         reason: str,
         message: str,
-        pod: Pod | Outcome | None = None,
+        pod: Pod | PodOutcome | None = None,
         node: str = "",
         once: str = "",
     ) -> None:
@@ -79,7 +79,7 @@ class Notices(Component):
             while unwritten := self._unwritten:
                 batch = [unwritten.popleft() for _ in range(min(_BATCH, len(unwritten)))]
                 try:
-                    await self._context.store.run(notices.append, batch)
+                    await self._context.broker.run(notices.append, batch)
                 except (RedisDown, asyncio.CancelledError):
                     unwritten.extendleft(reversed(batch))
                     raise
@@ -113,7 +113,7 @@ class Notices(Component):
             if problem := self._context.dispatcher.problem:
                 raise NotYet(problem)
             written = self._written
-            page = await self._context.store.run(notices.read, after)
+            page = await self._context.broker.run(notices.read, after)
             left = deadline - time.monotonic()
             if page.next != after or left <= 0:
                 return as_json(page)

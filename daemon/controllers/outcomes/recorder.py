@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from podyard.broker.ledger import PodRef
 from podyard.daemon.core.context import DaemonContext
-from podyard.daemon.core.dispatch import JobFailed, Work
+from podyard.daemon.core.dispatch import TaskFailed, Work
 from podyard.history.outcomes import Ending
-from podyard.model.outcome import Outcome
+from podyard.model.outcome import PodOutcome
 from podyard.tasks import wait_for_event
 from podyard.workers.tasks.alive import SAVE
 
@@ -30,7 +30,7 @@ _LOG_TIMEOUT, _WORKER_TIMEOUT = 15.0, 5.0
 class UnsavedOutcome:
     """Holds a final outcome, and the pod's version, until it is saved."""
 
-    outcome: Outcome
+    outcome: PodOutcome
     version: int
     made: float = field(default_factory=time.monotonic)
     saved: asyncio.Event | None = None  # made for the first who waits for its log
@@ -51,7 +51,7 @@ class Recorder:
         self._context, self._on_saved = context, on_saved
         self._plain, self._with_logs = _Lane(_PLAIN_BATCH), _Lane(_LOG_BATCH)
 
-    def add(self, outcome: Outcome, version: int) -> UnsavedOutcome:
+    def add(self, outcome: PodOutcome, version: int) -> UnsavedOutcome:
         """Queue an outcome for saving, and return its entry. The first for a UID stands."""
         record = self.unsaved.get(outcome.uid)
         if record is None:
@@ -61,7 +61,7 @@ class Recorder:
             lane.filled.set()
         return record
 
-    async def with_logs_or_reason(self, record: UnsavedOutcome) -> Outcome:
+    async def with_logs_or_reason(self, record: UnsavedOutcome) -> PodOutcome:
         """Wait for the outcome's log, and return the outcome with it or with why it is missing."""
         while record.outcome.wants_logs:
             if why := self._why_not_wait(time.monotonic() - record.made):
@@ -118,7 +118,7 @@ class Recorder:
         pods = [PodRef(each.uid, f"{each.namespace}/{each.name}") for each in outcomes]
         try:
             stored = await self._context.dispatcher.do(SAVE, Work(endings, pods))
-        except JobFailed:
+        except TaskFailed:
             return False
         for outcome in stored:
             batch[outcome.uid].outcome = outcome

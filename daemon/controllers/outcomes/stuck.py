@@ -17,11 +17,11 @@ from podyard.daemon.controllers.outcomes.diagnosis import Diagnosis
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.core.context import Component, DaemonContext
-from podyard.daemon.core.dispatch import JobFailed, Work, ref
+from podyard.daemon.core.dispatch import TaskFailed, Work, ref
 from podyard.history.checkpoint import Watched
 from podyard.kube.pods import Target
 from podyard.logs import Log
-from podyard.model.outcome import STUCK, Outcome, has_ended, troubled
+from podyard.model.outcome import STUCK, PodOutcome, has_ended, troubled
 from podyard.model.pod import Pod
 from podyard.model.trouble import CRASH_LOOP, NOT_SET_UP, Trouble
 from podyard.tasks import Tasks
@@ -166,7 +166,7 @@ class StuckPods(Component):
         try:
             async with self._event_slots:
                 events = await self._context.dispatcher.do(READ_SETUP_EVENTS, work)
-        except JobFailed:
+        except TaskFailed:
             return
         finally:
             self._reading.discard(namespace)
@@ -215,11 +215,11 @@ class StuckPods(Component):
             watched.stuck = stuck
             self._monitor.note_change(pod.uid)
 
-    async def _with_logs(self, pod: Pod, stuck: Outcome) -> Outcome:
+    async def _with_logs(self, pod: Pod, stuck: PodOutcome) -> PodOutcome:
         dispatcher = self._context.dispatcher
         async with self._slots:
             if dispatcher.workers and not dispatcher.problem:
-                with suppress(TimeoutError, JobFailed):
+                with suppress(TimeoutError, TaskFailed):
                     async with asyncio.timeout(_LOG_TIMEOUT):
                         return await dispatcher.do(READ_LOGS, Work(stuck, [ref(pod)]))
         return replace(stuck, logs_error=dispatcher.problem or "no worker collected it in time")
@@ -240,13 +240,13 @@ class StuckPods(Component):
 
         def recheck(_: object) -> Work[Target]:
             if not self._may_delete(pod):
-                raise JobFailed("no longer wanted")
+                raise TaskFailed("no longer wanted")
             return work
 
         try:
             async with self._slots:
                 error = await self._context.dispatcher.do(DELETE_STUCK, recheck(None), recheck)
-        except JobFailed:
+        except TaskFailed:
             return
         finally:
             self._busy.discard(pod.uid)

@@ -19,7 +19,7 @@ from podyard.errors import BadInput
 from podyard.history import outcomes
 from podyard.kube import pod_reads
 from podyard.model.names import DNS_LABEL
-from podyard.model.outcome import Named, Outcome, end_not_seen, has_ended
+from podyard.model.outcome import HasName, PodOutcome, end_not_seen, has_ended
 from podyard.model.pod import Pod
 from podyard.tasks import until, wait_for_event
 
@@ -51,11 +51,11 @@ class _OutcomeQuery(NamedTuple):
             final == "true",
         )
 
-    def is_about(self, pod: Named) -> bool:
+    def is_about(self, pod: HasName) -> bool:
         return (pod.namespace, pod.name) == (self.namespace, self.name)
 
 
-class Waiting(Component):
+class OutcomeRoute(Component):
     """Answers a caller once its pod has ended or is stuck, or its timeout has passed."""
 
     def __init__(self, context: DaemonContext, monitor: Monitor) -> None:
@@ -107,15 +107,15 @@ class Waiting(Component):
         if named := [record for record in unsaved if wanted.is_about(record.outcome)]:
             return max(named, key=lambda record: record.version).outcome.uid
         self._check_redis()
-        return await context.store.run(outcomes.latest_uid, f"{wanted.namespace}/{wanted.name}")
+        return await context.broker.run(outcomes.latest_uid, f"{wanted.namespace}/{wanted.name}")
 
-    async def _look_up(self, wanted: _OutcomeQuery, waiter: Waiter) -> Outcome | None:
+    async def _look_up(self, wanted: _OutcomeQuery, waiter: Waiter) -> PodOutcome | None:
         """Return the outcome if there is nothing to wait for. Otherwise have the pod monitored."""
         context, uid = self._context, wanted.uid
         outage = None
         try:
             self._check_redis()
-            if stored := (await context.store.run(outcomes.read, [uid]))[0]:
+            if stored := (await context.broker.run(outcomes.read, [uid]))[0]:
                 _check_name(wanted, stored)
                 return stored
         except RedisDown as error:
@@ -146,7 +146,7 @@ class Waiting(Component):
             return end_not_seen(wanted, uid)
         return None
 
-    async def _wait(self, wanted: _OutcomeQuery, waiter: Waiter) -> Outcome | None:
+    async def _wait(self, wanted: _OutcomeQuery, waiter: Waiter) -> PodOutcome | None:
         monitor = self._monitor
         term = monitor.recorder
         while waiter.record is None:
@@ -195,6 +195,6 @@ class Waiting(Component):
             raise RedisDown(problem)
 
 
-def _check_name(wanted: _OutcomeQuery, pod: Named) -> None:
+def _check_name(wanted: _OutcomeQuery, pod: HasName) -> None:
     if not wanted.is_about(pod):
         raise BadInput(f"uid: it belongs to another pod than {wanted.namespace}/{wanted.name}")

@@ -43,7 +43,7 @@ def _attempt_gang(
         return [cluster.allocations[pod.uid] for pod, _ in found.places]
     minimum = gang.terms
     assert isinstance(minimum, int), "a gang with no minimum has an impediment"
-    return reasons.no_room(gang, minimum, unit.need, found, found.wait)
+    return reasons.no_capacity(gang, minimum, unit.need, found, found.wait)
 
 
 def still_allowed(cluster: Cluster, pod: Pod, filters: FilterChain) -> bool:

@@ -82,7 +82,7 @@ class Backlog:
         """Return the unit in which the pod waits, if it is queued."""
         return self.queue.get(self.gangs.key_of(uid))
 
-    def wait_of(self, uid: str) -> Unschedulable | None:
+    def why_waiting(self, uid: str) -> Unschedulable | None:
         """Return why the pod waits, or None if it is allocated or has yet to be tried."""
         return self.backed_off.get(uid) or self.queue.why_parked(self.gangs.key_of(uid))
 
@@ -204,7 +204,7 @@ class Backlog:
             self.pod_changes += 1
         if pod.gang or pod.uid in self.gangs.of_pod:
             self.gangs.set_member(pod.uid, pod)
-        if pod.holds_room:
+        if pod.occupies_node:
             self._count_as_bound(pod)
         elif pod.needs_node and cluster.looks_after(pod):
             self.pending[pod.uid] = pod

@@ -119,7 +119,11 @@ class GangQueue:
     def set_member(self, uid: str, pod: Pod | None) -> None:
         """Take in the latest state of a pod that is or was in a gang, or None if it has gone."""
         before = self.of_pod.pop(uid, None)
-        gang = self._cluster.index(GangIndex).enrol(pod, pod.gang) if pod and pod.gang else None
+        gang = (
+            self._cluster.index(GangIndex).get_or_create(pod, pod.gang)
+            if pod and pod.gang
+            else None
+        )
         if before and before is not gang:
             before.update(before.members[uid], None)
             self.stale[before.key] = before
@@ -178,7 +182,7 @@ class GangQueue:
             self.degraded[key] = gang
         else:
             self.degraded.pop(key, None)
-        if gang.uneven and gang.present:
+        if gang.has_mixed_priorities and gang.present:
             self._cluster.events.emit(GangVictimsChanged())
         need = gang.missing(minimum) if isinstance(minimum, int) else 1
         if (need == 0) != (key in self._placed):
@@ -217,5 +221,5 @@ class GangQueue:
     def _pod_group_changed(self, old: PodGroup | None, new: PodGroup | None) -> None:
         group = new or old
         if group and (gang := self.named(group.key)):
-            gang.take_stock()
+            gang.update_status()
             self.stale[gang.key] = gang

@@ -80,6 +80,7 @@ def _for_gang(
     cluster: Cluster, unit: Unit, why: Unschedulable, progress: Progress
 ) -> Preemption | Unschedulable | None:
     start = partial(for_gang.search, pods=unit.pods, need=unit.need, scope=_SCOPE)
+    found: Preemption | str | None
     found = progress.advance(cluster, unit, Goal.VICTIMS, start, if_outdated="")
     if not isinstance(found, str):
         return found

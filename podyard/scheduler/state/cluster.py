@@ -17,7 +17,7 @@ from podyard.scheduler.state.image_index import ImageIndex
 from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.state.nominees import Nominees
 from podyard.scheduler.state.object_store import ObjectStore
-from podyard.scheduler.state.preemption_history import History
+from podyard.scheduler.state.preemption_history import PreemptionHistory
 from podyard.scheduler.values.allocation import Allocation, AllocationKind, Grant
 from podyard.scheduler.values.events import GrantsChanged, NominationEnded
 from podyard.scheduler.values.reservation import Reservation
@@ -65,7 +65,7 @@ class Cluster:
         self.images = ImageIndex()
         self.nominees = Nominees()
         self.pending_eviction: set[str] = set()  # victims' UIDs, until they are gone or spared
-        self.preemptions = History()
+        self.preemptions = PreemptionHistory()
         self.extender_pods: set[str] = set()  # the UIDs of kube-scheduler's pods that we manage
         self.planned_node_of: dict[str, PlannedNodes] = {}  # by UID, for pods of planned sets
         self.now = 0.0  # seconds since 1970

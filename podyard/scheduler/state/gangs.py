@@ -120,7 +120,7 @@ class Gang:
         return first is not None and self._cluster.looks_after(first)
 
     @property
-    def uneven(self) -> bool:
+    def has_mixed_priorities(self) -> bool:
         """Return whether a preemptor of one member may have been barred by another member."""
         return len(self._rights) > 1
 
@@ -147,9 +147,9 @@ class Gang:
             self._leave(old, new)
         if new:
             self._enter(new)
-        self.take_stock()
+        self.update_status()
 
-    def take_stock(self) -> None:
+    def update_status(self) -> None:
         """Work out whether the gang has started, and forget its losses if it is whole or over."""
         minimum, count = self.minimum, len(self.running) + self.succeeded
         whole = isinstance(minimum, int) and count >= minimum
@@ -226,7 +226,7 @@ class GangIndex:
         """Return the gang that the pod names, if it is known."""
         return self.gangs.get(pod.gang.key) if pod.gang else None
 
-    def enrol(self, pod: Pod, membership: Membership) -> Gang:
+    def get_or_create(self, pod: Pod, membership: Membership) -> Gang:
         """Return the pod's gang, which is made if it is new."""
         if membership.key not in self.gangs:
             self.gangs[membership.key] = Gang(self._cluster, pod, membership)
@@ -235,7 +235,7 @@ class GangIndex:
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Count a member that comes to a node or leaves it."""
         if pod.gang and not pod.terminating:
-            gang = self.enrol(pod, pod.gang)
+            gang = self.get_or_create(pod, pod.gang)
             _count(gang.nodes, node, sign)
             if sign > 0:
                 gang.present[pod.uid] = pod
@@ -257,7 +257,7 @@ class GangIndex:
 
 
 def _is_running(pod: Pod) -> bool:
-    return pod.holds_room and not pod.terminating
+    return pod.occupies_node and not pod.terminating
 
 
 def _has_succeeded(pod: Pod) -> bool:

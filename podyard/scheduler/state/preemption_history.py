@@ -12,11 +12,11 @@ BIND_FAILED = "its bind failed after it last did"
 VICTIMS_STAYED = "the pods that it evicted have not left"
 
 
-class History:
+class PreemptionHistory:
     """Recent failures, by victim and by preemptor. A preemptor goes by its UID or gang's key."""
 
     def __init__(self) -> None:
-        self.rejections: Counter[str] = Counter()  # by the victim's UID
+        self.refused_deletions: Counter[str] = Counter()  # by the victim's UID
         self.barred: dict[str, tuple[float, str]] = {}  # until when each may not evict, and why
         self._refused_until: dict[str, float] = {}
         self._have_evicted: set[str] = set()
@@ -24,7 +24,7 @@ class History:
 
     def deletion_refused(self, uid: str, now: float) -> None:
         """Make the pod the last choice of victim for a while."""
-        self.rejections[uid] += 1
+        self.refused_deletions[uid] += 1
         self._refused_until[uid] = now + REMEMBERED_SECONDS
 
     def evicted_for(self, pod: Pod) -> None:
@@ -55,7 +55,7 @@ class History:
     def expire(self, now: float, waits: Callable[[str], bool]) -> bool:
         """Forget what is old, and preemptors that no longer wait. Return whether a bar ran out."""
         for uid in [uid for uid, until in self._refused_until.items() if until <= now]:
-            del self.rejections[uid], self._refused_until[uid]
+            del self.refused_deletions[uid], self._refused_until[uid]
         self._have_evicted = set(filter(waits, self._have_evicted))
         for key in [key for key in self._failures if not waits(key)]:
             del self._failures[key]

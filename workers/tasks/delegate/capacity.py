@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from podyard.kube.api import Api
 from podyard.kube.watch import list_all
-from podyard.manifests.pods import Asked, pod_of, without_ephemeral_volumes
+from podyard.manifests.pods import PodRequest, pod_of, without_ephemeral_volumes
 from podyard.model.kinds import BUDGETS, PLACEMENT_KINDS
 from podyard.model.pod import Pod
 from podyard.scheduler.scheduler import Scheduler
@@ -23,14 +23,14 @@ ARRIVAL_SECONDS = 15.0  # for which capacity is kept for a pod that is not seen 
 _FRESH_SECONDS = 2.0
 
 
-def needs_of(job: Json) -> Asked:
+def needs_of(job: Json) -> PodRequest:
     """Return the pods that the Job has once it is running. Raises BadInput."""
     pod, copies, warnings = pod_of(job)
-    return Asked(without_ephemeral_volumes(pod), copies, warnings)
+    return PodRequest(without_ephemeral_volumes(pod), copies, warnings)
 
 
 def places_for(
-    view: SchedulerView, job: str, needs: Asked, after: Iterable[Pod] = ()
+    view: SchedulerView, job: str, needs: PodRequest, after: Iterable[Pod] = ()
 ) -> list[tuple[Pod, str]] | None:
     """Return made-up pods for the Job, each with its node, or None unless they all fit.
 
@@ -48,20 +48,20 @@ def _alone(pod: Pod) -> Pod:
     return replace(pod, gang=None)
 
 
-def _admit(scheduler: Scheduler, job: str, needs: Asked) -> bool:
+def _admit(scheduler: Scheduler, job: str, needs: PodRequest) -> bool:
     places = places_for(scheduler.view, job, needs)
     for pod, node in places or ():
         scheduler.admit(pod, node)
     return places is not None
 
 
-class RemoteRoom:
+class RemoteCapacity:
     """Another cluster as it was listed lately, less its waiting pods and what we have sent it."""
 
     def __init__(self) -> None:
         self._scheduler = Scheduler(Settings())
         self._listed_at = float("-inf")
-        self._sent: dict[str, tuple[float, Asked]] = {}  # by the Job's name
+        self._sent: dict[str, tuple[float, PodRequest]] = {}  # by the Job's name
         self._turn = asyncio.Lock()
 
     async def admit(self, api: Api, job: Json) -> bool:

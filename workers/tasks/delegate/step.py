@@ -12,10 +12,10 @@ from podyard.errors import PodyardError
 from podyard.kube.api import Api
 from podyard.model.meta import Value
 from podyard.peers import event
-from podyard.peers.replica import Courier, Verdict
+from podyard.peers.replica import ReplicaClient, SendStatus
 from podyard.settings.delegation import LONGEST_TIMEOUT, DelegationSettings, Replica, Service
 from podyard.settings.schema import ApiSettings
-from podyard.workers.task import Context, Task
+from podyard.workers.task import Task, WorkerContext
 from podyard.workers.tasks.delegate import copies, withdrawal
 from podyard.workers.tasks.delegate.job import (
     ConcurrentChange,
@@ -25,9 +25,9 @@ from podyard.workers.tasks.delegate.job import (
 )
 
 if TYPE_CHECKING:
-    from podyard.workers.tasks.delegate.capacity import RemoteRoom
+    from podyard.workers.tasks.delegate.capacity import RemoteCapacity
 
-_couriers: dict[tuple[str, str], Courier] = {}  # by service and replica; they cache tokens
+_couriers: dict[tuple[str, str], ReplicaClient] = {}  # by service and replica; they cache tokens
 
 
 class Step(Value, frozen=True):
@@ -138,7 +138,7 @@ class _Handover:
         live, settings, before = self._live, self._settings, self._record
         courier = _couriers.setdefault(
             (self._service.name, replica.name),
-            Courier(replica, self._service.name, settings.timeout),
+            ReplicaClient(replica, self._service.name, settings.timeout),
         )
         try:
             credentials = await courier.credentials()
@@ -151,12 +151,12 @@ class _Handover:
         await live.update_record(replica=replica.name, sends=before.sends + 1, since=since)
         via = (*before.visited, settings.cluster_id)
         verdict, why = await courier.send(credentials, wrapped, live.job.uid, via)
-        if verdict is Verdict.TAKEN:
+        if verdict is SendStatus.TAKEN:
             await self._taken_by(replica)
-        elif verdict is Verdict.LOOP:
+        elif verdict is SendStatus.LOOP:
             await self._refused_by(replica)
         else:
-            if verdict is Verdict.REFUSED and not before.sends:
+            if verdict is SendStatus.REFUSED and not before.sends:
                 await self._refused_by(replica)
             raise _ReplicaFailed(replica.name, why)
 
@@ -214,14 +214,14 @@ class _Handover:
 
 
 @cache
-def _capacity_of(_replica: str) -> "RemoteRoom":
+def _capacity_of(_replica: str) -> "RemoteCapacity":
     # It is imported late, since loading NumPy would delay a worker's first bind.
-    from podyard.workers.tasks.delegate.capacity import RemoteRoom
+    from podyard.workers.tasks.delegate.capacity import RemoteCapacity
 
-    return RemoteRoom()
+    return RemoteCapacity()
 
 
-async def _take_step(context: Context, step: Step) -> StepResult:
+async def _take_step(context: WorkerContext, step: Step) -> StepResult:
     settings = context.settings.delegation
     service = settings.service(step.service)
     live = service and await LiveJob.read(context.api, service.namespace, step.name)

@@ -15,7 +15,7 @@ from podyard.kube.watch import list_all
 from podyard.model.kinds import Kind
 from podyard.model.meta import Value
 from podyard.model.pod import WITHDRAWN, Pod, decode_pod
-from podyard.workers.task import Context, Task
+from podyard.workers.task import Task, WorkerContext
 from podyard.workers.tasks.delegate.job import ConcurrentChange, HandoverStage, LiveJob, ServiceJob
 
 
@@ -72,7 +72,7 @@ class Release(Value, frozen=True):
     mark: str
 
 
-async def _release(context: Context, release: Release) -> bool:
+async def _release(context: WorkerContext, release: Release) -> bool:
     """Let a pod go, unless its attempt is still on. An attempt that has ended never resumes."""
     live = await LiveJob.read(context.api, release.pod.namespace, release.mark.partition("/")[0])
     if live and mark_of(live.job) == release.mark:

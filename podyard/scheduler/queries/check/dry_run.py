@@ -59,7 +59,7 @@ def joining_gangs(cluster: Cluster, batches: Sequence[Batch]) -> Iterator[dict[s
     try:
         for batch in batches:
             if membership := batch.pod.gang:
-                gang = cluster.index(GangIndex).enrol(batch.pod, membership)
+                gang = cluster.index(GangIndex).get_or_create(batch.pod, membership)
                 gang.update(None, batch.pod)
                 gangs.setdefault(gang.key, GangBatches(gang, [])).batches.append(batch)
         yield gangs
@@ -144,7 +144,7 @@ class _DryRun:
         if need and isinstance(minimum, int):
             found = placement.take(self._cluster, members.candidates(self._cluster, need), need)
             if found.wait:
-                return (reasons.no_room(gang, minimum, need, found, found.wait).message,)
+                return (reasons.no_capacity(gang, minimum, need, found, found.wait).message,)
             self._placed.update(original_uid(pod) for pod, _ in found.places)
         del self._unstarted[gang.key]
         return ()

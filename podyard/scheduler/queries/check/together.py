@@ -33,7 +33,7 @@ def most_together(
         [_without_volumes(batch.pod)] * max(_at_most(own, batch, capacity), 1)
         for batch, capacity in zip(batches, capacities, strict=True)
     ]
-    domains = bounds.areas(own, classes, capacities)
+    domains = bounds.domains(own, classes, capacities)
     most = max(each.most for each in domains)
     one_node = gang is not None and gang.topology == HOSTNAME
     added = [_on_new_nodes(site, batches, 1 if one_node else need, filters) for site in sites[1:]]

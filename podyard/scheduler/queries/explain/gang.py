@@ -24,7 +24,9 @@ def why_gang_waits(backlog: Backlog, pod: Pod) -> Unschedulable | None:
     if gang is None or backlog.gangs.key_of(pod.uid) == pod.uid or pod.uid in backlog.backed_off:
         return None
     if not quick_to_place(gang.waiting.values()):
-        return backlog.wait_of(pod.uid) or Unschedulable("InLine", "Its gang has yet to be tried.")
+        return backlog.why_waiting(pod.uid) or Unschedulable(
+            "InLine", "Its gang has yet to be tried."
+        )
     return _why_not_now(backlog, gang) or Unschedulable("InLine", "Its gang would fit now.")
 
 
@@ -39,7 +41,7 @@ def _why_not_now(backlog: Backlog, gang: Gang) -> Unschedulable | None:
             return impediment
         need = gang.missing(minimum)
         found = placement.find(tx.cluster, pods, need) if need else placement.Found([])
-        return found.wait and reasons.no_room(gang, minimum, need, found, found.wait)
+        return found.wait and reasons.no_capacity(gang, minimum, need, found, found.wait)
 
 
 def gang_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:

@@ -104,7 +104,7 @@ class _Backtrack:
         each = {index: column for index, column in each.items() if column.any()}
         if not each:
             return
-        domains = bounds.areas(cluster, [left[index] for index in each], [*each.values()], scope)
+        domains = bounds.domains(cluster, [left[index] for index in each], [*each.values()], scope)
         if len(self._plan) + max(domain.most for domain in domains) < self._length:
             return
         scarcest_first = sorted(each, key=lambda index: int(each[index].sum()) / len(left[index]))

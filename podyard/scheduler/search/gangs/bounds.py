@@ -93,7 +93,7 @@ def capacity(
     return np.maximum(each, 0, out=each)
 
 
-def areas(
+def domains(
     cluster: Cluster,
     classes: Sequence[EquivalenceClass],
     capacities: Sequence[Column],

@@ -131,7 +131,7 @@ def _arrange(
 ) -> Steps[Found]:
     cluster, pod, start = plan.cluster, classes[0][0], len(plan)
     capacities = [bounds.capacity(cluster, each[0], scope) for each in classes]
-    domains = sorted(bounds.areas(cluster, classes, capacities, scope), key=lambda d: -d.most)
+    domains = sorted(bounds.domains(cluster, classes, capacities, scope), key=lambda d: -d.most)
     orders = first_fit.orders(cluster, classes, capacities, need)
     viable = [domain for domain in domains if domain.most >= need]
     viable = _preferred_first(cluster, orders[0][0][0], viable, scope)

@@ -7,7 +7,7 @@ from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 
-def no_room(
+def no_capacity(
     gang: Gang, minimum: int, need: int, found: Found, obstacle: Unschedulable
 ) -> Unschedulable:
     """Return why a gang does not fit. The reason is the obstacle's, for autoscalers to act on."""

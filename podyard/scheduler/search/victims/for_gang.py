@@ -46,12 +46,12 @@ def search(
     if bounds.too_complex(pods, need):
         return ""
     reach = [bounds.capacity(cluster, each[0], scope, evicting=True) for each in classes]
-    domains = bounds.areas(cluster, classes, reach, scope, evicting=True)
+    domains = bounds.domains(cluster, classes, reach, scope, evicting=True)
     viable = {each.domain for each in domains if each.most >= need}
     if not viable:
         return ""
     free = [bounds.capacity(cluster, each[0], scope) for each in classes]
-    domains = [d for d in bounds.areas(cluster, classes, free, scope) if d.domain in viable]
+    domains = [d for d in bounds.domains(cluster, classes, free, scope) if d.domain in viable]
     orders = first_fit.orders(cluster, classes, reach, need)
     budget = WorkBudget(WORK_FOR_MANY, part_of=plan.work)
     for domain in sorted(domains, key=lambda each: -each.most)[:_DOMAINS_TRIED]:

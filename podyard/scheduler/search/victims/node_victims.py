@@ -65,7 +65,7 @@ class NodeVictims:
         pods = [pod for pod in pods if pod.uid not in staying]
         if not all(any(map(blocker, pods)) for blocker in blockers):
             return None
-        refused = cluster.preemptions.rejections
+        refused = cluster.preemptions.refused_deletions
         slow = {pod.uid for pod in pods if is_slow(cluster, pod)}
         harmless -= slow
         pods.sort(key=lambda p: (p.uid in harmless, p.uid not in protected, p.uid not in slow))

@@ -54,7 +54,7 @@ _APPLY_ORDER = dict.fromkeys(WORKLOAD_KINDS, 3) | {
 }
 
 
-class Scene:
+class AppliedManifests:
     """The objects that exist once manifests are applied to a cluster, before any is scheduled.
 
     `live` holds the cluster's objects by kind. With `fold`, one pod stands for all of a workload's
@@ -291,7 +291,7 @@ class Scene:
         nodes = {node.name: node for node in self._of_kind("Node")}
         new = [pod for pod in self._assigned if self.objects.get(_key(pod)) is pod]
         uids = {pod.uid for pod in new}
-        running = [p for p in self._of_kind("Pod") if p.holds_room and p.uid not in uids]
+        running = [p for p in self._of_kind("Pod") if p.occupies_node and p.uid not in uids]
         if lost := [f"{pod.full_name} on {pod.node}" for pod in running if pod.node not in nodes]:
             self._warnings.append(f"pods on unknown nodes were left out: {some(lost)}")
         for pod, reason in kubelet.rejections(nodes, running, new):
@@ -313,7 +313,7 @@ class Scene:
             if refusal:
                 self.refused[pod.uid] = refusal
                 self.invalid.add(pod.uid)
-        elif new and pod.holds_room:
+        elif new and pod.occupies_node:
             self._assigned.append(pod)
         self._put("Pod", pod)
 
