@@ -132,3 +132,20 @@ def test_a_planners_answer_is_checked_in_steps_while_nodes_go():
     draft = to_the_end(steps)
     assert draft.nodes == {name: name for name in "abcdfgh"}
     assert (draft.victims, draft.left_out.keys()) == (1, {"e"})
+
+
+def test_a_gang_rests_after_a_long_search_in_vain_so_that_later_pods_get_their_turn():
+    pods = members(7)
+    scheduler = midway(pods)
+    scheduler.tick(5)
+    for name in "ab":
+        scheduler.forget(node(name))
+    assert settle(scheduler) == {}
+
+    scheduler.observe(node("a", "1"))
+    scheduler.observe(node("z", "500m"))
+    scheduler.observe(pod("other", "100m", nodeSelector={"kubernetes.io/hostname": "z"}))
+    scheduler.tick(19)
+    assert settle(scheduler) == {"other": "z"}
+    scheduler.tick(21)
+    assert settle(scheduler).keys() == {each.name for each in pods}

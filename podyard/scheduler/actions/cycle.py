@@ -38,6 +38,8 @@ class SchedulingCycle:
         outcome: Decision | Unschedulable | None
         if nominated := resume.nominated_pods(backlog, unit):
             outcome = resume.attempt(backlog, unit, nominated)
+        elif unit.gang and (outcome := progress.why_resting(unit, backlog.cluster.now)):
+            backlog.deferred.add(unit.key)
         else:
             outcome = allocate.attempt(backlog, unit, progress)
             if isinstance(outcome, Unschedulable):
@@ -71,6 +73,7 @@ class SchedulingCycle:
         """Take what was placed out of the queue. A unit that gains or loses nominations stays."""
         backlog = self._backlog
         if unit.gang:
+            self._progress.end_turn(unit, backlog.cluster.now, None)
             backlog.queue.remove(unit.key)
             backlog.gangs.stale[unit.key] = backlog.gangs.of(unit)
             backlog.gangs.set_placeholders(unit.key, [])
@@ -87,6 +90,7 @@ class SchedulingCycle:
         backlog, cluster = self._backlog, self._backlog.cluster
         barrier = None
         if unit.gang:
+            self._progress.end_turn(unit, cluster.now, why)
             recovery.keep_placeholders(backlog, unit)
             why = replace(why, requeue_on=(*why.requeue_on, GangTurnDue(unit.key)))
             backlog.deferred |= self._progress.take_stale()  # its search may have missed a change

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -80,8 +81,8 @@ def _for_gang(
     cluster: Cluster, unit: Unit, why: Unschedulable, progress: Progress
 ) -> Preemption | Unschedulable | None:
     start = partial(for_gang.search, pods=unit.pods, need=unit.need, scope=_SCOPE)
-    found: Preemption | str | None
-    found = progress.advance(cluster, unit, Goal.VICTIMS, start, if_outdated="")
+    outdated = cast(Preemption | str, "")
+    found = progress.advance(cluster, unit, Goal.VICTIMS, start, outdated)
     if not isinstance(found, str):
         return found
     message = f"{why.message} {found}" if found else why.message

@@ -9,10 +9,12 @@ from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.partial_plan import PartialPlan
 from podyard.scheduler.state.cluster import Cluster, counts_alike
 from podyard.scheduler.values.steps import Steps
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 T = TypeVar("T")
 
 _MOST_KEPT = 16  # A unit that is overtaken or deleted may never come back for its search.
+_REST_PER_SEARCH, _LONGEST_REST = 3, 60.0
 
 
 @dataclass(slots=True)
@@ -50,6 +52,8 @@ class Progress:
         self._searches: dict[tuple[str, Goal], _GangSearch] = {}
         self._long_results: dict[tuple[str, Goal], Any] = {}
         self._stale: set[str] = set()
+        self._began: dict[str, float] = {}  # by unit: when a search that takes several steps did
+        self._rests: dict[str, tuple[float, Unschedulable]] = {}  # by unit: until when, and why
 
     def advance(
         self,
@@ -83,7 +87,24 @@ class Progress:
                 _keep(self._long_results, key, result)
             return result
         _keep(self._searches, key, search)
+        self._began.setdefault(unit.key, cluster.now)
         return None
+
+    def end_turn(self, unit: Unit, now: float, failure: Unschedulable | None) -> None:
+        """Note how the gang's turn has ended. After a long search in vain, it has to rest.
+
+        In a busy cluster something requeues it at once, and it would keep all later units waiting.
+        """
+        began = self._began.pop(unit.key, now)
+        if failure and began < now:
+            self._rests = {key: rest for key, rest in self._rests.items() if rest[0] > now}
+            until = now + min(_REST_PER_SEARCH * (now - began), _LONGEST_REST)
+            self._rests[unit.key] = until, failure
+
+    def why_resting(self, unit: Unit, now: float) -> Unschedulable | None:
+        """Return why the gang's last search failed, if it is too soon for another."""
+        until, why = self._rests.get(unit.key, (now, None))
+        return why if now < until else None
 
     def result_so_far(self, unit: Unit) -> Any:
         """Return what a long search for places found, while the search for victims goes on."""
@@ -111,6 +132,7 @@ class Progress:
         self.seen.clear()
         self._searches.clear()
         self._long_results.clear()
+        self._began.clear()
 
 
 def _catch_up(search: _GangSearch, unit: Unit) -> bool:
