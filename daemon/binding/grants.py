@@ -114,8 +114,9 @@ class GrantsStage(Stage):
         # A task has one namespace's requests, so that no pod waits for another's webhook.
         outgoing: dict[str, list[tuple[VolumeRequest, Request]]] = defaultdict(list)
         for attempt in list(self.attempts.values()):
-            with self._cycle.guarding([attempt]):
-                outgoing[attempt.pod.namespace] += self._review(attempt)
+            if attempt.stage is self:  # an earlier member's failure may have ended it
+                with self._cycle.guarding([attempt]):
+                    outgoing[attempt.pod.namespace] += self._review(attempt)
         for namespace, writes in outgoing.items():
             for start in range(0, len(writes), _BATCH):
                 self._cycle.tasks.start(self._send(namespace, dict(writes[start : start + _BATCH])))
