@@ -128,6 +128,7 @@ POD_SPEC = {
     "volumes": [_open(name=text, ephemeral={"volumeClaimTemplate": _CLAIM})],
     "hostNetwork": flag,
     "activeDeadlineSeconds": count,
+    "terminationGracePeriodSeconds": whole,
     "restartPolicy": one_of("Always", "OnFailure", "Never"),
     "priority": whole,
     "preemptionPolicy": _PREEMPTION,
@@ -137,7 +138,7 @@ POD_SPEC = {
         " ephemeralContainers evictionResponders hostAliases hostIPC hostPID hostUsers hostname"
         " hostnameOverride imagePullSecrets os readinessGates resourceClaims schedulingGates"
         " schedulingGroup securityContext serviceAccount serviceAccountName setHostnameAsFQDN"
-        " shareProcessNamespace subdomain terminationGracePeriodSeconds workloadRef"
+        " shareProcessNamespace subdomain workloadRef"
     ),
 }
 TEMPLATE = {"metadata": METADATA, "spec": POD_SPEC}
