@@ -149,3 +149,16 @@ def test_a_gang_rests_after_a_long_search_in_vain_so_that_later_pods_get_their_t
     assert settle(scheduler) == {"other": "z"}
     scheduler.tick(21)
     assert settle(scheduler).keys() == {each.name for each in pods}
+
+
+def test_a_gang_is_placed_if_every_possible_victim_ends_during_the_search_for_victims():
+    pods = [*members(6, minimum=7), urgent("small", "900m", metadata=member_of("g", 7))]
+    for steps in range(1, 16):
+        scheduler = scheduler_with([node(name, "1") for name in NAMES], [*low("abcd"), *pods])
+        for _ in range(steps):
+            scheduler.schedule_one()
+        for each in low("abcd"):
+            scheduler.forget(each)
+        settle(scheduler)
+        scheduler.tick(2)
+        assert bound_for(scheduler).keys() == {each.name for each in pods}, steps

@@ -90,10 +90,10 @@ class SchedulingCycle:
         backlog, cluster = self._backlog, self._backlog.cluster
         barrier = None
         if unit.gang:
-            self._progress.end_turn(unit, cluster.now, why)
+            if self._progress.end_turn(unit, cluster.now, why):
+                backlog.deferred.add(unit.key)  # its search may have missed a change
             recovery.keep_placeholders(backlog, unit)
             why = replace(why, requeue_on=(*why.requeue_on, GangTurnDue(unit.key)))
-            backlog.deferred |= self._progress.take_stale()  # its search may have missed a change
         elif not cluster.nomination(unit.key):
             barrier = spread.barrier(cluster, unit.pods[0], why)
         backlog.queue.park(unit, why, barrier)

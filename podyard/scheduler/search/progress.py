@@ -44,15 +44,22 @@ class _GangSearch:
     saw_change: bool = False
 
 
+@dataclass(slots=True)
+class _Turn:
+    """A gang's turn at the head of the queue, which lasts until it is placed or parked."""
+
+    began: float
+    searches: dict[Goal, _GangSearch] = field(default_factory=dict)  # the unfinished ones
+    long_results: dict[Goal, Any] = field(default_factory=dict)  # of those that took several steps
+    is_stale: bool = False  # a search that has ended may have missed a change
+
+
 class Progress:
     """The unfinished searches of one scheduler."""
 
     def __init__(self) -> None:
         self.seen: Seen = {}  # by the searches for lone pods' victims
-        self._searches: dict[tuple[str, Goal], _GangSearch] = {}
-        self._long_results: dict[tuple[str, Goal], Any] = {}
-        self._stale: set[str] = set()
-        self._began: dict[str, float] = {}  # by unit: when a search that takes several steps did
+        self._turns: dict[str, _Turn] = {}  # by unit, the latest to take a step last
         self._rests: dict[str, tuple[float, Unschedulable]] = {}  # by unit: until when, and why
 
     def advance(
@@ -68,38 +75,42 @@ class Progress:
         A search that has lost a member ends with `if_outdated`. To start again at once would let a
         gang whose members keep changing stay at the head of the queue for ever.
         """
-        key = unit.key, goal
-        self._long_results.pop(key, None)
-        search = self._searches.pop(key, None)
+        turn = self._turns[unit.key] = self._turns.pop(unit.key, None) or _Turn(cluster.now)
+        if len(self._turns) > _MOST_KEPT:
+            del self._turns[next(iter(self._turns))]
+        turn.long_results.pop(goal, None)
+        search = turn.searches.pop(goal, None)
         if search is None:
             plan = PartialPlan(cluster)
             search = _GangSearch(unit, plan, plan.run_in_steps(start(plan)))
         elif not _catch_up(search, unit):
-            self._stale.add(unit.key)
+            turn.is_stale = True
             return if_outdated
         try:
             next(search.steps)
         except StopIteration as end:
             result: T = end.value
-            if search.saw_change:
-                self._stale.add(unit.key)
+            turn.is_stale |= search.saw_change
             if search.plan.step > 1:
-                _keep(self._long_results, key, result)
+                turn.long_results[goal] = result
             return result
-        _keep(self._searches, key, search)
-        self._began.setdefault(unit.key, cluster.now)
+        turn.searches[goal] = search
         return None
 
-    def end_turn(self, unit: Unit, now: float, failure: Unschedulable | None) -> None:
-        """Note how the gang's turn has ended. After a long search in vain, it has to rest.
+    def end_turn(self, unit: Unit, now: float, failure: Unschedulable | None) -> bool:
+        """Drop the gang's searches, and return whether they may have missed a change.
 
-        In a busy cluster something requeues it at once, and it would keep all later units waiting.
+        After a long search in vain the gang has to rest. In a busy cluster something requeues it
+        at once, and it would keep all later units waiting.
         """
-        began = self._began.pop(unit.key, now)
-        if failure and began < now:
+        turn = self._turns.pop(unit.key, None)
+        if turn is None:
+            return False
+        if failure and turn.began < now:
             self._rests = {key: rest for key, rest in self._rests.items() if rest[0] > now}
-            until = now + min(_REST_PER_SEARCH * (now - began), _LONGEST_REST)
+            until = now + min(_REST_PER_SEARCH * (now - turn.began), _LONGEST_REST)
             self._rests[unit.key] = until, failure
+        return turn.is_stale or bool(turn.searches)
 
     def why_resting(self, unit: Unit, now: float) -> Unschedulable | None:
         """Return why the gang's last search failed, if it is too soon for another."""
@@ -108,31 +119,23 @@ class Progress:
 
     def result_so_far(self, unit: Unit) -> Any:
         """Return what a long search for places found, while the search for victims goes on."""
-        waits = (unit.key, Goal.VICTIMS) in self._searches
-        return self._long_results.get((unit.key, Goal.PLACES)) if waits else None
-
-    def forget(self, unit: Unit) -> None:
-        """Drop the search for the victims of a gang that has been placed without any."""
-        self._searches.pop((unit.key, Goal.VICTIMS), None)
+        turn = self._turns.get(unit.key)
+        if turn and Goal.VICTIMS in turn.searches:
+            return turn.long_results.get(Goal.PLACES)
+        return None
 
     def look_again_at(self, nodes: Collection[str]) -> None:
         """Note that the cluster has changed, and that capacity was freed on these nodes."""
         for seen in self.seen.values():
             seen.nodes.difference_update(nodes)
-        for search in self._searches.values():
-            search.saw_change = True
-
-    def take_stale(self) -> set[str]:
-        """Return the keys of the gangs to try again, whose searches may have missed a change."""
-        stale, self._stale = self._stale, set()
-        return stale
+        for turn in self._turns.values():
+            for search in turn.searches.values():
+                search.saw_change = True
 
     def clear(self) -> None:
         """Forget every search, because nothing is left in the scheduling queue to try."""
         self.seen.clear()
-        self._searches.clear()
-        self._long_results.clear()
-        self._began.clear()
+        self._turns.clear()
 
 
 def _catch_up(search: _GangSearch, unit: Unit) -> bool:
@@ -143,9 +146,3 @@ def _catch_up(search: _GangSearch, unit: Unit) -> bool:
     return unit.need == before.need and all(
         pod.uid in latest and counts_alike(pod, latest[pod.uid]) for pod in before.pods
     )
-
-
-def _keep(kept: dict[tuple[str, Goal], T], key: tuple[str, Goal], value: T) -> None:
-    kept[key] = value
-    if len(kept) > _MOST_KEPT:
-        del kept[next(iter(kept))]

@@ -63,12 +63,9 @@ def take(cluster: Cluster, pods: Sequence[Pod], need: int) -> Found:
 def take_in_steps(cluster: Cluster, unit: Unit, progress: Progress) -> Found | None:
     """Allocate as many of a gang's members as it needs, or none. None asks for another step."""
     start = partial(_allocating, pods=unit.pods, need=unit.need)
-    found: Found | None = progress.result_so_far(unit) or progress.advance(
-        cluster, unit, Goal.PLACES, start, Found([], first_fit.OUTDATED)
-    )
-    if found and found.places:
-        progress.forget(unit)
-    return found
+    outdated = Found([], first_fit.OUTDATED)
+    found: Found | None = progress.result_so_far(unit)
+    return found or progress.advance(cluster, unit, Goal.PLACES, start, outdated)
 
 
 def search(plan: PartialPlan, pods: Sequence[Pod], need: int, scope: Scope) -> Steps[Found]:
