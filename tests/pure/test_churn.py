@@ -227,7 +227,7 @@ class World:
             assert not left or len(left) + gang.succeeded >= gang.minimum, "a broken gang"
 
 
-@pytest.mark.parametrize("seed", [1, 3, 28, 131, 204])
+@pytest.mark.parametrize("seed", [1, 3, 28, 131, 204, 425])
 def test_the_scheduler_keeps_its_promises_under_churn(seed):
     world = World(seed)
     for _ in range(60):

@@ -56,6 +56,9 @@ class Preempt:
         for uid in revoked:
             backlog.release(uid)
         mark_for_eviction(backlog, evicted)
+        # A gang's search for victims is greedy, so it may succeed now that these are cheaper.
+        for _, node in filter(None, (cluster.place_of(pod.uid) for pod in evicted)):
+            cluster.events.emit(CapacityFreed(node))
         if unit.gang and evicted:
             order = {pod.uid: n for n, (pod, _) in enumerate(places)}
             backlog.gangs.of(unit).nomination_order = order
