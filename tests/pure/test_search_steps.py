@@ -162,3 +162,20 @@ def test_a_gang_is_placed_if_every_possible_victim_ends_during_the_search_for_vi
         settle(scheduler)
         scheduler.tick(2)
         assert bound_for(scheduler).keys() == {each.name for each in pods}, steps
+
+
+def test_a_gang_that_is_parked_behind_a_resting_one_is_tried_when_that_one_is_deleted():
+    pods, twins = members(7), [urgent(f"t{i}", metadata=member_of("twin", 7)) for i in range(7)]
+    scheduler = midway([*pods, *twins])
+    scheduler.tick(5)
+    for name in "ab":
+        scheduler.forget(node(name))
+    assert settle(scheduler) == {}
+
+    scheduler.observe(node("a", "1"))
+    assert settle(scheduler) == {}
+    for each in pods:
+        scheduler.forget(each)
+    settle(scheduler)
+    scheduler.tick(7)
+    assert settle(scheduler).keys() == {each.name for each in twins}

@@ -39,7 +39,7 @@ class SchedulingCycle:
         if nominated := resume.nominated_pods(backlog, unit):
             outcome = resume.attempt(backlog, unit, nominated)
         elif unit.gang and (outcome := progress.why_resting(unit, backlog.cluster.now)):
-            backlog.deferred.add(unit.key)
+            backlog.deferred.add(unit.equivalence_key)
         else:
             outcome = allocate.attempt(backlog, unit, progress)
             if isinstance(outcome, Unschedulable):
@@ -91,7 +91,7 @@ class SchedulingCycle:
         barrier = None
         if unit.gang:
             if self._progress.end_turn(unit, cluster.now, why):
-                backlog.deferred.add(unit.key)  # its search may have missed a change
+                backlog.deferred.add(unit.equivalence_key)  # its search may have missed a change
             recovery.keep_placeholders(backlog, unit)
             why = replace(why, requeue_on=(*why.requeue_on, GangTurnDue(unit.key)))
         elif not cluster.nomination(unit.key):

@@ -33,7 +33,7 @@ class Preempt:
         if plan is None or isinstance(plan, Unschedulable):
             return plan
         if not self._may_nominate(unit.key):
-            self._backlog.deferred.add(unit.key)
+            self._backlog.deferred.add(unit.equivalence_key)
             return why
         return self._carry_out(unit, plan.places, plan.victims)
 

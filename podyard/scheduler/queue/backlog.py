@@ -5,6 +5,7 @@ cluster and the queue, so that the two always agree.
 """
 
 from collections import Counter
+from collections.abc import Hashable
 
 from msgspec.structs import replace
 
@@ -35,7 +36,7 @@ class Backlog:
         self.pending: dict[str, Pod] = {}  # our pods and extender pods that need a node
         self.first_seen: dict[str, int] = {}  # the version at which each became pending
         self.backed_off: dict[str, Unschedulable] = {}
-        self.deferred: set[str] = set()  # the keys of parked units to try again in a moment
+        self.deferred: set[Hashable] = set()  # the keys of parked classes to try again in a moment
         self.pod_changes = 0  # all but those that only say why a pod waits
         self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
         self.timers = Timers()
@@ -136,9 +137,9 @@ class Backlog:
         self.cluster.events.emit(AnythingChanged())
 
     def requeue_deferred(self) -> None:
-        """Have the deferred units tried again."""
-        for unit in filter(None, map(self.queue.get, self.deferred)):
-            self.queue.requeue_class(unit.equivalence_key)
+        """Have the deferred classes tried again."""
+        for equivalence_key in self.deferred:
+            self.queue.requeue_class(equivalence_key)
         self.deferred.clear()
 
     # Giving capacity back
