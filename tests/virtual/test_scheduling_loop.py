@@ -7,6 +7,7 @@ from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.queue.freed_capacity import FreedCapacity
 from podyard.scheduler.state.shares import Shares
 from tests.builders import node_manifest, pod_manifest
+from tests.cluster.proxy import Fault
 from tests.cluster.steps import bound_pods, wait_told
 from tests.pure.yard import member_of
 from tests.virtual.webhook import crowd, pool
@@ -90,11 +91,16 @@ def test_the_time_in_which_nothing_can_be_allocated_counts_unless_paused(podyard
     assert daemon.metric("podyard_stalled_seconds") == 0
 
 
-def test_a_daemon_is_ready_only_with_a_leader_and_a_worker(podyard, redis_server):
+def test_a_daemon_is_ready_only_with_a_leader_and_a_worker(podyard, proxy, redis_server):
     def wait_unready(daemon, why):
         wait_for(lambda: why in str(daemon.request("/readyz")[1]), why)
 
+    proxy.choose = lambda call: "/leases" in call.path and call.method != "GET" and Fault(500)
     first = podyard.run(redis=redis_server.url, threadiness=0)
+    wait_unready(first, "no supervisor is leading at the moment")
+    assert first.request("/readyz")[0] == 503
+    assert first.metric("podyard_ready") == 0
+    proxy.choose = lambda call: None
     wait_unready(first, "no worker is running")
     podyard.worker(redis=redis_server.url)
     wait_for(lambda: first.request("/readyz")[0] == 200, "it to be ready")
