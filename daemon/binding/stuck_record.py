@@ -27,6 +27,7 @@ class StuckRecordStage(Stage):
         super().__init__(cycle)
         self._throttle, self._binder, self._takeover = cycle.throttle, binder, takeover
         self._idle: set[str] = set()  # the UIDs of pods that the Lease may record with no attempt
+        self._written: StuckRecord | None = StuckRecord()  # None while a write may have landed
 
     def applies(self, allocation: Allocation) -> bool:
         """Return whether the Lease may say that the pod gets no Binding."""
@@ -39,27 +40,26 @@ class StuckRecordStage(Stage):
     def step_down(self) -> None:
         """Forget the record, which holds for one term only."""
         self._idle.clear()
+        self._written = StuckRecord()
 
     async def lead(self) -> None:
         """Write the record whenever it has changed."""
         context, throttle = self._context, self._throttle
-        written: StuckRecord | None = StuckRecord()
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
             if not context.fenced:  # as the term ends, the record must stay for the next leader
                 continue
             wanted = self._current() if context.unresettable else StuckRecord()
             idle = self._add_idle_pods(wanted)
-            if wanted != written or throttle.confined.keys() != wanted.namespaces.keys():
+            if wanted != self._written or throttle.confined.keys() != wanted.namespaces.keys():
                 # A restriction holds from before the record names it until it no longer does.
                 throttle.confine(throttle.confined | wanted.namespaces)
-                self._idle |= idle
+                self._written, self._idle = None, self._idle | idle
                 try:
                     await context.leadership.record_stuck(wanted)
                 except ApiError:
-                    written = None  # the write may have landed
                     continue
-                written, self._idle = wanted, idle
+                self._written, self._idle = wanted, idle
                 throttle.confine(wanted.namespaces)
             for uid, attempt in list(self.attempts.items()):
                 if uid not in self._idle:

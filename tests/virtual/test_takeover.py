@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from podyard.daemon.leader.election import Election
 from tests.builders import pod_manifest
 from tests.cluster.extending import STOCK
 from tests.cluster.rig import LEASE
@@ -149,3 +150,21 @@ def test_a_pod_is_dropped_from_the_record_before_it_is_bound(kube, podyard, prox
     kube.create(pool("a"))
     kube.wait_bound("bad-0", "bad")
     assert at_binds == [False]
+
+
+def test_a_pod_is_bound_although_dropping_it_from_the_record_crashed(
+    kube, podyard, proxy, monkeypatch
+):
+    def crash_once(*_):
+        monkeypatch.setattr(Election, "record_stuck", record_stuck)
+        raise OverflowError("too vast")
+
+    uid = crowd(kube, "bad", 1, "4")[0]["metadata"]["uid"]
+    obstruct(proxy, ["bad"], status=REFUSED)
+    podyard.run()
+    wait_for(lambda: uid in (lease_note(kube, "podyard/stuck-binds") or ""), "the record")
+    record_stuck = Election.record_stuck
+    monkeypatch.setattr(Election, "record_stuck", crash_once)
+    kube.create(pool("a"))
+    kube.wait_bound("bad-0", "bad")
+    assert podyard.take_tracebacks()
