@@ -75,8 +75,7 @@ class Binder(Stage):
         if attempt.annotations is None and not run_hooks(self._cycle, attempt):
             return
         pod = self._view.pending[attempt.pod.uid]
-        confined = self._throttle.confined.get(pod.namespace)
-        if confined is not None and attempt.node not in confined:
+        if self._throttle.forbids(pod.namespace, attempt.node):
             self._cycle.fail(attempt, Failure(throttled(pod.namespace)))
         else:
             self._launch(InFlightBinding(attempt, pod))

@@ -122,6 +122,8 @@ class GangPermitStage(Stage):
 
     def _still_allowed(self, member: _Member) -> bool:
         pod = member.attempt.pod
+        if self._cycle.throttle.forbids(pod.namespace, member.attempt.node):
+            return False  # the binder would stop this member, and bind the rest
         now = self._view.pending[pod.uid]
         unchanged = (now.shape, now.annotations) == (pod.shape, pod.annotations)
         unchanged &= not self._context.settings.plugins  # they read more than the revision covers

@@ -81,6 +81,10 @@ class Throttle:
         for namespace in before.keys() ^ nodes.keys():
             self._apply(namespace)
 
+    def forbids(self, namespace: str, node: str) -> bool:
+        """Return whether the namespace's Bindings are confined to other nodes than this."""
+        return namespace in self.confined and node not in self.confined[namespace]
+
     def is_suspect(self, namespace: str) -> bool:
         """Return whether the namespace's calls should travel apart from the others."""
         return namespace in self._probation_until or namespace in self.throttled

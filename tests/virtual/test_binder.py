@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from podyard.daemon.binding.stuck_record import StuckRecordStage
 from podyard.daemon.core.dispatch import Dispatcher
 from tests.builders import pod_manifest
 from tests.cluster.proxy import Fault
@@ -147,6 +148,24 @@ def test_no_part_of_a_gang_is_bound_once_one_of_its_nodes_has_filled(kube, podya
     assert bound_pods(kube) == {"foreign"}
     kube.create(pod_manifest("whole-node", "4", priority=1, preemptionPolicy="Never"))
     assert kube.wait_bound("whole-node") == "b"
+
+
+def test_no_part_of_a_gang_is_bound_if_the_record_rules_out_one_of_its_nodes(
+    kube, podyard, proxy, monkeypatch
+):
+    def confine_to_one_node(_, record):
+        record.namespaces["default"] = ("a",)
+        return set()
+
+    kube.create_many([pool("a"), pool("b"), *gang("mpi", 2, cpu="4")])
+    gate = hold_binds(proxy, dry_run=True)
+    daemon = podyard.run()
+    wait_for(lambda: len(bindings(proxy, dry_run=True)) == 2, "both dry runs")
+    monkeypatch.setattr(StuckRecordStage, "_add_idle_pods", confine_to_one_node)
+    wait_for(lambda: daemon.metric("podyard_throttled_namespaces"), "the record")
+    gate.set()
+    wait_for(lambda: kube.condition("mpi-0") and kube.condition("mpi-1"), "a result for both")
+    assert not bindings(proxy)
 
 
 @pytest.mark.parametrize("pods", [[pod_manifest()], gang("mpi", 2)], ids=["pod", "gang"])
