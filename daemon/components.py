@@ -49,9 +49,8 @@ class Components(NamedTuple):
 
 def build(context: DaemonContext, pool: Pool) -> Components:
     """Build the components. They hear of each object in the order in which they are built."""
-    cycle, waker = BindingCycle(context), ExtenderWaker(context)
+    cycle = BindingCycle(context)
     binder = Binder(cycle)
-    extender_call = ExtenderCallStage(cycle, waker)
     victims = VictimsStage(cycle)
     grants = GrantsStage(cycle)
     takeover = Takeover(context, cycle.throttle)
@@ -59,7 +58,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
     gang_permit = GangPermitStage(cycle, earlier=[grants, stuck_record])
     writing = [victims, grants, stuck_record, gang_permit, binder]
     dry_run = context.settings.dry_run
-    cycle.stages = [extender_call, DryRunStage(cycle)] if dry_run else [extender_call, *writing]
+    cycle.stages = [DryRunStage(cycle)] if dry_run else writing
 
     reconciler = Reconciler(context)
     pool.on_exit.append(reconciler.sweep_now.set)
@@ -93,5 +92,8 @@ def build(context: DaemonContext, pool: Pool) -> Components:
     if not dry_run:
         features.append(StaleNominations(context, victims))
     if context.settings.extender.enabled:
+        waker = ExtenderWaker(context)
+        extender_call = ExtenderCallStage(cycle, waker)
+        cycle.stages = [extender_call, *cycle.stages]
         features += [extender_call, waker, Extender(context, binder, extender_call, waker)]
     return Components(cycle, binder, [*features, Health(context, pool, features)])
