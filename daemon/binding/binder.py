@@ -19,11 +19,11 @@ from prometheus_client.core import GaugeMetricFamily
 
 from podyard.backoff import backoff
 from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
+from podyard.daemon.binding.dry_run_binds import api_failure
 from podyard.daemon.binding.outbox import InFlightBinding, Outbox, still_wanted
 from podyard.daemon.binding.pre_bind_hooks import run_hooks
 from podyard.daemon.binding.resets import Resetter
 from podyard.daemon.binding.throttle import on_throttled_queue
-from podyard.daemon.binding.trials import api_failure
 from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target

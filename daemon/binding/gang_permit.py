@@ -13,15 +13,15 @@ from dataclasses import dataclass
 from prometheus_client import Counter
 
 from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
+from podyard.daemon.binding.dry_run_binds import dry_run_bindings, dry_run_failure
 from podyard.daemon.binding.pre_bind_hooks import run_hooks
-from podyard.daemon.binding.trials import trial_failure, try_bindings
 from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.gang_status import GangStatus
 from podyard.tasks import to_tick, wait_for_event
 
 _REVIEW_SECONDS = 0.5
 
-TRIALS = Counter(
+DRY_RUNS = Counter(
     "podyard_gang_rehearsals", "Binds of gang members tried with dryRun=All.", ["result"]
 )
 
@@ -32,12 +32,12 @@ class _Member:
     nodes_revision: Hashable  # as it was when the member entered the stage, like the next
     arrivals: int  # how many had been seen, on any node
     crowded: bool = False  # another pod has come to its node since
-    try_at: float = 0.0  # when its trial may be sent; infinite once it has been
+    dry_run_at: float = 0.0  # when its dry run may be sent; infinite once it has been
     passed: bool = False
 
 
 class GangPermitStage(Stage):
-    """Lets the members of a gang advance together, once their trials have passed."""
+    """Lets the members of a gang advance together, once their dry runs have passed."""
 
     def __init__(self, cycle: BindingCycle, earlier: Sequence[Stage]) -> None:
         """Make the stage. It waits for the members that are still in an `earlier` one."""
@@ -84,19 +84,19 @@ class GangPermitStage(Stage):
                 if (gang := self._view.gang_of.get(uid)) or stage is self:
                     by_gang[gang].append(attempt)
         # A task has one namespace's pods, so that no gang waits for another's webhook.
-        to_try: dict[str, list[_Member]] = defaultdict(list)
+        due: dict[str, list[_Member]] = defaultdict(list)
         for gang, attempts in by_gang.items():
             with self._cycle.guarding(attempts):
                 for member in self._review(gang, attempts):
-                    member.try_at = math.inf
-                    to_try[member.attempt.pod.namespace].append(member)
+                    member.dry_run_at = math.inf
+                    due[member.attempt.pod.namespace].append(member)
         size = self._cycle.batch_size
-        for members in to_try.values():
+        for members in due.values():
             for start in range(0, len(members), size):
-                self._cycle.tasks.start(self._try(members[start : start + size]))
+                self._cycle.tasks.start(self._dry_run(members[start : start + size]))
 
     def _review(self, gang: GangStatus | None, attempts: list[Attempt]) -> list[_Member]:
-        """Advance or release the gang's attempts, or return the members that need a trial first."""
+        """Advance or release the gang's attempts, or return the members that need a dry run."""
         members = [self._members[each.pod.uid] for each in attempts if each.stage is self]
         minimum = gang.terms if gang else None
         if gang is None or not isinstance(minimum, int) or gang.missing(minimum):
@@ -106,7 +106,7 @@ class GangPermitStage(Stage):
         elif not gang.missing(minimum + len(attempts) - len(members)):
             # One bind is atomic by itself, and those beyond the minimum can break nothing.
             if len(members) > 1 and gang.bound < minimum and not all(m.passed for m in members):
-                return [member for member in members if member.try_at <= time.monotonic()]
+                return [member for member in members if member.dry_run_at <= time.monotonic()]
             self._permit(members)
         return []
 
@@ -136,15 +136,15 @@ class GangPermitStage(Stage):
         for attempt in attempts:
             self._cycle.fail(attempt)
 
-    async def _try(self, batch: list[_Member]) -> None:
-        errors = await try_bindings(self._cycle, [member.attempt for member in batch])
+    async def _dry_run(self, batch: list[_Member]) -> None:
+        errors = await dry_run_bindings(self._cycle, [member.attempt for member in batch])
         for member in batch:
             attempt, error = member.attempt, errors.get(member.attempt.pod.uid)
-            TRIALS.labels("refused" if error else "passed").inc()
+            DRY_RUNS.labels("refused" if error else "passed").inc()
             member.passed = error is None
             if error and self._cycle.waits_out(attempt, error):
-                member.try_at = time.monotonic() + max(error.retry_after, _REVIEW_SECONDS)
+                member.dry_run_at = time.monotonic() + max(error.retry_after, _REVIEW_SECONDS)
             elif error and attempt.stage:
-                failure = trial_failure(attempt, error, "A trial of the bind failed")
+                failure = dry_run_failure(attempt, error, "A trial of the bind failed")
                 self._cycle.fail(attempt, failure)
         self._due.set()

@@ -14,9 +14,9 @@ from prometheus_client import Counter
 
 from podyard.backoff import backoff
 from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
+from podyard.daemon.binding.dry_run_binds import dry_run_bindings, dry_run_failure
 from podyard.daemon.binding.grants import write_for
 from podyard.daemon.binding.pre_bind_hooks import ask_hooks
-from podyard.daemon.binding.trials import trial_failure, try_bindings
 from podyard.daemon.core import permissions
 from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
 from podyard.kube import eviction, storage
@@ -36,8 +36,8 @@ log = Log(__name__)
 
 _TASKS_AT_ONCE = 8  # the rest wait here, where they can still be called off
 _TASKS_PER_NAMESPACE = 2  # so that one whose calls hang leaves slots for the rest
-_STALLED_PER_NAMESPACE = 2  # nominations that keep their capacity while their trials get no answer
-_TRIAL_LASTS = 2.0  # after this long, the worker repeats the trial before it evicts
+_STALLED_PER_NAMESPACE = 2  # nominations that keep their capacity while their dry runs hang
+_DRY_RUN_VALID = 2.0  # after this long, the worker repeats the dry run before it evicts
 _REVIEW_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
 _WATCH_PATIENCE = 10.0
@@ -60,8 +60,8 @@ class VictimsStage(Stage):
         super().__init__(cycle)
         self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
         self._namespace_slots = WeakValueDictionary[str, asyncio.Semaphore]()
-        self._on_trial: dict[str, list[Attempt]] = {}  # by namespace, the oldest first
-        self._trial_begun = asyncio.Event()
+        self._in_dry_run: dict[str, list[Attempt]] = {}  # by namespace, the oldest first
+        self._dry_run_begun = asyncio.Event()
         self._permission_in_doubt = asyncio.Event()
         self._enabled = not self._view.no_preemption
         if self._enabled:
@@ -89,10 +89,10 @@ class VictimsStage(Stage):
                     log.warning("preemption is off", why=why)
 
     async def lead(self) -> None:
-        """Call off most nominations of a namespace whose trials hang, lest they fill the nodes."""
+        """Call off most nominations of a namespace whose dry runs hang, to free their nodes."""
         while True:
-            await wait_for_event(self._trial_begun, _REVIEW_SECONDS if self._on_trial else None)
-            for namespace, attempts in self._on_trial.items():
+            await wait_for_event(self._dry_run_begun, _REVIEW_SECONDS if self._in_dry_run else None)
+            for namespace, attempts in self._in_dry_run.items():
                 if self._cycle.throttle.is_stalled(namespace):
                     standing = [attempt for attempt in attempts if attempt.stage]
                     for attempt in standing[_STALLED_PER_NAMESPACE:]:
@@ -111,7 +111,7 @@ class VictimsStage(Stage):
         evicted: set[str] = set()
         with self._cycle.guarding([attempt]):
             if victims and attempt.stage and self._hooks_approve(attempt):
-                await self._try(attempt)
+                await self._dry_run(attempt)
             tried_at = time.monotonic()
             async with self.slot(attempt.pod.namespace):
                 result = await self._evict(attempt, evicted, tried_at)
@@ -127,24 +127,21 @@ class VictimsStage(Stage):
         if not attempt.stage:
             self._scheduler.spare(victim for victim in victims if victim.uid not in evicted)
 
-    async def _try(self, attempt: Attempt) -> None:
+    async def _dry_run(self, attempt: Attempt) -> None:
         """Call the nomination off if the API server would refuse one of its binds."""
-        namespace, served, size = (
-            attempt.pod.namespace,
-            self._served_by(attempt),
-            self._cycle.batch_size,
-        )
-        self._on_trial.setdefault(namespace, []).append(attempt)
-        self._trial_begun.set()
+        namespace, size = attempt.pod.namespace, self._cycle.batch_size
+        served = self._served_by(attempt)
+        self._in_dry_run.setdefault(namespace, []).append(attempt)
+        self._dry_run_begun.set()
         try:
             for start in range(0, len(served), size):
-                if errors := await try_bindings(self._cycle, served[start : start + size]):
-                    self._trials_failed(attempt, errors)
+                if errors := await dry_run_bindings(self._cycle, served[start : start + size]):
+                    self._dry_runs_failed(attempt, errors)
                     break
         finally:
-            self._on_trial[namespace].remove(attempt)
-            if not self._on_trial[namespace]:
-                del self._on_trial[namespace]
+            self._in_dry_run[namespace].remove(attempt)
+            if not self._in_dry_run[namespace]:
+                del self._in_dry_run[namespace]
 
     async def _evict(
         self, attempt: Attempt, evicted: set[str], tried_at: float
@@ -156,7 +153,7 @@ class VictimsStage(Stage):
             evicted.update(result.evicted)
             self._report(attempt, result.evicted)
             if result.unbindable:
-                self._trials_failed(attempt, {uid: f.error for uid, f in result.unbindable})
+                self._dry_runs_failed(attempt, {uid: f.error for uid, f in result.unbindable})
             elif not result.outdated:
                 return result
             if attempt.stage:
@@ -170,13 +167,13 @@ class VictimsStage(Stage):
                 raise _NotNow
             pod = self._view.pending[attempt.pod.uid]
             left = self._still_to_evict(victim.uid for victim in attempt.allocation.victims)
-            stale = time.monotonic() - tried_at > _TRIAL_LASTS
+            stale = time.monotonic() - tried_at > _DRY_RUN_VALID
             served = self._served_by(attempt) if left else []
             bindings = tuple(Binding(Target.of(e.pod), e.node) for e in served if stale)
             writes = tuple(write for each in served for write in self._volume_writes(each))
             victims = tuple(map(Target.of, left))
-            order = PreemptionRequest(Target.of(pod), attempt.node, victims, bindings, writes)
-            return Work(order, [ref(pod, attempt.node)])
+            request = PreemptionRequest(Target.of(pod), attempt.node, victims, bindings, writes)
+            return Work(request, [ref(pod, attempt.node)])
 
         try:
             return await self._context.dispatcher.do(PREEMPT, work(), work)
@@ -224,11 +221,11 @@ class VictimsStage(Stage):
             self._call_off(attempt, failures)
         return not failures
 
-    def _trials_failed(self, attempt: Attempt, errors: Mapping[str, ApiError]) -> None:
+    def _dry_runs_failed(self, attempt: Attempt, errors: Mapping[str, ApiError]) -> None:
         if attempt.stage:
             lead_in = "A trial of the bind failed, so nobody is evicted"
             refused = (each for each in self._served_by(attempt) if each.pod.uid in errors)
-            failures = {e.pod.uid: trial_failure(e, errors[e.pod.uid], lead_in) for e in refused}
+            failures = {e.pod.uid: dry_run_failure(e, errors[e.pod.uid], lead_in) for e in refused}
             self._call_off(attempt, failures)
 
     def _call_off(self, attempt: Attempt, failures: Mapping[str, Failure]) -> None:

@@ -103,8 +103,8 @@ class GangController(Component):
     async def _abandon(self, gang: GangStatus, pods: list[Pod], message: str) -> ApiError | None:
         """Mark the members as abandoned, unless one could not be evicted."""
         api, targets = self._context.api, [Target.of(pod) for pod in pods]
-        trials = (eviction.evict(api, pod, message, INCOMPLETE, dry_run=True) for pod in targets)
-        error = await _first_error(trials)
+        calls = (eviction.evict(api, pod, message, INCOMPLETE, dry_run=True) for pod in targets)
+        error = await _first_error(calls)
         if error or gang.started or not self._context.may_act:
             return error
         return await _first_error(gangs.mark_abandoned(api, pod) for pod in targets)

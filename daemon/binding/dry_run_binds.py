@@ -1,4 +1,4 @@
-"""Trials: sending Bindings with dryRun=All, which runs admission and changes nothing."""
+"""Sending Bindings with dryRun=All, which runs admission and changes nothing."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from podyard.workers.tasks.dry_run_bind import DRY_RUN_BIND
 log = Log(__name__)
 
 
-async def try_bindings(cycle: BindingCycle, batch: Sequence[Attempt]) -> dict[str, ApiError]:
+async def dry_run_bindings(cycle: BindingCycle, batch: Sequence[Attempt]) -> dict[str, ApiError]:
     """Return the errors by UID that the Bindings of one namespace's attempts would meet."""
     namespace, throttle = batch[0].pod.namespace, cycle.throttle
     bindings = [Binding(Target.of(each.pod), each.node) for each in batch]
@@ -36,8 +36,8 @@ async def try_bindings(cycle: BindingCycle, batch: Sequence[Attempt]) -> dict[st
     return errors
 
 
-def trial_failure(attempt: Attempt, error: ApiError, lead_in: str) -> Failure:
-    """Log a trial's error, and return the failure that it means for the attempt."""
+def dry_run_failure(attempt: Attempt, error: ApiError, lead_in: str) -> Failure:
+    """Log a dry run's error, and return the failure that it means for the attempt."""
     log.warning("bind would fail", pod=attempt.pod.full_name, node=attempt.node, error=error)
     return api_failure(attempt, error, lead_in)
 
