@@ -186,9 +186,7 @@ async def _redis(settings: Settings, cluster: str | None) -> Finding:
         return Finding("Redis", "failed", str(error), "start Redis, or correct the redis setting")
     except PodyardError as error:
         return _failed("Redis", error)
-    if mismatched := [
-        name for name, member in workers.items() if member.settings != settings.digest
-    ]:
+    if mismatched := [name for name, beat in workers.items() if beat.settings != settings.digest]:
         message = f"worker {mismatched[0]} has other settings than these"
         return Finding("Redis", "warning", message, "give every process the same settings file")
     return Finding("Redis", "ok", f"{broker.address}, with {counted(len(workers), 'worker')}")

@@ -96,7 +96,7 @@ class _Supervisor:
             self._start(self._always, informer.run)
         for part in self._parts.all:
             self._start(self._always, part.run)
-        self._start(self._always, self._take_turns)
+        self._start(self._always, self._lead_when_elected)
         self._start(self._always, lambda: systemd.report_to_systemd(self._status))
         try:
             await self._fault
@@ -131,7 +131,7 @@ class _Supervisor:
 
         tasks.start(watched())
 
-    async def _take_turns(self) -> None:
+    async def _lead_when_elected(self) -> None:
         context = self._context
         for informer in context.informers.values():
             await informer.synced.wait()

@@ -74,21 +74,21 @@ def question_about(
     largest = max((len(msgspec.json.encode(body)) for body in bodies), default=1)
     most = len(manifests) + min(_MAX_PODS_MADE, _MAX_BYTES_COPIED // largest)
     live = _live(manifests, cluster_facts, warnings)
-    scene = AppliedManifests(
+    applied = AppliedManifests(
         manifests, live, cluster_facts.settings, warnings, fold=True, most=most
     )
-    pods = [item for item in scene.objects.values() if isinstance(item, Pod)]
+    pods = [item for item in applied.objects.values() if isinstance(item, Pod)]
     if not pods:
         raise BadInput("there is no pod to place, nor any workload that would make one")
     several = len(set(map(_title, pods))) > 1
     batches = []
     for pod in sorted(pods, key=lambda pod: pod.version):
-        if pod.uid in scene.invalid:
-            raise BadInput(f"{_title(pod)}: {scene.refused[pod.uid]}")
+        if pod.uid in applied.invalid:
+            raise BadInput(f"{_title(pod)}: {applied.refused[pod.uid]}")
         in_waves = pod.lifetime.ends or (pod.controller and pod.controller.kind == "Job")
-        together = scene.at_once.get(pod.uid, not in_waves)
-        copies, title = scene.copies.get(pod.uid, 1), _title(pod) if several else ""
-        refusal = scene.refused.get(pod.uid, "")
+        together = applied.at_once.get(pod.uid, not in_waves)
+        copies, title = applied.copies.get(pod.uid, 1), _title(pod) if several else ""
+        refusal = applied.refused.get(pod.uid, "")
         batches.append(
             Batch(_unplaced(pod, cluster_facts.settings), copies, together, title, refusal)
         )
@@ -97,7 +97,7 @@ def question_about(
             raise BadInput("count can be given only with one Pod or workload")
         pod = _for_copying(batches[0].pod, warnings)
         batches = [replace(batches[0], pod=pod, copies=count, together=True)]
-    stored = [(_NAME_OF[type(i)], i) for i in scene.objects.values() if type(i) in _NAME_OF]
+    stored = [(_NAME_OF[type(i)], i) for i in applied.objects.values() if type(i) in _NAME_OF]
     return Question(tuple(batches), tuple(stored), tuple(dict.fromkeys(warnings))[:_MAX_WARNINGS])
 
 

@@ -20,7 +20,7 @@ log = Log(__name__)
 
 _AT_ONCE = 32
 _WATCH_PATIENCE = 10.0  # for the watch to show a reset that was written
-_LONGEST_REST, _LONGEST_REST_IF_REFUSED = 3.0, 10.0
+_LONGEST_BACKOFF, _LONGEST_BACKOFF_IF_REFUSED = 3.0, 10.0
 _FAILURES_BEFORE_NOTICE = 3
 
 RESETS = Counter("podyard_resets", "Writes made to void a pod's Bindings.", ["cause"])
@@ -33,7 +33,7 @@ class Resetter:
         self._context = context
         self._lanes = Lanes(_AT_ONCE)
 
-    async def insist(
+    async def keep_resetting(
         self, pod: Pod, cause: str, held: str, failed: Callable[[ApiError], None]
     ) -> None:
         """Reset this version of the pod again and again, until cancelled.
@@ -51,7 +51,7 @@ class Resetter:
                 failures += 1
                 if not context.problems:  # the watches report an outage
                     self._report(pod, f"It cannot be reset, so {held}: {error}", failures)
-                longest = _LONGEST_REST if error.transient else _LONGEST_REST_IF_REFUSED
+                longest = _LONGEST_BACKOFF if error.transient else _LONGEST_BACKOFF_IF_REFUSED
                 await asyncio.sleep(max(error.retry_after, backoff(failures, 0.2, longest)))
         finally:
             context.unresettable.pop(pod.uid, None)

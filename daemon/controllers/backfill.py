@@ -1,4 +1,4 @@
-"""What backfill needs from the cluster: Jobs' deadlines, and leave to set pods'."""
+"""Follows what backfill needs: the deadlines of Jobs, and the permission to set those of pods."""
 
 from collections.abc import Iterable
 

@@ -110,7 +110,7 @@ class Reporter(Component):
     async def _keep_writing_events(self) -> None:
         while True:
             if not self._context.events:
-                await wait_for_event(self._context.told)
+                await wait_for_event(self._context.event_recorded)
             await asyncio.sleep(_GATHER_SECONDS)
             await asyncio.gather(*(self._write_events(_EVENTS_YIELD) for _ in range(2)))
 

@@ -38,7 +38,7 @@ class DaemonContext:
         self.scheduler = Scheduler(settings, time.thread_time)
         self.dispatcher = Dispatcher(broker, settings.digest, leadership)
         self.events: deque[PodEvent] = deque(maxlen=_MAX_UNWRITTEN_EVENTS)
-        self.told = asyncio.Event()  # there are new events
+        self.event_recorded = asyncio.Event()
         self.changed = asyncio.Event()  # it wakes the scheduling loop
         self.fenced = False  # no earlier leader's bind can land any more
         self.stopping = False
@@ -112,7 +112,7 @@ class DaemonContext:
         """Have an event written on the pod, once the binds allow."""
         if not self.settings.dry_run:
             self.events.append(PodEvent.now(pod, severity, reason, message))
-            self.told.set()
+            self.event_recorded.set()
 
 
 class Component:

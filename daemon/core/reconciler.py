@@ -86,8 +86,8 @@ class Reconciler(Component):
             _read_state, digest if context.leadership.valid else None
         )
         self._found = found
-        members = workers.alive.values()
-        context.dispatcher.workers = sum(m.settings == digest and not m.leaving for m in members)
+        beats = workers.alive.values()
+        context.dispatcher.workers = sum(b.settings == digest and not b.leaving for b in beats)
         if not context.leadership.valid:
             return
         self._warn_if_nobody_works()

@@ -27,7 +27,7 @@ log = Log(__name__)
 
 ADDRESS = "podyard/address"
 PAUSED = "podyard/paused"
-RELEASED_CLEAN = "podyard/released-clean"  # its value is Handover.seen
+RELEASED_CLEAN = "podyard/released-clean"  # its value is LeaseHandover.seen
 STUCK_BINDS = "podyard/stuck-binds"  # a StuckRecord, as JSON
 
 

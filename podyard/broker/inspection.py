@@ -77,11 +77,11 @@ def overview(broker: Broker, queues: Sequence[str], settings: str) -> Overview:
     workers = [
         WorkerRow(
             name,
-            round(max(found.now - member.beat, 0), 1),
-            _state_of(member, settings),
+            round(max(found.now - heartbeat.beat, 0), 1),
+            _state_of(heartbeat, settings),
             sum(task.worker == name for task in running),
         )
-        for name, member in sorted(worker_registry.read(broker).alive.items())
+        for name, heartbeat in sorted(worker_registry.read(broker).alive.items())
     ]
     return Overview(rows, workers)
 

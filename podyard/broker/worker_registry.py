@@ -43,14 +43,14 @@ def beat(
     """
     if not check_identity(broker):
         return None
-    member = Heartbeat(seconds(broker.client.time()), settings, leaving)
+    heartbeat = Heartbeat(seconds(broker.client.time()), settings, leaving)
     with broker.client.pipeline() as transaction:
         transaction.get(broker.key("settings"))
-        transaction.hset(broker.key("workers"), worker, msgspec.json.encode(member))
+        transaction.hset(broker.key("workers"), worker, msgspec.json.encode(heartbeat))
         for series, amount in counts.items():
             transaction.hincrbyfloat(broker.key("metrics"), msgspec.json.encode(series), amount)
-        leaders = transaction.execute()[0]
-    return leaders.decode(errors="replace") if leaders else None
+        leader_digest = transaction.execute()[0]
+    return leader_digest.decode(errors="replace") if leader_digest else None
 
 
 def publish_settings(broker: Broker, digest: str) -> None:
@@ -62,15 +62,15 @@ def read(broker: Broker) -> WorkerRegistry:
     """Return the registered workers, judged by Redis's clock."""
     with broker.client.pipeline() as transaction:
         time, found = transaction.time().hgetall(broker.key("workers")).execute()
-    members = {
+    heartbeats = {
         name.decode(errors="replace"): parse(text, Heartbeat) for name, text in found.items()
     }
     alive = {
-        name: member
-        for name, member in members.items()
-        if member and seconds(time) - member.beat < SILENT_SECONDS
+        name: heartbeat
+        for name, heartbeat in heartbeats.items()
+        if heartbeat and seconds(time) - heartbeat.beat < SILENT_SECONDS
     }
-    return WorkerRegistry(alive, sorted(members.keys() - alive.keys()))
+    return WorkerRegistry(alive, sorted(heartbeats.keys() - alive.keys()))
 
 
 def unregister(broker: Broker, worker: str, queues: Iterable[str]) -> None:

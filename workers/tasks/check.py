@@ -30,7 +30,7 @@ class Questions(Value, frozen=True):
 
     state: Position  # how far the journal must have been read
     requests: list[str]  # each a Question, as JSON
-    ticket: str  # by which they are withdrawn
+    ticket: str  # by which they are cancelled
 
 
 class _CheckRunner:
@@ -44,7 +44,7 @@ class _CheckRunner:
 
     async def __call__(self, context: WorkerContext, questions: Questions) -> Answers:
         run, gone = asyncio.get_running_loop().run_in_executor, threading.Event()
-        watcher = asyncio.create_task(_watch_for_withdrawal(context, questions.ticket, gone))
+        watcher = asyncio.create_task(_watch_for_cancellation(context, questions.ticket, gone))
         answers: list[Answer] = []
         try:
             while len(answers) < len(questions.requests) and not gone.is_set():
@@ -75,8 +75,10 @@ class _CheckRunner:
         return self._checker.answer_some(questions.requests[done:])
 
 
-async def _watch_for_withdrawal(context: WorkerContext, ticket: str, gone: threading.Event) -> None:
-    """Set `gone` once the caller has withdrawn its questions."""
+async def _watch_for_cancellation(
+    context: WorkerContext, ticket: str, gone: threading.Event
+) -> None:
+    """Set `gone` once the caller has cancelled its questions."""
     while not gone.is_set():
         await asyncio.sleep(_POLL_SECONDS)
         with suppress(RedisDown):

@@ -15,7 +15,7 @@ class Answer(Value, frozen=True, omit_defaults=True, rename="camel"):
 
 
 class Answers(Value, frozen=True):
-    """The answers in order, up to a mistake, a withdrawal, or the loss of the journal."""
+    """The answers in order, up to a mistake, a cancellation, or the loss of the journal."""
 
     answers: list[Answer]
     mistake: str | None = None

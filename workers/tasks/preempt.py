@@ -36,14 +36,14 @@ class PreemptionResult(Value, frozen=True):
     unbindable: tuple[tuple[str, ApiFailure], ...] = ()  # by UID
 
 
-async def preempt(context: WorkerContext, order: PreemptionRequest) -> PreemptionResult:
+async def preempt(context: WorkerContext, request: PreemptionRequest) -> PreemptionResult:
     """Try every write as a dry run, and then nominate the pod and evict its victims."""
-    api, victims = context.api, order.victims
+    api, victims = context.api, request.victims
     message = f"{context.settings.scheduler_name}: preempted for a pod of higher priority"
     # If one pod cannot be bound or one victim cannot be deleted, the evictions would be in vain.
-    if failures := await try_all(context, list(order.bindings)):
+    if failures := await try_all(context, list(request.bindings)):
         return PreemptionResult(unbindable=tuple(failures.items()))
-    errors = await _errors(storage.write(api, each, dry_run=True) for each in order.volume_writes)
+    errors = await _errors(storage.write(api, each, dry_run=True) for each in request.volume_writes)
     if refusal := next((error for error in errors if error and not error.outdated), None):
         return PreemptionResult(
             error=f"a volume could not be asked for, so nobody is evicted: {refusal}"
@@ -52,7 +52,7 @@ async def preempt(context: WorkerContext, order: PreemptionRequest) -> Preemptio
     if refusals := _refusals(victims, errors):
         return PreemptionResult(error=next(iter(refusals.values())), undeletable=tuple(refusals))
     try:
-        await eviction.nominate(api, order.pod, order.node)
+        await eviction.nominate(api, request.pod, request.node)
     except ApiError as error:
         return (
             PreemptionResult(outdated=True)

@@ -27,7 +27,7 @@ from podyard.workers.tasks.delegate.job import (
 if TYPE_CHECKING:
     from podyard.workers.tasks.delegate.capacity import RemoteCapacity
 
-_couriers: dict[tuple[str, str], ReplicaClient] = {}  # by service and replica; they cache tokens
+_clients: dict[tuple[str, str], ReplicaClient] = {}  # by service and replica; they cache tokens
 
 
 class Step(Value, frozen=True):
@@ -136,12 +136,12 @@ class _Handover:
 
     async def _send(self, replica: Replica) -> None:
         live, settings, before = self._live, self._settings, self._record
-        courier = _couriers.setdefault(
+        client = _clients.setdefault(
             (self._service.name, replica.name),
             ReplicaClient(replica, self._service.name, settings.timeout),
         )
         try:
-            credentials = await courier.credentials()
+            credentials = await client.credentials()
         except PodyardError as error:
             if not before.sends:
                 await self._refused_by(replica)
@@ -150,7 +150,7 @@ class _Handover:
         since = before.since if before.sends else int(time.time())
         await live.update_record(replica=replica.name, sends=before.sends + 1, since=since)
         via = (*before.visited, settings.cluster_id)
-        verdict, why = await courier.send(credentials, wrapped, live.job.uid, via)
+        verdict, why = await client.send(credentials, wrapped, live.job.uid, via)
         if verdict is SendStatus.TAKEN:
             await self._taken_by(replica)
         elif verdict is SendStatus.LOOP:
