@@ -145,9 +145,8 @@ def _local_addresses(settings: Settings, port: int) -> list[local_users.Address]
     if settings.tls.client_ca_file or not is_loopback(host):
         return []
     # gRPC resolves localhost to both families, whatever /etc/hosts says.
-    return [
-        (each, port) for each in (("127.0.0.1", "::1") if host.lower() == "localhost" else (host,))
-    ]
+    hosts = ("127.0.0.1", "::1") if host.lower() == "localhost" else (host,)
+    return [(each, port) for each in hosts]
 
 
 def _listen(

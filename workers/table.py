@@ -37,9 +37,9 @@ _ALL: tuple[Task[Any, Any], ...] = (
     STORE_PLAN,
 )
 
-_THROTTLED = "throttled"  # it takes any task, for namespaces whose calls hang
+THROTTLED_QUEUE = "throttled"  # it takes any task, for namespaces whose calls hang
 
 TASKS = {task.name: task for task in _ALL}
-QUEUES = (*dict.fromkeys(task.queue for task in _ALL), _THROTTLED)
+QUEUES = (*dict.fromkeys(task.queue for task in _ALL), THROTTLED_QUEUE)
 # Their tasks call other people's programs, many of which may be dead at once.
-SLOW_QUEUES = frozenset({ASK_PLANNERS.queue, _THROTTLED})
+SLOW_QUEUES = frozenset({ASK_PLANNERS.queue, THROTTLED_QUEUE})

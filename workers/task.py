@@ -26,9 +26,7 @@ class WorkerContext:
     settings: Settings
     api: Api
     broker: Broker
-    counts: Counter[Series] = field(
-        default_factory=Counter
-    )  # sent to Redis with the next heartbeat
+    counts: Counter[Series] = field(default_factory=Counter)  # sent with the next heartbeat
     bind_lanes: Lanes = field(default_factory=lambda: Lanes(_BINDS_AT_ONCE))
     volume_lanes: Lanes = field(default_factory=lambda: Lanes(_BINDS_AT_ONCE))
     report_lanes: Lanes = field(default_factory=lambda: Lanes(_REPORTS_AT_ONCE))

@@ -88,9 +88,8 @@ class Binder(Stage):
             attempt.answer(f"the bind failed: {cause}")
             held = f"its room on node {attempt.node} stays held"
             failed = functools.partial(self._throttle.failed, pod.namespace, pod.uid)
-            binding.reset = self._cycle.tasks.start(
-                self._resetter.keep_resetting(pod, cause, held, failed)
-            )
+            resetting = self._resetter.keep_resetting(pod, cause, held, failed)
+            binding.reset = self._cycle.tasks.start(resetting)
         return binding is not None
 
     def step_down(self) -> None:

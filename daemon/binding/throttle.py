@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from podyard.daemon.core.context import DaemonContext
 from podyard.kube.errors import ApiError
 from podyard.logs import Log
+from podyard.workers.table import THROTTLED_QUEUE
 from podyard.workers.task import P, R, Task
 
 log = Log(__name__)
@@ -30,7 +31,7 @@ _PROBATION_SECONDS, _SUCCESSES_TO_PASS = 60.0, 16
 
 def on_throttled_queue(task: Task[P, R]) -> Task[P, R]:
     """Return the task for the queue on which slow tasks hold up no others."""
-    return replace(task, queue="throttled")
+    return replace(task, queue=THROTTLED_QUEUE)
 
 
 @dataclass(slots=True)

@@ -59,11 +59,8 @@ def is_due(pod: Pod, why: Unschedulable, last: LastWrite, now: float) -> bool:
 
 
 def _shown_on(pod: Pod) -> Unschedulable:
-    return (
-        Unschedulable(pod.scheduled.reason, pod.scheduled.message)
-        if pod.scheduled
-        else Unschedulable("", "")
-    )
+    shown = pod.scheduled
+    return Unschedulable(shown.reason, shown.message) if shown else Unschedulable("", "")
 
 
 class Reporter(Component):
@@ -71,12 +68,11 @@ class Reporter(Component):
 
     def __init__(self, context: DaemonContext, binder: Binder) -> None:
         self._context, self._view, self._binder = context, context.scheduler.view, binder
-        self._rate = RateLimit(context.settings.reports.qps, context.settings.reports.burst)
+        reports = context.settings.reports
+        self._rate = RateLimit(reports.qps, reports.burst)
         # Its own, or the retries of a few namespaces would use up the rate for the rest.
-        self._isolated_rate = RateLimit(
-            context.settings.reports.qps, context.settings.reports.burst
-        )
-        self._size = min(_BATCH, context.settings.reports.burst)
+        self._isolated_rate = RateLimit(reports.qps, reports.burst)
+        self._size = min(_BATCH, reports.burst)
         self._events = Isolator(self._write_event_batch, lambda event: event.pod.namespace, _BATCH)
         self._conditions = Isolator(self._write_conditions, lambda due: due.namespace, self._size)
         self._to_review: dict[str, None] = {}  # UIDs, in order

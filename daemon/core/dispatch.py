@@ -77,9 +77,8 @@ class Dispatcher:
     def __init__(self, broker: Broker, settings_digest: str, leadership: Leadership) -> None:
         self.sender = Sender(broker, QUEUES)
         self.sent: dict[str, Sent] = {}
-        self.workers = (
-            0  # that are alive and take our tasks; the reconciler sets this and `problem`
-        )
+        # The reconciler sets the next two.
+        self.workers = 0  # that are alive and take our tasks
         self.problem: str | None = "not reached yet"
         self.draining = False  # we are stopping, and what is left to send needs no Lease
         self.on_failure: list[Callable[[str], None]] = []

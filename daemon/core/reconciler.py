@@ -94,14 +94,9 @@ class Reconciler(Component):
         for worker in workers.silent:
             log.warning("a worker has stopped beating", worker=worker)
             await context.broker.run(worker_registry.unregister, worker, QUEUES)
-        task_ids = (
-            (ours & context.dispatcher.sent.keys()) | found.entries.keys() | found.taken.keys()
-        )
-        losses = {
-            task_id: loss
-            for task_id in task_ids
-            if (loss := self._loss_of(task_id, found, workers))
-        }
+        ours &= context.dispatcher.sent.keys()
+        task_ids = ours | found.entries.keys() | found.taken.keys()
+        losses = {each: loss for each in task_ids if (loss := self._loss_of(each, found, workers))}
         for task_id in self._confirmed(losses):
             await self._take_back(task_id, losses[task_id])
 

@@ -85,9 +85,8 @@ def interrupt(broker: Broker, listeners: Iterable[Listener]) -> None:
     """Interrupt the listeners' waits, so that they see a change of `accepting` or `stopping`."""
     with broker.client.pipeline() as transaction:
         for listener in listeners:
-            transaction.rpush(listener.interrupt_key, "").expire(
-                listener.interrupt_key, _POLL_SECONDS
-            )
+            transaction.rpush(listener.interrupt_key, "")
+            transaction.expire(listener.interrupt_key, _POLL_SECONDS)
         transaction.execute()
 
 

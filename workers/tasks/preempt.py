@@ -54,11 +54,9 @@ async def preempt(context: WorkerContext, request: PreemptionRequest) -> Preempt
     try:
         await eviction.nominate(api, request.pod, request.node)
     except ApiError as error:
-        return (
-            PreemptionResult(outdated=True)
-            if error.outdated
-            else PreemptionResult(error=str(error))
-        )
+        if error.outdated:
+            return PreemptionResult(outdated=True)
+        return PreemptionResult(error=str(error))
     victims = _without_errors(victims, errors)
     errors = await _errors(eviction.evict(api, victim, message) for victim in victims)
     evicted = tuple(victim.uid for victim in _without_errors(victims, errors))

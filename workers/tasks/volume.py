@@ -29,11 +29,9 @@ async def write_all(
             async with context.volume_lanes.one(request.claim.namespace):
                 return VolumeWriteResult(await storage.write(context.api, request))
         except ApiError as error:
-            return (
-                VolumeWriteResult()
-                if error.outdated
-                else VolumeWriteResult(None, str(error), error.status)
-            )
+            if error.outdated:
+                return VolumeWriteResult()
+            return VolumeWriteResult(None, str(error), error.status)
 
     return await asyncio.gather(*map(write, requests))
 

@@ -53,9 +53,7 @@ class Handovers:
         self._tasks = Tasks()
         self._busy: set[str] = set()  # the UIDs of Jobs and pods
         self._slots = {s.name: asyncio.Semaphore(_STEPS_AT_ONCE) for s in self._settings.services}
-        self._backoff_ends: dict[str, dict[str, float]] = defaultdict(
-            dict
-        )  # by service and replica
+        self._backoff_ends: dict[str, dict[str, float]] = defaultdict(dict)  # by service, replica
 
     def backed_off(self, service: Service) -> tuple[str, ...]:
         """Return the service's replicas that are backed off."""

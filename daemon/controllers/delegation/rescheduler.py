@@ -34,11 +34,8 @@ class Rescheduler(Component):
     """Starts a handover for each Job that is due, and releases pods whose attempt is over."""
 
     def __init__(self, context: DaemonContext, handovers: Handovers) -> None:
-        self._context, self._handovers, self._settings = (
-            context,
-            handovers,
-            context.settings.delegation,
-        )
+        self._context, self._handovers = context, handovers
+        self._settings = context.settings.delegation
         self._jobs = {  # by namespace, so that no other's Jobs need be readable
             name: Informer(
                 context.api, Kind("Job", f"namespaces/{name}/jobs", decode_job, "batch/v1")
@@ -50,7 +47,7 @@ class Rescheduler(Component):
         self._acting = False
         for informer in self._jobs.values():
             informer.subscribe(self._job_changed, self._job_gone)
-        context.pods.subscribe(self._pod_changed, lambda pod: self._forget(pod.uid))
+        context.pods.subscribe(self._pod_changed, self._forget)
 
     async def run(self) -> None:
         """Watch the Jobs of the services' namespaces."""
@@ -105,10 +102,10 @@ class Rescheduler(Component):
         if pod.namespace in self._jobs and _MARK.fullmatch(pod.annotations.get(WITHDRAWN, "")):
             self._withdrawn[pod.uid] = pod
         else:
-            self._forget(pod.uid)
+            self._forget(pod)
 
-    def _forget(self, uid: str) -> None:
-        self._withdrawn.pop(uid, None)
+    def _forget(self, pod: Pod) -> None:
+        self._withdrawn.pop(pod.uid, None)
 
     def _release_strays(self, of_job: str | None = None) -> None:
         for pod in self._withdrawn.values() if self._acting else ():

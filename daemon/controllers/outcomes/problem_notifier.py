@@ -47,9 +47,8 @@ class ProblemNotifier(Component):
             while True:
                 await asyncio.sleep(review_seconds(stuck_after))
                 now = time.monotonic()
-                for uid in [
-                    uid for uid, since in self._starting.items() if now - since > stuck_after
-                ]:
+                late = [uid for uid, since in self._starting.items() if now - since > stuck_after]
+                for uid in late:
                     self._report_lost(context.nodes.items[uid], "The node is not ready.")
         finally:
             self._leading = False

@@ -153,9 +153,7 @@ def decode_job(json: bytes | msgspec.Raw) -> ServiceJob:
     ignores = any(r["action"] == "Ignore" for r in spec.pod_failure_policy.get("rules") or ())
     ended = status.succeeded or status.failed or any(status.uncounted_terminated_pods.values())
     true = {condition.type for condition in status.conditions if condition.status == "True"}
-    record = HandoverRecord(
-        HandoverStage.STAYING
-    )  # if it cannot be read, nothing is known of the Job
+    record = HandoverRecord(HandoverStage.STAYING)  # nothing is known if it cannot be read
     with suppress(ValueError, RecursionError):
         record = msgspec.json.decode(metadata.annotations.get(RECORD, "{}"), type=HandoverRecord)
     return ServiceJob(
@@ -243,9 +241,8 @@ class LiveJob:
     async def abandon(self, stage: HandoverStage) -> None:
         """End the attempt, which lets its pods go, and have the Job run here."""
         job = self.job
-        ours = (
-            job.suspended and job.record.stage is not HandoverStage.HOLDING
-        )  # else a user suspended it
+        # While its pods are only being withdrawn, a suspension can only be a user's.
+        ours = job.suspended and job.record.stage is not HandoverStage.HOLDING
         generation = job.generation + 1 if ours else job.record.generation
         fresh = HandoverRecord(stage, job.record.visited, job.record.named, generation)
         await self.set_suspended(job.suspended and not ours, **msgspec.structs.asdict(fresh))
