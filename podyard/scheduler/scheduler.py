@@ -20,7 +20,7 @@ from podyard.scheduler.actions import allocate, extender, preempt
 from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.cycle import SchedulingCycle
 from podyard.scheduler.filters.registry import FILTERS
-from podyard.scheduler.filters.stuck_binds import stuck_binds
+from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.planned_sets import PodSets
 from podyard.scheduler.queries.extender import FILTERS as EXTENDER_FILTERS
 from podyard.scheduler.queue.backlog import Backlog
@@ -338,7 +338,7 @@ class Scheduler:
 
     def throttle(self, namespace: str, on: bool) -> None:
         """Stop or resume allocating to the namespace's pods."""
-        stuck_binds(self._cluster).throttle(namespace, on)
+        self._cluster.index(StuckBinds).throttle(namespace, on)
         self.on_change()
 
     def step_down(self) -> None:

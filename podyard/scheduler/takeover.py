@@ -14,7 +14,7 @@ from podyard.model.requests import Amounts
 from podyard.model.shape import Shape
 from podyard.scheduler.filters import node_affinity, pool, taints
 from podyard.scheduler.filters.filter import FilterChain
-from podyard.scheduler.filters.stuck_binds import stuck_binds
+from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state.node_table import MOST, Mask, Scores
 
@@ -27,7 +27,7 @@ class TakeoverFence:
 
     def __init__(self, backlog: Backlog) -> None:
         self._backlog, self._cluster = backlog, backlog.cluster
-        self._stuck = stuck_binds(backlog.cluster)
+        self._stuck = backlog.cluster.index(StuckBinds)
 
     @property
     def unfenced(self) -> list[Pod]:

@@ -23,7 +23,6 @@ from podyard.scheduler.queries.volumes import volume_trouble
 from podyard.scheduler.queries.what_if import WhatIfQueries
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state import time_limits
-from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.journal import Journal
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.state.shares import Shares
@@ -122,7 +121,7 @@ class SchedulerView:
 
     def gang(self, key: str) -> GangStatus | None:
         """Return the gang with this key, if it has a member."""
-        return self._cluster.index(GangIndex).gangs.get(key) if self.gang_of else None
+        return self._backlog.gangs.named(key)
 
     def dialects_waiting(self) -> set[str]:
         """Return the names of the dialects in which a gang has a pending member."""
@@ -167,10 +166,8 @@ class SchedulerView:
 
     def ends(self, pod: Pod, start: float) -> tuple[float, float]:
         """Return when the pod says that it will end, and when Kubernetes would stop it."""
-        cluster = self._cluster
-        return time_limits.stated_end(cluster, pod, start), time_limits.enforced_end(
-            cluster, pod, start
-        )
+        stated = time_limits.stated_end(self._cluster, pod, start)
+        return stated, time_limits.enforced_end(self._cluster, pod, start)
 
     def is_overdue(self, pod: Pod) -> bool:
         """Return whether the pod has outstayed its grace period, and may never leave."""

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from podyard.model.lifetime import Job
 from podyard.scheduler.actions import backfill
-from podyard.scheduler.search.estimates import as_date
 from podyard.scheduler.search.forecast import soonest
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.journal import Journal, Page, replay
 from podyard.scheduler.values.allocation import Deadline
+from podyard.scheduler.values.explanation import as_date
 from podyard.settings.shares import BackfillSettings, Share
 from tests.builders import node, pod
 from tests.pure.asking import answer, explain

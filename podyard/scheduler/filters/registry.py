@@ -35,9 +35,7 @@ from podyard.scheduler.filters.filter import Filter, FilterChain, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
-from podyard.scheduler.values.unschedulable import (
-    Rejection,
-)
+from podyard.scheduler.values.unschedulable import Rejection
 
 
 def _beside_nominees(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:

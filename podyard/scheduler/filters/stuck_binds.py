@@ -25,11 +25,6 @@ from podyard.scheduler.values.unschedulable import Rejection, Unschedulable, thr
 HELD_BACK = "node(s) had room held back for a pod that could not be reset after a crash"
 
 
-def stuck_binds(cluster: Cluster) -> "StuckBinds":
-    """Return the cluster's one record of stuck binds."""
-    return cluster.index(StuckBinds)
-
-
 @dataclass(frozen=True)
 class _Unfenced:
     pod: Pod

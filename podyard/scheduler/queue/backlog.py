@@ -13,7 +13,7 @@ from podyard.backoff import backoff
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import equivalence
 from podyard.scheduler.filters.registry import FILTERS
-from podyard.scheduler.filters.stuck_binds import stuck_binds
+from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.queue.events import AnythingChanged, GangTurnDue
 from podyard.scheduler.queue.freed_capacity import FreedCapacity, freed_nodes
 from podyard.scheduler.queue.gangs import GangQueue
@@ -188,7 +188,7 @@ class Backlog:
         def end() -> None:
             if self.backed_off.get(uid) is not why:
                 return
-            if self.pending[uid].namespace in stuck_binds(self.cluster).throttled:
+            if self.pending[uid].namespace in self.cluster.index(StuckBinds).throttled:
                 # The pods that have not been tried go first, or the same few would take every turn.
                 self.timers.after(max(seconds, 1.0), end)
             else:

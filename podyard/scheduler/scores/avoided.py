@@ -123,11 +123,6 @@ class Avoided:
                 self._unmark(uid, node)
 
 
-def key(cluster: Cluster, pod: Pod) -> Hashable:
-    """Return all that the pod's scores in this module depend on, besides the nodes."""
-    return cluster.index(Avoided).key(pod)
-
-
 def times(cluster: Cluster, pod: Pod) -> Counts | None:
     """Return, for each node, how often it has given the pod a cause to avoid it."""
     avoided, table = cluster.index(Avoided), cluster.table
@@ -155,11 +150,6 @@ def shuffled(cluster: Cluster, pod: Pod) -> Counts | None:
         return None
     random = np.random.default_rng((crc32(pod.uid.encode()), refusals))
     return random.permutation(len(cluster.table)).astype(np.int32)
-
-
-def refusals_on(cluster: Cluster, pod: Pod, node: str) -> int:
-    """Return how often the pod's own bind was refused on the node lately."""
-    return cluster.index(Avoided).refusals(pod, node)
 
 
 def _namespace(pod: Pod) -> str:

@@ -13,9 +13,6 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Unschedulable
-from podyard.text import timestamp
-
-_LAST_DATE = 253_402_300_799  # the end of the year 9999
 
 
 def demand_of(cluster: Cluster, unit: Unit) -> Demand | None:
@@ -67,7 +64,7 @@ def start_of(cluster: Cluster, pod: Pod, demand: Demand) -> float | None:
         return None
     if reservation and pod.uid in reservation.pods:
         return None if reservation.start is None else max(reservation.start, cluster.now)
-    free = soonest(cluster, demand, DEFAULT_SCOPE.without_reservations(), timed=True)
+    free = soonest(cluster, demand, Scope(reservations=False), timed=True)
     if free is None:
         return None
     if (
@@ -83,8 +80,3 @@ def start_of(cluster: Cluster, pod: Pod, demand: Demand) -> float | None:
     if reservation.end is not None:
         times.append(max(free.at, reservation.end))
     return min(times, default=None)
-
-
-def as_date(time: float) -> str:
-    """Return the time as a timestamp, however far off it is."""
-    return timestamp(min(time, _LAST_DATE))

@@ -58,6 +58,7 @@ class LastNodeCache:
             or term_index.apart.selecting(pod)
         ):
             return None
-        plugin_key, avoided_key = plugins.equivalence_key(cluster, pod), avoided.key(cluster, pod)
+        plugin_key = plugins.equivalence_key(cluster, pod)
+        avoided_key = cluster.index(avoided.Avoided).key(pod)
         annotations = plugin_key and cluster.store.revision(NodeAnnotations)
         return shape, cluster.table, cluster.images.revision, plugin_key, annotations, avoided_key

@@ -3,12 +3,7 @@
 import numpy as np
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import (
-    device_classes,
-    node_affinity,
-    planned_nodes,
-    volume_reasons,
-)
+from podyard.scheduler.filters import device_classes, node_affinity, planned_nodes, volume_reasons
 from podyard.scheduler.filters.filter import FilterChain, Flags
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.scores.ranking import best_row

@@ -12,7 +12,7 @@ from podyard.scheduler.queue.gangs import GangVictimsChanged
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.progress import Goal, Progress
 from podyard.scheduler.search.victims import for_gang, terminating
-from podyard.scheduler.search.victims.for_gang import Preemption as Preemption
+from podyard.scheduler.search.victims.for_gang import Preemption
 from podyard.scheduler.search.victims.for_pod import VictimSearch
 from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.search.work import UNLIMITED, WorkBudget

@@ -20,10 +20,6 @@ class Scope(Value, frozen=True):
     domain: tuple[str, str] | None = None  # a gang's key, and the topology domain that it must use
     planned: Mapping[str, tuple[str, ...] | None] | None = None  # by UID; overrides the cluster's
 
-    def without_reservations(self) -> "Scope":
-        """Return a scope in which no node is reserved."""
-        return replace(self, reservations=False)
-
     def without_backfill(self) -> "Scope":
         """Return the scope for choosing victims: once they had left, a pod might end too late."""
         return replace(self, backfill=False)

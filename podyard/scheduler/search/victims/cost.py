@@ -76,7 +76,7 @@ def cost_of(
     times = avoided.times(cluster, pod)
     avoidance = 0 if times is None else int(times[cluster.table.row_of[node]])
     refused = sum(cluster.preemptions.refused_deletions[victim.uid] for victim in victims)
-    refused_binds = avoided.refusals_on(cluster, pod, node) if avoidance else 0
+    refused_binds = cluster.index(avoided.Avoided).refusals(pod, node) if avoidance else 0
     slow = sum(is_slow(cluster, victim) for victim in victims)
     harmed = _harmed(cluster, victims)
     if not harmed:
