@@ -31,9 +31,8 @@ from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.state.cluster import Cluster, Entry
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.takeover import TakeoverFence
-from podyard.scheduler.values.allocation import Allocation, AllocationKind, VolumeGrant
+from podyard.scheduler.values.allocation import Allocation, AllocationKind, Decision, VolumeGrant
 from podyard.scheduler.values.avoidance import AvoidedFor
-from podyard.scheduler.values.decision import Decision
 from podyard.scheduler.values.expired_gang import ExpiredGang
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.volumes import Declined

@@ -10,8 +10,7 @@ from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.progress import Progress
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import Scope
-from podyard.scheduler.values.allocation import AllocationKind
-from podyard.scheduler.values.decision import Decision
+from podyard.scheduler.values.allocation import AllocationKind, Decision
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 # These wait for capacity that is still in use, so they take none from a pod that is being bound.

@@ -7,12 +7,11 @@ from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.preempt import Preempt
 from podyard.scheduler.filters import spread
 from podyard.scheduler.queue.backlog import Backlog
-from podyard.scheduler.queue.events import GangTurnDue
 from podyard.scheduler.queue.freed_capacity import freed_nodes
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.progress import Progress
-from podyard.scheduler.values.allocation import AllocationKind
-from podyard.scheduler.values.decision import Decision
+from podyard.scheduler.values.allocation import AllocationKind, Decision
+from podyard.scheduler.values.events import GangTurnDue
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 

@@ -9,8 +9,7 @@ from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import nominations, preemption
 from podyard.scheduler.search.progress import Progress
-from podyard.scheduler.values.allocation import AllocationKind
-from podyard.scheduler.values.decision import Decision
+from podyard.scheduler.values.allocation import AllocationKind, Decision
 from podyard.scheduler.values.events import CapacityFreed
 from podyard.scheduler.values.unschedulable import Unschedulable
 

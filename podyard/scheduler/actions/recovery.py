@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from podyard.scheduler.queue.backlog import Backlog
-from podyard.scheduler.queue.events import GangTurnDue
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import placeholders
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.values.events import GangTurnDue
 
 
 def lift_placeholders(backlog: Backlog, unit: Unit) -> None:

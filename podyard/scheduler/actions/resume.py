@@ -7,7 +7,7 @@ from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import nominations
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import Scope
-from podyard.scheduler.values.decision import Decision
+from podyard.scheduler.values.allocation import Decision
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 

@@ -14,7 +14,6 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import equivalence
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import StuckBinds
-from podyard.scheduler.queue.events import AnythingChanged, GangTurnDue
 from podyard.scheduler.queue.freed_capacity import FreedCapacity, freed_nodes
 from podyard.scheduler.queue.gangs import GangQueue
 from podyard.scheduler.queue.ordering import FairShare
@@ -23,7 +22,13 @@ from podyard.scheduler.queue.timers import Timers
 from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.state.cluster import Cluster, counts_alike
 from podyard.scheduler.values.allocation import AllocationKind
-from podyard.scheduler.values.events import CapacityFreed, Event, NomineeLeft
+from podyard.scheduler.values.events import (
+    AnythingChanged,
+    CapacityFreed,
+    Event,
+    GangTurnDue,
+    NomineeLeft,
+)
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import Unschedulable
 

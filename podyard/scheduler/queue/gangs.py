@@ -16,12 +16,8 @@ from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex
 from podyard.scheduler.values.allocation import Allocation
-from podyard.scheduler.values.events import CapacityFreed, Event
+from podyard.scheduler.values.events import CapacityFreed, GangVictimsChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
-
-
-class GangVictimsChanged(Event, frozen=True):
-    """A gang whose members differ in priority has changed, so it may now be evicted whole."""
 
 
 def no_quorum(

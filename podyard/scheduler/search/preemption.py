@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.registry import FILTERS
-from podyard.scheduler.queue.gangs import GangVictimsChanged
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.progress import Goal, Progress
 from podyard.scheduler.search.victims import for_gang, terminating
@@ -20,7 +19,12 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import policy_for
 from podyard.scheduler.state.gangs import WAITING_FOR_GANG
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
-from podyard.scheduler.values.events import CapacityFreed, Event, ReservationChanged
+from podyard.scheduler.values.events import (
+    CapacityFreed,
+    Event,
+    GangVictimsChanged,
+    ReservationChanged,
+)
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 _SCOPE = DEFAULT_SCOPE.without_backfill()

@@ -64,3 +64,7 @@ class Allocation(Value, frozen=True):
         """Return whether no Binding can be out yet, so that the allocation can simply be ended."""
         unsent = self.kind in (AllocationKind.NOMINATION, AllocationKind.HOLD)
         return unsent or self.held_back or self.awaits_volumes
+
+
+# The allocations that were made for one pod or gang. There are none if it has to wait.
+Decision = list[Allocation]

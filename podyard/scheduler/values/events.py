@@ -13,6 +13,10 @@ class Event(Value, frozen=True):
     """The base of all events. Two are equal if their types and their fields are."""
 
 
+class AnythingChanged(Event, frozen=True):
+    """A change that could help any unit, such as to a node. It requeues every class."""
+
+
 class KindChanged(Event, frozen=True):
     """Any stored object of this type was added, changed or deleted."""
 
@@ -80,6 +84,16 @@ class GangLeftDomain(Event, frozen=True):
     """The gang's last member left its node, so the gang may choose any topology domain."""
 
     key: str
+
+
+class GangTurnDue(Event, frozen=True):
+    """This gang is to be tried again, whatever else it waits for."""
+
+    key: str
+
+
+class GangVictimsChanged(Event, frozen=True):
+    """A gang whose members differ in priority has changed, so it may now be evicted whole."""
 
 
 class PluginVerdictChanged(Event, frozen=True):
