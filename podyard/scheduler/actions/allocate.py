@@ -5,7 +5,7 @@ from podyard.scheduler.filters import registry
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.search.gangs import placement, reasons
+from podyard.scheduler.search.gangs import placement
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.progress import Progress
 from podyard.scheduler.state.cluster import Cluster
@@ -38,11 +38,9 @@ def _attempt_gang(
     found = placement.take_in_steps(cluster, unit, progress)  # in a transaction of its own
     if found is None:
         return None
-    if found.wait is None:
-        return [cluster.allocations[pod.uid] for pod, _ in found.places]
-    minimum = gang.terms
-    assert isinstance(minimum, int), "a gang with no minimum has an impediment"
-    return reasons.no_capacity(gang, minimum, unit.need, found, found.wait)
+    if why := found.why_waiting(gang, unit.need):
+        return why
+    return [cluster.allocations[pod.uid] for pod, _ in found.places]
 
 
 def still_allowed(cluster: Cluster, pod: Pod, filters: FilterChain) -> bool:

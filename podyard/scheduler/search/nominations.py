@@ -85,7 +85,7 @@ def _elsewhere(cluster: Cluster, unit: Unit, scope: Scope) -> tuple[Places, Iter
             next(plan.run_in_steps(placement.search(plan, unit.pods, unit.need, scope)))
         except StopIteration as end:
             found: placement.Found = end.value
-            return found.places, found.wait.requeue_on if found.wait else ()
+            return found.places, found.obstacle.requeue_on if found.obstacle else ()
         # It has nodes to wait for, so other places are not worth a search of several steps.
         return [], placement.filter_events(cluster, classes_of(cluster, unit.pods, scope), scope)
     (pod,) = unit.pods

@@ -14,7 +14,7 @@ from podyard.scheduler.queries.check.causes import causes_of
 from podyard.scheduler.queries.check.effort import spend, steps_for
 from podyard.scheduler.queue.gangs import no_quorum
 from podyard.scheduler.search.copies import entangled, fitting
-from podyard.scheduler.search.gangs import placement, reasons
+from podyard.scheduler.search.gangs import placement
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, GangIndex
@@ -138,13 +138,13 @@ class _DryRun:
         return True
 
     def _start_gang(self, members: GangBatches) -> Reasons:
-        gang, need, minimum = members.gang, members.need, members.gang.terms
+        gang, need = members.gang, members.need
         if isinstance(need, Unschedulable):
             return (need.message,)
-        if need and isinstance(minimum, int):
+        if need:
             found = placement.take(self._cluster, members.candidates(self._cluster, need), need)
-            if found.wait:
-                return (reasons.no_capacity(gang, minimum, need, found, found.wait).message,)
+            if why := found.why_waiting(gang, need):
+                return (why.message,)
             self._placed.update(original_uid(pod) for pod, _ in found.places)
         del self._unstarted[gang.key]
         return ()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from podyard.model.pod import Pod
 from podyard.scheduler.queries.check.effort import steps_for
 from podyard.scheduler.queue.backlog import Backlog
-from podyard.scheduler.search.gangs import placement, reasons
+from podyard.scheduler.search.gangs import placement
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.values.unschedulable import Unschedulable
 
@@ -40,8 +40,7 @@ def _why_not_now(backlog: Backlog, gang: Gang) -> Unschedulable | None:
         if (impediment := gangs.impediment(gang, pods)) or not isinstance(minimum, int):
             return impediment
         need = gang.missing(minimum)
-        found = placement.find(tx.cluster, pods, need) if need else placement.Found([])
-        return found.wait and reasons.no_capacity(gang, minimum, need, found, found.wait)
+        return placement.find(tx.cluster, pods, need).why_waiting(gang, need) if need else None
 
 
 def gang_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:

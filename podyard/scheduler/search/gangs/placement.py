@@ -27,7 +27,7 @@ from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.progress import Goal, Progress
 from podyard.scheduler.search.work import WorkBudget
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex
 from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.events import Event, UsageFell
@@ -43,9 +43,28 @@ class Found(NamedTuple):
     """The places for a gang, or else what stops it and how far it got."""
 
     places: Places
-    wait: Unschedulable | None = None  # what stops the next member, after as many as `fitting`
+    obstacle: Unschedulable | None = None  # what stops the next member, after `fitting` of them
     fitting: int | None = None  # None if too few pass the pre-filters for it to be worked out
     at_most: bool = False  # `fitting` is a bound, and fewer may fit
+
+    def why_waiting(self, gang: Gang, need: int) -> Unschedulable | None:
+        """Return why the gang does not fit, or None if it does.
+
+        The reason is the obstacle's, for autoscalers to act on. No message names a pod, so that
+        equivalent gangs can share one.
+        """
+        obstacle, minimum = self.obstacle, gang.minimum
+        if obstacle is None or obstacle.reason == WAITING_FOR_GANG:  # outdated, so with no count
+            return obstacle
+        assert isinstance(minimum, int), "no nodes are sought for a gang with no minimum"
+        if self.fitting is None:
+            message = f"Its gang needs {minimum}, and some members are held. {obstacle.message}"
+            return replace(obstacle, message=message)
+        fitting = f"{'at most ' if self.at_most else ''}{minimum - need + self.fitting} would fit"
+        if gang.topology:
+            fitting += f" in one {gang.topology}"
+        message = f"Its gang needs {minimum}, {fitting}. For the next member: {obstacle.message}"
+        return replace(obstacle, message=message)
 
 
 def find(cluster: Cluster, pods: Sequence[Pod], need: int, scope: Scope = DEFAULT_SCOPE) -> Found:
@@ -78,13 +97,13 @@ def search(plan: PartialPlan, pods: Sequence[Pod], need: int, scope: Scope) -> S
         found = Found([], why)
     else:
         found = yield from _arrange(plan, classes, need, scope)
-    if found.wait is None:
+    if found.obstacle is None:
         return found
-    events = {event for why in (found.wait, *kept_back) for event in why.requeue_on}
+    events = {event for why in (found.obstacle, *kept_back) for event in why.requeue_on}
     events.update(filter_events(cluster, classes, scope))
     if need < len(pods):  # A cap that allows the smallest members may have stopped the larger.
         events.add(UsageFell(pods[0].namespace))
-    return found._replace(wait=replace(found.wait, requeue_on=tuple(events)))
+    return found._replace(obstacle=replace(found.obstacle, requeue_on=tuple(events)))
 
 
 def pre_filtered(
