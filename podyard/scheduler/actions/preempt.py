@@ -82,10 +82,8 @@ class Preempt:
         Each unit gets only a few in a row, and one more if it would have the only one.
         """
         self._nominations[key] += 1
-        beyond, cluster = self._nominations[key] - _NOMINATIONS_IN_A_ROW, self._cluster
-        return beyond <= 0 or (
-            beyond == 1 and not any(map(cluster.nomination, cluster.allocations))
-        )
+        beyond = self._nominations[key] - _NOMINATIONS_IN_A_ROW
+        return beyond <= 0 or (beyond == 1 and not self._cluster.nominations())
 
     def _still_waits(self, key: str) -> bool:
         gang = self._backlog.gangs.named(key)

@@ -7,7 +7,7 @@ from podyard.scheduler.state.node_matching import selected, with_labels
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Rejection
 
-_HOSTNAME = "kubernetes.io/hostname"
+HOSTNAME = "kubernetes.io/hostname"
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
@@ -28,12 +28,12 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
 
 def names_its_nodes(pod: Pod) -> bool:
     """Return whether the pod asks for nodes by name, so that new nodes would not help it."""
-    if any(key == _HOSTNAME for key, _ in pod.shape.node_selector):
+    if any(key == HOSTNAME for key, _ in pod.shape.node_selector):
         return True
     required = pod.shape.affinity.node_affinity.required
     return required is not None and all(
         any(r.operator == "In" for r in term.match_fields)
-        or any(r.operator == "In" and r.key == _HOSTNAME for r in term.match_expressions)
+        or any(r.operator == "In" and r.key == HOSTNAME for r in term.match_expressions)
         for term in required.node_selector_terms or ()
     )
 

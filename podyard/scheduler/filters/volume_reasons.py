@@ -6,6 +6,7 @@ from podyard.model.pod import Pod
 from podyard.model.storage import PersistentVolume
 from podyard.model.storage_drivers import StorageClass
 from podyard.model.storage_migration import Terms
+from podyard.scheduler.filters.node_affinity import HOSTNAME
 from podyard.scheduler.filters.volume_sharing import taken_claims
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import NodeTable
@@ -14,7 +15,6 @@ from podyard.scheduler.state.volumes.plan import options
 from podyard.scheduler.values.unschedulable import WAITING_FOR_NAMED_NODE, WAITING_FOR_VOLUME
 from podyard.scheduler.values.volumes import Declined
 
-_HOSTNAME = "kubernetes.io/hostname"
 _NODE_LABEL = re.compile(r"(node|host)[-_.]?(name|id)?$", re.IGNORECASE)
 
 
@@ -64,7 +64,7 @@ def _identifies_nodes(table: NodeTable, key: str) -> bool:
         labelled = [node for node in table.nodes if key in node.labels]
         if len({node.labels[key] for node in labelled}) < len(labelled):
             return False
-        names = (node.labels[key] in (node.name, node.labels.get(_HOSTNAME)) for node in labelled)
+        names = (node.labels[key] in (node.name, node.labels.get(HOSTNAME)) for node in labelled)
         return bool(_NODE_LABEL.search(key)) or (bool(labelled) and all(names))
 
-    return key == _HOSTNAME or table.fixed(("identifies nodes", key), compute)
+    return key == HOSTNAME or table.fixed(("identifies nodes", key), compute)

@@ -17,7 +17,6 @@ from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
-from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.events import CapacityFreed, Event
 from podyard.scheduler.values.unschedulable import Unschedulable
 
@@ -62,8 +61,7 @@ def recheck(
 
 def overdue(cluster: Cluster) -> set[str]:
     """Return the UIDs of the pods on nominated nodes that are no longer counted on to leave."""
-    allocations = cluster.allocations.values()
-    nodes = {each.node for each in allocations if each.kind is AllocationKind.NOMINATION}
+    nodes = {each.node for each in cluster.nominations()}
     occupants = (pod for node in nodes for pod in cluster.occupants[node].values())
     return {pod.uid for pod in occupants if cluster.is_overdue(pod)}
 

@@ -144,6 +144,10 @@ class Cluster:
         allocation = self.allocations.get(uid)
         return allocation if allocation and allocation.kind is AllocationKind.NOMINATION else None
 
+    def nominations(self) -> list[Allocation]:
+        """Return all the allocations that are nominations."""
+        return [a for a in self.allocations.values() if a.kind is AllocationKind.NOMINATION]
+
     def is_revocable(self, uid: str) -> bool:
         """Return whether the pod has an allocation with no Binding out."""
         allocation = self.allocations.get(uid)

@@ -13,7 +13,7 @@ VICTIMS_STAYED = "the pods that it evicted have not left"
 
 
 class PreemptionHistory:
-    """Recent failures, by victim and by preemptor. A preemptor goes by its UID or gang's key."""
+    """Recent failures, by victim and by preemptor."""
 
     def __init__(self) -> None:
         self.refused_deletions: Counter[str] = Counter()  # by the victim's UID
@@ -29,11 +29,11 @@ class PreemptionHistory:
 
     def evicted_for(self, pod: Pod) -> None:
         """Note that victims were evicted for the pod or its gang."""
-        self._have_evicted.add(_key(pod))
+        self._have_evicted.add(preemptor_key(pod))
 
     def bind_failed(self, pod: Pod, now: float) -> bool:
         """Bar the pod if it has evicted, for twice as long each time. Return whether it had."""
-        key = _key(pod)
+        key = preemptor_key(pod)
         if key not in self._have_evicted:
             return False
         self._have_evicted.remove(key)
@@ -43,13 +43,13 @@ class PreemptionHistory:
 
     def victims_stayed(self, pod: Pod, now: float) -> None:
         """Bar the pod if its victims have failed to leave before, for twice as long each time."""
-        key = _key(pod)
+        key = preemptor_key(pod)
         if earlier := self._count(key, VICTIMS_STAYED):
             self.barred[key] = now + _FIRST_PAUSE_SECONDS * 2 ** (earlier - 1), VICTIMS_STAYED
 
     def bars(self, pod: Pod) -> str | None:
         """Return why the pod or its gang may not evict for the time being, or None if it may."""
-        bar = self.barred.get(_key(pod))
+        bar = self.barred.get(preemptor_key(pod))
         return bar[1] if bar else None
 
     def expire(self, now: float, waits: Callable[[str], bool]) -> bool:
@@ -71,5 +71,6 @@ class PreemptionHistory:
         return self._failures[key][cause] - 1
 
 
-def _key(pod: Pod) -> str:
+def preemptor_key(pod: Pod) -> str:
+    """Return the key of the pod's gang, since a gang preempts as one, or else the pod's UID."""
     return pod.gang.key if pod.gang else pod.uid

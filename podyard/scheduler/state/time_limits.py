@@ -29,6 +29,11 @@ def may_end(pod: Pod) -> bool:
     return pod.lifetime.ends or pod.terminating
 
 
+def is_permanent(pod: Pod) -> bool:
+    """Return whether the pod stays as long as its node. A Node owns its static pods."""
+    return pod.controller is not None and pod.controller.kind in ("DaemonSet", "Node")
+
+
 def enforced_end(cluster: Cluster, pod: Pod, start: float) -> float:
     """Return when Kubernetes would stop the pod, if it began at `start`."""
     deadline = job_deadline(cluster, pod)

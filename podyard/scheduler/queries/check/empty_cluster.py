@@ -11,14 +11,13 @@ from podyard.model.features import NODE_FEATURES
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.quantity import to_capacity
+from podyard.scheduler.filters.node_affinity import HOSTNAME
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import Evictable, policy_for
 from podyard.scheduler.state.node_table import NodeTable
+from podyard.scheduler.state.time_limits import is_permanent
 from podyard.settings.node_shapes import NodeShape
 
-HOSTNAME = "kubernetes.io/hostname"
-
-_PERMANENT_OWNERS = ("DaemonSet", "Node")  # a Node owns its static pods
 _KUBELET_PODS = "110"
 _PLENTY = 2**31
 
@@ -47,7 +46,7 @@ class EmptyClusterView:
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Copy the coming or going of a DaemonSet's pod or a static pod."""
-        if pod.controller and pod.controller.kind in _PERMANENT_OWNERS and not pod.terminating:
+        if is_permanent(pod) and not pod.terminating:
             self.revision += 1
             if sign > 0:
                 self._own.add_bound(replace(pod, node=node))

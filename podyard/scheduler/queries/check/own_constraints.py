@@ -10,10 +10,10 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.node_affinity import HOSTNAME
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.spread_domains import eligible_domains, peers_of
 from podyard.scheduler.queries.check.effort import spend
-from podyard.scheduler.queries.check.empty_cluster import HOSTNAME
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from podyard.model.pod import Pod
 from podyard.model.storage import VolumeClaim
 from podyard.scheduler.filters.filter import FilterChain
+from podyard.scheduler.filters.node_affinity import HOSTNAME
 from podyard.scheduler.queries.check.effort import steps_for
-from podyard.scheduler.queries.check.empty_cluster import HOSTNAME, Site
+from podyard.scheduler.queries.check.empty_cluster import Site
 from podyard.scheduler.search.copies import entangled
 from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.search.gangs.backtrack import proves_no_fit

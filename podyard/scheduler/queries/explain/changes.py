@@ -5,6 +5,7 @@ The search goes in steps of bounded work, between which the cluster may change.
 """
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from podyard.scheduler.queries.explain.edits import (
 )
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import MOST, Mask, NodeTable
-from podyard.scheduler.state.time_limits import may_end
+from podyard.scheduler.state.time_limits import is_permanent, may_end
 from podyard.scheduler.values.steps import Steps
 from podyard.text import counted, some
 
@@ -112,7 +113,7 @@ def _on_node(cluster: Cluster, pod: Pod, row: int, edit_pod: bool, end_pods: boo
         ]
     if end_pods:
         edits += edits_of_node_health(pod, node)
-        occupants = filter(_may_leave, cluster.occupants.get(node.name, {}).values())
+        occupants = filterfalse(is_permanent, cluster.occupants.get(node.name, {}).values())
         # Those that come first are the first to be spared.
         ending = sorted(
             occupants,
@@ -158,11 +159,6 @@ def _promising_rows(cluster: Cluster, pod: Pod, edit_pod: bool, end_pods: bool) 
         kinds += free < amount
         shortfall += np.maximum(amount - free, 0) / amount
     return [int(row) for row in np.lexsort((shortfall, kinds, hopeless))[:_NODES_TRIED]]
-
-
-def _may_leave(pod: Pod) -> bool:
-    """Return False for a DaemonSet's pod or a static pod, which stays as long as its node."""
-    return pod.controller is None or pod.controller.kind not in ("DaemonSet", "Node")
 
 
 def _relief(other: Pod, pod: Pod, table: NodeTable, row: int) -> float:

@@ -56,9 +56,7 @@ class _NodeChooser:
             self._add(self._kept, pod, pod.node)
         # Beside a nomination, a placeholder gets only what is left once the victims have gone. With
         # more it would call for further victims; with less, those chosen would go in vain.
-        nominated = {
-            a.node for a in cluster.allocations.values() if a.kind is AllocationKind.NOMINATION
-        }
+        nominated = {each.node for each in cluster.nominations()}
         self._nominated = table.names().among(nominated)
         self._leaving: dict[str, Scores] = defaultdict(lambda: np.zeros(len(table)))
         for node in nominated:

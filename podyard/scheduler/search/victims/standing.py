@@ -15,6 +15,7 @@ from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import policy_for
 from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.preemption_history import preemptor_key
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.selector_index import Selection
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
@@ -29,10 +30,9 @@ class StandingNominations:
     def __init__(self, cluster: Cluster, preemptor: Pod, scope: Scope) -> None:
         self._cluster, self._scope = cluster, scope
         by_unit: dict[str, list[Allocation]] = defaultdict(list)
-        for uid, each in cluster.allocations.items():
-            if each.kind is AllocationKind.NOMINATION:
-                by_unit[each.pod.gang.key if each.pod.gang else uid].append(each)
-        by_unit.pop(preemptor.gang.key if preemptor.gang else preemptor.uid, None)
+        for each in cluster.nominations():
+            by_unit[preemptor_key(each.pod)].append(each)
+        by_unit.pop(preemptor_key(preemptor), None)
         policy = policy_for(cluster, preemptor)
         self._units: list[tuple[list[Allocation], set[Selection]]] = []
         for _, nominations in sorted(by_unit.items()):
