@@ -1,7 +1,7 @@
 """The facade for planned sets: their pods, triggers and plans, and each pod's planned nodes.
 
-Tell `Sets` of a pod straight after the scheduler, before anything is decided. From then on the pod
-waits unless its trigger is open and it has been planned.
+Tell `PodSets` of a pod straight after the scheduler, before anything is decided. From then on the
+pod waits unless its trigger is open and it has been planned.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -61,7 +61,7 @@ class TakeoverFence:
 
     def fence(self, uid: str) -> None:
         """Free the capacity that is held back for a pod whose old Bindings can no longer land."""
-        self._stuck.let_go(uid)
+        self._stuck.fence(uid)
 
     def _possible_nodes(self, pod: Pod) -> Mask:
         ours = pod.scheduler == self._cluster.settings.scheduler_name

@@ -185,7 +185,7 @@ class SchedulerView:
 
     def before_bind_key(self, pod: Pod) -> Hashable:
         """Return a value that stays the same while `before_bind` sees nothing new in the pod."""
-        return before_bind.looks(self._cluster, pod)
+        return before_bind.key_of(self._cluster, pod)
 
     def volume_grants(self, nomination: Allocation) -> list[VolumeGrant]:
         """Return the volume grants that the pod would get on the node that it is nominated for."""

@@ -152,7 +152,7 @@ def test_assignments_are_checked_together_in_any_order_and_leave_no_trace():
     before = dict(world.cluster.planned_node_of)
     draft = to_the_end(drafts.check(world.cluster, pods, answer))
     assert set(draft.nodes) == {"fan", *"pqrs"}
-    assert "anti-affinity" in draft.refused["shy"]
+    assert "anti-affinity" in draft.rejected["shy"]
     assert (world.cluster.planned_node_of, world.cluster.allocations) == (before, {})
     world.plan(one=answer)
     assert settle(world.scheduler) == dict(draft.nodes)

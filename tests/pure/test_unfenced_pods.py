@@ -44,7 +44,7 @@ def test_a_pod_keeps_off_the_nodes_where_a_late_binding_would_clash(theirs, ours
     scheduler = beside(unfenced)
     assert feasible(scheduler, pod(**ours)) == set(left)
     assert feasible(scheduler, unfenced) == set("abc")
-    scheduler._cluster.index(StuckBinds).let_go("stuck")
+    scheduler._cluster.index(StuckBinds).fence("stuck")
     assert feasible(scheduler, pod(**ours)) == set("abc")
 
 

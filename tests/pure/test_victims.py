@@ -155,7 +155,7 @@ def test_a_barred_pod_takes_free_capacity_and_holds_up_none_of_its_class():
     ("fields", "deleted"),
     [
         ({"grants": (VolumeGrant("default", "c", "c", "node", ""),)}, False),
-        ({"held_back": True}, False),
+        ({"awaits_gang": True}, False),
         ({}, True),
     ],
 )

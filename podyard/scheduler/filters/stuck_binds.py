@@ -68,7 +68,7 @@ class StuckBinds:
             for resource, amount in pod.shape.requests:
                 self._asked[resource][nodes] += min(amount, MOST)
 
-    def let_go(self, uid: str) -> None:
+    def fence(self, uid: str) -> None:
         """Free the capacity that is held back for the pod."""
         self._repelling.pop(uid, None)
         if ended := self.unfenced.pop(uid, None):

@@ -38,7 +38,7 @@ def ask(cluster: Cluster, pod: Pod, node: str) -> Pairs | Unschedulable:
     return pairs(annotations)
 
 
-def looks(cluster: Cluster, pod: Pod) -> Hashable:
+def key_of(cluster: Cluster, pod: Pod) -> Hashable:
     """Return a key that changes whenever the hooks would be shown something new of the pod."""
     plugins = (named.load() for named in cluster.settings.plugins)
     return tuple(views.key(plugin, pod) for plugin in plugins if plugin.before_bind)

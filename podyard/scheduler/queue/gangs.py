@@ -130,8 +130,8 @@ class GangQueue:
     def set_unreadable(self, dialect: str, why: str | None) -> bool:
         """Record why a dialect's PodGroups cannot be read. Return whether that is a change."""
         index = self._cluster.index(GangIndex)
-        if changed := index.out_of_reach.get(dialect) != why:
-            index.out_of_reach[dialect] = why
+        if changed := index.unreadable.get(dialect) != why:
+            index.unreadable[dialect] = why
             self.stale |= index.gangs
         return changed
 
@@ -195,7 +195,7 @@ class GangQueue:
             self.set_placeholders(key, [])
         if not gang.members:
             self._placed.discard(key)
-            self._cluster.index(GangIndex).tidy(gang)
+            self._cluster.index(GangIndex).discard_if_empty(gang)
 
     def _unit(self, gang: Gang, need: int) -> Unit | None:
         """Return the gang's unit. Gangs of equivalent pods share a class until one has capacity."""

@@ -1,4 +1,4 @@
-"""The one measure of a search's work.
+"""The measure of a search's work.
 
 Searches are bounded by work and not by a clock, so that one state always has one answer. A unit is
 about what it takes to look at one pod, or to take it off its node and put it back.

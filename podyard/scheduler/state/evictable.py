@@ -68,7 +68,7 @@ class Evictable:
         """Return the tiers that have any pods."""
         return self._held.keys()
 
-    def held_on(self, tier: Tier, node: str, resource: str) -> int:
+    def held_on(self, tier: Tier, resource: str, node: str) -> int:
         """Return how much of the resource the tier holds on one node."""
         return self._held.get(tier, {}).get(node, {}).get(resource, 0)
 
@@ -76,7 +76,7 @@ class Evictable:
         """Return how much of the resource the tier holds on each node."""
         return self._cluster.table.by_node(
             ("evictable", tier, resource),
-            lambda node: min(self.held_on(tier, node, resource), MOST),
+            lambda node: min(self.held_on(tier, resource, node), MOST),
         ).astype(np.float64)
 
 
@@ -122,7 +122,7 @@ class ByPriority:
         return self._cluster.index(Evictable).held(tier, resource)
 
     def held_on(self, tier: Tier, resource: str, node: str) -> int:
-        return self._cluster.index(Evictable).held_on(tier, node, resource)
+        return self._cluster.index(Evictable).held_on(tier, resource, node)
 
     def _outranks(self, priority: int) -> bool:
         return priority < self._priority

@@ -54,7 +54,7 @@ class Gang:
             name = f"{dialect.name}/{self.name}"
             if group := self._cluster.store.get(PodGroup, name, self.namespace):
                 return group.minimum
-            why = self._cluster.index(GangIndex).out_of_reach.get(dialect.name)
+            why = self._cluster.index(GangIndex).unreadable.get(dialect.name)
             problem = f"cannot be read: {why}" if why else f"is not found in {dialect.api_version}"
             return Unschedulable(WAITING_FOR_GANG, f"Its PodGroup {self.name} {problem}.")
         stated = {each.minimum for each in self._declared if each.minimum is not None}
@@ -219,7 +219,7 @@ class GangIndex:
 
     def __init__(self, cluster: Cluster) -> None:
         self.gangs: dict[str, Gang] = {}
-        self.out_of_reach: dict[str, str | None] = {}  # by dialect: why no PodGroup can be read
+        self.unreadable: dict[str, str | None] = {}  # by dialect: why no PodGroup can be read
         self._cluster = cluster
 
     def of(self, pod: Pod) -> Gang | None:
@@ -243,9 +243,9 @@ class GangIndex:
                 del gang.present[pod.uid]
                 if not gang.present:
                     self._cluster.events.emit(GangLeftDomain(gang.key))
-                self.tidy(gang)
+                self.discard_if_empty(gang)
 
-    def tidy(self, gang: Gang) -> None:
+    def discard_if_empty(self, gang: Gang) -> None:
         """Forget the gang if nothing is left of it."""
         if not (gang.members or gang.present):
             self.gangs.pop(gang.key, None)

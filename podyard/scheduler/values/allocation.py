@@ -45,7 +45,7 @@ class Allocation(Value, frozen=True):
     grants: tuple[Grant, ...] = ()
     victims: tuple[Pod, ...] = ()  # of a nomination; some may be terminating already
     volumes_bound: bool = False  # no VolumeGrant is left for us to carry out
-    held_back: bool = False  # its Binding waits for the rest of its gang
+    awaits_gang: bool = False  # its Binding waits for the rest of its gang
 
     @property
     def volume_grants(self) -> list[VolumeGrant]:
@@ -63,7 +63,7 @@ class Allocation(Value, frozen=True):
     def is_revocable(self) -> bool:
         """Return whether no Binding can be out yet, so that the allocation can simply be ended."""
         unsent = self.kind in (AllocationKind.NOMINATION, AllocationKind.HOLD)
-        return unsent or self.held_back or self.awaits_volumes
+        return unsent or self.awaits_gang or self.awaits_volumes
 
 
 # The allocations that were made for one pod or gang. There are none if it has to wait.

@@ -54,7 +54,7 @@ class GangBatches(NamedTuple):
 
 @contextmanager
 def joining_gangs(cluster: Cluster, batches: Sequence[Batch]) -> Iterator[dict[str, GangBatches]]:
-    """Enrol one pod of each batch in its gang, so that the gang states its terms."""
+    """Add one pod of each batch to its gang, so that the gang knows its minimum and topology."""
     gangs: dict[str, GangBatches] = {}
     try:
         for batch in batches:
@@ -67,7 +67,7 @@ def joining_gangs(cluster: Cluster, batches: Sequence[Batch]) -> Iterator[dict[s
         for gang, members in gangs.values():
             for batch in members:
                 gang.update(batch.pod, None)
-            cluster.index(GangIndex).tidy(gang)
+            cluster.index(GangIndex).discard_if_empty(gang)
 
 
 def why_not_now(

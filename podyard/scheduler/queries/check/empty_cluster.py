@@ -26,7 +26,7 @@ class Site(NamedTuple):
     """Some empty nodes: the cluster's own, or one that an autoscaler could add."""
 
     cluster: Cluster
-    times: int | None  # how many like it there could be; None for any number
+    max_nodes: int | None  # how many like it there could be; None for any number
 
 
 class EmptyClusterView:

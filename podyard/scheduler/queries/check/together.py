@@ -70,7 +70,7 @@ def _on_new_nodes(site: Site, batches: Sequence[Batch], wanted: int, filters: Fi
     each = [
         copies_per_node(site.cluster, replace(batch.pod, gang=None), filters) for batch in batches
     ]
-    nodes = min(site.times or wanted, wanted)
+    nodes = min(site.max_nodes or wanted, wanted)
     return sum(min(int(n.sum()) * nodes, b.copies) for n, b in zip(each, batches, strict=True))
 
 

@@ -59,8 +59,8 @@ class Change(NamedTuple):
     def text(self) -> str:
         """Return it as advice."""
         parts = [edit.text for edit in self.edits]
-        if tasks := [pod for pod in self.ending if pod not in self.lasting]:
-            parts.append(f"wait for {counted(len(tasks), 'pod')} to end ({_names(tasks)})")
+        if finishing := [pod for pod in self.ending if pod not in self.lasting]:
+            parts.append(f"wait for {counted(len(finishing), 'pod')} to end ({_names(finishing)})")
         if services := [pod for pod in self.lasting if pod not in self.overdue]:
             parts.append(f"scale down or move {counted(len(services), 'pod')} ({_names(services)})")
         if stuck := self.overdue:

@@ -39,7 +39,7 @@ class Draft(Value, frozen=True):
     victims: int
     # Each pod that has no node, with a reason if no node at all could take it beside the others.
     left_out: Mapping[str, Unschedulable | None]
-    refused: Mapping[str, str]  # what is wrong with the node that each was assigned
+    rejected: Mapping[str, str]  # what is wrong with the node that each was assigned
 
 
 def without_plan(pods: Sequence[Pod]) -> Scope:

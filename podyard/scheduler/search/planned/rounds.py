@@ -34,8 +34,8 @@ def by_planners(
     def why(pod: Pod) -> Unschedulable:
         if no_node := draft.left_out.get(pod.uid):
             return no_node
-        if pod.uid in draft.refused:
-            node, cause = one_line(answers[planner][pod.name][:253]), draft.refused[pod.uid]
+        if pod.uid in draft.rejected:
+            node, cause = one_line(answers[planner][pod.name][:253]), draft.rejected[pod.uid]
             rejection = f"planner {planner} chose node {node}, which cannot take it: {cause}"
             return Unschedulable(WAITING_FOR_PLAN, f"pod-cannot-be-assigned: {rejection}.")
         return Unschedulable(
