@@ -75,7 +75,7 @@ class Progress:
         A search that has lost a member ends with `if_outdated`. To start again at once would let a
         gang whose members keep changing stay at the head of the queue for ever.
         """
-        turn = self._turns[unit.key] = self._turns.pop(unit.key, None) or _Turn(cluster.now)
+        turn = self._turns[unit.key] = self._turns.pop(unit.key, _Turn(cluster.now))
         if len(self._turns) > _MOST_KEPT:
             del self._turns[next(iter(self._turns))]
         turn.long_results.pop(goal, None)
