@@ -11,9 +11,10 @@ from podyard.model.lifetime import Job
 from podyard.scheduler.actions import backfill
 from podyard.scheduler.search.forecast import soonest
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.journal import Journal, Page, replay
+from podyard.scheduler.state.journal import Journal, replay
 from podyard.scheduler.values.allocation import Deadline
 from podyard.scheduler.values.explanation import as_date
+from podyard.scheduler.values.journal import JournalPage
 from podyard.settings.shares import BackfillSettings, Share
 from tests.builders import node, pod
 from tests.pure.asking import answer, explain
@@ -231,7 +232,7 @@ def test_estimates_come_from_limits_and_respect_the_reservation():
 
     copy = Cluster(scheduler._cluster.settings)
     for page in scheduler._cluster.index(Journal).begin():
-        replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=Page))
+        replay(copy, msgspec.json.decode(msgspec.json.encode(page), type=JournalPage))
     copy.now = NOW
 
     def check(**request):
