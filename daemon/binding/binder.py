@@ -287,7 +287,7 @@ class Binder(Stage):
         if gang is None or gang.bound:
             return [binding]
         members = still_wanted(filter(None, map(self._in_flight.get, gang.waiting)))
-        spare = isinstance(gang.terms, int) and len(members) > gang.terms
+        spare = isinstance(gang.placeable_minimum, int) and len(members) > gang.placeable_minimum
         return [binding] if spare else members
 
 

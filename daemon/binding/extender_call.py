@@ -55,7 +55,7 @@ class ExtenderCallStage(Stage):
 
     def applies(self, allocation: Allocation) -> bool:
         """Return whether the allocation is a hold for an extender pod."""
-        return allocation.kind is AllocationKind.HOLD
+        return allocation.kind is AllocationKind.EXTENDER_OFFER
 
     def start(self, attempt: Attempt) -> None:
         """Begin the hold. A gang is not woken if a plug-in would stop one of its binds."""
@@ -164,7 +164,7 @@ class ExtenderCallStage(Stage):
     def _release_incomplete_gangs(self, uids: Iterable[str]) -> None:
         """Release all the attempts of these pods' gangs that can no longer reach their minimum."""
         for gang in set(filter(None, map(self._view.gang_of.get, uids))):
-            minimum = gang.terms
+            minimum = gang.placeable_minimum
             if not isinstance(minimum, int) or gang.missing(minimum):
                 for attempt in self._attempts_of(gang):
                     self._cycle.fail(attempt)

@@ -97,5 +97,7 @@ class ExtenderWaker(Component):
         """Return the pod and the node to name in its status, or None if no write is needed."""
         pod, allocation = self._view.pending.get(wake.uid), self._view.allocations.get(wake.uid)
         if pod and allocation:
-            return (pod, allocation.node) if allocation.kind is AllocationKind.HOLD else None
+            return (
+                (pod, allocation.node) if allocation.kind is AllocationKind.EXTENDER_OFFER else None
+            )
         return (pod, "") if pod and (pod.nominated_node or wake.forced) else None

@@ -98,7 +98,7 @@ class GangPermitStage(Stage):
     def _review(self, gang: GangStatus | None, attempts: list[Attempt]) -> list[_Member]:
         """Advance or release the gang's attempts, or return the members that need a dry run."""
         members = [self._members[each.pod.uid] for each in attempts if each.stage is self]
-        minimum = gang.terms if gang else None
+        minimum = gang.placeable_minimum if gang else None
         if gang is None or not isinstance(minimum, int) or gang.missing(minimum):
             self._release(attempts)
         elif not self._context.may_act:

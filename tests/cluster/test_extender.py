@@ -172,4 +172,4 @@ def test_both_modes_fill_the_same_nodes_at_once_and_whole_nodes_may_be_sent(kube
 
     wait_for(lambda: len(bound()) >= 100, "every node to be full", 60)
     assert set(Counter(bound().values()).values()) == {10}
-    assert {name.partition("-")[0] for name in bound()} == {"first", "guest", "pod"}
+    assert {name.partition("-")[0] for name in bound()} == {"first", "extender", "pod"}

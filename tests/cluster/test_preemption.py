@@ -132,7 +132,7 @@ def test_a_late_job_harms_nobody(control_plane, kube):
     async def run(order):
         settings = Settings(kubeconfig=control_plane.kubeconfig)
         async with Api.of(settings) as api:
-            return await preempt(WorkerContext(settings, api, store=None), order)
+            return await preempt(WorkerContext(settings, api, broker=None), order)
 
     first = target(pod_manifest("victim", nodeName="node"))
     kube.delete(pod_path("victim"))

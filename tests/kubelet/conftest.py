@@ -75,6 +75,11 @@ def pytest_runtest_logreport(report):
             print(json.dumps(report._to_json()), file=reports)
 
 
+def pytest_itemcollected(item):
+    if _REPORTS not in os.environ:  # out here one test waits for them all, which time themselves
+        item.add_marker(pytest.mark.timeout(1200), append=False)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_protocol(item):
     if _HERE not in item.path.parents or _REPORTS in os.environ:

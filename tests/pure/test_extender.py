@@ -97,7 +97,7 @@ def test_whole_nodes_go_back_whole():
         (b'{"Pod": ', "the body is malformed"),
         (b"[]", "Expected `object`"),
         (b'{"\xff": 1}', "the body is malformed"),
-        (b'{"Pod": ' + b"[" * 100_000, "nested too deeply"),
+        (b'{"Pod": ' + b"[" * 100_000, "the body is malformed"),
         (body(Pod=None, NodeNames=[]), "Pod is missing"),
         (body(Pod=pod_manifest(cpu="lots"), NodeNames=[]), "Pod is malformed"),
         (body(Pod=pod_manifest()), "neither NodeNames nor Nodes"),
@@ -154,7 +154,9 @@ def test_a_gang_is_rejected_in_the_same_words_until_it_fits_and_then_kept_to_its
 
     scheduler.observe(node("c"))
     placed = settle(scheduler)
-    assert {each.kind for each in scheduler._cluster.allocations.values()} == {AllocationKind.HOLD}
+    assert {each.kind for each in scheduler._cluster.allocations.values()} == {
+        AllocationKind.EXTENDER_OFFER
+    }
     for each in members:
         assert set("abc") - causes(scheduler, each).keys() == {placed[each.name]}
     assert causes(scheduler, extender_pod("other")).keys() == set("abc")

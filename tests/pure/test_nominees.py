@@ -96,7 +96,7 @@ def test_an_extender_pod_is_not_kept_from_its_own_capacity_and_counts_once():
     scheduler.observe(nominee())
     scheduler.observe(pod("ours"))
     assert settle(scheduler) == {"theirs": "node", "ours": "node"}
-    assert scheduler._cluster.allocations["theirs"].kind is AllocationKind.HOLD
+    assert scheduler._cluster.allocations["theirs"].kind is AllocationKind.EXTENDER_OFFER
 
 
 @pytest.mark.parametrize(

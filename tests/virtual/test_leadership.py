@@ -96,12 +96,21 @@ def test_pause_calls_back_a_bind_in_flight_and_needs_no_lease(kube, podyard, pro
     assert kube.get(LEASE) is None
 
 
-def test_pause_calls_off_an_eviction_that_is_still_queued(kube, podyard, redis_server):
+def test_pause_calls_off_an_eviction_that_is_still_queued(kube, podyard, proxy, redis_server):
     kube.create(HIGH)
     kube.create(node_manifest(cpu="1"))
     victim = kube.create(pod_manifest("victim", nodeName="node"))
     kube.create(urgent("urgent", "1"))
     daemon, redis = podyard.run(redis=redis_server.url, threadiness=0), redis_server.client()
+    # A worker does the dry run of the bind, and has left before the daemon hears of its result.
+    dry_run = threading.Event()
+    proxy.choose = lambda call: call.is_bind and Fault(gate=dry_run)
+    worker = podyard.worker(redis=redis_server.url)
+    wait_for(lambda: any(call.is_bind for call in proxy.calls), "the dry run")
+    daemon.freeze()
+    dry_run.set()
+    worker.stop()
+    daemon.thaw()
     wait_for(lambda: redis.llen("rq:queue:podyard.preempt"), "the eviction to be queued")
 
     assert daemon.request("/v1/pause", b"") == (200, {"paused": True, "settled": True})

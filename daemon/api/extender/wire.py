@@ -159,5 +159,3 @@ def _decode(json: bytes | Raw, kind: type[T], what: str) -> T:
         return decode(json, kind)
     except ValueError as error:
         raise BadInput(f"{what} is malformed: {error}") from None
-    except RecursionError:
-        raise BadInput(f"{what} is nested too deeply") from None

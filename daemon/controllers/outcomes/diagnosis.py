@@ -107,7 +107,7 @@ class Diagnosis:
 
 def _of_gang(gang: GangStatus) -> Trouble | None:
     """Return why the gang cannot be placed whatever capacity there is. Gated members count."""
-    minimum = gang.terms
+    minimum = gang.placeable_minimum
     if isinstance(minimum, Unschedulable):
         reason = INVALID_GANG if minimum.reason == INVALID_GANG else _GANG_INCOMPLETE
         return Trouble(reason, minimum.message)

@@ -14,7 +14,7 @@ def allocate(
 ) -> Allocation:
     """Allocate the node to the pod, in place of any capacity that was kept for it."""
     cluster, before = backlog.cluster, backlog.cluster.allocations.get(pod.uid)
-    kept = before and before.node == node and before.kind is AllocationKind.HOLD
+    kept = before and before.node == node and before.kind is AllocationKind.EXTENDER_OFFER
     grants = before.grants if before and kept else reservations.assume(cluster, pod, node)
     backlog.free(pod.uid)
     backlog.queue.remove(pod.uid)

@@ -21,7 +21,8 @@ class Flags(Flag):
     NONE = 0
     # It says which nodes are meant for the pod, by their labels and taints alone.
     SELECTS_NODES = auto()
-    # The last-node cache need not run it again: while the cache holds, its answer cannot change.
+    # It gives the next pod of the same shape the same answer, unless search/last_node_cache.py
+    # sees why not, so it is skipped for that pod. A filter with a key is never skipped.
     CACHEABLE = auto()
     # Placing one pod may lift its rejection of a node for another.
     LIFTED_BY_PEERS = auto()
@@ -70,6 +71,10 @@ class FilterChain:
     def lacking(self, flags: Flags) -> "FilterChain":
         """Return the filters that have none of the flags."""
         return FilterChain(*(each for each in self if not each.flags & flags))
+
+    def not_cacheable(self) -> "FilterChain":
+        """Return the filters that may judge two pods of one shape differently."""
+        return FilterChain(*(f for f in self if f.key or Flags.CACHEABLE not in f.flags))
 
     def without(self, *filters: Filter) -> "FilterChain":
         """Return all the filters but these."""

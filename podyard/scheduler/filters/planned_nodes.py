@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters.filter import Filter, Flags
+from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
@@ -42,7 +42,6 @@ def reason(rejections: list[Rejection]) -> str | None:
 
 FILTER = Filter(
     "planned_nodes",
-    Flags.CACHEABLE,
     pre_filter=pre_filter,
     rejections=rejections,
     key=equivalence_key,

@@ -1,4 +1,4 @@
-"""The one list of filters. To add a filter, write its file and add a line here."""
+"""The one list of filters. To add a filter, write its file, import it and list it here."""
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import (
@@ -83,5 +83,7 @@ _CONFLICTING = FILTERS.having(Flags.CONFLICTS_WITH_PEERS)
 
 def allocate(cluster: Cluster, pod: Pod, node: str, scope: Scope = DEFAULT_SCOPE) -> Allocation:
     """Give the pod capacity on a node that the filters allow, with the grants that they need."""
-    kind = AllocationKind.HOLD if pod.uid in cluster.extender_pods else AllocationKind.BIND
+    kind = (
+        AllocationKind.EXTENDER_OFFER if pod.uid in cluster.extender_pods else AllocationKind.BIND
+    )
     return cluster.allocate(pod, node, kind, FILTERS.assume(cluster, pod, node, scope))

@@ -126,7 +126,7 @@ class ExtenderQueries:
         with cluster.begin() as tx:
             tx.remove(pod.uid)
             found = FILTERS.rejections(cluster, pod)
-        if allocation and allocation.kind is AllocationKind.HOLD:
+        if allocation and allocation.kind is AllocationKind.EXTENDER_OFFER:
             # Its own node stays allowed, since a reservation yields to earlier allocations.
             return [each._replace(nodes=each.nodes & elsewhere) for each in found]
         return found
@@ -144,8 +144,8 @@ class ExtenderQueries:
         gang = backlog.gangs.of_pod.get(pod.uid)
         if pod.gang is None or (gang and backlog.gangs.key_of(pod.uid) == pod.uid):
             return None
-        if gang and isinstance(gang.terms, Unschedulable):
-            return gang.terms.message
+        if gang and isinstance(gang.placeable_minimum, Unschedulable):
+            return gang.placeable_minimum.message
         return f"gang {pod.gang.name} cannot be placed whole yet; {_ASK_US}"
 
     def _worth_preempting(self, pod: Pod, victims: Mapping[str, Iterable[str]]) -> list[str]:

@@ -104,7 +104,7 @@ class GangQueue:
 
     def impediment(self, gang: Gang, candidates: list[Pod]) -> Unschedulable | None:
         """Return why no node could help the gang: it is invalid, or has too few members."""
-        minimum = gang.terms
+        minimum = gang.placeable_minimum
         if isinstance(minimum, Unschedulable):
             return minimum
         has = minimum - gang.missing(minimum) + len(candidates)
@@ -173,7 +173,7 @@ class GangQueue:
         self.recovering = [gang.key for gang in sorted(queued, key=lambda gang: gang.age)]
 
     def _update(self, gang: Gang) -> None:
-        key, minimum = gang.key, gang.terms
+        key, minimum = gang.key, gang.placeable_minimum
         if gang.is_ours and gang.degraded:
             self.degraded[key] = gang
         else:
@@ -209,7 +209,15 @@ class GangQueue:
         nominated = tuple(pod.uid for pod in pods if pod.uid in cluster.allocations)
         alone = gang.present or any(waits_alone(cluster, pod) for pod in pods[:1])
         own = (gang.key, recovering, len(absent), nominated) if alone else None
-        equivalence_key = Gang, impediment, gang.terms, need, gang.topology, classes, own
+        equivalence_key = (
+            Gang,
+            impediment,
+            gang.placeable_minimum,
+            need,
+            gang.topology,
+            classes,
+            own,
+        )
         first_seen = min((self._first_seen[pod.uid] for pod in pods), default=0)
         members = tuple(pods or absent)
         return Unit(gang.key, members, equivalence_key, first_seen, gang.key, need, impediment)

@@ -26,7 +26,7 @@ def demand_of(cluster: Cluster, unit: Unit) -> Demand | None:
     gang = cluster.index(GangIndex).gangs[unit.gang]
     if (
         len(pods) < unit.need
-        or isinstance(gang.terms, Unschedulable)
+        or isinstance(gang.placeable_minimum, Unschedulable)
         or (gang.degraded and not gang.expired)
     ):
         return None

@@ -4,7 +4,7 @@ import numpy as np
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import device_classes, node_affinity, planned_nodes, volume_reasons
-from podyard.scheduler.filters.filter import FilterChain, Flags
+from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.search.last_node_cache import LastNodeCache
@@ -19,7 +19,7 @@ from podyard.scheduler.values.unschedulable import (
     no_node_message,
 )
 
-_NOT_CACHEABLE = FILTERS.lacking(Flags.CACHEABLE)
+_NOT_CACHEABLE = FILTERS.not_cacheable()
 
 
 def select_node(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> str | Unschedulable:

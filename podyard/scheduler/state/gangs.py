@@ -78,7 +78,7 @@ class Gang:
         return bool(self.marked) and not self.started
 
     @property
-    def terms(self) -> int | Unschedulable:
+    def placeable_minimum(self) -> int | Unschedulable:
         """Return the minimum, or why the gang may not be placed."""
         if self.abandoned:
             return Unschedulable(

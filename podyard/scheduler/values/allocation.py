@@ -32,7 +32,7 @@ class AllocationKind(StrEnum):
     BIND = "bind"
     NOMINATION = "nomination"  # to be bound once its victims have left
     PLACEHOLDER = "seat"  # for a missing member of a gang; its pod does not exist
-    HOLD = "hold"  # for an extender pod, until kube-scheduler asks us to bind it
+    EXTENDER_OFFER = "hold"  # for an extender pod, until kube-scheduler asks us to bind it
     ADMISSION = "admission"  # for a pod that a submitted Job is about to make
 
 
@@ -62,7 +62,7 @@ class Allocation(Value, frozen=True):
     @property
     def is_revocable(self) -> bool:
         """Return whether no Binding can be out yet, so that the allocation can simply be ended."""
-        unsent = self.kind in (AllocationKind.NOMINATION, AllocationKind.HOLD)
+        unsent = self.kind in (AllocationKind.NOMINATION, AllocationKind.EXTENDER_OFFER)
         return unsent or self.awaits_gang or self.awaits_volumes
 
 

@@ -35,7 +35,7 @@ class GangBatches(NamedTuple):
     @property
     def need(self) -> int | Unschedulable:
         """Return how many must be placed at once, or why it is no use to look for nodes."""
-        gang, minimum = self.gang, self.gang.terms
+        gang, minimum = self.gang, self.gang.placeable_minimum
         if isinstance(minimum, Unschedulable):
             return minimum
         need, given = gang.missing(minimum), sum(batch.copies for batch in self.batches)

@@ -78,11 +78,11 @@ def feasibility_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
 def _incomplete(gangs: Iterable[GangBatches]) -> Iterator[str]:
     """Warn of each gang that lacks members. It is not `never`, as other work may bring them."""
     for members in itertools.islice(gangs, _MAX_WARNINGS):
-        gang, need = members.gang, members.need
-        if isinstance(need, Unschedulable) and isinstance(gang.terms, int):
+        gang, minimum = members.gang, members.gang.placeable_minimum
+        if isinstance(members.need, Unschedulable) and isinstance(minimum, int):
             given = sum(batch.copies for batch in members.batches)
             yield (
-                f"gang {gang.name} needs {gang.terms} members, and this makes only {given} "
+                f"gang {gang.name} needs {minimum} members, and this makes only {given} "
                 "at once; it will never start unless other work brings the rest"
             )
 

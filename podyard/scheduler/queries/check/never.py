@@ -120,7 +120,10 @@ def never_by_own_constraints(
 
 def _too_many(need: int, most: int, gang: Gang | None, topology: str) -> str:
     """Word the shortage. It is the gang's only if `need` is what the gang lacks of its minimum."""
-    where, minimum = f" in one {topology}" if topology else "", gang.terms if gang else None
+    where, minimum = (
+        f" in one {topology}" if topology else "",
+        gang.placeable_minimum if gang else None,
+    )
     if not (gang and isinstance(minimum, int) and gang.missing(minimum) == need):
         return (
             f"Too many copies: {need} asked, and the most that would fit together{where} is {most}."

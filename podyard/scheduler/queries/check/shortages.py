@@ -117,7 +117,7 @@ class _Judge:
         cluster = self._cluster
         latest = next(reversed(gang.members.values()))  # a member that changes is entered anew
         members = len(gang.members), len(gang.present), latest.uid, latest.version
-        revision = cluster.store.changes, gang.terms, members
+        revision = cluster.store.changes, gang.placeable_minimum, members
         known = self._by_gang.get(gang)
         if known is None or known.revision != revision:
             member = _unsupported_member(cluster, gang)
@@ -137,7 +137,7 @@ def _unsupported_member(cluster: Cluster, gang: Gang) -> str | None:
 
 def _gang_never_fits(empty: EmptyClusterView, gang: Gang) -> NeverFits | None:
     """Return why the gang could never fit. None while it lacks members, as those may be smaller."""
-    minimum = gang.terms
+    minimum = gang.placeable_minimum
     waiting = [Batch(pod) for uid, pod in gang.waiting.items() if uid not in gang.present]
     if not isinstance(minimum, int) or len(waiting) < (need := gang.missing(minimum)):
         return None

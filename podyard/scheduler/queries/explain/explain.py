@@ -71,7 +71,7 @@ def explain(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
 
 def _allocated(cluster: Cluster, allocation: Allocation) -> str:
     kept = f"Room is kept for it on {allocation.node}"
-    if allocation.kind is AllocationKind.HOLD:
+    if allocation.kind is AllocationKind.EXTENDER_OFFER:
         return f"{kept} until kube-scheduler asks for it to be bound."
     if allocation.awaits_volumes:
         names = sorted({grant.claim for grant in allocation.volume_grants})

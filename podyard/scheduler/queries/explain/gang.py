@@ -32,7 +32,7 @@ def why_gang_waits(backlog: Backlog, pod: Pod) -> Unschedulable | None:
 
 def _why_not_now(backlog: Backlog, gang: Gang) -> Unschedulable | None:
     """Return why the gang would not fit now if it evicted nobody, or None if it would."""
-    gangs, minimum = backlog.gangs, gang.terms
+    gangs, minimum = backlog.gangs, gang.placeable_minimum
     pods = gangs.candidates(gang)
     placeholders = (each.pod for each in gangs.placeholders.get(gang.key, ()))
     with backlog.cluster.begin() as tx:
