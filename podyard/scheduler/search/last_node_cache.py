@@ -20,17 +20,23 @@ class LastNodeCache:
         self._chosen: tuple[str, str] | None = None  # a UID and its node, until it is allocated
         self._node: str | None = None
         self._inputs: tuple[object, ...] | None = None
+        self._has_accelerators = False  # of the node table that is among the inputs
+        self._term_index = cluster.index(AffinityTermIndex)
+        self._avoided = cluster.index(avoided.Avoided)
 
     def node_for(self, pod: Pod, is_planned: bool) -> str | None:
         """Return the pod's best node if it is known. The uncacheable filters must still run."""
         inputs, self._inputs = self._inputs, None if is_planned else self._inputs_of(pod)
         node, self._node, self._chosen = self._node, None, None
         if node is None or inputs is None or inputs != self._inputs:
+            self._has_accelerators = bool(self._inputs and accelerators.offered(self._cluster))
             return None
         allocatable, used = self._cluster.nodes[node].allocatable, self._cluster.used[node]
         for resource, amount in pod.shape.requests:
             if used[resource] + amount > allocatable[resource]:
                 return None
+        if not self._has_accelerators:
+            return node
         row = self._cluster.table.row_of[node]
         return None if accelerators.starved(self._cluster, pod, row) else node
 
@@ -45,8 +51,7 @@ class LastNodeCache:
 
     def _inputs_of(self, pod: Pod) -> tuple[object, ...] | None:
         """Return what the choice depends on besides capacity, or None if that is other pods."""
-        cluster, shape = self._cluster, pod.shape
-        term_index = cluster.index(AffinityTermIndex)
+        cluster, shape, term_index = self._cluster, pod.shape, self._term_index
         if (
             cluster.settings.scoring.strategy != "pack"
             or cluster.nominees.pods
@@ -59,6 +64,6 @@ class LastNodeCache:
         ):
             return None
         plugin_key = plugins.equivalence_key(cluster, pod)
-        avoided_key = cluster.index(avoided.Avoided).key(pod)
+        avoided_key = self._avoided.key(pod)
         annotations = plugin_key and cluster.store.revision(NodeAnnotations)
         return shape, cluster.table, cluster.images.revision, plugin_key, annotations, avoided_key
