@@ -11,7 +11,7 @@ import msgspec
 
 from podyard.cli import options, simulate_report, timeline_report
 from podyard.errors import BadInput
-from podyard.manifests import files
+from podyard.manifests import files, swf
 from podyard.manifests.applied import MAX_NEW_PODS, AppliedManifests, Live
 from podyard.manifests.manifest import (
     CUSTOM_KINDS,
@@ -21,7 +21,9 @@ from podyard.manifests.manifest import (
     runtime_kinds_for,
 )
 from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS, Kind
+from podyard.model.node import Node
 from podyard.model.planning import PLANS, SET_LABEL, TRIGGERS, Trigger
+from podyard.model.pod import Pod
 from podyard.settings.schema import Settings
 from podyard.simulator.simulation import Simulation
 from podyard.simulator.timeline import RUNS_FOR, Timeline
@@ -35,6 +37,7 @@ _LIVE_KINDS = (*PLACEMENT_KINDS, *POLICY_KINDS, JOBS, DEVICE_CLASSES, *CUSTOM_KI
 @click.argument("paths", nargs=-1, metavar="FILE...")
 @click.option("--each", is_flag=True, help="Judge every pod alone, and list the nodes it fits.")
 @click.option("--timeline", is_flag=True, help="Play the pods through time; report waits and use.")
+@click.option("--owners", is_flag=True, help="Keep a log's users, and give each group a namespace.")
 @click.option("--from-cluster", is_flag=True, help="Lay the files over a live cluster's state.")
 @click.option("-n", "--namespace", default="default", help="For objects that name none.")
 @options.output
@@ -43,6 +46,7 @@ def simulate(
     paths: tuple[str, ...],
     each: bool,
     timeline: bool,
+    owners: bool,
     from_cluster: bool,
     namespace: str,
     output: str,
@@ -50,8 +54,9 @@ def simulate(
 ) -> int:
     """Place manifests offline, and say why the rest would wait.
 
-    Each FILE is YAML or JSON, a folder of such files, or - for standard input. The exit status is
-    1 if any pod is left without a node, or if an object that makes pods could not be read.
+    Each FILE is YAML or JSON, a folder of such files, or - for standard input. With --timeline,
+    one may be a log in the Standard Workload Format. The exit status is 1 if any pod is left
+    without a node, or if an object that makes pods could not be read.
     """
     if each and timeline:
         raise BadInput("--each and --timeline cannot be used together")
@@ -62,7 +67,14 @@ def simulate(
     gc.disable()  # nearly all that is read is kept to the end, so collecting only costs time
     click.get_current_context().call_on_close(gc.enable)
     warnings: list[str] = []
-    found = files.read(paths, warnings)
+    logs: list[swf.Log] = []
+    found = files.read(paths, warnings, logs if timeline else None)
+    if len(logs) > 1:
+        raise BadInput(f"give one workload log at a time, not {some([log.name for log in logs])}")
+    if owners and not logs:
+        raise BadInput("--owners needs --timeline and a log in the Standard Workload Format")
+    if logs and not from_cluster and not any(body["kind"] == "Node" for body, _ in found):
+        found.append((logs[0].machine(), files.Origin(logs[0].name)))
     manifests, unread = manifests_of(found, namespace, warnings), passed_over(found)
     del found  # a large dump's raw form need not be kept beside the checked one
     if unread:
@@ -77,7 +89,12 @@ def simulate(
     if any(isinstance(item, Trigger) for item in scene.objects.values()):
         warnings.append("no planner is called: the engine plans what no SchedulePlan covers")
     if timeline:
-        return _play(scene, settings, from_cluster, output, warnings, unread)
+        origin = scene.from_its_origin(from_cluster)
+        if logs:
+            if not from_cluster and not any(isinstance(o, Pod) for o in scene.objects.values()):
+                origin = float(int(logs[0].start or origin))
+            _add_log(scene, logs[0], origin, settings, "" if owners else namespace)
+        return _play(scene, settings, origin, output, warnings, unread)
     simulation = Simulation(settings, scene.objects.values(), scene.refused, scene.now)
     outcomes = simulation.judge_each() if each else simulation.place_all()
     _warn(warnings)
@@ -88,10 +105,21 @@ def simulate(
     return int(bool(unread) or any(outcome.node is None for outcome in outcomes))
 
 
+def _add_log(
+    scene: AppliedManifests, log: swf.Log, origin: float, settings: Settings, namespace: str
+) -> None:
+    nodes = [item for item in scene.objects.values() if isinstance(item, Node)]
+    largest = max((node.allocatable.get("cpu", 0) // 1000 for node in nodes), default=0)
+    if not largest:
+        raise BadInput(f"no Node has a whole CPU for the jobs of {log.name}")
+    for pod in log.pods(origin, largest, settings.scheduler_name, namespace):
+        scene.objects["Pod", pod.namespace, pod.uid] = pod  # a log may repeat a job's number
+
+
 def _play(
     scene: AppliedManifests,
     settings: Settings,
-    live: bool,
+    origin: float,
     output: str,
     warnings: list[str],
     unread: list[str],
@@ -99,7 +127,6 @@ def _play(
     if sum(scene.further.values()) > MAX_NEW_PODS:
         raise BadInput(f"Jobs' completions make more than the limit of {MAX_NEW_PODS:,} pods")
     gc.enable()  # a long run makes much that it does not keep
-    origin = scene.from_its_origin(live)
     timeline = Timeline(
         settings, scene.objects.values(), origin, scene.refused, scene.further, scene.retries
     )

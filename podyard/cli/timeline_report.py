@@ -11,6 +11,7 @@ from podyard.simulator.timeline import Run, Timeline
 from podyard.text import counted, printable, some
 
 _LONGEST_SHOWN = 10
+_SHORTEST_RUN = 10  # seconds; the usual bound, so that the shortest runs do not rule the mean
 
 
 def report(timeline: Timeline) -> dict[str, Any]:
@@ -63,10 +64,13 @@ def _entry(run: Run, origin: float) -> dict[str, Any]:
 
 def _waits(pods: list[dict[str, Any]]) -> dict[str, Any]:
     waits = [pod["waited"] for pod in pods if pod["node"]]
+    runs = [(p["waited"], p["ended"] - p["started"]) for p in pods if p["node"] and p["ended"]]
+    slowdowns = [max(1, (wait + run) / max(run, _SHORTEST_RUN)) for wait, run in runs]
     return {
         "started": len(waits),
         "meanWait": round(statistics.fmean(waits), 3) if waits else None,
         "longestWait": max(waits, default=None),
+        "meanSlowdown": round(statistics.fmean(slowdowns), 3) if slowdowns else None,
     }
 
 
@@ -90,9 +94,12 @@ def as_text(found: dict[str, Any]) -> Iterator[str]:
 
     def row(title: str, part: dict[str, Any]) -> tuple[str, ...]:
         waits = _time(part["meanWait"]), _time(part["longestWait"])
-        return title, str(part["started"]), *waits, *(f"{part['use'][r]:.0%}" for r in resources)
+        slowdown = f"{part['meanSlowdown']:.1f}" if part["meanSlowdown"] else "-"
+        use = (f"{part['use'][name]:.0%}" for name in resources)
+        return title, str(part["started"]), *waits, slowdown, *use
 
-    head = "NAMESPACE", "STARTED", "MEAN WAIT", "LONGEST WAIT", *(f"USE OF {r}" for r in resources)
+    uses = (f"USE OF {name}" for name in resources)
+    head = "NAMESPACE", "STARTED", "MEAN WAIT", "LONGEST WAIT", "SLOWDOWN", *uses
     parts = [row(name, part) for name, part in found["namespaces"].items()]
     yield from table([head, *parts, row("(all)", found)])
     backfilled = sum(pod["backfilled"] for pod in pods)

@@ -1,7 +1,9 @@
 """Finds the objects in files, folders and standard input, and where each was written."""
 
+import gzip
 import os
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any
 from podyard import documents
 from podyard.documents import Steps
 from podyard.errors import BadInput
+from podyard.manifests import swf
 from podyard.manifests.fields import Json
 
 MAX_MIB = 128  # of all the files together
@@ -42,10 +45,12 @@ class Origin:
 Found = tuple[Json, Origin]
 
 
-def read(paths: Iterable[str], warnings: list[str]) -> list[Found]:
+def read(
+    paths: Iterable[str], warnings: list[str], logs: list[swf.Log] | None = None
+) -> list[Found]:
     """Return the objects in order, with lists unpacked.
 
-    Each has a kind, but is otherwise unchecked.
+    Each has a kind, but is otherwise unchecked. Workload logs are added to `logs`, or refused.
     """
     named = list(dict.fromkeys(paths))
     files = dict.fromkeys(file for path in named for file in _files_of(path))
@@ -59,6 +64,11 @@ def read(paths: Iterable[str], warnings: list[str]) -> list[Found]:
     for file in files:
         name = "standard input" if file == _STDIN else file
         text = documents.decode(contents.pop(file), name, errors="replace")  # as kubectl does
+        if swf.is_log(file, text):
+            if logs is None:
+                raise BadInput(f"{name} is a workload log, which only `simulate --timeline` reads")
+            logs.append(swf.read(name, text, warnings))
+            continue
         loaded = documents.load_manifests(text, name, warnings)
         empty = all(document is None for document in loaded)
         if empty or (file not in named and not any(map(_may_be_manifest, loaded))):
@@ -93,10 +103,10 @@ def _contents(file: str, bytes_left: int) -> bytes:
         if file == _STDIN:
             data = sys.stdin.buffer.read(bytes_left + 1)
         else:
-            with open(file, "rb") as stream:
+            with (gzip.open if file.endswith(".gz") else open)(file, "rb") as stream:
                 data = stream.read(bytes_left + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {file}: {error.strerror}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput(f"cannot read {file}: {getattr(error, 'strerror', '') or error}") from None
     if len(data) > bytes_left:
         name = "standard input" if file == _STDIN else file
         raise BadInput(f"{name}: the input is larger than the limit of {MAX_MIB} MiB in all")
