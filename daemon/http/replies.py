@@ -1,6 +1,7 @@
 """Builds replies. A route that raises Refused answers with `{"error": message}`."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -22,6 +23,17 @@ class NotYet(Refused):
 
     def __init__(self, why: str) -> None:
         super().__init__(503, why, {"Retry-After": "1"})
+
+
+class Deferred(web.Response):
+    """A reply that is not JSON, such as a page. The server has it rendered once it is redacted.
+
+    `render` is given the value as decoded JSON, and must show nothing else of the cluster.
+    """
+
+    def __init__(self, value: object, render: Callable[[Any], Awaitable[web.Response]]) -> None:
+        super().__init__()
+        self.value, self.render = msgspec.json.decode(msgspec.json.encode(value)), render
 
 
 def as_json(value: object, status: int = 200) -> web.Response:

@@ -16,7 +16,8 @@ from podyard.daemon.core.context import DaemonContext
 from podyard.daemon.http import bodies, clients
 from podyard.daemon.http.access import Access, RouteGroup
 from podyard.daemon.http.forward import Forwarder
-from podyard.daemon.http.replies import NotYet, errors_as_json
+from podyard.daemon.http.replies import Deferred, NotYet, errors_as_json
+from podyard.daemon.http.rights import PRINCIPAL, Principal
 from podyard.errors import BadInput, Unreachable
 from podyard.logs import Log
 from podyard.settings.schema import Settings, TlsSettings
@@ -85,7 +86,9 @@ class Server:
                 raise NotYet("this supervisor is stopping")
             if not context.leadership.leading:
                 return await forwarder.forward(request, context.leadership.leader_address, group)
-            return await handler(request)
+            PRINCIPAL.set(Principal("an operator"))
+            reply = await handler(request)
+            return await reply.render(reply.value) if isinstance(reply, Deferred) else reply
 
         app = web.Application(middlewares=[self._clients.middleware, errors_as_json, guard])
         app.add_routes(routes)
