@@ -1,13 +1,9 @@
-# Both are optional. Without the first, a Job's deadline is no time limit for its pods. Without the
-# second, no pod is backfilled on its podyard/time-limit annotation, which could not be enforced.
+# Without this, no pod is backfilled on its podyard/time-limit annotation, which could not be enforced.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podyard-backfill
 rules:
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

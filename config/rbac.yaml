@@ -22,6 +22,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
+  # A Job's age, deadline and marks, such as a hold, apply to its pods. podyard runs without this.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
   # Events tell a volume that will not mount from a slow image pull. podyard runs without this.
   - apiGroups: [""]
     resources: [events]

@@ -24,6 +24,7 @@ from podyard.daemon.console.status import StatusPage
 from podyard.daemon.controllers.backfill import BackfillController
 from podyard.daemon.controllers.delegation.parts import delegation
 from podyard.daemon.controllers.gangs import GangController
+from podyard.daemon.controllers.job_watch import JobWatch
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.controllers.outcomes.problem_notifier import ProblemNotifier
@@ -76,6 +77,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         Explainer(context),
         WorkQueueRoutes(context),
         StatusPage(context),
+        JobWatch(context),
         BackfillController(context),
         ShareMetrics(context),
         PlannedSets(context, context.scheduler.sets),  # after the binder, whose refusals it reads

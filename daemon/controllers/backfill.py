@@ -1,4 +1,4 @@
-"""Follows what backfill needs: the deadlines of Jobs, and the permission to set those of pods."""
+"""Follows the permission to set the deadlines of pods, which backfill needs."""
 
 from collections.abc import Iterable
 
@@ -9,8 +9,6 @@ from podyard.daemon.core import permissions
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.kube import access
 from podyard.logs import Log
-from podyard.model.kinds import JOBS
-from podyard.model.lifetime import Job
 
 log = Log(__name__)
 
@@ -19,12 +17,11 @@ _NO_PERMISSION = "podyard may not patch pods; config/rbac-backfill.yaml grants t
 
 
 class BackfillController(Component):
-    """Shows the scheduler the Jobs with deadlines, and whether podyard may patch pods."""
+    """Tells the scheduler whether podyard may patch pods."""
 
     def __init__(self, context: DaemonContext) -> None:
         self._context = context
         context.scheduler.allow_deadlines("the permission to enforce it is not confirmed yet")
-        context.watch_optional(JOBS).subscribe(self._job_changed, context.scheduler.forget)
 
     async def run(self) -> None:
         """Follow the permission to write deadlines."""
@@ -44,7 +41,3 @@ class BackfillController(Component):
         yield GaugeMetricFamily(
             "podyard_reserved_nodes", text, len(reservation.nodes) if reservation else 0
         )
-
-    def _job_changed(self, job: Job) -> None:
-        scheduler = self._context.scheduler
-        (scheduler.forget if job.deadline is None else scheduler.observe)(job)

@@ -17,7 +17,7 @@ from podyard.kube.api import Api
 from podyard.kube.events import PodEvent, Severity
 from podyard.kube.informer import Informer, OptionalInformer
 from podyard.logs import Log
-from podyard.model.kinds import DEVICE_CLASSES, NODES, PLACEMENT_KINDS, PODS, Kind, T
+from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS, Kind, T
 from podyard.model.node import Node, NodeAnnotations
 from podyard.model.pod import Pod
 from podyard.scheduler.scheduler import Scheduler
@@ -66,6 +66,8 @@ class DaemonContext:
                 lambda node: self.scheduler.forget(NodeAnnotations.of(node)),
             )
         leadership.on_change(self.changed.set)
+        self.jobs = self.watch_optional(JOBS)
+        self.jobs.subscribe(self.scheduler.observe, self.scheduler.forget)
         self.watch_optional(DEVICE_CLASSES).subscribe(self.scheduler.observe, self.scheduler.forget)
 
     def watch_optional(self, kind: Kind[T]) -> OptionalInformer[T]:

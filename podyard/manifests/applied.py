@@ -33,6 +33,7 @@ from podyard.manifests.workloads import (
     pinned,
     workloads_of,
 )
+from podyard.model.inheritance import with_job
 from podyard.model.kinds import Kind
 from podyard.model.node import Node
 from podyard.model.pod import Pod, decode_pod
@@ -120,6 +121,7 @@ class AppliedManifests:
             except ValueError as error:
                 raise manifest.error(str(error).replace("`$.", "`")) from None
         self._admit_to_nodes()
+        self._pass_on_marks()
         for name in {namespace for _, namespace, _ in self.objects if namespace}:
             if ("Namespace", "", name) not in self.objects:
                 self._add_namespace({"metadata": {"name": name}})
@@ -235,8 +237,7 @@ class AppliedManifests:
         if workload.is_job:
             self.further[workload.uid] = workload.further(owned)
             self.retries[workload.uid] = workload.retries()
-            if workload.spec.get("activeDeadlineSeconds"):
-                self._put("Job", workload.as_job())
+            self._put("Job", workload.as_job())
         at_once = workload.role.at_once if workload.role else None
         # The number of each pod to make. A folded one stands for all up to the next.
         numbers: Sequence[int] = range(plan.missing)
@@ -285,6 +286,13 @@ class AppliedManifests:
         except AdmissionError as refusal:
             return f"The API server would refuse it: {refusal}."
         return None
+
+    def _pass_on_marks(self) -> None:
+        """Give each pod what it inherits from its Job, since a check's pods are never observed."""
+        jobs = {job.uid: job for job in self._of_kind("Job")}
+        for pod in list(self._of_kind("Pod")):
+            if pod.controller and (job := jobs.get(pod.controller.uid)):
+                self.objects[_key(pod)] = with_job(pod, job)
 
     def _admit_to_nodes(self) -> None:
         """Turn each new pod that its own node would not run into one that is not placed."""

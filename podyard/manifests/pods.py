@@ -11,6 +11,7 @@ from podyard.manifests.fields import Json
 from podyard.manifests.files import Origin
 from podyard.manifests.manifest import Manifest, manifests_of
 from podyard.manifests.workloads import Workload
+from podyard.model.inheritance import with_job
 from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod, decode_pod
 from podyard.model.resources import NATIVE, is_resource, no_such_resource
@@ -44,6 +45,7 @@ def pod_of(body: Json) -> PodRequest:
     manifest = manifests[0]
     metadata, spec, copies = manifest.metadata, manifest.spec, 1
     steps: Steps = ("spec",)
+    job = None
     if manifest.kind == "Job":
         manifest.spec.pop("suspend", None)
         job = Workload(manifest)
@@ -57,7 +59,7 @@ def pod_of(body: Json) -> PodRequest:
     try:
         Admission().admit(spec, metadata["namespace"])
         made = {"metadata": metadata, "spec": with_label_keys(spec, metadata.get("labels", {}))}
-        pod = decode_pod(msgspec.json.encode(made))
+        pod = with_job(decode_pod(msgspec.json.encode(made)), job.as_job() if job else None)
         check_time_limit(pod, warnings)
         return PodRequest(pod, copies, warnings)
     except (AdmissionError, ValueError) as error:

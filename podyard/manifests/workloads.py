@@ -16,7 +16,7 @@ from podyard.manifests.operators import OPERATORS
 from podyard.manifests.operators.roles import Environment, Role
 from podyard.manifests.outlines import REQUIRED
 from podyard.model.gang import DIALECTS
-from podyard.model.lifetime import Job, decode_job
+from podyard.model.job import Job, decode_job
 from podyard.model.pod import Pod
 from podyard.simulator.timeline import DEFAULT_RETRIES
 
@@ -84,10 +84,17 @@ class Workload:
     def as_job(self) -> Job:
         """Return it as a Job of the model. One that is to be run afresh has no start time yet."""
         metadata = self.manifest.metadata | {"name": self.name, "uid": self.uid}
+        if self.role:
+            owner = {key: self.manifest.metadata[key] for key in ("name", "uid")}
+            owner |= {"kind": self.manifest.body["kind"], "controller": True}
+            metadata["ownerReferences"] = [owner]
+        elif self.kind == "CronJob":
+            given = dig(self.manifest.spec, "jobTemplate", "metadata") or {}
+            metadata |= {key: given.get(key, {}) for key in ("labels", "annotations")}
         spec = self.spec | {"suspend": False}
         body = {"metadata": metadata, "spec": spec, "status": self._status}
         job = decode_job(msgspec.json.encode(body))
-        return job if self.manifest.stored else replace(job, started=None)
+        return job if self.manifest.stored else replace(job, started=None, created=0.0)
 
     def _succeeded(self, pods: Sequence[Pod]) -> int:
         succeeded = int(self._status.get("succeeded", 0))

@@ -11,7 +11,7 @@ from podyard.model import storage, storage_drivers
 from podyard.model.budget import decode_budget
 from podyard.model.device_class import decode_device_class
 from podyard.model.gang import DIALECTS, decode_pod_group
-from podyard.model.lifetime import decode_job
+from podyard.model.job import decode_job
 from podyard.model.namespace import decode_namespace
 from podyard.model.node import decode_node
 from podyard.model.pod import decode_pod
@@ -49,7 +49,7 @@ PODS = Kind("Pod", "pods", decode_pod)
 NODES = Kind("Node", "nodes", decode_node)
 NAMESPACES = Kind("Namespace", "namespaces", decode_namespace)
 BUDGETS = Kind("PodDisruptionBudget", "poddisruptionbudgets", decode_budget, "policy/v1")
-JOBS = Kind("Job", "jobs", decode_job, "batch/v1")  # optional, and read only for their deadlines
+JOBS = Kind("Job", "jobs", decode_job, "batch/v1")  # optional
 # Optional, and read only for the extended resources that they back.
 DEVICE_CLASSES = Kind("DeviceClass", "deviceclasses", decode_device_class, "resource.k8s.io/v1")
 

@@ -1,13 +1,7 @@
 """Reads whether a pod will end, and the time limits that it and its Job state."""
 
-from datetime import datetime
-
-import msgspec
-from msgspec import field
-
-from podyard.model.decoding import decode
 from podyard.model.duration import Duration
-from podyard.model.meta import Metadata, Value, Wire, epoch_seconds
+from podyard.model.meta import Value, epoch_seconds
 from podyard.model.pod_manifest import PodManifest
 
 TIME_LIMIT = "podyard/time-limit"
@@ -54,50 +48,3 @@ def flaw_in(time_limit: str) -> str | None:
     except ValueError as error:
         return str(error)
     return None if 0 < seconds <= LONGEST else "it must be above zero and under 68 years"
-
-
-class Job(Value, frozen=True):
-    """A Job, of which only the deadline is read."""
-
-    uid: str
-    namespace: str
-    name: str
-    version: int
-    seconds: int | None  # its activeDeadlineSeconds, unless it is suspended
-    started: float | None
-
-    @property
-    def deadline(self) -> float | None:
-        """Return the time at which the Job controller ends all its pods, if there is one."""
-        return None if self.seconds is None or self.started is None else self.started + self.seconds
-
-
-class _JobSpec(Wire, frozen=True):
-    active_deadline_seconds: int | None = None
-    suspend: bool = False
-
-
-class _JobStatus(Wire, frozen=True):
-    start_time: datetime | None = None
-
-
-class _JobManifest(Wire, frozen=True):
-    metadata: Metadata = field(default_factory=Metadata)
-    spec: _JobSpec = _JobSpec()
-    status: _JobStatus = _JobStatus()
-
-
-def decode_job(json: bytes | msgspec.Raw) -> Job:
-    """Decode a Job from the API's JSON."""
-    job = decode(json, _JobManifest)
-    metadata, seconds = job.metadata, job.spec.active_deadline_seconds
-    # The controller makes a Job's first pods before it writes the start time.
-    started = job.status.start_time or metadata.creation_timestamp
-    return Job(
-        uid=metadata.uid,
-        namespace=metadata.namespace,
-        name=metadata.name,
-        version=metadata.version,
-        seconds=None if job.spec.suspend or seconds is None else min(seconds, LONGEST),
-        started=epoch_seconds(started) if started else None,
-    )

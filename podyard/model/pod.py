@@ -14,6 +14,7 @@ from podyard.model.shape import Shape, shape_of
 from podyard.model.stdin import awaiting_stdin
 from podyard.model.trouble import Trouble, trouble_of
 from podyard.model.unknown_fields import unknown_fields
+from podyard.model.workload import MARKS, Workload, workload_of
 
 WITHDRAWN = "podyard/withdrawn"  # an annotation, and a finalizer, while its Job is being delegated
 _MIRROR = "kubernetes.io/config.mirror"
@@ -28,7 +29,7 @@ class Pod(Value, frozen=True):
     version: int
     shape: Shape
     labels: Labels
-    annotations: Labels  # only those that begin with podyard/, and those that plug-ins read
+    annotations: Labels  # only podyard's, names of queues, and those that plug-ins read
     controller: Owner | None
     created: float
     started: float | None
@@ -44,6 +45,7 @@ class Pod(Value, frozen=True):
     scheduled: Condition | None  # its PodScheduled condition, while it is unbound
     trouble: Trouble | None
     awaits_stdin: str  # the name of an init container that does
+    workload: Workload  # its Job's part is filled in only on the pods that the scheduler holds
     gang: Membership | None = None
     mirror: bool = False  # it stands for a static pod, which the API cannot stop
     owner_pods: tuple[str, ...] = ()  # the UIDs of the pods that own it
@@ -83,20 +85,24 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
     """Build a pod from its manifest. Raises ValueError for a quantity that does not parse."""
     metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
     deletion = metadata.deletion_timestamp
+    namespace, controller = intern(metadata.namespace), metadata.controller
+    created = epoch_seconds(metadata.creation_timestamp) if metadata.creation_timestamp else 0.0
+    labels, gang = metadata.labels, membership_of(metadata)
+    annotations = {
+        k: v
+        for k, v in metadata.annotations.items()
+        if k.startswith("podyard/") or k in MARKS or k in kept.ON_PODS
+    }
     return Pod(
         uid=metadata.uid,
-        namespace=intern(metadata.namespace),
+        namespace=namespace,
         name=metadata.name,
         version=metadata.version,
         shape=shape_of(manifest, unknown),
-        labels=metadata.labels,
-        annotations={
-            k: v
-            for k, v in metadata.annotations.items()
-            if k.startswith("podyard/") or k in kept.ON_PODS
-        },
-        controller=metadata.controller,
-        created=epoch_seconds(metadata.creation_timestamp) if metadata.creation_timestamp else 0.0,
+        labels=labels,
+        annotations=annotations,
+        controller=controller,
+        created=created,
         started=epoch_seconds(status.start_time) if status.start_time else None,
         lifetime=lifetime_of(manifest),
         scheduler=intern(spec.scheduler_name),
@@ -110,7 +116,10 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
         scheduled=None if spec.node_name else status.condition("PodScheduled"),
         trouble=trouble_of(manifest),
         awaits_stdin=awaiting_stdin(manifest),
-        gang=membership_of(metadata),
+        workload=workload_of(
+            namespace, metadata.name, metadata.uid, created, labels, annotations, controller, gang
+        ),
+        gang=gang,
         mirror=_MIRROR in metadata.annotations,
         owner_pods=tuple([o.uid for o in metadata.owner_references if o.kind == "Pod"]),
         deletion_due=epoch_seconds(deletion) if deletion else None,

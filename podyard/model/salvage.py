@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from podyard.model.budget import DisruptionBudget
 from podyard.model.constraints import Taint
 from podyard.model.decoding import normalized
-from podyard.model.lifetime import Job
+from podyard.model.job import Job
 from podyard.model.namespace import Namespace
 from podyard.model.node import Node
 from podyard.model.pod import Pod

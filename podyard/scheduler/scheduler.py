@@ -83,6 +83,7 @@ class Scheduler:
             self._backlog.set_pod(item)
         elif not isinstance(item, Node):
             self._cluster.store.put(item)
+            self._backlog.follow_jobs()
         elif self._cluster.set_node(item):
             self._backlog.requeue_all()
         self._changed()
@@ -98,6 +99,17 @@ class Scheduler:
         else:
             self._cluster.store.remove(item)
         self._changed()
+
+    def expect_jobs(self, expected: bool) -> None:
+        """Say whether Jobs are watched. If so, a pod that is seen before its Job waits for it."""
+        self._backlog.owners.jobs_watched = expected
+        for key in () if expected else list(self._backlog.owners.unseen):
+            self.stop_waiting_for_job(key)
+
+    def stop_waiting_for_job(self, key: str) -> None:
+        """Let the pods of one of `view.unseen_jobs` go on, since that Job does not exist."""
+        self._backlog.owners.stop_waiting_for(key)
+        self.on_change()
 
     def _changed(self) -> None:
         if len(self._cluster.events) > _MOST_EVENTS:  # a standby makes no decision to use them up
@@ -159,6 +171,8 @@ class Scheduler:
 
     def schedule_one(self) -> Decision | None:
         """Try the next pod or gang and return its allocations, or None if nothing is to try."""
+        if not self._backlog.follow_jobs():
+            return []
         stopwatch = self._stopwatch
         began = stopwatch() if stopwatch else 0.0
         try:
@@ -198,6 +212,7 @@ class Scheduler:
 
     def update_queue(self) -> None:
         """Bring the gangs' units up to date now, and not only before the next decision."""
+        self._backlog.follow_jobs()
         if self._backlog.gangs.stale:
             self._backlog.gangs.update()
 

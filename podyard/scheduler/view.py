@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Set
 from typing import TypeVar
 
-from podyard.model.lifetime import Job
+from podyard.model.job import Job
 from podyard.model.meta import Pairs
 from podyard.model.node import Node
 from podyard.model.pod import Pod
@@ -56,6 +56,8 @@ class SchedulerView:
         self.pending_eviction: Set[str] = cluster.pending_eviction
         self.gang_of: Mapping[str, GangStatus] = backlog.gangs.of_pod
         self.degraded_gangs: Mapping[str, GangStatus] = backlog.gangs.degraded  # by key
+        # The namespace and name of each Job that pods wait to have seen.
+        self.unseen_jobs: Mapping[str, tuple[str, str]] = backlog.owners.unseen
         self._shortages = Shortages(cluster)
         self.capacity = NodeQueries(cluster)
         self.what_if = WhatIfQueries(cluster)
@@ -70,6 +72,10 @@ class SchedulerView:
     def place_of(self, uid: str) -> tuple[Pod, str] | None:
         """Return the pod as it is counted, and the node that it is counted on."""
         return self._cluster.place_of(uid)
+
+    def with_job(self, pod: Pod) -> Pod:
+        """Return a pod that came from a watch or a request with what it inherits from its Job."""
+        return self._backlog.owners.derive(pod)
 
     def nomination(self, uid: str) -> Allocation | None:
         """Return the pod's allocation if it is a nomination."""
@@ -161,7 +167,7 @@ class SchedulerView:
     # Time limits
 
     def job_of(self, pod: Pod) -> Job | None:
-        """Return the pod's Job, if it has one with a deadline."""
+        """Return the pod's Job, if it has one."""
         return time_limits.job_of(self._cluster, pod)
 
     def ends(self, pod: Pod, start: float) -> tuple[float, float]:

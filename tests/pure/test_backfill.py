@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from podyard.model.lifetime import Job
+from podyard.model.job import Job
 from podyard.scheduler.actions import backfill
 from podyard.scheduler.search.forecast import soonest
 from podyard.scheduler.state.cluster import Cluster

@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from podyard.model.lifetime import Job
 from podyard.scheduler.filters import pool
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.queue.backlog import Backlog
@@ -41,11 +40,9 @@ class Backfill:
         self._settings, self._stopwatch = backlog.cluster.settings.backfill, stopwatch
         self._hopeless: dict[Hashable, float] = {}  # by equivalence key: since when, oldest first
         self._fitting: Hashable = None  # the class at which the last review stopped, since it fit
-        self._jobs_changed: set[str] = set()
         self._reviewed_at, self._review_took = -NEVER, 0.0
         self._pod_changes = 0  # as they stood at the last review
         self._unfinished = False
-        backlog.cluster.store.follow(Job, self._job_changed)
 
     def tick(self, now: float) -> float:
         """Review the reservation if that is due, and return when the next review is."""
@@ -80,19 +77,13 @@ class Backfill:
 
         Return whether the scheduling queue may have changed.
         """
-        reservation, queue, jobs = self._cluster.reservation, self._queue, self._jobs_changed
+        reservation, queue = self._cluster.reservation, self._queue
         stale = (reservation is not None and not queue.get(reservation.key)) or (
             self._fitting is not None and not queue.is_active(self._fitting)
         )
-        if not (stale or jobs):
-            return False
-        for pod in self._backlog.pending.values() if jobs else ():
-            if pod.controller and pod.controller.uid in jobs:  # its time limit may have changed
-                self._backlog.enqueue(pod.uid)
-        jobs.clear()
         if stale:
             self.review()
-        return True
+        return stale
 
     def review(self) -> bool:
         """Make the reservation or bring it up to date, with a bounded amount of work.
@@ -202,6 +193,3 @@ class Backfill:
         for uid in sorted(before ^ after):
             if uid in self._backlog.pending:
                 self._backlog.enqueue(uid)
-
-    def _job_changed(self, old: Job | None, new: Job | None) -> None:
-        self._jobs_changed.update(job.uid for job in (old, new) if job)

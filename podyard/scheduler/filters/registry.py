@@ -7,6 +7,7 @@ from podyard.scheduler.filters import (
     device_classes,
     equivalence,
     gates,
+    hold,
     host_ports,
     node_affinity,
     node_features,
@@ -47,6 +48,7 @@ def _beside_nominees(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection
 FILTERS = FilterChain(
     withdrawn.FILTER,
     gates.FILTER,
+    hold.FILTER,
     unsupported.FILTER,
     pool.FILTER,
     volume_claims.FILTER,

@@ -21,6 +21,7 @@ from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
 from podyard.scheduler.queue.timers import Timers
 from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.state.cluster import Cluster, counts_alike
+from podyard.scheduler.state.owners import Owners
 from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.events import (
     AnythingChanged,
@@ -31,6 +32,8 @@ from podyard.scheduler.values.events import (
 )
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import Unschedulable
+
+_PODS_DERIVED_AT_ONCE = 500
 
 
 class Backlog:
@@ -45,6 +48,7 @@ class Backlog:
         self.pod_changes = 0  # all but those that only say why a pod waits
         self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
         self.timers = Timers()
+        self.owners = Owners(cluster)
         self.ordering = FairShare(cluster)
         self.queue = SchedulingQueue(self.ordering)
         self.gangs = GangQueue(
@@ -66,7 +70,8 @@ class Backlog:
 
     def is_idle(self) -> bool:
         """Return whether there is no unit to try, and no change that could requeue one."""
-        return not (self.queue.has_active() or self.cluster.events or self.gangs.stale)
+        stale = self.gangs.stale or self.owners.stale or self.owners.aged
+        return not (self.queue.has_active() or self.cluster.events or stale)
 
     def next_pods(self) -> list[Pod]:
         """Return the pods of the class that is next, or else those that cannot be ranked."""
@@ -205,6 +210,7 @@ class Backlog:
 
     def set_pod(self, pod: Pod) -> None:
         """Take in the latest state of any scheduler's pod."""
+        pod = self.owners.set_pod(pod)
         cluster, known = self.cluster, None if pod.node else self.pending.get(pod.uid)
         if not known or replace(known, version=pod.version, scheduled=pod.scheduled) != pod:
             self.pod_changes += 1
@@ -224,11 +230,20 @@ class Backlog:
     def remove_pod(self, uid: str) -> None:
         """Forget a pod that has been deleted."""
         self.pod_changes += 1
+        self.owners.remove_pod(uid)
         if uid in self.gangs.of_pod:
             self.gangs.set_member(uid, None)
         self._drop(uid)
         self.drop_nominee(uid)
         self.cluster.extender_pods.discard(uid)
+
+    def follow_jobs(self) -> bool:
+        """Give some pods the changes to their Jobs, and return whether all pods now have them."""
+        owners = self.owners
+        if owners.stale or owners.aged:
+            for pod in owners.take_stale(_PODS_DERIVED_AT_ONCE):
+                self.set_pod(pod)
+        return not owners.stale
 
     def drop_nominee(self, uid: str) -> None:
         """Stop keeping capacity for a pod that another scheduler has nominated."""

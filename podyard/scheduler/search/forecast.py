@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from podyard.model.lifetime import Job
+from podyard.model.job import Job
 from podyard.model.pod import Pod
 from podyard.model.requests import Amounts
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES
@@ -167,7 +167,7 @@ def _worth_a_look(
 
 
 def _within_reach(cluster: Cluster, resource: str, amount: int, timed: bool) -> Mask:
-    jobs_have_deadlines = timed and bool(cluster.store.all(Job))
+    jobs_have_deadlines = timed and any(job.seconds for job in cluster.store.all(Job).values())
 
     def may_be_timed(pod: Pod) -> bool:
         if pod.terminating or pod.lifetime.deadline or pod.lifetime.stated:

@@ -45,6 +45,7 @@ def counts_alike(one: Pod, other: Pod) -> bool:
         and one.labels == other.labels
         and one.controller == other.controller
         and one.gang == other.gang
+        and one.workload == other.workload
         and one.lifetime == other.lifetime
         and one.terminating == other.terminating
     )

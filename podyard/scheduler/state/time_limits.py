@@ -2,7 +2,7 @@
 
 import math
 
-from podyard.model.lifetime import Job
+from podyard.model.job import Job
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 

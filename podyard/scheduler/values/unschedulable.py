@@ -15,6 +15,8 @@ from podyard.scheduler.values.events import Event, ThrottleLifted
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
 GATED = "SchedulingGated"
+HELD = "Held"
+WAITING_FOR_JOB = "WaitingForJob"
 INVALID_GANG = "InvalidGang"
 THROTTLED = "BindsThrottled"
 WAITING_FOR_VOLUME = "WaitingForVolume"

@@ -1,0 +1,140 @@
+"""Decodes a Job: what it passes on to its pods, how many it runs, and how far it has come."""
+
+from collections.abc import Hashable
+from datetime import datetime
+from sys import intern
+
+import msgspec
+from msgspec import field
+
+from podyard.model.decoding import decode
+from podyard.model.lifetime import LONGEST
+from podyard.model.meta import Condition, Labels, Metadata, Owner, Value, Wire, epoch_seconds
+
+# The controller adds the first of each pair as soon as the result is settled, and the second once
+# the last pod has gone.
+_RESULTS = {
+    "SuccessCriteriaMet": "succeeded",
+    "Complete": "succeeded",
+    "FailureTarget": "failed",
+    "Failed": "failed",
+}
+_KEPT_ANNOTATIONS = ("podyard/", "scheduling.volcano.sh/", "volcano.sh/")
+_LONGEST_MESSAGE = 300
+
+
+class JobEnd(Value, frozen=True):
+    """How a Job ended, as its conditions say."""
+
+    result: str  # "succeeded" or "failed"
+    at: float | None = None
+    reason: str = ""  # such as BackoffLimitExceeded
+    message: str = ""
+
+
+class Job(Value, frozen=True):
+    """A Job of the batch API."""
+
+    uid: str
+    namespace: str
+    name: str
+    version: int
+    seconds: int | None = None  # its activeDeadlineSeconds, unless it is suspended
+    started: float | None = None
+    created: float = 0.0  # zero if it is not in a cluster yet
+    labels: Labels = field(default_factory=dict)
+    annotations: Labels = field(default_factory=dict)  # only podyard's and Volcano's
+    controller: Owner | None = None
+    scheduler: str = ""  # the schedulerName of its template
+    parallelism: int = 1
+    completions: int | None = None
+    suspend: bool = False
+    active: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    end: JobEnd | None = None
+    terminating: bool = False
+
+    @property
+    def deadline(self) -> float | None:
+        """Return the time at which the Job controller ends all its pods, if there is one."""
+        return None if self.seconds is None or self.started is None else self.started + self.seconds
+
+    def same_for_pods(self, other: "Job") -> bool:
+        """Return whether two states differ in nothing that bears on how a pod is scheduled."""
+        same_marks = self.labels == other.labels and self.annotations == other.annotations
+        return same_marks and self._terms() == other._terms()
+
+    def _terms(self) -> Hashable:
+        size = self.parallelism, self.completions
+        return self.uid, self.created, self.controller, self.deadline, self.suspend, size
+
+
+class _PodSpec(Wire, frozen=True):
+    scheduler_name: str = "default-scheduler"
+
+
+class _Template(Wire, frozen=True):
+    spec: _PodSpec = _PodSpec()
+
+
+class _Spec(Wire, frozen=True):
+    active_deadline_seconds: int | None = None
+    suspend: bool = False
+    parallelism: int = 1
+    completions: int | None = None
+    template: _Template = _Template()
+
+
+class _Status(Wire, frozen=True):
+    start_time: datetime | None = None
+    active: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+
+class _Manifest(Wire, frozen=True):
+    metadata: Metadata = field(default_factory=Metadata)
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+def decode_job(json: bytes | msgspec.Raw) -> Job:
+    """Decode a Job from the API's JSON."""
+    job = decode(json, _Manifest)
+    metadata, spec, status = job.metadata, job.spec, job.status
+    seconds, created = spec.active_deadline_seconds, metadata.creation_timestamp
+    # The controller makes a Job's first pods before it writes the start time.
+    started = status.start_time or created
+    return Job(
+        uid=metadata.uid,
+        namespace=intern(metadata.namespace),
+        name=metadata.name,
+        version=metadata.version,
+        seconds=None if spec.suspend or seconds is None else min(seconds, LONGEST),
+        started=epoch_seconds(started) if started else None,
+        created=epoch_seconds(created) if created else 0.0,
+        labels=metadata.labels,
+        annotations={
+            k: v for k, v in metadata.annotations.items() if k.startswith(_KEPT_ANNOTATIONS)
+        },
+        controller=metadata.controller,
+        scheduler=intern(spec.template.spec.scheduler_name),
+        parallelism=spec.parallelism,
+        completions=spec.completions,
+        suspend=spec.suspend,
+        active=status.active,
+        succeeded=status.succeeded,
+        failed=status.failed,
+        end=_end_of(status),
+        terminating=metadata.deletion_timestamp is not None,
+    )
+
+
+def _end_of(status: _Status) -> JobEnd | None:
+    for each in status.conditions:
+        if each.status == "True" and (result := _RESULTS.get(each.type)):
+            at = epoch_seconds(each.last_transition_time) if each.last_transition_time else None
+            return JobEnd(result, at, each.reason, each.message[:_LONGEST_MESSAGE])
+    return None

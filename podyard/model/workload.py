@@ -1,0 +1,112 @@
+"""Says which job a pod belongs to, and how the job is marked.
+
+A job is what a person submitted: the topmost owner of some pods, else a gang, else a lone pod.
+"""
+
+import re
+from functools import lru_cache
+
+from podyard.model.gang import Membership
+from podyard.model.job import Job
+from podyard.model.meta import Labels, Owner, Value
+
+SHARE = "podyard/share"  # a label; the rest are annotations
+USER = "podyard/user"
+PREEMPTIBLE = "podyard/preemptible"
+MOVABLE = "podyard/movable"
+HOLD = "podyard/hold"
+NICE = "podyard/nice"
+# The labels or annotations with which other schedulers name a queue. The first that is there wins.
+QUEUE_KEYS = (
+    "kueue.x-k8s.io/queue-name",
+    "scheduling.volcano.sh/queue-name",
+    "volcano.sh/queue-name",
+    "kai.scheduler/queue",
+    "runai/queue",
+    "yunikorn.apache.org/queue",
+)
+MARKS = frozenset((SHARE, USER, PREEMPTIBLE, MOVABLE, HOLD, NICE, *QUEUE_KEYS))
+
+POD, GANG = "Pod", "Gang"  # the kinds of job that have no owner
+
+_REPEATERS = ("CronJob", "ScaledJob")  # each Job that these make is a job of its own
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,9}")
+_LONGEST_NAME = 253
+
+
+class Workload(Value, frozen=True):
+    """A pod's job, and the marks that apply to the pod. Pods that agree in all of it share one."""
+
+    namespace: str
+    kind: str  # the topmost owner's, or GANG, or POD
+    name: str
+    uid: str  # it identifies the job. A gang or a Deployment has a key in its place.
+    submitted: float  # when its Job was created, or else its oldest pod
+    share: str = ""  # as it is asked for
+    queue: str = ""  # as it is asked of another scheduler
+    user: str = ""
+    preemptible: bool = True
+    movable: bool = False
+    hold: bool = False
+    nice: int = 0
+    job_unseen: bool = False  # the watch has yet to show its Job, so its marks are not all known
+
+
+def workload_of(
+    namespace: str,
+    name: str,
+    uid: str,
+    submitted: float,
+    labels: Labels,
+    annotations: Labels,
+    controller: Owner | None,
+    gang: Membership | None,
+    job: Job | None = None,
+) -> Workload:
+    """Return the workload of the pod with these fields. Its own marks go before its Job's."""
+    kind = POD
+    if job and job.controller and job.controller.kind not in _REPEATERS:
+        kind, name, uid = job.controller.kind, job.controller.name, job.controller.uid
+    elif controller and controller.kind == "ReplicaSet" and "pod-template-hash" in labels:
+        kind, name = "Deployment", controller.name.rpartition("-")[0]
+        uid = f"{namespace}/Deployment/{name}"
+    elif controller:
+        kind, name, uid = controller.kind, controller.name, controller.uid
+    elif gang:
+        kind, name, uid = GANG, gang.name, gang.key
+    marks = _marks_in(labels, annotations)
+    if job:
+        marks = _marks_in(job.labels, job.annotations) | marks
+    if not marks:
+        plain = Workload(namespace, kind, name, uid, submitted)
+        return _shared(plain) if controller or gang else plain
+    nice = marks.get(NICE, "")
+    return _shared(
+        Workload(
+            namespace,
+            kind,
+            name,
+            uid,
+            submitted,
+            share=marks.get(SHARE, ""),
+            queue=next((marks[key] for key in QUEUE_KEYS if key in marks), ""),
+            user=marks.get(USER, ""),
+            preemptible=marks.get(PREEMPTIBLE, "").lower() != "false",
+            movable=marks.get(MOVABLE, "").lower() == "true",
+            hold=HOLD in marks,
+            nice=int(nice) if _WHOLE_NUMBER.fullmatch(nice) else 0,
+        )
+    )
+
+
+def _marks_in(labels: Labels, annotations: Labels) -> dict[str, str]:
+    """Return the marks. People mix up labels and annotations, so either will do for any."""
+    if MARKS.isdisjoint(labels) and MARKS.isdisjoint(annotations):
+        return {}
+    both = {**annotations, **labels}
+    return {key: both[key].strip()[:_LONGEST_NAME] for key in MARKS.intersection(both)}
+
+
+@lru_cache(maxsize=1024)
+def _shared(workload: Workload) -> Workload:
+    return workload
