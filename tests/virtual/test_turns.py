@@ -173,7 +173,7 @@ def test_without_its_optional_powers_only_enforced_limits_backfill(kube, podyard
         kube.create(task("short", limit=60))
         kube.wait_bound("short")
         wait_fact(daemon, "stated", "podyard may not patch pods")
-        wait_told(kube, "job", RESERVED)
+        kube.wait_bound("job")
         assert daemon.request("/readyz")[0] == 200
     finally:
         kube.patch(path, {"rules": rules})
