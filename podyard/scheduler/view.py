@@ -33,6 +33,7 @@ from podyard.scheduler.values.feasibility import NeverFits
 from podyard.scheduler.values.gang_status import GangStatus
 from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.share_status import ShareStatus
+from podyard.scheduler.values.share_tree import ShareNode, ShareTree
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.scheduler.values.volumes import VolumeProgress
@@ -109,6 +110,19 @@ class SchedulerView:
     def journal(self) -> Journal:
         """Return the changes from which a `Replica` is kept. They can have only one reader."""
         return self._cluster.index(Journal)
+
+    @property
+    def share_tree(self) -> ShareTree:
+        """Return the shares as they are set now. A reload replaces the tree."""
+        return self._cluster.share_tree
+
+    def share_of(self, pod: Pod) -> ShareNode:
+        """Return the share that the pod is charged to."""
+        return self.share_tree.share_of(pod)
+
+    def user_of(self, pod: Pod) -> str:
+        """Return whose the pod is, or an empty string if it does not say."""
+        return self.share_tree.payer(pod).user
 
     def shares(self) -> dict[str, ShareStatus]:
         """Return the share of each namespace that holds anything, or that the settings name."""

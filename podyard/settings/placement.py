@@ -7,7 +7,7 @@ from msgspec import field
 from podyard.model.duration import Duration
 from podyard.settings.plugins import PluginSettings
 from podyard.settings.section import Section
-from podyard.settings.shares import BackfillSettings, Share
+from podyard.settings.shares import BackfillSettings, FairnessSettings, Headroom, Share, TimeLimit
 
 
 class ScoringSettings(Section, frozen=True):
@@ -51,5 +51,8 @@ class PlacementSettings(Section, frozen=True):
     preemption: PreemptionSettings = PreemptionSettings()
     gang: GangSettings = GangSettings()
     shares: dict[str, Share] = field(default_factory=dict)
+    fairness: FairnessSettings = FairnessSettings()
+    headroom: tuple[Headroom, ...] = ()
+    time_limit: TimeLimit = TimeLimit()
     backfill: BackfillSettings = BackfillSettings()
     plugins: tuple[PluginSettings, ...] = ()

@@ -17,6 +17,7 @@ from podyard.settings.node_shapes import NodeShape
 from podyard.settings.placement import PlacementSettings
 from podyard.settings.planners import PlannerSettings
 from podyard.settings.section import Positive, Rate, Section
+from podyard.settings.shares import check_tree
 from podyard.settings.staging import StagingRule
 from podyard.settings.volumes import VolumeSettings
 
@@ -128,8 +129,7 @@ class Settings(PlacementSettings, frozen=True):
             if not _LABEL.fullmatch(f"{key}={value}"):
                 raise ValueError(f"nodeSelector: no node can have the label {key}={value}")
         _split_address(self.listen)
-        for name in self.shares:
-            check_namespace(name, "shares")
+        check_tree(self.shares)
 
     @property
     def listen_address(self) -> tuple[str, int]:

@@ -11,6 +11,7 @@ import msgspec.inspect as types
 from podyard.documents import load_settings, read_text
 from podyard.errors import BadInput
 from podyard.settings.schema import Settings
+from podyard.settings.shares import BadShare, Share
 from podyard.settings.values import SettingSource, read, required
 from podyard.text import suggest
 
@@ -28,7 +29,8 @@ def load(
 
     `flags` maps a dotted key to the flag's name and the text given for it.
     """
-    tree = _read_file(file) if file else {}
+    tree, origin = _read_file(file) if file else ({}, None)
+    in_file = tree.get("shares")
     keys = dict(dotted_keys())
     by_variable = {variable_for(key): key for key in keys}
     for name, text in sorted(environment.items()):
@@ -44,7 +46,19 @@ def load(
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
         problem = problem.replace("Object missing required field", "it needs")
+        if origin and tree.get("shares") is in_file and (fault := _fault_in_shares(tree, error)):
+            raise origin.error(fault.steps, str(fault)) from None
         raise BadInput(f"bad setting{' ' + key[:-1] if key else ''}: {problem}") from None
+
+
+def _fault_in_shares(tree: dict[str, Any], error: msgspec.ValidationError) -> BadShare | None:
+    """Return what is wrong with a share, if anything is. msgspec does not name a map's keys."""
+    for name, share in tree.get("shares", {}).items():
+        try:
+            msgspec.convert(share, Share)
+        except msgspec.ValidationError as own:
+            return BadShare(str(own).partition(" - at `$.")[0], name)
+    return error.__cause__ if isinstance(error.__cause__, BadShare) else None
 
 
 def dotted_keys(kind: types.Type = _SCHEMA, prefix: str = "") -> Iterator[tuple[str, types.Type]]:
@@ -61,7 +75,7 @@ def variable_for(key: str) -> str:
     return "PODYARD_" + re.sub(r"\.|(?=[A-Z])", "_", key).upper()
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def _read_file(path: Path) -> tuple[dict[str, Any], SettingSource]:
     text = read_text(path, _MAX_MIB)
     documents = [
         (document, SettingSource(str(path), path.absolute().parent, text, number))
@@ -71,8 +85,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     if len(documents) > 1:
         raise documents[1][1].error((), "a settings file holds one document")
     document, origin = documents[0] if documents else ({}, SettingSource(str(path)))
-    tree: dict[str, Any] = read(document, _SCHEMA, (), origin)
-    return tree
+    return read(document, _SCHEMA, (), origin), origin
 
 
 def _override(

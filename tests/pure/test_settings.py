@@ -84,7 +84,7 @@ def test_variables_that_kubernetes_adds_for_services_are_not_settings(load):
         ("schedulerName: a-.b", {}, "schedulerName 'a-.b' must be"),
         ("lease: {namespace: Kube-System}", {}, "no namespace can be named 'Kube-System'"),
         ("planners: {namespaces: [-a]}", {}, "namespaces: no namespace can be named '-a'"),
-        ("shares: {Lab: {weight: 2}}", {}, "shares: no namespace can be named 'Lab'"),
+        ("shares: {Lab: {weight: 2}}", {}, "line 1: shares.Lab: no namespace can be named 'Lab'"),
         (
             "staging: [{namespace: team-*, selector: {a: b}, files: [{source: f}]}]",
             {},

@@ -6,6 +6,7 @@ be seen before its node, and a node may go and come back.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from podyard.scheduler.state.preemption_history import PreemptionHistory
 from podyard.scheduler.values.allocation import Allocation, AllocationKind, Grant
 from podyard.scheduler.values.events import GrantsChanged, NominationEnded
 from podyard.scheduler.values.reservation import Reservation
+from podyard.scheduler.values.share_tree import ShareTree
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
 
@@ -90,6 +92,11 @@ class Cluster:
         if self._table is None:
             self._table = NodeTable(self.nodes.values(), self.used)
         return self._table
+
+    @cached_property
+    def share_tree(self) -> ShareTree:
+        """Return the shares that the settings describe. A reload replaces it."""
+        return ShareTree(self.settings)
 
     def index(self, kind: Callable[["Cluster"], T]) -> T:
         """Return the cluster's one instance of this class, which is built on first use.
