@@ -15,7 +15,7 @@ from podyard import logs
 from podyard.cli import options
 from podyard.errors import BadInput
 from podyard.sandbox.cluster import CONTROLLERS, simulated_nodes
-from podyard.sandbox.control_plane import ControlPlane
+from podyard.sandbox.control_plane import POLICY_FLAGS, ControlPlane
 from podyard.sandbox.nodes import sandbox_nodes
 from podyard.sandbox.process import interrupt_on_signals
 from podyard.sandbox.programs import KUBERNETES_VERSION
@@ -57,7 +57,8 @@ def sandbox(nodes: int, gpu_nodes: int, share: tuple[str, Path] | None, output: 
     with suppress(KeyboardInterrupt):
         click.echo(f"Starting Kubernetes {KUBERNETES_VERSION}", err=True)
         everywhere = share and not is_loopback(share[0])
-        with ControlPlane(CONTROLLERS, ["--bind-address=0.0.0.0"] if everywhere else []) as plane:
+        flags = [*POLICY_FLAGS, *(["--bind-address=0.0.0.0"] if everywhere else [])]
+        with ControlPlane(CONTROLLERS, flags) as plane:
             if share:
                 try:
                     plane.share(share[1], share[0])

@@ -21,6 +21,11 @@ from podyard.sandbox.scratch import free_port, scratch_folder
 # Token users who may do nothing until a role is bound to them.
 PLAIN_USERS = ("user-1", "user-2", "user-3", "user-4")
 CONTEXT = "podyard-sandbox"
+# They have the API server serve MutatingAdmissionPolicy, as it does by itself from 1.36.
+POLICY_FLAGS = (
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+)
 _ETCD_SOCKET = "localhost:2379"  # a file in our folder; etcd 3.4 takes only names of this form
 
 
@@ -49,6 +54,7 @@ class ControlPlane:
         self.server = f"https://127.0.0.1:{self.port}"
         self.token = secrets.token_hex(16)  # the administrator's
         self.tokens = {user: secrets.token_hex(16) for user in PLAIN_USERS}
+        self._controllers_token = secrets.token_hex(16)
         self._controllers = controllers
         self._api_flags = api_flags
         self._etcd_flags = etcd_flags
@@ -126,6 +132,10 @@ class ControlPlane:
             return
         # It writes this key before it reads the flags below, so we need not make one.
         key = self.ca_file.with_suffix(".key")
+        # Both wait for controllers, which may not be running.
+        disabled = ["TaintNodesByCondition"]
+        if "serviceaccount-controller" not in self._controllers:
+            disabled.append("ServiceAccount")
         self._start(
             "kube-apiserver",
             f"--etcd-servers=unix://{self.etcd_socket}",
@@ -140,8 +150,7 @@ class ControlPlane:
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--service-cluster-ip-range=10.96.0.0/24",
-            # Both wait for controllers that may not be running.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            f"--disable-admission-plugins={','.join(disabled)}",
             *self._api_flags,
         ).wait_until(lambda: self._answers("/readyz", "/api/v1/namespaces/default"), patience)
 
@@ -168,6 +177,8 @@ class ControlPlane:
     def _write_tokens(self) -> None:
         lines = [f"{token},{user},{user}\n" for user, token in self.tokens.items()]
         lines.append(f"{self.token},admin,admin,system:masters\n")
+        # Under their usual name, which tells admission that they act for others.
+        lines.append(f"{self._controllers_token},system:kube-controller-manager,,system:masters\n")
         (self.folder / "tokens.csv").write_text("".join(lines))
 
     def _start_etcd(self) -> None:
@@ -187,9 +198,10 @@ class ControlPlane:
         ).wait_until(self.etcd_socket.exists)
 
     def _start_controllers(self) -> None:
+        kubeconfig = self.write_kubeconfig(self.folder / "controllers", self._controllers_token)
         self._start(
             "kube-controller-manager",
-            f"--kubeconfig={self.kubeconfig}",
+            f"--kubeconfig={kubeconfig}",
             f"--controllers={','.join(self._controllers)}",
             "--secure-port=0",
             "--leader-elect=false",

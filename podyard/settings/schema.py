@@ -10,6 +10,7 @@ import msgspec
 
 from podyard.model.duration import Duration
 from podyard.model.names import DOTTED_NAME, check_namespace
+from podyard.settings.admission import AdmissionSettings
 from podyard.settings.delegation import DelegationSettings
 from podyard.settings.extender import ExtenderSettings
 from podyard.settings.monitor import MonitorSettings
@@ -104,6 +105,7 @@ class Settings(PlacementSettings, frozen=True):
     api: ApiSettings = ApiSettings()
     reports: ReportSettings = ReportSettings()
     lease: LeaseSettings = LeaseSettings()
+    admission: AdmissionSettings = AdmissionSettings()
     monitor: MonitorSettings = MonitorSettings()
     volumes: VolumeSettings = VolumeSettings()
     planners: PlannerSettings = PlannerSettings()
@@ -128,6 +130,9 @@ class Settings(PlacementSettings, frozen=True):
         for key, value in self.node_selector.items():
             if not _LABEL.fullmatch(f"{key}={value}"):
                 raise ValueError(f"nodeSelector: no node can have the label {key}={value}")
+        for key, value in self.admission.tolerate.items():
+            if not _LABEL.fullmatch(f"{key}={value}"):
+                raise ValueError(f"admission.tolerate: no node can have the taint {key}={value}")
         _split_address(self.listen)
         check_tree(self.shares)
 
