@@ -16,6 +16,7 @@ from podyard.daemon.binding.extender_call import ExtenderCallStage
 from podyard.daemon.binding.extender_waker import ExtenderWaker
 from podyard.daemon.binding.gang_permit import GangPermitStage
 from podyard.daemon.binding.grants import GrantsStage
+from podyard.daemon.binding.requeues import UnfinishedEvictions
 from podyard.daemon.binding.stale_nominations import StaleNominations
 from podyard.daemon.binding.stuck_record import StuckRecordStage
 from podyard.daemon.binding.takeover import Takeover
@@ -92,7 +93,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         *delegation(context, monitor, notices),
     ]
     if not dry_run:
-        features.append(StaleNominations(context, victims))
+        features += [StaleNominations(context, victims), UnfinishedEvictions(context)]
     if context.settings.extender.enabled:
         waker = ExtenderWaker(context)
         extender_call = ExtenderCallStage(cycle, waker)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from podyard.errors import BadInput
 from podyard.kube.list_cache import ListCache
+from podyard.manifests import evictions
 from podyard.manifests.applied import AppliedManifests, Live
 from podyard.manifests.fields import Json, objects_in
 from podyard.manifests.files import Origin
@@ -55,6 +56,7 @@ class ClusterFacts(NamedTuple):
     storage_classes: Sequence[StorageClass]
     # What has been listed from the API server, with None for a kind that we may not list.
     policies: Mapping[Kind[Policy], Sequence[Policy] | None] = MappingProxyType({})
+    preempts: bool = False
 
     async def with_policies(self, lists: ListCache, request: Json) -> "ClusterFacts":
         """Return a copy with the policies that a request's manifests need. Raises ApiError."""
@@ -80,6 +82,8 @@ def question_about(
     pods = [item for item in applied.objects.values() if isinstance(item, Pod)]
     if not pods:
         raise BadInput("there is no pod to place, nor any workload that would make one")
+    if cluster_facts.preempts:
+        warnings += (each for found in manifests for each in evictions.warnings_about(found))
     several = len(set(map(_title, pods))) > 1
     batches = []
     for pod in sorted(pods, key=lambda pod: pod.version):

@@ -102,7 +102,8 @@ class Checks(Component):
         """Return each request's question as JSON. Manifests are read off the loop."""
         view, questions = self._context.scheduler.view, []
         nodes, classes = list(view.nodes.values()), list(view.objects(StorageClass).values())
-        cluster_facts = ClusterFacts(self._context.settings, nodes, classes)
+        settings, preempts = self._context.settings, not view.no_preemption
+        cluster_facts = ClusterFacts(settings, nodes, classes, preempts=preempts)
         for index, request in enumerate(requests):
             try:
                 if has_manifests(given := fields_of(request)):

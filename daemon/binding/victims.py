@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from weakref import WeakValueDictionary
 
 from prometheus_client import Counter
@@ -17,6 +18,7 @@ from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
 from podyard.daemon.binding.dry_run_binds import dry_run_bindings, dry_run_failure
 from podyard.daemon.binding.grants import write_for
 from podyard.daemon.binding.pre_bind_hooks import ask_hooks
+from podyard.daemon.binding.requeues import requeues_for
 from podyard.daemon.core import permissions
 from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
 from podyard.kube import eviction, storage
@@ -172,7 +174,10 @@ class VictimsStage(Stage):
             bindings = tuple(Binding(Target.of(e.pod), e.node) for e in served if stale)
             writes = tuple(write for each in served for write in self._volume_writes(each))
             victims = tuple(map(Target.of, left))
-            request = PreemptionRequest(Target.of(pod), attempt.node, victims, bindings, writes)
+            requeues = requeues_for(self._view, attempt.allocation.victims, partial(_cause, pod))
+            request = PreemptionRequest(
+                Target.of(pod), attempt.node, victims, bindings, writes, requeues
+            )
             return Work(request, [ref(pod, attempt.node)])
 
         try:
@@ -245,3 +250,12 @@ class VictimsStage(Stage):
                 failure = Failure(why, longest=0, at_least=_RETRY_SECONDS)
             self._cycle.fail(attempt, failure)
             self._permission_in_doubt.set()
+
+
+def _cause(preemptor: Pod, namespace: str) -> str:
+    """Say to a victim's owner who took the room. Names in another namespace are not theirs."""
+    job = preemptor.workload
+    who = f"{job.kind} {job.name}"
+    if preemptor.namespace != namespace:
+        who = f"pod {preemptor.uid} of another namespace"
+    return f"Preempted by {who}, which has the higher priority {preemptor.priority}."

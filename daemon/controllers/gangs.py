@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Iterable
 from prometheus_client import Counter, Metric
 from prometheus_client.core import GaugeMetricFamily
 
+from podyard.daemon.binding.requeues import requeues_for
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.kube import eviction, gangs
@@ -103,18 +104,24 @@ class GangController(Component):
     async def _abandon(self, gang: GangStatus, pods: list[Pod], message: str) -> ApiError | None:
         """Mark the members as abandoned, unless one could not be evicted."""
         api, targets = self._context.api, [Target.of(pod) for pod in pods]
-        calls = (eviction.evict(api, pod, message, INCOMPLETE, dry_run=True) for pod in targets)
-        error = await _first_error(calls)
+        errors = await self._eviction(pods, message).dry_run(targets)
+        error = next(iter(eviction.refusals(targets, errors).values()), None)
         if error or gang.started or not self._context.may_act:
             return error
         return await _first_error(gangs.mark_abandoned(api, pod) for pod in targets)
 
     async def _evict(self, members: list[Pod], message: str) -> ApiError | None:
-        api, targets = self._context.api, [Target.of(pod) for pod in members]
-        error = await _first_error(eviction.evict(api, pod, message, INCOMPLETE) for pod in targets)
+        targets = [Target.of(pod) for pod in members]
+        errors = await self._eviction(members, message).carry_out(targets)
+        error = next(iter(eviction.refusals(targets, errors).values()), None)
         for pod in [] if error else members:
             self._context.record_event(pod, "Warning", INCOMPLETE, message)
         return error
+
+    def _eviction(self, members: list[Pod], message: str) -> eviction.Eviction:
+        requeues = requeues_for(self._view, members, lambda _: message)
+        api, name = self._context.api, self._context.settings.scheduler_name
+        return eviction.Eviction(api, name, message, INCOMPLETE, requeues)
 
     async def _keep_marks(self) -> None:
         """Mark started gangs, so that a later leader can tell them from ones that never were."""

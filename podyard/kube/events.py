@@ -13,7 +13,7 @@ from podyard.text import timestamp
 
 Severity = Literal["Normal", "Warning"]
 
-_MAX_MESSAGE = 1024
+MAX_MESSAGE = 1024
 
 
 class PodEvent(Value, frozen=True):
@@ -29,7 +29,7 @@ class PodEvent(Value, frozen=True):
     @classmethod
     def now(cls, pod: Pod, severity: Severity, reason: str, message: str) -> "PodEvent":
         """Return an event that is dated now."""
-        short = message[:_MAX_MESSAGE]
+        short = message[:MAX_MESSAGE]
         return cls(Target.of(pod), severity, reason, short, timestamp(), secrets.token_hex(8))
 
     @property
@@ -38,14 +38,16 @@ class PodEvent(Value, frozen=True):
         return (datetime.now(UTC) - datetime.fromisoformat(self.time)).total_seconds()
 
 
-async def record(api: Api, event: PodEvent, component: str) -> None:
-    """Write an event. Writing it twice leaves one."""
+async def record(
+    api: Api, event: PodEvent, component: str, api_version: str = "v1", kind: str = "Pod"
+) -> None:
+    """Write an event on a pod, or on an object of another kind. Writing it twice leaves one."""
     pod = event.pod
     body = {
         "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{event.suffix}"},
         "involvedObject": {
-            "apiVersion": "v1",
-            "kind": "Pod",
+            "apiVersion": api_version,
+            "kind": kind,
             "namespace": pod.namespace,
             "name": pod.name,
             "uid": pod.uid,

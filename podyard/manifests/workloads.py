@@ -77,7 +77,8 @@ class Workload:
 
     def retries(self) -> int:
         """Return how many more of a Job's pods may fail before the Job does."""
-        if self.spec.keys() & {"backoffLimitPerIndex", "podFailurePolicy"}:
+        has_rules = "podFailurePolicy" in self.spec and not self.as_job().counts_evictions
+        if has_rules or "backoffLimitPerIndex" in self.spec:
             return sys.maxsize  # it may not count failures at all
         return int(self.spec.get("backoffLimit", DEFAULT_RETRIES) - self._status.get("failed", 0))
 

@@ -54,6 +54,7 @@ class Job(Value, frozen=True):
     failed: int = 0
     end: JobEnd | None = None
     terminating: bool = False
+    counts_evictions: bool = False  # a rule of its podFailurePolicy asks for that
 
     @property
     def deadline(self) -> float | None:
@@ -78,7 +79,24 @@ class _Template(Wire, frozen=True):
     spec: _PodSpec = _PodSpec()
 
 
+class _FailureRule(Wire, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[Condition, ...] | None = ()
+
+
+class _FailurePolicy(Wire, frozen=True):
+    rules: tuple[_FailureRule, ...] = ()
+
+    @property
+    def counts_evictions(self) -> bool:
+        for rule in self.rules:
+            if any(each.type == "DisruptionTarget" for each in rule.on_pod_conditions or ()):
+                return rule.action != "Ignore"
+        return False
+
+
 class _Spec(Wire, frozen=True):
+    pod_failure_policy: _FailurePolicy = _FailurePolicy()
     active_deadline_seconds: int | None = None
     suspend: bool = False
     parallelism: int = 1
@@ -128,6 +146,7 @@ def decode_job(json: bytes | msgspec.Raw) -> Job:
         succeeded=status.succeeded,
         failed=status.failed,
         end=_end_of(status),
+        counts_evictions=spec.pod_failure_policy.counts_evictions,
         terminating=metadata.deletion_timestamp is not None,
     )
 

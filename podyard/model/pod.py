@@ -10,6 +10,7 @@ from podyard.model.gang import Membership, membership_of
 from podyard.model.lifetime import Lifetime, lifetime_of
 from podyard.model.meta import Condition, Labels, Owner, Value, epoch_seconds
 from podyard.model.pod_manifest import PodManifest
+from podyard.model.requeue import TRACKING
 from podyard.model.shape import Shape, shape_of
 from podyard.model.stdin import awaiting_stdin
 from podyard.model.trouble import Trouble, trouble_of
@@ -51,6 +52,7 @@ class Pod(Value, frozen=True):
     owner_pods: tuple[str, ...] = ()  # the UIDs of the pods that own it
     deletion_due: float | None = None  # when its grace period ends
     grace_period: int = 30  # its terminationGracePeriodSeconds
+    tracked: bool = False  # the Job controller will count its end
 
     @property
     def full_name(self) -> str:
@@ -120,6 +122,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
             namespace, metadata.name, metadata.uid, created, labels, annotations, controller, gang
         ),
         gang=gang,
+        tracked=TRACKING in metadata.finalizers,
         mirror=_MIRROR in metadata.annotations,
         owner_pods=tuple([o.uid for o in metadata.owner_references if o.kind == "Pod"]),
         deletion_due=epoch_seconds(deletion) if deletion else None,

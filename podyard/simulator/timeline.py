@@ -169,7 +169,7 @@ class Timeline:
     def _bind(self, allocation: Allocation) -> None:
         pod = allocation.pod
         for victim in allocation.victims:
-            self._fail(victim.uid, f"It was preempted by {pod.full_name}.")
+            self._fail(victim.uid, f"It was preempted by {pod.full_name}.", evicted=True)
         if allocation.kind is AllocationKind.NOMINATION:
             return
         for grant in allocation.grants:
@@ -201,13 +201,13 @@ class Timeline:
 
     def _gang_expired(self, gang: ExpiredGang) -> None:
         for pod in gang.members if gang.evict else ():
-            self._fail(pod.uid, gang.message)
+            self._fail(pod.uid, gang.message, evicted=True)
 
     def _give_up(self, uid: str) -> None:
         if uid in self._view.pending:
             self._stop(uid, "Its Job's deadline passed while it waited.")
 
-    def _fail(self, uid: str, reason: str) -> None:
+    def _fail(self, uid: str, reason: str, evicted: bool = False) -> None:
         """Stop a pod, and do what its controller would: replace it, or give up the Job."""
         run = self.runs[uid]
         if run.ended is not None:
@@ -216,7 +216,8 @@ class Timeline:
         owner, deadline = run.pod.controller, self._job_deadline(run.pod)
         if owner is None or run.pod.terminating or (deadline or math.inf) <= self._now:
             return
-        if owner.kind == "Job":
+        job = self._view.job_of(run.pod)
+        if owner.kind == "Job" and (not evicted or (job and job.counts_evictions)):
             self._retries[owner.uid] = self._retries.get(owner.uid, DEFAULT_RETRIES) - 1
             if self._retries[owner.uid] < 0:
                 for sibling in self._pods_of.pop(owner.uid, ()):

@@ -87,8 +87,16 @@ def test_a_job_retries_a_pod_that_overruns_up_to_its_limit(limit, attempts):
     assert list(times.values()) == [(10 * n, 10 * n + 10) for n in range(attempts)]
 
 
+def test_an_eviction_uses_no_retry():
+    job = running_for("1h", workload("Job", "j", "2", parallelism=2, backoffLimit=0))
+    _, times = played(job, task("high", "2", "1m", "5m", priority=9))
+    assert (times["j-0"], times["j-next-1"]) == ((0, 3600), (360, 3960))
+
+
 def test_a_job_that_gives_up_ends_its_other_pods():
     job = running_for("1h", workload("Job", "j", "2", parallelism=2, backoffLimit=0))
+    counted = {"action": "Count", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    job["spec"]["podFailurePolicy"] = {"rules": [counted]}
     _, times = played(job, task("high", "2", "1m", "5m", priority=9))
     assert times == {"j-0": (0, 300), "j-1": (0, 300), "high": (300, 360)}
 

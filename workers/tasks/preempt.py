@@ -24,6 +24,7 @@ class PreemptionRequest(Value, frozen=True):
     victims: tuple[Target, ...] = ()
     bindings: tuple[Binding, ...] = ()  # that the victims make way for: the pod's, or its gang's
     volume_writes: tuple[storage.Request, ...] = ()  # that those pods will need first
+    requeues: tuple[eviction.Requeue, ...] = ()  # of the victims' Jobs
 
 
 class PreemptionResult(Value, frozen=True):
@@ -38,8 +39,8 @@ class PreemptionResult(Value, frozen=True):
 
 async def preempt(context: WorkerContext, request: PreemptionRequest) -> PreemptionResult:
     """Try every write as a dry run, and then nominate the pod and evict its victims."""
-    api, victims = context.api, request.victims
-    message = f"{context.settings.scheduler_name}: preempted for a pod of higher priority"
+    api, victims, name = context.api, request.victims, context.settings.scheduler_name
+    message = f"{name}: preempted for a pod of higher priority"
     # If one pod cannot be bound or one victim cannot be deleted, the evictions would be in vain.
     if failures := await try_all(context, list(request.bindings)):
         return PreemptionResult(unbindable=tuple(failures.items()))
@@ -48,9 +49,10 @@ async def preempt(context: WorkerContext, request: PreemptionRequest) -> Preempt
         return PreemptionResult(
             error=f"a volume could not be asked for, so nobody is evicted: {refusal}"
         )
-    errors = await _errors(eviction.evict(api, victim, message, dry_run=True) for victim in victims)
-    if refusals := _refusals(victims, errors):
-        return PreemptionResult(error=next(iter(refusals.values())), undeletable=tuple(refusals))
+    evict = eviction.Eviction(api, name, message, requeues=request.requeues)
+    errors = await evict.dry_run(victims)
+    if refusals := eviction.refusals(victims, errors):
+        return _result((), refusals)
     try:
         await eviction.nominate(api, request.pod, request.node)
     except ApiError as error:
@@ -58,12 +60,14 @@ async def preempt(context: WorkerContext, request: PreemptionRequest) -> Preempt
             return PreemptionResult(outdated=True)
         return PreemptionResult(error=str(error))
     victims = _without_errors(victims, errors)
-    errors = await _errors(eviction.evict(api, victim, message) for victim in victims)
-    evicted = tuple(victim.uid for victim in _without_errors(victims, errors))
-    refusals = _refusals(victims, errors)
-    return PreemptionResult(
-        evicted, error=next(iter(refusals.values()), None), undeletable=tuple(refusals)
-    )
+    errors = await evict.carry_out(victims)
+    return _result(_without_errors(victims, errors), eviction.refusals(victims, errors))
+
+
+def _result(evicted: tuple[Target, ...], refusals: dict[str, ApiError]) -> PreemptionResult:
+    error = next(map(str, refusals.values()), None)
+    uids = tuple(victim.uid for victim in evicted)
+    return PreemptionResult(uids, error=error, undeletable=tuple(refusals))
 
 
 async def _errors(calls: Iterable[Awaitable[object]]) -> list[ApiError | None]:
@@ -75,12 +79,6 @@ async def _errors(calls: Iterable[Awaitable[object]]) -> list[ApiError | None]:
         return None
 
     return await asyncio.gather(*map(error_of, calls))
-
-
-def _refusals(pods: tuple[Target, ...], errors: list[ApiError | None]) -> dict[str, str]:
-    """Return the messages by UID. A victim that has gone by itself is no failure."""
-    found = zip(pods, errors, strict=True)
-    return {pod.uid: str(error) for pod, error in found if error and not error.outdated}
 
 
 def _without_errors(pods: tuple[Target, ...], errors: list[ApiError | None]) -> tuple[Target, ...]:
