@@ -43,6 +43,7 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 10
@@ -53,7 +54,9 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
+            # The whole folder, since the kubelet never updates a file that is mounted by subPath.
             - {name: config, mountPath: /etc/podyard, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
@@ -73,3 +76,25 @@ spec:
   selector: {app.kubernetes.io/name: podyard}
   ports:
     - {name: http, port: 9470, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: podyard
+  namespace: kube-system
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: podyard}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: podyard
+  namespace: kube-system
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: podyard}
+  ingress:
+    - ports: [{port: 9470}]

@@ -4,12 +4,16 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - rbac.yaml
   - daemon.yaml
   - redis.yaml
-  # Optional powers:
+  # The roles that destroy nothing. The Helm chart installs those that are listed here, too.
+  - rbac.yaml
+  - rbac-backfill.yaml
+  - rbac-gangs.yaml
+  - rbac-logs.yaml
+  - rbac-planners.yaml
+  # The power to evict pods:
   # - rbac-preemption.yaml
-  # - rbac-logs.yaml
 configMapGenerator:
   # Not named podyard: kustomize would add its hash to the Lease's name in the role, too.
   - name: podyard-settings

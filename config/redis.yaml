@@ -14,6 +14,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       priorityClassName: system-cluster-critical
+      enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
         runAsUser: 999

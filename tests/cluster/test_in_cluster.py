@@ -5,7 +5,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, closing
 
-from podyard.sandbox.control_plane import ControlPlane
+from podyard.sandbox.control_plane import POLICY_FLAGS, ControlPlane
 from podyard.sandbox.process import Process
 from podyard.sandbox.scratch import free_port
 from tests.builders import pod_manifest
@@ -16,10 +16,6 @@ from tests.cluster.shipped import ROOT, assert_binds, assert_stop_cleanly, moved
 from tests.waiting import wait_for
 
 SYSTEM = "/apis/apps/v1/namespaces/kube-system"
-POLICIES = [
-    "--feature-gates=MutatingAdmissionPolicy=true",
-    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-]
 
 
 def doctor(kubeconfig, *flags):
@@ -32,7 +28,7 @@ def doctor(kubeconfig, *flags):
 
 def test_install_upgrade_and_removal(tmp_path):
     with ExitStack() as stack:
-        plane = stack.enter_context(ControlPlane(api_flags=POLICIES))
+        plane = stack.enter_context(ControlPlane(api_flags=POLICY_FLAGS))
         kube = stack.enter_context(closing(Kube(plane)))
 
         def kubectl(words):
@@ -86,7 +82,7 @@ def test_install_upgrade_and_removal(tmp_path):
         status, checks = doctor(account, "--redis", f"redis://:pass@127.0.0.1:{redis.port}")
         assert status == 0
         assert "another scheduler can bind to 1 of our 1 node" in checks["nodes"]["message"]
-        assert (checks["CRDs"]["message"], checks["power logs"]["message"]) == (
+        assert (checks["CRDs"]["message"], checks["power preemption"]["message"]) == (
             "installed",
             "not granted",
         )
