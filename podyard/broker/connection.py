@@ -12,6 +12,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from podyard.broker.failover import Sockets
+from podyard.broker.sentinel import Sentinels
 from podyard.errors import BadInput, Unreachable
 from podyard.text import one_line, without_secrets
 
@@ -46,15 +47,18 @@ class Broker:
         self.name = name
         self.cluster = cluster
         self.address = without_secrets(url)
-        self._url = url
-        self._sockets = Sockets()
+        with self._parsing():
+            by_sentinel = url.partition("://")[0].endswith("+sentinel")
+            sentinels = Sentinels(url, _TIMEOUT) if by_sentinel else None
+        self._url = sentinels.url if sentinels else url
+        self._sockets = Sockets(sentinels)
         self.client = self.new_client()
         self._threads = ThreadPoolExecutor(max_workers=6, thread_name_prefix="redis")
 
     def new_client(self) -> Any:
         """Return a client with connections of its own. Raise BadInput for a malformed URL."""
         # Typed as Any because redis-py declares each reply as possibly awaitable.
-        try:
+        with self._parsing():
             client = redis.Redis.from_url(
                 self._url,
                 socket_timeout=_TIMEOUT,
@@ -63,13 +67,18 @@ class Broker:
             )
             self._sockets.track(client.connection_pool)
             client.connection_pool.make_connection()  # so that a misspelt option fails now
+        return client
+
+    @contextmanager
+    def _parsing(self) -> Iterator[None]:
+        try:
+            yield
         except (ValueError, TypeError, redis.RedisError):
             # The library's message may quote a piece of the password.
             raise BadInput(
-                f"the Redis URL {self.address} is malformed; check its port and options, "
+                f"the Redis URL {self.address} is malformed; check its port, path and options, "
                 "and percent-encode the password"
             ) from None
-        return client
 
     def key(self, what: str) -> str:
         """Return the full name of one of our keys."""

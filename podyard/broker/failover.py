@@ -2,7 +2,7 @@
 
 A failover points one name at another server, but open connections stay with the old one, which may
 be a replica by now, or silent. So when one connection of a process finds that, all are closed, and
-each opens again by name when it is next used.
+each opens again by name, or where the Sentinels now point, when it is next used.
 """
 
 import socket
@@ -14,11 +14,14 @@ from typing import Any
 import redis
 from redis.exceptions import MasterDownError
 
+from podyard.broker.sentinel import Sentinels
+
 
 class Sockets:
     """Tracks the sockets that a process has open to one Redis URL."""
 
-    def __init__(self) -> None:
+    def __init__(self, sentinels: Sentinels | None) -> None:
+        self.sentinels = sentinels
         self._open: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._lock = threading.Lock()
 
@@ -53,6 +56,8 @@ class _Connection(redis.Connection):
         self._sockets = sockets
 
     def _connect(self) -> socket.socket:
+        if self._sockets.sentinels:
+            self.host, self.port = self._sockets.sentinels.primary()
         opened: socket.socket = super()._connect()  # type: ignore[no-untyped-call]
         self._sockets.add(opened)
         return opened
