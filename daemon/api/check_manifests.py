@@ -29,7 +29,8 @@ from podyard.manifests.manifest import (
 from podyard.manifests.pods import without_ephemeral_volumes
 from podyard.manifests.workloads import owners_of
 from podyard.model.constraints import NodeAffinity, Toleration
-from podyard.model.kinds import NODES, Kind
+from podyard.model.kinds import NAMESPACES, NODES, Kind
+from podyard.model.namespace import Namespace
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
@@ -54,6 +55,7 @@ class ClusterFacts(NamedTuple):
     settings: Settings
     nodes: Sequence[Node]
     storage_classes: Sequence[StorageClass]
+    namespaces: Sequence[Namespace]
     # What has been listed from the API server, with None for a kind that we may not list.
     policies: Mapping[Kind[Policy], Sequence[Policy] | None] = MappingProxyType({})
     preempts: bool = False
@@ -159,6 +161,8 @@ def _live(manifests: Sequence[Manifest], cluster_facts: ClusterFacts, warnings: 
             if name and not built_in and (kind, "", name) not in given:
                 warnings.append(f"{field} {name[:80]} was not evaluated; give its {kind} too")
                 blanks.append(Policy("", 0, {"kind": kind, "metadata": {"name": name}}))
+    named = {manifest.key[1] for manifest in manifests}
+    live[NAMESPACES] = [each for each in cluster_facts.namespaces if each.name in named]
     live[STORAGE_CLASSES] = [
         Policy("", 0, _as_manifest(each)) for each in cluster_facts.storage_classes
     ]

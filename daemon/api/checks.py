@@ -21,6 +21,7 @@ from podyard.daemon.core.dispatch import Work
 from podyard.daemon.http.replies import NotYet, Refused, as_json
 from podyard.errors import BadInput, PodyardError
 from podyard.kube.list_cache import ListCache
+from podyard.model.namespace import Namespace
 from podyard.model.storage_drivers import StorageClass
 from podyard.tasks import Tasks, until
 from podyard.workers.tasks.check import CHECK, Questions
@@ -103,7 +104,8 @@ class Checks(Component):
         view, questions = self._context.scheduler.view, []
         nodes, classes = list(view.nodes.values()), list(view.objects(StorageClass).values())
         settings, preempts = self._context.settings, not view.no_preemption
-        cluster_facts = ClusterFacts(settings, nodes, classes, preempts=preempts)
+        namespaces = list(view.objects(Namespace).values())
+        cluster_facts = ClusterFacts(settings, nodes, classes, namespaces, preempts=preempts)
         for index, request in enumerate(requests):
             try:
                 if has_manifests(given := fields_of(request)):

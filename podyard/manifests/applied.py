@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from podyard.manifests import completion, kubelet, replicas
+from podyard.manifests import completion, kubelet, opt_in, replicas
 from podyard.manifests.admission import Admission, AdmissionError, apply_defaults, with_label_keys
 from podyard.manifests.fields import Json
 from podyard.manifests.manifest import (
@@ -226,7 +226,7 @@ class AppliedManifests:
         manifest, namespace = workload.manifest, workload.namespace
         spec = workload.pod_spec()
         check_spec(manifest, spec, workload.steps, self._warnings)
-        refusal = self._admit(spec, namespace)
+        refusal = self._admit(spec, namespace, workload.kind)
         model = decode_pod(msgspec.json.encode({"spec": spec}))
         nodes = None
         if workload.kind == "DaemonSet":
@@ -280,7 +280,10 @@ class AppliedManifests:
                 self._add(_VOLUME, volume)
             self._add(_CLAIM, claim)
 
-    def _admit(self, spec: Json, namespace: str) -> str | None:
+    def _admit(self, spec: Json, namespace: str, kind: str = "Pod") -> str | None:
+        known = self.objects.get(("Namespace", "", namespace))
+        if known and opt_in.applies_in(known) and kind != "DaemonSet":
+            spec |= opt_in.pool_fields(spec, self._settings)
         try:
             self._admission.admit(spec, namespace)
         except AdmissionError as refusal:

@@ -6,9 +6,9 @@ config/default-scheduler-policy.yaml says the same in CEL, and one test runs bot
 from collections.abc import Iterator
 
 from podyard.manifests.fields import Json
+from podyard.model.namespace import Namespace
 from podyard.settings.schema import Settings
 
-LABEL = "podyard/schedule"
 USER = "podyard/user"
 
 _TEMPLATE = "/spec/template/metadata"
@@ -17,6 +17,11 @@ _USER_PLACES = {
     "Job": ("/metadata", _TEMPLATE),
     "CronJob": ("/spec/jobTemplate/metadata", f"/spec/jobTemplate{_TEMPLATE}"),
 }
+
+
+def applies_in(namespace: Namespace) -> bool:
+    """Return whether the namespace hands its pods to podyard."""
+    return namespace.labels.get("podyard/schedule") == "true" and namespace.name != "kube-system"
 
 
 def pool_fields(spec: Json, settings: Settings) -> Json:

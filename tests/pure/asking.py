@@ -4,6 +4,7 @@ import msgspec
 
 from podyard.daemon.api.check_manifests import ClusterFacts
 from podyard.daemon.api.check_request import fields_of, question_from
+from podyard.model.namespace import Namespace
 from podyard.model.storage_drivers import StorageClass
 from podyard.scheduler.queries.check import feasibility
 from podyard.scheduler.queries.nodes import NodeQueries
@@ -15,7 +16,8 @@ from podyard.workers.tasks import check_answers
 def as_sent(cluster, request):
     """Return what goes through Redis for a request, which is given as JSON."""
     classes = list(cluster.store.all(StorageClass).values())
-    surroundings = ClusterFacts(cluster.settings, list(cluster.nodes.values()), classes)
+    namespaces = list(cluster.store.all(Namespace).values())
+    surroundings = ClusterFacts(cluster.settings, list(cluster.nodes.values()), classes, namespaces)
     return msgspec.json.encode(question_from(fields_of(request), surroundings)).decode()
 
 
