@@ -103,9 +103,9 @@ class GangPermitStage(Stage):
             self._release(attempts)
         elif not self._context.may_act:
             self._release([member.attempt for member in members])
-        elif not gang.missing(minimum + len(attempts) - len(members)):
+        elif not gang.missing(minimum, without=(a.pod for a in attempts if a.stage is not self)):
             # One bind is atomic by itself, and those beyond the minimum can break nothing.
-            if len(members) > 1 and gang.bound < minimum and not all(m.passed for m in members):
+            if len(members) > 1 and not gang.is_whole and not all(m.passed for m in members):
                 return [member for member in members if member.dry_run_at <= time.monotonic()]
             self._permit(members)
         return []

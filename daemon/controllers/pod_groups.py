@@ -6,9 +6,11 @@ from fnmatch import fnmatchcase
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.kube import gangs
 from podyard.kube.errors import ApiError
+from podyard.kube.versioned_informer import VersionedInformer
 from podyard.logs import Log
-from podyard.model.gang import VOLCANO, PodGroup
-from podyard.model.kinds import POD_GROUPS
+from podyard.model.dialects import volcano
+from podyard.model.gang import PodGroup
+from podyard.model.kinds import POD_GROUP_VERSIONS, PRIORITY_CLASSES
 from podyard.tasks import to_tick, wait_for_event
 
 log = Log(__name__)
@@ -23,13 +25,17 @@ class PodGroups(Component):
 
     def __init__(self, context: DaemonContext) -> None:
         self._context, self._view = context, context.scheduler.view
-        self._informers = {name: context.watch_optional(kind) for name, kind in POD_GROUPS.items()}
+        self._informers = {
+            name: VersionedInformer(context.api, kinds)
+            for name, kinds in POD_GROUP_VERSIONS.items()
+        }
+        context.informers |= {each.kind.path: each for each in self._informers.values()}
         self._unfinished: dict[str, PodGroup] = {}  # Volcano's that we are to advance, by UID
         self._due = asyncio.Event()
         self._last_status: int | None = None  # of the last error that was logged
-        for informer in self._informers.values():
+        for informer in (*self._informers.values(), context.watch_optional(PRIORITY_CLASSES)):
             informer.subscribe(context.scheduler.observe, context.scheduler.forget)
-        self._informers[VOLCANO.name].subscribe(self._group_changed, self._group_gone)
+        self._informers[volcano.DIALECT.name].subscribe(self._group_changed, self._group_gone)
 
     async def run(self) -> None:
         """Keep telling the scheduler which kinds of PodGroup cannot be read, while gangs wait."""

@@ -6,7 +6,8 @@ Each names a UID, so none can reach a later pod of that name.
 from podyard.kube.api import MERGE_PATCH, Api
 from podyard.kube.pods import Target, annotate
 from podyard.kube.versions import exactly
-from podyard.model.gang import ABANDONED, STARTED, VOLCANO, PodGroup, decode_pod_group
+from podyard.model.dialects import volcano
+from podyard.model.gang import ABANDONED, STARTED, PodGroup
 
 
 async def dry_run_bind(api: Api, pod: Target, node: str) -> None:
@@ -33,8 +34,8 @@ async def set_volcano_phase(api: Api, group: PodGroup, phase: str) -> None:
 
     Volcano's CRD has no status subresource. One that has it ignores the first patch.
     """
-    path = f"/apis/{VOLCANO.api_version}/namespaces/{group.namespace}/podgroups/{group.own_name}"
+    path = f"/apis/{volcano.API_VERSION}/namespaces/{group.namespace}/podgroups/{group.own_name}"
     patch = {"metadata": exactly(group.uid, group.version), "status": {"phase": phase}}
     reply = await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
-    if decode_pod_group(VOLCANO, reply).phase != phase:
+    if volcano.DIALECT.decode(reply).phase != phase:
         await api.call("PATCH", f"{path}/status", patch, content_type=MERGE_PATCH)

@@ -10,7 +10,7 @@ import msgspec
 
 from podyard.errors import BadInput
 from podyard.manifests.fields import Json
-from podyard.model.gang import DIALECTS
+from podyard.model.dialects import own
 from podyard.model.lifetime import LONGEST
 from podyard.model.pod import Pod, decode_pod
 from podyard.simulator.timeline import RUNS_FOR
@@ -23,7 +23,6 @@ _PARTIAL_RUNS = (2, 3, 4)  # the statuses of lines that repeat a part of another
 _BEGINNING = re.compile(rf"\s*(;|([-0-9.]+[ \t]+){{{_FIELDS - 1}}})")
 _HEADER = re.compile(r"\s*;\s*(MaxProcs|MaxNodes|UnixStartTime)\s*:\s*([0-9]{1,10})\s*(\(|$)", re.I)
 _LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|$)")
-_OUR_GANGS = DIALECTS[0]
 
 
 class LoggedJob(NamedTuple):
@@ -147,8 +146,8 @@ def _parts(job: LoggedJob, index: int, node_cpus: int) -> Iterator[tuple[Json, J
         annotations = {RUNS_FOR: f"{job.runs_for:f}s"}
         metadata = {"name": name, "uid": f"Log/{index}/{part}", "annotations": annotations}
         if count > 1:
-            annotations[_OUR_GANGS.minimum_key] = str(count)
-            metadata |= {"name": f"{name}-{part}", "labels": {_OUR_GANGS.joins_by: f"log-{index}"}}
+            annotations[own.MIN_MEMBERS] = str(count)
+            metadata |= {"name": f"{name}-{part}", "labels": {own.GANG: f"log-{index}"}}
         cpus = (job.processors + part) // count
         spec: Json = {
             "restartPolicy": "Never",

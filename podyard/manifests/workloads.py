@@ -15,14 +15,14 @@ from podyard.manifests.manifest import Key, Manifest
 from podyard.manifests.operators import OPERATORS
 from podyard.manifests.operators.roles import Environment, Role
 from podyard.manifests.outlines import REQUIRED
-from podyard.model.gang import DIALECTS
+from podyard.model.dialects import own
+from podyard.model.dialects.registry import KEYS
 from podyard.model.job import Job, decode_job
 from podyard.model.pod import Pod
 from podyard.simulator.timeline import DEFAULT_RETRIES
 
 _DAEMONS_TOLERATE = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 _JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
-_OUR_GANGS = DIALECTS[0]
 
 
 class Workload:
@@ -152,9 +152,9 @@ class Workload:
             labels[self.role.index_label] = str(suffix)
         given = self.template.get("metadata", {})
         labels, annotations = given.get("labels", {}) | labels, given.get("annotations", {})
-        if self.gang and not any(d.joins_by in labels | annotations for d in DIALECTS):
-            labels[_OUR_GANGS.joins_by] = f"{self.manifest.body['kind'].lower()}-{self.gang.name}"
-            annotations = annotations | {_OUR_GANGS.minimum_key: str(self.gang.minimum)}
+        if self.gang and KEYS.isdisjoint(labels | annotations):
+            labels[own.GANG] = f"{self.manifest.body['kind'].lower()}-{self.gang.name}"
+            annotations = annotations | {own.MIN_MEMBERS: str(self.gang.minimum)}
         return {
             "name": name,
             "namespace": self.namespace,

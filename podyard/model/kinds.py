@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -10,11 +9,12 @@ import msgspec
 from podyard.model import storage, storage_drivers
 from podyard.model.budget import decode_budget
 from podyard.model.device_class import decode_device_class
-from podyard.model.gang import DIALECTS, decode_pod_group
+from podyard.model.dialects.registry import DIALECTS
 from podyard.model.job import decode_job
 from podyard.model.namespace import decode_namespace
 from podyard.model.node import decode_node
 from podyard.model.pod import decode_pod
+from podyard.model.priority_class import decode_priority_class
 
 
 class Versioned(Protocol):
@@ -69,9 +69,14 @@ STORAGE_KINDS: tuple[Kind[Any], ...] = (
 # The daemon watches each of these and passes what it sees to `Scheduler.observe` and `forget`.
 PLACEMENT_KINDS: tuple[Kind[Any], ...] = (NODES, PODS, NAMESPACES, BUDGETS, *STORAGE_KINDS)
 
-# By dialect. The scheduler reads these too, in a cluster that has them.
-POD_GROUPS = {
-    each.name: Kind("PodGroup", "podgroups", partial(decode_pod_group, each), each.api_version)
+# By dialect, the newest API version first. The scheduler reads these too, if a cluster has them.
+POD_GROUP_VERSIONS = {
+    each.name: [Kind(each.kind, f"{each.kind.lower()}s", each.decode, v) for v in each.api_versions]
     for each in DIALECTS
-    if each.api_version
+    if each.api_versions
 }
+POD_GROUPS = {dialect: versions[0] for dialect, versions in POD_GROUP_VERSIONS.items()}
+# Optional, and read only for the PodGroups that name one.
+PRIORITY_CLASSES = Kind(
+    "PriorityClass", "priorityclasses", decode_priority_class, "scheduling.k8s.io/v1"
+)

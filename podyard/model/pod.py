@@ -6,7 +6,8 @@ import msgspec
 
 from podyard.model import kept
 from podyard.model.decoding import decode
-from podyard.model.gang import Membership, membership_of
+from podyard.model.dialects.registry import membership_of
+from podyard.model.gang import Membership
 from podyard.model.lifetime import Lifetime, lifetime_of
 from podyard.model.meta import Condition, Labels, Owner, Value, epoch_seconds
 from podyard.model.pod_manifest import PodManifest
@@ -51,6 +52,7 @@ class Pod(Value, frozen=True):
     mirror: bool = False  # it stands for a static pod, which the API cannot stop
     owner_pods: tuple[str, ...] = ()  # the UIDs of the pods that own it
     deletion_due: float | None = None  # when its grace period ends
+    ended: float | None = None  # when its last container did, if it has finished
     grace_period: int = 30  # its terminationGracePeriodSeconds
     tracked: bool = False  # the Job controller will count its end
 
@@ -89,7 +91,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
     deletion = metadata.deletion_timestamp
     namespace, controller = intern(metadata.namespace), metadata.controller
     created = epoch_seconds(metadata.creation_timestamp) if metadata.creation_timestamp else 0.0
-    labels, gang = metadata.labels, membership_of(metadata)
+    labels, gang = metadata.labels, membership_of(manifest)
     annotations = {
         k: v
         for k, v in metadata.annotations.items()
@@ -126,6 +128,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
         mirror=_MIRROR in metadata.annotations,
         owner_pods=tuple([o.uid for o in metadata.owner_references if o.kind == "Pod"]),
         deletion_due=epoch_seconds(deletion) if deletion else None,
+        ended=status.ended if status.phase in ("Succeeded", "Failed") else None,
         grace_period=spec.termination_grace_period_seconds,
     )
 

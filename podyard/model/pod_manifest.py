@@ -6,9 +6,9 @@ from msgspec import field
 
 from podyard.model.constraints import Affinity, Port, Spread, Toleration
 from podyard.model.container_status import ContainerStatus, Resources
-from podyard.model.meta import Condition, Metadata, Wire
+from podyard.model.meta import Condition, Metadata, Wire, epoch_seconds
 from podyard.model.quantity import Quantity
-from podyard.model.volumes import Present, Volume
+from podyard.model.volumes import Volume
 
 
 class RestartRule(Wire, frozen=True):
@@ -47,6 +47,20 @@ class Named(Wire, frozen=True):
     name: str = ""
 
 
+class SchedulingGroup(Wire, frozen=True):
+    """How a pod joins one of Kubernetes' own PodGroups."""
+
+    pod_group_name: str = ""
+
+
+class WorkloadRef(Wire, frozen=True):
+    """How a pod joins a group of a Workload, in Kubernetes 1.35."""
+
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Wire, frozen=True):
     """A Pod's spec."""
 
@@ -70,15 +84,8 @@ class PodSpec(Wire, frozen=True):
     scheduling_gates: tuple[Named, ...] = ()
     host_network: bool = False
     host_users: bool = True
-    scheduling_group: Present | None = None
-    workload_ref: Present | None = None  # as Kubernetes 1.35 spelled it
-
-    @property
-    def native_group(self) -> str:
-        """Return the field by which it joins a group of scheduling.k8s.io, or an empty string."""
-        if self.scheduling_group:
-            return "spec.schedulingGroup"
-        return "spec.workloadRef" if self.workload_ref else ""
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadRef | None = None
 
 
 class ClaimedAmount(Wire, frozen=True):
@@ -112,6 +119,13 @@ class PodStatus(Wire, frozen=True):
     resources: Resources | None = None
     allocated_resources: dict[str, Quantity] | None = None
     node_allocatable_resource_claim_statuses: tuple[NodeResourceClaim, ...] = ()
+
+    @property
+    def ended(self) -> float | None:
+        """Return when the last container that has exited did so."""
+        ends = (each.state.terminated for each in self.container_statuses)
+        times = (epoch_seconds(end.finished_at) for end in ends if end and end.finished_at)
+        return max(times, default=None)
 
     def condition(self, kind: str) -> Condition | None:
         """Return the condition of this type, if there is one."""

@@ -26,7 +26,6 @@ class Shape(Value, frozen=True, cache_hash=True):
     images: tuple[str, ...] = ()
     claims_devices: bool = False
     node_features: tuple[str, ...] = ()  # that its node must declare
-    native_group: str = ""  # the field by which it joins a group of scheduling.k8s.io
     unknown_fields: tuple[str, ...] = ()  # that may bear on placement; only while it is unbound
     unreadable: str = ""  # the first field that had to be left out
 
@@ -47,7 +46,6 @@ def shape_of(pod: PodManifest, unknown_fields: tuple[str, ...] = ()) -> Shape:
             images=tuple(c.image for c in spec.init_containers + spec.containers),
             claims_devices=bool(spec.resource_claims),
             node_features=features_needed(spec),
-            native_group=spec.native_group,
             unknown_fields=unknown_fields,
         )
     )

@@ -35,6 +35,7 @@ class GangSettings(Section, frozen=True):
 
     complete_within: Duration = Duration(120)
     evict_partial: bool = True
+    keep_room_for: Duration = Duration(900)
     volcano_namespaces: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -424,7 +424,7 @@ def test_under_churn_gangs_start_whole_and_nothing_is_left_behind(seed):
                 change(allocation.pod.uid, replace(allocation.pod, node=allocation.node))
             for allocation in binds:
                 mates = [p for p in alive.values() if p.node and p.gang == allocation.pod.gang]
-                assert len(mates) >= int(allocation.pod.gang.minimum)
+                assert len(mates) >= allocation.pod.gang.spec.min_members
                 assert (
                     sum(
                         dict(p.shape.requests)["cpu"]

@@ -5,6 +5,7 @@ import msgspec
 import pytest
 
 from podyard.model.gang import PodGroup
+from podyard.model.gang_spec import GangSpec
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.journal import Journal, replay, snapshot
@@ -93,7 +94,7 @@ def test_a_journal_that_nobody_reads_stops_growing(monkeypatch):
 
 def test_a_copy_follows_other_schedulers_nominations_and_pod_groups():
     nominee = pod(cpu="3", schedulerName="other", status={"nominatedNodeName": "node"})
-    group = PodGroup("g", "default", "volcano/g", 1, 2, "")
+    group = PodGroup("g", "default", "volcano/g", 1, GangSpec(2))
     scheduler = scheduler_with([node(), group], [nominee])
     journal, copy = scheduler._cluster.index(Journal), Cluster(scheduler._cluster.settings)
     follow(copy, journal.begin())

@@ -161,16 +161,20 @@ def test_a_comparing_toleration_admits_a_pod():
     ("field", "value"),
     [("schedulingGroup", {"podGroupName": "g"}), ("workloadRef", {"name": "w", "podGroup": "g"})],
 )
-def test_a_native_gang_waits(field, value):
+def test_a_native_gang_waits_for_its_group_unless_kube_scheduler_places_it(field, value):
     said = fate([node_manifest()], pod_manifest(**{field: value}))
-    assert said.startswith(f"UnsupportedConstraint: The pod joins a group by spec.{field}")
-    assert passed_by_extender([node_manifest()], pod_manifest(**{field: value})) == {"node"}
+    assert said.startswith("WaitingForGang: ")
+    assert "is not found in scheduling.k8s.io" in said
+    theirs = pod_manifest(**{field: value}, schedulerName="default-scheduler")
+    assert passed_by_extender([node_manifest()], theirs) == {"node"}
 
 
 def passed_by_extender(cluster, manifest):
     scheduler = scheduler_with(map(decoded, cluster))
     names = list(scheduler.view.nodes)
-    resolvable, unresolvable = scheduler.view.extender.rejections(decoded(manifest), names)
+    resolvable, unresolvable = scheduler.view.extender.rejections(
+        scheduler.view.with_job(decoded(manifest)), names
+    )
     return set(names) - resolvable.keys() - unresolvable.keys()
 
 

@@ -1,11 +1,11 @@
-"""Placeholders keep capacity for the missing members of a gang that has recovery priority."""
+"""Placeholders keep capacity for the missing members of a degraded gang, and for later members."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.search.gangs import placeholders
+from podyard.scheduler.search.gangs import later_members, placeholders
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.values.events import GangTurnDue
 
@@ -33,15 +33,23 @@ def keep_placeholders(backlog: Backlog, unit: Unit) -> None:
     cluster, gangs = backlog.cluster, backlog.gangs
     gang, kept = gangs.of(unit), []
     if unit.key in gangs.recovering and not any(map(cluster.nomination, gang.waiting)):
-        absent = gangs.absent(gang, gangs.candidates(gang), unit.need)
         with _without_events(cluster):
-            kept = placeholders.keep(cluster, gang, absent)
+            if gangs.has_recovery_priority(gang):
+                absent = gangs.absent(gang, gangs.candidates(gang), unit.need)
+                kept = placeholders.keep(cluster, gang, absent)
+            if gang.keeps_room and not kept:
+                kept, is_all = later_members.keep(cluster, gang, unit.pods[0])
+                (gangs.rooms.kept.add if is_all else gangs.rooms.kept.discard)(gang.key)
     gangs.set_placeholders(unit.key, kept)
 
 
 def _with_younger(backlog: Backlog, unit: Unit) -> list[str]:
     recovering = backlog.gangs.recovering
-    return recovering[recovering.index(unit.key) :] if unit.key in recovering else []
+    if unit.key not in recovering:
+        return []
+    if not backlog.gangs.has_recovery_priority(backlog.gangs.of(unit)):
+        return [unit.key]  # its later members have no right to the room of other gangs
+    return recovering[recovering.index(unit.key) :]
 
 
 @contextmanager

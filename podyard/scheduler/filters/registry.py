@@ -6,6 +6,7 @@ from podyard.scheduler.filters import (
     cordon,
     device_classes,
     equivalence,
+    gang_roles,
     gates,
     hold,
     host_ports,
@@ -76,6 +77,7 @@ FILTERS = FilterChain(
     planned_nodes.FILTER,
     caps.FILTER,
     stuck_binds.THROTTLE,
+    gang_roles.FILTER,
     equivalence.FILTER,
 )
 EXCEPT_RESOURCES = FILTERS.without(resources.FILTER)

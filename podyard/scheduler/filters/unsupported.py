@@ -22,12 +22,6 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
         return Unschedulable(UNREADABLE, f"podyard cannot read the pod's {shape.unreadable}.")
     if shape.claims_devices:
         return _NO_DEVICES
-    if shape.native_group:
-        return Unschedulable(
-            UNSUPPORTED,
-            f"The pod joins a group by {shape.native_group} (Kubernetes' own gang scheduling), "
-            "which podyard does not support. Use the label podyard/gang instead.",
-        )
     if shape.unknown_fields:
         ignored = cluster.settings.ignored_pod_fields
         if fields := [field for field in shape.unknown_fields if field not in ignored]:

@@ -57,6 +57,8 @@ class Backlog:
             first_seen=self.first_seen,
             backed_off=self.backed_off,
             enqueue=self.enqueue,
+            derive_again=lambda uids: self.owners.stale.update(dict.fromkeys(uids)),
+            timers=self.timers,
         )
         self._failures: Counter[str] = Counter()
         self._newly_backed_off: set[str] = set()
@@ -137,7 +139,7 @@ class Backlog:
         if AnythingChanged() in cluster.events:
             queue.requeue_if(lambda unit: True)
         elif queue.parked and (nodes := freed_nodes(events)):
-            queue.requeue_for(map(GangTurnDue, self.gangs.recovering))  # for their placeholders
+            queue.requeue_for(map(GangTurnDue, self.gangs.short_of_room()))
             queue.requeue_if(FreedCapacity(cluster, nodes).could_help)
         cluster.events.clear()
         return events
@@ -165,6 +167,9 @@ class Backlog:
         allocation = self.cluster.allocations.get(uid)
         self.free(uid)
         self.cluster.pending_eviction.discard(uid)  # it is in nobody's way now
+        if uid not in self.pending:  # a placeholder that a preemptor has taken
+            self.gangs.rooms.kept.clear()
+            return
         if failure:
             pod = self.pending[uid]
             was_binding = allocation and allocation.kind is AllocationKind.BIND

@@ -6,6 +6,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import VictimPolicy, policy_for
+from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.values.events import CapacityFreed, Event
 
 
@@ -24,6 +25,10 @@ class FreedCapacity:
 
     def could_help(self, unit: Unit) -> bool:
         """Return False if none of the unit's pods would fit these nodes, even by preempting."""
+        if unit.impediment:
+            return False
+        if unit.gang and self._cluster.index(GangIndex).gangs[unit.gang].spec.has_later_members:
+            return True  # the room for those may be of any size
         if unit.gang:
             return any(map(self._could_help, {pod.shape: pod for pod in unit.pods[::-1]}.values()))
         return self._could_help(unit.pods[0])

@@ -2,29 +2,44 @@
 
 Until its minimum is placed, a gang waits as one unit. After that its members wait as lone pods.
 A degraded gang has *recovery priority* until it expires: it goes before the whole queue, the oldest
-first, and placeholders keep capacity for its missing members.
+first, and placeholders keep capacity for its missing members. A gang that keeps room for its later
+members comes next, and places one of them in each turn.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from podyard.model.gang import PodGroup
+from podyard.model.job import Job
 from podyard.model.pod import Pod
+from podyard.model.priority_class import PriorityClass
 from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.queue.gang_rooms import GangRooms
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
+from podyard.scheduler.queue.timers import Timers
 from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex
+from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex, role_of
+from podyard.scheduler.state.group_priority import priority_of
 from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.events import CapacityFreed, GangVictimsChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
 
+_ALL_PLACED = Unschedulable(WAITING_FOR_GANG, "Its gang has no member that could be placed.")
+
 
 def no_quorum(
-    gang: Gang, minimum: int, has: int, backed_off: Mapping[str, Unschedulable]
-) -> Unschedulable:
-    """Return why a gang with too few members waits. It names no pod, so gangs can share it."""
-    message = f"Its gang needs {minimum} members, and has {has} so far."
+    gang: Gang, minimum: int, given: Counter[str], backed_off: Mapping[str, Unschedulable]
+) -> Unschedulable | None:
+    """Return why so many more members in each role are too few for the gang, if they are.
+
+    It names no pod, so gangs can share it.
+    """
+    message = gang.lacking_role(given)
+    if message is None and given.total() >= gang.missing(minimum):
+        return None
+    has = minimum - gang.missing(minimum) + given.total()
+    message = message or f"Its gang needs {minimum} members, and has {has} so far."
     if gated := sum(1 for pod in gang.waiting.values() if pod.gates):
         message += f" Scheduling gates keep back {gated} more."
     if errors := [backed_off[uid].message for uid in gang.waiting if uid in backed_off]:
@@ -43,16 +58,22 @@ class GangQueue:
         first_seen: Mapping[str, int],
         backed_off: Mapping[str, Unschedulable],
         enqueue: Callable[[str], None],
+        derive_again: Callable[[Iterable[str]], None],
+        timers: Timers,
     ) -> None:
         self.of_pod: dict[str, Gang] = {}  # by a member's UID
         self.degraded: dict[str, Gang] = {}  # by key, like the next two
         self.stale: dict[str, Gang] = {}  # their units have to be made again
         self.placeholders: dict[str, list[Allocation]] = {}
-        self.recovering: list[str] = []  # the queued gangs with recovery priority, oldest first
+        self.recovering: list[str] = []  # the queued gangs that go before all others, in order
+        self.rooms = GangRooms(cluster, timers, self._restate)
+        self._derive_again = derive_again
         self._cluster, self._queue = cluster, queue
         self._first_seen, self._backed_off, self._enqueue = first_seen, backed_off, enqueue
         self._placed: set[str] = set()  # they have their minimum, so members wait one by one
         cluster.store.follow(PodGroup, self._pod_group_changed)
+        cluster.store.follow(PriorityClass, self._priority_class_changed)
+        cluster.store.follow(Job, self._job_changed)
 
     # Questions
 
@@ -66,8 +87,12 @@ class GangQueue:
 
     def dialects_waiting(self) -> set[str]:
         """Return the names of the dialects in which some gang has pending members."""
-        gangs = self._cluster.index(GangIndex).gangs.values() if self.of_pod else ()
-        return {gang.dialect.name for gang in gangs if gang.waiting}
+        return {gang.dialect.name for gang in self._all() if gang.waiting}
+
+    def is_extra(self, uid: str) -> bool:
+        """Return whether a pod that waits alone would add to a gang whose minimum is running."""
+        gang = self.of_pod.get(uid)
+        return gang is not None and not (gang.succeeded or gang.spec.independent)
 
     def key_of(self, uid: str) -> str:
         """Return the key of the unit in which the pod waits: its gang's, or its own."""
@@ -100,15 +125,29 @@ class GangQueue:
     def absent(self, gang: Gang, candidates: list[Pod], need: int) -> list[Pod]:
         """Return the members to keep placeholders for. A lost one stands for its replacement."""
         backed_off = [pod for uid, pod in gang.waiting.items() if uid in self._backed_off]
-        return [*candidates, *backed_off, *reversed(gang.lost)][:need]
+        short, chosen = gang.short_roles(), []
+        for_any_role = need - short.total()
+        for pod in (*candidates, *backed_off, *reversed(gang.lost)):
+            if short[role_of(pod)]:
+                short[role_of(pod)] -= 1
+            elif (for_any_role := for_any_role - 1) < 0:
+                continue
+            chosen.append(pod)
+        return chosen if len(chosen) >= need else []  # a part of what it lacks is of no use to it
 
     def impediment(self, gang: Gang, candidates: list[Pod]) -> Unschedulable | None:
         """Return why no node could help the gang: it is invalid, or has too few members."""
         minimum = gang.placeable_minimum
         if isinstance(minimum, Unschedulable):
             return minimum
-        has = minimum - gang.missing(minimum) + len(candidates)
-        return None if has >= minimum else no_quorum(gang, minimum, has, self._backed_off)
+        why = no_quorum(gang, minimum, Counter(map(role_of, candidates)), self._backed_off)
+        return why or (None if candidates else _ALL_PLACED)
+
+    def short_of_room(self) -> Iterator[str]:
+        """Yield the keys of the gangs whose placeholders may be better off on freed capacity."""
+        return (
+            key for key in self.recovering if key in self.degraded or key not in self.rooms.kept
+        )
 
     # Changes
 
@@ -161,7 +200,7 @@ class GangQueue:
         """Give back every placeholder. Each gang takes its own again at its next turn."""
         for key in list(self.placeholders):
             self.set_placeholders(key, [])
-        for key in self.degraded:
+        for key in (*self.degraded, *self.rooms.keeping):
             self._queue.remove(key)
         self.stale.update((gang.key, gang) for gang in self.of_pod.values())
 
@@ -169,8 +208,9 @@ class GangQueue:
         """Bring the units of the stale gangs up to date."""
         while self.stale:
             self._update(self.stale.popitem()[1])
-        queued = [g for g in self.degraded.values() if not g.expired and self._queue.get(g.key)]
-        self.recovering = [gang.key for gang in sorted(queued, key=lambda gang: gang.age)]
+        degraded = sorted((g for g in self.degraded.values() if not g.expired), key=lambda g: g.age)
+        keys = dict.fromkeys([*(gang.key for gang in degraded), *self.rooms.keeping])
+        self.recovering = [key for key in keys if self._queue.get(key)]
 
     def _update(self, gang: Gang) -> None:
         key, minimum = gang.key, gang.placeable_minimum
@@ -180,7 +220,8 @@ class GangQueue:
             self.degraded.pop(key, None)
         if gang.has_mixed_priorities and gang.present:
             self._cluster.events.emit(GangVictimsChanged())
-        need = gang.missing(minimum) if isinstance(minimum, int) else 1
+        keeps_room = self.rooms.update(gang)
+        need = max(gang.missing(minimum), int(keeps_room)) if isinstance(minimum, int) else 1
         if (need == 0) != (key in self._placed):
             self._placed ^= {key}
             for uid in gang.waiting:
@@ -191,7 +232,7 @@ class GangQueue:
         else:
             self._queue.remove(key)
             gang.nomination_order = {}
-        if not (unit and self.has_recovery_priority(gang)):
+        if not (unit and (keeps_room or self.has_recovery_priority(gang))):
             self.set_placeholders(key, [])
         if not gang.members:
             self._placed.discard(key)
@@ -202,19 +243,20 @@ class GangQueue:
         cluster, recovering = self._cluster, self.has_recovery_priority(gang)
         pods = self.candidates(gang)
         absent = self.absent(gang, pods, need) if recovering else []
+        if gang.key in self.rooms.keeping:
+            absent = absent or [next(iter(gang.present.values()))]  # it stands for the later ones
         if not (pods or absent):
             return None
         impediment = self.impediment(gang, pods)
         classes = frozenset(Counter(FILTERS.equivalence_key(cluster, pod) for pod in pods).items())
         nominated = tuple(pod.uid for pod in pods if pod.uid in cluster.allocations)
-        alone = gang.present or any(waits_alone(cluster, pod) for pod in pods[:1])
+        alone = gang.has_begun or gang.present or any(waits_alone(cluster, pod) for pod in pods[:1])
         own = (gang.key, recovering, len(absent), nominated) if alone else None
         equivalence_key = (
             Gang,
             impediment,
-            gang.placeable_minimum,
+            gang.spec,
             need,
-            gang.topology,
             classes,
             own,
         )
@@ -224,6 +266,35 @@ class GangQueue:
 
     def _pod_group_changed(self, old: PodGroup | None, new: PodGroup | None) -> None:
         group = new or old
-        if group and (gang := self.named(group.key)):
-            gang.update_status()
-            self.stale[gang.key] = gang
+        if group is None or not self.of_pod:
+            return
+        gangs = self._cluster.index(GangIndex).gangs
+        keys = [group.key]
+        if group.parts or (old and old.parts):
+            keys = [key for key in gangs if key.startswith(f"{group.key}/")]
+        before, after = (
+            each and priority_of(self._cluster.store, each.spec) for each in (old, new)
+        )
+        for gang in filter(None, map(gangs.get, keys)):
+            self._restate(gang)
+            if before != after:
+                self._derive_again(gang.members)
+
+    def _priority_class_changed(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
+        names = {each.name for each in (old, new) if each}
+        for gang in self._all():
+            if gang.spec.priority_class in names:
+                self._derive_again(gang.members)
+
+    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+        if (job := new or old) and (old.succeeded if old else 0) != (new.succeeded if new else 0):
+            for gang in self._all():
+                if gang.namespace == job.namespace and gang.is_made_by(job.uid):
+                    self._restate(gang)
+
+    def _restate(self, gang: Gang) -> None:
+        gang.update_status()
+        self.stale[gang.key] = gang
+
+    def _all(self) -> Iterable[Gang]:
+        return self._cluster.index(GangIndex).gangs.values() if self.of_pod else ()

@@ -10,7 +10,7 @@ from itertools import product
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.search.gangs import placement
+from podyard.scheduler.search.gangs import later_members, placement
 from podyard.scheduler.search.gangs.bounds import classes_of
 from podyard.scheduler.search.partial_plan import PartialPlan, Places, first_rejected
 from podyard.scheduler.search.pod import select_node
@@ -37,7 +37,7 @@ def recheck(
     with cluster.begin() as tx:
         tx.remove(*(pod.uid for pod in nominated))
         rivals = [] if unit.gang else _rivals(cluster, *places[0])
-        unready = first_rejected(cluster, places, scope, without=rivals)
+        unready = _first_unready(cluster, places, scope, without=rivals)
         if unready is None:
             return places
         elsewhere, events = _elsewhere(cluster, unit, scope)
@@ -46,7 +46,7 @@ def recheck(
         # A rival may be the very pod that this one has to run beside, so it is also tried in place.
         awaited = dict.fromkeys(map(frozenset, terminating.awaited_by(cluster, nominations)))
         for aside, gone in product([rivals, []] if rivals else [rivals], awaited):
-            if first_rejected(cluster, places, scope, without=[*gone, *aside]) is None:
+            if _first_unready(cluster, places, scope, without=[*gone, *aside]) is None:
                 message = f"Waiting for pods of lower priority to leave node {unready}."
                 if unit.gang:
                     message = "Its gang waits for pods of lower priority to leave."
@@ -64,6 +64,21 @@ def overdue(cluster: Cluster) -> set[str]:
     nodes = {each.node for each in cluster.nominations()}
     occupants = (pod for node in nodes for pod in cluster.occupants[node].values())
     return {pod.uid for pod in occupants if cluster.is_overdue(pod)}
+
+
+def _first_unready(
+    cluster: Cluster, places: Places, scope: Scope, without: Sequence[str]
+) -> str | None:
+    """Return a node that would lack room once those UIDs had gone, for later members too."""
+    first, node = places[0]
+    unready = first_rejected(cluster, places, scope, without)
+    if unready or not (gang := later_members.starting(cluster, first)):
+        return unready
+    with cluster.begin() as tx:
+        tx.remove(*without)
+        for place in places:
+            tx.allocate(*place)
+        return node if later_members.lacking(cluster, gang, first, scope) else None
 
 
 def _rivals(cluster: Cluster, pod: Pod, node: str) -> list[str]:

@@ -40,13 +40,14 @@ _OVERDUE_SECONDS = 60.0  # past the end of a grace period
 def counts_alike(one: Pod, other: Pod) -> bool:
     """Return whether two states of one pod are the same to every index.
 
-    A pod's names and priority never change, so they are not compared.
+    A pod's names never change, so they are not compared.
     """
     return (
         one.shape == other.shape
         and one.labels == other.labels
         and one.controller == other.controller
         and one.gang == other.gang
+        and one.priority == other.priority
         and one.workload == other.workload
         and one.lifetime == other.lifetime
         and one.terminating == other.terminating

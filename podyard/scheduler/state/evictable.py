@@ -41,7 +41,7 @@ class Evictable:
         """Return whether podyard may evict the occupant at all.
 
         Deleting a mirror pod frees nothing, because its static pod runs on. A placeholder has no
-        pod to delete.
+        pod to delete, and is given up only if it is revocable.
         """
         ours = pod.scheduler == self._cluster.settings.scheduler_name
         return (ours or self._anyone) and not pod.mirror and pod.uid not in self._placeholders
@@ -49,7 +49,11 @@ class Evictable:
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Follow an occupant that comes or goes."""
         allocation = self._cluster.allocations.get(pod.uid)
-        if allocation and allocation.kind is AllocationKind.PLACEHOLDER:
+        if (
+            allocation
+            and allocation.kind is AllocationKind.PLACEHOLDER
+            and not allocation.is_revocable
+        ):
             self._placeholders.add(pod.uid)
         if not self.includes(pod):
             if sign < 0:

@@ -1,20 +1,22 @@
 """Who belongs to each gang, and how far it has come. All of it can be rebuilt from the pods."""
 
-import itertools
-from collections import Counter
-from collections.abc import Iterator
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from podyard.model.gang import (
-    ABANDONED,
-    DIALECT_NAMED,
-    SAME_TOPOLOGY,
-    STARTED,
-    Membership,
-    PodGroup,
-)
+from msgspec.structs import replace
+
+from podyard.model.dialects.registry import DIALECT_NAMED
+from podyard.model.gang import ABANDONED, STARTED, Membership, PodGroup
+from podyard.model.gang_spec import ANYWHERE, GangSpec, merged
 from podyard.model.pod import Pod
+from podyard.model.requests import Amounts
+from podyard.model.shape import Shape
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.gang_successes import Successes
+from podyard.scheduler.state.group_priority import priority_of
+from podyard.scheduler.state.time_limits import job_of
 from podyard.scheduler.values.events import GangLeftDomain
 from podyard.scheduler.values.unschedulable import INVALID_GANG, Unschedulable
 
@@ -38,39 +40,94 @@ class Gang:
         self.marked: set[str] = set()  # the running members that are marked as abandoned
         self.started = False  # it has reached its minimum
         self.expired = False  # it has been degraded for too long to have recovery priority
+        self.keeps_room = False  # for later members
+        self.room_ended = False  # they have all come, or it has waited for them for too long
         self.nomination_order: dict[str, int] = {}  # by UID, while it waits for its victims
-        self._cluster = cluster
+        self.role_nodes: dict[str, Counter[str]] = defaultdict(Counter)  # `nodes`, by role
+        self._cluster, self._part = cluster, membership.part
         self._ended_started: dict[str, Pod] = {}  # marked as started, and no longer running
         self._rights: set[tuple[int, str]] = set()  # priorities and schedulers; it only grows
-        self._declared: Counter[Membership] = Counter()  # this and the next: by unfinished members
-        self._owners: Counter[str] = Counter()
-        self._successes: Counter[str] = Counter()  # by owner
+        self._declared: Counter[Membership] = Counter()  # by its unfinished members
+        self._present_roles: Counter[str] = Counter()
+        self._running_roles: Counter[str] = Counter()
+        self._nominated: set[str] = set()  # the present members that came as nominations
+        self._successes = Successes(
+            lambda pod: job.succeeded if (job := job_of(cluster, pod)) else 0
+        )
+        # These are worked out when they are next asked for.
+        self._spec: tuple[PodGroup | None, GangSpec] | None = None
+        self._role_minimums: dict[str, int] = {}
+        self._succeeded: Counter[str] | None = None
+
+    # What it asks for
+
+    @property
+    def spec(self) -> GangSpec:
+        """Return all that its PodGroup and its unfinished members state."""
+        group = self._group()
+        if self._spec is None or self._spec[0] is not group:
+            stated = [each.spec for each in self._declared]
+            if group:
+                stated.append(group.parts.get(self._part, group.spec))
+            spec = merged(stated)
+            names = {role.name for role in spec.roles} | {m.role for m in self._declared}
+            if len(names) == len(spec.roles) == 1 and spec.topology == ANYWHERE:
+                only = spec.roles[0]  # which is the whole gang
+                spec = replace(
+                    spec, topology=only.topology, roles=(replace(only, topology=ANYWHERE),)
+                )
+            self._spec, self._succeeded = (group, spec), None
+            self._role_minimums = {role.name: role.minimum for role in spec.roles if role.minimum}
+        return self._spec[1]
+
+    @property
+    def role_minimums(self) -> Mapping[str, int]:
+        """Return the minimum of each role that has one."""
+        return self._role_minimums if self.spec.roles else {}
 
     @property
     def minimum(self) -> int | Unschedulable:
-        """Return its PodGroup's minimum or the largest that a member states, or why it has none."""
-        dialect = self.dialect
-        if dialect.api_version:
-            name = f"{dialect.name}/{self.name}"
-            if group := self._cluster.store.get(PodGroup, name, self.namespace):
-                return group.minimum
-            why = self._cluster.index(GangIndex).unreadable.get(dialect.name)
-            problem = f"cannot be read: {why}" if why else f"is not found in {dialect.api_version}"
-            return Unschedulable(WAITING_FOR_GANG, f"Its PodGroup {self.name} {problem}.")
-        stated = {each.minimum for each in self._declared if each.minimum is not None}
-        if wrong := [n for n in stated if not (n.isascii() and n.isdecimal() and int(n))]:
-            message = f"{dialect.minimum_key} must be a whole number above 0, not {min(wrong)!r}."
+        """Return how many members must start together, or why that is not known."""
+        spec, dialect = self.spec, self.dialect
+        if spec.min_members:
+            return spec.min_members
+        if spec.flaw:
+            return Unschedulable(INVALID_GANG, spec.flaw)
+        if not dialect.api_versions:
+            message = f"No member of gang {self.name} has {dialect.minimum_key}."
             return Unschedulable(INVALID_GANG, message)
-        if not stated:
-            return Unschedulable(
-                INVALID_GANG, f"No member of gang {self.name} has {dialect.minimum_key}."
-            )
-        return max(map(int, stated))
+        problem = f"is not found in {dialect.api_versions[0]}"
+        if len(dialect.api_versions) > 1:
+            problem = problem.rpartition("/")[0]
+        if self._group():
+            problem = f"has no pod group {self._part}"
+        elif why := self._cluster.index(GangIndex).unreadable.get(dialect.name):
+            problem = f"cannot be read: {why}"
+        return Unschedulable(WAITING_FOR_GANG, f"Its {dialect.kind} {self.name} {problem}.")
 
     @property
     def topology(self) -> str:
-        """Return the label that all its nodes must agree in, if any member states one."""
-        return min((each.topology for each in self._declared if each.topology), default="")
+        """Return the label that all its nodes must agree in, if there is one."""
+        return self.spec.topology.required
+
+    @property
+    def ignored(self) -> str:
+        """Return a sentence on what it asks for in vain, or an empty string."""
+        spec = self.spec
+        fields = list(spec.ignored)
+        if spec.priority_class and not priority_of(self._cluster.store, spec):
+            why = "which is not found, or is the system's"
+            fields.append(f"priorityClassName {spec.priority_class[:80]}, {why}")
+        if not fields:
+            return ""
+        return f"Gang {self.name} asks for what podyard does not honour: {'; '.join(fields)}."
+
+    def _group(self) -> PodGroup | None:
+        if not self.dialect.api_versions:
+            return None
+        return self._cluster.store.get(PodGroup, f"{self.dialect.name}/{self.name}", self.namespace)
+
+    # How far it has come
 
     @property
     def abandoned(self) -> bool:
@@ -84,34 +141,33 @@ class Gang:
             return Unschedulable(
                 WAITING_FOR_GANG, "Its gang was incomplete for too long, and is evicted."
             )
-        if len(keys := sorted({each.topology for each in self._declared} - {""})) > 1:
-            return Unschedulable(
-                INVALID_GANG, f"Members differ in {SAME_TOPOLOGY}: {keys[0]}, {keys[1]}."
-            )
-        return self.minimum
+        return Unschedulable(INVALID_GANG, flaw) if (flaw := self.spec.flaw) else self.minimum
 
     @property
     def succeeded(self) -> int:
-        """Return how many members of this run have succeeded.
-
-        A whole gang's worth, whose owners have no member left, was an earlier run of this name.
-        """
-        if not self._successes:
-            return 0
-        total, minimum = self._successes.total(), self.minimum
-        earlier = total - sum(self._successes[owner] for owner in self._owners)
-        return total - earlier if isinstance(minimum, int) and earlier >= minimum else total
+        """Return how many members of this run have succeeded."""
+        return self._succeeded_by_role().total()
 
     @property
     def bound(self) -> int:
         """Return how many members run or have succeeded, less those that are to be evicted."""
-        return self._staying() + self.succeeded
+        return self._staying().total() + self.succeeded
+
+    @property
+    def is_whole(self) -> bool:
+        """Return whether the members that `bound` counts meet every minimum."""
+        minimum = self.minimum
+        return isinstance(minimum, int) and not self._lacks(minimum, self._staying())
 
     @property
     def degraded(self) -> bool:
-        """Return whether some of it runs, but less than its minimum."""
-        minimum = self.minimum
-        return isinstance(minimum, int) and self._staying() > 0 and self.bound < minimum
+        """Return whether some of it runs, but less than its minimum or a role's."""
+        return isinstance(self.minimum, int) and bool(self._staying().total()) and not self.is_whole
+
+    @property
+    def has_begun(self) -> bool:
+        """Return whether any member of this run has been given a node."""
+        return bool(self._placed().total() or self.succeeded)
 
     @property
     def is_ours(self) -> bool:
@@ -127,7 +183,7 @@ class Gang:
     @property
     def age(self) -> tuple[float, str]:
         """Return a key that sorts older gangs first."""
-        return min((pod.created for pod in self.running.values()), default=0), self.key
+        return min((pod.created for pod in self.present.values()), default=0), self.key
 
     def placed(self) -> Iterator[Pod]:
         """Yield the members that run, or are on their way to a node."""
@@ -136,23 +192,121 @@ class Gang:
             if uid not in cluster.pending_eviction and not cluster.nomination(uid):
                 yield pod
 
-    def missing(self, minimum: int) -> int:
-        """Return how many more members must be placed to reach this minimum."""
-        wanted = max(minimum - self.succeeded, 0)
-        return wanted - sum(1 for _ in itertools.islice(self.placed(), min(wanted, 2**31)))
+    def missing(self, minimum: int, without: Iterable[Pod] = ()) -> int:
+        """Return how many more must be placed to reach this minimum and those of the roles.
+
+        The members of `without` are taken as not placed.
+        """
+        return self._lacks(minimum, self._placed() - Counter(map(role_of, without)))
+
+    def spare(self, role: str | None = None) -> int:
+        """Return how many placed members it has above its minimum, or a role above its own."""
+        minimum, have = self.minimum, self._placed() + self._succeeded_by_role()
+        if not isinstance(minimum, int) or self.spec.evicted_whole:
+            return 0
+        if role is None:
+            return have.total() - minimum
+        return have[role] - self.role_minimums.get(role, 0)
+
+    def places_for(self, role: str) -> int | None:
+        """Return how many more of this role the minimum has places for, or None for any number."""
+        minimum, short = self.minimum, self.short_roles()
+        if not (short and isinstance(minimum, int)):
+            return None
+        return self.missing(minimum) - short.total() + short[role]
+
+    def short_roles(self, more: Mapping[str, int] | None = None) -> Counter[str]:
+        """Return how many members each role would lack, with so many more placed in each."""
+        if not (minimums := self.role_minimums):
+            return Counter()
+        return Counter(minimums) - (self._placed() + self._succeeded_by_role() + Counter(more))
+
+    def lacking_role(self, more: Mapping[str, int]) -> str | None:
+        """Return a sentence on a role that would be short even with so many more in each."""
+        minimums = self.role_minimums
+        for role, short in self.short_roles(more).items():
+            needs = f"{minimums[role]} in the role {role}"
+            return f"Its gang needs {needs}, and has {minimums[role] - short} so far."
+        # A pod states the minimum of its own role, so that of another is unknown until one comes.
+        if len(minimums) == 1 and minimums.keys() == more.keys() and not self._group():
+            ((role, minimum),) = minimums.items()
+            if minimum < self.spec.min_members and not self.has_begun:
+                return f"Its gang has members only in the role {role} so far."
+        return None
+
+    def still_to_come(self) -> tuple[list[tuple[Shape, int]], Amounts]:
+        """Return the later members that it has yet to place, and the rest of its minResources."""
+        spec, have = self.spec, self._present_roles + self._succeeded_by_role()
+        members = [
+            (role.shape, role.expected - have[role.name])
+            for role in spec.roles
+            if role.shape and role.expected > have[role.name]
+        ]
+        left = Counter(dict(spec.min_resources))
+        if left:
+            done = filter(_has_succeeded, self.members.values()) if self.succeeded else ()
+            for shape, count in Counter(p.shape for p in (*self.present.values(), *done)).items():
+                left.subtract({name: amount * count for name, amount in shape.requests})
+        return members, tuple(sorted((+left).items()))
+
+    def is_made_by(self, uid: str) -> bool:
+        """Return whether the controller with this UID has a member that waits or runs."""
+        return self._successes.has_owner(uid)
+
+    def _lacks(self, minimum: int, have: Counter[str]) -> int:
+        have = have + self._succeeded_by_role()
+        by_role = sum(max(least - have[role], 0) for role, least in self.role_minimums.items())
+        return max(minimum - have.total(), by_role)
+
+    def _placed(self) -> Counter[str]:
+        cluster, present = self._cluster, self.present
+        uids = present.keys() & cluster.pending_eviction
+        uids.update(filter(cluster.nomination, self._nominated))
+        return self._present_roles - Counter(role_of(present[uid]) for uid in uids)
+
+    def _staying(self) -> Counter[str]:
+        leaving = self.running.keys() & self._cluster.pending_eviction
+        return self._running_roles - Counter(role_of(self.running[uid]) for uid in leaving)
+
+    def _succeeded_by_role(self) -> Counter[str]:
+        minimum = self.spec.min_members
+        if self._succeeded is None:
+            self._succeeded = self._successes.by_role(minimum or sys.maxsize)
+        return self._succeeded
+
+    # Changes
+
+    def count(self, pod: Pod, node: str, sign: int) -> None:
+        """Count a member that comes to a node or leaves it."""
+        role = role_of(pod)
+        _count(self.nodes, node, sign)
+        _count(self.role_nodes[role], node, sign)
+        _count(self._present_roles, role, sign)
+        if sign > 0:
+            self.present[pod.uid] = pod
+            if self._cluster.nomination(pod.uid):
+                self._nominated.add(pod.uid)
+            return
+        del self.present[pod.uid]
+        self._nominated.discard(pod.uid)
+        if not self.role_nodes[role]:
+            del self.role_nodes[role]
+            self._cluster.events.emit(GangLeftDomain(self.key))
 
     def update(self, old: Pod | None, new: Pod | None) -> None:
         """Replace a member's old state with its new one. Either may be None."""
         if old:
             self._leave(old, new)
         if new:
-            self._enter(new)
+            self._enter(new, was_running=old is not None and _is_running(old))
+        self._successes.end_run_if_over()
         self.update_status()
 
     def update_status(self) -> None:
         """Work out whether the gang has started, and forget its losses if it is whole or over."""
+        self._succeeded = None
         minimum, count = self.minimum, len(self.running) + self.succeeded
-        whole = isinstance(minimum, int) and count >= minimum
+        whole = isinstance(minimum, int) and not self._lacks(minimum, self._running_roles)
         if whole or not count:
             self.started = whole
         elif not self.started and self._ended_started and self.running:
@@ -173,23 +327,21 @@ class Gang:
             for pod in self._ended_started.values()
         )
 
-    def _staying(self) -> int:
-        return len(self.running) - len(self.running.keys() & self._cluster.pending_eviction)
-
-    def _enter(self, pod: Pod) -> None:
+    def _enter(self, pod: Pod, was_running: bool) -> None:
         self.members[pod.uid] = pod
         if STARTED in pod.annotations and pod.node and not _is_running(pod):
             self._ended_started[pod.uid] = pod
         self._rights.add((pod.priority, pod.scheduler))
         if _has_succeeded(pod):
-            self._successes[_owner(pod)] += 1
+            self._successes.add(pod, was_running=was_running)
         elif pod.finished or pod.terminating or not pod.gang:
             return
         else:
-            self._declared[pod.gang] += 1
-            self._owners[_owner(pod)] += 1
+            self._declare(pod.gang, +1)
+            self._successes.add_unfinished(pod)
         if _is_running(pod):
             self.running[pod.uid] = pod
+            self._running_roles[role_of(pod)] += 1
             if pod.annotations.get(ABANDONED) == pod.uid:
                 self.marked.add(pod.uid)
         elif pod.needs_node and self._cluster.looks_after(pod):
@@ -201,17 +353,23 @@ class Gang:
         self.waiting.pop(pod.uid, None)
         self.marked.discard(pod.uid)
         self._ended_started.pop(pod.uid, None)
-        if self.running.pop(pod.uid, None) and not (
-            new and (_is_running(new) or _has_succeeded(new))
-        ):
-            self.lost.append(pod)
+        if self.running.pop(pod.uid, None):
+            _count(self._running_roles, role_of(pod), -1)
+            if not (new and (_is_running(new) or _has_succeeded(new))):
+                self.lost.append(pod)
         if _has_succeeded(pod):
             # While the others run, a success goes on counting after its pod is cleared away.
             if not self.running or (new and _has_succeeded(new)):
-                _count(self._successes, _owner(pod), -1)
+                self._successes.remove(pod)
         elif pod.gang and not (pod.finished or pod.terminating):
-            _count(self._declared, pod.gang, -1)
-            _count(self._owners, _owner(pod), -1)
+            self._declare(pod.gang, -1)
+            self._successes.remove_unfinished(pod)
+
+    def _declare(self, membership: Membership, sign: int) -> None:
+        before = len(self._declared)
+        _count(self._declared, membership, sign)
+        if len(self._declared) != before:
+            self._spec = None
 
 
 class GangIndex:
@@ -236,13 +394,8 @@ class GangIndex:
         """Count a member that comes to a node or leaves it."""
         if pod.gang and not pod.terminating:
             gang = self.get_or_create(pod, pod.gang)
-            _count(gang.nodes, node, sign)
-            if sign > 0:
-                gang.present[pod.uid] = pod
-            else:
-                del gang.present[pod.uid]
-                if not gang.present:
-                    self._cluster.events.emit(GangLeftDomain(gang.key))
+            gang.count(pod, node, sign)
+            if sign < 0:
                 self.discard_if_empty(gang)
 
     def discard_if_empty(self, gang: Gang) -> None:
@@ -253,7 +406,12 @@ class GangIndex:
     def topology_of(self, pod: Pod) -> str:
         """Return the label that the nodes of the pod's gang must agree in, or an empty string."""
         gang = self.of(pod)
-        return (gang and gang.topology) or (pod.gang.topology if pod.gang else "")
+        return (gang and gang.topology) or (pod.gang.spec.topology.required if pod.gang else "")
+
+
+def role_of(pod: Pod) -> str:
+    """Return a member's role, or an empty string if it has none."""
+    return pod.gang.role if pod.gang else ""
 
 
 def _is_running(pod: Pod) -> bool:
@@ -263,10 +421,6 @@ def _is_running(pod: Pod) -> bool:
 def _has_succeeded(pod: Pod) -> bool:
     """Return whether the pod did its work, and did not merely exit with 0 on being deleted."""
     return pod.phase == "Succeeded" and not pod.terminating
-
-
-def _owner(pod: Pod) -> str:
-    return pod.controller.uid if pod.controller else ""
 
 
 def _count(counter: Counter[T], key: T, sign: int) -> None:

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from podyard.model.dialects.registry import DIALECT_NAMED, NATIVE
+from podyard.model.gang import Membership
 from podyard.model.inheritance import with_job
 from podyard.model.job import Job
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.group_priority import with_group_priority
 
 
 class _Family:
@@ -72,6 +75,8 @@ class Owners:
         key = _family_key(pod)
         family = None if key is None else self._families.get(key)
         job = family.job if family else self._stored_job(pod)
+        if pod.gang:
+            pod = self._as_member(pod, pod.gang)
         pod = with_job(pod, job, family.oldest if family else None)
         if job or not (self.jobs_watched and pod.workload.kind == "Job" and pod.needs_node):
             return pod
@@ -94,6 +99,12 @@ class Owners:
             uid = self.stale.popitem()[0]
             if family := self._family_of.get(uid):
                 yield family.pods[uid]
+
+    def _as_member(self, pod: Pod, gang: Membership) -> Pod:
+        is_ours = pod.scheduler == self._cluster.settings.scheduler_name
+        if not is_ours and DIALECT_NAMED[gang.dialect] in NATIVE:
+            return replace(pod, gang=None)
+        return with_group_priority(self._cluster.store, pod)
 
     def _stored_job(self, pod: Pod) -> Job | None:
         owner = pod.controller

@@ -7,6 +7,7 @@ from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PO
 from podyard.model.meta import Value
 from podyard.model.node import Node, NodeAnnotations
 from podyard.model.pod import Pod
+from podyard.model.priority_class import PriorityClass
 from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.reservation import Reservation
 
@@ -15,7 +16,7 @@ STORED: dict[str, type] = {
     kind.name: get_type_hints(kind.decode)["return"]
     for kind in (*PLACEMENT_KINDS, JOBS, DEVICE_CLASSES)
     if kind not in (NODES, PODS)
-} | {"NodeAnnotations": NodeAnnotations, "PodGroup": PodGroup}
+} | {"NodeAnnotations": NodeAnnotations, "PodGroup": PodGroup, "PriorityClass": PriorityClass}
 
 
 class JournalPage(Value, frozen=True, omit_defaults=True):

@@ -17,7 +17,7 @@ from podyard.scheduler.search.copies import entangled, fitting
 from podyard.scheduler.search.gangs import placement
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import Gang, GangIndex
+from podyard.scheduler.state.gangs import Gang, GangIndex, role_of
 from podyard.scheduler.values.question import Batch, original_uid
 from podyard.scheduler.values.unschedulable import Unschedulable
 
@@ -38,10 +38,10 @@ class GangBatches(NamedTuple):
         gang, minimum = self.gang, self.gang.placeable_minimum
         if isinstance(minimum, Unschedulable):
             return minimum
-        need, given = gang.missing(minimum), sum(batch.copies for batch in self.batches)
-        if given < need:
-            return no_quorum(gang, minimum, minimum - need + given, {})
-        return need
+        given: Counter[str] = Counter()
+        for batch in self.batches:
+            given[role_of(batch.pod)] += batch.copies
+        return no_quorum(gang, minimum, given, {}) or gang.missing(minimum)
 
     def candidates(self, cluster: Cluster, need: int) -> list[Pod]:
         """Return the members. Those beyond `need` bear on which topology domain is chosen."""

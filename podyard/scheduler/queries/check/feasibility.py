@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from podyard.model.gang import PodGroup
 from podyard.model.planning import SET_LABEL
@@ -24,6 +25,7 @@ from podyard.scheduler.queries.check.never import (
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.group_priority import with_group_priority
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.values.feasibility import Feasibility
 from podyard.scheduler.values.journal import STORED
@@ -47,7 +49,8 @@ def answer(cluster: Cluster, question: Question) -> Feasibility:
                 if known is None or isinstance(item, PodGroup):
                     changed.append((item, known))
                     store.put(item)
-            return feasibility_of(cluster, question.batches)
+            batches = [replace(b, pod=with_group_priority(store, b.pod)) for b in question.batches]
+            return feasibility_of(cluster, batches)
         finally:
             for item, known in reversed(changed):
                 store.put(known) if known else store.remove(item)

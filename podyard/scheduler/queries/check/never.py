@@ -10,7 +10,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from msgspec.structs import replace
 
 from podyard.model.constraints import PodAffinity, Taint, Toleration
-from podyard.model.gang import DIALECTS, Membership
+from podyard.model.dialects import own as own_dialect
+from podyard.model.gang import Membership
+from podyard.model.gang_spec import GangSpec, Topology
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.storage import VolumeClaim
@@ -25,7 +27,7 @@ from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView, Site
 from podyard.scheduler.queries.check.together import copies_per_node, most_together
 from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.state.gangs import Gang, role_of
 from podyard.scheduler.values.question import Batch
 from podyard.scheduler.values.unschedulable import no_node_message
 from podyard.text import some
@@ -62,6 +64,11 @@ def never_together(
     empty: EmptyClusterView, batches: Sequence[Batch], need: int, gang: Gang | None = None
 ) -> str | None:
     """Return why `need` of these pods could never run at once, or None if they might."""
+    if gang and gang.role_minimums and need == gang.missing(gang.spec.min_members):
+        if why := _never_for_a_role(empty, batches, gang):
+            return why
+        batches = [_cut(each, gang.places_for(role_of(each.pod))) for each in batches]
+        batches = [each for each in batches if each.copies]
     classes = _merged(empty.live, batches, gang)
     if need < 2 or len(classes) > _MAX_CLASSES:
         return None
@@ -98,7 +105,9 @@ def never_by_own_constraints(
         with empty.sites_for(pods) as sites:
             if key := own_constraints.shared_topology(live, pods, others):
                 # That is what a gang's topology means, which the bounds already know.
-                gang = Membership("", DIALECTS[0].name, "", None, key)
+                gang = Membership(
+                    "", own_dialect.DIALECT.name, "", GangSpec(topology=Topology(key))
+                )
                 as_gang = [replace(each, pod=replace(each.pod, gang=gang)) for each in classes]
                 if (most := most_together(sites, as_gang, wanted, _PERMANENT)) < wanted:
                     return (
@@ -116,6 +125,25 @@ def never_by_own_constraints(
                         f"constraints would never allow more than {most}."
                     )
     return None
+
+
+def _never_for_a_role(empty: EmptyClusterView, batches: Sequence[Batch], gang: Gang) -> str | None:
+    for role, short in gang.short_roles().items():
+        own = [batch for batch in batches if role_of(batch.pod) == role]
+        if sum(batch.copies for batch in own) < short:
+            continue  # those that are yet to come may be smaller
+        whys = [never_together(empty, own, short)]
+        if short == 1:
+            whys = [
+                never_alone(empty, b.pod) for b in _merged(empty.live, own, None)[:_MAX_CLASSES]
+            ]
+        if all(whys):
+            return f"Its gang needs {short} in the role {role}. {whys[0]}"
+    return None
+
+
+def _cut(batch: Batch, most: int | None) -> Batch:
+    return batch if most is None else replace(batch, copies=min(batch.copies, most))
 
 
 def _too_many(need: int, most: int, gang: Gang | None, topology: str) -> str:
@@ -149,7 +177,8 @@ def _merged(cluster: Cluster, batches: Sequence[Batch], gang: Gang | None) -> li
     for batch in batches:
         pod = _at_its_easiest(cluster, batch.pod)
         # One member that states a topology speaks for all.
-        membership = replace(pod.gang, topology=gang.topology) if gang and pod.gang else None
+        spec = gang and GangSpec(topology=gang.spec.topology)
+        membership = replace(pod.gang, spec=spec) if spec and pod.gang else None
         pod = replace(pod, gang=membership)
         if known := classes.get(equivalence_key := FILTERS.equivalence_key(cluster, pod)):
             classes[equivalence_key] = replace(known, copies=known.copies + batch.copies)

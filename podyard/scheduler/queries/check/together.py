@@ -36,7 +36,7 @@ def most_together(
     ]
     domains = bounds.domains(own, classes, capacities)
     most = max(each.most for each in domains)
-    one_node = gang is not None and gang.topology == HOSTNAME
+    one_node = gang is not None and gang.spec.topology.required == HOSTNAME
     added = [_on_new_nodes(site, batches, 1 if one_node else need, filters) for site in sites[1:]]
     if any(added):
         return max(most, *added) if one_node else most + sum(added)

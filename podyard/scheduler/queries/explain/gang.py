@@ -39,7 +39,7 @@ def _why_not_now(backlog: Backlog, gang: Gang) -> Unschedulable | None:
         tx.remove(*(pod.uid for pod in (*placeholders, *pods)))
         if (impediment := gangs.impediment(gang, pods)) or not isinstance(minimum, int):
             return impediment
-        need = gang.missing(minimum)
+        need = max(gang.missing(minimum), int(gang.keeps_room))
         return placement.find(tx.cluster, pods, need).why_waiting(gang, need) if need else None
 
 
@@ -52,6 +52,13 @@ def gang_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
     minimum = f" needs {gang.minimum} and" if isinstance(gang.minimum, int) else ""
     members = ", ".join(f"{count} {state}" for state, count in states.most_common())
     yield f"its gang {gang.name}{minimum} has these members: {members}"
+    if gang.role_minimums:
+        roles = ", ".join(f"{count} {role}" for role, count in gang.role_minimums.items())
+        yield f"among its minimum must be: {roles}"
+    if gang.keeps_room:
+        yield "room is kept for the members that the gang has yet to create"
+    if gang.ignored:
+        yield gang.ignored
     if gang.degraded and not gang.expired:
         yield "the gang is short of its minimum, so it has first claim on room"
     elif gang.degraded:

@@ -13,6 +13,7 @@ from podyard.scheduler.search.gangs.bounds import EquivalenceClass
 from podyard.scheduler.search.partial_plan import PartialPlan
 from podyard.scheduler.search.work import WorkBudget
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.node_table import Column, Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.steps import Steps
@@ -76,7 +77,11 @@ class _Backtrack:
         self._resources = sorted({name for shape in shapes for name, _ in shape.requests})
         self._order_matters = any(s.spreads or s.affinity.pod_affinity.required for s in shapes)
         nominees = bool(self._cluster.nominees.pods)
-        self._nodes_differ = nominees or any(entangled(members[0]) for members in classes)
+        gang = self._cluster.index(GangIndex).of(classes[0][0])
+        by_role = gang and any(role.topology.required for role in gang.spec.roles)
+        self._nodes_differ = (
+            nominees or by_role or any(entangled(members[0]) for members in classes)
+        )
 
     def run(self) -> Steps[bool | None]:
         plan, start, rows = self._plan, len(self._plan), self._cluster.table.row_of

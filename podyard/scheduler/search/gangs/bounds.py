@@ -85,8 +85,8 @@ def capacity(
             each[rejection.nodes] = 0
     for resource, amount in pod.shape.requests:
         if evicting:
-            available = _available(cluster, resource, policy_for(cluster, pod))
-            copies = available * _ROUNDING / min(amount, MOST)
+            reach = available(cluster, resource, policy_for(cluster, pod))
+            copies = reach * _ROUNDING / min(amount, MOST)
             np.minimum(each, copies.clip(0, _PLENTY).astype(np.int64), out=each)
         else:
             np.minimum(each, _copies(cluster, pod, resource, amount), out=each)
@@ -123,7 +123,7 @@ def domains(
         for resource in {name for requests in asked for name in requests}:
             sizes = [float(min(requests.get(resource, 0), MOST)) for requests in asked]
             smallest_first = np.sort(np.repeat(sizes, list(map(len, classes)))).cumsum()
-            amounts = totals(_available(cluster, resource, policy).clip(0) * usable) * _ROUNDING
+            amounts = totals(available(cluster, resource, policy).clip(0) * usable) * _ROUNDING
             most = np.minimum(most, smallest_first.searchsorted(amounts, "right"))
     if grouping is None:
         return [TopologyDomain(None, int(most[0]))]
@@ -165,7 +165,7 @@ def _one_to_a_node(cluster: Cluster, pod: Pod) -> Mask:
     return alone
 
 
-def _available(cluster: Cluster, resource: str, policy: VictimPolicy | None) -> Amounts:
+def available(cluster: Cluster, resource: str, policy: VictimPolicy | None) -> Amounts:
     """Return what is free on each node, plus what the policy's victims could free."""
     amounts = cluster.table.free(resource).astype(np.float64)
     if policy:

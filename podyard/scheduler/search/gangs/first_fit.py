@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.gang_roles import ROLE_IS_FULL
 from podyard.scheduler.search import work
 from podyard.scheduler.search.gangs.bounds import EquivalenceClass
 from podyard.scheduler.search.partial_plan import PartialPlan
@@ -53,7 +54,7 @@ def _fill_up(
         for members in left:
             while members and len(plan) < length:
                 if why := (yield from place(members[-1])):
-                    obstacle = obstacle or why
+                    obstacle = why if obstacle in (None, ROLE_IS_FULL) else obstacle
                     rejections.spend(work.of_pass(members[-1]))
                     break
                 members.pop()

@@ -15,19 +15,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters.gang_roles import ROLE_IS_FULL
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.search import work
 from podyard.scheduler.search.copies import entangled
-from podyard.scheduler.search.gangs import backtrack, bounds, first_fit
+from podyard.scheduler.search.gangs import backtrack, bounds, first_fit, later_members
 from podyard.scheduler.search.gangs.bounds import EquivalenceClass, TopologyDomain
 from podyard.scheduler.search.partial_plan import PartialPlan, Places
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.progress import Goal, Progress
 from podyard.scheduler.search.work import WorkBudget
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex
+from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex, role_of
 from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.events import Event, UsageFell
@@ -46,6 +47,7 @@ class Found(NamedTuple):
     obstacle: Unschedulable | None = None  # what stops the next member, after `fitting` of them
     fitting: int | None = None  # None if too few pass the pre-filters for it to be worked out
     at_most: bool = False  # `fitting` is a bound, and fewer may fit
+    is_for_later: bool = False  # the members fit, but not those that they will create
 
     def why_waiting(self, gang: Gang, need: int) -> Unschedulable | None:
         """Return why the gang does not fit, or None if it does.
@@ -57,6 +59,8 @@ class Found(NamedTuple):
         if obstacle is None or obstacle.reason == WAITING_FOR_GANG:  # outdated, so with no count
             return obstacle
         assert isinstance(minimum, int), "no nodes are sought for a gang with no minimum"
+        if self.is_for_later or not gang.missing(minimum):
+            return obstacle
         if self.fitting is None:
             message = f"Its gang needs {minimum}, and some members are held. {obstacle.message}"
             return replace(obstacle, message=message)
@@ -90,9 +94,9 @@ def take_in_steps(cluster: Cluster, unit: Unit, progress: Progress) -> Found | N
 def search(plan: PartialPlan, pods: Sequence[Pod], need: int, scope: Scope) -> Steps[Found]:
     """Add `need` of the pods to the plan, or none."""
     cluster = plan.cluster
-    classes, kept_back = pre_filtered(cluster, pods, scope)
+    classes, kept_back = pre_filtered(cluster, pods, need, scope)
     if sum(map(len, classes)) < need:
-        found = Found([], kept_back[0])
+        found = Found([], kept_back[0] if kept_back else ROLE_IS_FULL)
     elif why := bounds.over_cap(cluster, classes, need) or bounds.too_complex(pods, need):
         found = Found([], why)
     else:
@@ -107,12 +111,19 @@ def search(plan: PartialPlan, pods: Sequence[Pod], need: int, scope: Scope) -> S
 
 
 def pre_filtered(
-    cluster: Cluster, pods: Sequence[Pod], scope: Scope
+    cluster: Cluster, pods: Sequence[Pod], need: int, scope: Scope
 ) -> tuple[list[EquivalenceClass], list[Unschedulable]]:
-    """Return the equivalence classes that pass the pre-filters, and why the others do not."""
+    """Return the equivalence classes that pass the pre-filters, and why the others do not.
+
+    A class is cut to the places that the minimum has for its role, which sharpens the bounds.
+    """
     classes = bounds.classes_of(cluster, pods, scope)
     judged = [(each, FILTERS.pre_filter(cluster, each[0], scope)) for each in classes]
-    return [each for each, why in judged if not why], [why for _, why in judged if why]
+    classes = [each for each, why in judged if not why]
+    gang = cluster.index(GangIndex).of(pods[0])
+    if gang and gang.role_minimums and need <= gang.missing(gang.spec.min_members):
+        classes = [each[: gang.places_for(role_of(each[0]))] for each in classes]
+    return classes, [why for _, why in judged if why and why is not ROLE_IS_FULL]
 
 
 def filter_events(
@@ -146,6 +157,7 @@ def _arrange(
     plan: PartialPlan, classes: list[EquivalenceClass], need: int, scope: Scope
 ) -> Steps[Found]:
     cluster, pod, start = plan.cluster, classes[0][0], len(plan)
+    starting = later_members.starting(cluster, pod)
     capacities = [bounds.capacity(cluster, each[0], scope) for each in classes]
     domains = sorted(bounds.domains(cluster, classes, capacities, scope), key=lambda d: -d.most)
     orders = first_fit.orders(cluster, classes, capacities, need)
@@ -163,17 +175,22 @@ def _arrange(
         inside = scope.in_domain(pod, domain.domain)
         place = partial(place_alone, plan, inside, budget)
         why = yield from first_fit.fill(plan, order, need, inside, place)
-        if why is None:
+        if why is None and not (why := later_members.lacking(cluster, starting, pod, inside)):
             return Found(plan.places(start))
         if best.fitting is None or len(plan) - start > best.fitting:
-            best = Found([], why, len(plan) - start)
+            best = Found([], why, len(plan) - start, is_for_later=len(plan) - start >= need)
         plan.rewind(start)
         if budget.is_spent:
             break
     passes = allowance // max(work.of_pass(each[0]) for each in classes)
     names = [domain.domain for domain in viable]
-    if (yield from backtrack.search(plan, classes, need, names, passes, scope)):
-        return Found(plan.places(start))
+    if not best.is_for_later and (
+        yield from backtrack.search(plan, classes, need, names, passes, scope)
+    ):
+        if not (why := later_members.lacking(cluster, starting, pod, scope)):
+            return Found(plan.places(start))
+        plan.rewind(start)
+        return Found([], why, need, is_for_later=True)
     return best
 
 

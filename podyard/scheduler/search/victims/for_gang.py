@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.registry import FILTERS
-from podyard.scheduler.search.gangs import bounds, first_fit, placement
+from podyard.scheduler.search.gangs import bounds, first_fit, later_members, placement
 from podyard.scheduler.search.gangs.bounds import EquivalenceClass
 from podyard.scheduler.search.partial_plan import PartialPlan, Places, first_rejected
 from podyard.scheduler.search.progress import Seen
@@ -16,6 +16,7 @@ from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.search.work import WorkBudget
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import policy_for
+from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import UNSCHEDULABLE, Unschedulable
@@ -40,7 +41,7 @@ def search(
 ) -> Steps[Preemption | str]:
     """Return a preemption for `need` of the pods, or else a remark for the members, if any."""
     cluster = plan.cluster
-    classes, _ = placement.pre_filtered(cluster, pods, scope)
+    classes, _ = placement.pre_filtered(cluster, pods, need, scope)
     if sum(map(len, classes)) < need or bounds.over_cap(cluster, classes, need):
         return ""
     if bounds.too_complex(pods, need):
@@ -77,8 +78,12 @@ class _Attempt:
 
     def run(self, classes: Sequence[EquivalenceClass]) -> Steps[Preemption | None]:
         plan, cluster, scope = self._plan, self._plan.cluster, self._scope
+        starting = later_members.starting(cluster, self._first)
         obstacle = yield from first_fit.fill(plan, classes, self._need, scope, self._place)
-        places, victims = plan.places(), plan.victims()
+        places = plan.places()
+        if starting and not obstacle:
+            obstacle = yield from self._make_room(starting)
+        victims = plan.victims()
         plan.rewind()
         if obstacle:
             return None
@@ -91,6 +96,16 @@ class _Attempt:
         standing = StandingNominations(cluster, self._first, scope)
         if _keeps_partners(cluster, classes, found, scope) and not standing.undone_by(*found):
             return found
+        return None
+
+    def _make_room(self, gang: Gang) -> Steps[Unschedulable | None]:
+        """Add the victims that stand in the way of the gang's later members."""
+        room = later_members.find(self._plan.cluster, gang, self._first, self._scope, evicting=True)
+        if isinstance(room, Unschedulable):
+            return room
+        for stand_in, _ in room:
+            if why := (yield from self._place(stand_in)):
+                return why
         return None
 
     def _place(self, pod: Pod) -> Steps[Unschedulable | None]:

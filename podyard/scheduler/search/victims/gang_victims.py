@@ -1,18 +1,21 @@
 """A gang is evicted whole, or down to its minimum, and never left broken."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import Evictable, VictimPolicy, allowed_together
-from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.gangs import GangIndex, role_of
+
+_Taken = Counter[tuple[str, str | None]]  # by gang, and by the keys of `_Exposure.spare`
 
 
 class _Exposure(NamedTuple):
     members: list[Pod]  # those that are placed, pending eviction or not
-    spare: int  # how many above the minimum are not pending eviction
+    # How many above the minimum are not pending eviction: of each role, and of all under None.
+    spare: Mapping[str | None, int]
     may_go_whole: bool
 
 
@@ -37,30 +40,38 @@ class GangVictims:
         """
         staying: set[str] = set()
         vital: set[str] = set()
-        taken: Counter[str] = Counter()
+        taken: _Taken = Counter()
         for pod in reversed(candidates):
-            if pod.gang and self._is_placed(pod):
-                exposure = self._exposure(pod.gang.key)
-                taken[pod.gang.key] += pod.uid not in self._cluster.pending_eviction
-                if taken[pod.gang.key] > exposure.spare:
-                    (vital if exposure.may_go_whole else staying).add(pod.uid)
+            if pod.gang and self._is_placed(pod) and not self._take(pod, pod.gang.key, taken):
+                (vital if self._exposure(pod.gang.key).may_go_whole else staying).add(pod.uid)
         return staying, vital
 
     def other_members(self, victims: Sequence[Pod]) -> list[Pod]:
         """Return the other members of the gangs that these evictions would break."""
         uids = {victim.uid for victim in victims}
-        taken: Counter[str] = Counter()
-        for victim in victims:
-            if victim.gang and self._is_placed(victim):
-                taken[victim.gang.key] += victim.uid not in self._cluster.pending_eviction
-        broken = (self._exposure(key) for key, n in taken.items() if n > self._exposure(key).spare)
-        return [pod for exposure in broken for pod in exposure.members if pod.uid not in uids]
+        taken: _Taken = Counter()
+        broken = {
+            pod.gang.key: self._exposure(pod.gang.key).members
+            for pod in victims
+            if pod.gang and self._is_placed(pod) and not self._take(pod, pod.gang.key, taken)
+        }
+        return [pod for members in broken.values() for pod in members if pod.uid not in uids]
 
     def may_evict(self, pods: Sequence[Pod]) -> bool:
         """Return whether all these pods may be evicted together."""
         includes = self._cluster.index(Evictable).includes
         allowed = allowed_together(self._policy, filter(includes, pods), self._chosen)
         return len(allowed) == len(pods)
+
+    def _take(self, pod: Pod, key: str, taken: _Taken) -> bool:
+        """Add the member to those taken and return True, unless its gang cannot spare it too."""
+        spare, parts = self._exposure(key).spare, (None, role_of(pod))
+        count = pod.uid not in self._cluster.pending_eviction
+        if any(taken[key, part] + count > spare.get(part, -1) for part in parts):
+            return False
+        for part in parts:
+            taken[key, part] += count
+        return True
 
     def _is_placed(self, pod: Pod) -> bool:
         return not (pod.terminating or self._cluster.nomination(pod.uid))
@@ -73,9 +84,8 @@ class GangVictims:
     def _work_out(self, key: str) -> _Exposure:
         cluster, preemptor = self._cluster, self._preemptor
         if preemptor.gang and preemptor.gang.key == key:
-            return _Exposure([], -1, may_go_whole=False)  # not even those pending eviction
+            return _Exposure([], {}, may_go_whole=False)  # not even those pending eviction
         gang = cluster.index(GangIndex).gangs[key]
-        members, minimum = list(filter(self._is_placed, gang.present.values())), gang.minimum
-        staying = sum(1 for _ in gang.placed())
-        spare = staying + gang.succeeded - minimum if isinstance(minimum, int) else 0
+        members = list(filter(self._is_placed, gang.present.values()))
+        spare = {part: gang.spare(part) for part in (None, *gang.role_nodes)}
         return _Exposure(members, spare, self.may_evict(members))
