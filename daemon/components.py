@@ -35,6 +35,7 @@ from podyard.daemon.controllers.planned_sets import PlannedSets
 from podyard.daemon.controllers.pod_groups import PodGroups
 from podyard.daemon.controllers.reporter import Reporter
 from podyard.daemon.controllers.staging import StagingController
+from podyard.daemon.controllers.time_limits import DeadlinePermission, MaintenanceReports
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.reconciler import Reconciler
 from podyard.daemon.scheduling_loop import SchedulingLoop
@@ -80,6 +81,8 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         StatusPage(context),
         JobWatch(context),
         BackfillController(context),
+        DeadlinePermission(context, notices),
+        MaintenanceReports(context, notices),
         ShareMetrics(context),
         PlannedSets(context, context.scheduler.sets),  # after the binder, whose refusals it reads
         PodGroups(context),

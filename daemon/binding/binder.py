@@ -5,7 +5,7 @@ later version than the Binding names. No reply, error or timeout ends one, becau
 Binding may still be on its way. To get the allocation back we *reset* the pod, which moves it to
 such a version. Until then the allocation is pinned, so the scheduler refuses to release it.
 
-A pod that is backfilled on its annotation takes two writes. The first only sets its deadline.
+A pod that is to have a deadline takes two writes. The first only sets that.
 The second leaves when the watch shows that, so no Binding ever names a version without it.
 """
 
@@ -31,7 +31,7 @@ from podyard.logs import Log
 from podyard.model.lifetime import TIME_LIMIT
 from podyard.model.node import Node
 from podyard.model.pod import Pod
-from podyard.scheduler.values.allocation import Allocation, Deadline
+from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import throttled
 from podyard.tasks import until
@@ -44,7 +44,7 @@ _LONGEST_QUICK_WAIT = 2.0
 _WATCH_PATIENCE = 10.0  # for the watch to show what a reply has told us
 
 BINDS = Counter("podyard_binds", "Bindings sent, by how they ended.", ["result"])
-DEADLINES = Counter("podyard_backfill_deadlines", "Annotations written as activeDeadlineSeconds.")
+DEADLINES = Counter("podyard_backfill_deadlines", "Limits written as activeDeadlineSeconds.")
 BIND_SECONDS = Histogram("podyard_bind_seconds", "From the decision until the pod is seen bound.")
 
 
@@ -228,7 +228,11 @@ class Binder(Stage):
         """Bind or release a pod that is unbound at a later version than its Binding named."""
         attempt = binding.attempt
         limited = binding.deadline is not None and binding.deadline == pod.lifetime.deadline
-        if limited:
+        grant = attempt.allocation.deadline
+        if limited and grant and grant.source:
+            message = f"activeDeadlineSeconds is set to {binding.deadline} from {grant.source}."
+            self._context.record_event(pod, "Normal", "TimeLimited", message)
+        elif limited:
             message = (
                 f"Backfilling on {attempt.node}, which is reserved: activeDeadlineSeconds is set "
                 f"to {binding.deadline} from the annotation {TIME_LIMIT}."
@@ -305,9 +309,8 @@ def _later(
 
 def _unwritten_deadline(allocation: Allocation, pod: Pod) -> int | None:
     """Return the deadline that the allocation calls for, unless this version of the pod has it."""
-    has = pod.lifetime.deadline
-    wanted = (grant.seconds for grant in allocation.grants if isinstance(grant, Deadline))
-    return next((seconds for seconds in wanted if has is None or has > seconds), None)
+    has, wanted = pod.lifetime.deadline, allocation.deadline
+    return wanted.seconds if wanted and (has is None or has > wanted.seconds) else None
 
 
 def _work(batch: list[InFlightBinding]) -> Work[list[Binding]]:

@@ -21,6 +21,7 @@ from podyard.manifests.manifest import (
     runtime_kinds_for,
 )
 from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS, Kind
+from podyard.model.maintenance import MAINTENANCE
 from podyard.model.node import Node
 from podyard.model.planning import PLANS, SET_LABEL, TRIGGERS, Trigger
 from podyard.model.pod import Pod
@@ -88,6 +89,11 @@ def simulate(
         warnings.append("there is no Node: add `kubectl get nodes -o yaml`, or use --from-cluster")
     if any(isinstance(item, Trigger) for item in scene.objects.values()):
         warnings.append("no planner is called: the engine plans what no SchedulePlan covers")
+    warnings += (
+        f"Node {item.name} takes no work until {MAINTENANCE} is mended: {item.maintenance_flaw}"
+        for item in scene.objects.values()
+        if isinstance(item, Node) and item.maintenance_flaw
+    )
     if timeline:
         origin = scene.from_its_origin(from_cluster)
         if logs:

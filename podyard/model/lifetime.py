@@ -7,7 +7,7 @@ from podyard.model.pod_manifest import PodManifest
 TIME_LIMIT = "podyard/time-limit"
 LONGEST = 2**31 - 1  # the most seconds that activeDeadlineSeconds can hold
 
-_SERVICE_OWNERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node")
+SERVICE_OWNERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node")
 
 
 class Lifetime(Value, frozen=True):
@@ -29,7 +29,7 @@ def lifetime_of(pod: PodManifest) -> Lifetime:
     stated = None
     if (text := metadata.annotations.get(TIME_LIMIT)) is not None and not flaw_in(text):
         owner = metadata.controller
-        if completes or not (owner and owner.kind in _SERVICE_OWNERS):
+        if completes or not (owner and owner.kind in SERVICE_OWNERS):
             stated = float(Duration.parse(text))
     if not deadline and not stated:
         return _UNLIMITED if completes else _SERVICE

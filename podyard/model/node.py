@@ -8,6 +8,7 @@ from msgspec import field
 from podyard.model import kept
 from podyard.model.constraints import Taint
 from podyard.model.decoding import decode
+from podyard.model.maintenance import MAINTENANCE, Window, closures
 from podyard.model.meta import Condition, Labels, Metadata, Value, Wire
 from podyard.model.quantity import Quantity, to_capacity
 
@@ -68,6 +69,8 @@ class Node(Value, frozen=True):
     # The capacity of each device that is out of service in part or in whole. The kubelet reports
     # a capacity of 0 while it waits for a device plug-in to come back.
     ailing_devices: tuple[tuple[str, int], ...] = ()
+    maintenance: tuple[Window, ...] = ()  # in order and apart; past ones too
+    maintenance_flaw: str = ""  # why its annotation cannot be read, which closes the node
 
     def same_as(self, other: "Node") -> bool:
         """Return whether the two are equal in all that the node table holds."""
@@ -101,6 +104,7 @@ def node_from(manifest: NodeManifest) -> Node:
     if _awaits_gpu_driver(manifest.metadata.labels, devices):
         devices[_GPU] = 0
     ailing = ((name, n) for name, n in devices.items() if not n or allocatable.get(name, 0) < n)
+    windows, flaw = closures(annotations.get(MAINTENANCE, ""))
     return Node(
         uid=manifest.metadata.uid,
         name=manifest.metadata.name,
@@ -115,6 +119,8 @@ def node_from(manifest: NodeManifest) -> Node:
         or _NO_ANNOTATIONS,
         declared_features=status.declared_features,
         ailing_devices=tuple(sorted(ailing)),
+        maintenance=windows,
+        maintenance_flaw=flaw,
     )
 
 

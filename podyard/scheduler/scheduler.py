@@ -27,6 +27,7 @@ from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.gang_expiry import GangExpiry
 from podyard.scheduler.queue.refresh import Refresh
 from podyard.scheduler.queue.timers import NEVER
+from podyard.scheduler.queue.window_ends import WindowEnds
 from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.state.cluster import Cluster, Entry
 from podyard.scheduler.state.object_store import Stored
@@ -66,6 +67,7 @@ class Scheduler:
         self._cycle = SchedulingCycle(self._backlog, self._backfill)
         self._gang_expiry = GangExpiry(self._backlog.gangs, settings)
         self._refresh = Refresh(self._backlog)
+        self._window_ends = WindowEnds(self._backlog)
         self._stopwatch = stopwatch
         self._may_bind = True
         self._upkeep_at = 0.0
@@ -130,7 +132,7 @@ class Scheduler:
         """
         self.set_time(now)
         clock = now if monotonic is None else monotonic
-        timed = [self._backlog.timers.tick, self._tick_upkeep]
+        timed = [self._backlog.timers.tick, self._window_ends.tick, self._tick_upkeep]
         if self._may_bind:
             timed += [self._tick_gangs, self._backfill.tick]
             timed += [self._refresh.tick] if self._stopwatch else []
@@ -341,9 +343,10 @@ class Scheduler:
         self.requeue_all()
 
     def allow_deadlines(self, unless: str | None) -> None:
-        """Say whether a pod's time-limit annotation can be enforced, and so lets it backfill."""
-        self._backlog.no_deadlines = unless
-        self.on_change()
+        """Say whether deadlines can be written, which enforce annotations and `timeLimit`."""
+        if unless != self._cluster.no_deadlines:
+            self._cluster.no_deadlines = self._backlog.no_deadlines = unless
+            self.requeue_all()
 
     def allow_pod_groups(self, dialect: str, unless: str | None) -> None:
         """Say whether the PodGroups of this dialect can be read."""

@@ -43,6 +43,12 @@ class GangSettings(Section, frozen=True):
             raise ValueError("completeWithin must be above zero")
 
 
+class MaintenanceSettings(Section, frozen=True):
+    """The settings under `maintenance`."""
+
+    drain_ahead: Duration = Duration(24 * 3600)
+
+
 class PlacementSettings(Section, frozen=True):
     """The top-level settings that the scheduler reads."""
 
@@ -56,4 +62,5 @@ class PlacementSettings(Section, frozen=True):
     headroom: tuple[Headroom, ...] = ()
     time_limit: TimeLimit = TimeLimit()
     backfill: BackfillSettings = BackfillSettings()
+    maintenance: MaintenanceSettings = MaintenanceSettings()
     plugins: tuple[PluginSettings, ...] = ()

@@ -15,7 +15,7 @@ from podyard.errors import BadInput
 from podyard.model.duration import Duration
 from podyard.model.pod import Pod
 from podyard.scheduler.scheduler import Scheduler
-from podyard.scheduler.values.allocation import Allocation, AllocationKind, Deadline, VolumeGrant
+from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.expired_gang import ExpiredGang
 from podyard.settings.schema import Settings
 from podyard.simulator import binding
@@ -172,11 +172,11 @@ class Timeline:
             self._fail(victim.uid, f"It was preempted by {pod.full_name}.", evicted=True)
         if allocation.kind is AllocationKind.NOMINATION:
             return
-        for grant in allocation.grants:
-            if isinstance(grant, Deadline):
-                pod = replace(pod, lifetime=replace(pod.lifetime, deadline=grant.seconds))
-            elif isinstance(grant, VolumeGrant):
-                self._volumes.bind(grant)
+        if deadline := allocation.deadline:
+            lifetime = replace(pod.lifetime, ends=True, deadline=deadline.seconds)
+            pod = replace(pod, lifetime=lifetime)
+        for grant in allocation.volume_grants:
+            self._volumes.bind(grant)
         self.runs[pod.uid].backfilled = self._view.is_backfill(allocation)
         self._start(replace(pod, node=allocation.node, started=self._now, phase="Running"))
 

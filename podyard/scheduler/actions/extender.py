@@ -4,9 +4,12 @@ from collections.abc import Iterable
 
 from podyard.model.pod import Pod
 from podyard.scheduler.actions.preempt import mark_for_eviction
-from podyard.scheduler.filters import reservations
+from podyard.scheduler.filters import maintenance, reservations, time_limit
+from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
+
+_DEADLINES = FilterChain(time_limit.FILTER, maintenance.FILTER, reservations.FILTER)
 
 
 def allocate(
@@ -15,7 +18,7 @@ def allocate(
     """Allocate the node to the pod, in place of any capacity that was kept for it."""
     cluster, before = backlog.cluster, backlog.cluster.allocations.get(pod.uid)
     kept = before and before.node == node and before.kind is AllocationKind.EXTENDER_OFFER
-    grants = before.grants if before and kept else reservations.assume(cluster, pod, node)
+    grants = before.grants if before and kept else _DEADLINES.assume(cluster, pod, node)
     backlog.free(pod.uid)
     backlog.queue.remove(pod.uid)
     backlog.backed_off.pop(pod.uid, None)

@@ -74,6 +74,7 @@ class Cluster:
         self.planned_node_of: dict[str, PlannedNodes] = {}  # by UID, for pods of planned sets
         self.now = 0.0  # seconds since 1970
         self.reservation: Reservation | None = None
+        self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
         self.no_preemption: str | None = None  # why it is off
         if settings.preemption.victims == "none":
             self.no_preemption = "preemption.victims is none"

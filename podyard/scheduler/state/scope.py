@@ -16,6 +16,7 @@ class Scope(Value, frozen=True):
 
     reservations: bool = True  # whether the reservation is honoured
     backfill: bool = True  # whether a pod that ends in time may use reserved nodes
+    rechecking: bool = False  # whether maintenance windows count though reservations do not
     throttling: bool = True  # whether the pods of a throttled namespace wait
     domain: tuple[str, str] | None = None  # a gang's key, and the topology domain that it must use
     planned: Mapping[str, tuple[str, ...] | None] | None = None  # by UID; overrides the cluster's

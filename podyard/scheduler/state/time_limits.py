@@ -3,8 +3,11 @@
 import math
 
 from podyard.model.job import Job
+from podyard.model.lifetime import LONGEST, SERVICE_OWNERS
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.values.allocation import Deadline
+from podyard.settings.shares import TimeLimit
 
 UNKNOWN = math.inf
 
@@ -21,6 +24,8 @@ def job_of(cluster: Cluster, pod: Pod) -> Job | None:
 def job_deadline(cluster: Cluster, pod: Pod) -> float | None:
     """Return the time at which the pod's Job will be stopped, if it has one."""
     job = job_of(cluster, pod)
+    if job and job.seconds and job.started is None:  # it is not in a cluster yet
+        return cluster.now + job.seconds
     return job.deadline if job else None
 
 
@@ -34,12 +39,51 @@ def is_permanent(pod: Pod) -> bool:
     return pod.controller is not None and pod.controller.kind in ("DaemonSet", "Node")
 
 
+def is_service(pod: Pod) -> bool:
+    """Return whether the pod's controller means to keep it running for ever."""
+    owner = pod.controller
+    return not pod.lifetime.ends and owner is not None and owner.kind in SERVICE_OWNERS
+
+
+def asked(cluster: Cluster, pod: Pod) -> float | None:
+    """Return the shortest of the time limits that the pod and its Job state."""
+    job = job_of(cluster, pod)
+    limits = pod.lifetime.deadline, pod.lifetime.stated, job.seconds if job else None
+    return min(filter(None, limits), default=None)
+
+
+def allowed(cluster: Cluster, pod: Pod) -> TimeLimit | None:
+    """Return the default and the maximum that apply to a pod that is not bound, if either does."""
+    if not cluster.share_tree.has_time_limits or pod.node or is_service(pod):
+        return None
+    limit = cluster.share_tree.share_of(pod).time_limit
+    return limit if limit.default or limit.max else None
+
+
+def imposed(cluster: Cluster, pod: Pod) -> Deadline | None:
+    """Return the deadline that the settings have written on the pod at its bind, if any."""
+    limit = allowed(cluster, pod)
+    if limit is None or cluster.no_deadlines:
+        return None
+    seconds: float | None
+    if pod.lifetime.stated:  # or a false one would be a way round the settings
+        seconds, source = pod.lifetime.stated, "its annotation, since timeLimit is set"
+    elif limit.default and not asked(cluster, pod):
+        seconds, source = limit.default, "timeLimit.default"
+    else:  # a Job's own deadline is not enough, since its owner may raise that later
+        seconds, source = limit.max, "timeLimit.max"
+    if seconds and limit.max and seconds > limit.max:
+        seconds, source = limit.max, "timeLimit.max"
+    if not seconds or (pod.lifetime.deadline or UNKNOWN) <= math.ceil(seconds):
+        return None
+    return Deadline(min(math.ceil(seconds), LONGEST), source)
+
+
 def enforced_end(cluster: Cluster, pod: Pod, start: float) -> float:
     """Return when Kubernetes would stop the pod, if it began at `start`."""
-    deadline = job_deadline(cluster, pod)
-    return min(
-        start + (pod.lifetime.deadline or UNKNOWN), UNKNOWN if deadline is None else deadline
-    )
+    of_job, written = job_deadline(cluster, pod), imposed(cluster, pod)
+    own = written.seconds if written else pod.lifetime.deadline
+    return min(start + (own or UNKNOWN), UNKNOWN if of_job is None else of_job)
 
 
 def stated_end(cluster: Cluster, pod: Pod, start: float) -> float:

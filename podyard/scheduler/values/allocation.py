@@ -20,6 +20,9 @@ class Deadline(Value, frozen=True, tag="deadline"):
     """The pod must have this activeDeadlineSeconds, or less, before it is bound."""
 
     seconds: int
+    source: str = (
+        ""  # in words that follow "from"; empty for the annotation of a pod that backfills
+    )
 
 
 # What a filter assigns to a pod besides capacity. The tags let the journal copy any of them.
@@ -51,6 +54,14 @@ class Allocation(Value, frozen=True):
     def volume_grants(self) -> list[VolumeGrant]:
         """Return the grants for the pod's unbound claims."""
         return [grant for grant in self.grants if isinstance(grant, VolumeGrant)]
+
+    @property
+    def deadline(self) -> Deadline | None:
+        """Return the shortest of the deadlines that the pod must have."""
+        if not self.grants:
+            return None
+        deadlines = (grant for grant in self.grants if isinstance(grant, Deadline))
+        return min(deadlines, key=lambda grant: grant.seconds, default=None)
 
     @property
     def awaits_volumes(self) -> bool:

@@ -63,6 +63,8 @@ class ShareTree:
         for share in reversed(self.shares.values()):
             _inherit_guarantees(share)
         self.has_guarantees = any(share.guarantee for share in self.shares.values())
+        limits = settings.time_limit, *(share.time_limit for share in self.shares.values())
+        self.has_time_limits = any(each.default or each.max for each in limits)
         self._claims = {
             namespace: sorted(names, key=lambda name: not settings.shares[name].default)
             for namespace, names in claims(settings.shares).items()

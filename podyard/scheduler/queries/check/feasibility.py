@@ -11,8 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from podyard.model.gang import PodGroup
+from podyard.model.job import Job
 from podyard.model.planning import SET_LABEL
-from podyard.scheduler.filters import caps
+from podyard.scheduler.filters import caps, time_limit
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check.dry_run import GangBatches, joining_gangs, why_not_now
 from podyard.scheduler.queries.check.effort import TooMuchWork
@@ -22,6 +23,7 @@ from podyard.scheduler.queries.check.never import (
     never_by_own_constraints,
     never_together,
 )
+from podyard.scheduler.queries.time_facts import limit_facts, maintenance_facts
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Cluster
@@ -38,7 +40,7 @@ _MAX_WARNINGS = 20
 def answer(cluster: Cluster, question: Question) -> Feasibility:
     """Judge the question's pods beside its other objects. Raises TooMuchWork.
 
-    Of the objects that the cluster has already, only PodGroups are replaced for the time.
+    Of the objects that the cluster has already, only PodGroups and Jobs are replaced for the time.
     """
     store, changed = cluster.store, []
     with cluster.begin():  # which takes back the store's events, though not its changes
@@ -46,11 +48,12 @@ def answer(cluster: Cluster, question: Question) -> Feasibility:
             for kind, fields in question.stored:
                 item: Stored = msgspec.convert(fields, STORED[kind])
                 known = store.get(type(item), item.name, getattr(item, "namespace", ""))
-                if known is None or isinstance(item, PodGroup):
+                if known is None or isinstance(item, PodGroup | Job):
                     changed.append((item, known))
                     store.put(item)
             batches = [replace(b, pod=with_group_priority(store, b.pod)) for b in question.batches]
-            return feasibility_of(cluster, batches)
+            found = feasibility_of(cluster, batches)
+            return _with_time_facts(cluster, batches, found)
         finally:
             for item, known in reversed(changed):
                 store.put(known) if known else store.remove(item)
@@ -76,6 +79,21 @@ def feasibility_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
         with suppress(TooMuchWork):
             start = _start(cluster, batches, gangs)
         return Feasibility("later", None, reasons, start, tuple(_incomplete(gangs.values())))
+
+
+def _with_time_facts(cluster: Cluster, batches: Sequence[Batch], found: Feasibility) -> Feasibility:
+    """Warn of the limits that the settings would add, and name the maintenance that delays."""
+    told = batches[:_MAX_WARNINGS] if found.verdict != "never" else ()
+    warnings = [batch.says(fact) for batch in told for fact in limit_facts(cluster, batch.pod)]
+    delayed = told if found.verdict == "later" else ()
+    reasons = [b.says(fact) for b in delayed for fact in maintenance_facts(cluster, b.pod)]
+    if not (warnings or reasons):
+        return found
+    return replace(
+        found,
+        warnings=(*found.warnings, *dict.fromkeys(warnings)),
+        reasons=(*found.reasons, *dict.fromkeys(reasons)),
+    )
 
 
 def _incomplete(gangs: Iterable[GangBatches]) -> Iterator[str]:
@@ -105,6 +123,7 @@ def _obstacles(
     for batch in batches:
         if (equivalence_key := FILTERS.equivalence_key(cluster, batch.pod)) not in judged:
             judged.add(equivalence_key)
+            yield (over := time_limit.pre_filter(cluster, batch.pod)) and batch.says(over.message)
             yield (why := never_alone(empty, batch.pod)) and batch.says(why)
     for members in gangs.values():
         need, first = members.need, members.batches[0]

@@ -9,6 +9,7 @@ from podyard.scheduler.queries.explain.changes import smallest_changes
 from podyard.scheduler.queries.explain.edits import reshaped
 from podyard.scheduler.queries.explain.gang import gang_facts, quick_to_place, why_gang_waits
 from podyard.scheduler.queries.explain.queue_position import reservation_facts, share_facts
+from podyard.scheduler.queries.time_facts import limit_facts, maintenance_facts
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.search import estimates
 from podyard.scheduler.search.pod import select_node
@@ -52,6 +53,7 @@ def explain(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
     facts = (*gang_facts(backlog, pod), *(shortages(cluster, pod) if blocked else ()))
     if ours:
         facts += (*share_facts(backlog, pod), *reservation_facts(backlog, pod))
+        facts += (*limit_facts(cluster, pod), *maintenance_facts(cluster, pod))
     ahead = _ahead_of(backlog, pod)
     yield
     start = estimated_start(backlog, pod) if blocked or gang else None
