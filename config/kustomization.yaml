@@ -8,6 +8,7 @@ resources:
   - redis.yaml
   # The roles that destroy nothing. The Helm chart installs those that are listed here, too.
   - rbac.yaml
+  - rbac-access.yaml
   - rbac-backfill.yaml
   - rbac-gangs.yaml
   - rbac-logs.yaml

@@ -12,7 +12,7 @@ from podyard.broker.connection import Broker, RedisDown, check_identity
 from podyard.daemon.controllers.delegation import parts as delegation
 from podyard.daemon.core import permissions, private_redis
 from podyard.daemon.http.access import Access
-from podyard.daemon.http.server import load_certificates
+from podyard.daemon.http.listener import load_certificates
 from podyard.daemon.leader.election import PAUSED
 from podyard.errors import PodyardError
 from podyard.kube import access
@@ -86,12 +86,15 @@ async def _optional_roles(api: Api) -> list[Finding]:
         documents = list(yaml.safe_load_all(text))
         bindings = (d for d in documents if d["kind"] == "RoleBinding")
         namespace = next((binding["metadata"]["namespace"] for binding in bindings), "")
+        bound = {d["roleRef"]["name"] for d in documents if "roleRef" in d}  # others are for people
         needs = [
-            Permission(verb, resource, group, namespace)
+            Permission(verb, resource, group, namespace, name)
             for document in documents
+            if document["metadata"]["name"] in bound
             for rule in document.get("rules", ())
             for group in rule["apiGroups"]
             for resource in rule["resources"]
+            for name in rule.get("resourceNames", [""])
             for verb in rule["verbs"]
         ]
         power = file.removeprefix("rbac-").removesuffix(".yaml")

@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 import grpc
 
+from podyard import local_users
 from podyard.daemon.core import permissions, startup
-from podyard.daemon.http import local_users
 from podyard.errors import BadInput, Unreachable
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError

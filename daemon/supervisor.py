@@ -57,7 +57,7 @@ async def supervise(
         )
         parts = components.build(context, pool)
         routes = [route for part in parts.all for route in part.routes()]
-        await stack.enter_async_context(server.serving(context, routes))
+        await stack.enter_async_context(server.serving(context, routes, api))
         await _Supervisor(context, parts).run()
 
 

@@ -1,4 +1,4 @@
-"""Ask a podyard daemon from Python. This module is public, and needs only the standard library.
+"""Ask a podyard daemon from Python. This module is public, and imports only the standard library.
 
     client = Client("http://127.0.0.1:9470")
     if client.check(cores=8, ram="32Gi").verdict != "never":
@@ -84,6 +84,7 @@ class Notice:
 class Client:
     """A client of one daemon.
 
+    Given no token or certificate, it uses those of the kubeconfig or of the pod that it runs in.
     While the daemon cannot answer, each call retries for `patience` seconds before it raises.
     """
 
@@ -95,9 +96,13 @@ class Client:
         ca_file: _File | None = None,
         cert_file: _File | None = None,
         key_file: _File | None = None,
+        kubeconfig: _File | None = None,
+        context: str | None = None,
         patience: float = 60,
     ) -> None:
-        connection = Connection(server, token_file, ca_file, cert_file, key_file)
+        connection = Connection(
+            server, token_file, ca_file, cert_file, key_file, kubeconfig, context
+        )
         self._caller = Caller(connection, patience)
 
     def check(

@@ -1,41 +1,33 @@
-"""Calls a daemon over HTTP, with the standard library alone so that it imports quickly."""
+"""Calls a daemon over HTTP. It imports the standard library alone, so that it loads quickly."""
 
 import http.client
 import json
 import ssl
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from podyard.errors import BadInput, Denied, Unreachable
+from podyard.own_credentials import OwnCredentials, Secret, why_unsafe
 from podyard.text import one_line, without_secrets
+from podyard.token_file import read_token
 
 DEFAULT_SERVER = "http://127.0.0.1:9470"
+ACCEPTS = "Podyard-Accepts"  # on a 401: the kinds of Kubernetes credentials that would do
 
 _PORTS = {"http": 80, "https": 443}
 
 File = str | PathLike[str]
 
 
-def read_token(path: File) -> str:
-    """Return the one line of ASCII in a token file. Raises BadInput."""
-    try:
-        with Path(path).open("rb") as file:
-            data = file.read(8193)
-    except OSError as error:
-        raise BadInput(f"cannot read the token file {path}: {error.strerror}") from None
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    token = data.decode(encoding, errors="replace").strip()
-    if not (token and len(data) <= 8192 and token.isascii() and token.isprintable()):
-        raise BadInput(f"the token file {path} must hold one line of ASCII, at most 8 kB")
-    return token
-
-
 class Connection:
     """The address of a daemon and the credentials for it.
+
+    Given no token or certificate, it uses the kubeconfig's: at once if `kubeconfig` or `context` is
+    given, and otherwise when the daemon asks for them.
 
     Each call makes a connection of its own, so threads can share one of these.
     """
@@ -47,7 +39,10 @@ class Connection:
         ca_file: File | None = None,
         cert_file: File | None = None,
         key_file: File | None = None,
+        kubeconfig: File | None = None,
+        context: str | None = None,
     ) -> None:
+        self.kubeconfig, self.context = Path(kubeconfig) if kubeconfig else None, context
         server = server if "://" in server else f"http://{server}"
         self.server = without_secrets(server)
         try:
@@ -64,6 +59,10 @@ class Connection:
         if token_file:
             self._headers["Authorization"] = f"Bearer {read_token(token_file)}"
         self._tls = _tls(ca_file, cert_file, key_file) if url.scheme == "https" else None
+        self._own = None
+        if not (token_file or cert_file):
+            new_tls = (lambda: _tls(ca_file, None, None)) if self._tls else None
+            self._own = OwnCredentials(self.kubeconfig, context, new_tls)
 
     def call(
         self, method: str, path: str, body: object = None, timeout: float = 10
@@ -96,9 +95,8 @@ class Connection:
         except (TypeError, ValueError) as error:
             raise BadInput(f"the request cannot be written as JSON: {error}") from None
         try:
-            with closing(self._connect(timeout)) as link:
-                link.request(method, self._prefix + path, data, self._headers)
-                reply = link.getresponse()
+            with ExitStack() as links:
+                reply = self._send(links, method, path, data, timeout)
                 if reply.status >= 300 and reply.status != 404:
                     raise self._error(reply)
                 yield reply
@@ -109,12 +107,41 @@ class Connection:
         except (json.JSONDecodeError, UnicodeDecodeError):
             raise self.stranger() from None
 
-    def _connect(self, timeout: float) -> http.client.HTTPConnection:
-        if self._tls is None:
+    def _send(
+        self, links: ExitStack, method: str, path: str, data: bytes | None, timeout: float
+    ) -> http.client.HTTPResponse:
+        """Send a request, and once more with fresh credentials if the daemon asks for them."""
+        withheld = None
+
+        def attempt(secret: Secret) -> http.client.HTTPResponse:
+            nonlocal withheld
+            link = links.enter_context(closing(self._connect(timeout, secret.tls or self._tls)))
+            link.connect()
+            headers = self._headers
+            if secret.authorization:
+                withheld = None if self._tls else why_unsafe(link.sock, timeout)
+                if not withheld:
+                    headers = {**headers, "Authorization": secret.authorization}
+            link.request(method, self._prefix + path, data, headers)
+            return link.getresponse()
+
+        reply = attempt(self._own.known() if self._own else Secret())
+        if self._own and reply.status == 401 and (accepted := reply.headers.get(ACCEPTS)):
+            try:
+                secret = self._own.fresh(accepted)
+            except BadInput as error:
+                raise Denied(
+                    f"{self._error(reply)}. Your Kubernetes credentials cannot be used: {error}"
+                ) from None
+            reply = attempt(secret)
+            if withheld and reply.status == 401:
+                raise Denied(f"your Kubernetes token was not sent to {self.server}: {withheld}")
+        return reply
+
+    def _connect(self, timeout: float, tls: ssl.SSLContext | None) -> http.client.HTTPConnection:
+        if tls is None:
             return http.client.HTTPConnection(self._host, self._port, timeout=timeout)
-        return http.client.HTTPSConnection(
-            self._host, self._port, timeout=timeout, context=self._tls
-        )
+        return http.client.HTTPSConnection(self._host, self._port, timeout=timeout, context=tls)
 
     def _error(self, reply: http.client.HTTPResponse) -> Exception:
         try:

@@ -15,9 +15,23 @@ class RateLimit:
 
     async def take(self, count: int = 1) -> None:
         """Wait until `count` tokens are available, and use them."""
-        now = time.monotonic()
-        earned = (now - self._counted_at) * self._per_second
-        self._tokens = min(self._tokens + earned, self._burst) - count
-        self._counted_at = now
+        self._earn()
+        self._tokens -= count
         if self._tokens < 0:
             await asyncio.sleep(-self._tokens / self._per_second)
+
+    def try_take(self) -> bool:
+        """Use a token if one is available now, and return whether it was."""
+        self._earn()
+        available = self._tokens >= 1
+        self._tokens -= available
+        return available
+
+    def give_back(self) -> None:
+        """Return a token that turned out not to be needed."""
+        self._tokens += 1
+
+    def _earn(self) -> None:
+        now = time.monotonic()
+        self._tokens = min(self._tokens + (now - self._counted_at) * self._per_second, self._burst)
+        self._counted_at = now

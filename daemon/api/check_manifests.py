@@ -3,13 +3,14 @@
 Each workload is judged as if it were submitted afresh, for podyard to place.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from podyard.daemon.http.replies import Refused
 from podyard.errors import BadInput
 from podyard.kube.list_cache import ListCache
 from podyard.manifests import evictions
@@ -59,6 +60,12 @@ class ClusterFacts(NamedTuple):
     # What has been listed from the API server, with None for a kind that we may not list.
     policies: Mapping[Kind[Policy], Sequence[Policy] | None] = MappingProxyType({})
     preempts: bool = False
+    may_see: Callable[[str], bool] = lambda _: True  # the namespaces that the caller may ask about
+
+    def require(self, namespace: str) -> None:
+        """Raise Refused unless the caller may ask about the namespace."""
+        if not self.may_see(namespace):
+            raise Refused(403, f"you may not get pods in the namespace {namespace[:80]!r}")
 
     async def with_policies(self, lists: ListCache, request: Json) -> "ClusterFacts":
         """Return a copy with the policies that a request's manifests need. Raises ApiError."""
@@ -75,6 +82,9 @@ def question_about(
     """Return the question that the manifests ask. Raises BadInput."""
     warnings: list[str] = []
     manifests = _manifests(bodies, namespace, warnings)
+    for _, within, _ in (manifest.key for manifest in manifests):
+        if within:
+            cluster_facts.require(within)
     largest = max((len(msgspec.json.encode(body)) for body in bodies), default=1)
     most = len(manifests) + min(_MAX_PODS_MADE, _MAX_BYTES_COPIED // largest)
     live = _live(manifests, cluster_facts, warnings)
@@ -89,6 +99,7 @@ def question_about(
     several = len(set(map(_title, pods))) > 1
     batches = []
     for pod in sorted(pods, key=lambda pod: pod.version):
+        cluster_facts.require(pod.namespace)  # an operator's template may name its own
         if pod.uid in applied.invalid:
             raise BadInput(f"{_title(pod)}: {applied.refused[pod.uid]}")
         in_waves = pod.lifetime.ends or (pod.controller and pod.controller.kind == "Job")

@@ -59,6 +59,7 @@ def question_from(given: dict[str, Any], cluster_facts: ClusterFacts) -> Questio
         raise BadInput(f"namespace: {namespace[:80]!r} is not the name of a namespace")
     field = next((name for name in _WITH_MANIFESTS if name in given), None)
     if field is None:
+        cluster_facts.require(namespace)
         question = _from_amounts(given, namespace, cluster_facts.settings.scheduler_name)
     elif beside := sorted(given.keys() - {field, "count", "namespace"}):
         raise BadInput(f"{beside[0]}: it cannot be given beside {field}")

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -19,6 +19,7 @@ from podyard.daemon.api.check_request import fields_of, has_manifests, question_
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.dispatch import Work
 from podyard.daemon.http.replies import NotYet, Refused, as_json
+from podyard.daemon.http.rights import for_users, principal
 from podyard.errors import BadInput, PodyardError
 from podyard.kube.list_cache import ListCache
 from podyard.model.namespace import Namespace
@@ -58,18 +59,20 @@ class Checks(Component):
         """Return the check route."""
         return [web.post("/v1/check", self._check)]
 
+    @for_users
     async def _check(self, request: web.Request) -> web.Response:
         requests, is_list = _split(await request.read())
         if self._context.settings.threadiness:  # our own may be starting, or being replaced
             await until(lambda: self._context.dispatcher.workers, _WORKER_START_SECONDS)
         self._require_service()
+        may_see = await principal().namespace_filter()
         own_slots, reading = asyncio.Semaphore(_TASKS_PER_CALL), asyncio.Lock()
 
         async def ask(at: int) -> list[Answer]:
             offset = at if is_list else None
             async with own_slots:
                 async with reading:
-                    questions = await self._read(requests[at : at + _PER_TASK], offset)
+                    questions = await self._read(requests[at : at + _PER_TASK], offset, may_see)
                 async with self._slots:
                     return await self._ask(questions, offset)
 
@@ -99,13 +102,17 @@ class Checks(Component):
                 raise NotYet(f"no worker answered in {_TIMEOUT_SECONDS:.0f} s")
         return task.result()
 
-    async def _read(self, requests: list[str], offset: int | None) -> list[str]:
+    async def _read(
+        self, requests: list[str], offset: int | None, may_see: Callable[[str], bool]
+    ) -> list[str]:
         """Return each request's question as JSON. Manifests are read off the loop."""
         view, questions = self._context.scheduler.view, []
         nodes, classes = list(view.nodes.values()), list(view.objects(StorageClass).values())
         settings, preempts = self._context.settings, not view.no_preemption
         namespaces = list(view.objects(Namespace).values())
-        cluster_facts = ClusterFacts(settings, nodes, classes, namespaces, preempts=preempts)
+        cluster_facts = ClusterFacts(
+            settings, nodes, classes, namespaces, preempts=preempts, may_see=may_see
+        )
         for index, request in enumerate(requests):
             try:
                 if has_manifests(given := fields_of(request)):

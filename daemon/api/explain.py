@@ -9,6 +9,7 @@ from aiohttp import web
 
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http.replies import NotYet, Refused, as_json
+from podyard.daemon.http.rights import for_users
 from podyard.scheduler.values.explanation import Explanation
 from podyard.scheduler.values.steps import Steps
 
@@ -24,6 +25,7 @@ class Explainer(Component):
         """Return the explain route."""
         return [web.get("/v1/pods/{namespace}/{name}/explain", self._explain)]
 
+    @for_users
     async def _explain(self, request: web.Request) -> web.Response:
         context = self._context
         if not all(informer.synced.is_set() for informer in context.informers.values()):

@@ -18,6 +18,11 @@ def basic(request: web.Request) -> bytes:
         return b""
 
 
+def token(request: web.Request) -> bytes:
+    """Return the bearer token, or else the password, which is how a browser sends one."""
+    return bearer(request) or basic(request).partition(b":")[2]
+
+
 def _offered(request: web.Request, scheme: str) -> bytes:
     named, _, value = request.headers.get("Authorization", "").partition(" ")
     # Bytes that are not UTF-8 come as surrogates, and must not turn into a token's "?".

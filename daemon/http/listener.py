@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from podyard.daemon.http.certificates import Certificates
 
 _BACKLOG = 2048
+_LONGEST_HEADER = 32 * 2**10  # an OIDC token lists every group of its user
 
 
 class Listener:
@@ -39,15 +40,25 @@ class Listener:
 
     @asynccontextmanager
     async def serving(
-        self, routes: Iterable[web.RouteDef], *guards: Middleware, **options: Any
+        self,
+        routes: Iterable[web.RouteDef],
+        *guards: Middleware,
+        on_prepare: Callable[[web.Request, web.StreamResponse], Awaitable[None]] | None = None,
+        **options: Any,
     ) -> AsyncIterator[None]:
         """Serve the routes for as long as the context is entered. `options` are aiohttp's."""
         middlewares = [self.clients.middleware, errors_as_json, *guards]
         app = web.Application(middlewares=middlewares, **options)
         app.add_routes(routes)
+        if on_prepare:
+            app.on_response_prepare.append(on_prepare)
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
         runner = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2
+            app,
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=0.2,
+            max_field_size=_LONGEST_HEADER,
         )
         await runner.setup()
         assert runner.server

@@ -27,6 +27,14 @@ def names(der: bytes) -> Names:
     return Names(tuple(each.value for each in common), frozenset(alternative))
 
 
+def shared_host(own: Names) -> str | None:
+    """Return a host name of a certificate that names no address, as one for a Service does."""
+    if any(isinstance(name, x509.IPAddress) for name in own.alternative):
+        return None
+    hosts = (name.value for name in own.alternative if isinstance(name, x509.DNSName))
+    return min((host.replace("*", "podyard") for host in hosts), default=None)
+
+
 def first_in(pem: bytes) -> bytes:
     """Return the first certificate in a PEM file, as DER. Raises ValueError."""
     return x509.load_pem_x509_certificate(pem).public_bytes(Encoding.DER)

@@ -72,15 +72,17 @@ def with_connection(command: Command) -> Command:
         "ca_file": "Trust this CA for an https server.",
         "cert_file": "A client certificate, in place of the token.",
         "key_file": "The client certificate's key.",
+        "kubeconfig": "Your own credentials. Default: KUBECONFIG, in-cluster, ~/.kube/config.",
     }
 
     @functools.wraps(command)
-    def connected(server: str, **given: Any) -> Any:
-        connection = Connection(server, **{name: given.pop(name) for name in files})
-        return command(connection=connection, **given)
+    def connected(server: str, context: str | None, **given: Any) -> Any:
+        paths = {name: given.pop(name) for name in files}
+        return command(connection=Connection(server, context=context, **paths), **given)
 
+    click.option("--context", metavar="NAME", help="The kubeconfig context to use.")(connected)
     for name, text in reversed(files.items()):
-        variable = "PODYARD_TOKEN_FILE" if name == "token_file" else None
+        variable = f"PODYARD_{name.upper()}" if name in ("token_file", "ca_file") else None
         flag = "--" + name.replace("_", "-")
         click.option(flag, metavar="FILE", envvar=variable, help=text)(connected)
     return click.option(

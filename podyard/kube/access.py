@@ -17,13 +17,19 @@ _AT_ONCE = 12  # the watches then take over their connections
 
 
 class Permission(NamedTuple):
-    """A permission that podyard needs."""
+    """A permission that podyard or a caller needs."""
 
     verb: str
     resource: str  # such as pods, or pods/binding
     group: str = ""
     namespace: str = ""  # empty for all
     name: str = ""
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """Return it as the `resourceAttributes` of an access review."""
+        resource, _, subresource = self.resource.partition("/")
+        return {**self._asdict(), "resource": resource, "subresource": subresource}
 
     def __str__(self) -> str:
         where = f" in {self.namespace}" if self.namespace else ""
@@ -41,9 +47,8 @@ async def cluster_id(api: Api) -> str:
 
 async def allowed(api: Api, need: Permission) -> bool:
     """Return whether the API server grants us a permission."""
-    resource, _, subresource = need.resource.partition("/")
-    attributes = {**need._asdict(), "resource": resource, "subresource": subresource}
-    reply = await api.call("POST", REVIEWS, {"spec": {"resourceAttributes": attributes}}, tries=3)
+    review = {"spec": {"resourceAttributes": need.attributes}}
+    reply = await api.call("POST", REVIEWS, review, tries=3)
     try:
         return bool(msgspec.json.decode(reply)["status"]["allowed"])
     except (ValueError, LookupError, TypeError):

@@ -37,6 +37,7 @@ JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
+_REVIEWS = "/apis/authentication.k8s.io/", "/apis/authorization.k8s.io/"  # they store nothing
 _PLUGIN_SECONDS = 30.0
 _RELOAD_GAP = 1.0
 _RELOAD_PATIENCE = 0.5
@@ -142,7 +143,7 @@ class Api:
         timeout: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Make one attempt, and yield the reply unread. The rate limit does not apply."""
-        if self._read_only and method != "GET" and not path.endswith("accessreviews"):
+        if self._read_only and method != "GET" and not path.startswith(_REVIEWS):
             raise ApiError(403, "a dry run writes nothing to the cluster")
         credentials = await self.fresh_credentials()
         seconds = timeout or self.settings.timeout

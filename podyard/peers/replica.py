@@ -18,9 +18,9 @@ import aiohttp
 import msgspec
 
 from podyard import __version__
-from podyard.connection import read_token
 from podyard.errors import BadInput, PodyardError, Unreachable
 from podyard.settings.delegation import Replica
+from podyard.token_file import read_token
 
 JOB_ID, FROM, VIA = "X-Delegated-Job-ID", "X-Delegated-From", "X-Delegated-Via"
 LOOP = "Podyard-Loop"  # on a refusal that every send of this job gets

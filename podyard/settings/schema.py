@@ -26,7 +26,7 @@ _WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 _LABEL = re.compile(rf"([a-z0-9.-]{{1,253}}/)?{_WORD}=({_WORD})?", re.ASCII)
 _PER_MACHINE = (
     *("threadiness", "kubeconfig", "context", "redis", "state_dir", "log", "api"),
-    *("listen", "advertise", "token_file", "tls", "reports", "lease"),
+    *("listen", "advertise", "token_file", "tls", "access", "reports", "lease"),
 )
 
 
@@ -87,6 +87,13 @@ class TlsSettings(Section, frozen=True):
             raise ValueError("clientCaFile needs certFile and keyFile")
 
 
+class AccessSettings(Section, frozen=True):
+    """The settings under `access`."""
+
+    kubernetes: bool = True
+    public_metrics: bool = False
+
+
 class Settings(PlacementSettings, frozen=True):
     """All of podyard's settings."""
 
@@ -101,6 +108,7 @@ class Settings(PlacementSettings, frozen=True):
     advertise: str | None = None
     token_file: Path | None = None
     tls: TlsSettings = TlsSettings()
+    access: AccessSettings = AccessSettings()
     log: LogSettings = LogSettings()
     api: ApiSettings = ApiSettings()
     reports: ReportSettings = ReportSettings()

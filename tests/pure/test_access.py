@@ -1,3 +1,4 @@
+import asyncio
 from unittest.mock import Mock
 
 import pytest
@@ -12,10 +13,9 @@ from podyard.settings.schema import Settings
 @pytest.mark.parametrize("listen", [":9470", "0.0.0.0:9470", "[::]:9470", "scheduler.test:9470"])
 def test_beyond_loopback_nothing_is_served_without_credentials(listen, caplog):
     access = Access(Settings(listen=listen), None)
+    request = make_mocked_request("GET", "/v1/notices", {"Host": "127.0.0.1"})
     with pytest.raises(Refused, match="needs tokenFile"):
-        access.check(
-            make_mocked_request("GET", "/v1/notices", {"Host": "127.0.0.1"}), RouteGroup.API
-        )
+        asyncio.run(access.identify(request, RouteGroup.API, None))
     access.warn_if_closed()
     assert "serving only health and metrics" in caplog.text
 

@@ -11,7 +11,7 @@ from unittest.mock import Mock
 import pytest
 from aiohttp import web
 
-from podyard.daemon.http import local_users
+from podyard import local_users
 from podyard.daemon.http.server import Server
 from podyard.settings.extender import ExtenderSettings
 from podyard.settings.schema import Settings

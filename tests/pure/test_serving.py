@@ -82,7 +82,7 @@ def test_with_no_host_both_address_families_are_served(listen):
 def test_with_no_host_a_machine_without_ipv6_is_served(monkeypatch):
     monkeypatch.setattr(socket, "has_dualstack_ipv6", lambda: False)
     server = Server(Settings(listen=":0"))
-    with server._socket:
+    with server._listener.socket:
         assert server.address("https://127.0.0.1").startswith("http://127.0.0.1:")
 
 
@@ -118,7 +118,7 @@ def test_a_server_with_an_impossible_host_is_bad_input():
 
 
 def test_an_ipv6_server_needs_no_port():
-    link = Connection("http://[::1]")._connect(1)
+    link = Connection("http://[::1]")._connect(1, None)
     assert (link.host, link.port) == ("::1", 80)
 
 

@@ -84,7 +84,7 @@ class Site:
         return asyncio.run_coroutine_threadsafe(work, self.loop).result(20)
 
     def connections(self, port):
-        return len(self.servers[port]._clients._open)
+        return len(self.servers[port]._listener.clients._open)
 
     def client(self, name=None, issuer=None):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

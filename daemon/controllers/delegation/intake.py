@@ -10,7 +10,6 @@ from typing import NamedTuple
 from aiohttp import web
 from prometheus_client import Counter
 
-from podyard.connection import read_token
 from podyard.daemon.controllers.delegation import status
 from podyard.daemon.controllers.delegation.admission import JobAdmission
 from podyard.daemon.controllers.delegation.handovers import Handovers
@@ -25,6 +24,7 @@ from podyard.peers import event
 from podyard.peers.replica import FROM, JOB_ID, LOOP, VIA
 from podyard.settings.delegation import Service
 from podyard.tasks import Tasks
+from podyard.token_file import read_token
 from podyard.workers.tasks.delegate.job import HandoverRecord, HandoverStage, Json, LiveJob, jobs_in
 
 _CREATE_TRIES = 3

@@ -16,6 +16,7 @@ from podyard.broker.connection import RedisDown
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http import queries
 from podyard.daemon.http.replies import NotYet, as_json
+from podyard.daemon.http.rights import for_users
 from podyard.history import notices
 from podyard.history.notices import Notice, Posting
 from podyard.model.outcome import PodOutcome
@@ -104,6 +105,7 @@ class Notices(Component):
         """Return the route that reads the stream."""
         return [web.get("/v1/notices", self._read)]
 
+    @for_users
     async def _read(self, request: web.Request) -> web.Response:
         queries.only(request, "after", "timeout")
         after = request.query.get("after") or notices.START

@@ -15,6 +15,7 @@ from podyard.daemon.controllers.outcomes.replay import replay
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http import queries
 from podyard.daemon.http.replies import NotYet, as_json
+from podyard.daemon.http.rights import for_users
 from podyard.errors import BadInput
 from podyard.history import outcomes
 from podyard.kube import pod_reads
@@ -77,6 +78,7 @@ class OutcomeRoute(Component):
         if not names:
             del self._uids[pod.namespace]
 
+    @for_users
     async def _outcome(self, request: web.Request) -> web.Response:
         wanted = _OutcomeQuery.of(request)
         self._check_leading()

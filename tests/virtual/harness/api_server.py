@@ -59,13 +59,15 @@ class Administrator(Kube):
             self._objects.on_change.discard(wake)
 
 
-def _allows(objects, verb, resource, group="", namespace="", name="", subresource=""):
-    """Return whether a role that is bound to anyone allows the call."""
+def _allows(objects, verb, resource, group="", namespace="", name="", subresource="", user=None):
+    """Return whether a role that is bound to the user, or else to any account, allows the call."""
     bound = {
         (binding["roleRef"]["kind"], binding["roleRef"]["name"])
         for plural in ("clusterrolebindings", "rolebindings")
         for binding in objects.all(_RBAC, plural)
-        if binding.get("subjects") and binding["metadata"].get("namespace") in (None, namespace)
+        if binding["metadata"].get("namespace") in (None, namespace)
+        for subject in binding.get("subjects") or ()
+        if user == (subject["name"] if subject["kind"] == "User" else None)
     }
     return any(
         verb in rule["verbs"]
@@ -89,6 +91,7 @@ class ApiServer:
     def __init__(self, kernel, objects, folder):
         self.choose = lambda call: None
         self.calls = []
+        self.users = {}  # by token
         self._kernel, self._objects, self._port = kernel, objects, free_port()
         self._watches = {}  # reply: path
         self._silenced = set()
@@ -158,6 +161,14 @@ class ApiServer:
     async def _answer(self, request, call, body):
         if call.path.endswith("/selfsubjectaccessreviews"):
             allowed = _allows(self._objects, **body["spec"]["resourceAttributes"])
+            return web.json_response({"status": {"allowed": allowed}})
+        if call.path.endswith("/tokenreviews"):
+            user = self.users.get(body["spec"]["token"])
+            status = {"authenticated": True, "user": {"username": user}} if user else {}
+            return web.json_response({"status": status})
+        if call.path.endswith("/subjectaccessreviews"):
+            user, asked = body["spec"]["user"], body["spec"]["resourceAttributes"]
+            allowed = _allows(self._objects, **asked, user=user)
             return web.json_response({"status": {"allowed": allowed}})
         if call.path == "/version":
             return web.json_response({"major": "1", "minor": "35", "gitVersion": "v1.35.0"})
