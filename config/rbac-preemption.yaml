@@ -7,6 +7,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
+  # To suspend the Job of a gang that is deadlocked with another on a ResourceQuota.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -33,12 +33,14 @@ from podyard.daemon.controllers.outcomes.stuck import StuckPods
 from podyard.daemon.controllers.outcomes.waiting import OutcomeRoute
 from podyard.daemon.controllers.planned_sets import PlannedSets
 from podyard.daemon.controllers.pod_groups import PodGroups
+from podyard.daemon.controllers.quota_deadlocks import QuotaDeadlocks
 from podyard.daemon.controllers.reporter import Reporter
 from podyard.daemon.controllers.staging import StagingController
 from podyard.daemon.controllers.time_limits import DeadlinePermission, MaintenanceReports
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.reconciler import Reconciler
 from podyard.daemon.scheduling_loop import SchedulingLoop
+from podyard.model.quota import RESOURCE_QUOTAS
 from podyard.workers.pool import Pool
 
 
@@ -58,6 +60,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
     grants = GrantsStage(cycle)
     takeover = Takeover(context, cycle.throttle)
     stuck_record = StuckRecordStage(cycle, binder, takeover)
+    quotas = context.watch_optional(RESOURCE_QUOTAS)
     gang_permit = GangPermitStage(cycle, earlier=[grants, stuck_record])
     writing = [victims, grants, stuck_record, gang_permit, binder]
     dry_run = context.settings.dry_run
@@ -85,7 +88,8 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         MaintenanceReports(context, notices),
         ShareMetrics(context),
         PlannedSets(context, context.scheduler.sets),  # after the binder, whose refusals it reads
-        PodGroups(context),
+        PodGroups(context, quotas),
+        QuotaDeadlocks(context, quotas),
         GangController(context, notices),
         notices,
         monitor,  # before all that use it, so that it begins to lead first

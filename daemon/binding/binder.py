@@ -291,7 +291,9 @@ class Binder(Stage):
         if gang is None or gang.bound:
             return [binding]
         members = still_wanted(filter(None, map(self._in_flight.get, gang.waiting)))
-        spare = isinstance(gang.placeable_minimum, int) and len(members) > gang.placeable_minimum
+        minimum = gang.placeable_minimum
+        spare = isinstance(minimum, int) and len(members) > minimum
+        spare = spare and not gang.missing(0, without=[binding.pod])  # nor does its role need it
         return [binding] if spare else members
 
 

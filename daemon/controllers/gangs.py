@@ -43,6 +43,7 @@ class GangController(Component):
         self._context, self._notices, self._view = context, notices, context.scheduler.view
         self._changed: set[GangStatus] = set()
         self._ending: set[GangStatus] = set()  # those for which calls are under way
+        self._told: set[str] = set()  # the UIDs of the members that know what is not honoured
         self._leading = False
         self._tasks = Tasks()
         context.pods.subscribe(self._pod_changed, self._pod_changed)
@@ -64,8 +65,11 @@ class GangController(Component):
         yield GaugeMetricFamily("podyard_short_gangs", text, len(self._view.degraded_gangs))
 
     def _pod_changed(self, pod: Pod) -> None:
-        if pod.gang and self._leading and (gang := self._view.gang(pod.gang.key)):
+        gang = self._view.gang_of.get(pod.uid) or (pod.gang and self._view.gang(pod.gang.key))
+        if gang and self._leading:
             self._changed.add(gang)
+        if not (gang and pod.uid in gang.members):
+            self._told.discard(pod.uid)
 
     def _gang_expired(self, expired: ExpiredGang) -> None:
         gang = self._view.gang(expired.key)
@@ -131,6 +135,8 @@ class GangController(Component):
             if not self._changed:
                 continue
             changed, self._changed = self._changed, set()
+            for gang in changed:
+                self._report_ignored(gang)
             pods = [pod for gang in changed for pod in self._to_mark(gang)]
             if error := await _first_error(
                 gangs.mark_started(context.api, Target.of(p)) for p in pods
@@ -139,6 +145,13 @@ class GangController(Component):
                     log.warning("cannot mark a gang as started", error=error)
                 self._changed |= changed
                 await asyncio.sleep(_RETRY_SECONDS)
+
+    def _report_ignored(self, gang: GangStatus) -> None:
+        if message := gang.ignored:
+            for pod in (*gang.waiting.values(), *(gang.running.values() if gang.is_ours else ())):
+                if pod.uid not in self._told:
+                    self._told.add(pod.uid)
+                    self._context.record_event(pod, "Warning", "GangFieldIgnored", message)
 
     def _to_mark(self, gang: GangStatus) -> list[Pod]:
         if not (gang.started and gang.is_ours):

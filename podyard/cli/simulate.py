@@ -14,13 +14,20 @@ from podyard.errors import BadInput
 from podyard.manifests import files, swf
 from podyard.manifests.applied import MAX_NEW_PODS, AppliedManifests, Live
 from podyard.manifests.manifest import (
-    CUSTOM_KINDS,
     POLICY_KINDS,
     manifests_of,
     passed_over,
     runtime_kinds_for,
 )
-from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS, Kind
+from podyard.model.kinds import (
+    DEVICE_CLASSES,
+    JOBS,
+    NODES,
+    PLACEMENT_KINDS,
+    POD_GROUP_VERSIONS,
+    PODS,
+    Kind,
+)
 from podyard.model.maintenance import MAINTENANCE
 from podyard.model.node import Node
 from podyard.model.planning import PLANS, SET_LABEL, TRIGGERS, Trigger
@@ -31,7 +38,16 @@ from podyard.simulator.timeline import RUNS_FOR, Timeline
 from podyard.text import counted, one_line, printable, some
 
 _WARNINGS_SHOWN = 20
-_LIVE_KINDS = (*PLACEMENT_KINDS, *POLICY_KINDS, JOBS, DEVICE_CLASSES, *CUSTOM_KINDS.values())
+_GROUP_KINDS = tuple(kind for versions in POD_GROUP_VERSIONS.values() for kind in versions)
+_LIVE_KINDS = (
+    *PLACEMENT_KINDS,
+    *POLICY_KINDS,
+    JOBS,
+    DEVICE_CLASSES,
+    *_GROUP_KINDS,
+    TRIGGERS,
+    PLANS,
+)
 
 
 @click.command()
@@ -189,4 +205,4 @@ def _matters(kind: Kind[Any], live: Live) -> bool:
         return any(name not in offered for pod in live[PODS] for name, _ in pod.shape.requests)
     if kind in (TRIGGERS, PLANS):
         return any(SET_LABEL in pod.labels for pod in live[PODS])
-    return kind not in CUSTOM_KINDS.values() or any(pod.gang for pod in live[PODS])
+    return kind not in _GROUP_KINDS or any(pod.gang for pod in live[PODS])

@@ -7,7 +7,9 @@ from podyard.kube.api import MERGE_PATCH, Api
 from podyard.kube.pods import Target, annotate
 from podyard.kube.versions import exactly
 from podyard.model.dialects import volcano
-from podyard.model.gang import ABANDONED, STARTED, PodGroup
+from podyard.model.gang import ABANDONED, GAVE_WAY, STARTED, PodGroup
+from podyard.model.job import Job
+from podyard.text import timestamp
 
 
 async def dry_run_bind(api: Api, pod: Target, node: str) -> None:
@@ -27,6 +29,27 @@ async def mark_abandoned(api: Api, pod: Target) -> None:
     The value is its UID, so that a copy of the pod's manifest does not carry the mark on.
     """
     await annotate(api, pod, {ABANDONED: pod.uid}, any_version=True)
+
+
+async def give_way(api: Api, job: Job, gang: str) -> None:
+    """Suspend a Job, so that its pods leave their quota to the gang with this key."""
+    await _patch_job(api, job, {GAVE_WAY: gang}, suspend=True)
+
+
+async def resume(api: Api, job: Job) -> None:
+    """Resume a Job that has given way."""
+    await _patch_job(api, job, {GAVE_WAY: None}, suspend=False)
+
+
+async def prompt(api: Api, job: Job) -> None:
+    """Change a Job, so that its controller tries its refused pods now and not after a backoff."""
+    await _patch_job(api, job, {"podyard/quota-freed": timestamp()})
+
+
+async def _patch_job(api: Api, job: Job, annotations: dict[str, str | None], **spec: bool) -> None:
+    path = f"/apis/batch/v1/namespaces/{job.namespace}/jobs/{job.name}"
+    metadata = {**exactly(job.uid, job.version), "annotations": annotations}
+    await api.call("PATCH", path, {"metadata": metadata, "spec": spec}, content_type=MERGE_PATCH)
 
 
 async def set_volcano_phase(api: Api, group: PodGroup, phase: str) -> None:

@@ -33,8 +33,9 @@ from podyard.manifests.workloads import (
     pinned,
     workloads_of,
 )
+from podyard.model.gang import PodGroup
 from podyard.model.inheritance import with_job
-from podyard.model.kinds import Kind
+from podyard.model.kinds import PRIORITY_CLASSES, Kind
 from podyard.model.node import Node
 from podyard.model.pod import Pod, decode_pod
 from podyard.settings.schema import Settings
@@ -122,6 +123,7 @@ class AppliedManifests:
                 raise manifest.error(str(error).replace("`$.", "`")) from None
         self._admit_to_nodes()
         self._pass_on_marks()
+        self._complete_gangs(policies)
         for name in {namespace for _, namespace, _ in self.objects if namespace}:
             if ("Namespace", "", name) not in self.objects:
                 self._add_namespace({"metadata": {"name": name}})
@@ -296,6 +298,20 @@ class AppliedManifests:
         for pod in list(self._of_kind("Pod")):
             if pod.controller and (job := jobs.get(pod.controller.uid)):
                 self.objects[_key(pod)] = with_job(pod, job)
+
+    def _complete_gangs(self, policies: Mapping[Key, Json]) -> None:
+        """Add the classes that PodGroups name, and warn of what gangs ask for in vain."""
+        groups = [item for item in self.objects.values() if isinstance(item, PodGroup)]
+        for name in {group.spec.priority_class for group in groups}:
+            if body := policies.get((PRIORITY_CLASSES.name, "", name)):
+                self._put(PRIORITY_CLASSES.name, PRIORITY_CLASSES.decode(msgspec.json.encode(body)))
+        stated = [(group.own_name, group.spec) for group in groups]
+        stated += dict.fromkeys((p.gang.name, p.gang.spec) for p in self._of_kind("Pod") if p.gang)
+        self._warnings += (
+            f"gang {name} asks for what podyard does not honour: {'; '.join(spec.ignored)}"
+            for name, spec in stated
+            if spec.ignored
+        )
 
     def _admit_to_nodes(self) -> None:
         """Turn each new pod that its own node would not run into one that is not placed."""

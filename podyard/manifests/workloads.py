@@ -155,6 +155,9 @@ class Workload:
         if self.gang and KEYS.isdisjoint(labels | annotations):
             labels[own.GANG] = f"{self.manifest.body['kind'].lower()}-{self.gang.name}"
             annotations = annotations | {own.MIN_MEMBERS: str(self.gang.minimum)}
+            if self.role and self.gang.role_minimums:
+                labels[own.ROLE] = self.role.suffix.removeprefix("-")
+                annotations[own.MIN_ROLE_MEMBERS] = self.gang.role_minimums
         return {
             "name": name,
             "namespace": self.namespace,

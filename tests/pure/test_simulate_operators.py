@@ -247,7 +247,8 @@ def test_a_manifest_that_the_api_server_would_refuse_is_bad_input_to_a_check():
 
 def test_the_roles_of_a_gang_share_it_for_a_check():
     ps, worker = (pod.gang for pod, _ in folded(volcano()))
-    assert (ps, ps.spec.min_members) == (worker, 4)
+    assert (ps.key, ps.spec, ps.spec.min_members) == (worker.key, worker.spec, 4)
+    assert {role.name: role.minimum for role in ps.spec.roles} == {ps.role: 1, worker.role: 3}
 
 
 def test_gangs_and_completions_play_through_time():

@@ -31,6 +31,13 @@ class Reception:
         pod = pods.items.get(uid)
         return pod if pod and (pod.namespace, pod.name) == (namespace, name) else None
 
+    async def with_job(self, pod: Pod) -> Pod:
+        """Return the pod with what it inherits from its Job, such as a gang. Raises ApiError."""
+        jobs, owner = self._context.jobs, pod.controller
+        if owner and owner.kind == "Job" and owner.uid not in jobs.items and not jobs.missing:
+            await jobs.look_up(owner.name, pod.namespace)
+        return self._view.with_job(pod)
+
     async def find_nodes(self, names: Iterable[str]) -> list[str]:
         """Look up the unknown nodes, and return those that do not exist. Raises ApiError."""
         nodes = self._view.nodes

@@ -97,6 +97,7 @@ class Extender(Component):
         pod = await self._reception.find_pod(asked.namespace, asked.name, asked.uid)
         if pod is None:
             return "there is no pod with that name and UID"
+        pod = await self._reception.with_job(pod)
         if pod.node:
             return None if pod.node == asked.node else f"it is already bound to {pod.node}"
         if not pod.needs_node:
@@ -132,6 +133,7 @@ class Extender(Component):
 
     async def _pod_to_judge(self, pod: Pod) -> Pod:
         """Return the pod as it is to be judged. The scheduler tries a gang or a set first."""
+        pod = await self._reception.with_job(pod)
         if pod.gang or SET_LABEL in pod.labels:
             await self._enroll(pod)
             for _ in range(3):  # turns of the loop, in which an idle scheduler gets to the gang

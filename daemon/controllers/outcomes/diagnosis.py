@@ -1,5 +1,7 @@
 """Says what keeps a pod from making progress at this moment, and whether deleting it is safe."""
 
+from collections import Counter
+
 from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.model.trouble import Trouble
@@ -114,4 +116,6 @@ def _of_gang(gang: GangStatus) -> Trouble | None:
     members = gang.succeeded + len(gang.running) + len(gang.waiting)
     if members < minimum:
         return Trouble(_GANG_INCOMPLETE, f"Its gang needs {minimum} members, and has {members}.")
-    return None
+    unplaced = (pod for uid, pod in gang.waiting.items() if uid not in gang.present)
+    lacking = gang.lacking_role(Counter(pod.gang.role for pod in unplaced if pod.gang))
+    return Trouble(_GANG_INCOMPLETE, lacking) if lacking and not gang.nomination_order else None

@@ -19,6 +19,7 @@ class GangRequest(NamedTuple):
 
     name: str
     minimum: int
+    role_minimums: str = ""  # as podyard/min-role-members lists them
 
 
 @dataclass(frozen=True)

@@ -17,15 +17,18 @@ _SPEC = Partial(
 def _roles(job: Json, _: Environment) -> Iterator[Role]:
     name, spec = job["metadata"]["name"], job["spec"]
     tasks = spec.get("tasks", ())
-    needed = sum(task.get("minAvailable", task.get("replicas", 0)) for task in tasks)
-    gang = GangRequest(name, max(spec.get("minAvailable") or needed, 1))
+    names = [task.get("name") or f"default{index}" for index, task in enumerate(tasks)]
+    needed = [task.get("minAvailable", task.get("replicas", 0)) for task in tasks]
+    minimum = max(spec.get("minAvailable") or sum(needed), 1)
+    by_task = ",".join(f"{task}={n}" for task, n in zip(names, needed, strict=True) if n)
+    gang = GangRequest(name, minimum, by_task if len(tasks) > 1 and sum(needed) <= minimum else "")
     claims = [
         {"name": claim, "persistentVolumeClaim": {"claimName": claim}}
         for volume in spec.get("volumes", ())
         if (claim := volume.get("volumeClaimName")) and "volumeClaim" not in volume
     ]
     for index, task in enumerate(tasks):
-        task_name, template = task.get("name") or f"default{index}", task.get("template", {})
+        task_name, template = names[index], task.get("template", {})
         template = with_spec(
             template,
             volumes=[*(dig(template, "spec", "volumes") or ()), *claims],
