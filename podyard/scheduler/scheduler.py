@@ -31,11 +31,13 @@ from podyard.scheduler.queue.window_ends import WindowEnds
 from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.state.cluster import Cluster, Entry
 from podyard.scheduler.state.object_store import Stored
+from podyard.scheduler.state.past_use import PastUse
 from podyard.scheduler.takeover import TakeoverFence
 from podyard.scheduler.values.allocation import Allocation, AllocationKind, Decision, VolumeGrant
 from podyard.scheduler.values.avoidance import AvoidedFor
 from podyard.scheduler.values.expired_gang import ExpiredGang
 from podyard.scheduler.values.failure import Failure
+from podyard.scheduler.values.past_use import PastUseRecord
 from podyard.scheduler.values.volumes import Declined
 from podyard.scheduler.view import SchedulerView
 from podyard.settings.schema import Settings
@@ -68,6 +70,7 @@ class Scheduler:
         self._gang_expiry = GangExpiry(self._backlog.gangs, settings)
         self._refresh = Refresh(self._backlog)
         self._window_ends = WindowEnds(self._backlog)
+        self._past_use = self._cluster.index(PastUse)
         self._stopwatch = stopwatch
         self._may_bind = True
         self._upkeep_at = 0.0
@@ -119,11 +122,23 @@ class Scheduler:
             self._backlog.requeue_all()
         self.on_change()
 
+    # Shares
+
+    def reload(self, settings: Settings) -> None:
+        """Take over those of the settings that can be reloaded. No pod is evicted for it."""
+        self._backlog.sharing.reload(self._cluster.settings.reloaded(settings))
+        self.requeue_all()
+
+    def restore_past_use(self, record: PastUseRecord, now: float) -> None:
+        """Go on from the past use that `view.past_use` gave, here or in another scheduler."""
+        self._past_use.restore(record, now)
+
     # Time
 
     def set_time(self, now: float) -> None:
         """Set the time, in seconds since 1970, without firing any timer."""
         self._cluster.now = now
+        self._past_use.advance(now)
 
     def tick(self, now: float, monotonic: float | None = None) -> float | None:
         """Set the time, do what is due, and return when the next thing is, if anything is.

@@ -15,6 +15,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import reservations, volume_claims
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.plugin_runner import before_bind
+from podyard.scheduler.queries import shares
 from podyard.scheduler.queries.check.shortages import Shortages
 from podyard.scheduler.queries.explain import explain
 from podyard.scheduler.queries.extender import ExtenderQueries
@@ -25,12 +26,13 @@ from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state import time_limits
 from podyard.scheduler.state.journal import Journal
 from podyard.scheduler.state.object_store import Stored
-from podyard.scheduler.state.shares import Shares
+from podyard.scheduler.state.past_use import PastUse
 from podyard.scheduler.state.volumes.progress import progress
 from podyard.scheduler.values.allocation import Allocation, VolumeGrant
 from podyard.scheduler.values.explanation import Explanation
 from podyard.scheduler.values.feasibility import NeverFits
 from podyard.scheduler.values.gang_status import GangStatus
+from podyard.scheduler.values.past_use import PastUseRecord
 from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.share_status import ShareStatus
 from podyard.scheduler.values.share_tree import ShareNode, ShareTree
@@ -76,7 +78,7 @@ class SchedulerView:
 
     def with_job(self, pod: Pod) -> Pod:
         """Return a pod that came from a watch or a request with what it inherits from its Job."""
-        return self._backlog.owners.derive(pod)
+        return self._cluster.with_bounded_priority(self._backlog.owners.derive(pod))
 
     def nomination(self, uid: str) -> Allocation | None:
         """Return the pod's allocation if it is a nomination."""
@@ -124,18 +126,13 @@ class SchedulerView:
         """Return whose the pod is, or an empty string if it does not say."""
         return self.share_tree.payer(pod).user
 
-    def shares(self) -> dict[str, ShareStatus]:
-        """Return the share of each namespace that holds anything, or that the settings name."""
-        shares = self._cluster.index(Shares)
-        return {
-            name: ShareStatus(
-                shares.dominant(name)[0],
-                shares.weighted(name),
-                shares.used.get(name, {}),
-                shares.caps.get(name, {}),
-            )
-            for name in shares.used.keys() | self._cluster.settings.shares
-        }
+    def shares(self) -> Steps[list[ShareStatus]]:
+        """List the shares that are set, hold anything or wait, each before its children."""
+        return shares.statuses(self._backlog)
+
+    def past_use(self) -> PastUseRecord:
+        """Return the past use of every share and user."""
+        return self._cluster.index(PastUse).snapshot()
 
     # Gangs
 

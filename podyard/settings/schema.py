@@ -24,6 +24,8 @@ from podyard.settings.volumes import VolumeSettings
 
 _WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 _LABEL = re.compile(rf"([a-z0-9.-]{{1,253}}/)?{_WORD}=({_WORD})?", re.ASCII)
+# These may change while podyard runs. Workers learn of them from the leader.
+RELOADABLE = ("shares", "fairness", "headroom", "time_limit")
 _PER_MACHINE = (
     *("threadiness", "kubeconfig", "context", "redis", "state_dir", "log", "api"),
     *("listen", "advertise", "token_file", "tls", "access", "reports", "lease"),
@@ -165,11 +167,17 @@ class Settings(PlacementSettings, frozen=True):
         """
         return f"{self.scheduler_name}-dry-run" if self.dry_run else self.scheduler_name
 
+    def reloaded(self, other: "Settings") -> "Settings":
+        """Return these settings with the other's values for those that can be reloaded."""
+        return msgspec.structs.replace(self, **{name: getattr(other, name) for name in RELOADABLE})
+
     @property
     def digest(self) -> str:
         """Return a hash of the settings that a worker must share with the leader."""
         shared = {
-            name: getattr(self, name) for name in self.__struct_fields__ if name not in _PER_MACHINE
+            name: getattr(self, name)
+            for name in self.__struct_fields__
+            if name not in (*_PER_MACHINE, *RELOADABLE)
         }
         return hashlib.sha256(
             msgspec.json.encode(shared, enc_hook=str, order="sorted")

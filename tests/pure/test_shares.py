@@ -81,9 +81,13 @@ def test_the_next_in_the_queue_is_always_the_one_that_a_full_sort_gives():
     scheduler, alive = scheduler_with([node(cpu="6")], shares={"a": Share(weight=3)}), []
     shares, queue = scheduler._cluster.index(Shares), scheduler._backlog.queue
 
+    def part(namespace):
+        weight = 3 if namespace == "a" else 1
+        return shares.part(shares.used.get(namespace, {}), {}, shares.capacity()) / weight
+
     def rank(unit):
         first = unit.pods[0]
-        return -first.priority, shares.weighted(first.namespace), unit.first_seen
+        return -first.priority, part(first.namespace), unit.first_seen
 
     for step in range(1500):
         roll = rng.random()

@@ -5,7 +5,7 @@ import pytest
 from podyard.scheduler.actions import allocate
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.queue.freed_capacity import FreedCapacity
-from podyard.scheduler.state.shares import Shares
+from podyard.scheduler.queue.ordering import Standings
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.proxy import Fault
 from tests.cluster.steps import bound_pods, wait_told
@@ -34,7 +34,7 @@ def is_bad_pod(_, pod, *__):
     ("fault", "metadata"),
     [
         ((allocate, "select_node", is_bad_pod), None),
-        ((Shares, "weighted", lambda _, namespace: namespace == "bad"), None),
+        ((Standings, "of", lambda _, account: account == "bad"), None),
         ((before_bind, "ask", is_bad_pod), None),
         ((before_bind, "ask", is_bad_pod), member_of("gang", 2)),
     ],

@@ -16,8 +16,9 @@ from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.queue.freed_capacity import FreedCapacity, freed_nodes
 from podyard.scheduler.queue.gangs import GangQueue
-from podyard.scheduler.queue.ordering import FairShare
+from podyard.scheduler.queue.ordering import Ordering
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
+from podyard.scheduler.queue.sharing import Sharing
 from podyard.scheduler.queue.timers import Timers
 from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.state.cluster import Cluster, counts_alike
@@ -49,7 +50,8 @@ class Backlog:
         self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
         self.timers = Timers()
         self.owners = Owners(cluster)
-        self.ordering = FairShare(cluster)
+        self.ordering = Ordering(cluster)
+        self.sharing = Sharing(cluster, self.pending, self.set_pod)
         self.queue = SchedulingQueue(self.ordering)
         self.gangs = GangQueue(
             cluster,
@@ -72,7 +74,7 @@ class Backlog:
 
     def is_idle(self) -> bool:
         """Return whether there is no unit to try, and no change that could requeue one."""
-        stale = self.gangs.stale or self.owners.stale or self.owners.aged
+        stale = self.gangs.stale or self.owners.stale or self.owners.aged or self.sharing.stale
         return not (self.queue.has_active() or self.cluster.events or stale)
 
     def next_pods(self) -> list[Pod]:
@@ -86,7 +88,7 @@ class Backlog:
 
     def _has_a_share(self, unit: Unit) -> bool:
         try:
-            self.ordering.share(self.ordering.tenant(unit))
+            list(map(self.ordering.standings().of, self.ordering.tenant(unit)))
         except Exception:
             return False
         return True
@@ -215,7 +217,7 @@ class Backlog:
 
     def set_pod(self, pod: Pod) -> None:
         """Take in the latest state of any scheduler's pod."""
-        pod = self.owners.set_pod(pod)
+        pod = self.sharing.admit(self.owners.set_pod(pod))
         cluster, known = self.cluster, None if pod.node else self.pending.get(pod.uid)
         if not known or replace(known, version=pod.version, scheduled=pod.scheduled) != pod:
             self.pod_changes += 1
@@ -236,6 +238,7 @@ class Backlog:
         """Forget a pod that has been deleted."""
         self.pod_changes += 1
         self.owners.remove_pod(uid)
+        self.sharing.asked_priority.pop(uid, None)
         if uid in self.gangs.of_pod:
             self.gangs.set_member(uid, None)
         self._drop(uid)
@@ -243,12 +246,14 @@ class Backlog:
         self.cluster.extender_pods.discard(uid)
 
     def follow_jobs(self) -> bool:
-        """Give some pods the changes to their Jobs, and return whether all pods now have them."""
+        """Give some pods the changes to their Jobs and shares. Return whether all now have them."""
         owners = self.owners
         if owners.stale or owners.aged:
             for pod in owners.take_stale(_PODS_DERIVED_AT_ONCE):
                 self.set_pod(pod)
-        return not owners.stale
+        elif self.sharing.stale:
+            self.sharing.catch_up()
+        return not (owners.stale or self.sharing.stale)
 
     def drop_nominee(self, uid: str) -> None:
         """Stop keeping capacity for a pod that another scheduler has nominated."""

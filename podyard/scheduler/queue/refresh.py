@@ -22,7 +22,7 @@ class Refresh:
         self._backlog, self._queue = backlog, backlog.queue
         self._began = 0.0
         self._pod_changes = 0  # as they stood then
-        self._left: list[Hashable] = []  # equivalence keys, the first in the queue last
+        self._left: list[Hashable] = []  # equivalence keys, the best ranked last
 
     def tick(self, now: float) -> float:
         """Requeue the next few classes if that is due, and return when to be called again."""
@@ -47,5 +47,5 @@ class Refresh:
 
     def _begin(self, now: float) -> None:
         self._began, self._pod_changes, self.spent = now, self._backlog.pod_changes, 0.0
-        self._left = list(self._queue.parked)  # this order must do if some unit cannot be ranked
-        self._left = [unit.equivalence_key for unit in reversed(self._queue.heads())]
+        parked = sorted(self._queue.parked.values(), key=lambda class_: class_.heap[0])
+        self._left = [class_.key for class_ in reversed(parked)]

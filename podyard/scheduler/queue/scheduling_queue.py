@@ -8,15 +8,17 @@ of them listens for events, and the next is requeued once the barrier no longer 
 """
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 
 from msgspec.structs import replace
 
-from podyard.scheduler.queue.ordering import Ordering, Rank
+from podyard.scheduler.queue.ordering import Ordering, Rank, Standings
+from podyard.scheduler.queue.turns import Head, Turns, replay_turns
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.values.events import Event
+from podyard.scheduler.values.share_tree import Tenant
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 _Entry = tuple[Rank, str]  # with a unit's key
@@ -29,9 +31,10 @@ class _Class:
     """The units of one equivalence class."""
 
     key: Hashable
-    tenant: str
+    tenant: Tenant
     units: dict[str, Unit] = field(default_factory=dict)
-    heap: list[_Entry] = field(default_factory=list)  # may hold keys that have left, but not on top
+    entries: dict[str, _Entry] = field(default_factory=dict)  # by key
+    heap: list[_Entry] = field(default_factory=list)  # may hold outdated entries, but not on top
     why: Unschedulable | None = None  # it was last parked with this
     newcomers: set[str] = field(default_factory=set)  # the units that have joined since then
     events: tuple[Event, ...] = ()  # it listens for these while it is parked
@@ -62,10 +65,10 @@ class SchedulingQueue:
         self._listening: dict[Event, set[Hashable]] = {}  # parked classes, by event
         self._barriers: dict[Hashable, _Barrier] = {}
         # By tenant: a heap of the first unit of each active class, and of outdated entries.
-        self._active: dict[str, list[_Entry]] = {}
-        self._turns: dict[str, _Entry] = {}  # the top of each of those, ranked with its share
-        self._by_turn: list[tuple[_Entry, str]] = []  # a heap of the turns, and of outdated ones
-        self._stale_turns: set[str] = set()
+        self._active: dict[Tenant, list[_Entry]] = {}
+        self._turns = Turns(self._head_of)
+        self._standings: Standings | None = None
+        self._stale_turns: set[Tenant] = set()
 
     def __len__(self) -> int:
         return len(self._class_of)
@@ -91,29 +94,54 @@ class SchedulingQueue:
         class_ = self._class_of.get(key)
         return class_.why if class_ and key not in class_.newcomers else None
 
-    def ahead_of(self, unit: Unit) -> list[Unit]:
-        """Return the units that rank before this one, in order."""
-        rank = self._present_ranking()
-        own = rank(unit)
-        return sorted((other for other in self if rank(other) < own), key=rank)
+    def firsts(self) -> list[Unit]:
+        """Return the first unit of each class, parked or not, in no order."""
+        return [class_.first for class_ in self._classes.values()]
 
     def heads(self) -> list[Unit]:
         """Return the first unit of each class, parked or not, in order."""
-        firsts = (class_.first for class_ in self._classes.values())
-        return sorted(firsts, key=self._present_ranking())
+        return list(self.in_order(self.firsts()))
+
+    def in_order(self, units: Iterable[Unit] | None = None) -> Iterator[Unit]:
+        """Yield the units in the order in which they would be tried, if each in its turn started.
+
+        They are all that are queued now, unless some are given. It is safe to go on with this
+        after the queue or the cluster has changed.
+        """
+        waiting: dict[Tenant, list[_Entry]] = defaultdict(list)
+        by_key: dict[str, Unit] = {}
+        if units is None:
+            for class_ in self._classes.values():
+                waiting[class_.tenant] += class_.entries.values()
+                by_key |= class_.units
+        for unit in units or ():
+            by_key[unit.key] = unit
+            if known := self._class_of.get(unit.key):
+                waiting[known.tenant].append(known.entries[unit.key])
+            else:
+                waiting[self._ordering.tenant(unit)].append((self._ordering.rank(unit), unit.key))
+        return replay_turns(self._ordering, waiting, by_key)
 
     def first(self) -> Unit | None:
         """Return the unit to try next. It stays first until it is removed, parked or passed."""
-        if len(self._active) > 1:
+        if len(self._active) > 1 or len(self._stale_turns) > 1:
             return self._first_of_all_tenants()
-        return self._first_of(next(iter(self._active))) if self._active else None
+        head = self._head_of(next(iter(self._active))) if self._active else None
+        return head[1] if head else None
+
+    def listeners(self, event: Event) -> int:
+        """Return how many parked classes wait for the event."""
+        return len(self._listening.get(event, ()))
 
     def add(self, unit: Unit) -> None:
         """Add the unit, in place of any that has its key."""
         key, equivalence_key = unit.key, unit.equivalence_key
+        entry = self._ordering.rank(unit), key
         if known := self._class_of.get(key):
-            if known.key == equivalence_key:
+            if known.key == equivalence_key and known.entries[key] == entry:
                 known.units[key] = unit
+                if known.heap[0][1] == key:
+                    self._stale_turns.add(known.tenant)
                 return
             self.remove(key)
         class_ = self._classes.get(equivalence_key)
@@ -123,7 +151,8 @@ class SchedulingQueue:
         # The units of a class share one copy of its key, which can be large.
         class_.units[key] = replace(unit, equivalence_key=class_.key)
         self._class_of[key] = class_
-        heapq.heappush(class_.heap, (self._ordering.rank(unit), key))
+        class_.entries[key] = entry
+        heapq.heappush(class_.heap, entry)
         class_.newcomers.add(key)
         if class_.why:
             self._unpark(equivalence_key)  # so that the newcomer's reasons are current
@@ -135,10 +164,10 @@ class SchedulingQueue:
         class_ = self._class_of.pop(key, None)
         if class_ is None:
             return
-        heap, units = class_.heap, class_.units
+        heap, units, entries = class_.heap, class_.units, class_.entries
         was_first = heap[0][1] == key
-        del units[key]
-        while heap and heap[0][1] not in units:
+        del units[key], entries[key]
+        while heap and entries.get(heap[0][1]) is not heap[0]:
             heapq.heappop(heap)
         self._stale_turns.add(class_.tenant)
         class_.newcomers.discard(key)
@@ -150,7 +179,7 @@ class SchedulingQueue:
             self._unpark(class_.key)
             return
         if len(heap) > 2 * len(units) + _SLACK:
-            heap[:] = sorted({entry for entry in heap if entry[1] in units})
+            heap[:] = sorted(entries.values())
         if was_first and not (class_.why and class_.key in self.parked):
             self._activate(class_)
 
@@ -189,44 +218,32 @@ class SchedulingQueue:
             if could_fit(class_.first):
                 self.requeue_class(class_.key)
 
-    def _present_ranking(self) -> Callable[[Unit], Rank]:
-        ordering = self._ordering
-        share = cache(ordering.share)
-        return lambda unit: _with_share(ordering.rank(unit), share(ordering.tenant(unit)))
-
-    def _entry(self, class_: _Class) -> _Entry:
-        key = class_.heap[0][1]
-        return self._ordering.rank(class_.units[key]), key
-
     def _first_of_all_tenants(self) -> Unit | None:
-        ordering, turns, heap = self._ordering, self._turns, self._by_turn
-        moved = ordering.take_moved()
-        for tenant in list(self._active) if moved is None else self._stale_turns | moved:
-            if tenant in self._active and (unit := self._first_of(tenant)):
-                turns[tenant] = _with_share(ordering.rank(unit), ordering.share(tenant)), unit.key
-                heapq.heappush(heap, (turns[tenant], tenant))
+        moved = self._ordering.take_moved()
+        if moved is None or self._standings is None:
+            self._turns, self._standings = Turns(self._head_of), None
+            self._standings = self._ordering.standings()
+            moved = set(self._active)
+        moved |= self._stale_turns
+        for tenant in moved:
+            self._turns.touch(tenant, waits=tenant in self._active)
         self._stale_turns.clear()
-        if len(heap) > 2 * len(turns) + _SLACK:
-            heap[:] = sorted((turn, tenant) for tenant, turn in turns.items())
-        while heap and turns.get(heap[0][1]) != heap[0][0]:
-            heapq.heappop(heap)
-        return self.get(heap[0][0][1]) if heap else None
+        return self._turns.first(self._standings)
 
-    def _first_of(self, tenant: str) -> Unit | None:
-        active = self._active[tenant]
+    def _head_of(self, tenant: Tenant) -> Head | None:
+        active = self._active.get(tenant)
         while active:
-            key = active[0][1]
-            class_ = self._class_of.get(key)
+            entry = active[0]
+            class_ = self._class_of.get(entry[1])
             # A key is slow to hash, and a class with no `why` has never been parked.
             if (
                 class_
-                and class_.heap[0][1] == key
+                and class_.heap[0] is entry
                 and not (class_.why and class_.key in self.parked)
             ):
-                return class_.units[key]
+                return entry[0], class_.units[entry[1]]
             heapq.heappop(active)
-        del self._active[tenant]
-        self._turns.pop(tenant, None)
+        self._active.pop(tenant, None)
         return None
 
     def _activate(self, class_: _Class) -> None:
@@ -234,8 +251,8 @@ class SchedulingQueue:
         active = self._active.setdefault(tenant, [])
         if len(active) > 2 * len(self._classes) + _SLACK:  # a standby never takes any off
             own = (each for each in self._classes.values() if each.tenant == tenant)
-            active[:] = sorted(self._entry(each) for each in own if each.key not in self.parked)
-        heapq.heappush(active, self._entry(class_))
+            active[:] = sorted(each.heap[0] for each in own if each.key not in self.parked)
+        heapq.heappush(active, class_.heap[0])
         self._stale_turns.add(tenant)
 
     def _unpark(self, equivalence_key: Hashable) -> None:
@@ -252,8 +269,8 @@ class SchedulingQueue:
         """Put the class behind the barrier, and return whether it is the first there."""
         class_.barrier = barrier
         behind = self._barriers.setdefault(barrier, _Barrier(class_))
-        own = self._entry(class_)
-        if own <= self._entry(behind.first):
+        own = class_.heap[0]
+        if own <= behind.first.heap[0]:
             behind.first = class_
             return True
         heapq.heappush(behind.rest, own)
@@ -276,7 +293,3 @@ class SchedulingQueue:
                 self.requeue_class(following.key)
                 return
         del self._barriers[barrier]
-
-
-def _with_share(rank: Rank, share: float) -> Rank:
-    return rank[0], share, *rank[1:]

@@ -20,6 +20,7 @@ class Unit(Value, frozen=True):
     gang: str = ""  # its key, if it is a gang
     need: int = 1  # how many of the pods must be placed
     impediment: Unschedulable | None = None  # why no node could help a gang, such as no quorum
+    extra: bool = False  # it is a member beyond its gang's minimum
 
 
 def waits_alone(cluster: Cluster, pod: Pod) -> bool:

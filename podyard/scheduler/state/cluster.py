@@ -100,6 +100,17 @@ class Cluster:
         """Return the shares that the settings describe. A reload replaces it."""
         return ShareTree(self.settings)
 
+    def reload(self, settings: Settings) -> None:
+        """Go by other settings, which differ only in those that can be reloaded."""
+        self.settings, self.share_tree = settings, ShareTree(settings)
+
+    def with_bounded_priority(self, pod: Pod) -> Pod:
+        """Return the pod with no higher a priority than its share allows, if it is ours."""
+        if not (self.share_tree.has_max_priority and self.looks_after(pod)):
+            return pod
+        most = self.share_tree.share_of(pod).max_priority
+        return pod if most is None or pod.priority <= most else replace(pod, priority=most)
+
     def index(self, kind: Callable[["Cluster"], T]) -> T:
         """Return the cluster's one instance of this class, which is built on first use.
 

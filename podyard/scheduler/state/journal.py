@@ -14,8 +14,10 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.shape import shared
 from podyard.scheduler.state.cluster import Cluster, Entry
+from podyard.scheduler.state.shares import Shares
 from podyard.scheduler.values.journal import STORED, JournalPage
 from podyard.scheduler.values.reservation import Reservation
+from podyard.settings.schema import RELOADABLE, Settings
 
 _PER_PAGE = 2000
 _SLACK = 20_000  # changes that a journal may hold beyond twice the size of the state
@@ -32,6 +34,7 @@ class Journal:
         self._nominees: dict[str, Pod] = {}
         self._reservation: Reservation | None = None
         self._stored: dict[str, tuple[int, Mapping[Any, Any]]] = {}
+        self._settings: Settings | None = None
         if follows:
             cluster.subscribe(self._pod_moved)
 
@@ -48,7 +51,7 @@ class Journal:
         """Return the whole state, for a copy that starts empty, and record changes from now on."""
         cluster = self._cluster
         self._nodes, self._reservation, self._stored = {}, None, {}
-        self._nominees = {}
+        self._nominees, self._settings = {}, None
         self._moved = {*cluster.bound, *cluster.allocations}
         self._allowance = 3 * (len(self._moved) + len(cluster.nodes)) + _SLACK
         pages = self.changes()
@@ -73,8 +76,10 @@ class Journal:
             "reservations": [cluster.reservation]
             if cluster.reservation is not self._reservation
             else [],
+            "settings": [] if cluster.settings is self._settings else [_encode(cluster.settings)],
             **self._stored_changes(),
         }
+        self._settings = cluster.settings
         self._reservation, self._nominees = cluster.reservation, cluster.nominees.pods.copy()
         self._nodes, self._moved = cluster.nodes.copy(), set()
         self._allowance -= sum(map(len, fields.values()))
@@ -104,6 +109,12 @@ def snapshot(cluster: Cluster) -> list[JournalPage]:
 
 def replay(copy: Cluster, page: JournalPage) -> None:
     """Apply a page to a copy."""
+    for text in page.settings:
+        if text != _encode(copy.settings):
+            sent = msgspec.json.decode(text, type=Settings, dec_hook=lambda kind, raw: kind(raw))
+            copy.reload(copy.settings.reloaded(sent))
+            for uid in list((shares := copy.index(Shares)).payers):
+                shares.recount(uid)
     for node in page.nodes:
         copy.set_node(node)
     for name in page.nodes_gone:
@@ -125,6 +136,12 @@ def replay(copy: Cluster, page: JournalPage) -> None:
     for reservation in page.reservations:
         copy.reservation = reservation
     copy.events.clear()  # nothing waits in a copy
+
+
+def _encode(settings: Settings) -> str:
+    names = (f for f in msgspec.structs.fields(settings) if f.name in RELOADABLE)
+    reloadable = {field.encode_name: getattr(settings, field.name) for field in names}
+    return msgspec.json.encode(reloadable, enc_hook=float).decode()
 
 
 def _new(now: Mapping[Any, Any], before: Mapping[Any, Any]) -> Iterator[Any]:

@@ -20,6 +20,10 @@ class Scope(Value, frozen=True):
     throttling: bool = True  # whether the pods of a throttled namespace wait
     domain: tuple[str, str] | None = None  # a gang's key, and the topology domain that it must use
     planned: Mapping[str, tuple[str, ...] | None] | None = None  # by UID; overrides the cluster's
+    # The share within whose guarantee the work stays, if the search is for victims.
+    guarantor: str | None = None
+    straddlers: bool = False  # whether it may reclaim work that lies partly within a guarantee
+    headroom: bool = True  # whether the headroom is kept free
 
     def without_backfill(self) -> "Scope":
         """Return the scope for choosing victims: once they had left, a pod might end too late."""

@@ -1,75 +1,109 @@
-"""How much of the cluster each namespace holds, counting allocations as well as bound pods."""
+"""How much each share and user holds, counting allocations as well as bound pods."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 
 from podyard.model.pod import Pod
-from podyard.model.quantity import to_amount
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import NodeTable
-from podyard.scheduler.values.events import UsageFell
+from podyard.scheduler.values.events import BelowGuarantee, UsageFell
+from podyard.scheduler.values.share_tree import Amounts, Payer, ShareNode, Tenant
 
-_LARGEST_PART = 2**40  # a pod that names its node may ask for more than a float can hold
+Ledger = dict[str, dict[str, int]]  # by account and resource
+
+NOTHING: Amounts = MappingProxyType({})
+
+_MOST_MOVED = 50_000  # nobody asks a standby or a replica
 
 
 class Shares:
-    """An index of use by namespace.
+    """An index of use by account.
 
     Other schedulers' pods count too, unless we have a pool, which they may be outside.
     """
 
     def __init__(self, cluster: Cluster) -> None:
         settings = cluster.settings
-        self.used: dict[str, dict[str, int]] = {}
-        self.caps = {
-            namespace: {name: to_amount(name, cap) for name, cap in share.caps.items()}
-            for namespace, share in settings.shares.items()
-            if share.caps
-        }
+        self.used: Ledger = {}
+        self.leaving: Ledger = {}  # the part of that which terminating pods hold
+        self.unpreemptible: Ledger = {}  # and the part that may not be reclaimed, by share
+        self.payers: dict[str, Payer] = {}  # by UID: whom each occupant was charged to
         self._cluster = cluster
         self._only = settings.scheduler_name if settings.node_selector else None
-        self._moved: set[str] = set()
+        self._moved: set[Tenant] | None = None
         self._table: NodeTable | None = None
+        self._capacity = NOTHING
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Count the requests of a pod that comes or goes."""
         if self._only and pod.scheduler != self._only:
             return
-        namespace = pod.namespace
-        used = self.used.get(namespace) or self.used.setdefault(namespace, {})
-        for resource, amount in pod.shape.requests:
-            used[resource] = used.get(resource, 0) + sign * amount
-        self._moved.add(namespace)
+        requests = pod.shape.requests
+        if sign > 0:
+            payer = self.payers[pod.uid] = self._cluster.share_tree.payer(pod)
+        else:
+            payer = self.payers.pop(pod.uid)
+        charge(self.used, payer.accounts, requests, sign)
+        if pod.terminating:
+            charge(self.leaving, payer.tenant, requests, sign)
+        if not pod.workload.preemptible:
+            charge(self.unpreemptible, (payer.share.name,), requests, sign)
+        if self._moved is not None:
+            self._moved.add(payer.tenant)
         if sign < 0:
-            if not used["pods"]:
-                del self.used[namespace]
-            if namespace in self.caps:
-                self._cluster.events.emit(UsageFell(namespace))
+            self._announce_fall(pod, payer)
 
-    def weight(self, namespace: str) -> float:
-        """Return the namespace's weight, which is 1 unless the settings state it."""
-        share = self._cluster.settings.shares.get(namespace)
-        return share.weight if share else 1
+    def _announce_fall(self, pod: Pod, payer: Payer) -> None:
+        emit = self._cluster.events.emit
+        for cap in payer.caps:
+            emit(UsageFell(cap.account))
+        if not pod.workload.preemptible:
+            emit(UsageFell(payer.share.name))
+        for share in payer.share.path:
+            if share.guarantee and self._is_below_guarantee(share):
+                emit(BelowGuarantee(share.name))
+        if self._moved and len(self._moved) > _MOST_MOVED:
+            self.all_moved()
 
-    def dominant(self, namespace: str) -> tuple[float, str]:
-        """Return the largest part that the namespace holds of any one resource, and which."""
-        capacity, most, which = self.capacity(), 0.0, ""
-        for resource, amount in self.used.get(namespace, {}).items():
+    def _is_below_guarantee(self, share: ShareNode) -> bool:
+        used = self.used.get(share.name, NOTHING)
+        return any(used.get(resource, 0) < amount for resource, amount in share.guarantee.items())
+
+    def recount(self, uid: str) -> None:
+        """Charge an occupant to the accounts of the present tree, after a reload."""
+        if uid in self.payers and (place := self._cluster.place_of(uid)):
+            payer = self._cluster.share_tree.payer(place[0])
+            if payer.accounts == self.payers[uid].accounts:
+                self.payers[uid] = payer
+            else:
+                self.count(*place, -1)
+                self.count(*place, +1)
+
+    @staticmethod
+    def part(used: Amounts, guarantee: Amounts, capacity: Amounts) -> float:
+        """Return the dominant share of what is used, less the part that a guarantee covers."""
+        most = covered = 0.0
+        for resource, amount in used.items():
+            if (whole := capacity.get(resource)) and amount / whole > most:
+                most = amount / whole
+        for resource, amount in guarantee.items():
             if whole := capacity.get(resource):
-                part = amount / whole if amount < _LARGEST_PART * whole else _LARGEST_PART
-                if part > most:
-                    most, which = part, resource
-        return most, which
+                covered = max(covered, min(amount, used.get(resource, 0)) / whole)
+        return most - covered
 
-    def weighted(self, namespace: str) -> float:
-        """Return the namespace's dominant share divided by its weight. Lower goes first."""
-        return self.dominant(namespace)[0] / self.weight(namespace)
+    def all_moved(self) -> None:
+        """Note that every tenant's standing may have changed."""
+        self._moved = None
 
-    def take_moved(self) -> set[str] | None:
-        """Return the namespaces whose share may have changed since last asked; None means all."""
+    def take_moved(self) -> set[Tenant] | None:
+        """Return the tenants whose use has changed since last asked. None stands for all."""
+        if self._table is not self._cluster.table:
+            self._table = self._cluster.table
+            if self._capacity != self.capacity():
+                self._capacity, self._moved = self.capacity(), None
         moved, self._moved = self._moved, set()
-        table, self._table = self._table, self._cluster.table
-        return moved if table is self._table else None
+        return moved
 
     def capacity(self) -> Mapping[str, int]:
         """Return what the nodes of the pool offer in all, by resource."""
@@ -81,4 +115,16 @@ class Shares:
         for node in self._cluster.nodes.values():
             if pool <= node.labels.items():
                 total.update(node.allocatable)
-        return total
+        return dict(total)
+
+
+def charge(
+    ledger: Ledger, accounts: Iterable[str], requests: tuple[tuple[str, int], ...], sign: int = 1
+) -> None:
+    """Add the requests to each account, or take them away. An empty account is dropped."""
+    for account in accounts:
+        held = ledger.get(account) or ledger.setdefault(account, {})
+        for resource, amount in requests:
+            held[resource] = held.get(resource, 0) + sign * amount
+        if sign < 0 and not held["pods"]:
+            del ledger[account]

@@ -38,9 +38,23 @@ class CapacityFreed(Event, frozen=True):
 
 
 class UsageFell(Event, frozen=True):
-    """A pod of this namespace, which has caps, left its node."""
+    """A pod left its node that counted against the caps of this share or user."""
 
-    namespace: str
+    account: str
+
+
+class BelowGuarantee(Event, frozen=True):
+    """A pod left its node, and this share now holds less than it is guaranteed."""
+
+    share: str
+
+
+class BorrowersChanged(Event, frozen=True):
+    """Pods may be evicted now that a guarantee or `fairness.minRunTime` protected before."""
+
+
+class HeadroomFreed(Event, frozen=True):
+    """A pod left its node, and so left more of a resource that has headroom."""
 
 
 class PodMoved(Event, frozen=True):

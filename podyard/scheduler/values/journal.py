@@ -31,4 +31,5 @@ class JournalPage(Value, frozen=True, omit_defaults=True):
     nominees_gone: tuple[str, ...] = ()
     stored: tuple[tuple[str, Any], ...] = ()  # each with its kind's name
     stored_gone: tuple[tuple[str, Any], ...] = ()
+    settings: tuple[str, ...] = ()  # those that can be reloaded, as JSON, if they have changed
     reservations: tuple[Reservation | None, ...] = ()  # one, if the reservation has changed

@@ -14,6 +14,8 @@ Amounts = Mapping[str, int]  # by resource
 # The accounts that a pod is charged to, from a share at the top down to a user.
 Tenant = tuple[str, ...]
 
+CLUSTER = ""  # the account above those at the top
+
 _MOST_CACHED = 65_536
 
 
@@ -29,8 +31,15 @@ class ShareNode:
     user_caps: Amounts  # its own; those of its ancestors hold as well
     max_priority: int | None  # the lowest that it or an ancestor states
     time_limit: TimeLimit  # each part from the nearest share that states it, or else the cluster's
+    is_one_namespace: bool  # it covers just the namespace of its name, unless it has children
     children: list["ShareNode"] = field(default_factory=list, repr=False)
     path: tuple["ShareNode", ...] = field(default=(), repr=False)  # itself, and then its ancestors
+    descendants: set[str] = field(default_factory=set, repr=False)  # their names
+
+    def title(self, namespace: str) -> str:
+        """Return what to call it in a message about a pod of this namespace."""
+        is_namespace = self.name == namespace and self.is_one_namespace and not self.children
+        return f"{'namespace' if is_namespace else 'share'} {self.name}"
 
 
 class Cap(NamedTuple):
@@ -42,10 +51,12 @@ class Cap(NamedTuple):
     per_user: bool
 
 
-class Payer(NamedTuple):
+@dataclass(eq=False, frozen=True, slots=True)
+class Payer:
     """A share and a user. Use is counted in *accounts*: one for each share, and each user of it."""
 
     share: ShareNode
+    namespace: str
     user: str  # empty if the pod names none
     tenant: Tenant
     accounts: tuple[str, ...]  # the tenant's, and those that only caps need
@@ -65,6 +76,8 @@ class ShareTree:
         self.has_guarantees = any(share.guarantee for share in self.shares.values())
         limits = settings.time_limit, *(share.time_limit for share in self.shares.values())
         self.has_time_limits = any(each.default or each.max for each in limits)
+        self.has_caps = any(share.caps or share.user_caps for share in self.shares.values())
+        self.has_max_priority = any(s.max_priority is not None for s in self.shares.values())
         self._claims = {
             namespace: sorted(names, key=lambda name: not settings.shares[name].default)
             for namespace, names in claims(settings.shares).items()
@@ -88,6 +101,21 @@ class ShareTree:
         """Return the share that the pod is charged to."""
         return self.payer(pod).share
 
+    def uncovered(self, namespace: str) -> ShareNode:
+        """Return the share of a namespace that none in the settings covers."""
+        name = f"namespace:{namespace}" if namespace in self.shares else namespace
+        return self._node(name, Share(), None)
+
+    def above(self, account: str) -> str | None:
+        """Return the account within which this one takes turns, or None if it takes none."""
+        name, _, rest = account.partition(" ")
+        share = self.shares.get(name)
+        if not account or rest.startswith("cap "):
+            return None
+        if not rest:
+            return share.parent.name if share and share.parent else CLUSTER
+        return f"{name} itself" if share and share.children and rest != "itself" else name
+
     def _covering(self, namespace: str) -> tuple[ShareNode, ...]:
         """Return the shares that the namespace's pods may choose, with the default first.
 
@@ -98,8 +126,7 @@ class ShareTree:
         for claim in (namespace, *(f"{namespace[:a]}*{namespace[size - b :]}" for a, b in ends)):
             if names := self._claims.get(claim):
                 return tuple(self.shares[name] for name in names)
-        name = f"namespace:{namespace}" if namespace in self.shares else namespace
-        return (self._node(name, Share(), None),)
+        return (self.uncovered(namespace),)
 
     def _work_out_payer(self, namespace: str, asked: str, queue: str, user: str) -> Payer:
         covering = self.covering(namespace)
@@ -116,7 +143,7 @@ class ShareTree:
             Cap(f"{s.name} cap {who}", s.user_caps, s, True) for s in share.path if s.user_caps
         ]
         accounts = (*tenant, *(cap.account for cap in caps if cap.per_user))
-        return Payer(share, user, tuple(tenant), accounts, tuple(caps))
+        return Payer(share, namespace, user, tuple(tenant), accounts, tuple(caps))
 
     def _add(self, name: str) -> ShareNode:
         if name not in self.shares:
@@ -125,6 +152,8 @@ class ShareTree:
             self.shares[name] = self._node(name, stated, parent)
             if parent:
                 parent.children.append(self.shares[name])
+                for ancestor in parent.path:
+                    ancestor.descendants.add(name)
         return self.shares[name]
 
     def _node(self, name: str, stated: Share, parent: ShareNode | None) -> ShareNode:
@@ -141,6 +170,7 @@ class ShareTree:
             amounts_of(stated.user_caps),
             min((each for each in priorities if each is not None), default=None),
             TimeLimit(default=min(usual, longest) if usual and longest else usual, max=longest),
+            is_one_namespace=stated.namespaces is None,
         )
         node.path = (node, *(parent.path if parent else ()))
         return node

@@ -8,7 +8,8 @@ from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.explain.changes import smallest_changes
 from podyard.scheduler.queries.explain.edits import reshaped
 from podyard.scheduler.queries.explain.gang import gang_facts, quick_to_place, why_gang_waits
-from podyard.scheduler.queries.explain.queue_position import reservation_facts, share_facts
+from podyard.scheduler.queries.explain.queue_position import reservation_facts
+from podyard.scheduler.queries.explain.share import share_facts
 from podyard.scheduler.queries.time_facts import limit_facts, maintenance_facts
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.search import estimates
@@ -22,6 +23,7 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.text import counted
 
 _AHEAD_NAMED = 5
+_UNITS_PER_STEP = 500
 
 
 def explain(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
@@ -54,8 +56,8 @@ def explain(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
     if ours:
         facts += (*share_facts(backlog, pod), *reservation_facts(backlog, pod))
         facts += (*limit_facts(cluster, pod), *maintenance_facts(cluster, pod))
-    ahead = _ahead_of(backlog, pod)
     yield
+    ahead = yield from _ahead_of(backlog, pod)
     start = estimated_start(backlog, pod) if blocked or gang else None
     changes = (yield from advice(cluster, pod)) if blocked else ()
     return Explanation(
@@ -143,7 +145,12 @@ def estimated_start(backlog: Backlog, pod: Pod) -> str | None:
     return None if start is None else as_date(start)
 
 
-def _ahead_of(backlog: Backlog, pod: Pod) -> Ahead:
-    unit = backlog.unit_of(pod.uid)
-    pods = [other for ahead in backlog.queue.ahead_of(unit) for other in ahead.pods] if unit else []
+def _ahead_of(backlog: Backlog, pod: Pod) -> Steps[Ahead]:
+    unit, pods = backlog.unit_of(pod.uid), list[Pod]()
+    for number, ahead in enumerate(backlog.queue.in_order() if unit else (), 1):
+        if unit and ahead.key == unit.key:
+            break
+        pods += ahead.pods
+        if not number % _UNITS_PER_STEP:
+            yield
     return Ahead(len(pods), tuple(other.full_name for other in pods[:_AHEAD_NAMED]))

@@ -7,33 +7,9 @@ from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import reservations
 from podyard.scheduler.queue.backlog import Backlog
-from podyard.scheduler.state.shares import Shares
-from podyard.scheduler.values.amounts import figure
 from podyard.text import some
 
 _NODES_NAMED = 3
-
-
-def share_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
-    """Yield the namespace's share and caps, if it has settings or another namespace waits too."""
-    cluster, namespace = backlog.cluster, pod.namespace
-    shares = cluster.index(Shares)
-    others = {unit.pods[0].namespace for unit in backlog.queue} - {namespace}
-    if others or namespace in cluster.settings.shares:
-        yield _share_of(shares, namespace)
-    if others:
-        lowest = min(sorted(others), key=shares.weighted)
-        yield f"{_share_of(shares, lowest)}, the lowest of the others that wait"
-    for resource, cap in shares.caps.get(namespace, {}).items():
-        used = figure(resource, shares.used.get(namespace, {}).get(resource, 0))
-        yield f"namespace {namespace} uses {used} of its cap of {figure(resource, cap)} {resource}"
-
-
-def _share_of(shares: Shares, namespace: str) -> str:
-    part, resource = shares.dominant(namespace)
-    held = f"{part:.1%} of all {resource}" if resource else "nothing"
-    weighted = f"its weighted share is {shares.weighted(namespace):.1%}"
-    return f"namespace {namespace} holds {held} at weight {shares.weight(namespace):g}: {weighted}"
 
 
 def reservation_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:

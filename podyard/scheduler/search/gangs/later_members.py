@@ -15,7 +15,7 @@ from podyard.model.pod import Pod
 from podyard.model.requests import Amounts
 from podyard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from podyard.model.shape import Shape
-from podyard.scheduler.filters import resources
+from podyard.scheduler.filters import caps, resources
 from podyard.scheduler.filters.gang_roles import FILTER as ROLES
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS, NODE_SELECTION
 from podyard.scheduler.search.gangs import bounds
@@ -26,7 +26,6 @@ from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.state.node_table import MOST, Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
-from podyard.scheduler.values.events import UsageFell
 from podyard.scheduler.values.unschedulable import UNSCHEDULABLE, Unschedulable
 
 _ANY_TAINT = (Toleration(operator="Exists"),)
@@ -159,7 +158,7 @@ class _Room:
         """Return why so much may not be had on any nodes, as when it would pass a cap."""
         whole = replace(pod, shape=replace(pod.shape, requests=requests))
         why = _PRE_FILTERS.pre_filter(self._cluster, whole, self._scope)
-        return why and replace(why, requeue_on=(*why.requeue_on, UsageFell(pod.namespace)))
+        return why and replace(why, requeue_on=(*why.requeue_on, *caps.events(self._cluster, pod)))
 
     def _put(self, like: Pod, requests: Amounts, row: int) -> None:
         """Allocate a stand-in that may use only this node."""

@@ -15,6 +15,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters import caps
 from podyard.scheduler.filters.gang_roles import ROLE_IS_FULL
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.unit import Unit
@@ -31,7 +32,7 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex, role_of
 from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
-from podyard.scheduler.values.events import Event, UsageFell
+from podyard.scheduler.values.events import Event
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 
@@ -106,7 +107,7 @@ def search(plan: PartialPlan, pods: Sequence[Pod], need: int, scope: Scope) -> S
     events = {event for why in (found.obstacle, *kept_back) for event in why.requeue_on}
     events.update(filter_events(cluster, classes, scope))
     if need < len(pods):  # A cap that allows the smallest members may have stopped the larger.
-        events.add(UsageFell(pods[0].namespace))
+        events.update(caps.events(cluster, pods[0]))
     return found._replace(obstacle=replace(found.obstacle, requeue_on=tuple(events)))
 
 

@@ -1,0 +1,81 @@
+"""What `explain` says of a pod's share."""
+
+from collections.abc import Iterator
+
+from podyard.model.pod import Pod
+from podyard.model.workload import SHARE
+from podyard.scheduler.queue.backlog import Backlog
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.guarantees import guarantees, guarantor
+from podyard.scheduler.state.past_use import PastUse
+from podyard.scheduler.state.shares import NOTHING, Shares
+from podyard.scheduler.values.amounts import figure
+from podyard.scheduler.values.share_tree import ShareNode
+
+
+def share_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
+    """Yield the standing of the pod's share and of its rival, and its guarantees and caps."""
+    cluster, namespace = backlog.cluster, pod.namespace
+    tree, used = cluster.share_tree, cluster.index(Shares).used
+    payer = tree.payer(pod)
+    share = payer.share
+    if (asked := pod.workload.share) and asked != share.name:
+        yield f"its label {SHARE} is ignored: no share of that name covers its namespace"
+    if pod.uid in backlog.sharing.asked_priority:
+        yield f"its priority counts as {pod.priority}, the maxPriority of {share.title(namespace)}"
+    rival = _rival(backlog, share)
+    if rival or share.name in tree.shares:
+        yield _standing(cluster, share, namespace)
+    if rival:
+        yield f"{_standing(cluster, *rival)}, the lowest of the others that wait"
+
+    def uses(account: str, kind: str, resource: str, most: int) -> str:
+        held = figure(resource, used.get(account, NOTHING).get(resource, 0))
+        return f"uses {held} of its {kind} of {figure(resource, most)} {resource}"
+
+    for each in share.path:
+        for resource, most in sorted(guarantees(cluster).scaled.get(each.name, NOTHING).items()):
+            fact = f"{each.title(namespace)} {uses(each.name, 'guarantee', resource, most)}"
+            stated = each.guarantee[resource]
+            yield f"{fact}, scaled down from {figure(resource, stated)}" if most < stated else fact
+    if share.path[-1].guarantee:
+        unit = backlog.unit_of(pod.uid)
+        if within := guarantor(cluster, unit.pods[: unit.need] if unit else [pod]):
+            yield f"it stays within the guarantee of {within.title(namespace)}"
+        else:
+            yield "it would borrow, so it reclaims nothing"
+    for cap in payer.caps:
+        who = f"{'its user in ' if cap.per_user else ''}{cap.share.title(namespace)}"
+        for resource, most in cap.amounts.items():
+            yield f"{who} {uses(cap.account, 'cap', resource, most)}"
+
+
+def _rival(backlog: Backlog, share: ShareNode) -> tuple[ShareNode, str] | None:
+    """Return the waiting sibling with the lowest standing, at the nearest level that has one."""
+    tree, standings = backlog.cluster.share_tree, backlog.ordering.standings()
+    firsts = (unit.pods[0] for unit in backlog.queue.firsts())
+    waiting = {
+        each.name: (each, payer.namespace)
+        for payer in set(map(tree.payer, firsts))
+        for each in payer.share.path
+    }
+    for own in share.path:
+        siblings = [n for n, (s, _) in waiting.items() if s.parent is own.parent and n != own.name]
+        if siblings:
+            return waiting[min(sorted(siblings), key=standings.of)]
+    return None
+
+
+def _standing(cluster: Cluster, share: ShareNode, namespace: str) -> str:
+    shares = cluster.index(Shares)
+    used, capacity = shares.used.get(share.name, NOTHING), shares.capacity()
+    parts = {name: amount / capacity[name] for name, amount in used.items() if capacity.get(name)}
+    resource = max(parts, key=parts.__getitem__, default=None)
+    held = f"{parts[resource]:.1%} of all {resource}" if resource else "nothing"
+    tilted, weight = cluster.index(PastUse).weights.get(share.name, 1), f"{share.weight:g}"
+    if tilted < 0.99 * share.weight:
+        weight += f", or {tilted:.2g} after its past use"
+    guarantee = guarantees(cluster).scaled.get(share.name, NOTHING)
+    weighted = shares.part(used, guarantee, capacity) / tilted
+    title = share.title(namespace)
+    return f"{title} holds {held} at weight {weight}: its weighted share is {weighted:.1%}"
