@@ -27,5 +27,7 @@ ENV XDG_CACHE_HOME=/opt/podyard/cache KUBECONFIG=/etc/podyard/credentials/kubeco
 # Last, so that it is what a plain `docker build` makes.
 FROM base AS podyard
 COPY --from=build /opt/podyard /opt/podyard
+# The usual default is loopback, which nothing outside a container can reach.
+ENV PODYARD_LISTEN=:9470
 EXPOSE 9470
 CMD ["run"]

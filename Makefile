@@ -6,6 +6,7 @@ INSTALLED := .venv/installed
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-pure test-virtual coverage sweep-churn lint bench install clean
+.PHONY: test-systemd test-image test-redis test-upgrade
 
 demo: $(INSTALLED)  ## Run podyard on a throwaway local cluster
 	$(BIN)/podyard demo
@@ -18,6 +19,20 @@ test-pure: $(INSTALLED)  ## Run the tests that need no server
 
 test-virtual: $(INSTALLED)  ## Run the real daemon in virtual time, with no real server
 	$(BIN)/pytest --numprocesses auto tests/virtual $(ARGS)
+
+test-systemd: $(INSTALLED)  ## Run both units under a real systemd; needs root
+	$(BIN)/python -m tests.slow.debian
+	sh tests/slow/for_systemd.sh $(BIN)/pytest tests/slow/test_systemd.py $(ARGS)
+
+test-image: $(INSTALLED)  ## Build the image, and run the chart on a real kubelet; needs root
+	$(BIN)/python -m tests.slow.debian
+	sh tests/kubelet/confine.sh $(BIN)/pytest tests/slow/test_image.py $(ARGS)
+
+test-redis: $(INSTALLED)  ## Run on Redis 6.2, 7 and 8, on Valkey, and through Sentinel
+	$(BIN)/pytest tests/slow/test_redis.py $(ARGS)
+
+test-upgrade: $(INSTALLED)  ## Upgrade from the first release under load
+	$(BIN)/pytest tests/slow/test_upgrade.py $(ARGS)
 
 coverage: $(INSTALLED)  ## Require that the tests in virtual time alone cover 80% of daemon/
 	$(BIN)/coverage run --concurrency=greenlet --source=daemon -m pytest tests/virtual $(ARGS)

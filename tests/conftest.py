@@ -5,6 +5,8 @@ from podyard.collector import collect_seldom
 
 _KUBELET_TIER = "tests/kubelet/"
 
+collect_ignore = ["slow"]  # each has a make target of its own
+
 settings.register_profile(
     "seeded",
     derandomize=True,

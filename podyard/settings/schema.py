@@ -133,8 +133,11 @@ class Settings(PlacementSettings, frozen=True):
             )
         if self.scheduler_name == "default-scheduler":
             raise ValueError("schedulerName default-scheduler belongs to kube-scheduler")
-        if self.redis and not self.redis.startswith(("redis://", "rediss://", "unix://")):
-            raise ValueError("redis must be a URL that begins with redis://, rediss:// or unix://")
+        if self.redis and not re.match(r"(rediss?(\+sentinel)?|unix)://", self.redis):
+            raise ValueError(
+                "redis must be a URL that begins with redis://, rediss://, unix://, "
+                "redis+sentinel:// or rediss+sentinel://"
+            )
         if self.advertise and not self.advertise.startswith(("http://", "https://")):
             raise ValueError("advertise must be a URL that begins with http:// or https://")
         for key, value in self.node_selector.items():

@@ -1,10 +1,7 @@
 """A Redis whose address moves to another server, and one that gives podyard few rights."""
 
-import re
-import shlex
 import threading
 from contextlib import suppress
-from pathlib import Path
 from queue import SimpleQueue
 
 import pytest
@@ -16,6 +13,7 @@ from podyard.broker.listener import Listener, interrupt
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.proxy import Fault
 from tests.cluster.redis_pair import RedisPair
+from tests.cluster.redis_server import restrict
 from tests.waiting import wait_for
 
 
@@ -89,11 +87,7 @@ def test_scheduling_outlasts_failovers_and_a_reply_that_the_new_primary_missed(
 
 
 def test_the_documented_acl_is_enough(kube, podyard, redis_server):
-    page = (Path(__file__).parents[2] / "docs/stored-data.md").read_text()
-    rule = re.search(r"redis-cli (ACL SETUSER .*?)\n```", page, re.DOTALL)[1]
-    admin = redis_server.client()
-    admin.execute_command(*shlex.split(rule.replace("\\\n", "")))
-    url = redis_server.url.replace("//", "//podyard:PASSWORD@")
+    admin, url = redis_server.client(), restrict(redis_server)
     kube.create_many([node_manifest(), pod_manifest(), pod_manifest("large", "9")])
     daemon = podyard.run(redis=url, threadiness=0)
 

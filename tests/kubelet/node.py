@@ -85,12 +85,13 @@ def real_container(name, script, **fields):
 
 
 @contextmanager
-def real_node(plane):
+def real_node(plane, network=None, archives=()):
+    """Yield the kubelet. `network` is a CNI plug-in's settings, and `archives` are more images."""
     assert os.getppid() == 1, "a kubelet runs only inside confine.sh"
     assert not os.access("/proc/sys/kernel/pid_max", os.W_OK), "the confinement is not whole"
     programs = runtime.folder()
     environment = {"PATH": f"{programs}/usr/bin:{os.defpath}:/usr/sbin:/sbin"}
-    _write_files(programs)
+    _write_files(programs, network or {"type": "loopback"})
     with ExitStack() as stack:
 
         def start(program, *flags):
@@ -100,10 +101,9 @@ def real_node(plane):
         containerd = start(programs / "usr/bin/containerd", f"--config={_HOME}/containerd.toml")
         containerd.wait_until(_SOCKET.exists)
         ctr = [programs / "usr/bin/ctr", f"--address={_SOCKET}", "--namespace=k8s.io"]
-        image = _image(programs / "bin/busybox")
-        subprocess.run(
-            [*ctr, "images", "import", "--snapshotter=native", "-"], input=image, check=True
-        )
+        (_HOME / "busybox.tar").write_bytes(_image(programs / "bin/busybox"))
+        for archive in (_HOME / "busybox.tar", *archives):
+            subprocess.run([*ctr, "images", "import", "--snapshotter=native", archive], check=True)
         yield start(
             plane.bin / "kubelet",
             f"--config={_HOME}/kubelet.json",
@@ -114,10 +114,10 @@ def real_node(plane):
         )
 
 
-def _write_files(programs):
+def _write_files(programs, plugin):
     (_HOME / "cni").mkdir(parents=True)
-    network = {"cniVersion": "0.4.0", "name": "loopback", "plugins": [{"type": "loopback"}]}
-    (_HOME / "cni/loopback.conflist").write_text(json.dumps(network))
+    network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [plugin]}
+    (_HOME / "cni/pods.conflist").write_text(json.dumps(network))
     (_HOME / "kubelet.json").write_text(json.dumps(_KUBELET))
     (_HOME / "containerd.toml").write_text(
         _CONTAINERD.format(home=_HOME, socket=_SOCKET, image=IMAGE, programs=programs)
