@@ -12,7 +12,7 @@ from podyard.text import one_line, suggest
 # Each module of these names holds the command of the same name.
 COMMANDS = (
     *("run", "worker", "planner", "webhook", "sandbox", "demo", "simulate", "doctor"),
-    *("check", "wait", "explain", "notices", "queues", "pause", "resume"),
+    *("check", "wait", "explain", "notices", "queues", "pause", "resume", "maintenance"),
 )
 
 

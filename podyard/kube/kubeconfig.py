@@ -65,6 +65,7 @@ class KubeContext(NamedTuple):
     user: User
     user_name: str
     user_file: Path
+    namespace: str = ""
 
 
 def read_context(paths: Sequence[Path], name: str | None) -> KubeContext:
@@ -97,6 +98,7 @@ def read_context(paths: Sequence[Path], name: str | None) -> KubeContext:
         msgspec.convert(user, User),
         user_name,
         user_file,
+        str(contexts[name][0].get("namespace", "")),
     )
 
 

@@ -186,6 +186,12 @@ class SchedulerView:
         stated = time_limits.stated_end(self._cluster, pod, start)
         return stated, time_limits.enforced_end(self._cluster, pod, start)
 
+    def outlasting(self, node: str, time: float) -> list[tuple[Pod, float]]:
+        """Return the node's pods that are not due to end by then, each with its expected end."""
+        pods = (pod for pod in self.occupants(node).values() if not time_limits.is_permanent(pod))
+        ends = ((pod, time_limits.expected_end(self._cluster, pod)) for pod in pods)
+        return [(pod, end) for pod, end in ends if end > time]
+
     def is_overdue(self, pod: Pod) -> bool:
         """Return whether the pod has outstayed its grace period, and may never leave."""
         return self._cluster.is_overdue(pod)
