@@ -23,9 +23,23 @@ def workloads(size):
             for i in range(count)
         ]
 
+    def in_roles():
+        metadata = member_of("train", size)
+        metadata["annotations"]["podyard/min-role-members"] = f"a={size // 2},b={size // 2}"
+        return [
+            pod(
+                f"{role}-{i}",
+                requests={GPU: "1"},
+                metadata=metadata | {"labels": metadata["labels"] | {"podyard/role": role}},
+            )
+            for role, count in (("a", size), ("b", size // 2))
+            for i in range(count)
+        ]
+
     return {
         "8 to a node": gang(),
         "a node each": gang(gpus=8),
+        "in two roles": in_roles(),
         "of 10 sizes": gang(cpu=lambda i: str(1 + i % 10)),
         "anti-affine by host": gang(**affinity(apart=[selecting(ROLE, HOST)])),
         "spread over 3 zones": gang(**spread(ROLE, "zone")),
@@ -69,11 +83,12 @@ def main():
     for name, members in workloads(arguments.members).items():
         milliseconds, placed = decision(nodes, busy if members[0].priority else [], members)
         print(f"{name:26}{milliseconds:8.0f} ms{placed:8,} placed")
-    possible, missed = compare(range(arguments.cases))
-    print(
-        f"Of {arguments.cases:,} small random gangs, brute force can place {possible:,}; "
-        f"the search missed {len(missed)} ({len(missed) / max(possible, 1):.2%})."
-    )
+    for what, with_roles in (("gangs", False), ("gangs with role minimums", True)):
+        possible, missed = compare(range(arguments.cases), with_roles)
+        print(
+            f"Of {arguments.cases:,} small random {what}, brute force can place {possible:,}; "
+            f"the search missed {len(missed)} ({len(missed) / max(possible, 1):.2%})."
+        )
 
 
 if __name__ == "__main__":

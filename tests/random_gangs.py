@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 from dataclasses import dataclass
 
 from tests.builders import node, pod
@@ -22,7 +23,7 @@ class Member:
 class Case:
     """Nodes are cut to about what the members ask for, so that most cases are close."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, with_roles=False):
         rng = random.Random(seed)
         roles = "abcd"[: rng.randint(2, 4)]
         keys = HOST, "zone"
@@ -44,9 +45,15 @@ class Case:
             self.members += [member] * rng.randint(1, 3)
         self.members = rng.sample(self.members, min(len(self.members), 7))
         self.minimum = len(self.members) - (rng.random() < 0.25)
+        self.role_minimums = {}
+        if with_roles:  # and up to three members that may be left out
+            self.minimum = max(len(self.members) - rng.randint(1, 3), 2)
+            chosen = rng.sample(self.members, rng.randint(self.minimum - 1, self.minimum))
+            self.role_minimums = Counter(member.role for member in chosen)
         self.topology = sometimes(0.15, "zone")
         count = rng.randint(2, 5)
         slack = rng.uniform(1.0, 1.6) * (1.7 if self.topology else 1) / count
+        slack *= self.minimum / len(self.members) if with_roles else 1
 
         def share(resource):
             asked = sum(getattr(member, resource) for member in self.members)
@@ -75,6 +82,9 @@ class Case:
     def is_valid(self, places):
         return all(self._allows(places[:n], *place) for n, place in enumerate(places))
 
+    def has_every_role(self, places):
+        return not Counter(self.role_minimums) - Counter(member.role for member, _ in places)
+
     def is_possible(self):
         """Return whether any way exists, trying every member on every node, in every order."""
         seen = set()
@@ -84,7 +94,9 @@ class Case:
             if state in seen:
                 return False
             seen.add(state)
-            return len(places) == self.minimum or any(
+            if len(places) == self.minimum:
+                return self.has_every_role(places)
+            return any(
                 extend([*places, (left[n], at)], left[:n] + left[n + 1 :])
                 for n, at in itertools.product(range(len(left)), self.nodes)
                 if self._allows(places, left[n], at)
@@ -120,25 +132,30 @@ class Case:
         def terms(term):
             return [selecting({"role": term[0]}, term[1])] if term else []
 
+        metadata = member_of("g", self.minimum, self.topology, role=member.role)
+        if listed := ",".join(f"{role}={n}" for role, n in self.role_minimums.items()):
+            metadata["labels"]["podyard/role"] = member.role
+            metadata["annotations"]["podyard/min-role-members"] = listed
         return pod(
             str(number),
             str(member.cpu),
             requests={"memory": f"{member.memory}Gi"},
-            metadata=member_of("g", self.minimum, self.topology, role=member.role),
+            metadata=metadata,
             nodeSelector={"disk": member.disk} if member.disk else {},
             **affinity(terms(member.near), terms(member.apart)),
             **(spread({"role": member.role}, "zone") if member.spreads else {}),
         )
 
 
-def compare(seeds):
+def compare(seeds, with_roles=False):
     """Return how many cases have an answer, and the seeds of those that were not placed."""
     possible, missed = 0, []
     for seed in seeds:
-        case = Case(seed)
+        case = Case(seed, with_roles)
         places = case.by_scheduler()
         assert case.is_valid(places), seed
         assert not places or len(places) >= case.minimum, seed
+        assert not places or case.has_every_role(places[: case.minimum]), seed
         if places or case.is_possible():
             possible += 1
             missed += [] if places else [seed]

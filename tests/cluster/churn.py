@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.auditor import occupies_node, requests_of
-from tests.cluster.gang_churn import GangChurn, gang_of
+from tests.cluster.gang_churn import DEFINITIONS, GangChurn, gang_of
 from tests.cluster.kube import Refused, pod_path
 
 NODE_COUNT, NODE_CPUS = 12, 8
@@ -48,6 +48,7 @@ class Churn:
         self._kube.create_many(
             node_manifest(f"node-{i}", str(NODE_CPUS)) for i in range(NODE_COUNT)
         )
+        self._kube.create_many(DEFINITIONS)
         self._thread.start()
         return self
 

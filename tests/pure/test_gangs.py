@@ -272,8 +272,9 @@ def test_the_search_goes_beyond_first_fit():
     assert placed["p0"] != placed["p1"]
 
 
-def test_the_search_agrees_with_brute_force():
-    possible, missed = compare(range(40))
+@pytest.mark.parametrize("with_roles", [False, True])
+def test_the_search_agrees_with_brute_force(with_roles):
+    possible, missed = compare(range(40), with_roles)
     assert possible > 10
     assert missed == []
 

@@ -1,5 +1,7 @@
 """Gangs that wait, start, preempt and fall short."""
 
+import pytest
+
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.custom_kinds import definition
 from tests.cluster.kube import pod_path
@@ -10,9 +12,11 @@ from tests.cluster.steps import (
     gang,
     names,
     terminating,
+    wait_event,
     wait_reason,
 )
 from tests.pure.yard import member_of
+from tests.simulating import thing
 from tests.storage_builders import claim, mounts, storage_class, volume
 from tests.waiting import wait_for
 
@@ -162,3 +166,53 @@ def test_a_degraded_gang_keeps_capacity_for_a_while_and_only_one_that_never_star
     assert kube.condition("partial-0", kind="DisruptionTarget")["reason"] == "GangIncomplete"
     kube.delete(pod_path("partial-0"))
     kube.wait_bound(kube.create(pod_manifest("single", "2"))["metadata"]["name"])
+
+
+@pytest.mark.parametrize("version", ["v1alpha2", "v1beta1"])
+def test_kubernetes_own_groups_are_found_in_whichever_version_is_served(kube, podyard, version):
+    api_version = f"scheduling.k8s.io/{version}"
+    spec = {"schedulingPolicy": {"gang": {"minCount": 3}}, "resourceClaims": [{"name": "shared"}]}
+    kube.create_many([node_manifest(cpu="2"), definition("PodGroup", api_version)])
+    kube.create(pod_group(api_version) | {"spec": spec})
+    kube.create_many(pod_manifest(name, schedulingGroup={"podGroupName": "g"}) for name in "abc")
+    podyard.run()
+    wait_reason(kube, "a", "needs 3, 2 would fit")
+    assert "does not honour: resourceClaims" in wait_event(kube, "c", "GangFieldIgnored")
+    kube.create(node_manifest("more"))
+    kube.wait_all_bound()
+
+
+def quota(used):
+    metadata = {"name": "quota", "namespace": "default"}
+    fields = {"spec": {"hard": {"requests.cpu": "4"}}, "status": {"used": {"requests.cpu": used}}}
+    return thing("ResourceQuota", "quota", metadata, **fields)
+
+
+def test_volcano_groups_are_admitted_only_as_far_as_the_quota_holds_them(kube, podyard):
+    def phases():
+        return [kube.get(each).get("status", {}).get("phase") for each in groups]
+
+    groups = [
+        pod_group(VOLCANO, name) | {"spec": {"minMember": 1, "minResources": {"cpu": cpu}}}
+        for name, cpu in (("a", "3"), ("b", "3"), ("c", "1"))
+    ]
+    kube.create_many([definition("PodGroup", VOLCANO), quota("0")])
+    for each in groups:
+        kube.create(each)
+    podyard.run(gang={"volcanoNamespaces": ["default"]})
+    wait_for(lambda: phases()[2], "the group that still fits")
+    assert phases() == ["Inqueue", None, "Inqueue"]
+    kube.delete(groups.pop(0))
+    wait_for(lambda: phases() == ["Inqueue"] * 2, "the next group")
+
+
+def test_an_operators_gang_gives_up_its_pods_to_an_older_one_that_lacks_quota(kube, podyard):
+    def half(name):
+        owner = {"apiVersion": "kubeflow.org/v1", "kind": "TFJob", "name": name, "uid": name}
+        metadata = member_of(name, 3) | {"ownerReferences": [owner | {"controller": True}]}
+        return [pod_manifest(f"{name}-{i}", metadata=metadata) for i in range(2)]
+
+    for each in (node_manifest(), quota("4"), *half("old"), *half("young")):
+        kube.create(each)
+    podyard.run(gang={"completeWithin": "5s"})
+    wait_for(lambda: set(kube.placements()) == {"old-0", "old-1"}, "the younger gang to go")

@@ -123,7 +123,8 @@ class Backlog:
             pod = self.pending[uid]
             alone = nominated or waits_alone(cluster, pod)
             equivalence_key = FILTERS.equivalence_key(cluster, pod), uid if alone else None
-            self.queue.add(Unit(uid, (pod,), equivalence_key, self.first_seen[uid]))
+            extra = pod.gang is not None and self.gangs.is_extra(uid)
+            self.queue.add(Unit(uid, (pod,), equivalence_key, self.first_seen[uid], extra=extra))
 
     def requeue(self) -> list[Event]:
         """Requeue the parked classes that the latest events could help, and return the events."""

@@ -22,7 +22,7 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex, role_of
 from podyard.scheduler.state.group_priority import priority_of
 from podyard.scheduler.values.allocation import Allocation
-from podyard.scheduler.values.events import CapacityFreed, GangVictimsChanged
+from podyard.scheduler.values.events import AnythingChanged, CapacityFreed, GangVictimsChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 _ALL_PLACED = Unschedulable(WAITING_FOR_GANG, "Its gang has no member that could be placed.")
@@ -278,19 +278,24 @@ class GangQueue:
         for gang in filter(None, map(gangs.get, keys)):
             self._restate(gang)
             if before != after:
-                self._derive_again(gang.members)
+                self._reprioritize(gang)
 
     def _priority_class_changed(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         names = {each.name for each in (old, new) if each}
         for gang in self._all():
             if gang.spec.priority_class in names:
-                self._derive_again(gang.members)
+                self._reprioritize(gang)
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         if (job := new or old) and (old.succeeded if old else 0) != (new.succeeded if new else 0):
             for gang in self._all():
                 if gang.namespace == job.namespace and gang.is_made_by(job.uid):
                     self._restate(gang)
+
+    def _reprioritize(self, gang: Gang) -> None:
+        self._derive_again(gang.members)
+        if gang.present:  # they may now be victims of pods that had none
+            self._cluster.events.emit(AnythingChanged())
 
     def _restate(self, gang: Gang) -> None:
         gang.update_status()

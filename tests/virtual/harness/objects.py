@@ -21,7 +21,10 @@ _PATH = re.compile(
 )
 # By API version: the kinds that have a namespace, and those that have none.
 _BUILT_IN = {
-    "v1": ("Pod Event PersistentVolumeClaim Service LimitRange", "Node Namespace PersistentVolume"),
+    "v1": (
+        "Pod Event PersistentVolumeClaim Service LimitRange ResourceQuota",
+        "Node Namespace PersistentVolume",
+    ),
     "apps/v1": ("Deployment StatefulSet DaemonSet", ""),
     "batch/v1": ("Job CronJob", ""),
     "policy/v1": ("PodDisruptionBudget", ""),

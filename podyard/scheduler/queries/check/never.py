@@ -5,6 +5,7 @@ cure. Where it cannot be proven with little work, it is not said. Only `never_by
 assumes more.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from podyard.model.gang import Membership
 from podyard.model.gang_spec import GangSpec, Topology
 from podyard.model.node import Node
 from podyard.model.pod import Pod
+from podyard.model.quantity import show_amount
 from podyard.model.storage import VolumeClaim
 from podyard.model.volumes import Volume
 from podyard.scheduler.filters import caps, device_classes, pool, unsupported, volume_claims
@@ -64,6 +66,8 @@ def never_together(
     empty: EmptyClusterView, batches: Sequence[Batch], need: int, gang: Gang | None = None
 ) -> str | None:
     """Return why `need` of these pods could never run at once, or None if they might."""
+    if gang and (why := _never_for_later_members(empty, batches, gang)):
+        return why
     if gang and gang.role_minimums and need == gang.missing(gang.spec.min_members):
         if why := _never_for_a_role(empty, batches, gang):
             return why
@@ -139,6 +143,28 @@ def _never_for_a_role(empty: EmptyClusterView, batches: Sequence[Batch], gang: G
             ]
         if all(whys):
             return f"Its gang needs {short} in the role {role}. {whys[0]}"
+    return None
+
+
+def _never_for_later_members(
+    empty: EmptyClusterView, batches: Sequence[Batch], gang: Gang
+) -> str | None:
+    """Return why all the nodes together are too small for the room that the gang starts with."""
+    if not (batches and gang.spec.has_later_members) or gang.has_begun:
+        return None
+    expected: Counter[str] = Counter()
+    for role in gang.spec.roles:
+        expected.update(
+            {r: n * role.expected for r, n in role.shape.requests} if role.shape else {}
+        )
+    with empty.sites_for([batches[0].pod]) as sites:
+        for resource, amount in (expected | Counter(dict(gang.spec.min_resources))).items():
+            total = sum(
+                node.allocatable.get(resource, 0) for node in sites[0].cluster.nodes.values()
+            )
+            if len(sites) == 1 and total < amount:  # or else nodes may be added
+                asked, there = (show_amount(resource, each) for each in (amount, total))
+                return f"Its gang needs room for {asked} {resource}, and all nodes have {there}."
     return None
 
 
