@@ -33,3 +33,13 @@ rules:
   - apiGroups: [podyard]
     resources: [schedulers]
     verbs: [get, update]
+---
+# For Prometheus: the metrics that name namespaces, shares and users, and nothing else.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podyard-metrics
+rules:
+  - apiGroups: [podyard]
+    resources: [schedulers/metrics]
+    verbs: [get]

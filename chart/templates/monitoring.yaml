@@ -14,10 +14,31 @@ spec:
     matchLabels: {{- include "podyard.selector" (list . "") | nindent 6 }}
   endpoints:
     - port: http
+      authorization: {credentials: {name: {{ .Release.Name }}-metrics, key: token}}
       {{- if dig "tls" "certFile" "" .Values.settings }}
       scheme: https
-      tlsConfig: {insecureSkipVerify: true}  # no certificate names a pod's address, and no secret is sent
+      tlsConfig: {insecureSkipVerify: true}  # no certificate names a pod's address
       {{- end }}
+---
+# Prometheus scrapes as this account, which may read the metrics that name shares, and nothing else.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "podyard.metadata" (list . "-metrics") | nindent 2 }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {{- include "podyard.metadata" (list . "-metrics") | nindent 2 }}
+  annotations: {kubernetes.io/service-account.name: {{ .Release.Name }}-metrics}
+type: kubernetes.io/service-account-token
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ .Release.Name }}-metrics
+  labels: {{- include "podyard.labels" (list . "-metrics") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name }}-metrics}
+subjects:
+  - {kind: ServiceAccount, name: {{ .Release.Name }}-metrics, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

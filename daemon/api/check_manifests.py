@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from podyard.daemon.http.replies import Refused
+from podyard.daemon.http.rights import outside
 from podyard.errors import BadInput
 from podyard.kube.list_cache import ListCache
 from podyard.manifests import evictions
@@ -65,7 +65,7 @@ class ClusterFacts(NamedTuple):
     def require(self, namespace: str) -> None:
         """Raise Refused unless the caller may ask about the namespace."""
         if not self.may_see(namespace):
-            raise Refused(403, f"you may not get pods in the namespace {namespace[:80]!r}")
+            raise outside(namespace)
 
     async def with_policies(self, lists: ListCache, request: Json) -> "ClusterFacts":
         """Return a copy with the policies that a request's manifests need. Raises ApiError."""

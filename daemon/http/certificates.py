@@ -102,7 +102,7 @@ class Certificates:
     async def trust_cluster(self, authorities: str) -> None:
         """Accept client certificates from these CAs too, in place of those given before."""
         if authorities != self._cluster_ca:
-            self._cluster_ca, self._tried = authorities, {}  # so that `follow` goes on trying
+            self._cluster_ca = authorities
             await self._reload(await in_thread(self._read))
 
     def outdated(self, link: ssl.SSLObject) -> bool:

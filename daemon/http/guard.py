@@ -178,7 +178,8 @@ class Guard:
         if not (reviewer and reviewer.permitted) or self._context.settings.access.public_metrics:
             return True
         try:
-            return await (await self._identify(request, RouteGroup.API)).sees_everything()
+            caller = await self._identify(request, RouteGroup.API)
+            return not isinstance(caller, ClusterUser) or await caller.may_read_all_metrics()
         except Refused:  # the alerts need the rest, above all while the API server is away
             return False
 

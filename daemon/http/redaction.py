@@ -87,11 +87,13 @@ class Redaction:
     def _may_see_sum(self, fields: dict[str, Any], field: str) -> bool:
         share = fields.get("name") if field == "shares" else fields.get("share")
         sources = set(fields.get("namespaces") or ())
+        seen = self._seen(sources)
+        covered = self._owners.shares.get(str(share), ())
+        if (field == "shares" or share) and not self._seen(covered):
+            return False
         if field == "users" or fields.get("user"):
-            return bool(sources) and self._seen(sources) == sources
-        if field == "shares" or share:
-            return bool(self._seen(self._owners.shares.get(str(share), ())))
-        return not sources or bool(self._seen(sources))
+            return bool(sources) and seen == sources
+        return bool(share or seen or not sources)
 
     def _text(self, text: str) -> str:
         if "/" not in text and " " not in text:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import TypeVar
 
+from podyard.daemon.http.replies import Refused
+
 PRINCIPAL: ContextVar["Principal"] = ContextVar("principal")
 
 _Handler = TypeVar("_Handler", bound=Callable[..., object])
@@ -51,6 +53,12 @@ def for_users(handler: _Handler) -> _Handler:
 def is_for_users(handler: object) -> bool:
     """Return whether a route's handler is marked `for_users`."""
     return hasattr(handler, "for_users")
+
+
+def outside(namespace: str, who: str = "you") -> Refused:
+    """Return the refusal for a call about a namespace that the caller may not see."""
+    hint = "; name yours, as with -n" if namespace == "default" else ""
+    return Refused(403, f"{who} may not get pods in the namespace {namespace[:80]!r}{hint}")
 
 
 def principal() -> Principal:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from podyard.daemon.core.context import DaemonContext
 from podyard.daemon.http.replies import NotYet, Refused
 from podyard.daemon.http.reviewer import DENIAL_SECONDS, Reviewer
-from podyard.daemon.http.rights import Principal
+from podyard.daemon.http.rights import Principal, outside
 from podyard.errors import BadInput
 from podyard.kube.access import Permission
 from podyard.kube.reviews import UserInfo
@@ -45,7 +45,7 @@ class ClusterUser(Principal):
         if not DNS_LABEL.fullmatch(namespace):
             raise BadInput(f"namespace: {namespace[:80]!r} is not the name of a namespace")
         if not (await self._may(_to_get("pods", namespace)) or await self.is_operator()):
-            raise Refused(403, f"{self.name} may not get pods in the namespace {namespace!r}")
+            raise outside(namespace, self.name)
 
     async def require_any_namespace(self) -> None:
         """Raise Refused unless the user may see some namespace."""
@@ -71,6 +71,11 @@ class ClusterUser(Principal):
     async def sees_everything(self) -> bool:
         """Return whether the user may get pods in the whole cluster, or is an operator."""
         return await self._may(_to_get("pods", "")) or await self.is_operator()
+
+    async def may_read_all_metrics(self) -> bool:
+        """Return whether the user may read the series that name namespaces, shares and users."""
+        scrape = self._to_operate("get")._replace(resource="schedulers/metrics")
+        return await self._may(scrape) or await self.sees_everything()
 
     async def is_operator(self) -> bool:
         """Return whether the user may read the routes that are not `for_users`."""

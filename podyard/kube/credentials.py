@@ -2,6 +2,7 @@
 
 The order is the `kubeconfig` setting, KUBECONFIG, the pod's service account, ~/.kube/config.
 Each load reads everything afresh, which is how rotated tokens and certificates are picked up.
+The `kubernetes` package is imported only where it is needed, since it would slow every command.
 """
 
 import base64
@@ -14,7 +15,6 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from urllib.parse import quote
 
-from kubernetes.config import ConfigException, incluster_config
 from yarl import URL
 
 from podyard.errors import BadInput, Unreachable
@@ -54,7 +54,7 @@ class CredentialSource:
             raise Unreachable(f"cannot use {origin}: {error}") from None
         except (AttributeError, LookupError, TypeError):
             raise BadInput(f"cannot use {origin}: it is not a kubeconfig") from None
-        except (ConfigException, OSError, RecursionError, ValueError) as error:
+        except (OSError, RecursionError, ValueError) as error:
             raise BadInput(f"cannot use {origin}: {one_line(error)}") from None
         return credentials
 
@@ -92,8 +92,13 @@ class CredentialSource:
 
 
 def _from_service_account() -> Credentials:
+    from kubernetes.config import ConfigException, incluster_config
+
     found = SimpleNamespace(api_key={}, ssl_ca_cert=None)
-    incluster_config.load_incluster_config(found, try_refresh_token=False)
+    try:
+        incluster_config.load_incluster_config(found, try_refresh_token=False)
+    except ConfigException as error:
+        raise ValueError(error) from None
     return Credentials(
         context="in-cluster",
         server=found.host,
@@ -183,10 +188,11 @@ def _kubeconfig_paths(given: Path | None) -> list[str]:
         if present := [path for path in named if os.path.exists(path)]:
             return present
         raise BadInput(f"kubeconfig {os.pathsep.join(named)} does not exist")
-    if os.environ.get("KUBERNETES_SERVICE_HOST") and os.path.exists(
-        incluster_config.SERVICE_TOKEN_FILENAME
-    ):
-        return []
+    if os.environ.get("KUBERNETES_SERVICE_HOST"):
+        from kubernetes.config import incluster_config
+
+        if os.path.exists(incluster_config.SERVICE_TOKEN_FILENAME):
+            return []
     home = os.path.expanduser("~/.kube/config")
     if os.path.exists(home):
         return [home]

@@ -4,9 +4,6 @@ import base64
 from datetime import datetime
 
 import msgspec
-from kubernetes.config import ConfigException
-from kubernetes.config.exec_provider import ExecProvider
-from kubernetes.config.kube_config import ConfigNode
 
 from podyard.errors import Unreachable
 from podyard.kube.kubeconfig import KubeContext, resolve
@@ -24,13 +21,20 @@ class Issued(msgspec.Struct, rename="camel"):
 
 def run(context: KubeContext, authority: bytes | None) -> Issued:
     """Return what the plugin issues. Raises Unreachable if it fails, as that may pass."""
+    from kubernetes.config import ConfigException
+    from kubernetes.config.exec_provider import ExecProvider
+    from kubernetes.config.kube_config import ConfigNode
+
     plugin = dict(context.user.exec)
     if "/" in (command := plugin.get("command", "")):
         plugin["command"] = str(resolve(command, context.user_file))
     cluster = msgspec.to_builtins(context.cluster)
     del cluster["certificate-authority"]  # a plugin is given the contents, never the path
     cluster["certificate-authority-data"] = base64.b64encode(authority or b"").decode()
-    provider = ExecProvider(ConfigNode("exec", plugin), None, ConfigNode("cluster", cluster))
+    try:
+        provider = ExecProvider(ConfigNode("exec", plugin), None, ConfigNode("cluster", cluster))
+    except ConfigException as error:
+        raise ValueError(error) from None
     try:
         issued = msgspec.convert(provider.run(), Issued)
     except (FileNotFoundError, PermissionError) as error:

@@ -78,10 +78,12 @@ def test_values_reach_the_roles_the_settings_and_the_monitoring(tmp_path):
     for (kind, _, name), each in objects.items():
         assert name.startswith("yard")
         if kind.endswith("RoleBinding"):
-            assert (each["subjects"], each["roleRef"]["name"]) == (account, name)
+            subjects = [account[0] | {"name": name}] if name == "yard-metrics" else account
+            assert (each["subjects"], each["roleRef"]["name"]) == (subjects, name)
     assert [place for _, place, name in objects if name == "yard-staging"] == [None, "a", "b"]
     assert objects["Role", "tools", "yard-lease"]["rules"][1]["resourceNames"] == ["batch"]
-    assert not {"Secret", "StatefulSet", "MutatingWebhookConfiguration"} & {k for k, *_ in objects}
+    assert not {"StatefulSet", "MutatingWebhookConfiguration"} & {k for k, *_ in objects}
+    assert [name for kind, _, name in objects if kind == "Secret"] == ["yard-metrics"]
     policy = objects["MutatingAdmissionPolicy", None, "yard-default-scheduler"]
     assert policy["apiVersion"] == "admissionregistration.k8s.io/v1"
     [container] = objects["Deployment", "tools", "yard"]["spec"]["template"]["spec"]["containers"]
@@ -97,6 +99,12 @@ def test_values_reach_the_roles_the_settings_and_the_monitoring(tmp_path):
     assert objects["PrometheusRule", "tools", "yard"]["spec"] == alerts
     assert json.loads(objects["ConfigMap", "tools", "yard"]["data"]["podyard.json"])["panels"]
     watched = objects["ServiceMonitor", "tools", "yard"]["spec"]
+    secret = objects[
+        "Secret", "tools", watched["endpoints"][0]["authorization"]["credentials"]["name"]
+    ]
+    assert secret["metadata"]["annotations"] == {
+        "kubernetes.io/service-account.name": "yard-metrics"
+    }
     labels = objects["Service", "tools", "yard"]["metadata"]["labels"]
     assert watched["selector"]["matchLabels"].items() <= labels.items()
     assert labels[watched["jobLabel"]] == "podyard"

@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import trustme
+from kubernetes.config import incluster_config
 
 from podyard.errors import BadInput, Unreachable
-from podyard.kube import credentials
 from podyard.kube.credentials import CredentialSource
 
 
@@ -43,8 +43,8 @@ def test_the_order_is_flag_variable_service_account_home(tmp_path, monkeypatch):
     token, authority = tmp_path / "token", tmp_path / "ca.crt"
     token.write_text("pod-token")
     trustme.CA().cert_pem.write_to_path(authority)
-    monkeypatch.setattr(credentials.incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(credentials.incluster_config, "SERVICE_CERT_FILENAME", str(authority))
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(authority))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
     in_pod = CredentialSource(None, None).load()

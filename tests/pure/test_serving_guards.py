@@ -382,3 +382,24 @@ def test_a_client_that_reads_nothing_or_asks_nothing_is_cut_off(site, wire, monk
         with pytest.raises((http.client.IncompleteRead, OSError)):
             reply.read()
         assert silent.sock.recv(1) == b""
+
+
+@pytest.mark.parametrize("name", ["kube-scheduler", "podyard", "someone"])
+def test_the_clusters_ca_gives_none_of_the_rights_of_the_client_ca(site, name, caplog):
+    cluster = trustme.CA()
+    port = site.serve(tls=site.tls, extender=NAMED)
+    site.run(site.servers[port]._certificates.trust_cluster(cluster.cert_pem.bytes().decode()))
+    for issuer in (cluster, cluster.create_child_ca()):
+        tls = site.client(name, issuer)
+        first = site.connect(port, tls)
+        assert ask(first, API, body=b"")[0] == 401
+        resumed = site.connect(port, tls, first.sock.session)
+        assert resumed.sock.session_reused
+        assert [ask(resumed, API)[0], site.status(port, tls, BIND)] == [401, 403]
+
+    tls = site.client("operator")
+    first = site.connect(port, tls)
+    assert ask(first, API)[0] == ask(site.connect(port, tls, first.sock.session), API)[0] == 200
+    site.run(site.servers[port]._certificates.trust_cluster(site.ca.cert_pem.bytes().decode()))
+    assert site.status(port, tls, API) == 200
+    assert "tls.clientCaFile holds the cluster's CA" in caplog.text
