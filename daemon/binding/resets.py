@@ -60,7 +60,11 @@ class Resetter:
         """Try once. Return None if the pod is now past this version, by our write or another's."""
         try:
             async with self._lanes.one(pod.namespace):
-                await _write_something_new(self._context.api, pod)
+                try:
+                    await _write_something_new(self._context.api, pod)
+                except asyncio.CancelledError:  # the watch may show the write before its reply
+                    RESETS.labels(cause).inc()
+                    raise
         except ApiError as error:
             return None if error.outdated else error
         RESETS.labels(cause).inc()
