@@ -6,6 +6,9 @@ from podyard.daemon.api.checks import Checks
 from podyard.daemon.api.explain import Explainer
 from podyard.daemon.api.extender.verbs import Extender
 from podyard.daemon.api.health import Health
+from podyard.daemon.api.job_details import JobDetails
+from podyard.daemon.api.jobs import JobPages
+from podyard.daemon.api.nodes import NodePages
 from podyard.daemon.api.pause import PauseController
 from podyard.daemon.api.share_metrics import ShareMetrics
 from podyard.daemon.api.work_queues import WorkQueueRoutes
@@ -26,6 +29,8 @@ from podyard.daemon.controllers.backfill import BackfillController
 from podyard.daemon.controllers.delegation.parts import delegation
 from podyard.daemon.controllers.gangs import GangController
 from podyard.daemon.controllers.job_watch import JobWatch
+from podyard.daemon.controllers.jobs.archive import Archive
+from podyard.daemon.controllers.jobs.read_model import ReadModel
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.controllers.outcomes.problem_notifier import ProblemNotifier
@@ -70,6 +75,8 @@ def build(context: DaemonContext, pool: Pool) -> Components:
     pool.on_exit.append(reconciler.sweep_now.set)
     notices = Notices(context)
     monitor = Monitor(context, notices)
+    jobs = ReadModel(context)
+    archive = Archive(context, jobs, monitor)
     features = [
         cycle,
         *writing,
@@ -94,6 +101,11 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         notices,
         monitor,  # before all that use it, so that it begins to lead first
         OutcomeRoute(context, monitor),
+        jobs,
+        archive,
+        JobPages(context, jobs, archive),
+        JobDetails(context, jobs, archive, monitor),
+        NodePages(context),
         StagingController(context, monitor),
         StuckPods(context, monitor, notices),
         ProblemNotifier(context, monitor, notices),

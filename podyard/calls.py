@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -13,10 +13,17 @@ from podyard.text import one_line, timestamp
 
 _POLL_SECONDS = 30.0  # short of the minute after which proxies cut a silent request
 _SLACK_SECONDS = 25.0  # the daemon may overstay a timeout while it collects a failed pod's log
+_PAGE = 1000
 
 
 class NoSuchPod(PodyardError):
     """The pod does not exist, and the daemon remembers none of that name."""
+
+    exit_status = 1
+
+
+class NoSuchJob(PodyardError):
+    """The job does not exist, and the daemon remembers none of that name."""
 
     exit_status = 1
 
@@ -71,6 +78,52 @@ class Caller:
                 return reply
             uid = reply["uid"]
 
+    def listed(
+        self, what: str, filters: Mapping[str, str | None], most: int | None = None
+    ) -> Iterator[Any]:
+        """Yield up to `most` rows of /v1/jobs, /v1/nodes or the like, from page after page."""
+        query = {name: value for name, value in filters.items() if value}
+        left = math.inf if most is None else most
+        while left > 0:
+            page = self.get(f"/v1/{what}", query | {"limit": str(min(left, _PAGE))})
+            if not (isinstance(page, dict) and isinstance(page.get(what), list)):
+                raise self._connection.stranger()
+            yield from page[what]
+            if not page["next"]:
+                return
+            left, query["after"] = left - len(page[what]), page["next"]
+
+    def get(self, path: str, query: Mapping[str, str]) -> Any:
+        """Return the reply of a route that always exists."""
+        return self._retry(lambda: self._connection.ask("GET", f"{path}?{_query(query)}"))
+
+    def job(self, namespace: str, name: str, kind: str = "", **query: str) -> Any:
+        """Return one job, with the first page of its members. Raises NoSuchJob."""
+        if not (namespace and name):
+            raise BadInput("the job's name and namespace must not be empty")
+        path = f"/v1/jobs/{_segment(namespace)}/{_segment(name)}?{_query({'kind': kind, **query})}"
+        status, reply = self._retry(
+            lambda: self._connection.call("GET", path, timeout=_SLACK_SECONDS)
+        )
+        if status == 404:
+            raise NoSuchJob(one_line(reply["error"]))
+        if not (isinstance(reply, dict) and "members" in reply):
+            raise self._connection.stranger()
+        return reply
+
+    def members(self, job: Mapping[str, Any]) -> Iterator[Any]:
+        """Yield all the members of a job that `job` has returned."""
+        yield from job["members"]
+        while job["next"]:
+            more = {
+                "uid": job["uid"],
+                "after": job["next"],
+                "limit": str(_PAGE),
+                "explain": "false",
+            }
+            job = self.job(job["namespace"], job["name"], **more)
+            yield from job["members"]
+
     def notices(self, after: str | None, follow: bool) -> Iterator[Any]:
         """Yield the notices after an ID. A gap in the stream is itself reported as a notice."""
 
@@ -106,6 +159,10 @@ class Caller:
                 if failures == 1:
                     self._on_outage(error)
                 time.sleep(min(backoff(failures, 0.1, 2.0), left))
+
+
+def _query(parameters: Mapping[str, str]) -> str:
+    return urlencode({name: value for name, value in parameters.items() if value}, errors="replace")
 
 
 def _segment(text: str) -> str:

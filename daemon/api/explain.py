@@ -1,12 +1,11 @@
 """Serves `podyard explain`. It asks the scheduler, and calls neither the API server nor Redis."""
 
-import asyncio
-import time
 from collections.abc import Iterable, Iterator
 
 import msgspec
 from aiohttp import web
 
+from podyard.daemon.api.stepping import Stepper
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http.replies import NotYet, Refused, as_json
 from podyard.daemon.http.rights import for_users
@@ -19,7 +18,7 @@ class Explainer(Component):
 
     def __init__(self, context: DaemonContext) -> None:
         self._context = context
-        self._turn = asyncio.Lock()
+        self._stepper = Stepper(context)
 
     def routes(self) -> Iterable[web.RouteDef]:
         """Return the explain route."""
@@ -31,16 +30,7 @@ class Explainer(Component):
         if not all(informer.synced.is_set() for informer in context.informers.values()):
             raise NotYet("the cluster has not been read yet")
         namespace, name = request.match_info["namespace"], request.match_info["name"]
-        steps = self._explaining(namespace, name)
-        while True:
-            # However many ask, the loop takes one step of one explanation in each of its rounds.
-            async with self._turn:
-                await asyncio.sleep(0)
-                context.scheduler.set_time(time.time())
-                try:
-                    next(steps)
-                except StopIteration as end:
-                    return as_json(end.value)
+        return as_json(await self._stepper.run(self._explaining(namespace, name)))
 
     def _explaining(self, namespace: str, name: str) -> Steps[Explanation]:
         context = self._context
@@ -48,22 +38,23 @@ class Explainer(Component):
         pod = next((p for p in pods if p.name == name and p.namespace == namespace), None)
         if pod is None:
             raise Refused(404, f"there is no pod {name} in namespace {namespace}")
-        found = yield from context.scheduler.view.explain(pod)
+        view = context.scheduler.view
+        found = yield from view.explain(view.pending.get(pod.uid) or view.with_job(pod))
         facts = list(found.facts)
         if pod.uid in context.unresettable:
             facts.append(context.unresettable[pod.uid])
-        if pod.uid in context.scheduler.view.pending:
-            facts += self._global_reasons()
+        if pod.uid in view.pending:
+            facts += global_reasons(context)
         return msgspec.structs.replace(found, facts=tuple(facts))
 
-    def _global_reasons(self) -> Iterator[str]:
-        """Yield the reasons that keep every pod of ours waiting."""
-        context = self._context
-        if context.settings.dry_run:
-            yield "this is a dry run, so nothing is bound"
-        if context.leadership.paused:
-            yield "podyard is paused; nothing is bound until `podyard resume`"
-        if not context.fenced:
-            yield "nothing is bound until this leader has fenced off the last one's binds"
-        for problem in context.problems:
-            yield f"nothing is bound while this lasts: {problem}"
+
+def global_reasons(context: DaemonContext) -> Iterator[str]:
+    """Yield the reasons that keep every pod of ours waiting."""
+    if context.settings.dry_run:
+        yield "this is a dry run, so nothing is bound"
+    if context.leadership.paused:
+        yield "podyard is paused; nothing is bound until `podyard resume`"
+    if not context.fenced:
+        yield "nothing is bound until this leader has fenced off the last one's binds"
+    for problem in context.problems:
+        yield f"nothing is bound while this lasts: {problem}"

@@ -27,6 +27,12 @@ def matching(field: str, text: str, pattern: str, what: str) -> str:
     return text
 
 
+def limit(request: web.Request, default: int, most: int) -> int:
+    """Return the `limit` parameter, which is the size of a page. A larger one is cut to `most`."""
+    text = request.query.get("limit") or str(default)
+    return min(int(matching("limit", text, "0*[1-9][0-9]{0,8}", "a whole number above 0")), most)
+
+
 def timeout(request: web.Request, default: float) -> float:
     """Return the `timeout` parameter in seconds."""
     text = request.query.get("timeout")

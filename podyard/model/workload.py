@@ -99,6 +99,12 @@ def workload_of(
     )
 
 
+def workload_of_job(job: Job) -> Workload:
+    """Return the workload that a pod of this Job would have, if it had no marks of its own."""
+    owner = Owner("Job", job.name, job.uid, controller=True)
+    return workload_of(job.namespace, job.name, job.uid, job.created, {}, {}, owner, None, job)
+
+
 def _marks_in(labels: Labels, annotations: Labels) -> dict[str, str]:
     """Return the marks. People mix up labels and annotations, so either will do for any."""
     if MARKS.isdisjoint(labels) and MARKS.isdisjoint(annotations):

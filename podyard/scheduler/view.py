@@ -5,7 +5,7 @@ copy one before iterating over it across a change. Answers hold for the schedule
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Collection, Hashable, Iterable, Mapping, Set
 from typing import TypeVar
 
 from podyard.model.job import Job
@@ -15,10 +15,12 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import reservations, volume_claims
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.plugin_runner import before_bind
-from podyard.scheduler.queries import shares
+from podyard.scheduler.queries import line, shares
 from podyard.scheduler.queries.check.shortages import Shortages
 from podyard.scheduler.queries.explain import explain
+from podyard.scheduler.queries.explain.job import explain_job
 from podyard.scheduler.queries.extender import ExtenderQueries
+from podyard.scheduler.queries.node_status import node_status
 from podyard.scheduler.queries.nodes import NodeQueries
 from podyard.scheduler.queries.volumes import volume_trouble
 from podyard.scheduler.queries.what_if import WhatIfQueries
@@ -32,6 +34,8 @@ from podyard.scheduler.values.allocation import Allocation, VolumeGrant
 from podyard.scheduler.values.explanation import Explanation
 from podyard.scheduler.values.feasibility import NeverFits
 from podyard.scheduler.values.gang_status import GangStatus
+from podyard.scheduler.values.job_explanation import JobExplanation
+from podyard.scheduler.values.node_status import NodeStatus
 from podyard.scheduler.values.past_use import PastUseRecord
 from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.share_status import ShareStatus
@@ -41,6 +45,7 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.scheduler.values.volumes import VolumeProgress
 
 T = TypeVar("T", bound=Stored)
+J = TypeVar("J")
 
 
 class SchedulerView:
@@ -71,6 +76,10 @@ class SchedulerView:
     def occupants(self, node: str) -> Mapping[str, Pod]:
         """Return the pods that are bound to the node, or have an allocation on it."""
         return self._cluster.occupants.get(node, {})
+
+    def node_status(self, node: Node) -> NodeStatus:
+        """Return what the node is doing, and what is planned for it."""
+        return node_status(self._backlog, node)
 
     def place_of(self, uid: str) -> tuple[Pod, str] | None:
         """Return the pod as it is counted, and the node that it is counted on."""
@@ -163,6 +172,18 @@ class SchedulerView:
         """Work out afresh why any pod waits, and what would let it start, in bounded steps."""
         return explain.explain(self._backlog, pod)
 
+    def explain_job(self, pod: Pod) -> Steps[JobExplanation]:
+        """Work out the same for the whole job whose next pod to start is this one."""
+        return explain_job(self._backlog, pod)
+
+    def why_in_brief(self, pod: Pod) -> tuple[str, str]:
+        """Return a pending pod's reason as it was last worked out, and a few words for it."""
+        return line.in_brief(self._backlog, pod)
+
+    def in_order(self, jobs: Iterable[tuple[J, Collection[Pod]]]) -> Steps[list[J]]:
+        """Put jobs, each given with its waiting pods, in the order in which they are tried."""
+        return line.in_order(self._backlog, jobs)
+
     def estimated_start(self, pod: Pod) -> str | None:
         """Return the date when a waiting pod could start, if time limits tell it quickly."""
         return explain.estimated_start(self._backlog, pod)
@@ -191,6 +212,12 @@ class SchedulerView:
         pods = (pod for pod in self.occupants(node).values() if not time_limits.is_permanent(pod))
         ends = ((pod, time_limits.expected_end(self._cluster, pod)) for pod in pods)
         return [(pod, end) for pod, end in ends if end > time]
+
+    def time_limit(self, pod: Pod) -> float | None:
+        """Return the seconds for which the pod may run, by its own limits or by the settings."""
+        imposed = time_limits.imposed(self._cluster, pod)
+        limits = time_limits.asked(self._cluster, pod), imposed.seconds if imposed else None
+        return min(filter(None, limits), default=None)
 
     def is_overdue(self, pod: Pod) -> bool:
         """Return whether the pod has outstayed its grace period, and may never leave."""

@@ -5,6 +5,7 @@ from msgspec import field
 from podyard.model.duration import Duration
 from podyard.model.meta import Labels
 from podyard.model.quantity import to_amount
+from podyard.settings.history import check_size
 from podyard.settings.section import Section
 
 
@@ -20,12 +21,7 @@ class MonitorSettings(Section, frozen=True):
     def __post_init__(self) -> None:
         if not self.stuck_after or not self.keep_for:
             raise ValueError("stuckAfter and keepFor must be above zero")
-        try:
-            enough = 2**20 <= self.max_bytes <= 2**50
-        except ValueError as error:
-            raise ValueError(f"maxSize: {error}") from None
-        if not enough:
-            raise ValueError("maxSize must be between 1Mi and 1Pi")
+        check_size(self.max_size)
 
     @property
     def max_bytes(self) -> int:

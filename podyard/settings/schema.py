@@ -13,6 +13,7 @@ from podyard.model.names import DOTTED_NAME, check_namespace
 from podyard.settings.admission import AdmissionSettings
 from podyard.settings.delegation import DelegationSettings
 from podyard.settings.extender import ExtenderSettings
+from podyard.settings.history import HistorySettings
 from podyard.settings.monitor import MonitorSettings
 from podyard.settings.node_shapes import NodeShape
 from podyard.settings.placement import PlacementSettings
@@ -117,6 +118,7 @@ class Settings(PlacementSettings, frozen=True):
     lease: LeaseSettings = LeaseSettings()
     admission: AdmissionSettings = AdmissionSettings()
     monitor: MonitorSettings = MonitorSettings()
+    history: HistorySettings = HistorySettings()
     volumes: VolumeSettings = VolumeSettings()
     planners: PlannerSettings = PlannerSettings()
     delegation: DelegationSettings = DelegationSettings()

@@ -20,6 +20,11 @@ def figure(resource: str, amount: int) -> str:
     return show_amount(resource, amount)
 
 
+def plural(resource: str) -> str:
+    """Return what people call the resource, such as `GPUs` or `memory`."""
+    return "GPUs" if resource.endswith("/gpu") else "CPUs" if resource == "cpu" else resource
+
+
 def in_words(resource: str, amount: int) -> str:
     """Return the amount with its resource, such as `2 GPUs` or `8Gi of memory`."""
     if resource.endswith("/gpu"):

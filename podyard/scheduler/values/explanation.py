@@ -17,7 +17,7 @@ class Advice(Wire, frozen=True):
     """A change that would let the pod start, and the node where it would then fit."""
 
     change: str
-    node: str
+    node: str | None  # None if it is for the pod's whole gang
 
 
 class Explanation(Wire, frozen=True):

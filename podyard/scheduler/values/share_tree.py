@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from podyard.model.pod import Pod
 from podyard.model.quantity import to_amount
+from podyard.model.workload import Workload
 from podyard.settings.placement import PlacementSettings
 from podyard.settings.shares import Share, TimeLimit, claims
 
@@ -96,6 +97,10 @@ class ShareTree:
         job, label = pod.workload, self._user_label
         user = (label and pod.labels.get(label)) or job.user
         return self._payer(pod.namespace, job.share, job.queue, user)
+
+    def payer_of(self, job: Workload) -> Payer:
+        """Return the share and the user of a job that has no pod yet."""
+        return self._payer(job.namespace, job.share, job.queue, job.user)
 
     def share_of(self, pod: Pod) -> ShareNode:
         """Return the share that the pod is charged to."""

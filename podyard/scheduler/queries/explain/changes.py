@@ -76,7 +76,7 @@ def _names(pods: Sequence[Pod]) -> str:
 
 def smallest_changes(cluster: Cluster, pod: Pod) -> Steps[list[Change]]:
     """Find a change to the pod and one to the cluster, smaller first, or else one to both."""
-    of_pod = yield from _search(cluster, pod, edit_pod=True, end_pods=False)
+    of_pod = yield from change_of_pod(cluster, pod)
     if of_pod and of_pod.size == len(list(edits_of_pre_filters(pod))):  # nothing else is in its way
         return [of_pod] if of_pod.size else []
     of_cluster = yield from _search(cluster, pod, edit_pod=False, end_pods=True)
@@ -84,6 +84,11 @@ def smallest_changes(cluster: Cluster, pod: Pod) -> Steps[list[Change]]:
     if not found and (of_both := (yield from _search(cluster, pod, edit_pod=True, end_pods=True))):
         found = [of_both]
     return sorted(found, key=lambda change: change.size)
+
+
+def change_of_pod(cluster: Cluster, pod: Pod) -> Steps[Change | None]:
+    """Find the smallest change that leaves the cluster as it is."""
+    return _search(cluster, pod, edit_pod=True, end_pods=False)
 
 
 def _search(cluster: Cluster, pod: Pod, *, edit_pod: bool, end_pods: bool) -> Steps[Change | None]:
@@ -109,7 +114,7 @@ def _on_node(cluster: Cluster, pod: Pod, row: int, edit_pod: bool, end_pods: boo
         edits += [
             *edits_of_node_selection(pod),
             *edits_of_peer_constraints(pod),
-            *edits_of_taints(node),
+            *edits_of_taints(node.taints),
         ]
     if end_pods:
         edits += edits_of_node_health(pod, node)

@@ -1,6 +1,6 @@
 """The single changes from which `explain` builds its advice."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -28,6 +28,8 @@ def reshaped(pod: Pod, **fields: Any) -> Pod:
 
 def edits_of_pre_filters(pod: Pod) -> Iterator[Edit]:
     """Yield the edits without which a pre-filter keeps the pod from every node."""
+    if pod.workload.hold:
+        yield Edit("release it", lambda p: replace(p, workload=replace(p.workload, hold=False)))
     if pod.gates:
         yield Edit(
             f"remove the scheduling gate {', '.join(pod.gates)}", lambda p: replace(p, gates=())
@@ -57,9 +59,9 @@ def edits_of_peer_constraints(pod: Pod) -> Iterator[Edit]:
         yield _drop_port(port)
 
 
-def edits_of_taints(node: Node) -> Iterator[Edit]:
+def edits_of_taints(taints: Iterable[Taint]) -> Iterator[Edit]:
     """Yield an edit for each taint that an administrator set, but none for an unhealthy node's."""
-    for taint in node.taints:
+    for taint in taints:
         if not taint.is_passing:
             name = f"{taint.key}={taint.value}" if taint.value else taint.key
             yield Edit(f"tolerate the taint {name}:{taint.effect}", _tolerate(taint))

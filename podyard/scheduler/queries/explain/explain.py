@@ -1,26 +1,32 @@
 """Why a pod waits, worked out from the scheduler's present state, which it leaves unchanged."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import resources
 from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.queries.explain.blockers import blockers
 from podyard.scheduler.queries.explain.changes import smallest_changes
+from podyard.scheduler.queries.explain.demand import Start, start_of
 from podyard.scheduler.queries.explain.edits import reshaped
 from podyard.scheduler.queries.explain.gang import gang_facts, quick_to_place, why_gang_waits
+from podyard.scheduler.queries.explain.job_changes import changes_of_job
 from podyard.scheduler.queries.explain.queue_position import reservation_facts
+from podyard.scheduler.queries.explain.scarcity import scarcest, usable_nodes
 from podyard.scheduler.queries.explain.share import share_facts
 from podyard.scheduler.queries.time_facts import limit_facts, maintenance_facts
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.search import estimates
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.amounts import figure, in_words, rounded_down
 from podyard.scheduler.values.explanation import Advice, Ahead, Explanation, as_date
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
-from podyard.text import counted
+from podyard.text import counted, some
 
 _AHEAD_NAMED = 5
 _UNITS_PER_STEP = 500
@@ -28,6 +34,24 @@ _UNITS_PER_STEP = 500
 
 def explain(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
     """Explain any pod, ours or not, in steps between which the cluster may change."""
+    cluster, found = backlog.cluster, explain_without_advice(backlog, pod)
+    if not found.waiting or found.node:
+        return found
+    yield
+    ahead = yield from _ahead_of(backlog, pod)
+    start = start_of(backlog, pod)
+    if start.has_gang:
+        changes = () if found.reason == "InLine" else (yield from _gang_advice(cluster, start))
+    elif blocked := isinstance(select_node(cluster, pod), Unschedulable):
+        changes = yield from advice(cluster, pod)
+    else:
+        changes = ()
+    when = estimated_start(backlog, pod) if start.has_gang or blocked else None
+    return replace(found, ahead=ahead, changes=changes, estimated_start=when)
+
+
+def explain_without_advice(backlog: Backlog, pod: Pod) -> Explanation:
+    """Return the reason, the message and the facts of any pod's explanation."""
     cluster = backlog.cluster
 
     def plainly(waiting: bool, reason: str, message: str, node: str = pod.node) -> Explanation:
@@ -56,21 +80,7 @@ def explain(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
     if ours:
         facts += (*share_facts(backlog, pod), *reservation_facts(backlog, pod))
         facts += (*limit_facts(cluster, pod), *maintenance_facts(cluster, pod))
-    yield
-    ahead = yield from _ahead_of(backlog, pod)
-    start = estimated_start(backlog, pod) if blocked or gang else None
-    changes = (yield from advice(cluster, pod)) if blocked else ()
-    return Explanation(
-        pod.namespace,
-        pod.name,
-        True,
-        why.reason,
-        why.message,
-        facts=facts,
-        ahead=ahead,
-        changes=changes,
-        estimated_start=start,
-    )
+    return Explanation(pod.namespace, pod.name, True, why.reason, why.message, facts=facts)
 
 
 def _allocated(cluster: Cluster, allocation: Allocation) -> str:
@@ -95,10 +105,23 @@ def advice(cluster: Cluster, pod: Pod) -> Steps[tuple[Advice, ...]]:
     return tuple(Advice(change.text, change.node) for change in changes)
 
 
+def _gang_advice(cluster: Cluster, start: Start) -> Steps[tuple[Advice, ...]]:
+    """Find the changes that would let the whole gang start."""
+    if start.impeded:
+        return ()
+    changes = [*(yield from changes_of_job(cluster, start))]
+    usable = usable_nodes(cluster, start)
+    if jobs := (yield from blockers(cluster, start, usable, scarcest(cluster, start, usable)[0])):
+        names = some([each.job for each in jobs], _AHEAD_NAMED)
+        changes.append(f"wait for {counted(len(jobs), 'job')} to end ({names})")
+    return tuple(Advice(change, None) for change in changes)
+
+
 def shortages(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
     """Say what the pod lacks on the nodes that pass the other filters, or on all if none does."""
     table = cluster.table
-    rows = np.flatnonzero(~FILTERS.rejected_nodes(cluster, reshaped(pod, requests=())))
+    weightless = reshaped(pod, requests=())
+    rows = np.flatnonzero(~FILTERS.rejected_nodes(cluster, weightless, Scope(reservations=False)))
     among = f" (of the {counted(len(rows), 'node')} that it may use)"
     if len(rows) in (0, len(table)):
         rows, among = np.arange(len(table)), ""

@@ -1,0 +1,147 @@
+"""Serves pages of jobs: the live ones from the read model, and the ended ones from Redis."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from aiohttp import web
+
+from podyard.daemon.api.stepping import Stepper
+from podyard.daemon.controllers.jobs.archive import Archive
+from podyard.daemon.controllers.jobs.listing import Listing
+from podyard.daemon.controllers.jobs.read_model import ReadModel
+from podyard.daemon.core.context import Component, DaemonContext
+from podyard.daemon.http import queries
+from podyard.daemon.http.replies import as_json
+from podyard.daemon.http.rights import for_users, principal
+from podyard.errors import BadInput
+from podyard.history import jobs
+from podyard.model.job_status import ENDED_STATES, LIVE_STATES, JobStatus
+from podyard.model.meta import Wire
+from podyard.scheduler.values.steps import Steps
+
+ENDED = "ended"
+
+_STATES = (*LIVE_STATES, *ENDED_STATES, ENDED)
+_USUAL_PAGE, _LARGEST_PAGE = 100, 1000
+_WORK_IN_A_STEP, _WORK_OF_A_ROW = 10_000, 100  # where passing over a job is one
+_MOST_SEARCHED = 10_000  # ended jobs in one request; a page may be short for this
+
+
+class JobQuery(NamedTuple):
+    """Which jobs are wanted. An empty field selects all."""
+
+    namespace: str = ""
+    state: str = ""
+    share: str = ""  # with the shares below it
+    user: str = ""
+    search: str = ""  # a part of the name
+    limit: int = _USUAL_PAGE
+    after: str = ""
+
+    @classmethod
+    def of(cls, request: web.Request) -> "JobQuery":
+        """Read a request's parameters. Raises BadInput."""
+        given = {name: request.query.get(name, "") for name in cls._fields if name != "limit"}
+        if given["state"] and given["state"] not in _STATES:
+            raise BadInput(f"state: {given['state'][:40]!r} is not one of {', '.join(_STATES)}")
+        queries.matching("namespace", given["namespace"], "[a-z0-9-]{0,63}", "a namespace")
+        return cls(limit=queries.limit(request, _USUAL_PAGE, _LARGEST_PAGE), **given)
+
+
+class JobPage(Wire, frozen=True):
+    """Some jobs, and the value of `after` that gives the next ones, if there may be more."""
+
+    jobs: list[JobStatus]
+    next: str | None
+
+
+class JobPages(Component):
+    """Serves /v1/jobs."""
+
+    def __init__(self, context: DaemonContext, model: ReadModel, archive: Archive) -> None:
+        self._context, self._model, self._archive = context, model, archive
+        self._stepper = Stepper(context)
+
+    def routes(self) -> Iterable[web.RouteDef]:
+        """Return the route that lists jobs."""
+        return [web.get("/v1/jobs", self._list)]
+
+    async def page(self, query: JobQuery) -> JobPage:
+        """Return the page that the caller of the present request may see."""
+        may_see = await principal().namespace_filter()
+        if query.state == ENDED or query.state in ENDED_STATES:
+            return await self._ended(query, may_see)
+        queries.matching("after", query.after, r"([0-9]{1,18}\.[0-9]{1,9})?", "a page's `next`")
+        number, _, offset = query.after.partition(".")
+        listing = await self._model.listing(int(number) if number else None)
+        return await self._stepper.run(self._live(listing, int(offset or 0), query, may_see))
+
+    @for_users
+    async def _list(self, request: web.Request) -> web.Response:
+        queries.only(request, *JobQuery._fields)
+        return as_json(await self.page(JobQuery.of(request)))
+
+    def _live(
+        self, listing: Listing, offset: int, query: JobQuery, may_see: Callable[[str], bool]
+    ) -> Steps[JobPage]:
+        view, now = self._context.scheduler.view, time.time()
+        state, user, search, shares = (
+            query.state,
+            query.user,
+            query.search,
+            self._below(query.share),
+        )
+        rows: list[JobStatus] = []
+        work = 0
+        for following, job in listing.after(offset, query.namespace):
+            if (work := work + 1) > _WORK_IN_A_STEP:
+                work = 0
+                yield
+            if job.end or (state and job.state != state) or search not in job.workload.name:
+                continue
+            if not may_see(job.workload.namespace):
+                continue
+            if user or shares:
+                payer = job.payer(view.share_tree)
+                if (user and payer.user != user) or (shares and payer.share.name not in shares):
+                    continue
+            if len(rows) == query.limit:
+                self._model.keep(listing)
+                return JobPage(rows, f"{listing.number}.{following - 1}")
+            rows.append(listing.row(job, now))
+            work += _WORK_OF_A_ROW + job.live // 4
+        return JobPage(rows, None)
+
+    async def _ended(self, query: JobQuery, may_see: Callable[[str], bool]) -> JobPage:
+        after = queries.matching("after", query.after, f"({jobs.CURSOR})?", "a page's `next`")
+        await self._model.catch_up()
+        await self._archive.save_ends()
+        shares, size = self._below(query.share), min(query.limit + 1, jobs.PAGE)
+        rows: list[JobStatus] = []
+        for _ in range(_MOST_SEARCHED // jobs.PAGE):
+            found = await self._context.broker.run(jobs.page, query.namespace, after, size)
+            for cursor, job in found:
+                if (
+                    job
+                    and query.state in (ENDED, job.state)
+                    and query.user in ("", job.user)
+                    and query.search in job.name
+                    and (not shares or job.share in shares)
+                    and may_see(job.namespace)
+                ):
+                    if len(rows) == query.limit:
+                        return JobPage(rows, after)
+                    rows.append(job)
+                after = cursor
+            if len(found) < size:
+                return JobPage(rows, None)
+            size = jobs.PAGE
+        return JobPage(rows, after)
+
+    def _below(self, name: str) -> set[str]:
+        """Return the names of a share and of those below it, or none if no share is named."""
+        if not name:
+            return set()
+        shares = self._context.scheduler.view.share_tree.shares.values()
+        return {name, *(each.name for each in shares if any(s.name == name for s in each.path))}

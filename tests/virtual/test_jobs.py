@@ -1,0 +1,97 @@
+"""What users see of jobs: the line, nodes, one job, and the history."""
+
+import re
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.kube import pod_path
+from tests.job_steps import GPU, end_job, end_pod, gpu_nodes, pod_of, submit, wait_job
+
+
+@pytest.fixture
+def ask(command, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", "/nonexistent")
+
+    def run(daemon, *arguments):
+        result = command(*arguments, "--server", daemon.url)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture
+def start(podyard, redis_server):
+    return lambda: podyard.run(redis=redis_server.url).wait_scheduling()
+
+
+def as_in_the_manual(page, command):
+    manual = (Path(__file__).parents[2] / "docs" / page).read_text()
+    return re.search(rf"\$ podyard {command}\n(.*?)```", manual, re.S)[1]
+
+
+def listed(daemon, query=""):
+    return [job["name"] for job in daemon.request(f"/v1/jobs?{query}")[1]["jobs"]]
+
+
+def test_the_line_the_nodes_and_a_gang_are_shown_as_the_manual_has_them(kube, podyard, ask):
+    gpu_nodes(kube, 8)
+    for name in ("nlp", "vision", "students"):
+        kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    daemon = podyard.run(shares={"students": {"caps": {GPU: "4"}}}).wait_scheduling()
+    submit(kube, "sweep", 20, namespace="nlp", limit=3600)
+    kube.wait_all_bound()
+    time.sleep(60)
+    submit(kube, "big", 64, namespace="vision", limit=7200, gang="true")
+    time.sleep(240)
+    submit(kube, "over", 6, namespace="students", limit=3600, gang="true")
+    time.sleep(240)
+    assert ask(daemon, "jobs", "-A") == as_in_the_manual("jobs.md", "jobs -A")
+    assert ask(daemon, "nodes") == as_in_the_manual("jobs.md", "nodes")
+    assert "It needs 64 GPUs, and 44 are free." in ask(daemon, "explain", "job/big", "-n", "vision")
+
+
+def test_a_jobs_end_and_past_outlast_its_objects_and_a_failover(kube, start, ask):
+    gpu_nodes(kube, 1)
+    leader = start()
+    job = submit(kube, "train", 2, user="ann")
+    kube.wait_all_bound()
+    time.sleep(100)
+    evicted = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    kube.patch(pod_path("train-0"), {"status": {"conditions": [evicted]}}, "status")
+    kube.delete(pod_path("train-0"))
+    time.sleep(100)
+    kube.create(pod_of(job, 0, "train-0b"))
+    kube.wait_all_bound()
+    time.sleep(2)
+    leader.kill()
+
+    daemon = start()
+    end_pod(kube, "train-1", 3)
+    time.sleep(2)
+    end_pod(kube, "train-0b", 1)
+    time.sleep(30)
+    assert wait_job(daemon, "train")["ended"] is None  # its Job may try again
+    end_job(kube, job, "Failed", "BackoffLimitExceeded")
+    wait_job(daemon, "train", state="failed")
+    for each in (job, pod_path("train-1"), pod_path("train-0b")):
+        kube.delete(each)
+    time.sleep(2)
+    daemon.kill()
+
+    daemon = start()
+    found = wait_job(daemon, "train", state="failed", reason="BackoffLimitExceeded", user="ann")
+    assert [(event["type"], event["pods"]) for event in found["events"]] == [
+        *(("started", 2), ("evicted", 1), ("started", 1), ("failed", 2))
+    ]
+    assert found["requests"] == {"cpu": "2", GPU: "2"}
+    assert [(m["name"], m["rank"], m["state"]) for m in found["members"]] == [
+        *(("train-0", 0, "evicted"), ("train-0b", 0, "failed"), ("train-1", 1, "failed"))
+    ]
+    assert "First to fail: train-1 (rank 1) on gpu-1" in ask(daemon, "explain", "job/train")
+    assert ask(daemon, "history").splitlines()[1].split()[:5] == [
+        *("default/train", "ann", "failed", "2", "failed")
+    ]
+    assert listed(daemon) == []
