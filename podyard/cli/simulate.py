@@ -4,12 +4,13 @@ import asyncio
 import gc
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 
-from podyard.cli import options, simulate_report, timeline_report
+from podyard.cli import options, simulate_report, timeline_picture, timeline_report
 from podyard.errors import BadInput
 from podyard.manifests import files, swf
 from podyard.manifests.applied import MAX_NEW_PODS, AppliedManifests, Live
@@ -54,6 +55,7 @@ _LIVE_KINDS = (
 @click.argument("paths", nargs=-1, metavar="FILE...")
 @click.option("--each", is_flag=True, help="Judge every pod alone, and list the nodes it fits.")
 @click.option("--timeline", is_flag=True, help="Play the pods through time; report waits and use.")
+@click.option("--picture", type=Path, metavar="FILE.svg", help="Draw the timeline's schedule.")
 @click.option("--owners", is_flag=True, help="Keep a log's users, and give each group a namespace.")
 @click.option("--from-cluster", is_flag=True, help="Lay the files over a live cluster's state.")
 @click.option("-n", "--namespace", default="default", help="For objects that name none.")
@@ -63,6 +65,7 @@ def simulate(
     paths: tuple[str, ...],
     each: bool,
     timeline: bool,
+    picture: Path | None,
     owners: bool,
     from_cluster: bool,
     namespace: str,
@@ -77,6 +80,10 @@ def simulate(
     """
     if each and timeline:
         raise BadInput("--each and --timeline cannot be used together")
+    if picture and not (timeline and picture.suffix.lower() == ".svg"):
+        raise BadInput("--picture needs --timeline, and a name that ends in .svg")
+    if picture and not picture.parent.is_dir():  # said now, since a long log takes minutes
+        raise BadInput(f"cannot write {picture}: there is no folder {picture.parent}")
     if not paths and not from_cluster:
         if sys.stdin.isatty():
             raise BadInput("give a FILE, a folder, - for standard input, or --from-cluster")
@@ -116,7 +123,7 @@ def simulate(
             if not from_cluster and not any(isinstance(o, Pod) for o in scene.objects.values()):
                 origin = float(int(logs[0].start or origin))
             _add_log(scene, logs[0], origin, settings, "" if owners else namespace)
-        return _play(scene, settings, origin, output, warnings, unread)
+        return _play(scene, settings, origin, output, picture, warnings, unread)
     simulation = Simulation(settings, scene.objects.values(), scene.refused, scene.now)
     outcomes = simulation.judge_each() if each else simulation.place_all()
     _warn(warnings)
@@ -143,6 +150,7 @@ def _play(
     settings: Settings,
     origin: float,
     output: str,
+    picture: Path | None,
     warnings: list[str],
     unread: list[str],
 ) -> int:
@@ -162,6 +170,12 @@ def _play(
         click.echo(msgspec.json.encode(found | {"passedOver": unread}))
     else:
         click.echo("\n".join(timeline_report.as_text(found)) + _but(unread))
+    if picture:
+        resource, caption = timeline_report.scarcest(found), timeline_report.headline(found)
+        try:
+            picture.write_bytes(timeline_picture.draw(timeline, resource, caption))
+        except OSError as error:
+            raise BadInput(f"cannot write {picture}: {error.strerror}") from None
     return int(bool(unread) or any(run.node is None for run in runs))
 
 

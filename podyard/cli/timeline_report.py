@@ -102,8 +102,24 @@ def as_text(found: dict[str, Any]) -> Iterator[str]:
     head = "NAMESPACE", "STARTED", "MEAN WAIT", "LONGEST WAIT", "SLOWDOWN", *uses
     parts = [row(name, part) for name, part in found["namespaces"].items()]
     yield from table([head, *parts, row("(all)", found)])
+    yield _summary(found)
+
+
+def scarcest(found: dict[str, Any]) -> str:
+    """Return the resource of which the greatest part was in use."""
+    return str(max(found["use"], key=found["use"].get, default="cpu"))
+
+
+def headline(found: dict[str, Any]) -> str:
+    """Return a `report` in one line."""
+    mean, longest = _time(found["meanWait"]), _time(found["longestWait"])
+    return f"{_summary(found)} Mean wait {mean}, longest {longest}."
+
+
+def _summary(found: dict[str, Any]) -> str:
+    pods = found["pods"]
     backfilled = sum(pod["backfilled"] for pod in pods)
-    yield (
+    return (
         f"{found['started']} of {counted(len(pods), 'pod')} started, {backfilled} by backfill, "
         f"in {spell(found['seconds'])}."
     )

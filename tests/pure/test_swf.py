@@ -1,5 +1,6 @@
 import gzip
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -67,3 +68,33 @@ def test_a_bad_log_is_refused_with_the_cause(text, problem):
 def test_a_log_needs_a_timeline():
     with pytest.raises(BadInput, match="only `simulate --timeline` reads"):
         run(EXAMPLE)
+
+
+def drawn(tmp_path, given):
+    """Return the hints of the picture's boxes and of its areas, each with its element."""
+    run("--timeline", "--picture", tmp_path / "out.svg", given=given)
+    svg = ElementTree.parse(tmp_path / "out.svg")
+    return [
+        {each.findtext("{*}title"): each for each in reversed(svg.findall(f"{{*}}{tag}"))}
+        for tag in ("rect", "polygon")
+    ]
+
+
+def test_the_picture_has_a_box_to_scale_for_each_pod(tmp_path):
+    boxes, _ = drawn(tmp_path, EXAMPLE.read_text())
+    whole = boxes["default/job-3 waited 51m40s and ran 28m20s."]
+    half = boxes["default/job-1 waited 0s and ran 56m40s."]
+    assert float(whole.get("height")) == 2 * float(half.get("height"))
+    assert float(whole.get("width")) == pytest.approx(float(half.get("width")) / 2, abs=0.01)
+
+
+def test_the_picture_of_a_large_run_shows_mean_use(tmp_path, monkeypatch):
+    monkeypatch.setattr("podyard.cli.timeline_picture._MOST_BOXES", 0)
+    _, areas = drawn(tmp_path, f"; MaxProcs: 4\n{JOB}")
+    heights = {point.split(",")[1] for point in areas["started in turn"].get("points").split()}
+    assert heights == {"440.0", "262.0"}  # from the floor to half of the panel, all the way
+
+
+def test_a_timeline_in_which_nothing_runs_is_drawn_too(tmp_path):
+    boxes, _ = drawn(tmp_path, [node_manifest()])
+    assert set(boxes) == {None}
