@@ -1,4 +1,5 @@
-# Without this, no pod is backfilled on its podyard/time-limit annotation, which could not be enforced.
+# Lets podyard write pods' deadlines. Without it the setting timeLimit ends no pod, and the annotation
+# podyard/time-limit lets none backfill or run just before maintenance, as it could not be enforced.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,4 +1,5 @@
 # Lets podyard evict pods for others of higher priority. Without it, preemption is off.
+# Requeuing their Jobs needs nothing more: it is a write to pods/status, which rbac.yaml grants.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

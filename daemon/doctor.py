@@ -139,6 +139,9 @@ async def _nodes(api: Api, settings: Settings) -> Finding:
         return Finding(
             "nodes", "warning", "no node can be used", "add nodes, or check nodeSelector"
         )
+    if bad := next((node for node in nodes if node.maintenance_flaw), None):
+        message = f"{bad.name} takes no work, as its maintenance is bad: {bad.maintenance_flaw}"
+        return Finding("nodes", "warning", message, "`podyard maintenance list` names all such")
     # Kubernetes's own taints come and go, and keep our pods off as much as any.
     shared = [
         node.name
