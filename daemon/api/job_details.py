@@ -112,7 +112,9 @@ class JobDetails(Component):
 
     def _in_memory(self, listing: Listing, job: TrackedJob) -> JobRecord:
         message = job.end.message if job.end else None
-        return JobRecord(listing.row(job, time.time()), message, job.events, (), job.failure)
+        return JobRecord(
+            listing.row(job, time.time()), message, job.events, job.earlier, job.failure
+        )
 
     async def _ended(self, name: JobName, listing: Listing, job: TrackedJob | None) -> JobRecord:
         """Return the stored record, which a restart has not thinned, or else the one in memory."""

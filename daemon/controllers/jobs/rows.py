@@ -55,6 +55,9 @@ def row(view: SchedulerView, job: TrackedJob, position: int | None = None) -> Jo
 def record(view: SchedulerView, job: TrackedJob) -> JobRecord:
     """Return what is stored of the job."""
     members = tuple(map(member, itertools.islice(job.pods(), MEMBERS_KEPT)))
+    if job.earlier:
+        uids = {each.uid for each in members}
+        members = (*members, *(m for m in job.earlier if m.uid not in uids))[:MEMBERS_KEPT]
     message = job.end.message if job.end else None
     return JobRecord(row(view, job), message, job.events, members, job.failure)
 

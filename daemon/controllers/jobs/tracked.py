@@ -16,11 +16,13 @@ from podyard.model.job import Job
 from podyard.model.job_status import (
     CANCELLED,
     HELD,
+    LIVE_STATES,
     RUNNING,
     WAITING,
     FirstFailure,
     JobEvent,
     JobRecord,
+    Member,
     PodCounts,
 )
 from podyard.model.outcome import FAILED, SUCCEEDED
@@ -50,7 +52,19 @@ class TrackedJob:
     """A job's pods by state, and what it must remember of those that have gone."""
 
     __slots__ = (
-        *("done", "end", "events", "failed", "failed_at", "failure", "gone", "held", "jobs", "key"),
+        *(
+            "done",
+            "earlier",
+            "end",
+            "events",
+            "failed",
+            "failed_at",
+            "failure",
+            "gone",
+            "held",
+            "jobs",
+            "key",
+        ),
         *("newest", "peak", "peak_requests", "revision", "running", "sample", "started"),
         *("stopped_at", "submitted", "succeeded", "succeeded_at", "waiting", "workload"),
     )
@@ -64,6 +78,7 @@ class TrackedJob:
         self.running: dict[str, Pod] = {}
         self.done: dict[str, Pod] = {}
         self.gone: tuple[Pod, ...] = ()
+        self.earlier: tuple[Member, ...] = ()  # that had ended, as an earlier leader stored them
         self.sample: Pod | None = None  # the latest live pod, whose share and limits are the job's
         self.jobs: tuple[Job, ...] = ()  # several, under an owner such as a JobSet
         self.succeeded = self.failed = self.peak = 0
@@ -145,7 +160,7 @@ class TrackedJob:
         if uid in self.done:
             return
         state, live = members.state_of(pod), self.live
-        if state not in (WAITING, HELD, RUNNING) and live > self.peak * 1.05:
+        if state not in LIVE_STATES and live > self.peak * 1.05:
             self.peak, self.peak_requests = live, _total(self.live_pods())
         had_run = self.running.pop(uid, None) is not None
         if state != WAITING:  # otherwise it keeps its place
@@ -156,7 +171,7 @@ class TrackedJob:
         self.revision += 1
         if pod.node and not had_run:
             self._note_start(pod.started or now)
-        if state in (WAITING, HELD, RUNNING):
+        if state in LIVE_STATES:
             pods = self.running if pod.node else self.waiting if state == WAITING else self.held
             pods[uid] = self.sample = pod
             if not self.jobs:
@@ -217,6 +232,7 @@ class TrackedJob:
         self.succeeded = max(self.succeeded, job.pods.succeeded)
         self.failed = max(self.failed, job.pods.failed)
         self.failure = record.first_failure or self.failure
+        self.earlier = tuple(each for each in record.members if each.state not in LIVE_STATES)
         later = [event for event in self.events if not last or event.time >= last[0].time]
         if last and (same := [n for n, event in enumerate(later) if event.type == last[0].type]):
             later = later[same[0] + 1 :]  # we saw that one too, a moment later
