@@ -1,6 +1,7 @@
 """Serves POST /v1/check. Workers answer, from a journal that is written only when someone asks."""
 
 import asyncio
+import re
 import secrets
 import time
 from collections.abc import Callable, Iterable
@@ -30,6 +31,7 @@ from podyard.workers.tasks.check_replies import Answer
 
 MAX_REQUESTS = 10_000
 
+_NAMESPACE = re.compile(r'"namespace"\s*:\s*"([a-z0-9-]+)"')  # one that it misses is refused
 _PER_TASK = 250
 _READ_IN_ONE_STEP = 50
 _TASKS_AT_ONCE = 16
@@ -65,7 +67,8 @@ class Checks(Component):
         if self._context.settings.threadiness:  # our own may be starting, or being replaced
             await until(lambda: self._context.dispatcher.workers, _WORKER_START_SECONDS)
         self._require_service()
-        may_see = await principal().namespace_filter()
+        named = {name for each in requests for name in _NAMESPACE.findall(each)}
+        may_see = await principal().namespace_filter(named | {"default"})
         own_slots, reading = asyncio.Semaphore(_TASKS_PER_CALL), asyncio.Lock()
 
         async def ask(at: int) -> list[Answer]:

@@ -155,7 +155,7 @@ class Access:
         if tried_token:
             problem = "neither the cluster nor podyard accepts this token"
         elif refusal.status == 401:
-            problem = f"without Kubernetes credentials, {refusal}"
+            problem = f"{refusal}; Kubernetes credentials would do too"
         headers = {"WWW-Authenticate": 'Basic realm="podyard"', ACCEPTS: accepted}
         return Refused(401, problem, headers)
 

@@ -54,6 +54,8 @@ class Redaction:
 
     def apply(self, value: Any, field: str = "", namespace: str | None = None) -> Any:
         """Return what may be shown of a field's value, in an object of the namespace."""
+        if isinstance(value, str) and field == "reservedFor":  # a gang's name may be any text
+            return value if self._seen([value.partition("/")[0]]) else ANOTHER_JOB
         if isinstance(value, str):
             unowned_user = field == "users" and not namespace
             return HIDDEN if unowned_user and self._visible is not None else self._text(value)

@@ -66,6 +66,7 @@ class Reviewer:
         self.authorities = ""  # of the cluster's client certificates, as PEM
         self._users = _Cache[UserInfo | None](50_000)
         self._rights = _Cache[bool](200_000)
+        self._namespaces = _Cache[str](50_000)
         self._budgets = _Cache[RateLimit](10_000)
         self._rate, self._bad_tokens = RateLimit(*ALL_REVIEWS), RateLimit(*BAD_TOKENS)
         self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
@@ -112,6 +113,8 @@ class Reviewer:
         async def review(need: Permission) -> None:
             answers[need] = await self._ask(lambda: reviews.allows(self._api, user, need))
             self._rights.put((who, need), answers[need])
+            if answers[need] and need.namespace:
+                self._namespaces.put(user.username, need.namespace)
 
         unknown = list(filter(is_unknown, needs))
         for at in range(0, len(unknown), _BATCH):
@@ -119,6 +122,10 @@ class Reviewer:
             async with self._locks.setdefault(user.username, asyncio.Lock()):
                 await asyncio.gather(*map(review, filter(is_unknown, unknown[at : at + _BATCH])))
         return [answers[need] for need in needs]
+
+    def last_namespace(self, username: str) -> str:
+        """Return the namespace in which a user was last allowed something, if any."""
+        return self._namespaces.get(username)[0] or ""
 
     def _charge(self, source: Hashable) -> tuple[RateLimit, ...]:
         own = self._budgets.get(source)[0] or RateLimit(*BAD_TOKENS_OF_ONE_SOURCE)

@@ -21,8 +21,11 @@ class Principal:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    async def namespace_filter(self) -> Callable[[str], bool]:
-        """Return a test for the namespaces that the caller may see, to use before paging."""
+    async def namespace_filter(self, among: set[str] | None = None) -> Callable[[str], bool]:
+        """Return a test for the namespaces that the caller may see, to use before paging.
+
+        Each costs a review, so give `among` if only those can matter.
+        """
         return lambda _: True
 
     async def visible(self, namespaces: Iterable[str]) -> set[str]:

@@ -24,11 +24,14 @@ class ClusterUser(Principal):
         super().__init__(info.username)
         self.info, self._reviewer, self._context = info, reviewer, context
 
-    async def namespace_filter(self) -> Callable[[str], bool]:
+    async def namespace_filter(self, among: set[str] | None = None) -> Callable[[str], bool]:
         """Return a test for the namespaces that the user may see."""
         if await self.sees_everything():
             return lambda _: True
-        return (await self.visible(self._namespaces())).__contains__
+        if among is None:
+            return (await self._permitted("pods", self._namespaces())).__contains__
+        existing = among.intersection(self._namespaces())
+        return (await self._permitted("pods", existing, DENIAL_SECONDS)).__contains__
 
     async def visible(self, namespaces: Iterable[str]) -> set[str]:
         """Return those of the namespaces that the user may see."""
@@ -51,9 +54,12 @@ class ClusterUser(Principal):
         """Raise Refused unless the user may see some namespace."""
         if await self.sees_everything():
             return
-        # Most users and service accounts have their namespace in their name or a group's.
-        hints = " ".join((self.name, *self.info.groups))
-        names = sorted(self._namespaces(), key=lambda name: name not in hints)
+        names = self._namespaces()
+        # Service accounts, and many people, have their namespace in their name or a group's.
+        words = {word for name in (self.name, *self.info.groups) for word in name.split(":")}
+        words.add(self._reviewer.last_namespace(self.name))
+        if await self._permitted("pods", words.intersection(names)):
+            return
         for at in range(0, len(names), _SEARCHED_AT_ONCE):
             if await self._permitted("pods", names[at : at + _SEARCHED_AT_ONCE]):
                 return

@@ -60,6 +60,11 @@ def test_rows(field, row, kept):
     assert shown({field: [row]}) == {field: [row] * kept}
 
 
+def test_a_node_does_not_show_any_part_of_a_gangs_name():
+    nodes = [{"reservedFor": "nlp/the big one"}, {"reservedFor": "vision/ours"}]
+    assert shown(nodes) == [{"reservedFor": "a job of another group"}, nodes[1]]
+
+
 def test_what_is_nested_is_cut_down():
     node = {"reservedFor": {"namespace": "nlp"}, "namespaces": ["nlp", "vision"], "users": {"a": 1}}
     assert shown(node) == {"reservedFor": None, "namespaces": ["vision"], "users": None}
