@@ -49,6 +49,7 @@ _STALLED = Unschedulable(
 )
 
 PREEMPTED = Counter("podyard_preempted_pods", "Pods deleted to make room for a higher priority.")
+RECLAIMED = Counter("podyard_reclaimed_pods", "Pods deleted to give a share its guarantee.")
 
 
 class _NotNow(Exception):
@@ -174,7 +175,8 @@ class VictimsStage(Stage):
             bindings = tuple(Binding(Target.of(e.pod), e.node) for e in served if stale)
             writes = tuple(write for each in served for write in self._volume_writes(each))
             victims = tuple(map(Target.of, left))
-            requeues = requeues_for(self._view, attempt.allocation.victims, partial(_cause, pod))
+            cause = partial(_cause, pod, attempt.allocation.victims)
+            requeues = requeues_for(self._view, attempt.allocation.victims, cause)
             request = PreemptionRequest(
                 Target.of(pod), attempt.node, victims, bindings, writes, requeues
             )
@@ -208,10 +210,12 @@ class VictimsStage(Stage):
         pod, node = attempt.pod, attempt.node
         for victim in attempt.allocation.victims:
             if victim.uid in evicted:
-                PREEMPTED.inc()
+                reclaimed = _is_reclaimed(victim, pod)
+                (RECLAIMED if reclaimed else PREEMPTED).inc()
                 log.info("preempted", pod=victim.full_name, by=pod.full_name, node=node)
                 # By UID: the victim's owner may have no right to names in other namespaces.
                 message = f"Preempted by pod {pod.uid} on node {victim.node or node}"
+                message += ", to reclaim borrowed room" if reclaimed else ""
                 self._context.record_event(victim, "Normal", "Preempted", message)
 
     # Failures
@@ -252,10 +256,17 @@ class VictimsStage(Stage):
             self._permission_in_doubt.set()
 
 
-def _cause(preemptor: Pod, namespace: str) -> str:
+def _is_reclaimed(victim: Pod, preemptor: Pod) -> bool:
+    """Return whether it takes a guarantee, and not just a priority, to evict the pod."""
+    return victim.priority >= preemptor.priority
+
+
+def _cause(preemptor: Pod, victims: Iterable[Pod], namespace: str) -> str:
     """Say to a victim's owner who took the room. Names in another namespace are not theirs."""
     job = preemptor.workload
     who = f"{job.kind} {job.name}"
     if preemptor.namespace != namespace:
         who = f"pod {preemptor.uid} of another namespace"
+    if any(each.namespace == namespace and _is_reclaimed(each, preemptor) for each in victims):
+        return f"Reclaimed by {who}, which stays within its guarantee. This room was borrowed."
     return f"Preempted by {who}, which has the higher priority {preemptor.priority}."

@@ -19,6 +19,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.actions import allocate, extender, preempt
 from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.cycle import SchedulingCycle
+from podyard.scheduler.actions.reclaim import ReclaimRetries
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.planned_sets import PodSets
@@ -70,6 +71,7 @@ class Scheduler:
         self._gang_expiry = GangExpiry(self._backlog.gangs, settings)
         self._refresh = Refresh(self._backlog)
         self._window_ends = WindowEnds(self._backlog)
+        self._reclaim = ReclaimRetries(self._backlog, in_real_time=stopwatch is not None)
         self._past_use = self._cluster.index(PastUse)
         self._stopwatch = stopwatch
         self._may_bind = True
@@ -149,7 +151,7 @@ class Scheduler:
         clock = now if monotonic is None else monotonic
         timed = [self._backlog.timers.tick, self._window_ends.tick, self._tick_upkeep]
         if self._may_bind:
-            timed += [self._tick_gangs, self._backfill.tick]
+            timed += [self._tick_gangs, self._reclaim.tick, self._backfill.tick]
             timed += [self._refresh.tick] if self._stopwatch else []
         else:
             self._gang_expiry.stop()

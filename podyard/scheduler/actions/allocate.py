@@ -16,7 +16,7 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 # These wait for capacity that is still in use, so they take none from a pod that is being bound.
 _WAITING_KINDS = AllocationKind.NOMINATION, AllocationKind.PLACEHOLDER
 # A reservation or a throttle only stops the allocations that come after it.
-_ALREADY_ALLOCATED = Scope(reservations=False, rechecking=True, throttling=False)
+_ALREADY_ALLOCATED = Scope(reservations=False, headroom=False, rechecking=True, throttling=False)
 
 
 def attempt(backlog: Backlog, unit: Unit, progress: Progress) -> Decision | Unschedulable | None:

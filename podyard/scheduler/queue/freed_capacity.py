@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from podyard.model.pod import Pod
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import VictimPolicy, policy_for
+from podyard.scheduler.state.evictable import ByPriority, VictimPolicy
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.values.events import CapacityFreed, Event
 
@@ -37,7 +37,7 @@ class FreedCapacity:
         cluster = self._cluster
         # A nominated pod has its victims already, so only capacity that is free can help it.
         preempts = pod.may_preempt and not (cluster.no_preemption or cluster.nomination(pod.uid))
-        policy = policy_for(cluster, pod) if preempts else None
+        policy = ByPriority(cluster, pod.priority) if preempts else None
         for resource, amount in pod.shape.requests:
             key = resource, policy.key if policy else None
             if key not in self._most:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters import caps, headroom
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import later_members, placement
@@ -45,13 +46,20 @@ def recheck(
             return elsewhere
         # A rival may be the very pod that this one has to run beside, so it is also tried in place.
         awaited = dict.fromkeys(map(frozenset, terminating.awaited_by(cluster, nominations)))
+        first = nominated[0]
+        if limits := [*caps.events(cluster, first), *headroom.events(cluster, first)]:
+            # Other nominations count against those too, until their own victims have gone.
+            awaited[frozenset(terminating.leaving(cluster))] = None
         for aside, gone in product([rivals, []] if rivals else [rivals], awaited):
             if _first_unready(cluster, places, scope, without=[*gone, *aside]) is None:
-                message = f"Waiting for pods of lower priority to leave node {unready}."
+                victims = (victim for each in nominations for victim in each.victims)
+                reclaims = any(victim.priority >= first.priority for victim in victims)
+                whom = "borrowing pods" if reclaims else "pods of lower priority"
+                message = f"Waiting for {whom} to leave node {unready}."
                 if unit.gang:
-                    message = "Its gang waits for pods of lower priority to leave."
+                    message = f"Its gang waits for {whom} to leave."
                 # A gang needs every node, so watching one spares it a recheck for each victim.
-                requeue_on = CapacityFreed(unready), *events
+                requeue_on = CapacityFreed(unready), *events, *limits
                 return Unschedulable(WAITING_FOR_PREEMPTION, message, requeue_on)
     evicted = (victim for each in nominations for victim in each.victims if not victim.terminating)
     if any(cluster.is_overdue(cluster.bound.get(victim.uid, victim)) for victim in evicted):

@@ -1,4 +1,4 @@
-"""Who may be evicted for whom. Nothing else in the scheduler decides that.
+"""What a policy for victims is, and the policy of priorities. victim_policy.py chooses one.
 
 Some things hold under every policy, and so are no part of one: `Evictable` says which pods podyard
 may evict at all, and the search for victims sees to disruption budgets and to whole gangs.
@@ -26,6 +26,7 @@ class Tier(NamedTuple):
 
     priority: int
     terminating: bool
+    age: int = 0  # it rises with the time that they have run, where that counts
 
 
 class Evictable:
@@ -87,12 +88,20 @@ class Evictable:
 class VictimPolicy(Protocol):
     """The pods that one preemptor may evict."""
 
-    @property
-    def key(self) -> Hashable:
-        """Return a value that policies share only if they allow the same victims, for caches."""
+    reclaims: bool  # whether the preemptor stays within a guarantee
 
-    def allows(self, victim: Pod, chosen: Sequence[Pod] = ()) -> bool:
-        """Return whether the pod may be evicted in addition to the victims chosen so far."""
+    @property
+    def key(self) -> float:
+        """Return a priority that no victim reaches, by which bounds can be cached."""
+
+    def allows(self, victim: Pod) -> bool:
+        """Return False if the pod may not be evicted, whichever others are."""
+
+    def taker(self, chosen: Sequence[Pod] = ()) -> Callable[[Pod], bool]:
+        """Return a test of whether a pod may go besides `chosen` and those that it has passed."""
+
+    def unfairness(self, victims: Sequence[Pod], chosen: Sequence[Pod] = ()) -> int | None:
+        """Return 0 for victims of first choice, more for others, and None if not all may go."""
 
     def tiers(self) -> Sequence[Tier]:
         """Return the groups of possible victims, the cheapest to evict first."""
@@ -107,15 +116,22 @@ class VictimPolicy(Protocol):
 class ByPriority:
     """Kubernetes's policy: a pod may evict any number of pods of lower priority."""
 
-    def __init__(self, cluster: Cluster, priority: int) -> None:
+    def __init__(self, cluster: Cluster, priority: float) -> None:
+        self.reclaims = False
         self._cluster, self._priority = cluster, priority
 
     @property
-    def key(self) -> Hashable:
-        return ByPriority, self._priority
+    def key(self) -> float:
+        return self._priority
 
-    def allows(self, victim: Pod, chosen: Sequence[Pod] = ()) -> bool:
+    def allows(self, victim: Pod) -> bool:
         return self._outranks(victim.priority)
+
+    def taker(self, chosen: Sequence[Pod] = ()) -> Callable[[Pod], bool]:
+        return self.allows
+
+    def unfairness(self, victims: Sequence[Pod], chosen: Sequence[Pod] = ()) -> int | None:
+        return 0
 
     def tiers(self) -> Sequence[Tier]:
         tiers = self._cluster.index(Evictable).tiers()
@@ -132,11 +148,6 @@ class ByPriority:
         return priority < self._priority
 
 
-def policy_for(cluster: Cluster, preemptor: Pod) -> VictimPolicy:
-    """Return the policy under which the pod preempts."""
-    return ByPriority(cluster, preemptor.priority)
-
-
 def possible_victims(cluster: Cluster, policy: VictimPolicy, node: str) -> list[Pod]:
     """Return the pods on the node that could each be evicted, and be counted on to leave."""
     includes = cluster.index(Evictable).includes
@@ -146,18 +157,15 @@ def possible_victims(cluster: Cluster, policy: VictimPolicy, node: str) -> list[
 
 def allowed_together(policy: VictimPolicy, pods: Iterable[Pod], chosen: Sequence[Pod]) -> list[Pod]:
     """Return the pods that the policy allows, each in addition to those before it and `chosen`."""
-    taken = list(chosen)
-    for pod in pods:
-        if policy.allows(pod, taken):
-            taken.append(pod)
-    return taken[len(chosen) :]
+    return list(filter(policy.taker(chosen), pods))
 
 
 def count_matching(
     cluster: Cluster, policy: VictimPolicy, key: Hashable, test: Callable[[Pod], bool]
 ) -> Column:
-    """Return, for each node, how many possible victims pass the test that `key` stands for."""
+    """Return, for each node, at most how many victims pass the test that `key` stands for."""
+    loosest = ByPriority(cluster, policy.key)
     return cluster.table.by_node(
         ("possible victims", key, policy.key, cluster.store.revision(Namespace)),
-        lambda node: sum(map(test, possible_victims(cluster, policy, node))),
+        lambda node: sum(map(test, possible_victims(cluster, loosest, node))),
     )

@@ -6,8 +6,9 @@ from fnmatch import fnmatchcase
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.gangs import GangIndex, role_of
 from podyard.scheduler.state.shares import NOTHING, Shares
-from podyard.scheduler.values.share_tree import Amounts, ShareNode, amounts_of
+from podyard.scheduler.values.share_tree import Amounts, ShareNode
 
 Requests = Iterable[tuple[str, int]]
 
@@ -27,8 +28,8 @@ class Guarantees:
         self.devices |= {r for r in capacity if any(fnmatchcase(r, each) for each in patterns)}
         self.scaled: dict[str, dict[str, int]] = {}  # by share, if it has a guarantee
         room = Counter(capacity)
-        for entry in settings.headroom:
-            room.subtract(amounts_of(entry.resources))
+        for _, amounts in cluster.share_tree.headroom:
+            room.subtract(amounts)
         self._divide(+room, top)
         none = dict.fromkeys(self.devices, 0)
         self.limits = {name: none | amounts for name, amounts in self.scaled.items()}
@@ -82,6 +83,18 @@ def total_of(pods: Sequence[Pod]) -> tuple[tuple[str, int], ...]:
     return tuple(total.items())
 
 
+def demand_of(cluster: Cluster, pods: Sequence[Pod]) -> tuple[tuple[str, int], ...]:
+    """Return what the pods would take, with the room for a starting gang's later members."""
+    gang = cluster.index(GangIndex).of(pods[0]) if pods[0].gang else None
+    if not (gang and gang.spec.has_later_members) or gang.has_begun:
+        return total_of(pods)
+    whole, have = Counter(dict(total_of(pods))), Counter(map(role_of, pods))
+    for role in gang.spec.roles:
+        if role.shape and (later := role.expected - have[role.name]) > 0:
+            whole.update({resource: later * amount for resource, amount in role.shape.requests})
+    return tuple((whole | Counter(dict(gang.spec.min_resources))).items())
+
+
 def guarantor(cluster: Cluster, pods: Sequence[Pod]) -> ShareNode | None:
     """Return the lowest share within whose guarantee the pods would stay if they all started."""
     tree = cluster.share_tree
@@ -90,7 +103,11 @@ def guarantor(cluster: Cluster, pods: Sequence[Pod]) -> ShareNode | None:
     share = tree.share_of(pods[0])
     if not share.path[-1].guarantee or any(tree.share_of(pod) is not share for pod in pods[1:]):
         return None
-    limits, used, total = guarantees(cluster).limits, cluster.index(Shares).used, total_of(pods)
+    limits, used, total = (
+        guarantees(cluster).limits,
+        cluster.index(Shares).used,
+        demand_of(cluster, pods),
+    )
     for each in share.path:
         if covers(limits.get(each.name, NOTHING), used.get(each.name, NOTHING), total):
             return each

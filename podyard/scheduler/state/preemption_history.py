@@ -1,5 +1,6 @@
 """What went wrong with earlier preemptions, so that they are not simply repeated."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
@@ -18,6 +19,7 @@ class PreemptionHistory:
     def __init__(self) -> None:
         self.refused_deletions: Counter[str] = Counter()  # by the victim's UID
         self.barred: dict[str, tuple[float, str]] = {}  # until when each may not evict, and why
+        self.next_of_age = math.inf  # when a borrower that some unit waits for may be reclaimed
         self._refused_until: dict[str, float] = {}
         self._have_evicted: set[str] = set()
         self._failures: dict[str, Counter[str]] = defaultdict(Counter)  # by preemptor and cause

@@ -79,6 +79,7 @@ class ShareTree:
         self.has_time_limits = any(each.default or each.max for each in limits)
         self.has_caps = any(share.caps or share.user_caps for share in self.shares.values())
         self.has_max_priority = any(s.max_priority is not None for s in self.shares.values())
+        self.headroom = [(h.min_priority, amounts_of(h.resources)) for h in settings.headroom]
         self._claims = {
             namespace: sorted(names, key=lambda name: not settings.shares[name].default)
             for namespace, names in claims(settings.shares).items()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import caps, registry
+from podyard.scheduler.filters import caps, headroom, registry
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check.causes import causes_of
 from podyard.scheduler.queries.check.effort import spend, steps_for
@@ -118,6 +118,8 @@ class _DryRun:
         left = batch.copies - self._placed[pod.uid]
         if over_cap := caps.excess(cluster, pod, left):
             return (over_cap,)
+        if kept := headroom.excess(cluster, pod, left):
+            return (kept.message,)
         if not last or (left > 1 and (entangled(pod) or pod.gang)):
             return () if self._place_one(batch) else self._why_not_placed(batch)
         # Nothing comes after this batch, so counting will do.

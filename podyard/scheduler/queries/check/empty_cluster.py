@@ -13,7 +13,7 @@ from podyard.model.pod import Pod
 from podyard.model.quantity import to_capacity
 from podyard.scheduler.filters.node_affinity import HOSTNAME
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import Evictable, policy_for
+from podyard.scheduler.state.evictable import ByPriority, Evictable
 from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.state.time_limits import is_permanent
 from podyard.settings.node_shapes import NodeShape
@@ -72,7 +72,7 @@ class EmptyClusterView:
         ours = (pod for pod in pods if pod.scheduler == live.settings.scheduler_name)
         first = max((p for p in ours if p.may_preempt), key=lambda p: p.priority, default=None)
         if first and live.settings.preemption.victims != "none":
-            policy, evictable = policy_for(self._own, first), self._own.index(Evictable)
+            policy, evictable = ByPriority(self._own, first.priority), self._own.index(Evictable)
             if policy.tiers():
                 leaving += [o.uid for o in occupants if policy.allows(o) and evictable.includes(o)]
         with self._own.begin() as tx:

@@ -28,6 +28,7 @@ from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.group_priority import with_group_priority
+from podyard.scheduler.state.guarantees import guarantor
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.values.feasibility import Feasibility
 from podyard.scheduler.values.journal import STORED
@@ -63,6 +64,7 @@ def feasibility_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
     """Judge pods that would be created in this order. Raises TooMuchWork."""
     if rejected := next((batch for batch in batches if batch.rejection), None):
         return Feasibility("never", rejected.says(rejected.rejection))
+    batches = [replace(each, pod=cluster.with_bounded_priority(each.pod)) for each in batches]
     batches = sorted(batches, key=lambda batch: -batch.pod.priority)
     with joining_gangs(cluster, batches) as gangs:
         try:
@@ -75,6 +77,7 @@ def feasibility_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
             return Feasibility("now")
         if error := _why_never(cluster, batches, gangs):
             return Feasibility("never", error, tuple(each for each in reasons if each != error))
+        reasons += _may_reclaim(cluster, batches, gangs)
         start = None
         with suppress(TooMuchWork):
             start = _start(cluster, batches, gangs)
@@ -94,6 +97,22 @@ def _with_time_facts(cluster: Cluster, batches: Sequence[Batch], found: Feasibil
         warnings=(*found.warnings, *dict.fromkeys(warnings)),
         reasons=(*found.reasons, *dict.fromkeys(reasons)),
     )
+
+
+def _may_reclaim(
+    cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, GangBatches]
+) -> tuple[str, ...]:
+    """Say so if the first pod or gang stays within a guarantee, and so need not wait its turn."""
+    first = batches[0].pod
+    if not (cluster.share_tree.has_guarantees and first.may_preempt) or cluster.no_preemption:
+        return ()
+    pods = [first]
+    if first.gang and isinstance(need := (members := gangs[first.gang.key]).need, int):
+        pods = [each.pod for each in members.batches for _ in range(min(each.copies, need))][:need]
+    if not (share := guarantor(cluster, pods)):
+        return ()
+    within = f"It stays within the guarantee of {share.title(first.namespace)}"
+    return (batches[0].says(f"{within}, so it may reclaim room from borrowers."),)
 
 
 def _incomplete(gangs: Iterable[GangBatches]) -> Iterator[str]:

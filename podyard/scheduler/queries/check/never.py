@@ -19,7 +19,14 @@ from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount
 from podyard.model.storage import VolumeClaim
 from podyard.model.volumes import Volume
-from podyard.scheduler.filters import caps, device_classes, pool, unsupported, volume_claims
+from podyard.scheduler.filters import (
+    caps,
+    device_classes,
+    headroom,
+    pool,
+    unsupported,
+    volume_claims,
+)
 from podyard.scheduler.filters.filter import FilterChain, Flags
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check import own_constraints
@@ -47,7 +54,7 @@ def never_alone(empty: EmptyClusterView, pod: Pod) -> str | None:
     spend(cluster, steps_for(pod))
     if unschedulable := pool.pre_filter(cluster, pod) or unsupported.pre_filter(cluster, pod):
         return unschedulable.message
-    return caps.excess(cluster, pod, alone=True) or _on_no_node(empty, pod, _PERMANENT)
+    return _past_limits(cluster, pod) or _on_no_node(empty, pod, _PERMANENT)
 
 
 def never_fits(empty: EmptyClusterView, pod: Pod) -> str | None:
@@ -188,13 +195,13 @@ def _too_many(need: int, most: int, gang: Gang | None, topology: str) -> str:
 
 def _over_cap(cluster: Cluster, classes: Sequence[Batch], need: int) -> str | None:
     if len(classes) == 1:
-        return caps.excess(cluster, classes[0].pod, need, alone=True)
-    if len({batch.pod.namespace for batch in classes}) > 1:
-        return None
-    unschedulable = bounds.over_cap(
-        Cluster(cluster.settings), [[r.pod] * r.copies for r in classes], need
-    )
-    return unschedulable.message if unschedulable else None
+        return _past_limits(cluster, classes[0].pod, need)
+    least = bounds.least_total(cluster, [[each.pod] * each.copies for each in classes], need)
+    return _past_limits(cluster, least) if least else None
+
+
+def _past_limits(cluster: Cluster, pod: Pod, copies: int = 1) -> str | None:
+    return caps.excess(cluster, pod, copies, alone=True) or headroom.never(cluster, pod, copies)
 
 
 def _merged(cluster: Cluster, batches: Sequence[Batch], gang: Gang | None) -> list[Batch]:

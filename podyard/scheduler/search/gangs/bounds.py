@@ -10,18 +10,19 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
-from podyard.scheduler.filters import caps, resources, same_topology
+from podyard.scheduler.filters import caps, headroom, resources, same_topology
 from podyard.scheduler.filters.filter import Filter, FilterChain, Flags
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
 from podyard.scheduler.search import work
 from podyard.scheduler.search.pod import why_no_node
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import Amounts, VictimPolicy, policy_for
+from podyard.scheduler.state.evictable import Amounts, VictimPolicy
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.node_table import MOST, Column, Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.topology.domain_counts import domains_of
 from podyard.scheduler.state.topology.terms import terms_of
+from podyard.scheduler.state.victim_policy import policy_for
 from podyard.scheduler.values.unschedulable import INVALID_GANG, Rejection, Unschedulable
 
 EquivalenceClass = Sequence[Pod]  # equivalent members, best rank first
@@ -51,9 +52,20 @@ def classes_of(
 
 
 def over_cap(
-    cluster: Cluster, classes: Sequence[EquivalenceClass], need: int
+    cluster: Cluster, classes: Sequence[EquivalenceClass], need: int, scope: Scope = DEFAULT_SCOPE
 ) -> Unschedulable | None:
-    """Return why not, if even the smallest `need` members would pass their namespace's cap."""
+    """Return why not, if even the smallest `need` members would pass a cap or take the headroom."""
+    if not (least := least_total(cluster, classes, need)):
+        return None
+    why = caps.pre_filter(cluster, least, scope)
+    return why or (headroom.excess(cluster, least) if scope.headroom else None)
+
+
+def least_total(cluster: Cluster, classes: Sequence[EquivalenceClass], need: int) -> Pod | None:
+    """Return one pod that asks for the least that `need` members could, if they have one payer."""
+    firsts = [members[0] for members in classes]
+    if len({caps.equivalence_key(cluster, pod, DEFAULT_SCOPE) for pod in firsts}) != 1:
+        return None
     asked = [dict(members[0].shape.requests) for members in classes]
     totals = {}
     for resource in sorted({name for requests in asked for name in requests}):
@@ -62,7 +74,7 @@ def over_cap(
         )
         totals[resource] = sum(sorted(sizes)[:need])
     least = Shape(tuple((resource, amount) for resource, amount in totals.items() if amount))
-    return caps.pre_filter(cluster, replace(classes[0][0], shape=least))
+    return replace(max(firsts, key=lambda pod: pod.priority), shape=least)
 
 
 def too_complex(pods: Sequence[Pod], need: int) -> Unschedulable | None:
@@ -83,9 +95,10 @@ def capacity(
     for rejection in _NEVER_LIFTED.rejections(cluster, pod, scope):
         if not (evicting and rejection.blocker):
             each[rejection.nodes] = 0
+    policy = policy_for(cluster, pod, scope) if evicting else None
     for resource, amount in pod.shape.requests:
-        if evicting:
-            reach = available(cluster, resource, policy_for(cluster, pod))
+        if policy:
+            reach = available(cluster, resource, policy)
             copies = reach * _ROUNDING / min(amount, MOST)
             np.minimum(each, copies.clip(0, _PLENTY).astype(np.int64), out=each)
         else:
@@ -119,7 +132,7 @@ def domains(
         usable = np.any(capacities, axis=0)
         asked = [dict(members[0].shape.requests) for members in classes]
         strongest = max((members[0] for members in classes), key=lambda pod: pod.priority)
-        policy = policy_for(cluster, strongest) if evicting else None
+        policy = policy_for(cluster, strongest, scope) if evicting else None
         for resource in {name for requests in asked for name in requests}:
             sizes = [float(min(requests.get(resource, 0), MOST)) for requests in asked]
             smallest_first = np.sort(np.repeat(sizes, list(map(len, classes)))).cumsum()

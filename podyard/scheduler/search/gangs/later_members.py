@@ -21,10 +21,10 @@ from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS, NODE_S
 from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.search.partial_plan import Places
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import policy_for
 from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.state.node_table import MOST, Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.victim_policy import policy_for
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.unschedulable import UNSCHEDULABLE, Unschedulable
 
@@ -114,7 +114,7 @@ class _Room:
         free = np.array([resources.free(cluster, pod, name).clip(0) * allowed for name in names])
         within_reach = free.astype(np.float64)
         if self._evicting:
-            policy = policy_for(cluster, pod)
+            policy = policy_for(cluster, pod, self._scope)
             within_reach = np.array([bounds.available(cluster, name, policy) for name in names])
             within_reach = within_reach.clip(0) * allowed
         parts = (within_reach / left[:, None]).min(axis=0)

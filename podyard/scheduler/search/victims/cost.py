@@ -10,6 +10,7 @@ from podyard.scheduler.scores import avoided
 from podyard.scheduler.search.victims.budgets import DisruptionBudgets
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.shares import NOTHING, Shares
 
 _SLOW_SECONDS = 3600
 
@@ -19,11 +20,13 @@ class Cost(NamedTuple):
 
     refused_deletions: int  # of these victims, lately
     refused_binds: int  # of the preemptor to this node, lately
+    unfairness: int = 0  # as the victim policy rates it
     budgets_broken: int = 0
     slow: int = 0  # the victims that may take too long to leave
     avoided: int = 0  # how often the node has given the preemptor any cause to avoid it
     top_priority: float = -math.inf
     daemons: int = 0
+    work: float = 0  # that a reclaim throws away
     total: int = 0  # of priorities, offset so that fewer pods always win
     seniority: float = 0  # higher if the most important pod started earlier
     dependents: int = 0  # the pods that are lost with their owners
@@ -33,6 +36,7 @@ class Cost(NamedTuple):
         """Return whether it has no penalty that is worth searching every other node to escape."""
         penalties = (
             self.refused_deletions,
+            self.unfairness,
             self.slow,
             self.avoided,
             self.budgets_broken,
@@ -95,6 +99,15 @@ def cost_of(
         total=sum(each.priority + 2**31 for each in lost),
         seniority=-_start(top),
         dependents=len(dependents),
+    )
+
+
+def work_lost(cluster: Cluster, victims: Iterable[Pod]) -> float:
+    """Return the time that the pods have run, each weighted by its dominant share."""
+    capacity = cluster.index(Shares).capacity()
+    return sum(
+        max(cluster.now - _start(pod), 0) * Shares.part(dict(pod.shape.requests), NOTHING, capacity)
+        for pod in _harmed(cluster, victims)
     )
 
 

@@ -15,9 +15,9 @@ from podyard.scheduler.search.victims.gang_victims import GangVictims
 from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.search.work import WorkBudget
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import policy_for
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.state.scope import Scope
+from podyard.scheduler.state.victim_policy import policy_for
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import UNSCHEDULABLE, Unschedulable
 
@@ -42,7 +42,7 @@ def search(
     """Return a preemption for `need` of the pods, or else a remark for the members, if any."""
     cluster = plan.cluster
     classes, _ = placement.pre_filtered(cluster, pods, need, scope)
-    if sum(map(len, classes)) < need or bounds.over_cap(cluster, classes, need):
+    if sum(map(len, classes)) < need or bounds.over_cap(cluster, classes, need, scope):
         return ""
     if bounds.too_complex(pods, need):
         return ""
@@ -88,8 +88,11 @@ class _Attempt:
         if obstacle:
             return None
         if plan.step > 1:  # A victim's gang may have gained or lost members meanwhile.
-            gangs = GangVictims(cluster, self._first, policy_for(cluster, self._first), victims)
+            policy = policy_for(cluster, self._first, scope)
+            gangs = GangVictims(cluster, self._first, policy, victims)
             if not gangs.may_evict(others := gangs.other_members(victims)):
+                return None
+            if policy.unfairness(victims + others) is None:  # or their share may have shrunk
                 return None
             victims += others
         found = Preemption(places, victims)

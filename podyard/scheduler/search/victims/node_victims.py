@@ -17,12 +17,14 @@ from podyard.scheduler.search.victims.cost import (
     cost_of,
     is_slow,
     loses_nothing,
+    work_lost,
 )
 from podyard.scheduler.search.victims.gang_victims import GangVictims
 from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import allowed_together, policy_for, possible_victims
+from podyard.scheduler.state.evictable import allowed_together, possible_victims
 from podyard.scheduler.state.scope import Scope
+from podyard.scheduler.state.victim_policy import policy_for
 
 
 class Candidate(Value, frozen=True):
@@ -46,7 +48,7 @@ class NodeVictims:
         standing: StandingNominations,
         chosen: Sequence[Pod],
     ) -> None:
-        self.policy = policy_for(cluster, pod)
+        self.policy = policy_for(cluster, pod, scope)
         self._cluster, self._pod, self._scope = cluster, pod, scope
         self._budgets, self._standing, self._chosen = budgets, standing, chosen
         self._gangs = GangVictims(cluster, pod, self.policy, chosen)
@@ -56,9 +58,27 @@ class NodeVictims:
 
         `blockers` pick out the pods in the way, for each rejection that is not about resources.
         """
+        cluster, policy = self._cluster, self.policy
+        every = by_importance(cluster, possible_victims(cluster, policy, node))
+        pods = allowed_together(policy, reversed(every), self._chosen)[::-1]
+        found = self._among(node, pods, blockers)
+        if len(pods) == len(every) or (found and not found.cost.unfairness):
+            return found
+        # Small pods may have used up what their share borrows, where a large one would have done.
+        largest_first = sorted(every, key=self._worth)[::-1]
+        uids = {pod.uid for pod in allowed_together(policy, largest_first, self._chosen)}
+        other = self._among(node, [pod for pod in every if pod.uid in uids], blockers)
+        return min(filter(None, (found, other)), key=lambda each: each.cost, default=None)
+
+    def _worth(self, victim: Pod) -> float:
+        """Return how much of what the pod requests the victim would free, as a sum of parts."""
+        held = dict(victim.shape.requests)
+        return sum(min(held.get(r, 0) / n, 1) for r, n in self._pod.shape.requests if n)
+
+    def _among(
+        self, node: str, pods: list[Pod], blockers: Sequence[Callable[[Pod], bool]]
+    ) -> Candidate | None:
         cluster = self._cluster
-        pods = by_importance(cluster, possible_victims(cluster, self.policy, node))
-        pods = allowed_together(self.policy, reversed(pods), self._chosen)[::-1]
         harmless = {pod.uid for pod in pods if loses_nothing(cluster, pod)}
         staying, protected = self._gangs.sift(pods)
         protected |= self._budgets.broken_by(pod for pod in pods if pod.uid not in harmless)
@@ -80,7 +100,11 @@ class NodeVictims:
             pods.sort(key=lambda pod: pod.uid in going or pod.uid in harmless)
             victims = self._not_spared(node, pods, blocking) or victims
             others = self._gangs.other_members(victims)
+        if (unfairness := self.policy.unfairness(victims + others, self._chosen)) is None:
+            return None
         cost = cost_of(cluster, self._pod, node, victims + others, self._budgets)
+        if unfairness or self.policy.reclaims:
+            cost = cost._replace(unfairness=unfairness, work=work_lost(cluster, victims + others))
         return Candidate(node, (*victims, *others), cost, breaks_gang=bool(others and cost.total))
 
     def fits_without(self, node: str, uids: Iterable[str], filters: FilterChain = FILTERS) -> bool:

@@ -13,11 +13,11 @@ from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.search.partial_plan import Places, first_rejected
 from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.evictable import policy_for
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.preemption_history import preemptor_key
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.selector_index import Selection
+from podyard.scheduler.state.victim_policy import policy_for
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.events import Event, NominationEnded
 
@@ -33,7 +33,7 @@ class StandingNominations:
         for each in cluster.nominations():
             by_unit[preemptor_key(each.pod)].append(each)
         by_unit.pop(preemptor_key(preemptor), None)
-        policy = policy_for(cluster, preemptor)
+        policy = policy_for(cluster, preemptor, scope)
         self._units: list[tuple[list[Allocation], set[Selection]]] = []
         for _, nominations in sorted(by_unit.items()):
             pods = [each.pod for each in nominations]

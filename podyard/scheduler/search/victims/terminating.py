@@ -26,6 +26,13 @@ class Terminating:
             (self.uids.add if sign > 0 else self.uids.discard)(pod.uid)
 
 
+def leaving(cluster: Cluster) -> set[str]:
+    """Return the UIDs of all the occupants that can be counted on to leave."""
+    uids = cluster.pending_eviction | cluster.index(Terminating).uids
+    places = filter(None, map(cluster.place_of, uids))
+    return {pod.uid for pod, _ in places if not cluster.is_overdue(pod)}
+
+
 def awaited_by(
     cluster: Cluster, allocations: Sequence[Allocation], also_leaving: Container[str] = ()
 ) -> tuple[set[str], set[str]]:
@@ -36,8 +43,8 @@ def awaited_by(
     victims = {pod.uid for pod, _ in named if cluster.is_leaving(pod)}
     nodes = {allocation.node for allocation in allocations}
     others = (pod for node in nodes for pod in cluster.occupants.get(node, {}).values())
-    leaving = {pod.uid for pod in others if cluster.is_leaving(pod) or pod.uid in also_leaving}
-    return victims, victims | leaving
+    going = {pod.uid for pod in others if cluster.is_leaving(pod) or pod.uid in also_leaving}
+    return victims, victims | going
 
 
 def partners_of(pod: Pod) -> Selection | None:
