@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 import click
 
-from podyard.cli import maintenance_report
+from podyard.cli import maintenance_report, tables
 from podyard.cli.cluster import CallersCluster, with_cluster
 from podyard.cli.options import Command
 from podyard.errors import BadInput, Unreachable
@@ -71,7 +71,7 @@ def add(
 
 
 @maintenance.command("list")
-@click.option("-o", "--output", type=click.Choice(["text", "json", "csv"]), default="text")
+@tables.output
 @_with_nodes
 def list_windows(
     names: tuple[str, ...], selector: str | None, cluster: CallersCluster, output: str

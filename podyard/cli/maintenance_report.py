@@ -1,8 +1,6 @@
 """Finds the running pods that will be in the way of maintenance windows, and prints them."""
 
-import csv
 import math
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +10,9 @@ from typing import Any
 import click
 import msgspec
 
-from podyard.cli.tables import table
+from podyard import hostlist
+from podyard.cli import spelling
+from podyard.cli.tables import as_csv, table
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
 from podyard.kube.watch import list_all
@@ -22,7 +22,7 @@ from podyard.model.maintenance import MAINTENANCE, Window
 from podyard.model.meta import Wire
 from podyard.scheduler.scheduler import Scheduler
 from podyard.settings.schema import Settings
-from podyard.text import counted, printable, some, timestamp
+from podyard.text import counted, printable, timestamp
 
 
 class Obstacle(Wire, frozen=True):
@@ -31,6 +31,11 @@ class Obstacle(Wire, frozen=True):
     namespace: str
     name: str
     ends: str | None  # None if it has no time limit
+
+    @property
+    def full_name(self) -> str:
+        """Return `namespace/name`."""
+        return f"{self.namespace}/{self.name}"
 
 
 class NodeWindow(Wire, frozen=True):
@@ -100,11 +105,11 @@ def show(found: Report, output: str) -> None:
         click.echo(msgspec.json.encode(found))
         return
     if output == "csv":
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(("node", "start", "end", "inTheWay"))
-        for each in found.windows:
-            pods = " ".join(f"{pod.namespace}/{pod.name}" for pod in each.in_the_way or ())
-            writer.writerow((each.node, each.start, each.end, pods))
+        rows = [
+            (w.node, w.start, w.end, " ".join(pod.full_name for pod in w.in_the_way or ()))
+            for w in found.windows
+        ]
+        click.echo(as_csv([("node", "start", "end", "inTheWay"), *rows]))
     elif found.windows:
         click.echo("\n".join(as_text(found)).rstrip())
     elif not found.unreadable:
@@ -126,18 +131,20 @@ def as_text(found: Report) -> Iterator[str]:
     for (start, end), group in alike.items():
         count = sum(len(each.in_the_way or ()) for each in group)
         in_the_way = "unknown" if group[0].in_the_way is None else counted(count, "pod")
-        begins, nodes = _seconds(start), some([each.node for each in group])
+        begins, nodes = spelling.seconds(start), hostlist.fold(each.node for each in group)
         rows.append(
-            (local(begins), spell(_seconds(end) - begins), _from_now(start), in_the_way, nodes)
+            (
+                local(begins),
+                spell(spelling.seconds(end) - begins),
+                _from_now(start),
+                in_the_way,
+                nodes,
+            )
         )
     yield from table([("FROM", "FOR", "STARTS", "IN THE WAY", "NODES"), *rows])
     if pods:
         named = [
-            (
-                f"{pod.namespace}/{pod.name}",
-                at.node,
-                _from_now(pod.ends) if pod.ends else "no limit",
-            )
+            (pod.full_name, at.node, _from_now(pod.ends) if pod.ends else "no limit")
             for pod, at in pods.items()
         ]
         yield from table([("POD IN THE WAY", "NODE", "ENDS"), *named])
@@ -149,10 +156,5 @@ def local(seconds: float) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S %z}"
 
 
-def _seconds(date: str) -> float:
-    return datetime.fromisoformat(date).timestamp()
-
-
 def _from_now(date: str) -> str:
-    left = _seconds(date) - time.time()
-    return f"in {spell(round(left / 60) * 60 if left > 60 else left)}" if left > 0 else "now"
+    return f"in {spelling.until(date)}" if spelling.seconds(date) > time.time() else "now"

@@ -3,7 +3,9 @@
 from msgspec.structs import replace
 
 from podyard.model.dialects.job import membership_in
+from podyard.model.duration import Duration
 from podyard.model.job import Job
+from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod
 from podyard.model.workload import workload_of
 
@@ -16,6 +18,11 @@ def with_job(pod: Pod, job: Job | None, oldest: float | None = None) -> Pod:
     """
     if job and (gang := membership_in(job, pod.gang, pod.labels, pod.annotations)) is not pod.gang:
         pod = replace(pod, gang=gang)
+    if job and TIME_LIMIT not in pod.annotations:
+        text = job.annotations.get(TIME_LIMIT)
+        stated = None if text is None or flaw_in(text) else float(Duration.parse(text))
+        if stated != pod.lifetime.stated:
+            pod = replace(pod, lifetime=replace(pod.lifetime, stated=stated))
     submitted = (job and job.created) or (pod.created if oldest is None else oldest)
     workload = workload_of(
         pod.namespace,

@@ -152,7 +152,9 @@ class Timeline:
             return
         job = self._view.job_of(pod)
         if job and job.started is None:
-            self.scheduler.observe(replace(job, started=self._now))
+            self.scheduler.observe(
+                replace(job, started=self._now, created=job.created or self._now)
+            )
         self.scheduler.observe(pod)
         for quiet_ends in self._sets.observe(pod, self._now):
             self._at(quiet_ends, lambda: None)

@@ -3,10 +3,12 @@
 import pytest
 
 from podyard.model import maintenance
+from podyard.settings.schema import Settings
+from podyard.settings.shares import TimeLimit
 from podyard.text import timestamp
-from tests.builders import node_manifest
+from tests.builders import node, node_manifest, pod
 from tests.pure.test_timeline import task
-from tests.pure.yard import member_of
+from tests.pure.yard import member_of, scheduler_with, settle
 from tests.simulating import report, run, workload
 
 HOUR, START = 3600, 1_800_000_000
@@ -78,6 +80,29 @@ def test_a_shares_maximum_is_also_its_default_and_spares_services(play):
     )
     assert isinstance(found["long-0"], str)
     assert (found["web-0"], found["elsewhere"]) == (("node", 0, None), ("node", 0, 5))
+
+
+def test_the_annotation_may_be_on_the_job(play):
+    job = workload("Job", "j")
+    job["metadata"]["annotations"] = {"podyard/time-limit": "6h"}
+    assert play("timeLimit: {default: 1h}", node_manifest(), job) == {"j-0": ("node", 0, 6)}
+
+
+def test_a_higher_maximum_lets_a_waiting_pod_start():
+    asking = pod(activeDeadlineSeconds=90)
+    scheduler = scheduler_with([node()], [asking], time_limit=TimeLimit(max=60))
+    assert not settle(scheduler)
+    assert scheduler.view.never_fits(asking) is None  # so it is never deleted as stuck
+    scheduler.reload(Settings(time_limit=TimeLimit(max=90)))
+    assert settle(scheduler)
+
+
+def test_an_evicted_job_keeps_its_age(play):
+    old = workload("Job", "old", "4", backoffLimit=0)
+    old["spec"]["template"]["metadata"]["annotations"] = {"podyard/runs-for": "2h"}
+    newer, urgent = task("newer", "4", "1h", "30m"), task("urgent", "1", "1h", "1h", priority=9)
+    found = play("backfill: {maxShare: 0}", node_manifest(), old, newer, urgent)
+    assert (found["old-next-1"], found["newer"]) == (("node", 2, 4), ("node", 4, 5))
 
 
 def test_with_neither_set_no_pod_is_ended(play):

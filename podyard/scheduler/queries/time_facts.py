@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from podyard.model.duration import spell
+from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import maintenance
 from podyard.scheduler.filters.registry import NODE_SELECTION
@@ -19,6 +20,9 @@ _NODES_NAMED = 3
 
 def limit_facts(cluster: Cluster, pod: Pod) -> Iterator[str]:
     """Yield the deadline that the settings would put on a pod that states none."""
+    job = time_limits.job_of(cluster, pod)
+    if job and (text := job.annotations.get(TIME_LIMIT)) is not None and (flaw := flaw_in(text)):
+        yield f"its Job's annotation {TIME_LIMIT} is ignored: {flaw}"
     if time_limits.asked(cluster, pod) or not time_limits.allowed(cluster, pod):
         return
     if deadline := time_limits.imposed(cluster, pod):
