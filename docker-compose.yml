@@ -12,7 +12,8 @@ x-podyard: &podyard
     PODYARD_KUBECONFIG: /etc/podyard/credentials/kubeconfig
     PODYARD_REDIS: *redis
   volumes:
-    - ./config/podyard.yaml:/etc/podyard/podyard.yaml:ro
+    # The whole folder, since a mounted file stays the old one when an editor replaces it.
+    - ./config:/etc/podyard:ro
     - ${CREDENTIALS:?set it to the folder of the kubeconfig}:/etc/podyard/credentials:ro
   depends_on:
     redis:

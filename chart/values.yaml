@@ -32,6 +32,10 @@ env: []
 volumes: []
 volumeMounts: []
 
+service:
+  type: ClusterIP  # or NodePort or LoadBalancer, with TLS; see docs/access.md
+  annotations: {}
+
 # These apply to every pod of the chart.
 priorityClassName: system-cluster-critical
 nodeSelector: {}

@@ -24,6 +24,7 @@ spec:
         - name: redis
           image: redis:8-alpine
           args: [redis-server, --appendonly, "yes", --requirepass, $(REDISCLI_AUTH)]
+          workingDir: /data
           env:
             - name: REDISCLI_AUTH
               valueFrom:

@@ -20,7 +20,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9470"
         {{- /* The daemon reads the omitted settings again by itself, so only the others roll the pods. */}}
-        checksum/settings: {{ omit (fromYaml $settings) "shares" "timeLimit" "headroom" | toJson | sha256sum }}
+        checksum/settings: {{ omit (fromYaml $settings) "shares" "fairness" "headroom" "timeLimit" | toJson | sha256sum }}
     spec:
       serviceAccountName: {{ .Release.Name }}
       {{- include "podyard.placement" $it | nindent 6 }}
@@ -84,7 +84,9 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {{- include "podyard.metadata" $it | nindent 2 }}
+  annotations: {{ toJson .Values.service.annotations }}
 spec:
+  type: {{ .Values.service.type }}
   selector: {{- include "podyard.selector" $it | nindent 4 }}
   ports:
     - {name: http, port: 9470, targetPort: http}

@@ -24,6 +24,7 @@ spec:
           image: {{ .Values.redis.image | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [redis-server, --appendonly, "yes", --requirepass, $(REDISCLI_AUTH)]
+          workingDir: /data
           env:
             - name: REDISCLI_AUTH
               valueFrom:

@@ -2,14 +2,17 @@
 
 import json
 import re
+import shlex
 import subprocess
 
 import pytest
 import yaml
+from msgspec.structs import fields
 
 from podyard import __version__
 from podyard.sandbox import programs
 from podyard.settings import sources
+from podyard.settings.schema import RELOADABLE, Settings
 from tests.cluster.helm import by_identity, helm, rendered
 from tests.cluster.shipped import ROOT
 
@@ -27,7 +30,7 @@ def essence(value):
     fields = {key: essence(each) for key, each in value.items() if not ONLY_HELM.fullmatch(key)}
     if "name" in fields:
         fields.pop("labels", None)
-    return {k: v for k, v in fields.items() if v and v not in ("IfNotPresent", "HTTP")}
+    return {k: v for k, v in fields.items() if v and v not in ("IfNotPresent", "HTTP", "ClusterIP")}
 
 
 def test_the_chart_installs_what_kustomize_does(tmp_path):
@@ -49,6 +52,8 @@ def test_every_role_is_either_granted_by_default_or_a_power():
     powers = [f"rbac-{re.sub('(?=[A-Z])', '-', name).lower()}.yaml" for name in VALUES["powers"]]
     roles = [name for name in listed if name.startswith("rbac")]
     assert sorted(roles + powers) == sorted(file.name for file in ROOT.glob("config/rbac*.yaml"))
+    manual = re.search(r"for role in (.*?);", (ROOT / "docs/deploying.md").read_text())[1]
+    assert sorted(f"rbac{suffix}.yaml" for suffix in shlex.split(manual)) == sorted(roles)
 
     for name in roles:
         for document in yaml.safe_load_all((ROOT / "config" / name).read_text()):
@@ -108,6 +113,14 @@ def test_values_reach_the_roles_the_settings_and_the_monitoring(tmp_path):
     labels = objects["Service", "tools", "yard"]["metadata"]["labels"]
     assert watched["selector"]["matchLabels"].items() <= labels.items()
     assert labels[watched["jobLabel"]] == "podyard"
+
+
+def test_only_settings_that_need_a_restart_roll_the_pods(tmp_path):
+    def template(settings):
+        return rendered(tmp_path, settings=settings)["Deployment", "default", "podyard"]["spec"]
+
+    reloadable = {f.encode_name: {"a": 1} for f in fields(Settings) if f.name in RELOADABLE}
+    assert template({}) == template(reloadable) != template({"api": {"qps": 9}})
 
 
 def test_a_misspelt_value_is_refused(tmp_path):

@@ -175,7 +175,7 @@ def test_without_the_webhook_only_new_work_in_labelled_namespaces_stops(site):
     site.kube.delete(pod)
 
 
-def test_an_upgrade_keeps_the_secrets_and_restarts_only_for_settings_that_need_it(site):
+def test_an_upgrade_keeps_the_secrets_and_the_pods(site):
     def state():
         secrets = site.kube.list(SECRETS, labelSelector="app.kubernetes.io/instance=podyard")
         template = site.kube.get(f"{DEPLOYMENTS}/podyard")["spec"]["template"]
@@ -187,7 +187,3 @@ def test_an_upgrade_keeps_the_secrets_and_restarts_only_for_settings_that_need_i
     assert len(secrets) == (2 if site.webhook else 1)
     site.helm("upgrade", "podyard", "./chart", settings=SETTINGS | {"shares": {"a": {"weight": 2}}})
     assert state() == (secrets, template)
-    if not site.webhook:
-        site.helm("upgrade", "podyard", "./chart", settings=SETTINGS | {"api": {"qps": 9}})
-        assert state()[0] == secrets
-        assert state()[1] != template

@@ -6,17 +6,21 @@ are told each other's addresses; all else in their specs is the chart's.
 
 import base64
 import json
+import re
 import urllib.request
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import trustme
+import yaml
 
 from podyard.sandbox.cluster import CONTROLLERS
 from podyard.sandbox.control_plane import ControlPlane
 from tests.cluster.helm import helm
 from tests.cluster.kube import NAMESPACES, NODES, STRATEGIC, Kube, Refused
+from tests.cluster.shipped import ROOT
 from tests.kubelet.node import NODE, real_container, real_node, real_pod
 from tests.simulating import thing
 from tests.slow.debian import disposable_copy, run
@@ -72,7 +76,7 @@ def site(built):
     ):
         run("ip", *words.split())
     # The last flag has it call a webhook at a pod's address.
-    flags = ["--bind-address=0.0.0.0", f"--advertise-address={HOST}", "--enable-aggregator-routing"]
+    flags = ["--bind-address=0.0.0.0", "--enable-aggregator-routing"]
     with ExitStack() as stack:
         plane = stack.enter_context(ControlPlane((*CONTROLLERS, *FURTHER_CONTROLLERS), flags))
         kube = stack.enter_context(closing(Kube(plane)))
@@ -86,13 +90,13 @@ def site(built):
         kube.create(thing("PersistentVolume", "redis", spec=local_volume()))
         restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
         kube.create(thing("Namespace", "podyard", {"labels": restricted}))
-        address = {"KUBERNETES_SERVICE_HOST": HOST, "KUBERNETES_SERVICE_PORT": str(plane.port)}
+        address = {"HOST": "kubernetes", "PORT": str(plane.port)}
         values = {
             "image": {"repository": "localhost/podyard"},
             "redis": {"image": "localhost/redis:7"},
             "settings": {"nodeSelector": {"pool": "batch"}},
             "tolerations": taints,
-            "env": [{"name": name, "value": value} for name, value in address.items()],
+            "env": [{"name": f"KUBERNETES_SERVICE_{k}", "value": v} for k, v in address.items()],
             "resources": {"requests": {"cpu": "100m"}},  # so that three fit on two cores
         }
 
@@ -104,8 +108,9 @@ def site(built):
         try:
             release("install", replicas=0)
             [redis] = ready(site, "podyard-redis", 1)
-            alias = {"ip": redis["status"]["podIP"], "hostnames": ["podyard-redis"]}
-            change = {"spec": {"template": {"spec": {"hostAliases": [alias]}}}}
+            hosts = {"podyard-redis": redis["status"]["podIP"], "kubernetes": HOST}
+            aliases = [{"ip": ip, "hostnames": [name]} for name, ip in hosts.items()]
+            change = {"spec": {"template": {"spec": {"hostAliases": aliases}}}}
             kube.patch(DEPLOYMENT, change, content_type=STRATEGIC)
             release("upgrade")
             ready(site, "podyard", 2)
@@ -194,12 +199,28 @@ def test_the_image_listens_on_the_port_that_it_exposes(site, built):
     site.kube.delete(pod)
 
 
-def test_an_upgrade_rolls_the_supervisors_and_keeps_redis(site):
+def test_changed_shares_are_reloaded_with_no_restart(site):
+    before = ready(site, "podyard", 2)
+    site.release("upgrade", settings=site.values["settings"] | {"shares": {"lab": {"weight": 3}}})
+    for name in (pod["metadata"]["name"] for pod in before):
+        wait_for(lambda name=name: "reloaded" in kubectl(site, "logs", name), "the reload", 150)
+    assert [p["status"] for p in ready(site, "podyard", 2)] == [p["status"] for p in before]
+
+
+def test_an_upgrade_to_tls_rolls_the_supervisors_and_keeps_redis(site):
     def uids(name, count):
         return {pod["metadata"]["uid"] for pod in ready(site, name, count)}
 
+    issued = trustme.CA().issue_cert("podyard.example.org")
+    files = {"tls.crt": issued.cert_chain_pems[0], "tls.key": issued.private_key_pem}
+    texts = {name: pem.bytes().decode() for name, pem in files.items()}
+    site.kube.create(thing("Secret", "podyard-tls", {"namespace": "podyard"}, stringData=texts))
+    manual = re.search(r"```yaml\n(settings:.*?)```", (ROOT / "docs/access.md").read_text(), re.S)
+    values = yaml.safe_load(manual[1])
+    values["settings"] |= site.values["settings"]
+
     redis, supervisors = uids("podyard-redis", 1), uids("podyard", 2)
-    site.release("upgrade", settings=site.values["settings"] | {"scoring": {"strategy": "spread"}})
+    site.release("upgrade", **values)
     wait_for(lambda: uids("podyard", 2).isdisjoint(supervisors), "new supervisors", 240)
     assert uids("podyard-redis", 1) == redis
     site.kube.create(real_pod("after", "true", tolerations=site.values["tolerations"]))

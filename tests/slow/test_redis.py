@@ -43,7 +43,9 @@ def test_it_works_as_the_manual_s_user_and_through_a_flush(server):
             assert {path: daemon.request(path)[0] for path in READS} == dict.fromkeys(READS, 200)
             assert daemon.request("/v1/check", {"cores": 1})[0] == 200
         assert daemon.stop() == 0
-        assert {entry["object"] for entry in admin.acl_log(100)} == set()
+        harmless = {"client"} if server.endswith("6.2") else set()  # subcommands that it lacks
+        assert {entry["object"] for entry in admin.acl_log(100)} == harmless
+        assert "Warning" not in daemon.output
 
 
 @pytest.mark.parametrize("server", SERVERS)

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from podyard.sandbox.scratch import scratch_folder
 from tests.cluster import gang_churn
 from tests.cluster.rig import rig
 from tests.cluster.shipped import ROOT
@@ -58,9 +57,12 @@ def test_two_supervisors_and_a_remote_worker_are_replaced_one_by_one(old):
         assert "EndNotSeen" not in {answer.reason for answer in load.answers()}
 
 
-def test_a_lone_daemon_is_replaced_on_its_private_redis(old):
-    with rig(through_proxy=False) as site, scratch_folder() as state:
-        settings = gang_churn.SETTINGS | {"stateDir": state, "listen": f"127.0.0.1:{site.ports[0]}"}
+def test_a_lone_daemon_is_replaced_on_its_private_redis(old, tmp_path):
+    with rig(through_proxy=False) as site:
+        settings = gang_churn.SETTINGS | {
+            "stateDir": tmp_path,
+            "listen": f"127.0.0.1:{site.ports[0]}",
+        }
         daemon = wait_ready(site.launcher.run(environment=old, **settings))
         with under_load(site, [daemon.url]) as load:
             load.goes_on()
