@@ -98,7 +98,7 @@ def simulate(
     if owners and not logs:
         raise BadInput("--owners needs --timeline and a log in the Standard Workload Format")
     if logs and not from_cluster and not any(body["kind"] == "Node" for body, _ in found):
-        found.append((logs[0].machine(), files.Origin(logs[0].name)))
+        found.append((logs[0].machine(settings.node_selector), files.Origin(logs[0].name)))
     manifests, unread = manifests_of(found, namespace, warnings), passed_over(found)
     del found  # a large dump's raw form need not be kept beside the checked one
     if unread:

@@ -12,6 +12,7 @@ from podyard.errors import BadInput
 from podyard.manifests.fields import Json
 from podyard.model.dialects import own
 from podyard.model.lifetime import LONGEST
+from podyard.model.meta import Labels
 from podyard.model.pod import Pod, decode_pod
 from podyard.simulator.timeline import RUNS_FOR
 from podyard.text import counted, timestamp
@@ -22,7 +23,7 @@ _FIELDS = 18
 _PARTIAL_RUNS = (2, 3, 4)  # the statuses of lines that repeat a part of another line's job
 _BEGINNING = re.compile(rf"\s*(;|([-0-9.]+[ \t]+){{{_FIELDS - 1}}})")
 _HEADER = re.compile(r"\s*;\s*(MaxProcs|MaxNodes|UnixStartTime)\s*:\s*([0-9]{1,10})\s*(\(|$)", re.I)
-_LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|$)")
+_LINE = re.compile(r"([^\r\n]*)(?:\r{0,2}\n|\r|$)")
 
 
 class LoggedJob(NamedTuple):
@@ -51,13 +52,13 @@ class Log:
         epoch = self.header.get("unixstarttime")
         return epoch + min(job.submitted for job in self.jobs) if epoch else None
 
-    def machine(self) -> Json:
+    def machine(self, labels: Labels) -> Json:
         """Return the manifest of one node that has all the processors of the logged machine."""
         size = self.header.get("maxprocs") or self.header.get("maxnodes")
         if not size:
             raise BadInput(f"{self.name} has no line like `; MaxProcs: 64`; add one, or give Nodes")
         amounts = {"cpu": str(size), "pods": str(size)}
-        metadata = {"name": "machine"}
+        metadata = {"name": "machine", "labels": dict(labels)}
         return {"kind": "Node", "metadata": metadata, "status": {"allocatable": amounts}}
 
     def pods(self, origin: float, node_cpus: int, scheduler: str, namespace: str) -> list[Pod]:

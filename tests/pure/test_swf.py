@@ -39,6 +39,11 @@ def test_it_reads_alike_however_it_was_saved(tmp_path):
     assert times(packed) == times(given=windows) == times(EXAMPLE)
 
 
+def test_the_logs_machine_is_in_the_pool_of_the_settings(tmp_path):
+    (tmp_path / "settings.yaml").write_text("nodeSelector: {pool: batch}")
+    assert times("--config", tmp_path / "settings.yaml", EXAMPLE) == times(EXAMPLE)
+
+
 def test_owners_become_namespaces():
     assert list(report("--timeline", "--owners", EXAMPLE)["namespaces"]) == ["group-1", "group-2"]
 

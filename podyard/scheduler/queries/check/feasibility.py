@@ -142,7 +142,8 @@ def _obstacles(
     for batch in batches:
         if (equivalence_key := FILTERS.equivalence_key(cluster, batch.pod)) not in judged:
             judged.add(equivalence_key)
-            yield (over := time_limit.pre_filter(cluster, batch.pod)) and batch.says(over.message)
+            if too_long := time_limit.pre_filter(cluster, batch.pod):
+                yield batch.says(too_long.message)
             yield (why := never_alone(empty, batch.pod)) and batch.says(why)
     for members in gangs.values():
         need, first = members.need, members.batches[0]
