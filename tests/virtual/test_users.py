@@ -5,6 +5,7 @@ import json
 import re
 import time
 from collections import Counter
+from urllib.parse import quote
 
 import pytest
 from aiohttp import web
@@ -15,6 +16,7 @@ from podyard.daemon.http.access import RouteGroup
 from podyard.daemon.http.replies import Deferred, as_json
 from podyard.daemon.http.rights import for_users, is_for_users
 from podyard.daemon.http.server import Server
+from tests.builders import node_manifest
 from tests.cluster.outcomes import in_background, main_container
 from tests.cluster.proxy import Fault
 from tests.groups import OURS, SECRET, SHARES, THEIRS, fill, grant, pod_of, to_get
@@ -124,6 +126,38 @@ def test_no_route_shows_a_user_anything_of_another_group(kube, start, monkeypatc
     assert leader.metric("podyard_leader") == 1
 
 
+def test_a_user_lists_all_that_they_may_see_in_full_pages(kube, start):
+    kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "audio"}})
+    grant(kube, "second", "readers", "ada", "audio")
+    kube.create(pod_of("audio", "mix", "2"))
+    daemon = start().wait_scheduling()
+    time.sleep(5)
+    pages = [ask(daemon, "/v1/jobs?limit=1")[1]]
+    while after := pages[-1]["next"]:
+        pages.append(ask(daemon, f"/v1/jobs?limit=1&after={quote(after)}")[1])
+    names = sorted([job["name"] for job in page["jobs"]] for page in pages)
+    assert names == [["mix"], ["notebook"], ["train"]]
+
+
+def test_a_victim_of_another_group_is_not_named(kube, start):
+    kube.create(node_manifest("spare", "1", labels={"spare": "yes"}))
+    kube.create(pod_of(THEIRS, "zz-victim", nodeName="spare"))
+    kube.create(
+        {
+            "apiVersion": "scheduling.k8s.io/v1",
+            "kind": "PriorityClass",
+            "metadata": {"name": "urgent"},
+            "value": 99,
+        }
+    )
+    kube.create(pod_of(OURS, "hurry", priorityClassName="urgent", nodeSelector={"spare": "yes"}))
+    daemon = start().wait_scheduling()
+    path = f"/v1/pods/{OURS}/hurry/explain"
+    wait_for(lambda: "zz-lab/zz-victim" in ask(daemon, path, "api")[1]["message"], "the eviction")
+    assert ask(daemon, path)[1]["message"].endswith("have left: a job of another group.")
+    assert SECRET not in str(ask(daemon, f"/v1/jobs/{OURS}/hurry"))
+
+
 def test_a_careless_route_is_closed_or_redacted(start, monkeypatch, podyard):
     rows = [{"namespace": THEIRS}, {"namespace": OURS, "why": "behind zz-lab/zz-waiting"}]
 
@@ -231,6 +265,13 @@ def test_only_a_standby_may_speak_for_a_user(start):
     for token, status in [("", 403), ("ada's", 403), ("api", 200)]:
         headers = olga | {"Authorization": f"Bearer {token}"}
         assert daemon.request("/v1/queues", headers=headers)[0] == status
+
+
+def test_a_scraper_gets_every_series_and_nothing_else(kube, start):
+    grant(kube, "scraper", "podyard-metrics", "bob")
+    daemon = start(threadiness=0).wait_scheduling()
+    assert SECRET in ask(daemon, "/metrics", "bob's")[1]
+    assert [ask(daemon, path, "bob's")[0] for path in (EXPLAIN, "/v1/queues")] == [403, 403]
 
 
 def test_a_log_needs_its_own_right_and_is_shown_unchanged(kube, objects, start):
