@@ -88,7 +88,8 @@ class Redaction:
 
     def _may_see_sum(self, fields: dict[str, Any], field: str) -> bool:
         share = fields.get("name") if field == "shares" else fields.get("share")
-        sources = set(fields.get("namespaces") or ())
+        listed = fields.get("namespaces")
+        sources = set(map(str, listed)) if isinstance(listed, list) else set()
         seen = self._seen(sources)
         covered = self._owners.shares.get(str(share), ())
         if (field == "shares" or share) and not self._seen(covered):

@@ -1,5 +1,6 @@
 """Callers with Kubernetes credentials: what they are shown, and what their reviews may cost."""
 
+import base64
 import itertools
 import json
 import re
@@ -288,3 +289,23 @@ def test_a_log_needs_its_own_right_and_is_shown_unchanged(kube, objects, start):
     grant(kube, "logs", to_get("pods/log"), "ada", OURS)
     time.sleep(reviewer.DENIAL_SECONDS)
     assert ask(daemon, path)[1]["logs"] == said
+
+
+def test_a_browser_sends_the_token_as_a_password(start):
+    daemon = start(threadiness=0).wait_scheduling()
+    password = base64.b64encode(b"anyone:ada's").decode()
+    assert daemon.request(EXPLAIN, headers={"Authorization": f"Basic {password}"})[0] == 200
+
+
+def test_lists_review_denied_namespaces_less_often_in_a_large_cluster(kube, proxy, start):
+    for i in range(150):
+        kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"lab-{i}"}})
+    daemon = start(threadiness=0).wait_scheduling()
+    costs = []
+    for wait in (0, 25, 10):
+        time.sleep(wait)
+        before = reviews(proxy)["subjectaccessreviews"]
+        assert ask(daemon, "/v1/jobs")[0] == 200
+        costs.append(reviews(proxy)["subjectaccessreviews"] - before)
+    assert costs[0] > 150 > 5 > costs[1]
+    assert costs[2] > 100
