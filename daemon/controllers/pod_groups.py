@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from typing import Any
 
 from podyard.daemon.controllers.quota_deadlocks import requests_of
 from podyard.daemon.core.context import Component, DaemonContext
@@ -40,7 +41,8 @@ class PodGroups(Component):
         self._admitted: set[str] = set()  # of those, the ones that the watch has yet to show so
         self._due = asyncio.Event()
         self._last_status: int | None = None  # of the last error that was logged
-        for informer in (*self._informers.values(), context.watch_optional(PRIORITY_CLASSES)):
+        classes: Informer[Any] = context.watch_optional(PRIORITY_CLASSES)
+        for informer in (*self._informers.values(), classes):
             informer.subscribe(context.scheduler.observe, context.scheduler.forget)
         self._informers[volcano.DIALECT.name].subscribe(self._group_changed, self._group_gone)
 

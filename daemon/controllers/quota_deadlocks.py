@@ -56,13 +56,16 @@ class QuotaDeadlocks(Component):
         self._since: dict[str, float] = {}  # by key: when each gang was first seen incomplete
         self._chosen_at: dict[str, float] = {}  # by key: those that others have given way to
         self._prompted: dict[str, int] = {}  # by key: the quotas' version when it last was
-        context.jobs.subscribe(self._job_changed, lambda job: self._suspended.pop(job.uid, None))
+        context.jobs.subscribe(self._job_changed, self._job_gone)
 
     def _job_changed(self, job: Job) -> None:
         if GAVE_WAY in job.annotations:
             self._suspended[job.uid] = job
         else:
-            self._suspended.pop(job.uid, None)
+            self._job_gone(job)
+
+    def _job_gone(self, job: Job) -> None:
+        self._suspended.pop(job.uid, None)
 
     async def lead(self) -> None:
         """Review the namespaces that have a quota, or a Job that has given way."""
@@ -162,7 +165,8 @@ class QuotaDeadlocks(Component):
                 refused.add(job.uid)
             elif not job.suspend:
                 context.record_event(gang.pods[0], "Warning", GAVE_WAY_REASON, message)
-        pods = [p for p in gang.pods if (job := self._view.job_of(p)) is None or job.uid in refused]
+        owners = zip(gang.pods, map(self._view.job_of, gang.pods), strict=True)
+        pods = [pod for pod, owner in owners if owner is None or owner.uid in refused]
         if pods and may_delete and _incomplete(gang.gang):
             name, targets = context.settings.scheduler_name, [Target.of(pod) for pod in pods]
             requeues = requeues_for(self._view, pods, lambda _: message)

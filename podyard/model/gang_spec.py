@@ -42,6 +42,8 @@ class GangSpec(Value, frozen=True, cache_hash=True):
     priority_class: str = ""
     priority: int | None = None  # if the API server has looked the class up
     may_preempt: bool = True
+    queue: str = ""  # which may name a share
+    preemptible: bool = True  # as the annotation podyard/preemptible means it
     evicted_whole: bool = False  # it gives up no member alone, even above its minimum
     independent: bool = False  # its pods are only grouped, and none depends on another
     ignored: tuple[str, ...] = ()  # the fields that would change placement, and are not honoured
@@ -83,6 +85,8 @@ def merged(specs: Iterable[GangSpec]) -> GangSpec:
         priority_class=max((spec.priority_class for spec in specs), default=""),
         priority=next((spec.priority for spec in specs if spec.priority is not None), None),
         may_preempt=all(spec.may_preempt for spec in specs),
+        queue=max((spec.queue for spec in specs), default=""),
+        preemptible=all(spec.preemptible for spec in specs),
         evicted_whole=any(spec.evicted_whole for spec in specs),
         independent=any(spec.independent for spec in specs),
         ignored=tuple(sorted({field for spec in specs for field in spec.ignored})),

@@ -342,6 +342,13 @@ def test_members_have_their_groups_priority_in_line_and_as_victims():
     assert victims(scheduler) == {"b0", "b1"}
 
 
+def test_members_have_their_groups_queue_even_if_it_is_seen_later():
+    scheduler = scheduler_with([], [pod("p", **marked({"pod-group-name": "g"}))])
+    observe(scheduler, decoded("kai", queue="vision", preemptibility="non-preemptible"))
+    marks = scheduler.view.pending["p"].workload
+    assert (marks.queue, marks.preemptible) == ("vision", False)
+
+
 def test_simulate_reads_a_groups_priority():
     given = [node_manifest(cpu="1"), HIGH, group("volcano", priorityClassName="high")]
     placed = placements(given=[*given, pod_manifest("first"), pod_manifest("p", **volcano())])

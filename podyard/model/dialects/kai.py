@@ -1,7 +1,15 @@
 """Reads KAI's PodGroups, whose innermost sub-groups are the roles."""
 
 from podyard.model.decoding import decode
-from podyard.model.dialects.dialect import Dialect, Joining, Json, level, marked, those_set
+from podyard.model.dialects.dialect import (
+    LONGEST_NAME,
+    Dialect,
+    Joining,
+    Json,
+    level,
+    marked,
+    those_set,
+)
 from podyard.model.gang_spec import ANYWHERE, GangSpec, Role, Topology
 from podyard.model.meta import Wire
 from podyard.model.pod_manifest import PodManifest
@@ -30,6 +38,7 @@ class _Spec(Wire, frozen=True):
     min_member: int = 1
     min_sub_group: int | None = None
     priority_class_name: str = ""
+    queue: str = ""
     preemptibility: str = ""
     sub_groups: tuple[_SubGroup, ...] = ()
     topology_constraint: _Constraint = _Constraint()
@@ -55,7 +64,6 @@ def _read(json: Json) -> GangSpec:
     outer = [each for each in spec.sub_groups if each.name in parents]
     ignored = {
         "minSubGroup": spec.min_sub_group or any(each.min_sub_group for each in outer),
-        "preemptibility": spec.preemptibility == "non-preemptible",
         "topologyConstraint of a sub-group that holds others": any(
             each.topology_constraint.topology != ANYWHERE for each in outer
         ),
@@ -65,6 +73,8 @@ def _read(json: Json) -> GangSpec:
         roles,
         topology=spec.topology_constraint.topology,
         priority_class=spec.priority_class_name,
+        queue=spec.queue[:LONGEST_NAME],
+        preemptible=spec.preemptibility != "non-preemptible",
         ignored=those_set(ignored),
     )
 

@@ -5,7 +5,15 @@ from typing import Any
 from msgspec import field
 
 from podyard.model.decoding import decode
-from podyard.model.dialects.dialect import Dialect, Joining, Json, amounts, marked, those_set
+from podyard.model.dialects.dialect import (
+    LONGEST_NAME,
+    Dialect,
+    Joining,
+    Json,
+    amounts,
+    marked,
+    those_set,
+)
 from podyard.model.gang_spec import ANYWHERE, GangSpec, Role, Topology
 from podyard.model.meta import Wire
 from podyard.model.pod_manifest import PodManifest
@@ -47,7 +55,6 @@ def _read(json: Json) -> GangSpec:
     # Volcano's controller lists every task's replicas, even for a Job that may start with fewer.
     is_elastic = sum(role.minimum for role in roles) > minimum
     ignored = {
-        "queue": spec.queue not in ("", "default"),
         "networkTopology": spec.network_topology,
         "subGroupPolicy": spec.sub_group_policy,
     }
@@ -57,6 +64,7 @@ def _read(json: Json) -> GangSpec:
         min_resources=amounts(spec.min_resources),
         topology=_topology(spec.network_topology),
         priority_class=spec.priority_class_name,
+        queue="" if spec.queue == "default" else spec.queue[:LONGEST_NAME],
         ignored=those_set(ignored),
     )
 

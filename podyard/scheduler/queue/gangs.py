@@ -20,7 +20,7 @@ from podyard.scheduler.queue.timers import Timers
 from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex, role_of
-from podyard.scheduler.state.group_priority import priority_of
+from podyard.scheduler.state.pod_groups import passed_on
 from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.events import AnythingChanged, CapacityFreed, GangVictimsChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
@@ -272,19 +272,17 @@ class GangQueue:
         keys = [group.key]
         if group.parts or (old and old.parts):
             keys = [key for key in gangs if key.startswith(f"{group.key}/")]
-        before, after = (
-            each and priority_of(self._cluster.store, each.spec) for each in (old, new)
-        )
+        before, after = (passed_on(self._cluster.store, each) for each in (old, new))
         for gang in filter(None, map(gangs.get, keys)):
             self._restate(gang)
             if before != after:
-                self._reprioritize(gang)
+                self._pass_on(gang)
 
     def _priority_class_changed(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         names = {each.name for each in (old, new) if each}
         for gang in self._all():
             if gang.spec.priority_class in names:
-                self._reprioritize(gang)
+                self._pass_on(gang)
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         if (job := new or old) and (old.succeeded if old else 0) != (new.succeeded if new else 0):
@@ -292,7 +290,7 @@ class GangQueue:
                 if gang.namespace == job.namespace and gang.is_made_by(job.uid):
                     self._restate(gang)
 
-    def _reprioritize(self, gang: Gang) -> None:
+    def _pass_on(self, gang: Gang) -> None:
         self._derive_again(gang.members)
         if gang.present:  # they may now be victims of pods that had none
             self._cluster.events.emit(AnythingChanged())

@@ -5,32 +5,32 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from msgspec.structs import replace
-
-from podyard.model.dialects.registry import DIALECT_NAMED
-from podyard.model.gang import ABANDONED, STARTED, Membership, PodGroup
-from podyard.model.gang_spec import ANYWHERE, GangSpec, merged
+from podyard.model.gang import ABANDONED, STARTED, Membership
 from podyard.model.pod import Pod
 from podyard.model.requests import Amounts
 from podyard.model.shape import Shape
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gang_successes import Successes
-from podyard.scheduler.state.group_priority import priority_of
+from podyard.scheduler.state.gang_terms import WAITING_FOR_GANG as WAITING_FOR_GANG
+from podyard.scheduler.state.gang_terms import GangTerms
 from podyard.scheduler.state.time_limits import job_of
 from podyard.scheduler.values.events import GangLeftDomain
 from podyard.scheduler.values.unschedulable import INVALID_GANG, Unschedulable
 
-WAITING_FOR_GANG = "WaitingForGang"
-
 T = TypeVar("T")
 
 
-class Gang:
+class Gang(GangTerms):
     """The pods that name one gang. Members are keyed by UID."""
 
-    def __init__(self, cluster: Cluster, pod: Pod, membership: Membership) -> None:
-        self.key, self.namespace, self.name = membership.key, pod.namespace, membership.name
-        self.dialect = DIALECT_NAMED[membership.dialect]
+    def __init__(
+        self,
+        cluster: Cluster,
+        namespace: str,
+        membership: Membership,
+        unreadable: Mapping[str, str | None],
+    ) -> None:
+        super().__init__(cluster, namespace, membership, unreadable)
         self.members: dict[str, Pod] = {}  # in any state
         self.waiting: dict[str, Pod] = {}  # ours that need a node
         self.running: dict[str, Pod] = {}  # bound, and neither finished nor terminating
@@ -44,88 +44,15 @@ class Gang:
         self.room_ended = False  # they have all come, or it has waited for them for too long
         self.nomination_order: dict[str, int] = {}  # by UID, while it waits for its victims
         self.role_nodes: dict[str, Counter[str]] = defaultdict(Counter)  # `nodes`, by role
-        self._cluster, self._part = cluster, membership.part
         self._ended_started: dict[str, Pod] = {}  # marked as started, and no longer running
         self._rights: set[tuple[int, str]] = set()  # priorities and schedulers; it only grows
-        self._declared: Counter[Membership] = Counter()  # by its unfinished members
         self._present_roles: Counter[str] = Counter()
         self._running_roles: Counter[str] = Counter()
         self._nominated: set[str] = set()  # the present members that came as nominations
         self._successes = Successes(
             lambda pod: job.succeeded if (job := job_of(cluster, pod)) else 0
         )
-        # These are worked out when they are next asked for.
-        self._spec: tuple[PodGroup | None, GangSpec] | None = None
-        self._role_minimums: dict[str, int] = {}
-        self._succeeded: Counter[str] | None = None
-
-    # What it asks for
-
-    @property
-    def spec(self) -> GangSpec:
-        """Return all that its PodGroup and its unfinished members state."""
-        group = self._group()
-        if self._spec is None or self._spec[0] is not group:
-            stated = [each.spec for each in self._declared]
-            if group:
-                stated.append(group.parts.get(self._part, group.spec))
-            spec = merged(stated)
-            names = {role.name for role in spec.roles} | {m.role for m in self._declared}
-            if len(names) == len(spec.roles) == 1 and spec.topology == ANYWHERE:
-                only = spec.roles[0]  # which is the whole gang
-                spec = replace(
-                    spec, topology=only.topology, roles=(replace(only, topology=ANYWHERE),)
-                )
-            self._spec, self._succeeded = (group, spec), None
-            self._role_minimums = {role.name: role.minimum for role in spec.roles if role.minimum}
-        return self._spec[1]
-
-    @property
-    def role_minimums(self) -> Mapping[str, int]:
-        """Return the minimum of each role that has one."""
-        return self._role_minimums if self.spec.roles else {}
-
-    @property
-    def minimum(self) -> int | Unschedulable:
-        """Return how many members must start together, or why that is not known."""
-        spec, dialect = self.spec, self.dialect
-        if spec.min_members:
-            return spec.min_members
-        if spec.flaw:
-            return Unschedulable(INVALID_GANG, spec.flaw)
-        if not dialect.api_versions:
-            message = f"No member of gang {self.name} has {dialect.minimum_key}."
-            return Unschedulable(INVALID_GANG, message)
-        problem = f"is not found in {dialect.api_versions[0]}"
-        if len(dialect.api_versions) > 1:
-            problem = problem.rpartition("/")[0]
-        if self._group():
-            problem = f"has no pod group {self._part}"
-        elif why := self._cluster.index(GangIndex).unreadable.get(dialect.name):
-            problem = f"cannot be read: {why}"
-        return Unschedulable(WAITING_FOR_GANG, f"Its {dialect.kind} {self.name} {problem}.")
-
-    @property
-    def topology(self) -> str:
-        """Return the label that all its nodes must agree in, if there is one."""
-        return self.spec.topology.required
-
-    @property
-    def ignored(self) -> str:
-        """Return a sentence on what it asks for in vain, or an empty string."""
-        spec = self.spec
-        fields = list(spec.ignored)
-        if spec.priority_class and not priority_of(self._cluster.store, spec):
-            why = "which is not found, or is the system's"
-            fields.append(f"priorityClassName {spec.priority_class[:80]}, {why}")
-        if not fields:
-            return ""
-        return f"Gang {self.name} asks for what podyard does not honour: {'; '.join(fields)}."
-
-    def _group(self) -> PodGroup | None:
-        if not self.dialect.api_versions:
-            return None
-        return self._cluster.store.get(PodGroup, f"{self.dialect.name}/{self.name}", self.namespace)
+        self._succeeded: Counter[str] | None = None  # by role; None if it is out of date
 
     # How far it has come
 
@@ -269,9 +196,8 @@ class Gang:
         return self._running_roles - Counter(role_of(self.running[uid]) for uid in leaving)
 
     def _succeeded_by_role(self) -> Counter[str]:
-        minimum = self.spec.min_members
         if self._succeeded is None:
-            self._succeeded = self._successes.by_role(minimum or sys.maxsize)
+            self._succeeded = self._successes.by_role(self.spec.min_members or sys.maxsize)
         return self._succeeded
 
     # Changes
@@ -365,12 +291,6 @@ class Gang:
             self._declare(pod.gang, -1)
             self._successes.remove_unfinished(pod)
 
-    def _declare(self, membership: Membership, sign: int) -> None:
-        before = len(self._declared)
-        _count(self._declared, membership, sign)
-        if len(self._declared) != before:
-            self._spec = None
-
 
 class GangIndex:
     """The gangs by key. It is built on first use, so it costs nothing until there is a gang."""
@@ -387,7 +307,9 @@ class GangIndex:
     def get_or_create(self, pod: Pod, membership: Membership) -> Gang:
         """Return the pod's gang, which is made if it is new."""
         if membership.key not in self.gangs:
-            self.gangs[membership.key] = Gang(self._cluster, pod, membership)
+            self.gangs[membership.key] = Gang(
+                self._cluster, pod.namespace, membership, self.unreadable
+            )
         return self.gangs[membership.key]
 
     def count(self, pod: Pod, node: str, sign: int) -> None:

@@ -10,7 +10,7 @@ from podyard.model.inheritance import with_job
 from podyard.model.job import Job
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.group_priority import with_group_priority
+from podyard.scheduler.state.pod_groups import with_group
 
 
 class _Family:
@@ -75,9 +75,9 @@ class Owners:
         key = _family_key(pod)
         family = None if key is None else self._families.get(key)
         job = family.job if family else self._stored_job(pod)
+        pod = with_job(pod, job, family.oldest if family else None)
         if pod.gang:
             pod = self._as_member(pod, pod.gang)
-        pod = with_job(pod, job, family.oldest if family else None)
         if job or not (self.jobs_watched and pod.workload.kind == "Job" and pod.needs_node):
             return pod
         if (family and family.job_absent) or not self._cluster.looks_after(pod):
@@ -104,7 +104,7 @@ class Owners:
         is_ours = pod.scheduler == self._cluster.settings.scheduler_name
         if not is_ours and DIALECT_NAMED[gang.dialect] in NATIVE:
             return replace(pod, gang=None)
-        return with_group_priority(self._cluster.store, pod)
+        return with_group(self._cluster.store, pod)
 
     def _stored_job(self, pod: Pod) -> Job | None:
         owner = pod.controller

@@ -27,7 +27,7 @@ from podyard.scheduler.queries.time_facts import limit_facts, maintenance_facts
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.group_priority import with_group_priority
+from podyard.scheduler.state.pod_groups import with_group
 from podyard.scheduler.state.guarantees import guarantor
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.values.feasibility import Feasibility
@@ -52,7 +52,7 @@ def answer(cluster: Cluster, question: Question) -> Feasibility:
                 if known is None or isinstance(item, PodGroup | Job):
                     changed.append((item, known))
                     store.put(item)
-            batches = [replace(b, pod=with_group_priority(store, b.pod)) for b in question.batches]
+            batches = [replace(b, pod=with_group(store, b.pod)) for b in question.batches]
             found = feasibility_of(cluster, batches)
             return _with_time_facts(cluster, batches, found)
         finally:

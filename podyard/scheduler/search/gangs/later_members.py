@@ -22,7 +22,7 @@ from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.search.partial_plan import Places
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, GangIndex
-from podyard.scheduler.state.node_table import MOST, Mask
+from podyard.scheduler.state.node_table import MOST, Mask, Scores
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.victim_policy import policy_for
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
@@ -181,7 +181,7 @@ def _times(requests: Amounts, count: int) -> Amounts:
     return tuple((name, amount * count) for name, amount in requests)
 
 
-def _best_first(free: np.ndarray, within_reach: np.ndarray) -> Iterator[int]:
+def _best_first(free: Scores, within_reach: Scores) -> Iterator[int]:
     """Yield the nodes that hold any part: the tightest that holds all, or else the roomiest."""
     order = np.lexsort((-within_reach, np.where(free >= 1, -1 - 1 / np.maximum(free, 1), -free)))
-    return iter(order[within_reach[order] > 0].tolist())
+    yield from order[within_reach[order] > 0].tolist()
