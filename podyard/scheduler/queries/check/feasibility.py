@@ -27,9 +27,9 @@ from podyard.scheduler.queries.time_facts import limit_facts, maintenance_facts
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.pod_groups import with_group
 from podyard.scheduler.state.guarantees import guarantor
 from podyard.scheduler.state.object_store import Stored
+from podyard.scheduler.state.pod_groups import with_group
 from podyard.scheduler.values.feasibility import Feasibility
 from podyard.scheduler.values.journal import STORED
 from podyard.scheduler.values.question import Batch, Question
