@@ -89,7 +89,7 @@ class Caller:
             if not (isinstance(page, dict) and isinstance(page.get(what), list)):
                 raise self._connection.stranger()
             yield from page[what]
-            if not page["next"]:
+            if not page.get("next"):
                 return
             left, query["after"] = left - len(page[what]), page["next"]
 
@@ -111,6 +111,14 @@ class Caller:
             raise self._connection.stranger()
         return reply
 
+    def explain(self, namespace: str, name: str) -> Any:
+        """Return why a pod waits. Raises NoSuchPod."""
+        path = f"/v1/pods/{_segment(namespace)}/{_segment(name)}/explain"
+        status, reply = self._retry(lambda: self._connection.call("GET", path))
+        if status == 404:
+            raise NoSuchPod(one_line(reply["error"]))
+        return reply
+
     def members(self, job: Mapping[str, Any]) -> Iterator[Any]:
         """Yield all the members of a job that `job` has returned."""
         yield from job["members"]
@@ -124,12 +132,16 @@ class Caller:
             job = self.job(job["namespace"], job["name"], **more)
             yield from job["members"]
 
-    def notices(self, after: str | None, follow: bool) -> Iterator[Any]:
+    def notices(
+        self, after: str | None, follow: bool, namespace: str | None = None
+    ) -> Iterator[Any]:
         """Yield the notices after an ID. A gap in the stream is itself reported as a notice."""
 
         def poll() -> Any:
             seconds = _POLL_SECONDS if follow else 0
-            query = urlencode({"after": after or "", "timeout": f"{seconds}s"})
+            query = _query(
+                {"after": after or "", "timeout": f"{seconds}s", "namespace": namespace or ""}
+            )
             timeout = seconds + _SLACK_SECONDS
             return self._connection.ask("GET", f"/v1/notices?{query}", timeout=timeout)
 

@@ -9,76 +9,61 @@ Threads may share a client. docs/client.md has the rest.
 """
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
 from os import PathLike
-from typing import Any, Literal, TypeVar
+from typing import Any
 
-from podyard.calls import Caller, NoSuchPod
+from podyard.calls import Caller, NoSuchJob, NoSuchPod
 from podyard.connection import DEFAULT_SERVER, Connection
 from podyard.errors import BadInput, Denied, PodyardError, Unreachable
+from podyard.results import (
+    Advice,
+    Ahead,
+    Blocker,
+    Check,
+    Explanation,
+    FirstFailure,
+    Job,
+    JobDetail,
+    JobEvent,
+    Member,
+    Node,
+    Notice,
+    Outcome,
+    PodCounts,
+    Share,
+    Window,
+    typed,
+)
 
 __all__ = [
+    "Advice",
+    "Ahead",
     "BadInput",
+    "Blocker",
     "Check",
     "Client",
     "Denied",
+    "Explanation",
+    "FirstFailure",
+    "Job",
+    "JobDetail",
+    "JobEvent",
+    "Member",
+    "NoSuchJob",
     "NoSuchPod",
+    "Node",
     "Notice",
     "Outcome",
+    "PodCounts",
     "PodyardError",
+    "Share",
     "Unreachable",
+    "Window",
 ]
 
 _Amount = str | int | float
 _File = str | PathLike[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Check:
-    """The answer to a check."""
-
-    verdict: Literal["now", "later", "never"]
-    ephemeral: bool
-    error: str | None = None
-    reasons: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    estimated_start: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    """How a pod ended, or why it is stuck."""
-
-    outcome: Literal["succeeded", "failed", "deleted", "stuck", "delegated"]
-    namespace: str
-    name: str
-    uid: str
-    time: str
-    node: str | None = None
-    exit_code: int | None = None
-    reason: str | None = None
-    message: str | None = None
-    container: str | None = None
-    logs: str | None = None
-    logs_error: str | None = None
-    delegated_to: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Notice:
-    """One entry in the daemon's stream of errors, unschedulable pods, bad pods and bad nodes."""
-
-    id: str
-    time: str
-    kind: str
-    reason: str
-    message: str
-    namespace: str | None = None
-    name: str | None = None
-    uid: str | None = None
-    node: str | None = None
 
 
 class Client:
@@ -122,11 +107,11 @@ class Client:
         request |= {"resources": resources and dict(resources), "other": other and dict(other)}
         request |= {"count": count, "namespace": namespace}
         given = {key: value for key, value in request.items() if value is not None}
-        return _typed(Check, self._caller.check(given))
+        return typed(Check, self._caller.check(given))
 
     def check_pod(self, manifest: Mapping[str, Any]) -> Check:
         """Ask whether the manifest of a Pod, a Job or another workload fits."""
-        return _typed(Check, self._caller.check({"pod": dict(manifest)}))
+        return typed(Check, self._caller.check({"pod": dict(manifest)}))
 
     def check_many(self, requests: Iterable[Mapping[str, Any]]) -> list[Check]:
         """Return the answers to several requests, each of which is judged alone.
@@ -134,7 +119,7 @@ class Client:
         A request holds the arguments of `check`, or a manifest under `pod`.
         """
         answers = self._caller.check([dict(request) for request in requests])
-        return [_typed(Check, answer) for answer in answers]
+        return [typed(Check, answer) for answer in answers]
 
     def wait(
         self,
@@ -153,20 +138,50 @@ class Client:
         reply = self._caller.outcome(namespace, name, uid, seconds, final)
         if reply["outcome"] is None:
             raise TimeoutError(f"pod {namespace}/{name} has not ended")
-        return _typed(Outcome, reply)
+        return typed(Outcome, reply)
 
-    def notices(self, *, after: str | None = None, follow: bool = False) -> Iterator[Notice]:
+    def notices(
+        self, *, after: str | None = None, follow: bool = False, namespace: str | None = None
+    ) -> Iterator[Notice]:
         """Yield the stored notices, oldest first.
 
         To resume, give the `id` of the last one handled.
         """
-        return (_typed(Notice, notice) for notice in self._caller.notices(after, follow))
+        return (typed(Notice, notice) for notice in self._caller.notices(after, follow, namespace))
 
+    def jobs(
+        self,
+        namespace: str | None = None,
+        *,
+        state: str | None = None,
+        share: str | None = None,
+        user: str | None = None,
+    ) -> Iterator[Job]:
+        """Yield the jobs that run, and then the line. With no namespace, of all that we may see."""
+        filters = {"namespace": namespace, "state": state, "share": share, "user": user}
+        return (typed(Job, job) for job in self._caller.listed("jobs", filters))
 
-_T = TypeVar("_T", Check, Outcome, Notice)
+    def history(
+        self, namespace: str | None = None, *, share: str | None = None, user: str | None = None
+    ) -> Iterator[Job]:
+        """Yield the jobs that have ended, newest first. Pages are fetched as they are needed."""
+        return self.jobs(namespace, state="ended", share=share, user=user)
 
+    def job(
+        self, name: str, namespace: str = "default", *, kind: str = "", uid: str = ""
+    ) -> JobDetail:
+        """Return a job, live or ended, with all its members and why it waits or failed."""
+        job = self._caller.job(namespace, name, kind, uid=uid)
+        return typed(JobDetail, job | {"members": list(self._caller.members(job))})
 
-def _typed(kind: type[_T], reply: Mapping[str, Any]) -> _T:
-    """Build a result from a reply, leaving out any field that a later daemon has added."""
-    named = {re.sub("[A-Z]", r"_\g<0>", key).lower(): value for key, value in reply.items()}
-    return kind(**{each.name: named[each.name] for each in fields(kind) if each.name in named})
+    def explain(self, name: str, namespace: str = "default") -> Explanation:
+        """Return why a pod waits, and what would let it start."""
+        return typed(Explanation, self._caller.explain(namespace, name))
+
+    def nodes(self) -> list[Node]:
+        """Return the nodes, in the order of their names."""
+        return [typed(Node, node) for node in self._caller.listed("nodes", {})]
+
+    def shares(self) -> list[Share]:
+        """Return the shares that cover a namespace which we may see."""
+        return [typed(Share, share) for share in self._caller.get("/v1/shares", {})["shares"]]

@@ -126,6 +126,7 @@ class GangPermitStage(Stage):
             return False  # the binder would stop this member, and bind the rest
         now = self._view.pending[pod.uid]
         unchanged = (now.shape, now.annotations) == (pod.shape, pod.annotations)
+        unchanged &= now.workload == pod.workload
         unchanged &= not self._context.settings.plugins  # they read more than the revision covers
         unchanged &= member.nodes_revision == self._view.nodes_revision and not member.crowded
         if pod.shape.affinity.concerns_pods:  # a pod on another node of its zone may matter too

@@ -15,12 +15,15 @@ from podyard.text import one_line
 @click.command()
 @click.option("-f", "--follow", is_flag=True, help="Go on printing notices as they come.")
 @click.option("--after", metavar="ID", help="Resume after the notice with this id.")
+@click.option("-n", "--namespace", help="Only the notices about this namespace's pods.")
 @options.with_connection
 @options.output
-def notices(connection: Connection, follow: bool, after: str | None, output: str) -> int:
+def notices(
+    connection: Connection, follow: bool, after: str | None, namespace: str | None, output: str
+) -> int:
     """Print errors, unschedulable pods, bad pods and bad nodes, one a line and oldest first."""
     caller = patient(connection) if follow else Caller(connection, patience=0)
-    for notice in caller.notices(after, follow):
+    for notice in caller.notices(after, follow, namespace):
         click.echo(json.dumps(notice) if output == "json" else _describe(notice))
     return 0
 

@@ -95,3 +95,84 @@ def test_a_jobs_end_and_past_outlast_its_objects_and_a_failover(kube, start, ask
         *("default/train", "ann", "failed", "2", "failed")
     ]
     assert listed(daemon) == []
+
+
+def test_a_hold_keeps_a_jobs_place_and_a_waiting_gang_gives_one_notice(kube, start, ask):
+    gpu_nodes(kube, 1)
+    daemon = start()
+    client = Client(daemon.url)
+    kube.create(pod_manifest("first", requests={GPU: 8}, restartPolicy="Never"))
+    kube.wait_bound("first")
+    held = submit(kube, "held", 2, gpus=4, gang="true", hold="")
+    submit(kube, "never", 3, gpus=4, gang="true")
+    time.sleep(2)
+    submit(kube, "later", 1, gpus=8)
+    wait_job(daemon, "later", position=2)
+    assert [(job.name, job.state, job.position) for job in client.jobs()] == [
+        *(("first", "running", None), ("never", "waiting", 1)),
+        *(("later", "waiting", 2), ("held", "held", None)),
+    ]
+    assert client.job("held").message.endswith("on the pod or on its Job.")
+    assert client.explain("held-0").reason == "Held"
+    assert [node.used[GPU] for node in client.nodes()] == ["8"]
+
+    time.sleep(340)
+    notices = [(n.name[:-2], n.reason) for n in client.notices(namespace="default")]
+    assert sorted(notices) == [
+        *(("later", "Unschedulable"), ("never", "NeverFits"), ("never", "Unschedulable"))
+    ]
+    assert ask(daemon, "notices", "-n", "other") == ""
+
+    kube.patch(held, {"metadata": {"annotations": {"podyard/hold": None}}})
+    assert wait_job(daemon, "later", position=3)["ahead"] == ["default/held", "default/never"]
+    end_pod(kube, "first")
+    wait_job(daemon, "held", state="running")
+    assert [event.type for event in client.job("held").events] == ["held", "released", "started"]
+    assert [(job.name, job.kind, job.state) for job in client.history()] == [
+        ("first", "Pod", "succeeded")
+    ]
+    with pytest.raises(NoSuchJob):
+        client.job("first", kind="job")
+
+
+def test_pages_have_each_job_once_and_bad_parameters_are_named(kube, start):
+    daemon = start()
+    kube.create_many([pod_manifest(f"p{n}") for n in range(5)])
+    wait_job(daemon, "p4")
+    first = daemon.request("/v1/jobs?limit=2")[1]
+    kube.create(pod_manifest("urgent", priority=5))
+    wait_job(daemon, "urgent", position=1)
+    rest = listed(daemon, f"after={first['next']}")
+    assert sorted([job["name"] for job in first["jobs"]] + rest) == [f"p{n}" for n in range(5)]
+    assert listed(daemon, "search=urg&state=waiting&share=default") == ["urgent"]
+    for query in (
+        "state=done",
+        "limit=0",
+        "after=x",
+        "state=ended&after=1.1",
+        "namespace=*",
+        "x=1",
+    ):
+        status, reply = daemon.request(f"/v1/jobs?{query}")
+        assert (status, query.split("&")[-1].partition("=")[0] in reply["error"]) == (400, True)
+
+
+def test_what_ended_while_no_daemon_ran_is_in_the_history(kube, start):
+    gpu_nodes(kube, 1)
+    daemon = start()
+    job = submit(kube, "quick", 1)
+    kube.create_many([*gang("team", 2), pod_manifest("lone")])
+    kube.wait_all_bound()
+    daemon.stop()
+    for name in ("quick-0", "team-0", "team-1"):
+        end_pod(kube, name)
+    for each in (job, pod_path("quick-0"), pod_path("lone")):
+        kube.delete(each)
+
+    daemon = start()
+    wait_job(daemon, "team", state="succeeded", kind="Gang")
+    wait_job(daemon, "quick", state="succeeded", reason="EndNotSeen")
+    wait_job(daemon, "lone", state="cancelled")
+    kube.create(pod_manifest("team-next", metadata=member_of("team", 1)))
+    wait_job(daemon, "team", state="running")
+    assert sorted(listed(daemon, "state=ended")) == ["lone", "quick", "team"]

@@ -133,8 +133,10 @@ class Rescheduler(Component):
     def _is_due(self, service: Service, job: ServiceJob, pods: list[Pod]) -> bool:
         if job.record.stage is not HandoverStage.HERE or not all_waiting(job, pods):
             return False
-        allocations = self._context.scheduler.view.allocations
-        if any(pod.uid in allocations for pod in pods):  # it is about to start here
+        view = self._context.scheduler.view
+        if any(pod.uid in view.allocations for pod in pods):  # it is about to start here
+            return False
+        if any(view.with_job(pod).workload.hold for pod in pods):
             return False
         threshold = self._threshold(service, job)
         if threshold is None or time.time() - max(pod.created for pod in pods) <= threshold:

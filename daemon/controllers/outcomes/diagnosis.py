@@ -33,7 +33,7 @@ class Diagnosis:
         self._being_deleted: dict[str, Trouble] = {}  # members of gangs that could never fit
 
     def of(self, pod: Pod) -> Trouble | None:
-        """Return the pod's trouble. Waiting for capacity or behind a gate is none."""
+        """Return the pod's trouble. Waiting for capacity, a gate or a hold is none."""
         if pod.node:
             return self._of_node(pod.node) or pod.trouble
         try:
@@ -67,6 +67,8 @@ class Diagnosis:
 
     def _of_unbound(self, pod: Pod) -> Trouble | None:
         view, condition = self._view, pod.scheduled
+        if (pod := view.pending.get(pod.uid, pod)).workload.hold:
+            return None
         gang = view.waiting_gang(pod.uid)
         if condition and pod.uid not in view.allocations:
             if condition.reason == GATED:

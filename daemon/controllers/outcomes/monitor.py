@@ -99,7 +99,8 @@ class Monitor(Component):
         """Checkpoint a changed entry of `watched`, and announce the pod if it is stuck."""
         watched = self._changes[uid] = self.watched[uid]
         if stuck := watched.stuck:
-            self._post(stuck, once=f"stuck:{uid}:{watched.trouble or stuck.reason}")
+            subject = self._notices.subject(uid)
+            self._post(stuck, once=f"stuck:{subject}:{watched.trouble or stuck.reason}")
             self._notify_waiters(uid)
 
     def mark_stuck(self, pod: Pod, reason: str, message: str) -> None:

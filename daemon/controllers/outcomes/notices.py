@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Literal
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from podyard.broker.connection import RedisDown
 from podyard.daemon.core.context import Component, DaemonContext
@@ -69,6 +70,13 @@ class Notices(Component):
         self._unwritten.append(Posting(once, notice))
         self._posted.set()
 
+    def subject(self, uid: str) -> str:
+        """Return the part of a `once` that names a pod, or the whole gang with which it waits."""
+        view = self._context.scheduler.view
+        if (gang := view.waiting_gang(uid)) and (pod := view.pending.get(uid)):
+            return f"{gang.key}:{pod.workload.submitted:.0f}"
+        return uid
+
     def rearm(self, once: str) -> None:
         """Let the key be posted again, because the problem that it reported is over."""
         self._unwritten.append(Posting(once, None))
@@ -107,7 +115,7 @@ class Notices(Component):
 
     @for_users
     async def _read(self, request: web.Request) -> web.Response:
-        queries.only(request, "after", "timeout")
+        queries.only(request, "after", "timeout", "namespace")
         after = request.query.get("after") or notices.START
         queries.matching("after", after, r"0|[0-9]{1,18}-[0-9]{1,18}", "the id of a notice")
         deadline = time.monotonic() + queries.timeout(request, default=0)
@@ -118,6 +126,10 @@ class Notices(Component):
             page = await self._context.broker.run(notices.read, after)
             left = deadline - time.monotonic()
             if page.next != after or left <= 0:
+                if namespace := request.query.get("namespace"):
+                    page = replace(
+                        page, notices=[n for n in page.notices if n.namespace == namespace]
+                    )
                 return as_json(page)
             with suppress(TimeoutError):  # now and then too, in case another leads by now
                 await asyncio.wait_for(written.wait(), min(left, 2.0))

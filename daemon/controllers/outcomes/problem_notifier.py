@@ -29,6 +29,7 @@ class ProblemNotifier(Component):
 
     def _forget_all(self) -> None:
         self._reported: dict[str, str] = {}  # the reason last reported for each unbound pod
+        self._of_gang: dict[str, str] = {}  # the key of that notice, if it was for a whole gang
         self._running: set[str] = set()  # bound, monitored pods, whose end counts for their node
         self._failures: Counter[str] = Counter()  # by node, since its last success
         self._ready: set[str] = set()
@@ -61,10 +62,15 @@ class ProblemNotifier(Component):
             if pod.node:
                 self._running.add(pod.uid)
                 self._reported.pop(pod.uid, None)
+                if once := self._of_gang.pop(pod.uid, None):  # it may have to wait again
+                    self._notices.rearm(once)
             elif pod.scheduled and self._reported.get(pod.uid) != pod.scheduled.reason:
                 reason = self._reported[pod.uid] = pod.scheduled.reason
                 if kind := _KIND_OF_REASON.get(reason):
-                    once = f"{reason}:{pod.uid}"
+                    subject = self._notices.subject(pod.uid)
+                    once = f"{reason}:{subject}"
+                    if subject != pod.uid:
+                        self._of_gang[pod.uid] = once
                     self._notices.post(kind, reason, pod.scheduled.message, pod, once=once)
         elif pod.uid in self._running:
             self._running.remove(pod.uid)
@@ -73,6 +79,7 @@ class ProblemNotifier(Component):
 
     def _pod_gone(self, pod: Pod) -> None:
         self._reported.pop(pod.uid, None)
+        self._of_gang.pop(pod.uid, None)
         self._running.discard(pod.uid)
 
     def _count_end(self, pod: Pod) -> None:

@@ -5,6 +5,7 @@ for each pod that comes or goes, and past a limit nothing.
 """
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -30,30 +31,43 @@ class Journal:
         self._cluster = cluster
         self._allowance = 0  # how many more changes to record before it is cheaper to begin again
         self._moved: set[str] = set()
-        self._nodes: dict[str, Node] = {}  # this and the next three: as they were last written
+        # By kind's name, namespace and name: the last state of each object that has changed.
+        self._stored: dict[tuple[str, str, str], Any] = {}
+        self._nodes: dict[str, Node] = {}  # this and the next two: as they were last written
         self._nominees: dict[str, Pod] = {}
         self._reservation: Reservation | None = None
-        self._stored: dict[str, tuple[int, Mapping[Any, Any]]] = {}
         self._settings: Settings | None = None
         if follows:
             cluster.subscribe(self._pod_moved)
+            for name, kind in STORED.items():
+                cluster.store.follow(kind, partial(self._object_changed, name))
 
     @property
     def open(self) -> bool:
         """Return whether changes are being recorded. If not, `begin` must come before `changes`."""
-        return len(self._moved) < self._allowance
+        return len(self._moved) + len(self._stored) < self._allowance
 
     def _pod_moved(self, uid: str, before: Entry) -> None:
         if self.open:
             self._moved.add(uid)
 
+    def _object_changed(self, kind: str, old: Any, new: Any) -> None:
+        if self.open:
+            item = new or old
+            self._stored[kind, getattr(item, "namespace", ""), item.name] = item
+
     def begin(self) -> list[JournalPage]:
         """Return the whole state, for a copy that starts empty, and record changes from now on."""
         cluster = self._cluster
-        self._nodes, self._reservation, self._stored = {}, None, {}
+        self._nodes, self._reservation = {}, None
+        self._stored = {
+            (name, *key): item
+            for name, kind in STORED.items()
+            for key, item in cluster.store.all(kind).items()
+        }
         self._nominees, self._settings = {}, None
         self._moved = {*cluster.bound, *cluster.allocations}
-        self._allowance = 3 * (len(self._moved) + len(cluster.nodes)) + _SLACK
+        self._allowance = 3 * (len(self._moved) + len(cluster.nodes) + len(self._stored)) + _SLACK
         pages = self.changes()
         self._allowance = max(self._allowance, _SLACK)
         return pages or [JournalPage()]
@@ -91,15 +105,12 @@ class Journal:
         ]
 
     def _stored_changes(self) -> dict[str, list[Any]]:
-        store, stored, gone = self._cluster.store, [], []
-        for name, kind in STORED.items():
-            revision, before = self._stored.get(name, (0, {}))
-            if revision != store.revision(kind):
-                now: Mapping[Any, Any] = store.all(kind)
-                stored += [(name, item) for item in _new(now, before)]
-                gone += [(name, before[key]) for key in before.keys() - now.keys()]
-                self._stored[name] = store.revision(kind), dict(now)
-        return {"stored": stored, "stored_gone": gone}
+        changes: dict[str, list[Any]] = {"stored": [], "stored_gone": []}
+        for (kind, namespace, name), last in self._stored.items():
+            item: Any = self._cluster.store.get(STORED[kind], name, namespace)
+            changes["stored" if item else "stored_gone"].append((kind, item or last))
+        self._stored = {}
+        return changes
 
 
 def snapshot(cluster: Cluster) -> list[JournalPage]:

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
+from podyard.model.job import Job
 from podyard.scheduler.state.event_log import EventLog
 from podyard.scheduler.values.events import KindChanged, ObjectChanged
 
@@ -26,7 +27,7 @@ class ObjectStore:
     """The latest state of each object. A change emits events and calls the type's followers."""
 
     def __init__(self, events: EventLog) -> None:
-        self.changes = 0  # the revision of all types together
+        self.changes = 0  # the revision of all types but Jobs, whose counts change all the time
         self._events = events
         self._objects: dict[type, dict[tuple[str, str], Any]] = defaultdict(dict)
         self._revisions: dict[type, int] = defaultdict(int)
@@ -65,7 +66,7 @@ class ObjectStore:
     def _announce(self, item: Stored, old: Stored | None, new: Stored | None) -> None:
         kind, (namespace, name) = type(item), _key(item)
         self._revisions[kind] += 1
-        self.changes += 1
+        self.changes += kind is not Job
         self._events.emit(KindChanged(kind))
         self._events.emit(ObjectChanged(kind, name, namespace))
         for call in self._followers[kind]:

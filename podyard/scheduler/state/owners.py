@@ -1,5 +1,6 @@
 """Groups pods by their owner, so that each has the marks and age of its Job as that changes."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from podyard.model.job import Job
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.pod_groups import with_group
+
+_AGES_KEPT = 10_000
 
 
 class _Family:
@@ -36,6 +39,8 @@ class Owners:
         self._cluster = cluster
         self._families: dict[str, _Family] = {}
         self._family_of: dict[str, _Family] = {}  # by the pod's UID
+        # Of owners that have no pod left, and may be suspended or about to replace them all.
+        self._ages: OrderedDict[str, float] = OrderedDict()
         cluster.store.follow(Job, self._job_changed)
 
     def set_pod(self, pod: Pod) -> Pod:
@@ -50,7 +55,9 @@ class Owners:
             is_current = own.uid == pod.uid and own.submitted == pod.created
             return pod if is_current and not pod.annotations else with_job(pod, None)
         if family is None:
-            family = self._families.get(key) or _Family(key, self._stored_job(pod), pod.created)
+            family = self._families.get(key) or _Family(
+                key, self._stored_job(pod), self._ages.pop(key, pod.created)
+            )
             self._family_of[pod.uid] = self._families[key] = family
         family.pods[pod.uid] = pod
         if pod.created < family.oldest:
@@ -65,10 +72,14 @@ class Owners:
     def remove_pod(self, uid: str) -> None:
         """Forget a pod."""
         if family := self._family_of.pop(uid, None):
-            del family.pods[uid]
+            pod = family.pods.pop(uid)
             if not family.pods:
                 del self._families[family.key]
                 self.unseen.pop(family.key, None)
+                if pod.controller and not family.job:
+                    self._ages[family.key] = family.oldest
+                    if len(self._ages) > _AGES_KEPT:
+                        self._ages.popitem(last=False)
 
     def derive(self, pod: Pod) -> Pod:
         """Return any pod with what it inherits, and record nothing."""

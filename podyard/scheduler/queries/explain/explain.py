@@ -173,7 +173,7 @@ def _ahead_of(backlog: Backlog, pod: Pod) -> Steps[Ahead]:
     for number, ahead in enumerate(backlog.queue.in_order() if unit else (), 1):
         if unit and ahead.key == unit.key:
             break
-        pods += ahead.pods
+        pods += (other for other in ahead.pods if not other.workload.hold)
         if not number % _UNITS_PER_STEP:
             yield
     return Ahead(len(pods), tuple(other.full_name for other in pods[:_AHEAD_NAMED]))
