@@ -6,8 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from podyard.client import Client, NoSuchJob
+from tests.builders import pod_manifest
 from tests.cluster.kube import pod_path
+from tests.cluster.steps import gang
 from tests.job_steps import GPU, end_job, end_pod, gpu_nodes, pod_of, submit, wait_job
+from tests.pure.yard import member_of
 
 
 @pytest.fixture
@@ -24,7 +28,7 @@ def ask(command, monkeypatch):
 
 @pytest.fixture
 def start(podyard, redis_server):
-    return lambda: podyard.run(redis=redis_server.url).wait_scheduling()
+    return lambda **settings: podyard.run(redis=redis_server.url, **settings).wait_scheduling()
 
 
 def as_in_the_manual(page, command):
@@ -58,11 +62,9 @@ def test_a_jobs_end_and_past_outlast_its_objects_and_a_failover(kube, start, ask
     leader = start()
     job = submit(kube, "train", 2, user="ann")
     kube.wait_all_bound()
-    time.sleep(100)
     evicted = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
     kube.patch(pod_path("train-0"), {"status": {"conditions": [evicted]}}, "status")
     kube.delete(pod_path("train-0"))
-    time.sleep(100)
     kube.create(pod_of(job, 0, "train-0b"))
     kube.wait_all_bound()
     time.sleep(2)
@@ -72,7 +74,7 @@ def test_a_jobs_end_and_past_outlast_its_objects_and_a_failover(kube, start, ask
     end_pod(kube, "train-1", 3)
     time.sleep(2)
     end_pod(kube, "train-0b", 1)
-    time.sleep(30)
+    time.sleep(7)
     assert wait_job(daemon, "train")["ended"] is None  # its Job may try again
     end_job(kube, job, "Failed", "BackoffLimitExceeded")
     wait_job(daemon, "train", state="failed")
@@ -99,7 +101,7 @@ def test_a_jobs_end_and_past_outlast_its_objects_and_a_failover(kube, start, ask
 
 def test_a_hold_keeps_a_jobs_place_and_a_waiting_gang_gives_one_notice(kube, start, ask):
     gpu_nodes(kube, 1)
-    daemon = start()
+    daemon = start(monitor={"stuckAfter": "10s"})
     client = Client(daemon.url)
     kube.create(pod_manifest("first", requests={GPU: 8}, restartPolicy="Never"))
     kube.wait_bound("first")
@@ -116,7 +118,7 @@ def test_a_hold_keeps_a_jobs_place_and_a_waiting_gang_gives_one_notice(kube, sta
     assert client.explain("held-0").reason == "Held"
     assert [node.used[GPU] for node in client.nodes()] == ["8"]
 
-    time.sleep(340)
+    time.sleep(15)
     notices = [(n.name[:-2], n.reason) for n in client.notices(namespace="default")]
     assert sorted(notices) == [
         *(("later", "Unschedulable"), ("never", "NeverFits"), ("never", "Unschedulable"))
@@ -143,7 +145,8 @@ def test_pages_have_each_job_once_and_bad_parameters_are_named(kube, start):
     kube.create(pod_manifest("urgent", priority=5))
     wait_job(daemon, "urgent", position=1)
     rest = listed(daemon, f"after={first['next']}")
-    assert sorted([job["name"] for job in first["jobs"]] + rest) == [f"p{n}" for n in range(5)]
+    names = sorted([job["name"] for job in first["jobs"]] + rest)
+    assert names == ["p0", "p1", "p2", "p3", "p4", "urgent"]
     assert listed(daemon, "search=urg&state=waiting&share=default") == ["urgent"]
     for query in (
         "state=done",
