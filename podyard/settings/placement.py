@@ -8,6 +8,7 @@ from podyard.model.duration import Duration
 from podyard.settings.plugins import PluginSettings
 from podyard.settings.section import Section
 from podyard.settings.shares import BackfillSettings, FairnessSettings, Headroom, Share, TimeLimit
+from podyard.settings.topology import TopologySettings
 
 
 class ScoringSettings(Section, frozen=True):
@@ -57,6 +58,7 @@ class PlacementSettings(Section, frozen=True):
     scoring: ScoringSettings = ScoringSettings()
     preemption: PreemptionSettings = PreemptionSettings()
     gang: GangSettings = GangSettings()
+    topology: TopologySettings = TopologySettings()
     shares: dict[str, Share] = field(default_factory=dict)
     fairness: FairnessSettings = FairnessSettings()
     headroom: tuple[Headroom, ...] = ()

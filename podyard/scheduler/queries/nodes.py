@@ -11,6 +11,7 @@ from podyard.scheduler.filters import registry
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.shares import Shares
+from podyard.scheduler.state.topology import levels
 
 
 class NodeQueries:
@@ -49,6 +50,14 @@ class NodeQueries:
         """Return how many nodes are not ready."""
         table = self._cluster.table
         return table.fixed("not ready", lambda: sum(not node.ready for node in table.nodes))
+
+    def levels(self) -> tuple[str, ...]:
+        """Return the node labels of the topology's levels, the widest first. A node is no level."""
+        return levels.labels_of(self._cluster)
+
+    def rack_of(self, node: Node) -> str:
+        """Return the node's narrowest domain by its whole path, or else an empty string."""
+        return levels.spell(tuple(map(node.labels.get, self.levels())))
 
     def eligible(self, pods: Iterable[Pod]) -> dict[int, Node]:
         """Return the nodes, by their index in a column, that any of the pods may use if free."""
