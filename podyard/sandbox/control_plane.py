@@ -203,6 +203,7 @@ class ControlPlane:
             "kube-controller-manager",
             f"--kubeconfig={kubeconfig}",
             f"--controllers={','.join(self._controllers)}",
+            f"--root-ca-file={self.ca_file}",  # for pods' service accounts
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=500",
