@@ -4,7 +4,6 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import redis
-from redis.connection import parse_url
 from redis.sentinel import MasterNotFoundError, Sentinel
 
 _PORT = 26379
@@ -27,7 +26,8 @@ class Sentinels:
         own: dict[str, Any] = {new: options.pop(old, None) for old, new in _LOGIN.items()}
         # The primary's URL, but for its host and port, which `primary` gives for each connection.
         self.url = f"{scheme}://{login}{at}primary/{''.join(database)}?{urlencode(options)}"
-        own |= {key: value for key, value in parse_url(self.url).items() if key.startswith("ssl_")}
+        parsed = redis.ConnectionPool.from_url(self.url).connection_kwargs
+        own |= {key: value for key, value in parsed.items() if key.startswith("ssl_")}
         own |= {"ssl": scheme == "rediss", "socket_timeout": timeout}
         self._sentinel = Sentinel(
             [(str(place.hostname), place.port or _PORT) for place in places],
