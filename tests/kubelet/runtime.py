@@ -1,5 +1,6 @@
 """containerd, runc and busybox from apt: unpacked in a cache, and not installed."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -25,8 +26,10 @@ def prepare():
     if os.geteuid() != 0:
         raise Unavailable("a real kubelet needs root")
     _run("confining a kubelet", *CONFINE, "true")
-    if not folder().exists():
-        _unpack(folder())
+    with folder().with_suffix(".lock").open("w") as lock:  # two test runs may start at once
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder().exists():
+            _unpack(folder())
 
 
 def _unpack(target):
