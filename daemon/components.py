@@ -11,6 +11,7 @@ from podyard.daemon.api.jobs import JobPages
 from podyard.daemon.api.nodes import NodePages
 from podyard.daemon.api.pause import PauseController
 from podyard.daemon.api.share_metrics import ShareMetrics
+from podyard.daemon.api.shares import SharePages
 from podyard.daemon.api.work_queues import WorkQueueRoutes
 from podyard.daemon.binding.binder import Binder
 from podyard.daemon.binding.cycle import BindingCycle
@@ -106,6 +107,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         JobPages(context, jobs, archive),
         JobDetails(context, jobs, archive, monitor),
         NodePages(context),
+        SharePages(context),
         StagingController(context, monitor),
         StuckPods(context, monitor, notices),
         ProblemNotifier(context, monitor, notices),

@@ -12,7 +12,7 @@ from podyard.text import one_line, suggest
 # Each module of these names holds the command of the same name.
 COMMANDS = (
     *("run", "worker", "planner", "webhook", "sandbox", "demo", "simulate", "doctor"),
-    *("jobs", "nodes", "history"),
+    *("jobs", "nodes", "shares", "history"),
     *("check", "wait", "explain", "notices", "queues", "pause", "resume", "maintenance"),
 )
 

@@ -28,6 +28,7 @@ _FIELDS = np.dtype(
     ],
     align=True,
 )
+_EMPTY = np.zeros(1, _FIELDS).item()  # the row of a slot that holds no pod
 
 
 def may_be_reclaimed(pod: Pod) -> bool:
@@ -93,7 +94,7 @@ class Holdings:
             if known and place and known[1] is place[0] and known[2] == place[1]:
                 continue
             if known:
-                rows[self._remove(uid)] = (0,) * len(_FIELDS)
+                rows[self._remove(uid)] = _EMPTY
             if place and self._evictable.includes(place[0]):
                 slot, rows[slot] = self._add(*place)
         self._changed.clear()
@@ -128,7 +129,7 @@ class Holdings:
             self._by_code[table] = np.array([code.number if code else 0 for code in codes], float)
         nodes, amounts = self.columns["node"][slots], self.amounts(slots, resource)
         held = np.bincount(nodes, amounts, minlength=self._nodes.size)
-        return held[self._by_code[table].astype(np.intp)].astype(np.float64)
+        return np.asarray(held[self._by_code[table].astype(np.intp)], np.float64)
 
     def _add(self, pod: Pod, node: str) -> tuple[int, tuple[object, ...]]:
         if not self._free:
