@@ -97,13 +97,15 @@ class Caller:
         """Return the reply of a route that always exists."""
         return self._retry(lambda: self._connection.ask("GET", f"{path}?{_query(query)}"))
 
-    def job(self, namespace: str, name: str, kind: str = "", **query: str) -> Any:
+    def job(
+        self, namespace: str, name: str, kind: str = "", deadline: float = math.inf, **query: str
+    ) -> Any:
         """Return one job, with the first page of its members. Raises NoSuchJob."""
         if not (namespace and name):
             raise BadInput("the job's name and namespace must not be empty")
         path = f"/v1/jobs/{_segment(namespace)}/{_segment(name)}?{_query({'kind': kind, **query})}"
         status, reply = self._retry(
-            lambda: self._connection.call("GET", path, timeout=_SLACK_SECONDS)
+            lambda: self._connection.call("GET", path, timeout=_SLACK_SECONDS), deadline
         )
         if status == 404:
             raise NoSuchJob(one_line(reply["error"]))

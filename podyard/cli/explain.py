@@ -18,7 +18,7 @@ _POD = re.compile(r"[a-z0-9][a-z0-9-]{0,62}/[a-z0-9][a-z0-9.-]{0,252}")
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=job_names.complete)
 @click.option("-n", "--namespace", help="Default: default for a pod, and the context's for a job.")
 @options.with_connection
 @options.output
@@ -49,11 +49,7 @@ def explain(name: str, namespace: str | None, connection: Connection, output: st
 
 def _explain_job(name: job_names.JobName, connection: Connection, output: str) -> int:
     caller = Caller(connection, patience=0)
-    job = caller.job(*name)
-    if output == "json":
-        click.echo(json.dumps(job | {"members": list(caller.members(job)), "next": None}))
-    else:
-        click.echo("\n".join(map(printable, job_report.lines(job))))
+    job_report.show(caller, caller.job(*name), output)
     return 0
 
 

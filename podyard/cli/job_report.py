@@ -1,16 +1,28 @@
 """Puts the daemon's account of one job into words."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
+import click
+
+from podyard.calls import Caller
 from podyard.cli import spelling
-from podyard.text import counted, some
+from podyard.text import counted, printable, some
 
 Job = dict[str, Any]
 
 _BLOCKERS_NAMED = 5
 _LOG_LINES = 20
 _EVENTS_SHOWN = 10
+
+
+def show(caller: Caller, job: Job, output: str) -> None:
+    """Print the job for people, or as JSON with all its members."""
+    if output == "json":
+        click.echo(json.dumps(job | {"members": list(caller.members(job)), "next": None}))
+    else:
+        click.echo("\n".join(map(printable, lines(job))))
 
 
 def lines(job: Job) -> Iterator[str]:

@@ -4,6 +4,7 @@ import importlib
 import sys
 
 import click
+from click.shell_completion import CompletionItem, ShellComplete
 
 from podyard import __version__
 from podyard.errors import PodyardError
@@ -12,6 +13,7 @@ from podyard.text import one_line, suggest
 # Each module of these names holds the command of the same name.
 COMMANDS = (
     *("run", "worker", "planner", "webhook", "sandbox", "demo", "simulate", "doctor"),
+    *("submit", "logs", "hold", "release", "nice", "cancel", "completion"),
     *("jobs", "nodes", "shares", "history"),
     *("check", "wait", "explain", "notices", "queues", "pause", "resume", "maintenance"),
 )
@@ -23,10 +25,17 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:  # a shell asks what may follow a mistyped command
+                return click.Command(cmd_name)
             ctx.fail(f"there is no command {cmd_name}{suggest(cmd_name, COMMANDS)}")
         module = importlib.import_module(f"podyard.cli.{cmd_name}")
         command: click.Command = getattr(module, cmd_name)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        # Click's own would import every command for its summary, which takes a second.
+        names = [CompletionItem(name) for name in COMMANDS if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -38,10 +47,10 @@ def podyard() -> None:
     """
 
 
-def main() -> None:
+def main(name: str = "podyard") -> None:
     """Run the command line, and turn each expected error into one line and an exit status."""
     try:
-        sys.exit(podyard.main(prog_name="podyard", standalone_mode=False))
+        sys.exit(podyard.main(prog_name=name, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
@@ -51,6 +60,18 @@ def main() -> None:
         _fail(str(error), error.exit_status)
     except click.Abort:
         sys.exit(130)
+
+
+def as_kubectl_plugin() -> None:
+    """Run the command line as `kubectl podyard`."""
+    main("kubectl podyard")
+
+
+def complete_for_kubectl() -> None:
+    """Print what may follow the words after `kubectl podyard`, as kubectl's completion asks."""
+    *words, begun = sys.argv[1:] or [""]
+    found = ShellComplete(podyard, {}, "podyard", "").get_completions(words, begun)
+    click.echo("\n".join(each.value for each in found if each.type == "plain"))
 
 
 def _fail(message: str, status: int) -> None:

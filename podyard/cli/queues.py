@@ -14,6 +14,7 @@ from podyard.connection import Connection
 from podyard.text import one_line, some
 
 _WATCH_SECONDS = 1.0
+_POINTER = "These are podyard's own tasks. For the line of people's jobs, run `podyard jobs`."
 
 
 @click.command()
@@ -33,9 +34,10 @@ def queues(
     output: str,
     **filters: str | None,
 ) -> int:
-    """Show queues and workers; list jobs; show one; retry or drop one that has failed.
+    """Show the workers' queues; list their tasks; show, retry or drop one.
 
-    The exit status is 1 if there is no such job.
+    These are podyard's own tasks, such as binds, which RQ calls jobs. For the jobs that people
+    submit, see `podyard jobs`. The exit status is 1 if there is no such task.
     """
     query = urlencode({key: value for key, value in filters.items() if value})
     if (action in ("show", "retry", "drop")) != bool(job):
@@ -52,6 +54,7 @@ def queues(
             if watch:
                 click.clear()
             click.echo("\n".join(_jobs(answer) if action else _overview(answer)).rstrip())
+            click.echo(f"\n{_POINTER}", err=True)
         if not watch:
             return 1 if query and not answer["jobs"] else 0
         time.sleep(_WATCH_SECONDS)
@@ -98,7 +101,7 @@ def _jobs(answer: dict[str, Any]) -> Iterator[str]:
         for job in answer["jobs"]
     ]
     return (
-        table([("JOB", "STATE", "WORKER", "PODS", "ERROR"), *rows]) if rows else iter(["No jobs."])
+        table([("JOB", "STATE", "WORKER", "PODS", "ERROR"), *rows]) if rows else iter(["No tasks."])
     )
 
 

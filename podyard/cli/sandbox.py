@@ -79,7 +79,7 @@ async def _serve(plane: ControlPlane, nodes: int, gpu_nodes: int, output: str) -
                     server=plane.server,
                     nodes=counted(nodes + gpu_nodes, "simulated node"),
                     kubeconfig=shlex.quote(str(plane.kubeconfig)),
-                    path=shlex.quote(str(_commands_folder(plane))),
+                    path=shlex.quote(str(commands_folder(plane))),
                 )
             )
         while True:
@@ -87,7 +87,7 @@ async def _serve(plane: ControlPlane, nodes: int, gpu_nodes: int, output: str) -
             await asyncio.sleep(0.5)
 
 
-def _commands_folder(plane: ControlPlane) -> Path:
+def commands_folder(plane: ControlPlane) -> Path:
     """Return a new folder that holds only kubectl and podyard.
 
     On the PATH, their own folders would hide the user's openssl and python.
@@ -95,6 +95,7 @@ def _commands_folder(plane: ControlPlane) -> Path:
     folder = plane.folder / "bin"
     folder.mkdir()
     (folder / "kubectl").symlink_to(plane.bin / "kubectl")
-    if podyard := shutil.which("podyard", path=Path(sys.executable).parent):
-        (folder / "podyard").symlink_to(podyard)
+    for name in ("podyard", "kubectl-podyard", "kubectl_complete-podyard"):
+        if program := shutil.which(name, path=Path(sys.executable).parent):
+            (folder / name).symlink_to(program)
     return folder

@@ -1,12 +1,14 @@
-"""`podyard wait` waits for a pod's outcome."""
+"""`podyard wait` waits for a job or a pod to end."""
 
 import json
 import math
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from podyard.cli import options, pod_names
+from podyard.calls import NoSuchJob, NoSuchPod
+from podyard.cli import job_names, job_waiting, options, pod_names
 from podyard.cli.patience import patient
 from podyard.connection import Connection
 from podyard.errors import BadInput
@@ -15,33 +17,46 @@ from podyard.text import one_line, printable
 
 
 @click.command()
-@click.argument("pod")
-@click.option("-n", "--namespace", metavar="NAME", help="Default: default.")
-@click.option("--uid", metavar="UID", help="Wait for this very pod, whatever has its name now.")
+@click.argument("name", shell_complete=job_names.complete)
+@click.option("-n", "--namespace", help="Default: default for a pod, and the context's for a job.")
+@click.option("--uid", metavar="UID", help="Wait for this very one, whatever has its name now.")
 @click.option("--timeout", metavar="DURATION", help="Such as 90s or 2h. Default: no limit.")
-@click.option("--final", is_flag=True, help="Go on waiting while the pod is stuck.")
+@click.option("--final", is_flag=True, help="Go on waiting while a pod is stuck.")
 @options.with_connection
 @options.output
 def wait(
     connection: Connection,
-    pod: str,
+    name: str,
     namespace: str | None,
     uid: str | None,
     timeout: str | None,
     final: bool,
     output: str,
 ) -> int:
-    """Wait for POD (NAME or NAMESPACE/NAME) to end, and say how it did.
+    """Wait for a job or a pod to end, and say how it did.
 
-    The exit status is 0 if it succeeded. It is 1 if it failed, was deleted or delegated, is stuck,
-    is unknown, or is still alive at the timeout.
+    NAME is job/NAME, gang/NAME, or a pod's NAME or NAMESPACE/NAME. The exit status is 0 if it
+    succeeded. It is 1 if it failed, was deleted, is unknown, or is still alive at the timeout, and
+    also if a pod is stuck or was delegated.
     """
-    namespace, name = pod_names.split(pod, namespace)
     try:
         seconds = math.inf if timeout is None else parse_timeout(timeout)
     except ValueError as error:
         raise BadInput(f"--timeout: {error}") from None
-    reply = patient(connection).outcome(namespace, name, uid, seconds, final)
+
+    def wait_for_job() -> int:
+        job = job_names.parse(name, namespace, connection)
+        return job_waiting.wait(connection, job, uid, seconds, output)
+
+    if job_names.kind_in(name) in ("job", "gang"):
+        return wait_for_job()
+    try:
+        reply = patient(connection).outcome(*pod_names.split(name, namespace), uid, seconds, final)
+    except NoSuchPod:
+        if not job_names.kind_in(name):
+            with suppress(NoSuchJob, BadInput):  # as `podyard jobs` prints it
+                return wait_for_job()
+        raise
     click.echo(json.dumps(reply) if output == "json" else _describe(reply))
     return 0 if reply["outcome"] == "succeeded" else 1
 

@@ -28,6 +28,7 @@ QUEUE_KEYS = (
 MARKS = frozenset((SHARE, USER, PREEMPTIBLE, MOVABLE, HOLD, NICE, *QUEUE_KEYS))
 
 POD, GANG = "Pod", "Gang"  # the kinds of job that have no owner
+MOST_NICE = 999_999_999
 
 _REPEATERS = ("CronJob", "ScaledJob")  # each Job that these make is a job of its own
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,9}")

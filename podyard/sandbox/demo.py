@@ -1,106 +1,86 @@
-"""Plays a whole run of the real daemon on a sandbox.
-
-All that it shows comes from the API server.
-"""
+"""Runs the real daemon on a sandbox with the demo's nodes and shares."""
 
 import asyncio
-import time
-from collections.abc import Callable
+import random
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from typing import NoReturn
+
+import yaml
 
 from podyard.errors import PodyardError
-from podyard.kube.informer import Informer
-from podyard.model.kinds import NODES, PODS
-from podyard.model.node import Node
+from podyard.kube.api import Api
+from podyard.kube.watch import list_all
+from podyard.model.kinds import PODS
 from podyard.model.pod import Pod
-from podyard.sandbox.cluster import create_all, simulated_nodes
+from podyard.model.submission import job_of
+from podyard.sandbox import institute
+from podyard.sandbox.cluster import CONTROLLERS, create_all, simulated_nodes
 from podyard.sandbox.control_plane import ControlPlane
 from podyard.sandbox.daemon import is_ready, start_daemon
-from podyard.sandbox.demo_workload import (
-    CPU_NODES,
-    GPU_NODES,
-    LABEL,
-    URGENT,
-    WORKLOAD,
-    DemoWorkload,
-)
-from podyard.sandbox.nodes import sandbox_nodes
 from podyard.sandbox.process import Process
 from podyard.sandbox.scratch import free_port
-from podyard.tasks import Tasks
 
-_LIMIT_SECONDS = 120
-_FRAME_SECONDS = 0.1
+_FIRST_JOBS = 14
+_ARRIVAL_SECONDS = 10.0
+_MOST_WAITING = 4  # jobs of one namespace, so that the line never grows without end
 
 
 class DemoFailed(PodyardError):
-    """A pod of the demo failed, or did not reach its expected state in time."""
+    """A step of the demo did not have the result that it should."""
 
     exit_status = 1
 
 
 @dataclass(frozen=True)
-class DemoState:
-    """The cluster at one moment."""
+class Demo:
+    """A control plane, and a daemon that schedules for it."""
 
-    seconds: float
-    nodes: list[Node]
-    pods: list[Pod]
+    plane: ControlPlane
+    daemon: Process
+    server: str  # the daemon's URL
 
-    def pods_of(self, work: DemoWorkload) -> list[Pod]:
-        """Return the pods of one workload."""
-        return [pod for pod in self.pods if pod.labels.get(LABEL) == work.name]
+    def check(self) -> None:
+        """Raise if one of the programs has ended by itself."""
+        self.plane.check()
+        self.daemon.check()
 
-    def settled(self, work: DemoWorkload) -> int:
-        """Return how many of a workload's pods have reached their expected final state."""
-        pods = self.pods_of(work)
-        if not work.fits:
-            return sum(pod.scheduled is not None for pod in pods)
-        return sum(pod.phase == ("Succeeded" if work.seconds else "Running") for pod in pods)
-
-
-def run_demo(plane: ControlPlane, show: Callable[[DemoState], None]) -> DemoState:
-    """Run the workloads, call `show` as they go, and return the final state."""
-    port = free_port()
-    with start_daemon(plane, port) as daemon:
-        daemon.wait_until(lambda: is_ready(port))
-        return asyncio.run(_play(plane, daemon, show))
+    @asynccontextmanager
+    async def nodes(self, window: bool) -> AsyncIterator[Api]:
+        """Create the institute's nodes and namespaces, and play the nodes until the block ends."""
+        async with simulated_nodes(self.plane, institute.nodes(window)) as api:
+            await create_all(api, institute.namespaces())
+            yield api
 
 
-async def _play(
-    plane: ControlPlane, daemon: Process, show: Callable[[DemoState], None]
-) -> DemoState:
-    async with simulated_nodes(plane, sandbox_nodes(CPU_NODES, GPU_NODES)) as api:
-        nodes, pods = Informer(api, NODES), Informer(api, PODS)
-        tasks = Tasks()
-        try:
-            tasks.start(nodes.run())
-            tasks.start(pods.run())
-            await nodes.synced.wait()
-            await create_all(api, [URGENT])
-            await create_all(api, (work.manifest() for work in WORKLOAD))
-            began = time.monotonic()
-            while True:
-                plane.check()
-                daemon.check()
-                state = DemoState(
-                    time.monotonic() - began,
-                    sorted(nodes.items.values(), key=lambda node: node.name),
-                    sorted(pods.items.values(), key=lambda pod: pod.name),
-                )
-                show(state)
-                if _is_over(state):
-                    return state
-                await asyncio.sleep(_FRAME_SECONDS)
-        finally:
-            tasks.cancel()
+@contextmanager
+def started() -> Iterator[Demo]:
+    """Start the control plane and the daemon, and remove both when the block ends."""
+    with ControlPlane(CONTROLLERS) as plane:
+        port, settings = free_port(), plane.folder / "settings.yaml"
+        settings.write_text(yaml.safe_dump(institute.SETTINGS))
+        with start_daemon(plane, port, f"--config={settings}") as daemon:
+            daemon.wait_until(lambda: is_ready(port))
+            yield Demo(plane, daemon, f"http://127.0.0.1:{port}")
 
 
-def _is_over(state: DemoState) -> bool:
-    for pod in state.pods:
-        if pod.phase == "Failed":
-            raise DemoFailed(f"the demo failed: node {pod.node} refused pod {pod.name}")
-    unsettled = [work.name for work in WORKLOAD if state.settled(work) < work.count]
-    if unsettled and state.seconds > _LIMIT_SECONDS:
-        raise DemoFailed(f"the demo gave up on {', '.join(unsettled)} after {_LIMIT_SECONDS} s")
-    return not unsettled
+async def all_pods(api: Api) -> list[Pod]:
+    """Return the cluster's pods, by namespace and name."""
+    events, _ = await list_all(api, PODS, None)
+    return sorted((e.item for e in events if e.item), key=lambda pod: (pod.namespace, pod.name))
+
+
+async def keep_busy(demo: Demo, api: Api) -> NoReturn:
+    """Fill the cluster with the institute's jobs, and then add one every few seconds."""
+    arrivals = institute.arrivals(random.Random(1))
+    for _ in range(_FIRST_JOBS):
+        await create_all(api, [job_of(next(arrivals))])
+    while True:
+        await asyncio.sleep(_ARRIVAL_SECONDS)
+        demo.check()
+        waiting = {pod.workload for pod in await all_pods(api) if not pod.node}
+        work = next(arrivals)
+        if Counter(job.namespace for job in waiting)[work.namespace] < _MOST_WAITING:
+            await create_all(api, [job_of(work)])

@@ -1,0 +1,165 @@
+"""Finds the objects that make up a job, and marks or deletes them with its caller's own rights.
+
+It asks the API server alone, so it works while no daemon does.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from podyard.calls import NoSuchJob
+from podyard.errors import BadInput
+from podyard.kube.api import MERGE_PATCH, Api
+from podyard.kube.errors import ApiError
+from podyard.kube.watch import list_all, read_one
+from podyard.model.inheritance import with_job
+from podyard.model.job import Job
+from podyard.model.kinds import JOBS, PODS, Kind, T
+from podyard.model.pod import Pod
+from podyard.model.workload import GANG, POD, Workload, workload_of_job
+from podyard.text import suggest
+
+_AT_ONCE = 16
+_TRIES = 3
+_NOT_ENDED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class Parts(NamedTuple):
+    """The objects that a name stands for. They are a whole job, or a Job or a pod of one."""
+
+    whole: Workload
+    jobs: list[Job]
+    pods: list[Pod]  # those that have not ended
+    is_whole: bool = True
+
+    @property
+    def ended(self) -> bool:
+        """Return whether nothing of it runs or is yet to run."""
+        return all(job.end for job in self.jobs) if self.jobs else not self.pods
+
+
+async def find(api: Api, namespace: str, name: str, kind: str) -> Parts:
+    """Return what has this name. `kind` is "job", "gang", "pod" or empty. Raises NoSuchJob."""
+    if kind in ("", "job") and (job := await _read(api, JOBS, namespace, name)):
+        own = {"labelSelector": f"batch.kubernetes.io/controller-uid={job.uid}", **_NOT_ENDED}
+        whole = workload_of_job(job)
+        return Parts(whole, [job], await _listed(api, PODS, namespace, own), whole.uid == job.uid)
+    jobs = {job.uid: job for job in await _listed(api, JOBS, namespace, {})}
+
+    def whole_of(pod: Pod) -> Workload:
+        return with_job(pod, jobs.get(pod.controller.uid) if pod.controller else None).workload
+
+    found: dict[str, Parts] = {}
+    for job in jobs.values():
+        whole = workload_of_job(job)
+        found.setdefault(whole.uid, Parts(whole, [], [])).jobs.append(job)
+    for pod in await _listed(api, PODS, namespace, _NOT_ENDED) if kind != "pod" else ():
+        whole = whole_of(pod)
+        found.setdefault(whole.uid, Parts(whole, [], [])).pods.append(pod)
+    fitting = [
+        parts
+        for parts in found.values()
+        if parts.whole.name == name and kind in ("", _prefix(parts.whole))
+    ]
+    live = [parts for parts in fitting if not parts.ended]
+    if len(live) > 1:
+        kinds = " and a ".join(sorted(parts.whole.kind for parts in live))
+        raise BadInput(f"{name} names a {kinds}; say which, with gang/ or pod/, or use kubectl")
+    if fitting:
+        return (live or fitting)[0]
+    if kind in ("", "pod") and (named := await _read(api, PODS, namespace, name)):
+        whole = whole_of(named)
+        return Parts(whole, [], [] if named.finished else [named], whole.uid == named.uid)
+    near = suggest(name, (parts.whole.name for parts in found.values()))
+    raise NoSuchJob(f"there is no {kind or 'job'} {name} in namespace {namespace}{near}")
+
+
+async def mark(api: Api, parts: Parts, key: str, value: str | None) -> None:
+    """Set or remove a mark on the Jobs, and on each pod that would not have it from one of them."""
+    jobs = {job.uid for job in parts.jobs}
+    pods = [
+        pod
+        for pod in parts.pods
+        if key in pod.annotations
+        or key in pod.labels
+        or (value is not None and not (pod.controller and pod.controller.uid in jobs))
+    ]
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def write(target: Job | Pod) -> None:
+        # A label counts as a mark too, and would go first.
+        metadata = {"uid": target.uid, "annotations": {key: value}, "labels": {key: None}}
+        async with slots:
+            await _change(api, "PATCH", _path(target), {"metadata": metadata}, MERGE_PATCH)
+
+    await asyncio.gather(*map(write, [*parts.jobs, *pods]))
+
+
+async def delete(api: Api, parts: Parts) -> None:
+    """Delete the job's topmost objects, and leave the rest to the garbage collector."""
+    whole = parts.whole
+    if whole.kind in (GANG, POD):
+        targets = {_path(pod): pod.uid for pod in parts.pods}
+    elif whole.kind == "Job" and parts.jobs:
+        targets = {_path(job): job.uid for job in parts.jobs}
+    else:
+        targets = await _owner(api, parts)
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def remove(path: str, uid: str) -> None:
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        async with slots:
+            await _change(api, "DELETE", path, options, "application/json")
+
+    await asyncio.gather(*(remove(path, uid) for path, uid in targets.items()))
+
+
+def name_of(whole: Workload) -> str:
+    """Return a job's name as a person would type it."""
+    return f"{_prefix(whole)}/{whole.name}"
+
+
+def _prefix(whole: Workload) -> str:
+    return whole.kind.lower() if whole.kind in (GANG, POD) else "job"
+
+
+async def _owner(api: Api, parts: Parts) -> dict[str, str]:
+    """Return the path and the UID of the job's owner, by following references up from a part."""
+    whole, path = parts.whole, _path(parts.jobs[0] if parts.jobs else parts.pods[0])
+    for _ in range(2):  # a Deployment is two steps from its pods
+        references = (await api.get(path))["metadata"].get("ownerReferences", ())
+        for owner in (each for each in references if each.get("controller")):
+            version = owner["apiVersion"]
+            root = "/api/v1" if version == "v1" else f"/apis/{version}"
+            for each in (await api.get(root))["resources"]:
+                if each["kind"] == owner["kind"] and "/" not in each["name"] and each["namespaced"]:
+                    path = f"{root}/namespaces/{whole.namespace}/{each['name']}/{owner['name']}"
+                    if (owner["kind"], owner["name"]) == (whole.kind, whole.name):
+                        return {path: owner["uid"]}
+    raise BadInput(f"cannot find the {whole.kind} {whole.name} in namespace {whole.namespace}")
+
+
+async def _change(api: Api, method: str, path: str, body: object, content_type: str) -> None:
+    try:
+        await api.call(method, path, body, content_type=content_type, tries=_TRIES)
+    except ApiError as error:
+        if not error.outdated:  # what has gone needs no change
+            raise
+
+
+def _path(target: Job | Pod) -> str:
+    kind = JOBS if isinstance(target, Job) else PODS
+    root = kind.path.removesuffix(kind.plural)
+    return f"{root}namespaces/{target.namespace}/{kind.plural}/{target.name}"
+
+
+async def _read(api: Api, kind: Kind[T], namespace: str, name: str) -> T | None:
+    event = await read_one(api, kind, name, namespace)
+    return event.item if event else None
+
+
+async def _listed(api: Api, kind: Kind[T], namespace: str, only: Mapping[str, str]) -> list[T]:
+    within = replace(kind, plural=f"namespaces/{namespace}/{kind.plural}")
+    events, _ = await list_all(api, within, only)
+    return [event.item for event in events if event.item]
