@@ -32,7 +32,7 @@ Containers are acted out, never run. Press Ctrl-C to stop and remove everything.
 @click.option("--keep", is_flag=True, help="Run a busy cluster until Ctrl-C, with its console.")
 @options.output
 def demo(keep: bool, output: str) -> None:
-    """Watch podyard schedule a gang, three shares and backfill.
+    """Watch podyard schedule a gang, shares and backfill.
 
     It starts a sandbox, runs the real daemon and commands on it, and removes everything. No cluster
     of yours is touched.

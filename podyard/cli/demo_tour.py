@@ -39,7 +39,7 @@ async def play(demo: Demo, api: Api, to_stderr: bool) -> None:
         "would delay the gang, so it waits. The students' share is capped at 4 GPUs."
     )
     await tour.run(f"submit -n nlp --name short --gpus 8 --time 10m {_WORK}")
-    await tour.run(f"submit -n nlp --name long --gpus 8 --time 6h {_WORK}")
+    await tour.run(f"submit -n genomics --name long --gpus 8 --time 6h {_WORK}")
     await tour.run(f"submit -n students --name class --array 6 --gpus 1 --time 30m {_WORK}")
     await tour.until("short", lambda job: job["state"] == "running")
     await tour.until("class", lambda job: job["pods"]["running"] == 4 and job["reason"])

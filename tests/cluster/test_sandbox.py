@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -196,18 +197,23 @@ def test_without_the_extra_it_says_what_to_install(tmp_path):
     assert done.stderr.splitlines()[-1].endswith("pip install '.[sandbox]'")
 
 
-def test_the_demo_places_all_that_fits_and_explains_the_rest(tmp_path):
+def test_the_demo_shows_a_gang_shares_and_backfill(tmp_path):
     environment = os.environ | {"PODYARD_SCHEDULER_NAME": "of-the-user", "KUBECONFIG": "/missing"}
     command = [*PODYARD, "demo", "-o", "json"]
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
-    assert " running, " in done.stderr
     assert "\x1b" not in done.stderr
-    *placed, waiting = sorted(json.loads(done.stdout)["pods"], key=lambda pod: not pod["node"])
-    assert (waiting["name"], waiting["node"]) == ("too-big", None)
-    assert "2 Insufficient nvidia.com/gpu" in waiting["reason"]
-    assert len(placed) == 62
-    for pod in placed:
-        assert pod["node"].startswith("gpu-" if pod["name"].startswith("train") else "cpu-")
-        assert pod["node"] in ("cpu-3", "cpu-6") or not pod["name"].startswith("notebook")
+    for row in (
+        r"nlp/short .* running",
+        r"vision/big .* waiting .* reserved",
+        r"students/class .* 4/6 .* cap: 4 GPUs",
+        r"vision/big .* running +8/8",
+    ):
+        assert re.search(row, done.stderr), done.stderr
+    pods = json.loads(done.stdout)["pods"]
+    gang = {pod["node"] for pod in pods if pod["namespace"] == "vision"}
+    assert gang == {f"gpu-{number}" for number in range(1, 9)}
+    [waiting] = [pod for pod in pods if pod["namespace"] == "genomics"]
+    assert waiting["node"] is None
+    assert waiting["reason"]
