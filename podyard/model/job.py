@@ -48,6 +48,7 @@ class Job(Value, frozen=True):
     scheduler: str = ""  # the schedulerName of its template
     parallelism: int = 1
     completions: int | None = None
+    backoff_limit: int = 6
     suspend: bool = False
     active: int = 0
     succeeded: int = 0
@@ -101,6 +102,7 @@ class _Spec(Wire, frozen=True):
     suspend: bool = False
     parallelism: int = 1
     completions: int | None = None
+    backoff_limit: int = 6
     template: _Template = _Template()
 
 
@@ -141,6 +143,7 @@ def decode_job(json: bytes | msgspec.Raw) -> Job:
         scheduler=intern(spec.template.spec.scheduler_name),
         parallelism=spec.parallelism,
         completions=spec.completions,
+        backoff_limit=spec.backoff_limit,
         suspend=spec.suspend,
         active=status.active,
         succeeded=status.succeeded,

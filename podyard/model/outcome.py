@@ -68,6 +68,7 @@ def outcome_of(pod: Pod, may_read: bool, stuck: PodOutcome | None = None) -> Pod
     if pod.withdrawn:
         message = "Its Job was being delegated, and was then resumed here with new pods or deleted."
         return replace(about(pod, DELETED), reason="Withdrawn", message=message)
+    pod = pod.as_exited() if pod.terminating else pod
     if pod.finished == pod.terminating:  # with both, which came first is unknown
         return replace(end_not_seen(pod, pod.uid), node=pod.node or None)
     if pod.phase == "Succeeded" and not pod.trouble:

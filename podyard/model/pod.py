@@ -3,6 +3,7 @@
 from sys import intern
 
 import msgspec
+from msgspec.structs import replace
 
 from podyard.model import kept
 from podyard.model.decoding import decode
@@ -14,7 +15,7 @@ from podyard.model.pod_manifest import PodManifest
 from podyard.model.requeue import TRACKING
 from podyard.model.shape import Shape, shape_of
 from podyard.model.stdin import awaiting_stdin
-from podyard.model.trouble import Trouble, trouble_of
+from podyard.model.trouble import Exit, Trouble, exit_of, trouble_of
 from podyard.model.unknown_fields import unknown_fields
 from podyard.model.workload import MARKS, Workload, workload_of
 
@@ -55,6 +56,7 @@ class Pod(Value, frozen=True):
     ended: float | None = None  # when its last container did, if it has finished
     grace_period: int = 30  # its terminationGracePeriodSeconds
     tracked: bool = False  # the Job controller will count its end
+    exit: Exit | None = None
 
     @property
     def full_name(self) -> str:
@@ -83,6 +85,17 @@ class Pod(Value, frozen=True):
     def withdrawn(self) -> bool:
         """Return whether it was taken out of scheduling because its Job is being delegated."""
         return WITHDRAWN in self.annotations and not self.node
+
+    def as_exited(self) -> "Pod":
+        """Return the pod as the kubelet is about to report it, if its containers have all exited.
+
+        Tools such as Snakemake delete a pod as soon as they see that, which cuts no work short.
+        """
+        if self.exit is None:
+            return self
+        at, failure = self.exit.at, self.exit.failure
+        phase = "Failed" if failure else "Succeeded"
+        return replace(self, phase=phase, terminating=False, trouble=failure, ended=at, exit=None)
 
 
 def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
@@ -129,6 +142,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
         owner_pods=tuple([o.uid for o in metadata.owner_references if o.kind == "Pod"]),
         deletion_due=epoch_seconds(deletion) if deletion else None,
         ended=status.ended if status.phase in ("Succeeded", "Failed") else None,
+        exit=exit_of(manifest),
         grace_period=spec.termination_grace_period_seconds,
     )
 

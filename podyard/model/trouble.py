@@ -41,6 +41,33 @@ class Trouble(Value, frozen=True):
 NOT_SET_UP = Trouble("SetupStalled", "The kubelet has not set up the pod's volumes and sandbox.")
 
 
+class Exit(Value, frozen=True):
+    """The end of a pod's work, in the second or two before the kubelet gives it its last phase."""
+
+    at: float
+    failure: Trouble | None
+
+
+def exit_of(manifest: PodManifest) -> Exit | None:
+    """Return the exit of a running pod whose containers have all ended for good, and unasked."""
+    metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
+    containers = status.container_statuses
+    if status.phase != "Running" or not all(each.state.terminated for each in containers):
+        return None
+    at = status.ended
+    if at is None or len(containers) < len(spec.containers) or _disruption(status):
+        return None
+    if due := metadata.deletion_timestamp:
+        asked = epoch_seconds(due) - (metadata.deletion_grace_period_seconds or 0)
+        if at > asked:
+            return None
+    for each in containers:
+        policy = _restart_policy(manifest, each.name)
+        if policy == "Always" or (policy == "OnFailure" and _crash(each)):
+            return None
+    return Exit(at, _failure(manifest) if any(map(_crash, containers)) else None)
+
+
 def trouble_of(manifest: PodManifest) -> Trouble | None:
     """Return why it is being deleted, why it failed, or what keeps a container from running."""
     status = manifest.status
@@ -79,7 +106,7 @@ def _obstacle(manifest: PodManifest) -> Trouble | None:
         if trouble := _hindrance(container):
             return replace(trouble, deletable=False) if _main_has_run(manifest) else trouble
     for container in status.container_statuses:
-        if (end := _crash(container)) and _never_restarts(manifest, container.name):
+        if (end := _crash(container)) and _restart_policy(manifest, container.name) == "Never":
             if all(each.state.terminated for each in status.container_statuses):
                 return None  # the kubelet is about to end the pod
             trouble = _blame(container.name, end)
@@ -106,9 +133,9 @@ def _main_has_run(manifest: PodManifest) -> bool:
     )
 
 
-def _never_restarts(manifest: PodManifest, name: str) -> bool:
+def _restart_policy(manifest: PodManifest, name: str) -> str:
     own = (each.restart_policy for each in manifest.spec.containers if each.name == name)
-    return (next(own, "") or manifest.spec.restart_policy) == "Never"
+    return next(own, "") or manifest.spec.restart_policy
 
 
 def _without_sidecars(manifest: PodManifest) -> list[ContainerStatus]:

@@ -90,6 +90,25 @@ def disrupted(reason, holds="True"):
     return {"conditions": [{"type": "DisruptionTarget", "status": holds, "reason": reason}]}
 
 
+@pytest.mark.parametrize(
+    ("given", "policy", "expected"),
+    [
+        (status("Running", exited("main", 0, 4)), "Never", "succeeded"),
+        (status("Running", exited("main", 0, 4)), "OnFailure", "succeeded"),
+        (status("Running", exited("main", 2, 4)), "Never", "failed"),
+        (status("Running", exited("main", 2, 4)), "OnFailure", "deleted"),
+        (status("Running", exited("main", 0, 4)), "Always", "deleted"),
+        (status("Running", exited("main", 0, 6)), "Never", "deleted"),
+        (status("Running", exited("main", 0, 4), waiting("b", "")), "Never", "deleted"),
+        (status("Running", exited("main", 0, 4), **disrupted("Evicted")), "Never", "deleted"),
+    ],
+)
+def test_a_deletion_after_the_last_exit_keeps_the_result(given, policy, expected):
+    at_five = {"deletionTimestamp": "2026-01-01T00:00:35Z", "deletionGracePeriodSeconds": 30}
+    deleted = pod(status=given, metadata=at_five, restartPolicy=policy)
+    assert outcome_of(deleted, may_read=True).outcome == expected
+
+
 DONE = exited("a", 0, reason="Completed")
 KILLED = exited("a", 0, reason="OOMKilled")
 

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from podyard.client import Client, NoSuchJob
+from podyard.text import timestamp
 from tests.builders import pod_manifest
 from tests.cluster.kube import pod_path
+from tests.cluster.outcomes import gist, main_container
 from tests.cluster.steps import gang
-from tests.job_steps import GPU, end_job, end_pod, gpu_nodes, pod_of, submit, wait_job
+from tests.job_steps import GPU, end_job, end_pod, gpu_nodes, job_manifest, pod_of, submit, wait_job
 from tests.pure.yard import member_of
 
 
@@ -97,6 +99,28 @@ def test_a_jobs_end_and_past_outlast_its_objects_and_a_failover(kube, start, ask
         *("default/train", "ann", "failed", "2", "failed")
     ]
     assert listed(daemon) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "retries", "state"), [(0, 0, "succeeded"), (3, 0, "failed"), (3, 1, "cancelled")]
+)
+def test_a_job_that_is_deleted_as_its_container_exits_keeps_its_result(
+    kube, start, code, retries, state
+):
+    gpu_nodes(kube, 1)
+    daemon = start()
+    manifest = job_manifest("step", 1)
+    manifest["spec"]["backoffLimit"] = retries
+    job = kube.create(manifest)
+    kube.create(pod_of(job, 0))
+    kube.wait_all_bound()
+    exited = {"terminated": {"exitCode": code, "finishedAt": timestamp()}}
+    kube.set_phase("step-0", "Running", containerStatuses=main_container(exited))
+    time.sleep(1)
+    kube.delete(job)
+    kube.delete(pod_path("step-0"), grace=30)
+    wait_job(daemon, "step", state=state)
+    assert gist(daemon, "step-0")[::2] == ("failed" if code else "succeeded", code)
 
 
 def test_a_hold_keeps_a_jobs_place_and_a_waiting_gang_gives_one_notice(kube, start, ask):

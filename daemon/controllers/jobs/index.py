@@ -99,6 +99,7 @@ class JobIndex:
 
     def _set_pod(self, pod: Pod, now: float) -> None:
         known = self._holder.get(pod.uid)
+        pod = pod.as_exited() if pod.terminating else pod
         if pod.finished or pod.terminating:
             if known and not (before := known.live_pod(pod.uid)):
                 return
@@ -146,6 +147,9 @@ class JobIndex:
             if known:
                 known.remove_job(new.uid)
         job.set_job(new, workload, now)
+        if new.terminating:
+            for pod in [pod for pod in job.running.values() if pod.exit]:
+                job.set_pod(pod.as_exited(), now)
         if not (old and old.same_for_pods(new)):
             for each in {job, known or job, early or job}:
                 pods = each.live_pods()
@@ -215,7 +219,8 @@ class JobIndex:
             return End(ends[0].result, max(each.at or now for each in ends))
         if any(pod.withdrawn for pod in job.pods()):
             return End(CANCELLED, now, "Delegated", "It was handed to another cluster.")
-        return End(CANCELLED, now, "Deleted", "It was deleted before it finished.")
+        cancelled = End(CANCELLED, now, "Deleted", "It was deleted before it finished.")
+        return job.end_before_deletion() or cancelled
 
     def _conclude(self, job: TrackedJob, end: End) -> None:
         job.conclude(end)

@@ -223,6 +223,17 @@ class TrackedJob:
             return End(FAILED, at, event.reason, event.message)
         return End(CANCELLED, at, "Deleted", "It was deleted before it finished.")
 
+    def end_before_deletion(self) -> End | None:
+        """Return the end that its one Job was about to be given when it was deleted, if any."""
+        counts, (job, *others) = self.counts(), self.jobs
+        if others or self.live:
+            return None
+        if counts.succeeded >= (job.completions or 1):
+            return End(SUCCEEDED, self.succeeded_at)
+        if self.failure and counts.failed > job.backoff_limit:
+            return End(FAILED, self.failed_at, self.failure.reason, self.failure.message)
+        return None
+
     def restore(self, record: JobRecord) -> None:
         """Add what an earlier leader stored of it."""
         job, last = record.job, record.events[-1:]
