@@ -50,3 +50,8 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "podyard has been paused for an hour."}
+      - alert: PodyardSettingsAreRefused
+        expr: podyard_settings_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The settings file is bad. The old settings stay, but a restart would fail."}

@@ -37,6 +37,7 @@ from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.controllers.outcomes.problem_notifier import ProblemNotifier
 from podyard.daemon.controllers.outcomes.stuck import StuckPods
 from podyard.daemon.controllers.outcomes.waiting import OutcomeRoute
+from podyard.daemon.controllers.past_use import PastUseKeeper
 from podyard.daemon.controllers.planned_sets import PlannedSets
 from podyard.daemon.controllers.pod_groups import PodGroups
 from podyard.daemon.controllers.quota_deadlocks import QuotaDeadlocks
@@ -45,8 +46,10 @@ from podyard.daemon.controllers.staging import StagingController
 from podyard.daemon.controllers.time_limits import DeadlinePermission, MaintenanceReports
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.reconciler import Reconciler
+from podyard.daemon.core.reloading import Reloader
 from podyard.daemon.scheduling_loop import SchedulingLoop
 from podyard.model.quota import RESOURCE_QUOTAS
+from podyard.settings.sources import Sources
 from podyard.workers.pool import Pool
 
 
@@ -58,7 +61,7 @@ class Components(NamedTuple):
     all: list[Component]
 
 
-def build(context: DaemonContext, pool: Pool) -> Components:
+def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     """Build the components. They hear of each object in the order in which they are built."""
     cycle = BindingCycle(context)
     binder = Binder(cycle)
@@ -82,6 +85,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         cycle,
         *writing,
         reconciler,
+        PastUseKeeper(context),
         takeover,
         SchedulingLoop(context, cycle, binder),
         Reporter(context, binder),
@@ -95,6 +99,7 @@ def build(context: DaemonContext, pool: Pool) -> Components:
         DeadlinePermission(context, notices),
         MaintenanceReports(context, notices),
         ShareMetrics(context),
+        Reloader(sources, pool, context.scheduler.reload),
         PlannedSets(context, context.scheduler.sets),  # after the binder, whose refusals it reads
         PodGroups(context, quotas),
         QuotaDeadlocks(context, quotas),

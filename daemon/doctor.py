@@ -1,7 +1,7 @@
 """Checks an installation without changing it. Each finding says how to mend what is wrong."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
@@ -21,9 +21,14 @@ from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
 from podyard.kube.lease import LeaseClient
 from podyard.kube.watch import list_all
-from podyard.model.kinds import NODES
+from podyard.model.kinds import NAMESPACES, NODES, Kind, T
+from podyard.model.namespace import Namespace
+from podyard.model.node import Node
+from podyard.scheduler.scheduler import Scheduler
+from podyard.scheduler.values.amounts import figure
+from podyard.scheduler.values.steps import to_the_end
 from podyard.settings.schema import Settings
-from podyard.text import counted, without_secrets
+from podyard.text import counted, some, without_secrets
 
 
 class Finding(NamedTuple):
@@ -53,7 +58,10 @@ async def examine(settings: Settings) -> AsyncIterator[Finding]:
                 for finding in await _optional_roles(api):
                     yield finding
                 yield await _crds(api)
-                yield await _nodes(api, settings)
+                nodes = await _all(api, NODES)
+                yield _nodes(nodes, settings)
+                for finding in _shares(nodes, await _all(api, NAMESPACES), settings):
+                    yield finding
                 if settings.delegation.services:
                     yield await _delegation(api, settings)
                 if settings.lease.enabled and not settings.dry_run:
@@ -131,10 +139,43 @@ async def _crds(api: Api) -> Finding:
     return Finding("CRDs", "ok", "not installed", f"for planned sets, {_apply('crds/')}")
 
 
-async def _nodes(api: Api, settings: Settings) -> Finding:
-    found, _ = await list_all(api, NODES)
+async def _all(api: Api, kind: Kind[T]) -> list[T]:
+    events, _ = await list_all(api, kind)
+    return [event.item for event in events if event.item]
+
+
+def _shares(
+    nodes: list[Node], namespaces: list[Namespace], settings: Settings
+) -> Iterator[Finding]:
+    """Point out the shares that no pod can be charged to, and the guarantees that cannot hold."""
+    if not settings.shares:
+        return
+    scheduler = Scheduler(settings)
+    for node in nodes:
+        scheduler.observe(node)
+    tree = scheduler.view.share_tree
+    reached = {a.name for n in namespaces for share in tree.covering(n.name) for a in share.path}
+    if unused := [name for name in tree.shares if name not in reached]:
+        message = f"no existing namespace is covered by {some(unused)}"
+        yield Finding("shares", "warning", message, "check `namespaces`, or create the namespace")
+    cut = [
+        f"{share.name} from {figure(name, stated)} to {figure(name, share.guarantee[name])} {name}"
+        for share in to_the_end(scheduler.view.shares())
+        for name, stated in share.stated_guarantee.items()
+        if share.guarantee[name] < stated
+    ]
+    if cut:
+        message = f"guarantees are scaled down: {some(cut)}"
+        yield Finding("shares", "warning", message, "keep them within their parent and the cluster")
+    if not (unused or cut):
+        yield Finding(
+            "shares", "ok", f"{counted(len(tree.shares), 'share')}, each with a namespace"
+        )
+
+
+def _nodes(found: list[Node], settings: Settings) -> Finding:
     pool = settings.node_selector.items()
-    nodes = [event.item for event in found if event.item and pool <= event.item.labels.items()]
+    nodes = [node for node in found if pool <= node.labels.items()]
     if not nodes:
         return Finding(
             "nodes", "warning", "no node can be used", "add nodes, or check nodeSelector"

@@ -19,6 +19,7 @@ from podyard.errors import PodyardError
 from podyard.kube.api import Api
 from podyard.logs import Log
 from podyard.settings.schema import Settings
+from podyard.settings.sources import Sources
 from podyard.tasks import Tasks
 from podyard.text import counted
 from podyard.workers.entry import SpawnedWorker
@@ -30,9 +31,7 @@ log = Log(__name__)
 _RELEASE_SECONDS, _FINISH_SECONDS, _WORKERS_SECONDS = 1.0, 2.0, 2.5
 
 
-async def supervise(
-    settings: Settings, reread: systemd.Reread, spawned: list[SpawnedWorker]
-) -> None:
+async def supervise(settings: Settings, sources: Sources, spawned: list[SpawnedWorker]) -> None:
     """Run the daemon until this is cancelled."""
     server = Server(settings)
     async with AsyncExitStack() as stack:
@@ -48,14 +47,13 @@ async def supervise(
 
         pool = Pool(settings, broker, redis_url, api, spawned)
         pool.start()
-        systemd.reload_on_hangup(pool, reread)
         stack.push_async_callback(pool.stop, _WORKERS_SECONDS)
 
         led_before = await broker.run(_has_had_a_leader)
         context = DaemonContext(
             settings, api, broker, _leadership(settings, api, server, led_before)
         )
-        parts = components.build(context, pool)
+        parts = components.build(context, pool, sources)
         routes = [route for part in parts.all for route in part.routes()]
         await stack.enter_async_context(server.serving(context, routes, api))
         await _Supervisor(context, parts).run()

@@ -5,9 +5,12 @@ from contextlib import suppress
 
 from podyard.broker.connection import Broker, RedisDown, check_identity
 from podyard.daemon.core import permissions, startup, systemd
+from podyard.daemon.core.reloading import Reloader
 from podyard.errors import BadInput
 from podyard.logs import Log
 from podyard.settings.schema import Settings
+from podyard.settings.sources import Sources
+from podyard.tasks import Tasks
 from podyard.text import counted
 from podyard.workers.pool import Pool
 
@@ -17,7 +20,7 @@ _STOP_SECONDS = 8.0
 _CHECK_SECONDS = 2.0
 
 
-async def run_workers(settings: Settings, reread: systemd.Reread) -> None:
+async def run_workers(settings: Settings, sources: Sources) -> None:
     """Run the workers until cancelled, or until the Redis turns out to be someone else's."""
     if not settings.redis:
         raise BadInput("a worker needs the supervisor's Redis: give --redis URL")
@@ -29,8 +32,9 @@ async def run_workers(settings: Settings, reread: systemd.Reread) -> None:
         log.info("waiting for a supervisor", redis=broker.address)
     pool = Pool(settings, broker, settings.redis)
     pool.start()
-    systemd.reload_on_hangup(pool, reread)
-    reporting = asyncio.create_task(
+    chores = Tasks()
+    chores.start(Reloader(sources, pool).run())
+    chores.start(
         systemd.report_to_systemd(lambda: (True, counted(pool.settings.threadiness, "worker")))
     )
     try:
@@ -39,5 +43,5 @@ async def run_workers(settings: Settings, reread: systemd.Reread) -> None:
             with suppress(RedisDown):
                 await broker.run(check_identity)
     finally:
-        reporting.cancel()
+        chores.cancel()
         await pool.stop(_STOP_SECONDS)

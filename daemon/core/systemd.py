@@ -1,51 +1,14 @@
-"""Reloads settings on SIGHUP, and tells systemd that we are ready and alive."""
+"""Tells systemd that we are ready and alive."""
 
 import asyncio
-import logging
 import os
 import re
-import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from msgspec.structs import fields, replace
-
-from podyard.errors import PodyardError
-from podyard.logs import Log
-from podyard.settings.schema import Settings
 from podyard.tasks import to_tick
 from podyard.text import one_line
-from podyard.workers.pool import Pool
-
-log = Log(__name__)
-
-Reread = Callable[[], Settings]
-
-
-def reload_on_hangup(pool: Pool, reread: Reread) -> None:
-    """Apply a new `threadiness` and log level on SIGHUP, and warn of any other change."""
-
-    def reload() -> None:
-        try:
-            wanted = reread()
-        except PodyardError as error:
-            log.error("keeping the old settings", error=error)
-            return
-        old = pool.settings
-        new = replace(
-            old, threadiness=wanted.threadiness, log=replace(old.log, level=wanted.log.level)
-        )
-        logging.getLogger("podyard").setLevel(new.log.level.upper())
-        pool.adopt(new)
-        log.info("reloaded", threadiness=new.threadiness, log_level=new.log.level)
-        left = [
-            f.encode_name for f in fields(new) if getattr(new, f.name) != getattr(wanted, f.name)
-        ]
-        if left:
-            log.warning("some changed settings need a restart", settings=",".join(left))
-
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
 
 
 async def report_to_systemd(status: Callable[[], tuple[bool, str]]) -> None:

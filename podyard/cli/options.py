@@ -46,9 +46,9 @@ def with_settings(*flags: str) -> Callable[[Command], Command]:
                 value = given.pop(flag[2:].replace("-", "_"))
                 if value not in (None, False):
                     overrides[_SETTING_FLAGS[flag][0]] = (flag, str(value))
-            read = functools.partial(sources.load, config, os.environ, overrides)
-            click.get_current_context().obj = read  # for a command that reloads them
-            return command(settings=read(), **given)
+            given_by = sources.Sources(config, os.environ, overrides)
+            click.get_current_context().obj = given_by  # for a command that reloads them
+            return command(settings=given_by.parse(given_by.first_text), **given)
 
         for flag in reversed(flags):
             _, metavar, text = _SETTING_FLAGS[flag]

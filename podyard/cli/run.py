@@ -23,5 +23,5 @@ def run(settings: Settings) -> None:
     from podyard.daemon import supervisor
     from podyard.daemon.core import startup
 
-    reread = click.get_current_context().obj
-    startup.run_until_signalled(lambda: supervisor.supervise(settings, reread, spawned))
+    sources = click.get_current_context().obj
+    startup.run_until_signalled(lambda: supervisor.supervise(settings, sources, spawned))

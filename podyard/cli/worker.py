@@ -19,5 +19,5 @@ def worker(settings: Settings) -> None:
     from podyard.daemon import worker_host
     from podyard.daemon.core import startup
 
-    reread = click.get_current_context().obj
-    startup.run_until_signalled(lambda: worker_host.run_workers(settings, reread))
+    sources = click.get_current_context().obj
+    startup.run_until_signalled(lambda: worker_host.run_workers(settings, sources))

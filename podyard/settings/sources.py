@@ -24,14 +24,48 @@ _NOT_SETTINGS = re.compile(
 )
 
 
+class Sources:
+    """The file, variables and flags that a command was given. A daemon reads the file again.
+
+    `flags` maps a dotted key to the flag's name and the text given for it. Raises BadInput.
+    """
+
+    def __init__(
+        self,
+        file: Path | None,
+        environment: Mapping[str, str],
+        flags: Mapping[str, tuple[str, str]],
+    ) -> None:
+        self.file, self._environment, self._flags = file, environment, flags
+        self.first_text = read_text(file, _MAX_MIB) if file else ""
+        self._is_pipe = bool(file and not file.is_file())
+
+    def read_again(self) -> str:
+        """Return the file's text as it is now. A pipe can be read only once, so its text stays."""
+        return (
+            read_text(self.file, _MAX_MIB) if self.file and not self._is_pipe else self.first_text
+        )
+
+    def parse(self, text: str) -> Settings:
+        """Return the settings from this text of the file, and the other two sources."""
+        tree, origin = _parse_file(self.file, text) if self.file else ({}, None)
+        return _combine(tree, origin, self._environment, self._flags)
+
+
 def load(
     file: Path | None, environment: Mapping[str, str], flags: Mapping[str, tuple[str, str]]
 ) -> Settings:
-    """Return the settings from all three sources. Raises BadInput.
+    """Return the settings from all three sources. Raises BadInput."""
+    sources = Sources(file, environment, flags)
+    return sources.parse(sources.first_text)
 
-    `flags` maps a dotted key to the flag's name and the text given for it.
-    """
-    tree, origin = _read_file(file) if file else ({}, None)
+
+def _combine(
+    tree: dict[str, Any],
+    origin: SettingSource | None,
+    environment: Mapping[str, str],
+    flags: Mapping[str, tuple[str, str]],
+) -> Settings:
     in_file = tree.get("shares")
     keys = dict(dotted_keys())
     by_variable = {variable_for(key): key for key in keys}
@@ -77,8 +111,7 @@ def variable_for(key: str) -> str:
     return "PODYARD_" + re.sub(r"\.|(?=[A-Z])", "_", key).upper()
 
 
-def _read_file(path: Path) -> tuple[dict[str, Any], SettingSource]:
-    text = read_text(path, _MAX_MIB)
+def _parse_file(path: Path, text: str) -> tuple[dict[str, Any], SettingSource]:
     documents = [
         (document, SettingSource(str(path), path.absolute().parent, text, number))
         for number, document in enumerate(load_settings(text, str(path)))

@@ -29,6 +29,7 @@ tests:
       - {series: 'podyard_binds_total{result="refused"}', values: 0+2x70}
       - {series: podyard_worker_restarts_total, values: 0+1x70}
       - {series: podyard_paused, values: 1x70}
+      - {series: podyard_settings_refused, values: 1x70}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 70m
@@ -43,3 +44,4 @@ tests:
           - {labels: '{alertname="PodyardBindsAreRefused"}', value: 1}
           - {labels: '{alertname="PodyardWorkersKeepDying"}', value: 1}
           - {labels: '{alertname="PodyardIsPaused"}', value: 1}
+          - {labels: '{alertname="PodyardSettingsAreRefused"}', value: 1}

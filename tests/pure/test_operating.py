@@ -1,5 +1,3 @@
-import asyncio
-from types import SimpleNamespace
 
 import pytest
 
@@ -41,11 +39,7 @@ def test_the_doctor_finds_a_file_that_would_stop_the_start(tmp_path):
     ("enabled", "result", "told"),
     [(False, "warning", "may race"), (True, "ok", "1 shared with kube-scheduler, which is safe")],
 )
-def test_the_doctor_lets_an_extender_share_nodes(monkeypatch, enabled, result, told):
-    async def list_all(api, kind):
-        nodes = node("shared"), node("ours", taints=[{"key": "batch", "effect": "NoSchedule"}])
-        return [SimpleNamespace(item=each) for each in nodes], 1
-
-    monkeypatch.setattr(doctor, "list_all", list_all)
-    finding = asyncio.run(doctor._nodes(None, Settings(extender=ExtenderSettings(enabled=enabled))))
+def test_the_doctor_lets_an_extender_share_nodes(enabled, result, told):
+    nodes = [node("shared"), node("ours", taints=[{"key": "batch", "effect": "NoSchedule"}])]
+    finding = doctor._nodes(nodes, Settings(extender=ExtenderSettings(enabled=enabled)))
     assert (finding.result, told in finding.message) == (result, True)

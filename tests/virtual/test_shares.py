@@ -1,10 +1,14 @@
 """Shares in a running daemon: seeing them, changing them, and keeping their past use."""
 
 import json
+import re
+import signal
+import time
 
 import pytest
 
 from tests.builders import node_manifest
+from tests.cluster.kube import pod_path
 from tests.groups import pod_of
 from tests.waiting import wait_for
 
@@ -49,3 +53,71 @@ def test_the_command_prints_the_tree_and_says_what_is_scaled_down(cluster, podya
     assert json.loads(shares("-o", "json").stdout)["capacity"]["cpu"] == "8"
     assert "did you mean cpu" in shares("--resource", "cpus").stderr
     assert daemon.metric("podyard_share_waiting", share="science", resource="cpu") == 2
+
+
+def set_shares(daemon, shares):
+    settings = json.loads(daemon.config.read_text()) | {"shares": shares}
+    daemon.config.write_text(json.dumps(settings, indent=1))
+
+
+def test_a_changed_file_reaches_the_leader_and_its_workers_and_a_bad_one_does_not(cluster, podyard):
+    daemon = podyard.run(shares=SHARES).wait_scheduling()
+    wait_used(daemon, "3")
+
+    def verdict():
+        question = {"cores": 4, "namespace": "vision"}
+        return daemon.request("/v1/check", method="POST", body=question)[1]["verdict"]
+
+    assert verdict() == "never"
+    set_shares(daemon, {"vision": {"caps": {"cpu": 4}}})
+    wait_used(daemon, "4")
+    assert verdict() == "later"
+
+    set_shares(daemon, {"vision": {"parent": "nobody"}})
+    (refusal,) = daemon.wait_logged("keeping the old settings")
+    lines = daemon.config.read_text().splitlines()
+    line = next(number for number, text in enumerate(lines, 1) if "nobody" in text)
+    assert re.search(rf"\b{line}\b.*its parent 'nobody' is no share", refusal["error"])
+    assert share(daemon)["caps"] == {"cpu": "4"}
+    assert daemon.metric("podyard_settings_refused") == 1
+
+    set_shares(daemon, {})
+    daemon.send(signal.SIGHUP)
+    wait_used(daemon, "5")
+    assert daemon.metric("podyard_settings_refused") == 0
+    assert len(daemon.wait_logged("worker started")) == 1
+
+
+def test_a_file_that_is_half_written_or_gone_lifts_no_cap(cluster, podyard):
+    daemon = podyard.run(shares=SHARES).wait_scheduling()
+    text = daemon.config.read_text()
+    for _ in range(4):
+        daemon.config.write_text("")
+        time.sleep(1.5)
+        daemon.config.write_text(text)
+        time.sleep(3)
+    daemon.config.unlink()
+    assert "cannot read" in daemon.wait_logged("keeping the old settings")[0]["error"]
+    assert share(daemon)["used"]["cpu"] == "3"
+
+
+def test_past_use_outlives_the_leader_that_saw_it(cluster, kube, podyard):
+    settings = {"shares": SHARES, "fairness": {"halfLife": "10m"}}
+    first = podyard.run(**settings).wait_scheduling()
+    time.sleep(60)
+    for number in range(5):
+        kube.delete(pod_path(f"train-{number}", "vision"))
+    wait_used(first, None)
+    time.sleep(11)
+    before = share(first)["pastUse"]
+    assert before == pytest.approx(3 / 8 * (1 - 0.5**0.1), rel=0.1)
+    first.send(signal.SIGKILL)
+    second = podyard.run(**settings).wait_scheduling()
+    assert 0.9 * before < share(second)["pastUse"] < before
+
+
+def test_doctor_names_shares_with_no_namespace_and_guarantees_too_large(cluster, podyard, command):
+    daemon = podyard.run(shares=SHARES | {"visoin": {}})
+    report = command("doctor", "--config", str(daemon.config)).stdout
+    assert "no existing namespace is covered by visoin;" in report
+    assert "scaled down: science from 12 to 8 cpu;" in report
