@@ -1,4 +1,4 @@
-"""Backfill and fair share in simulated time, through the real scheduler, alike on any machine.
+"""Backfill in simulated time, through the real scheduler, alike on any machine.
 
 python -m benchmarks.policies [--seeds N] [--plots FOLDER]
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from podyard.settings.schema import Settings
-from podyard.settings.shares import BackfillSettings, Share
+from podyard.settings.shares import BackfillSettings
 from podyard.simulator.timeline import RUNS_FOR, Timeline
 from tests.builders import node, pod
 
@@ -22,8 +22,6 @@ MINUTE, HOUR = 60, 3600
 ORIGIN = 1_800_000_000
 DAY = 24 * HOUR
 LOADS = 0.7, 0.85, 1.0  # the work that arrives in a day, over what the cluster could do in one
-WEIGHTS = {"flood": 1, "steady": 1, "double": 2}
-TEAM_HOURS = 8
 
 
 class Fifo(Timeline):
@@ -138,28 +136,7 @@ def compare(load, seed):
     return played
 
 
-def three_teams(seed):
-    """One floods at the start. The others come after an hour, each with more than its share."""
-    rng = random.Random(seed)
-
-    def task(team, number, at):
-        takes = rng.randrange(10 * MINUTE, 50 * MINUTE)
-        return job(f"{team}-{number}", at, rng.choice((1, 2, 4)), takes, HOUR, namespace=team)[0]
-
-    pods = [task("flood", number, 0) for number in range(10_000)]
-    for team, count in (("steady", 700), ("double", 1400)):
-        times = sorted(rng.randrange(HOUR, TEAM_HOURS * HOUR) for _ in range(count))
-        pods += [task(team, number, at) for number, at in enumerate(times)]
-    shares = {team: Share(weight=weight) for team, weight in WEIGHTS.items()}
-    timeline = play(Timeline, Settings(shares=shares), pods, TEAM_HOURS)
-    held = {team: part_of_cpu(timeline, 2 * HOUR, TEAM_HOURS * HOUR, team) for team in WEIGHTS}
-    for team, weight in WEIGHTS.items():
-        got, due = held[team] / sum(held.values()), weight / sum(WEIGHTS.values())
-        print(f"{seed:4}  {team:8}{due:8.1%}{got:8.1%}{got / due - 1:+9.1%}{held[team]:16.1%}")
-    return timeline
-
-
-def plot(folder, played, teams):
+def plot(folder, played):
     from matplotlib import rcParams
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
@@ -176,18 +153,6 @@ def plot(folder, played, teams):
     right.yaxis.set_major_formatter(PercentFormatter(1))
     figure.savefig(folder / "backfill.png", dpi=100)
 
-    figure = Figure((9, 3.4), layout="constrained")
-    axes, step = figure.subplots(), 5 * MINUTE
-    times = range(0, TEAM_HOURS * HOUR, step)
-    for team, weight in WEIGHTS.items():
-        parts = [part_of_cpu(teams, at, at + step, team) for at in times]
-        axes.plot([at / HOUR for at in times], parts, label=f"{team}, weight {weight}")
-        axes.axhline(weight / sum(WEIGHTS.values()), color="grey", linestyle=":", zorder=0)
-    axes.set(title="Each team's part of the CPUs (dotted: its share)", xlabel="hour")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(frameon=False)
-    figure.savefig(folder / "fair-share.png", dpi=100)
-
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -197,10 +162,8 @@ def main():
     seeds = range(1, arguments.seeds + 1)
     print("load  seed  policy       big: worst wait  small: mean wait     use  of greedy")
     played = {(load, seed): compare(load, seed) for load in LOADS for seed in seeds}
-    print("seed  team       share     got      off  of the cluster")
-    teams = [three_teams(seed) for seed in seeds]
     if arguments.plots:
-        plot(arguments.plots, played[LOADS[-1], 1], teams[0])
+        plot(arguments.plots, played[LOADS[-1], 1])
 
 
 if __name__ == "__main__":
