@@ -18,6 +18,10 @@ class PastUseKeeper(Component):
     def __init__(self, context: DaemonContext) -> None:
         self._broker, self._scheduler = context.broker, context.scheduler
 
+    async def run(self) -> None:
+        """Read the record while the informers fill, so that the first decisions go by it."""
+        await self._restore()
+
     async def lead(self) -> None:
         """Write nothing before the stored record has been read, or it would be lost."""
         await self._restore()

@@ -42,9 +42,12 @@ class Sources:
 
     def read_again(self) -> str:
         """Return the file's text as it is now. A pipe can be read only once, so its text stays."""
-        return (
-            read_text(self.file, _MAX_MIB) if self.file and not self._is_pipe else self.first_text
-        )
+        if self.file is None or self._is_pipe:
+            return self.first_text
+        text = read_text(self.file, _MAX_MIB)
+        if self.first_text.strip() and not text.strip():  # a failed write would lift every cap
+            raise BadInput(f"{self.file} is empty; write {{}} if you mean to have no settings")
+        return text
 
     def parse(self, text: str) -> Settings:
         """Return the settings from this text of the file, and the other two sources."""

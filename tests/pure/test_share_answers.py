@@ -5,6 +5,7 @@ import json
 import pytest
 
 from podyard.model.duration import Duration
+from podyard.scheduler.values.explanation import as_date
 from podyard.scheduler.values.steps import to_the_end
 from podyard.settings.schema import Settings
 from podyard.settings.shares import FairnessSettings, Share
@@ -66,7 +67,7 @@ def test_explain_and_check_say_whether_work_may_reclaim():
     site.run("b", 8)
     (within,), (beyond,) = site.run("a", size=2), site.run("a", size=3)
     told = to_the_end(site.view.explain(within))
-    assert "reclaim room from borrowers once they have run for 10m" in told.message
+    assert f"run for 10m, as the next will have at {as_date(site.now + 600)}" in str(told.facts)
     assert "it stays within the guarantee of namespace a" in told.facts
     assert "it would borrow, so it reclaims nothing" in to_the_end(site.view.explain(beyond)).facts
 

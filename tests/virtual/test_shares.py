@@ -92,17 +92,22 @@ def test_a_file_that_is_half_written_or_gone_lifts_no_cap(cluster, podyard):
     daemon = podyard.run(shares=SHARES).wait_scheduling()
     text = daemon.config.read_text()
     for _ in range(4):
-        daemon.config.write_text("")
+        daemon.config.write_text("shares: {}")
         time.sleep(1.5)
         daemon.config.write_text(text)
         time.sleep(3)
+    daemon.config.write_text("")
+    time.sleep(5)
     daemon.config.unlink()
-    assert "cannot read" in daemon.wait_logged("keeping the old settings")[0]["error"]
+    time.sleep(5)
+    empty, gone = daemon.wait_logged("keeping the old settings")
+    assert "is empty" in empty["error"]
+    assert "cannot read" in gone["error"]
     assert share(daemon)["used"]["cpu"] == "3"
 
 
-def test_past_use_outlives_the_leader_that_saw_it(cluster, kube, podyard):
-    settings = {"shares": SHARES, "fairness": {"halfLife": "10m"}}
+def test_past_use_outlives_the_leader_that_saw_it(cluster, kube, podyard, redis_server):
+    settings = {"shares": SHARES, "fairness": {"halfLife": "10m"}, "redis": redis_server.url}
     first = podyard.run(**settings).wait_scheduling()
     time.sleep(60)
     for number in range(5):
@@ -113,7 +118,8 @@ def test_past_use_outlives_the_leader_that_saw_it(cluster, kube, podyard):
     assert before == pytest.approx(3 / 8 * (1 - 0.5**0.1), rel=0.1)
     first.send(signal.SIGKILL)
     second = podyard.run(**settings).wait_scheduling()
-    assert 0.9 * before < share(second)["pastUse"] < before
+    after = wait_for(lambda: share(second).get("pastUse"), "the stored past use")
+    assert 0.9 * before < after < before
 
 
 def test_doctor_names_shares_with_no_namespace_and_guarantees_too_large(cluster, podyard, command):

@@ -1,15 +1,20 @@
 """What `explain` says of a pod's share."""
 
+import math
 from collections.abc import Iterator
 
+from podyard.model.duration import spell
 from podyard.model.pod import Pod
 from podyard.model.workload import SHARE
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.guarantees import guarantees, guarantor
 from podyard.scheduler.state.past_use import PastUse
+from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.shares import NOTHING, Shares
+from podyard.scheduler.state.victim_policy import ByGuarantee
 from podyard.scheduler.values.amounts import figure
+from podyard.scheduler.values.explanation import as_date
 from podyard.scheduler.values.share_tree import ShareNode
 
 
@@ -42,12 +47,22 @@ def share_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
         unit = backlog.unit_of(pod.uid)
         if within := guarantor(cluster, unit.pods[: unit.need] if unit else [pod]):
             yield f"it stays within the guarantee of {within.title(namespace)}"
+            yield from _young_borrowers(cluster, pod, within)
         else:
             yield "it would borrow, so it reclaims nothing"
     for cap in payer.caps:
         who = f"{'its user in ' if cap.per_user else ''}{cap.share.title(namespace)}"
         for resource, most in cap.amounts.items():
             yield f"{who} {uses(cap.account, 'cap', resource, most)}"
+
+
+def _young_borrowers(cluster: Cluster, pod: Pod, within: ShareNode) -> Iterator[str]:
+    if pod.may_preempt and not cluster.no_preemption:
+        due = ByGuarantee(cluster, pod, Scope(guarantor=within.name)).next_of_age
+        if due < math.inf:
+            least = spell(cluster.settings.fairness.min_run_time)
+            rule = f"it may reclaim from borrowers that have run for {least}"
+            yield f"{rule}, as the next will have at {as_date(due)}"
 
 
 def _rival(backlog: Backlog, share: ShareNode) -> tuple[ShareNode, str] | None:
