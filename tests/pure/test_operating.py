@@ -1,4 +1,3 @@
-
 import pytest
 
 from podyard.cli import pod_names
