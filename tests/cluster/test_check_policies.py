@@ -5,7 +5,10 @@ from tests.pure.test_simulate_trainer import train_job
 from tests.simulating import thing
 from tests.waiting import wait_for
 
-ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/podyard"
+ROLES = [
+    f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}"
+    for name in ("podyard", "podyard-gangs")
+]
 LIMITS = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "5"}}]}
 
 
@@ -28,7 +31,7 @@ def test_a_check_applies_the_clusters_policies_or_says_that_it_may_not(kube, pod
         pod_manifest(runtimeClassName="picky"),
         pod_manifest(cpu=None),
     ]
-    rules = kube.get(ROLE)["rules"]
+    roles = {role: kube.get(role)["rules"] for role in ROLES}
     try:
         for policy in policies:
             kube.create(policy)
@@ -41,13 +44,15 @@ def test_a_check_applies_the_clusters_policies_or_says_that_it_may_not(kube, pod
         assert "ClusterTrainingRuntime x was not found" in check(train_job())["error"]
 
         optional = {"priorityclasses", "runtimeclasses", "limitranges"}
-        kube.patch(ROLE, {"rules": [r for r in rules if optional.isdisjoint(r["resources"])]})
+        for role, rules in roles.items():
+            kube.patch(role, {"rules": [r for r in rules if optional.isdisjoint(r["resources"])]})
         denied = "podyard may not list priorityclasses, runtimeclasses, limitranges"
         wait_for(lambda: denied in "".join(check(larger[2])["warnings"]), "the rights to go")
         answer = check(larger[0])
         assert answer["verdict"] == "now"
         assert "runtimeClassName heavy was not evaluated" in answer["warnings"][1]
     finally:
-        kube.patch(ROLE, {"rules": rules})
+        for role, rules in roles.items():
+            kube.patch(role, {"rules": rules})
         for policy in policies:
             kube.delete(policy)

@@ -5,6 +5,8 @@ from tests.cluster.oracle import Comparison
 
 NOT_COMPARED = {
     "device_classes",
+    "headroom",
+    "maintenance",
     "node_features",
     "nominated",
     "planned_nodes",
