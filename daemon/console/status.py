@@ -118,12 +118,12 @@ class StatusPage(Component):
         return view.estimated_start(current) if current and view.why_waiting(pod.uid) else None
 
     def _reservations(self) -> list[tuple[str, str, str]]:
-        reservation, pending = self._view.reservation, self._view.pending
-        if not reservation:
-            return []
-        pods = sorted(pending[uid].full_name for uid in reservation.pods & pending.keys())
-        start = "unknown" if reservation.start is None else as_date(reservation.start)
-        return [(some(pods), some(sorted(reservation.nodes)), start)]
+        rows, pending = [], self._view.pending
+        for each in self._view.reservations:
+            pods = sorted(pending[uid].full_name for uid in each.pods & pending.keys())
+            start = "unknown" if each.start is None else as_date(each.start)
+            rows.append((some(pods), some(sorted(each.nodes)), start))
+        return rows
 
     async def _failures(self) -> list[PodOutcome]:
         broker = self._context.broker

@@ -16,8 +16,6 @@ class BackfillController(Component):
 
     def metrics(self) -> Iterable[Metric]:
         """Yield how many nodes are reserved."""
-        reservation = self._context.scheduler.view.reservation
-        text = "Nodes that are reserved for the first in line."
-        yield GaugeMetricFamily(
-            "podyard_reserved_nodes", text, len(reservation.nodes) if reservation else 0
-        )
+        nodes = {node for each in self._context.scheduler.view.reservations for node in each.nodes}
+        text = "Nodes on which capacity is reserved for waiting work."
+        yield GaugeMetricFamily("podyard_reserved_nodes", text, len(nodes))

@@ -19,6 +19,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.actions import allocate, extender, preempt
 from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.cycle import SchedulingCycle
+from podyard.scheduler.actions.forecast import Copy, Forecaster
 from podyard.scheduler.actions.reclaim import ReclaimRetries
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import StuckBinds
@@ -68,6 +69,7 @@ class Scheduler:
         self._backlog = Backlog(self._cluster)
         self._backfill = Backfill(self._backlog, stopwatch)
         self._cycle = SchedulingCycle(self._backlog, self._backfill)
+        self._forecaster = Forecaster(self._backlog, self._backfill, self._new_copy, stopwatch)
         self._gang_expiry = GangExpiry(self._backlog.gangs, settings)
         self._refresh = Refresh(self._backlog)
         self._window_ends = WindowEnds(self._backlog)
@@ -80,7 +82,11 @@ class Scheduler:
         self._cluster.subscribe(self._entry_changed)
         self.sets = PodSets(self._backlog, lambda: self.on_change())
         self.takeover = TakeoverFence(self._backlog)
-        self.view = SchedulerView(self._backlog)
+        self.view = SchedulerView(self._backlog, self._forecaster)
+
+    def _new_copy(self) -> Copy:
+        copy = Scheduler(self._cluster.settings)
+        return Copy(copy._backlog, copy._backfill, copy.tick, copy.schedule_one)
 
     # The cluster's objects
 
@@ -152,7 +158,7 @@ class Scheduler:
         timed = [self._backlog.timers.tick, self._window_ends.tick, self._tick_upkeep]
         if self._may_bind:
             timed += [self._tick_gangs, self._reclaim.tick, self._backfill.tick]
-            timed += [self._refresh.tick] if self._stopwatch else []
+            timed += [self._refresh.tick, self._forecaster.tick] if self._stopwatch else []
         else:
             self._gang_expiry.stop()
         due, was_idle = NEVER, self._backlog.is_idle()
@@ -362,7 +368,7 @@ class Scheduler:
     def allow_deadlines(self, unless: str | None) -> None:
         """Say whether deadlines can be written, which enforce annotations and `timeLimit`."""
         if unless != self._cluster.no_deadlines:
-            self._cluster.no_deadlines = self._backlog.no_deadlines = unless
+            self._cluster.no_deadlines = unless
             self.requeue_all()
 
     def allow_pod_groups(self, dialect: str, unless: str | None) -> None:

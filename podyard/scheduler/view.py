@@ -1,17 +1,18 @@
 """The read side of the facade: all that a caller may ask of the scheduler.
 
-No question changes a decision, emits an event or reaches the journal. Mappings and gangs are live:
-copy one before iterating over it across a change. Answers hold for the scheduler's present time.
+No question changes a decision or emits an event. Mappings and gangs are live: copy one before
+iterating over it across a change. Answers hold for the scheduler's present time.
 """
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Set
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, Set
 from typing import TypeVar
 
 from podyard.model.job import Job
 from podyard.model.meta import Pairs
 from podyard.model.node import Node
 from podyard.model.pod import Pod
+from podyard.scheduler.actions.forecast import Forecaster
 from podyard.scheduler.filters import reservations, volume_claims
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.plugin_runner import before_bind
@@ -19,6 +20,7 @@ from podyard.scheduler.queries import line, shares
 from podyard.scheduler.queries.check.shortages import Shortages
 from podyard.scheduler.queries.explain import explain
 from podyard.scheduler.queries.explain.job import explain_job
+from podyard.scheduler.queries.explain.reservations import blocked_reservations
 from podyard.scheduler.queries.extender import ExtenderQueries
 from podyard.scheduler.queries.node_status import node_status
 from podyard.scheduler.queries.nodes import NodeQueries
@@ -37,7 +39,7 @@ from podyard.scheduler.values.gang_status import GangStatus
 from podyard.scheduler.values.job_explanation import JobExplanation
 from podyard.scheduler.values.node_status import NodeStatus
 from podyard.scheduler.values.past_use import PastUseRecord
-from podyard.scheduler.values.reservation import Reservation
+from podyard.scheduler.values.reservation import Forecast, Reservation
 from podyard.scheduler.values.share_status import ShareStatus
 from podyard.scheduler.values.share_tree import ShareNode, ShareTree
 from podyard.scheduler.values.steps import Steps
@@ -51,9 +53,9 @@ J = TypeVar("J")
 class SchedulerView:
     """Answers questions about one scheduler. Pods are keyed by UID, and nodes by name."""
 
-    def __init__(self, backlog: Backlog) -> None:
+    def __init__(self, backlog: Backlog, forecaster: Forecaster) -> None:
         cluster = backlog.cluster
-        self._backlog, self._cluster = backlog, cluster
+        self._backlog, self._cluster, self._forecaster = backlog, cluster, forecaster
         self.nodes: Mapping[str, Node] = cluster.nodes
         self.bound: Mapping[str, Pod] = cluster.bound
         self.allocations: Mapping[str, Allocation] = cluster.allocations
@@ -108,9 +110,22 @@ class SchedulerView:
         return self._cluster.table
 
     @property
-    def reservation(self) -> Reservation | None:
-        """Return the nodes that are kept for the first unit in the queue, if any are."""
-        return self._cluster.reservation
+    def reservations(self) -> Sequence[Reservation]:
+        """Return the reservations that are in force, the strongest first."""
+        return self._cluster.reservations.all
+
+    @property
+    def forecast(self) -> Forecast:
+        """Return the latest forecast of starts. In real time it is renewed in the background."""
+        return self._cluster.forecast
+
+    def update_forecast(self) -> Steps[None]:
+        """Bring the forecast up to date, unless that would take long."""
+        return self._forecaster.update()
+
+    def blocked_reservations(self) -> dict[str, str]:
+        """Say what prevents or delays a reservation, by the UID of each unit's first pod."""
+        return blocked_reservations(self._backlog)
 
     @property
     def no_preemption(self) -> str | None:
@@ -170,7 +185,9 @@ class SchedulerView:
 
     def explain(self, pod: Pod) -> Steps[Explanation]:
         """Work out afresh why any pod waits, and what would let it start, in bounded steps."""
-        return explain.explain(self._backlog, pod)
+        if pod.uid in self.pending:
+            yield from self.update_forecast()
+        return (yield from explain.explain(self._backlog, pod))
 
     def explain_job(self, pod: Pod) -> Steps[JobExplanation]:
         """Work out the same for the whole job whose next pod to start is this one."""
@@ -185,7 +202,7 @@ class SchedulerView:
         return line.in_order(self._backlog, jobs)
 
     def estimated_start(self, pod: Pod) -> str | None:
-        """Return the date when a waiting pod could start, if time limits tell it quickly."""
+        """Return the date when a waiting pod should start, if time limits tell. It is cheap."""
         return explain.estimated_start(self._backlog, pod)
 
     def never_fits(self, pod: Pod) -> NeverFits | None:

@@ -8,8 +8,6 @@ import pytest
 from msgspec.structs import replace
 
 from podyard.model.job import Job
-from podyard.scheduler.actions import backfill
-from podyard.scheduler.search.forecast import soonest
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.journal import Journal, replay
 from podyard.scheduler.values.allocation import Deadline
@@ -61,7 +59,7 @@ def busy(*pods, nodes="a", **settings):
 
 
 def reservation(scheduler):
-    reservation = scheduler._cluster.reservation
+    reservation = next(iter(scheduler.view.reservations), None)
     return reservation and (
         "".join(sorted(reservation.nodes)),
         reservation.start and reservation.start - NOW,
@@ -163,7 +161,7 @@ def test_nothing_is_reserved_in_vain(pods, settings):
 
 def test_what_can_never_fit_does_not_keep_the_next_from_a_reservation():
     scheduler = busy(task("old", on="a", limit=9), task("vast", "5", age=200), big())
-    assert scheduler._cluster.reservation.pods == {"big"}
+    assert scheduler.view.reservations[0].pods == {"big"}
 
 
 def test_a_host_port_is_waited_for_like_capacity():
@@ -201,9 +199,9 @@ def test_a_gang_gets_the_nodes_that_free_soonest_within_the_cap(most, reserved):
 def test_only_a_higher_priority_takes_a_reservation_away():
     scheduler = busy(task("old", on="a", limit=600), big())
     at(scheduler, 0, task("poorer", "4", age=500, metadata={"namespace": "other"}))
-    assert scheduler._cluster.reservation.pods == {"big"}
+    assert scheduler.view.reservations[0].pods == {"big"}
     at(scheduler, 0, task("urgent", "4", age=60, priority=1, preemptionPolicy="Never"))
-    assert scheduler._cluster.reservation.pods == {"urgent"}
+    assert scheduler.view.reservations[0].pods == {"urgent"}
 
 
 def test_a_floods_old_pods_do_not_reserve_ahead_of_a_smaller_share():
@@ -276,27 +274,16 @@ def never_fitting_gang(number, together):
 
 
 @pytest.mark.parametrize("together", ["by topology", "by affinity"])
-def test_gangs_that_never_fit_are_reviewed_a_few_at_a_time(together, monkeypatch):
+def test_gangs_that_never_fit_keep_nobody_from_a_reservation(together):
     names = [f"x{i:02}" for i in range(40)]
     running = [task(f"{n}-{i}", "500m", on=n, limit=100 + i) for n in names for i in range(8)]
     hopeless = [each for number in range(30) for each in never_fitting_gang(number, together)]
     scheduler = scheduler_with(map(node, names), [*running, *hopeless, big()])
     scheduler._cluster.now = NOW
     assert settle(scheduler) == {}
-    looks = []
-    monkeypatch.setattr(backfill, "soonest", lambda *a, **k: looks.append(0) or soonest(*a, **k))
-
-    def review():
-        looks.clear()
-        unfinished = scheduler._backfill.review()
-        assert 0 < len(looks) <= 12
-        return unfinished
-
-    assert not all(review() for _ in range(31))
-    assert scheduler._cluster.reservation.key == "big"
-    scheduler._cluster.now += 31  # they are all due another look, which must not cost it its place
-    assert not review()
-    assert scheduler._cluster.reservation.key == "big"
+    assert [each.key for each in scheduler.view.reservations] == ["big"]
+    at(scheduler, 31)  # they are all due another look, which must not cost it its place
+    assert [each.key for each in scheduler.view.reservations] == ["big"]
     assert len(scheduler._cluster.bound) == len(running)
 
 

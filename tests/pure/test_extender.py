@@ -6,6 +6,7 @@ import pytest
 
 from podyard.daemon.api.extender import wire
 from podyard.errors import BadInput
+from podyard.scheduler.state.reservations import Reservations
 from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.reservation import Reservation
 from tests.builders import node, node_manifest, pod, pod_manifest
@@ -122,10 +123,8 @@ def test_binds_in_flight_count_against_an_extender_pod():
 
 def test_reserved_nodes_are_rejected_and_no_eviction_would_help():
     scheduler = scheduler_with([node("a"), node("b")], [pod("low", "4", nodeName="a", priority=-1)])
-    none = frozenset()
-    scheduler._cluster.reservation = Reservation(
-        "big", none, 0, frozenset("a"), None, None, none, True
-    )
+    kept = Reservation("big", frozenset(), (False, 0), {"a": {"cpu": 4000}}, 0, None)
+    scheduler._cluster.reservations = Reservations([kept])
     assert causes(scheduler, extender_pod("asking")) == {
         "a": "node(s) were reserved for earlier work"
     }

@@ -592,7 +592,7 @@ def test_a_gang_that_is_over_its_cap_preempts_nothing_and_gets_no_reservation():
     assert settle(scheduler) == {}
     assert reason_of(scheduler, "g0").startswith("OverCap")
     scheduler.tick(low.created + 3600)
-    assert scheduler._cluster.reservation is None
+    assert not scheduler.view.reservations
     scheduler.forget(low)
     assert len(settle(scheduler)) == 2
 

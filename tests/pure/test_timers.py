@@ -104,16 +104,18 @@ def test_a_gangs_time_runs_only_while_pods_may_be_bound():
     assert reports
 
 
-def test_a_simulation_is_called_back_when_a_pod_may_reserve_and_then_no_more():
+def test_a_simulation_is_called_back_when_a_drain_is_given_up_and_then_no_more():
+    big = pod("big", "4")
     running = pod("old", "2", nodeName="node", restartPolicy="Never")
-    scheduler = scheduler_with([node()], [running, big := pod("big", "4")])
+    scheduler = scheduler_with([node()], [replace(running, started=big.created), big])
+    scheduler.tick(big.created + 60)
     settle(scheduler)
-    due = scheduler.tick(big.created)
-    assert (due, scheduler.view.reservation) == (big.created + 60, None)
+    assert [each.key for each in scheduler.view.reservations] == ["big"]
+    due = scheduler.tick(big.created + 60)
+    assert due == big.created + 300
     scheduler.tick(due)
     settle(scheduler)
-    assert scheduler.tick(due) is None
-    assert scheduler.view.reservation.key == "big"
+    assert (scheduler.tick(due), scheduler.view.reservations) == (None, [])
 
 
 @pytest.mark.parametrize("changed", [False, True])

@@ -1,195 +1,194 @@
-"""Choosing the unit that holds the reservation, and its nodes.
+"""Keeping the reservations up to date, so that no decision is made by an outdated plan.
 
-There is one reservation at a time. Its holder keeps it until it is placed, could no longer fit, or
-is passed by a higher priority: shares move with every pod, and a reservation that moved with them
-would never come good. Its nodes change only for others that are free sooner.
+A plan is made in steps, and only once something has changed. In real time the plans take a bounded
+part of the CPU, and while that is used up, decisions go by the reservations that there are.
 """
 
-from collections.abc import Callable, Hashable
+import math
+from collections.abc import Callable
 
-import numpy as np
-
-from podyard.scheduler.filters import pool
-from podyard.scheduler.filters.filter import FilterChain
+from podyard.model.pod import Pod
+from podyard.scheduler.actions.reserve import Plan, Planner
+from podyard.scheduler.filters.reservations import honoured
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.timers import NEVER
-from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.search.estimates import demand_of
-from podyard.scheduler.search.forecast import Slot, soonest
-from podyard.scheduler.search.work import WorkBudget
-from podyard.scheduler.state.scope import Scope
-from podyard.scheduler.state.time_limits import UNKNOWN, stated_end
-from podyard.scheduler.values.events import ReservationChanged
+from podyard.scheduler.state.cluster import Entry
+from podyard.scheduler.state.profile import AvailabilityProfile
+from podyard.scheduler.state.reservations import Reservations
+from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
+from podyard.scheduler.state.topology.terms import terms_of
+from podyard.scheduler.values.allocation import Allocation, AllocationKind
+from podyard.scheduler.values.events import CapacityFreed, ReservationChanged
 from podyard.scheduler.values.reservation import Reservation
+from podyard.scheduler.values.steps import Steps
 
-_POOL = FilterChain(pool.FILTER)
-_LONGEST_MEMORY = 30.0  # seconds for which a class that could never fit is not looked at again
-_WORK_PER_REVIEW = 2000  # about 20 ms
-_WORK_PER_UNIT = 10  # for a look at it, however soon it is ruled out
-# The reservation is reviewed this often, or less if that would take over a twentieth of the time.
-_REVIEW_SECONDS, _REST_PER_REVIEW = 0.9, 20
-_REST_PER_IDLE_REVIEW = 500  # while no pod has changed
-_REST_PER_UNFINISHED_REVIEW = 4
+_SHARE_OF_TIME, _BURST_SECONDS = 0.1, 0.1  # of the CPU, in real time
+_LONGEST_HOLD = 0.05  # the seconds for which decisions wait for one plan
+_STEP_SECONDS, _STEPS_IN_A_TICK = 0.01, 100
+_REST_SECONDS = 0.9  # between two plans that no decision waits for
+_MOST_RESTARTS = 3
 
 
 class Backfill:
-    """Reserves nodes for the first unit that has waited for `backfill.reserveAfter`."""
+    """Has plans made, and puts their reservations in force."""
 
     def __init__(self, backlog: Backlog, stopwatch: Callable[[], float] | None) -> None:
-        self._backlog, self._cluster, self._queue = backlog, backlog.cluster, backlog.queue
-        self._settings, self._stopwatch = backlog.cluster.settings.backfill, stopwatch
-        self._hopeless: dict[Hashable, float] = {}  # by equivalence key: since when, oldest first
-        self._fitting: Hashable = None  # the class at which the last review stopped, since it fit
-        self._reviewed_at, self._review_took = -NEVER, 0.0
-        self._pod_changes = 0  # as they stood at the last review
-        self._unfinished = False
+        self.planner = Planner(backlog)
+        self._backlog, self._cluster, self._parked = backlog, backlog.cluster, backlog.parked
+        self._stopwatch = stopwatch
+        self._moves = 0  # the changes to occupants that could move a slot
+        self._state: tuple[object, ...] = ()  # of the cluster, when the latest plan was begun
+        self._revision = 0  # of the parked classes, likewise
+        self._steps: Steps[Plan] | None = None
+        self._restarts = 0
+        self._clock, self._began = 0.0, -NEVER  # on the clock of `tick`
+        self._took = self._debt = 0.0  # the CPU seconds of the latest plan, and of all lately
+        self._cluster.subscribe(self._entry_changed)
 
     def tick(self, now: float) -> float:
-        """Review the reservation if that is due, and return when the next review is."""
-        if not self._settings.max_share:
+        """Work on a plan if one is due though no decision waits for it. Return when to go on."""
+        self._debt = max(0, self._debt - _SHARE_OF_TIME * max(0, now - self._clock))
+        self._clock, cluster = now, self._cluster
+        if self._is_unused():
             return NEVER
         if self._stopwatch is None:
-            return self._tick_in_simulation(now)
-        if now >= self._next_review():
-            self._reviewed_at, self._pod_changes = now, self._backlog.pod_changes
-            self._unfinished, began = False, self._stopwatch()
-            self._unfinished = self.review()
-            self._review_took = self._stopwatch() - began
-        return self._next_review()
-
-    def _next_review(self) -> float:
-        if self._unfinished:
-            return self._reviewed_at + _REST_PER_UNFINISHED_REVIEW * self._review_took
-        idle = self._pod_changes == self._backlog.pod_changes
-        rest = _REST_PER_IDLE_REVIEW if idle else _REST_PER_REVIEW
-        return self._reviewed_at + max(_REVIEW_SECONDS, rest * self._review_took)
-
-    def _tick_in_simulation(self, now: float) -> float:
-        """Review once at each moment, and return when the next unit will have waited enough."""
-        if now > self._reviewed_at:
-            self._reviewed_at = now
-            self.review()
-        times = map(self._may_reserve_at, self._queue.heads())
-        return min((time for time in times if time > now), default=NEVER)
+            if cluster.now >= self.planner.plan.wake_at:
+                self.review()
+            return now + (self.planner.plan.wake_at - cluster.now)
+        self._drop_lapsed()
+        rested = max(self._began + _REST_SECONDS, now + self._debt / _SHARE_OF_TIME)
+        if self._steps or (self._is_outdated() and now >= rested):
+            until = self._stopwatch() + _STEP_SECONDS
+            for _ in range(_STEPS_IN_A_TICK):  # a count too, as a virtual stopwatch stands still
+                if self._step() or self._stopwatch() >= until:
+                    break
+            return now if self._steps else now + _REST_SECONDS
+        return rested if self._is_outdated() else now + (self.planner.plan.review_at - cluster.now)
 
     def catch_up(self) -> bool:
-        """Pass the reservation on if its holder has gone, before more capacity is given out.
+        """Take a step towards a current plan, and return whether a decision may be made now."""
+        if self._is_unused():
+            return True
+        if self._steps or (self._is_outdated() and self._debt < _BURST_SECONDS):
+            if self._step():
+                return self.planner.plan.review_at > -math.inf
+            if self._took < _LONGEST_HOLD:
+                return False
+        self._drop_lapsed()
+        return True
 
-        Return whether the scheduling queue may have changed.
-        """
-        reservation, queue = self._cluster.reservation, self._queue
-        stale = (reservation is not None and not queue.get(reservation.key)) or (
-            self._fitting is not None and not queue.is_active(self._fitting)
+    def review(self) -> None:
+        """Bring the plan up to date at once."""
+        while not self._is_unused() and (self._steps or self._is_outdated()):
+            self._step()
+
+    def resume(self, plan: Plan) -> None:
+        """Go on from another scheduler's plan."""
+        self.planner.plan = plan
+        self._put_in_force(plan.reservations)
+
+    def _is_unused(self) -> bool:
+        cluster = self._cluster
+        return not (
+            (self._parked.by_key or cluster.reservations.all)
+            and cluster.settings.backfill.max_share
         )
-        if stale:
-            self.review()
-        return stale
 
-    def review(self) -> bool:
-        """Make the reservation or bring it up to date, with a bounded amount of work.
+    def _entry_changed(self, uid: str, before: Entry) -> None:
+        """Count a change, unless it is the start of work that was known to delay no reservation."""
+        cluster = self._cluster
+        after = cluster.entry(uid)
+        if not cluster.reservations.all:
+            is_harmless = before is None and not self._steps
+        elif before is None:
+            is_harmless = _is_bind(after) and not self._steps and self._honours_all(uid)
+        else:
+            is_harmless = _is_bind(before) and isinstance(after, Pod) and not self._stopwatch
+        self._moves += not is_harmless
 
-        Return whether units are left that no review has looked at, so the next should come soon.
-        """
-        if not self._settings.max_share:
-            return False
-        self._fitting = None
+    def _honours_all(self, uid: str) -> bool:
+        cluster = self._cluster
+        return honoured(cluster, cluster.allocations[uid].pod) is cluster.reservations
+
+    def _present_state(self) -> tuple[object, ...]:
+        cluster = self._cluster
+        ends = cluster.index(AvailabilityProfile).revision
+        return cluster.table, cluster.share_tree, self._backlog.upheavals, self._moves, ends
+
+    def _is_outdated(self) -> bool:
+        self._parked.follow_queue()
+        return (
+            self._revision != self._parked.revision
+            or self._cluster.now >= self.planner.plan.review_at
+            or self._state != self._present_state()
+        )
+
+    def _step(self) -> bool:
+        """Take one step of a plan, and return whether that has put it in force."""
+        began = self._stopwatch() if self._stopwatch else 0.0
         if self._backlog.gangs.stale:
             self._backlog.gangs.update()
-        heads = self._queue.heads()
-        self._recheck_hopeless(heads, WorkBudget(_WORK_PER_REVIEW))
-        reservation, unfinished = self._choose(heads, WorkBudget(_WORK_PER_REVIEW))
-        self._set(reservation)
-        return unfinished
+        self._parked.follow_queue()
+        steps, self._steps = self._steps, None  # one that raises is not resumed
+        if steps is None or self._state[0] is not self._cluster.table:
+            self._restarts = self._restarts + 1 if steps else 0
+            steps = self._begin()
+        try:
+            next(steps)
+            while self._restarts >= _MOST_RESTARTS:  # the nodes change faster than plans are made
+                next(steps)
+            self._steps = steps
+        except StopIteration as end:
+            self._adopt(end.value)
+        if self._stopwatch:
+            took = self._stopwatch() - began
+            self._took, self._debt = self._took + took, self._debt + took
+        return self._steps is None
 
-    def _recheck_hopeless(self, heads: list[Unit], budget: WorkBudget) -> None:
-        """Look again at the units that were ruled out longest ago, as far as the budget goes."""
-        stale = self._cluster.now - min(self._settings.reserve_after, _LONGEST_MEMORY)
-        due = [key for key, since in self._hopeless.items() if since <= stale]
-        waiting = {unit.equivalence_key: unit for unit in heads} if due else {}
-        for equivalence_key in due:
-            if equivalence_key not in waiting:
-                del self._hopeless[equivalence_key]
-            elif not budget.is_spent:
-                del self._hopeless[equivalence_key]
-                self._slot(waiting[equivalence_key], budget)
+    def _begin(self) -> Steps[Plan]:
+        before, self._state, plan = self._state, self._present_state(), self.planner.plan
+        self._revision, self._began, self._took = self._parked.revision, self._clock, 0.0
+        if before and before[:3] != self._state[:3]:
+            self.planner.look_again()
+        is_unchanged = before == self._state and self._cluster.now < plan.review_at
+        plan.review_at = plan.wake_at = math.inf
+        return self.planner.make(is_unchanged=is_unchanged)
 
-    def _choose(self, heads: list[Unit], budget: WorkBudget) -> tuple[Reservation | None, bool]:
-        """Return the reservation, and whether the budget ran out before the choice was certain."""
-        current = self._cluster.reservation
-        holder = self._queue.get(current.key) if current else None
-        slot = self._slot(holder, WorkBudget(0)) if holder else None
-        kept = self._reservation(holder, slot) if holder and slot else None
-        last_due = max((at for at, unit in enumerate(heads) if self._is_due(unit)), default=-1)
-        passed = None
-        for unit in heads[: last_due + 1]:
-            priority = unit.pods[0].priority
-            if kept and priority <= kept.priority:
-                break
-            if priority == passed or unit.equivalence_key in self._hopeless:
-                continue
-            # Only what is remembered is charged, so that the next call gets further.
-            charged = WorkBudget(budget.left)
-            if not (slot := self._slot(unit, charged)):
-                if charged.is_spent:
-                    return kept, True
-                budget = charged
-                continue
-            if not self._is_due(unit):
-                passed = priority  # or old pods would take every slot from a smaller share
-            elif slot.awaits or not self._queue.is_active(unit.equivalence_key):
-                return self._reservation(unit, slot), False
-            else:
-                self._fitting = unit.equivalence_key
-                break
-        return kept, False
+    def _adopt(self, plan: Plan) -> None:
+        self.planner.plan = plan
+        self._put_in_force(plan.reservations)
+        for each in plan.ready:
+            if (known := self._parked.of(each.key)) and self._parked.is_resting(known):
+                self._backlog.queue.requeue_class(known.key)
 
-    def _is_due(self, unit: Unit) -> bool:
-        return self._cluster.now >= self._may_reserve_at(unit)
+    def _drop_lapsed(self) -> None:
+        """End the reservations whose holders have started or gone."""
+        held, queue = self._cluster.reservations, self._backlog.queue
+        if not all(queue.get(each.key) for each in held):
+            self._put_in_force(Reservations(each for each in held if queue.get(each.key)))
 
-    def _may_reserve_at(self, unit: Unit) -> float:
-        return unit.pods[0].created + self._settings.reserve_after
+    def _put_in_force(self, new: Reservations) -> None:
+        """Offer the nodes of the reservations that have ended or changed to the parked classes."""
+        cluster, old = self._cluster, self._cluster.reservations
+        if new.all != old.all:
+            cluster.reservations, by_key = new, {each.key: each for each in new}
+            for each in old:
+                if not _keeps_the_same(each, by_key.get(each.key), cluster.now):
+                    cluster.events.emit(ReservationChanged())
+                    for node in cluster.nodes if each.exclusive else each.nodes:
+                        cluster.events.emit(CapacityFreed(node))
+            for pod in filter(None, (each.exclusive for each in new.exclusive)):
+                for term in terms_of(pod.namespace, pod.shape).apart:
+                    cluster.index(AffinityTermIndex).note_keys(term)
+        self._parked.follow_reservations()
 
-    def _slot(self, unit: Unit, budget: WorkBudget) -> Slot | None:
-        """Return when and where the unit would fit. One that never would is remembered."""
-        cluster, pod = self._cluster, unit.pods[0]
-        demand = None if unit.equivalence_key in self._hopeless else demand_of(cluster, unit)
-        if demand is None:
-            return None
-        budget.spend(_WORK_PER_UNIT)
-        prefer = cluster.reservation.nodes if cluster.reservation else ()
-        slot = soonest(cluster, demand, Scope(reservations=False), prefer=prefer, budget=budget)
-        if slot:
-            ours = np.count_nonzero(~_POOL.rejected_nodes(cluster, pod))
-            if len(slot.nodes) / ours <= self._settings.max_share:
-                return slot
-        self._hopeless[unit.equivalence_key] = cluster.now
-        return None
 
-    def _reservation(self, unit: Unit, slot: Slot) -> Reservation:
-        cluster, old = self._cluster, self._cluster.reservation
-        new_nodes = slot.nodes - old.nodes if old else slot.nodes
-        there = [uid for node in new_nodes for uid in cluster.occupants.get(node, ())]
-        end = max(stated_end(cluster, pod, slot.at) for pod in unit.pods)
-        return Reservation(
-            key=unit.key,
-            pods=frozenset(pod.uid for pod in unit.pods),
-            priority=unit.pods[0].priority,
-            nodes=slot.nodes,
-            start=None if slot.at == UNKNOWN else slot.at,
-            end=None if UNKNOWN in (slot.at, end) else end,
-            nominees=frozenset(
-                filter(cluster.nomination, [*there, *(old.nominees if old else ())])
-            ),
-            trusts_annotations=not self._backlog.no_deadlines,
-        )
+def _is_bind(entry: Entry) -> bool:
+    return isinstance(entry, Allocation) and entry.kind is AllocationKind.BIND
 
-    def _set(self, new: Reservation | None) -> None:
-        cluster, old = self._cluster, self._cluster.reservation
-        if new == old:
-            return
-        cluster.reservation = new
-        cluster.events.emit(ReservationChanged())
-        before, after = (each.pods if each else frozenset() for each in (old, new))
-        for uid in sorted(before ^ after):
-            if uid in self._backlog.pending:
-                self._backlog.enqueue(uid)
+
+def _keeps_the_same(old: Reservation, new: Reservation | None, now: float) -> bool:
+    if new is None or old is new:
+        return old is new
+    same_time = max(old.kept_from, now) == max(new.kept_from, now)
+    return same_time and (old.amounts, old.precedence) == (new.amounts, new.precedence)

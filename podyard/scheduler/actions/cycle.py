@@ -7,8 +7,9 @@ from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.preempt import Preempt
 from podyard.scheduler.filters import spread
 from podyard.scheduler.queue.backlog import Backlog
-from podyard.scheduler.queue.freed_capacity import freed_nodes
+from podyard.scheduler.queue.parked import freed_nodes
 from podyard.scheduler.queue.unit import Unit
+from podyard.scheduler.search.demand import lacks_nodes
 from podyard.scheduler.search.progress import Progress
 from podyard.scheduler.values.allocation import AllocationKind, Decision
 from podyard.scheduler.values.events import GangTurnDue
@@ -30,6 +31,9 @@ class SchedulingCycle:
         and goes on at the next call.
         """
         backlog, progress = self._backlog, self._progress
+        self._take_in_events()
+        if not self._backfill.catch_up():
+            return []
         unit = self._take_next_unit()
         if unit is None:
             return None
@@ -53,13 +57,16 @@ class SchedulingCycle:
             self._park(unit, outcome)
         return []
 
+    def _take_in_events(self) -> None:
+        if events := self._backlog.requeue():
+            self._progress.look_again_at(freed_nodes(events))
+
     def _take_next_unit(self) -> Unit | None:
         backlog = self._backlog
-        events = backlog.requeue()
-        if self._backfill.catch_up():
-            events += backlog.requeue()
-        if events:
-            self._progress.look_again_at(freed_nodes(events))
+        if backlog.cluster.events:  # from a new plan
+            self._take_in_events()
+        if backlog.parked.has_offers:
+            backlog.parked.requeue_next()
         unit = backlog.next_unit()
         if unit is None:
             self.preempt.forget_attempts()
@@ -96,3 +103,4 @@ class SchedulingCycle:
         elif not cluster.nomination(unit.key):
             barrier = spread.barrier(cluster, unit.pods[0], why)
         backlog.queue.park(unit, why, barrier)
+        backlog.parked.add(unit, lacks_nodes(cluster, unit))

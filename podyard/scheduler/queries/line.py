@@ -1,13 +1,13 @@
 """The line of waiting jobs: its order, and a few words on why each waits. It runs no search."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import TypeVar
 
 from podyard.model.pod import Pod
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.state.time_limits import may_end
+from podyard.scheduler.search import blockers
 from podyard.scheduler.values.amounts import plural
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import UNSCHEDULABLE, Unschedulable
@@ -16,7 +16,6 @@ from podyard.text import some
 T = TypeVar("T")
 
 _JOBS_IN_A_STEP = 200
-_NODES_LOOKED_AT = 32
 _LONGEST_PHRASE = 60
 _CAUSE = re.compile(r"[:,] ([0-9]+) ([^,]+?)(?=,|\.$|\. )")
 _CAP = re.compile(r"capped at ([0-9]\S*) ([^\s,;]+)")
@@ -59,24 +58,19 @@ def in_brief(backlog: Backlog, pod: Pod) -> tuple[str, str]:
             return "Reserved", "waits for evicted pods to leave"
         return "Reserved", "waits for its volumes" if allocation.awaits_volumes else "starting"
     why = backlog.why_waiting(pod.uid)
-    reservation = cluster.reservation
-    if reservation and pod.uid in reservation.pods:
-        behind = _jobs_on(cluster.occupants, reservation.nodes, pod)
-        words = f"reserved; behind {some(behind, 2)}" if behind else "reserved"
+    if reservation := cluster.reservations.of(pod.uid):
+        behind = blockers.last_to_end(cluster, reservation)
+        words = f"reserved; behind {_job_names(behind)}" if behind else "reserved"
         return why.reason if why else UNSCHEDULABLE, words
+    known = backlog.parked.of(backlog.gangs.key_of(pod.uid))
+    in_the_way = known.obstacle.pods if known and known.obstacle else ()
+    if why and (lasting := list(filter(None, map(cluster.bound.get, in_the_way)))):
+        return why.reason, f"{_shortened(why)}; no end known for {_job_names(lasting)}"
     return (why.reason, _shortened(why)) if why else ("InLine", "not tried yet")
 
 
-def _jobs_on(
-    occupants: Mapping[str, Mapping[str, Pod]], nodes: Iterable[str], own: Pod
-) -> list[str]:
-    names = {
-        f"{pod.namespace}/{pod.workload.name}": None
-        for node in sorted(nodes)[:_NODES_LOOKED_AT]
-        for pod in occupants.get(node, {}).values()
-        if may_end(pod) and pod.workload.uid != own.workload.uid
-    }
-    return list(names)
+def _job_names(pods: Iterable[Pod]) -> str:
+    return some(list({f"{pod.namespace}/{pod.workload.name}": None for pod in pods}), 2)
 
 
 def _shortened(why: Unschedulable) -> str:

@@ -53,7 +53,9 @@ def _state(cluster: Cluster, node: Node, has_work: bool) -> str:
 
 
 def _holder(backlog: Backlog, node: str) -> str | None:
-    reservation = backlog.cluster.reservation
-    if reservation and node in reservation.nodes and (unit := backlog.queue.get(reservation.key)):
-        return f"{unit.pods[0].namespace}/{unit.pods[0].workload.name}"
+    for each in sorted(
+        backlog.cluster.reservations.on_node.get(node, ()), key=lambda r: r.kept_from
+    ):
+        if unit := backlog.queue.get(each.key):
+            return f"{unit.pods[0].namespace}/{unit.pods[0].workload.name}"
     return None

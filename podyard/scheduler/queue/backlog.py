@@ -14,15 +14,16 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import equivalence
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import StuckBinds
-from podyard.scheduler.queue.freed_capacity import FreedCapacity, freed_nodes
 from podyard.scheduler.queue.gangs import GangQueue
 from podyard.scheduler.queue.ordering import Ordering
+from podyard.scheduler.queue.parked import ParkedClasses, freed_nodes
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
 from podyard.scheduler.queue.sharing import Sharing
 from podyard.scheduler.queue.timers import Timers
 from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.state.cluster import Cluster, counts_alike
 from podyard.scheduler.state.owners import Owners
+from podyard.scheduler.state.profile import AvailabilityProfile
 from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.events import (
     AnythingChanged,
@@ -47,12 +48,13 @@ class Backlog:
         self.backed_off: dict[str, Unschedulable] = {}
         self.deferred: set[Hashable] = set()  # the keys of parked classes to try again in a moment
         self.pod_changes = 0  # all but those that only say why a pod waits
-        self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
+        self.upheavals = 0  # the changes after which every parked class was tried again
         self.timers = Timers()
         self.owners = Owners(cluster)
         self.ordering = Ordering(cluster)
         self.sharing = Sharing(cluster, self.pending, self.set_pod)
         self.queue = SchedulingQueue(self.ordering)
+        self.parked = ParkedClasses(cluster, self.queue, self.ordering)
         self.gangs = GangQueue(
             cluster,
             self.queue,
@@ -75,7 +77,8 @@ class Backlog:
     def is_idle(self) -> bool:
         """Return whether there is no unit to try, and no change that could requeue one."""
         stale = self.gangs.stale or self.owners.stale or self.owners.aged or self.sharing.stale
-        return not (self.queue.has_active() or self.cluster.events or stale)
+        changes = self.cluster.events or self.parked.has_offers
+        return not (self.queue.has_active() or changes or stale)
 
     def next_pods(self) -> list[Pod]:
         """Return the pods of the class that is next, or else those that cannot be ranked."""
@@ -140,10 +143,11 @@ class Backlog:
         events = list(cluster.events)
         queue.requeue_for(events)
         if AnythingChanged() in cluster.events:
-            queue.requeue_if(lambda unit: True)
-        elif queue.parked and (nodes := freed_nodes(events)):
+            self.upheavals += 1
+            self.parked.requeue_all()
+        elif self.parked.by_key and (nodes := freed_nodes(events)):
             queue.requeue_for(map(GangTurnDue, self.gangs.short_of_room()))
-            queue.requeue_if(FreedCapacity(cluster, nodes).could_help)
+            self.parked.offer(nodes)
         cluster.events.clear()
         return events
 
@@ -283,6 +287,8 @@ class Backlog:
         self._end_pending(pod.uid)
         before = cluster.place_of(pod.uid)
         cluster.add_bound(pod)
+        if before and before[0].started != pod.started and self.parked.by_key:
+            cluster.index(AvailabilityProfile).count(pod, pod.node, -1)  # its end has moved
         if before and (before[0].shape, before[1]) != (pod.shape, pod.node):
             cluster.events.emit(CapacityFreed(before[1]))
 

@@ -9,7 +9,7 @@ of them listens for events, and the next is requeued once the barrier no longer 
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -59,6 +59,8 @@ class SchedulingQueue:
     def __init__(self, ordering: Ordering) -> None:
         self.parked: dict[Hashable, _Class] = {}
         self.news: set[str] = set()  # the units whose reason has changed in more than its counts
+        # The keys of the classes that have been parked, and have since gained or lost a unit.
+        self.changed: dict[Hashable, None] = {}
         self._ordering = ordering
         self._classes: dict[Hashable, _Class] = {}
         self._class_of: dict[str, _Class] = {}  # by a unit's key
@@ -98,9 +100,18 @@ class SchedulingQueue:
         """Return the first unit of each class, parked or not, in no order."""
         return [class_.first for class_ in self._classes.values()]
 
-    def heads(self) -> list[Unit]:
-        """Return the first unit of each class, parked or not, in order."""
-        return list(self.in_order(self.firsts()))
+    def units_of(self, equivalence_key: Hashable) -> Iterator[Unit]:
+        """Yield the units of a class that has been parked, in order. The queue must not change."""
+        class_ = self._classes.get(equivalence_key)
+        if not (class_ and class_.why):
+            return
+        heap, frontier = class_.heap, [(class_.heap[0], 0)]
+        while frontier:
+            entry, at = heapq.heappop(frontier)
+            if class_.entries.get(entry[1]) is entry:
+                yield class_.units[entry[1]]
+            for child in range(2 * at + 1, min(2 * at + 3, len(heap))):
+                heapq.heappush(frontier, (heap[child], child))
 
     def in_order(self, units: Iterable[Unit] | None = None) -> Iterator[Unit]:
         """Yield the units in the order in which they would be tried, if each in its turn started.
@@ -142,6 +153,8 @@ class SchedulingQueue:
                 known.units[key] = unit
                 if known.heap[0][1] == key:
                     self._stale_turns.add(known.tenant)
+                    if known.why:
+                        self.changed[known.key] = None
                 return
             self.remove(key)
         class_ = self._classes.get(equivalence_key)
@@ -155,6 +168,7 @@ class SchedulingQueue:
         heapq.heappush(class_.heap, entry)
         class_.newcomers.add(key)
         if class_.why:
+            self.changed[class_.key] = None
             self._unpark(equivalence_key)  # so that the newcomer's reasons are current
         if class_.heap[0][1] == key or len(class_.newcomers) == 1:
             self._activate(class_)
@@ -170,6 +184,8 @@ class SchedulingQueue:
         while heap and entries.get(heap[0][1]) is not heap[0]:
             heapq.heappop(heap)
         self._stale_turns.add(class_.tenant)
+        if class_.why:
+            self.changed[class_.key] = None
         class_.newcomers.discard(key)
         self.news.discard(key)
         if class_.barrier is not None:
@@ -212,11 +228,10 @@ class SchedulingQueue:
             for equivalence_key in list(self._listening.get(event, ())):
                 self.requeue_class(equivalence_key)
 
-    def requeue_if(self, could_fit: Callable[[Unit], bool]) -> None:
-        """Requeue the parked classes whose first unit passes the test."""
-        for class_ in list(self.parked.values()):
-            if could_fit(class_.first):
-                self.requeue_class(class_.key)
+    def requeue_all(self) -> None:
+        """Requeue every parked class."""
+        for equivalence_key in list(self.parked):
+            self.requeue_class(equivalence_key)
 
     def _first_of_all_tenants(self) -> Unit | None:
         moved = self._ordering.take_moved()

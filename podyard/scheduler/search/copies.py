@@ -4,11 +4,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry, resources
+from podyard.scheduler.filters import registry, reservations, resources
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.node_table import Mask
+from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 
 
@@ -39,11 +39,15 @@ def fitting(
         return 1
     if entangled(pod):
         return _by_placing(cluster, pod, wanted, filters, scope)
-    return _by_division(cluster, pod, wanted, ~rejected)
+    spare = (
+        reservations.spare_copies(cluster, pod, scope) if reservations.FILTER in filters else None
+    )
+    most = wanted if spare is None else spare.clip(0, wanted).astype(np.int64)
+    return _by_division(cluster, pod, wanted, ~rejected * most)
 
 
-def _by_division(cluster: Cluster, pod: Pod, wanted: int, feasible: Mask) -> int:
-    each = feasible * wanted
+def _by_division(cluster: Cluster, pod: Pod, wanted: int, each: Column) -> int:
+    feasible = each > 0
     for resource, amount in pod.shape.requests:
         np.minimum(each, resources.free(cluster, pod, resource) // amount, out=each, where=feasible)
     return min(int(each.sum()), wanted)

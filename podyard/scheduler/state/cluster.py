@@ -19,9 +19,10 @@ from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.state.nominees import Nominees
 from podyard.scheduler.state.object_store import ObjectStore
 from podyard.scheduler.state.preemption_history import PreemptionHistory
+from podyard.scheduler.state.reservations import Reservations
 from podyard.scheduler.values.allocation import Allocation, AllocationKind, Grant
 from podyard.scheduler.values.events import GrantsChanged, NominationEnded
-from podyard.scheduler.values.reservation import Reservation
+from podyard.scheduler.values.reservation import Forecast
 from podyard.scheduler.values.share_tree import ShareTree
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
@@ -73,7 +74,8 @@ class Cluster:
         self.extender_pods: set[str] = set()  # the UIDs of kube-scheduler's pods that we manage
         self.planned_node_of: dict[str, PlannedNodes] = {}  # by UID, for pods of planned sets
         self.now = 0.0  # seconds since 1970
-        self.reservation: Reservation | None = None
+        self.reservations = Reservations()
+        self.forecast = Forecast()  # the latest, which may be a few seconds old
         self.no_deadlines: str | None = None  # why activeDeadlineSeconds cannot be written
         self.no_preemption: str | None = None  # why it is off
         if settings.preemption.victims == "none":

@@ -15,9 +15,9 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.shape import shared
 from podyard.scheduler.state.cluster import Cluster, Entry
+from podyard.scheduler.state.reservations import Reservations
 from podyard.scheduler.state.shares import Shares
 from podyard.scheduler.values.journal import STORED, JournalPage
-from podyard.scheduler.values.reservation import Reservation
 from podyard.settings.schema import RELOADABLE, Settings
 
 _PER_PAGE = 2000
@@ -35,7 +35,7 @@ class Journal:
         self._stored: dict[tuple[str, str, str], Any] = {}
         self._nodes: dict[str, Node] = {}  # this and the next two: as they were last written
         self._nominees: dict[str, Pod] = {}
-        self._reservation: Reservation | None = None
+        self._plans: tuple[object, ...] = (None, None, None)
         self._settings: Settings | None = None
         if follows:
             cluster.subscribe(self._pod_moved)
@@ -59,7 +59,7 @@ class Journal:
     def begin(self) -> list[JournalPage]:
         """Return the whole state, for a copy that starts empty, and record changes from now on."""
         cluster = self._cluster
-        self._nodes, self._reservation = {}, None
+        self._nodes, self._plans = {}, (None, None, None)
         self._stored = {
             (name, *key): item
             for name, kind in STORED.items()
@@ -87,14 +87,12 @@ class Journal:
             "left": [u for u in moved if u not in cluster.bound and u not in cluster.allocations],
             "nominees": list(_new(cluster.nominees.pods, self._nominees)),
             "nominees_gone": list(self._nominees.keys() - cluster.nominees.pods.keys()),
-            "reservations": [cluster.reservation]
-            if cluster.reservation is not self._reservation
-            else [],
+            **self._plan_changes(),
             "settings": [] if cluster.settings is self._settings else [_encode(cluster.settings)],
             **self._stored_changes(),
         }
         self._settings = cluster.settings
-        self._reservation, self._nominees = cluster.reservation, cluster.nominees.pods.copy()
+        self._nominees = cluster.nominees.pods.copy()
         self._nodes, self._moved = cluster.nodes.copy(), set()
         self._allowance -= sum(map(len, fields.values()))
         return [
@@ -103,6 +101,18 @@ class Journal:
             )
             for at in range(0, max(map(len, fields.values())), _PER_PAGE)
         ]
+
+    def _plan_changes(self) -> dict[str, list[Any]]:
+        cluster, (reservations, forecast, no_deadlines) = self._cluster, self._plans
+        self._plans = cluster.reservations, cluster.forecast, cluster.no_deadlines
+        changes: dict[str, list[Any]] = {}
+        if cluster.reservations is not reservations:
+            changes["reservations"] = [tuple(cluster.reservations)]
+        if cluster.forecast is not forecast:
+            changes["forecast"] = [replace(cluster.forecast, starts={})]
+        if cluster.no_deadlines != no_deadlines:
+            changes["no_deadlines"] = [cluster.no_deadlines]
+        return changes
 
     def _stored_changes(self) -> dict[str, list[Any]]:
         changes: dict[str, list[Any]] = {"stored": [], "stored_gone": []}
@@ -144,8 +154,12 @@ def replay(copy: Cluster, page: JournalPage) -> None:
         copy.store.put(msgspec.convert(item, STORED[name]))
     for name, item in page.stored_gone:
         copy.store.remove(msgspec.convert(item, STORED[name]))
-    for reservation in page.reservations:
-        copy.reservation = reservation
+    for reservations in page.reservations:
+        copy.reservations = Reservations(reservations)
+    for forecast in page.forecast:
+        copy.forecast = forecast
+    for why in page.no_deadlines:
+        copy.no_deadlines = why
     copy.events.clear()  # nothing waits in a copy
 
 

@@ -2,12 +2,13 @@
 
 import bisect
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.node_table import NodeTable
+from podyard.scheduler.state.node_table import Mask, NodeTable
 
 
 class Calendar:
@@ -16,7 +17,8 @@ class Calendar:
     def __init__(self, table: NodeTable) -> None:
         self._windows = table.grouped("maintenance", lambda node: node.maintenance)
         self.unreadable = np.array([bool(node.maintenance_flaw) for node in table.nodes])
-        self._ends = sorted({end for windows in self._windows.code_of for _, end in windows})
+        self.windows = sorted({each for windows in self._windows.code_of for each in windows})
+        self._ends = sorted({end for _, end in self.windows})
         self._starts: tuple[float, NDArray[np.float64]] | None = None  # and until when they hold
 
     def next_end(self, after: float) -> float:
@@ -34,6 +36,21 @@ class Calendar:
             ]
             self._starts = until, np.array(starts, dtype=np.float64)[self._windows.codes]
         return self._starts[1]
+
+    def closed(self, start: float, end: float, drain_ahead: float) -> Mask:
+        """Return the nodes that work which runs from `start` to `end` must keep off."""
+        each = [is_closed(windows, start, end, drain_ahead) for windows in self._windows.code_of]
+        return np.array(each, dtype=np.bool_)[self._windows.codes]
+
+
+def is_closed(
+    windows: Iterable[tuple[float, float]], start: float, end: float, drain_ahead: float
+) -> bool:
+    """Return whether these windows keep off work that runs from `start` to `end`."""
+    return any(
+        start < closes and (opens < end if end < math.inf else opens <= start + drain_ahead)
+        for opens, closes in windows
+    )
 
 
 def calendar_of(cluster: Cluster) -> Calendar | None:

@@ -1,7 +1,7 @@
 """The objects besides pods and nodes that filters read, by type and name."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
@@ -32,6 +32,9 @@ class ObjectStore:
         self._objects: dict[type, dict[tuple[str, str], Any]] = defaultdict(dict)
         self._revisions: dict[type, int] = defaultdict(int)
         self._followers: dict[type, list[Callable[[Any, Any], None]]] = defaultdict(list)
+
+    def __iter__(self) -> Iterator[Stored]:
+        return (item for objects in self._objects.values() for item in objects.values())
 
     def get(self, kind: type[T], name: str, namespace: str = "") -> T | None:
         """Return the object, or None if there is none."""

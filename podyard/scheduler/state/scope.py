@@ -8,13 +8,12 @@ from msgspec.structs import replace
 from podyard.model.meta import Value
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster, PlannedNodes
-from podyard.scheduler.values.reservation import Reservation
 
 
 class Scope(Value, frozen=True):
     """An argument of the filters, by which a search asks "what if" without changing any state."""
 
-    reservations: bool = True  # whether the reservation is honoured
+    reservations: bool = True  # whether the reservations are honoured
     backfill: bool = True  # whether a pod that ends in time may use reserved nodes
     rechecking: bool = False  # whether maintenance windows count though reservations do not
     throttling: bool = True  # whether the pods of a throttled namespace wait
@@ -44,13 +43,6 @@ class Scope(Value, frozen=True):
         if self.planned is not None and pod.uid in self.planned:
             return self.planned[pod.uid] or None
         return cluster.planned_node_of.get(pod.uid)
-
-    def reservation(self, cluster: Cluster) -> Reservation | None:
-        """Return the reservation to honour. It has no start if backfill does not count."""
-        reservation = cluster.reservation if self.reservations else None
-        return (
-            replace(reservation, start=None) if reservation and not self.backfill else reservation
-        )
 
 
 DEFAULT_SCOPE = Scope()

@@ -79,11 +79,22 @@ def imposed(cluster: Cluster, pod: Pod) -> Deadline | None:
     return Deadline(min(math.ceil(seconds), LONGEST), source)
 
 
+def certain_end(cluster: Cluster, pod: Pod, start: float) -> float:
+    """Return when the kubelet would stop the pod, by a deadline that nobody can raise."""
+    written = imposed(cluster, pod)
+    return start + ((written.seconds if written else pod.lifetime.deadline) or UNKNOWN)
+
+
 def enforced_end(cluster: Cluster, pod: Pod, start: float) -> float:
     """Return when Kubernetes would stop the pod, if it began at `start`."""
-    of_job, written = job_deadline(cluster, pod), imposed(cluster, pod)
-    own = written.seconds if written else pod.lifetime.deadline
-    return min(start + (own or UNKNOWN), UNKNOWN if of_job is None else of_job)
+    of_job = job_deadline(cluster, pod)
+    return min(certain_end(cluster, pod, start), UNKNOWN if of_job is None else of_job)
+
+
+def promised_end(cluster: Cluster, pod: Pod, start: float) -> float:
+    """Return when the pod would end by the limits that podyard can hold it to."""
+    stated, end = pod.lifetime.stated, enforced_end(cluster, pod, start)
+    return min(end, start + math.ceil(stated)) if stated and not cluster.no_deadlines else end
 
 
 def stated_end(cluster: Cluster, pod: Pod, start: float) -> float:

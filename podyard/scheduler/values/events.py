@@ -91,7 +91,7 @@ class NomineeLeft(Event, frozen=True):
 
 
 class ReservationChanged(Event, frozen=True):
-    """The reservation was made, changed or ended."""
+    """A reservation has changed or ended."""
 
 
 class GangLeftDomain(Event, frozen=True):

@@ -9,7 +9,7 @@ from podyard.model.node import Node, NodeAnnotations
 from podyard.model.pod import Pod
 from podyard.model.priority_class import PriorityClass
 from podyard.scheduler.values.allocation import Allocation
-from podyard.scheduler.values.reservation import Reservation
+from podyard.scheduler.values.reservation import Forecast, Reservation
 
 # The type of each stored object that the journal copies, by the name of its kind.
 STORED: dict[str, type] = {
@@ -32,4 +32,7 @@ class JournalPage(Value, frozen=True, omit_defaults=True):
     stored: tuple[tuple[str, Any], ...] = ()  # each with its kind's name
     stored_gone: tuple[tuple[str, Any], ...] = ()
     settings: tuple[str, ...] = ()  # those that can be reloaded, as JSON, if they have changed
-    reservations: tuple[Reservation | None, ...] = ()  # one, if the reservation has changed
+    # Each of the rest has one item if that has changed.
+    reservations: tuple[tuple[Reservation, ...], ...] = ()
+    forecast: tuple[Forecast, ...] = ()  # without its starts
+    no_deadlines: tuple[str | None, ...] = ()

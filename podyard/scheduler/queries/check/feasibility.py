@@ -26,6 +26,7 @@ from podyard.scheduler.queries.check.never import (
 from podyard.scheduler.queries.time_facts import limit_facts, maintenance_facts
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
+from podyard.scheduler.search.demand import copies_of, demand_of
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.guarantees import guarantor
 from podyard.scheduler.state.object_store import Stored
@@ -33,6 +34,7 @@ from podyard.scheduler.state.pod_groups import with_group
 from podyard.scheduler.values.feasibility import Feasibility
 from podyard.scheduler.values.journal import STORED
 from podyard.scheduler.values.question import Batch, Question
+from podyard.scheduler.values.steps import to_the_end
 from podyard.scheduler.values.unschedulable import INVALID_GANG, Unschedulable
 
 _MAX_WARNINGS = 20
@@ -174,12 +176,10 @@ def _start(
         return None
     demand = None
     if not gangs and len(batches) == 1:
-        demand = estimates.copies_of(cluster, pod, first.copies)
+        demand = copies_of(cluster, pod, first.copies)
     elif pod.gang and len((members := gangs[pod.gang.key]).batches) == len(batches):
         need = members.need
         if isinstance(need, int) and need:
             pods = tuple(members.candidates(cluster, need))
-            demand = estimates.demand_of(
-                cluster, Unit(pod.gang.key, pods, None, 0, pod.gang.key, need)
-            )
-    return estimates.start_of(cluster, pod, demand) if demand else None
+            demand = demand_of(cluster, Unit(pod.gang.key, pods, None, 0, pod.gang.key, need))
+    return to_the_end(estimates.start_of(cluster, demand)) if demand else None

@@ -67,8 +67,8 @@ def _held(pods: Sequence[Pod], resource: str) -> int:
 
 def _occupants(cluster: Cluster, start: Start, usable: Mask, scarce: str) -> Iterator[Pod]:
     """Yield the pods on the nodes that are reserved for it, and then on those with most free."""
-    table, reservation, first = cluster.table, cluster.reservation, start.pods[0]
-    own = reservation.nodes if reservation and first.uid in reservation.pods else frozenset()
+    table, reservation = cluster.table, cluster.reservations.of(start.pods[0].uid)
+    own = reservation.nodes if reservation else frozenset()
     left = _MOST_PODS
     for row in np.lexsort((-table.free(scarce), ~table.names().among(own), ~usable))[
         : usable.sum()

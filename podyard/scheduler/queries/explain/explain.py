@@ -10,14 +10,15 @@ from podyard.scheduler.queries.explain.blockers import blockers
 from podyard.scheduler.queries.explain.changes import smallest_changes
 from podyard.scheduler.queries.explain.demand import Start, start_of
 from podyard.scheduler.queries.explain.edits import reshaped
-from podyard.scheduler.queries.explain.gang import gang_facts, quick_to_place, why_gang_waits
+from podyard.scheduler.queries.explain.gang import gang_facts, why_gang_waits
 from podyard.scheduler.queries.explain.job_changes import changes_of_job
-from podyard.scheduler.queries.explain.queue_position import reservation_facts
+from podyard.scheduler.queries.explain.reservations import reservation_facts
 from podyard.scheduler.queries.explain.scarcity import scarcest, usable_nodes
 from podyard.scheduler.queries.explain.share import share_facts
 from podyard.scheduler.queries.time_facts import limit_facts, maintenance_facts
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.search import estimates
+from podyard.scheduler.search.demand import copies_of
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import Scope
@@ -47,6 +48,8 @@ def explain(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
     else:
         changes = ()
     when = estimated_start(backlog, pod) if start.has_gang or blocked else None
+    if pod.uid not in backlog.pending and not start.has_gang and blocked:
+        when = yield from _start_if_ours(cluster, pod)
     return replace(found, ahead=ahead, changes=changes, estimated_start=when)
 
 
@@ -157,14 +160,16 @@ def _shown(resource: str, amount: int) -> str:
 
 
 def estimated_start(backlog: Backlog, pod: Pod) -> str | None:
-    """Return when a waiting pod could start, if time limits tell and it is quick to work out."""
-    cluster, unit = backlog.cluster, backlog.unit_of(pod.uid)
-    # The start of a reservation's holder is known already.
-    reserved = cluster.reservation and pod.uid in cluster.reservation.pods
-    if cluster.place_of(pod.uid) or not (reserved or quick_to_place(unit.pods if unit else [pod])):
-        return None
-    demand = estimates.demand_of(cluster, unit) if unit else estimates.copies_of(cluster, pod, 1)
-    start = estimates.start_of(cluster, pod, demand) if demand else None
+    """Return when a waiting pod should start, by the latest forecast or its reservation."""
+    cluster = backlog.cluster
+    start = cluster.forecast.starts.get(pod.uid)
+    if start is None and (reservation := cluster.reservations.of(pod.uid)):
+        start = reservation.start
+    return None if start is None or cluster.entry(pod.uid) else as_date(max(start, cluster.now))
+
+
+def _start_if_ours(cluster: Cluster, pod: Pod) -> Steps[str | None]:
+    start = yield from estimates.start_of(cluster, copies_of(cluster, pod, 1))
     return None if start is None else as_date(start)
 
 

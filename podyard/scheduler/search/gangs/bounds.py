@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
-from podyard.scheduler.filters import caps, headroom, resources, same_topology
+from podyard.scheduler.filters import caps, headroom, reservations, resources, same_topology
 from podyard.scheduler.filters.filter import Filter, FilterChain, Flags
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
 from podyard.scheduler.search import work
@@ -91,10 +91,12 @@ def capacity(
     cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE, *, evicting: bool = False
 ) -> Column:
     """Return the most copies of the pod that each node could take, with or without evictions."""
-    each = np.where(_one_to_a_node(cluster, pod), 1, _PLENTY)
+    each = np.where(one_to_a_node(cluster, pod), 1, _PLENTY)
     for rejection in _NEVER_LIFTED.rejections(cluster, pod, scope):
         if not (evicting and rejection.blocker):
             each[rejection.nodes] = 0
+    if not evicting and (spare := reservations.spare_copies(cluster, pod, scope)) is not None:
+        each = np.minimum(each, spare.clip(0, _PLENTY).astype(np.int64))
     policy = policy_for(cluster, pod, scope) if evicting else None
     for resource, amount in pod.shape.requests:
         if policy:
@@ -158,7 +160,9 @@ def once_full(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsch
 
     def taken(*_: object) -> list[Rejection]:
         cause = "node(s) would have a member that it may not share a node with"
-        return [Rejection(cause, each > 0)]
+        spare = reservations.spare_copies(cluster, pod, scope)
+        kept = np.zeros(len(each), np.bool_) if spare is None else (each > 0) & (spare <= each)
+        return [Rejection(reservations.RESERVED, kept), Rejection(cause, (each > 0) & ~kept)]
 
     when_full = Filter("used up", rejections=used_up), Filter("taken", rejections=taken)
     return why_no_node(cluster, pod, FilterChain(*_NEVER_LIFTED, *when_full), scope)
@@ -168,7 +172,8 @@ def _copies(cluster: Cluster, pod: Pod, resource: str, amount: int) -> Column:
     return resources.free(cluster, pod, resource) // min(amount, MOST + 1)
 
 
-def _one_to_a_node(cluster: Cluster, pod: Pod) -> Mask:
+def one_to_a_node(cluster: Cluster, pod: Pod) -> Mask:
+    """Return the nodes that would take only one copy of the pod."""
     table = cluster.table
     alone = np.full(len(table), bool(pod.shape.host_ports))
     if pod.shape.affinity.pod_anti_affinity.required:

@@ -1,0 +1,82 @@
+"""podyard's backfill against EASY's, on one node that has all the processors of a log.
+
+python -m benchmarks.backfill [--log FILE.swf] [--jobs N] [--seeds N] [--depth N ...]
+
+Without a log it plays made-up ones of several shapes. Ratios to EASY's are in brackets.
+"""
+
+import argparse
+import statistics
+import time
+from pathlib import Path
+
+from benchmarks import easy
+from podyard.collector import collect_seldom
+from podyard.manifests import swf
+from podyard.settings.schema import Settings
+from podyard.settings.shares import BackfillSettings
+from podyard.simulator.timeline import Timeline
+from tests.builders import node
+
+ORIGIN = 1_800_000_000
+
+
+def podyards_starts(jobs, processors, depth):
+    machine = node("machine", str(processors), allocatable={"pods": str(processors)})
+    pods = swf.Log("log", jobs).pods(ORIGIN, processors, "podyard", "default")
+    settings = Settings(backfill=BackfillSettings(depth=depth))
+    timeline = Timeline(settings, [machine, *pods], ORIGIN, {}, {})
+    timeline.play()
+    return [timeline.runs[pod.uid].started - ORIGIN + jobs[0].submitted for pod in pods]
+
+
+def figures(jobs, starts):
+    """Return the mean wait, the mean bounded slowdown and the worst wait."""
+    waits = [start - job.submitted for job, start in zip(jobs, starts, strict=True)]
+    runs = zip(waits, map(easy.run_time, jobs), strict=True)
+    slowdowns = (max(1, (wait + run) / max(run, 10)) for wait, run in runs)
+    return statistics.fmean(waits), statistics.fmean(slowdowns), max(waits)
+
+
+def compare(name, logs, processors, depths):
+    def mean_figures(play):
+        each = [figures(jobs, play(jobs, processors)) for jobs in logs]
+        return [statistics.fmean(column) for column in zip(*each, strict=True)]
+
+    base = mean_figures(easy.starts)
+    print(f"| {name} | EASY | {base[0]:,.0f} s | {base[1]:.1f} | {base[2] / 3600:.1f} h | |")
+    for depth in depths:
+        began = time.process_time()
+        wait, slowdown, worst = mean_figures(lambda *log, d=depth: podyards_starts(*log, d))
+        print(
+            f"| | depth {depth} | {wait:,.0f} s ({wait / base[0]:.2f}) "
+            f"| {slowdown:.1f} ({slowdown / base[1]:.2f}) "
+            f"| {worst / 3600:.1f} h ({worst / base[2]:.2f}) "
+            f"| {time.process_time() - began:.1f} s |",
+            flush=True,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--log", type=Path, help="a file in the Standard Workload Format")
+    parser.add_argument("--jobs", type=int, help="all of a log, or 3000 of a made-up one")
+    parser.add_argument("--seeds", type=int, default=3, help="of each made-up log")
+    parser.add_argument("--depth", type=int, nargs="+", default=[BackfillSettings().depth])
+    options = parser.parse_args()
+    collect_seldom()
+    print("| Log | Policy | Mean wait | Mean bounded slowdown | Worst wait | CPU |\n|" + "---|" * 6)
+    if options.log:
+        log = swf.read(options.log.name, options.log.read_text(), [])
+        size = log.header.get("maxprocs") or log.header["maxnodes"]
+        jobs = sorted(log.jobs, key=lambda job: job.submitted)
+        jobs = [job for job in jobs if job.limit > 0 and job.processors <= size][: options.jobs]
+        compare(options.log.stem, [jobs], size, options.depth)
+        return
+    for shape in easy.SHAPES:
+        logs = [easy.made_up(shape, options.jobs or 3000, seed) for seed in range(options.seeds)]
+        compare(shape, logs, 128, options.depth)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,284 @@
+"""Choosing the units that hold reservations, and what each of them keeps.
+
+Each pool has up to `backfill.depth` reservations, in the queue's order. The first of a pool stays
+with its holder unless stronger work needs one: shares move with every pod, and a reservation that
+moved with them would never come good. The others are given out afresh each time.
+"""
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from podyard.scheduler.filters import pool as pool_filter
+from podyard.scheduler.filters.filter import FilterChain
+from podyard.scheduler.filters.reservations import honoured
+from podyard.scheduler.queue.backlog import Backlog
+from podyard.scheduler.queue.parked import ParkedClass, Pool, waits_since
+from podyard.scheduler.queue.unit import Unit
+from podyard.scheduler.search import blockers
+from podyard.scheduler.search.demand import Demand, demand_of
+from podyard.scheduler.search.patience import Patience
+from podyard.scheduler.search.slots import Slot, earliest
+from podyard.scheduler.state.guarantees import precedence
+from podyard.scheduler.state.profile import FAR, started_at
+from podyard.scheduler.state.reservations import Reservations
+from podyard.scheduler.values.reservation import Obstacle, ObstacleKind, Reservation
+from podyard.scheduler.values.steps import Steps
+
+_OURS = FilterChain(pool_filter.FILTER)
+_MOST_PASSED = 8  # in one pool: the units behind pods with no limit that the next may go before
+# A unit that got no reservation is looked at again after twice as long each time, within these.
+_SOONEST_LOOK, _LATEST_LOOK = 30.0, 600.0
+_UNITS_PER_STEP = 4
+
+
+@dataclass(slots=True)
+class _Memory:
+    """What is kept about a parked class from one plan to the next."""
+
+    demand: Demand | None = None
+    parks: int = 0  # of the class, when the demand was worked out
+    patience: Patience = field(default_factory=Patience)
+    rests: float = 0.0  # the seconds for which it was last left out of the plans
+    look_at: float = 0.0  # when to look again at one that waits behind pods with no limit
+
+
+@dataclass(slots=True)
+class Plan:
+    """The reservations that one pass over the queue has made."""
+
+    reservations: Reservations = field(default_factory=Reservations)
+    firsts: set[str] = field(default_factory=set)  # the holders that are first in their pools
+    ready: list[Reservation] = field(default_factory=list)  # those whose holders fit now
+    review_at: float = math.inf  # from when a decision needs a new plan, though nothing changes
+    wake_at: float = math.inf  # when one is needed even if there is nothing to decide
+
+
+class Planner:
+    """Makes plans. It changes nothing but what it remembers of the parked classes."""
+
+    def __init__(self, backlog: Backlog) -> None:
+        self.plan = Plan()  # the one in force
+        self._backlog, self._cluster = backlog, backlog.cluster
+        self._queue, self._parked = backlog.queue, backlog.parked
+        self._settings = backlog.cluster.settings.backfill
+        self._memory: WeakKeyDictionary[ParkedClass, _Memory] = WeakKeyDictionary()
+        self._deferring: WeakKeyDictionary[Pool, float] = WeakKeyDictionary()  # since when
+
+    def remember(self, known: ParkedClass, other: "Planner", original: ParkedClass) -> None:
+        """Take over what another scheduler's planner remembers of the same class."""
+        look_at = other._parked.columns["look at"][original.row]
+        self._parked.columns["look at"][known.row] = look_at
+        if memory := other._memory.get(original):
+            self._memory[known] = replace(memory, demand=None, patience=copy.copy(memory.patience))
+        if (since := other._deferring.get(original.pool)) is not None:
+            self._deferring[known.pool] = since
+
+    def look_again(self) -> None:
+        """Have the next plan look at the classes that were found never to fit."""
+        self._parked.columns["look at"][:] = 0
+
+    def make(self, *, is_unchanged: bool) -> Steps[Plan]:
+        """Make a plan. If only the queue has changed, the slots that still hold are kept."""
+        plan, units, old = Plan(), [], self.plan.reservations
+        for count, pool in enumerate(list(self._parked.pools.values()), 1):
+            if pool.table is self._cluster.table:
+                units += self._contenders(pool, plan)
+            if not count % (8 * _UNITS_PER_STEP):
+                yield
+        reserved: Counter[Pool] = Counter()
+        passed: Counter[Pool] = Counter()
+        looks = 0
+        for unit in self._in_order(units):
+            known = self._parked.of(unit.key)
+            if known is None or known.pool.table is not self._cluster.table:
+                # It has changed and is about to be tried, so it keeps what it has until then.
+                if (kept := old.of(unit.pods[0].uid)) and self._queue.get(unit.key):
+                    plan.reservations.add(kept)
+                    plan.firsts |= self.plan.firsts & {unit.key}
+                continue
+            if reserved[known.pool] >= self._settings.depth or passed[known.pool] >= _MOST_PASSED:
+                continue
+            before = len(plan.reservations)
+            same = old.all[before] if is_unchanged and before < len(old) else None
+            if same and same.key == unit.key and same not in self.plan.ready:
+                plan.reservations.add(same)
+            else:
+                yield from self._reserve(unit, known, plan)
+                is_unchanged &= same is None or len(plan.reservations) == before
+                if not (looks := (looks + 1) % _UNITS_PER_STEP):
+                    yield
+            memory = self._memory.get(known)
+            if len(plan.reservations) == before:
+                passed[known.pool] += bool(memory and memory.look_at > self._cluster.now)
+                continue
+            last = plan.reservations.all[-1]
+            if not reserved[known.pool]:
+                plan.firsts.add(unit.key)
+                self._deferring.pop(known.pool, None)
+            reserved[known.pool] += 1
+            if not last.awaits:  # past its start, a pod has overrun
+                plan.review_at = min(plan.review_at, math.nextafter(last.kept_from, math.inf))
+            elif memory:
+                plan.wake_at = min(plan.wake_at, memory.patience.until)
+        plan.review_at = min(plan.review_at, plan.wake_at)
+        return plan
+
+    def _contenders(self, pool: Pool, plan: Plan) -> list[Unit]:
+        """Return the first units of a pool that have waited long enough."""
+        parked, now, settings = self._parked, self._cluster.now, self._settings
+        rows, columns = np.fromiter(pool.rows, np.intp, len(pool.rows)), parked.columns
+        rows = rows[columns["lacks nodes"][rows] > 0]
+        due_at = columns["since"][rows] + settings.reserve_after
+        look_at = np.maximum(due_at, columns["look at"][rows])
+        plan.review_at = min(plan.review_at, look_at[look_at > now].min(initial=math.inf))
+        count, units = settings.depth + _MOST_PASSED, []
+        for each in parked.first_of(rows[look_at <= now], count):
+            for unit in islice(self._queue.units_of(each.key), settings.depth):
+                if (at := waits_since(unit) + settings.reserve_after) > now:
+                    plan.review_at = min(plan.review_at, at)
+                    break
+                units.append(unit)
+        young = [each.first for each in parked.first_of(rows[due_at > now], 1)] if units else []
+        if young or len(units) > count:
+            return list(islice(self._before_the_young(pool, units, young, plan), count))
+        self._deferring.pop(pool, None)
+        return units
+
+    def _before_the_young(
+        self, pool: Pool, units: list[Unit], young: list[Unit], plan: Plan
+    ) -> Iterator[Unit]:
+        """Yield the units in order, but for those behind equal work that is too young to reserve.
+
+        Otherwise a flood's old pods would take every opening from a smaller share. A pool that has
+        had no reservation for that reason for `reserveAfter` gets one all the same.
+        """
+        cluster, keys, first_young, has_any = self._cluster, {u.key for u in young}, None, False
+        for unit in self._queue.in_order(units + young):
+            if unit.key in keys:
+                first_young = precedence(cluster, unit.pods[: unit.need])
+            elif precedence(cluster, unit.pods[: unit.need]) != first_young:
+                has_any = True
+                yield unit
+            elif not has_any:
+                until = self._deferring.setdefault(pool, cluster.now) + self._settings.reserve_after
+                if cluster.now >= until:
+                    has_any = True
+                    yield unit
+                else:
+                    plan.review_at = min(plan.review_at, until)
+                    return
+
+    def _in_order(self, units: list[Unit]) -> list[Unit]:
+        """Return these units and the holders that keep their places, in the order of the plan."""
+        cluster, staying = self._cluster, {}
+        for each in self.plan.reservations:
+            known = self._parked.of(each.key)
+            is_changing = known is None or known.pool.table is not cluster.table
+            if (is_changing or each.key in self.plan.firsts) and (
+                unit := self._queue.get(each.key)
+            ):
+                unit = unit if known is None or is_changing else known.first
+                staying[unit.key] = unit
+        rest = [unit for unit in units if unit.key not in staying]
+        ordered = [*staying.values(), *(self._queue.in_order(rest) if len(rest) > 1 else rest)]
+        return sorted(ordered, key=lambda u: precedence(cluster, u.pods[: u.need]), reverse=True)
+
+    def _reserve(self, unit: Unit, known: ParkedClass, plan: Plan) -> Steps[None]:
+        """Add a reservation for the unit to the plan, or else remember what prevents one."""
+        cluster, now = self._cluster, self._cluster.now
+        memory = self._memory.setdefault(known, _Memory())
+        if now < memory.look_at or now < self._parked.columns["look at"][known.row]:
+            return
+        if not (memory.demand and memory.demand.is_plain and memory.parks == known.parks):
+            memory.demand, memory.parks = demand_of(cluster, unit), known.parks
+        if (demand := memory.demand) is None:
+            return self._give_up(known, plan)
+        held = plan.reservations
+        if unit.pods[0].owner_pods:
+            held = Reservations(honoured(cluster, unit.pods[0], Reservations(held)))
+        old = self.plan.reservations.of(unit.pods[0].uid)
+        slot = yield from earliest(cluster, demand, held, old.amounts if old else ())
+        drained = old.nodes if old and old.awaits and now < memory.patience.until else None
+        if slot and slot.at >= FAR and drained and slot.amounts.keys() != drained:
+            # Nodes that are being drained soon have the oldest pods, but are the best bet.
+            there = cluster.table.names().among(drained)
+            parts = [part._replace(nodes=part.nodes & there) for part in demand.parts]
+            slot = (yield from earliest(cluster, demand._replace(parts=parts), held)) or slot
+        if self._parked.of(unit.key) is not known:
+            return None
+        if slot is None:
+            if held and (yield from earliest(cluster, demand, Reservations())):
+                return self._rest(known, None)  # it waits for an earlier holder to end
+            lasting = blockers.never_ending(cluster, demand)
+            return self._give_up(
+                known, plan, Obstacle(ObstacleKind.NEVER_ENDS, lasting) if lasting else None
+            )
+        if self._takes_too_much(unit, slot.amounts.keys() | held.on_node.keys()):
+            if self._takes_too_much(unit, set(slot.amounts)):
+                self._give_up(known, plan, Obstacle(ObstacleKind.MAX_SHARE))
+            return None
+        if slot.at >= FAR and not memory.patience.drains(now, started_at(slot.at)):
+            oldest = blockers.ending_at(cluster, slot)
+            return self._rest(known, Obstacle(ObstacleKind.NO_LIMIT, oldest))
+        reservation = self._reservation(unit, demand, slot, held, old)
+        if slot.at <= now and blockers.are_gone(cluster, slot):
+            was_ready = old in self.plan.ready and old and old.amounts == reservation.amounts
+            if was_ready and self._is_refused(known):
+                return self._give_up(known, plan)
+            plan.ready.append(reservation)
+        known.obstacle, memory.rests = None, 0.0
+        return plan.reservations.add(reservation)
+
+    def _is_refused(self, known: ParkedClass) -> bool:
+        """Return whether the class has been offered its nodes, and has not taken them."""
+        return self._parked.is_resting(known) and known.key not in self._backlog.deferred
+
+    def _takes_too_much(self, unit: Unit, nodes: set[str]) -> bool:
+        if self._settings.max_share >= 1:
+            return False
+        ours = np.count_nonzero(~_OURS.rejected_nodes(self._cluster, unit.pods[0]))
+        return len(nodes) / ours > self._settings.max_share
+
+    def _rest(self, known: ParkedClass, obstacle: Obstacle | None) -> None:
+        """Pass over a class for a moment. It keeps its place, so only so many are looked at."""
+        known.obstacle, self._memory[known].look_at = obstacle, self._cluster.now + _SOONEST_LOOK
+
+    def _give_up(self, known: ParkedClass, plan: Plan, obstacle: Obstacle | None = None) -> None:
+        """Leave a class out of the plans for a while, so that the next gets its place."""
+        memory, now = self._memory[known], self._cluster.now
+        memory.demand, known.obstacle = None, obstacle
+        memory.rests = min(max(2 * memory.rests, _SOONEST_LOOK), _LATEST_LOOK)
+        self._parked.columns["look at"][known.row] = now + memory.rests
+        plan.review_at = -math.inf
+
+    def _reservation(
+        self, unit: Unit, demand: Demand, slot: Slot, held: Reservations, old: Reservation | None
+    ) -> Reservation:
+        cluster, amounts, start, awaits = self._cluster, slot.amounts, slot.at, frozenset[str]()
+        if start >= FAR:
+            start, amounts, awaits = blockers.behind_pods_with_no_limit(cluster, slot, held)
+        end = math.inf if awaits else demand.end(cluster, start)
+        nominees = (
+            allocation.pod.uid
+            for allocation in (cluster.nominations() if cluster.allocations else ())
+            if allocation.node in amounts
+        )
+        apart = (part.pod for part in demand.parts if blockers.can_be_barred(part.pod))
+        return Reservation(
+            key=unit.key,
+            pods=frozenset([pod.uid for pod in unit.pods]),
+            precedence=precedence(cluster, unit.pods[: unit.need]),
+            amounts=old.amounts if old and old.amounts == amounts else amounts,
+            kept_from=start,
+            end=None if end == math.inf else end,
+            awaits=awaits,
+            nominees=frozenset(nominees),
+            exclusive=next(apart, None),
+        )
