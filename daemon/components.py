@@ -12,6 +12,8 @@ from podyard.daemon.api.nodes import NodePages
 from podyard.daemon.api.pause import PauseController
 from podyard.daemon.api.share_metrics import ShareMetrics
 from podyard.daemon.api.shares import SharePages
+from podyard.daemon.api.usage import UsagePages
+from podyard.daemon.api.usage_transfer import UsageTransfer
 from podyard.daemon.api.work_queues import WorkQueueRoutes
 from podyard.daemon.binding.binder import Binder
 from podyard.daemon.binding.cycle import BindingCycle
@@ -44,6 +46,7 @@ from podyard.daemon.controllers.quota_deadlocks import QuotaDeadlocks
 from podyard.daemon.controllers.reporter import Reporter
 from podyard.daemon.controllers.staging import StagingController
 from podyard.daemon.controllers.time_limits import DeadlinePermission, MaintenanceReports
+from podyard.daemon.controllers.usage.accountant import Accountant
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.reconciler import Reconciler
 from podyard.daemon.core.reloading import Reloader
@@ -81,6 +84,8 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     monitor = Monitor(context, notices)
     jobs = ReadModel(context)
     archive = Archive(context, jobs, monitor)
+    accountant = Accountant(context, jobs)
+    usage = UsagePages(context, accountant)
     features = [
         cycle,
         *writing,
@@ -113,6 +118,9 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
         JobDetails(context, jobs, archive, monitor),
         NodePages(context),
         SharePages(context),
+        accountant,
+        usage,
+        UsageTransfer(context, accountant),
         StagingController(context, monitor),
         StuckPods(context, monitor, notices),
         ProblemNotifier(context, monitor, notices),

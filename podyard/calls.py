@@ -93,9 +93,26 @@ class Caller:
                 return
             left, query["after"] = left - len(page[what]), page["next"]
 
-    def get(self, path: str, query: Mapping[str, str]) -> Any:
+    def get(self, path: str, query: Mapping[str, str], timeout: float = 10) -> Any:
         """Return the reply of a route that always exists."""
-        return self._retry(lambda: self._connection.ask("GET", f"{path}?{_query(query)}"))
+        target = f"{path}?{_query(query)}"
+        return self._retry(lambda: self._connection.ask("GET", target, timeout=timeout))
+
+    def post(self, path: str, body: object) -> Any:
+        """Return the reply of a route that is safe to call twice."""
+        return self._retry(lambda: self._connection.ask("POST", path, body, _SLACK_SECONDS))
+
+    def usage(self, parameters: Mapping[str, str | None]) -> Any:
+        """Return a report of usage, with the rows of all its pages."""
+        query = {name: value or "" for name, value in parameters.items()} | {"limit": "20000"}
+        report = page = self.get("/v1/usage", query, timeout=60)
+        if not (isinstance(report, dict) and "rows" in report):
+            raise self._connection.stranger()
+        query |= {"from": report["from"], "to": report["to"]}  # in case midnight comes
+        while page["next"]:
+            page = self.get("/v1/usage", query | {"after": page["next"]}, timeout=60)
+            report["rows"] += page["rows"]
+        return report | {"next": None}
 
     def job(
         self, namespace: str, name: str, kind: str = "", deadline: float = math.inf, **query: str

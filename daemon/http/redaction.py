@@ -92,10 +92,11 @@ class Redaction:
         sources = set(map(str, listed)) if isinstance(listed, list) else set()
         seen = self._seen(sources)
         covered = self._owners.shares.get(str(share), ())
-        if (field == "shares" or share) and not self._seen(covered):
+        is_all_seen = bool(sources) and seen == sources  # the share may be one of the past
+        if (field == "shares" or share) and not (self._seen(covered) or is_all_seen):
             return False
         if field == "users" or fields.get("user"):
-            return bool(sources) and seen == sources
+            return is_all_seen
         return bool(share or seen or not sources)
 
     def _text(self, text: str) -> str:

@@ -14,7 +14,7 @@ from podyard.text import one_line, suggest
 COMMANDS = (
     *("run", "worker", "planner", "webhook", "sandbox", "demo", "simulate", "doctor"),
     *("submit", "logs", "hold", "release", "nice", "cancel", "completion"),
-    *("jobs", "nodes", "shares", "history"),
+    *("jobs", "nodes", "shares", "history", "usage"),
     *("check", "wait", "explain", "notices", "queues", "pause", "resume", "maintenance"),
 )
 

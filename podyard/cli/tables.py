@@ -1,14 +1,13 @@
 """Lays out columns of text as kubectl does, and as CSV."""
 
-import csv
-import io
 from collections.abc import Collection, Iterator, Sequence
 
 import click
 
+from podyard.spreadsheet import as_csv
 from podyard.text import printable
 
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
+__all__ = ["as_csv", "output", "table", "table_without_blanks"]
 
 output = click.option(
     "-o",
@@ -36,16 +35,3 @@ def table_without_blanks(
     return filter(
         None, table([[cell or "-" for cell in row] for row in zip(*columns, strict=True)])
     )
-
-
-def as_csv(rows: Sequence[Sequence[object]]) -> str:
-    """Return the rows as CSV, in which a spreadsheet takes no text for a formula."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
-    return text.getvalue().removesuffix("\n")
-
-
-def _as_text(cell: object) -> object:
-    if not isinstance(cell, str):
-        return cell
-    return printable(f"'{cell}" if cell.lstrip(" ").startswith(_STARTS_A_FORMULA) else cell)

@@ -29,6 +29,7 @@ class Informer(Generic[T]):
         self.kind = kind
         self.items: dict[str, T] = {}  # by UID
         self.version = 0  # every change up to here has been applied
+        self.listed = 0  # the version of the last list, before which changes may have been missed
         self.newest = 0  # the version of the last change seen; a bookmark does not move it
         self.synced = asyncio.Event()
         self.problem: str | None = "not listed yet"  # why it may be out of date
@@ -95,6 +96,7 @@ class Informer(Generic[T]):
     async def _list(self) -> None:
         """List every object and apply all at once, so that nothing acts on half a list."""
         found, self.version = await list_all(self._api, self.kind, self._only)
+        self.listed = self.version
         # Deletions go first: a new object may have taken the name of an old one.
         self._forget_passed()
         self._drop(self.items.keys() - {event.uid for event in found} - self._ahead.keys())

@@ -56,6 +56,7 @@ class Pod(Value, frozen=True):
     ended: float | None = None  # when its last container did, if it has finished
     grace_period: int = 30  # its terminationGracePeriodSeconds
     tracked: bool = False  # the Job controller will count its end
+    bound: float | None = None  # when it got its node
     exit: Exit | None = None
 
     @property
@@ -143,6 +144,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
         deletion_due=epoch_seconds(deletion) if deletion else None,
         ended=status.ended if status.phase in ("Succeeded", "Failed") else None,
         exit=exit_of(manifest),
+        bound=manifest.bound,
         grace_period=spec.termination_grace_period_seconds,
     )
 

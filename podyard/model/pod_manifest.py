@@ -122,10 +122,13 @@ class PodStatus(Wire, frozen=True):
 
     @property
     def ended(self) -> float | None:
-        """Return when the last container that has exited did so."""
-        ends = (each.state.terminated for each in self.container_statuses)
-        times = (epoch_seconds(end.finished_at) for end in ends if end and end.finished_at)
-        return max(times, default=None)
+        """Return when the last container exited, unless the end of one is not recorded."""
+        ends = [each.state.terminated for each in self.container_statuses]
+        if not any(ends):  # they never started, perhaps because an init container failed
+            inits = (each.state.terminated for each in self.init_container_statuses)
+            ends = [end for end in inits if end and end.exit_code]
+        times = [epoch_seconds(end.finished_at) for end in ends if end and end.finished_at]
+        return max(times) if times and len(times) == len(ends) else None
 
     def condition(self, kind: str) -> Condition | None:
         """Return the condition of this type, if there is one."""
@@ -138,3 +141,12 @@ class PodManifest(Wire, frozen=True):
     metadata: Metadata = field(default_factory=Metadata)
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = PodStatus()
+
+    @property
+    def bound(self) -> float | None:
+        """Return when it got its node, if it has one."""
+        if not self.spec.node_name:
+            return None
+        scheduled = self.status.condition("PodScheduled")
+        at = (scheduled and scheduled.last_transition_time) or self.metadata.creation_timestamp
+        return epoch_seconds(at) if at else None

@@ -21,6 +21,7 @@ from podyard.settings.planners import PlannerSettings
 from podyard.settings.section import Positive, Rate, Section
 from podyard.settings.shares import check_tree
 from podyard.settings.staging import StagingRule
+from podyard.settings.usage import UsageSettings
 from podyard.settings.volumes import VolumeSettings
 
 _WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
@@ -119,6 +120,7 @@ class Settings(PlacementSettings, frozen=True):
     admission: AdmissionSettings = AdmissionSettings()
     monitor: MonitorSettings = MonitorSettings()
     history: HistorySettings = HistorySettings()
+    usage: UsageSettings = UsageSettings()
     volumes: VolumeSettings = VolumeSettings()
     planners: PlannerSettings = PlannerSettings()
     delegation: DelegationSettings = DelegationSettings()

@@ -22,6 +22,7 @@ from podyard.daemon.core.context import Component, DaemonContext
 from podyard.errors import Unreachable
 from podyard.history import checkpoint, outcomes
 from podyard.history.checkpoint import Watched
+from podyard.kube.watch import WatchEvent
 from podyard.logs import Log
 from podyard.model import outcome as model
 from podyard.model.outcome import PodOutcome, has_ended
@@ -250,7 +251,11 @@ class Monitor(Component):
             if is_new and (pod.uid in self.watched or self.is_ours(pod)):
                 self._conclude(pod)
 
-        if saved_until and not await replay(self._context.api, saved_until, pods.version, see):
+        def replayed(event: WatchEvent[Pod]) -> None:
+            if event.item:
+                see(event.item)
+
+        if saved_until and not await replay(self._context.api, saved_until, pods.version, replayed):
             log.warning("the API server no longer has the changes since the last checkpoint")
         for pod in ended:
             if pod.version > saved_until or pod.uid in self.watched:

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from podyard.backoff import backoff
 from podyard.kube.api import Api, Query
 from podyard.kube.errors import ApiError
-from podyard.kube.watch import watch
+from podyard.kube.watch import WatchEvent, watch
 from podyard.model.kinds import PODS
 from podyard.model.pod import Pod
 
@@ -15,9 +15,13 @@ _WATCH_SECONDS = 1
 
 
 async def replay(
-    api: Api, after: int, until: int, see: Callable[[Pod], None], only: Query | None = None
+    api: Api,
+    after: int,
+    until: int,
+    see: Callable[[WatchEvent[Pod]], None],
+    only: Query | None = None,
 ) -> bool:
-    """Pass `see` each state of a pod between the versions.
+    """Pass `see` each change to a pod between the versions.
 
     Return whether the API server still had them.
     """
@@ -30,7 +34,7 @@ async def replay(
                     for event in events:
                         after = event.version
                         if event.item and after <= until:
-                            see(event.item)
+                            see(event)
                     if after >= until:
                         break
         except ApiError as error:

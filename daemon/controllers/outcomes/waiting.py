@@ -19,6 +19,7 @@ from podyard.daemon.http.rights import for_users
 from podyard.errors import BadInput
 from podyard.history import outcomes
 from podyard.kube import pod_reads
+from podyard.kube.watch import WatchEvent
 from podyard.model.names import DNS_LABEL
 from podyard.model.outcome import HasName, PodOutcome, end_not_seen, has_ended
 from podyard.model.pod import Pod
@@ -179,7 +180,7 @@ class OutcomeRoute(Component):
         only = {
             "fieldSelector": f"metadata.namespace={wanted.namespace},metadata.name={wanted.name}"
         }
-        unseen: list[Pod] = []
+        unseen: list[WatchEvent[Pod]] = []
         with suppress(TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 if await replay(context.api, context.pods.version, version, unseen.append, only):

@@ -1,0 +1,1 @@
+"""Accounts for what was used: by whom, on which day, and each second once."""
