@@ -22,6 +22,8 @@ log = Log(__name__)
 
 _POLL_SECONDS = 2.0
 
+_Contents = str | tuple[str]  # a file's text, or in a tuple why it cannot be read
+
 
 class Reloader(Component):
     """Applies `threadiness`, the log level and the sharing settings, and warns of other changes.
@@ -39,7 +41,8 @@ class Reloader(Component):
 
     async def run(self) -> None:
         """Follow the file by its text, since a mounted ConfigMap changes by swapping a link."""
-        before = tried = self._sources.first_text
+        before: _Contents = self._sources.first_text
+        tried: _Contents = before
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(to_tick(_POLL_SECONDS) if self._sources.file else None):
@@ -58,14 +61,13 @@ class Reloader(Component):
         text = "1 while the settings file is refused, and the old settings stay."
         return [GaugeMetricFamily("podyard_settings_refused", text, value=self._refused)]
 
-    def _read(self) -> str | tuple[str]:
-        """Return the file's text, or in a tuple why it cannot be read."""
+    def _read(self) -> _Contents:
         try:
             return self._sources.read_again()
         except BadInput as error:
             return (str(error),)
 
-    async def _reload(self, text: str | tuple[str]) -> None:
+    async def _reload(self, text: _Contents) -> None:
         try:
             if isinstance(text, tuple):
                 raise BadInput(*text)

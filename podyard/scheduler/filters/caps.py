@@ -51,13 +51,15 @@ def _excesses(
     cluster: Cluster, pod: Pod, copies: int, *, alone: bool, guarantor: str | None = None
 ) -> Iterator[Unschedulable]:
     payer = cluster.share_tree.payer(pod)
+    ledger = {} if alone else cluster.index(Shares).used
     for cap in payer.caps:
-        if is_shared(cap, guarantor):
-            continue
-        used = NOTHING if alone else cluster.index(Shares).used.get(cap.account, NOTHING)
+        used, limits = ledger.get(cap.account, NOTHING), cap.amounts
         for resource, amount in pod.shape.requests:
-            most = cap.amounts.get(resource)
-            if most is not None and used.get(resource, 0) + copies * amount > most:
+            if (
+                resource in limits
+                and used.get(resource, 0) + copies * amount > (most := limits[resource])
+                and not is_shared(cap, guarantor)
+            ):
                 # What is in use is left out, or the condition would be rewritten at each change.
                 who = cap.share.title(pod.namespace)
                 who = f"Each user of {who}" if cap.per_user else who[0].upper() + who[1:]

@@ -73,4 +73,4 @@ class Ordering:
 
 
 def _demand(unit: Unit) -> tuple[tuple[str, int], ...]:
-    return total_of(unit.pods[: unit.need])
+    return total_of(unit.pods[: unit.need]) if unit.gang else unit.pods[0].shape.requests

@@ -28,7 +28,7 @@ _FIELDS = np.dtype(
     ],
     align=True,
 )
-_EMPTY = np.zeros(1, _FIELDS).item()  # the row of a slot that holds no pod
+_EMPTY = tuple(np.zeros(1, _FIELDS).item())  # the row of a slot that holds no pod
 
 
 def may_be_reclaimed(pod: Pod) -> bool:
@@ -129,7 +129,8 @@ class Holdings:
             self._by_code[table] = np.array([code.number if code else 0 for code in codes], float)
         nodes, amounts = self.columns["node"][slots], self.amounts(slots, resource)
         held = np.bincount(nodes, amounts, minlength=self._nodes.size)
-        return np.asarray(held[self._by_code[table].astype(np.intp)], np.float64)
+        by_row: Amounts = held[self._by_code[table].astype(np.intp)].astype(np.float64)
+        return by_row
 
     def _add(self, pod: Pod, node: str) -> tuple[int, tuple[object, ...]]:
         if not self._free:

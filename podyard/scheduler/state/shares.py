@@ -88,8 +88,10 @@ class Shares:
             if (whole := capacity.get(resource)) and amount / whole > most:
                 most = amount / whole
         for resource, amount in guarantee.items():
-            if whole := capacity.get(resource):
-                covered = max(covered, min(amount, used.get(resource, 0)) / whole)
+            held = used.get(resource, 0)
+            within = held if held < amount else amount  # min() is slow, and this runs at each level
+            if (whole := capacity.get(resource)) and within / whole > covered:
+                covered = within / whole
         return most - covered
 
     def all_moved(self) -> None:
