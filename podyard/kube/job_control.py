@@ -17,7 +17,7 @@ from podyard.model.inheritance import with_job
 from podyard.model.job import Job
 from podyard.model.kinds import JOBS, PODS, Kind, T
 from podyard.model.pod import Pod
-from podyard.model.workload import GANG, POD, Workload, workload_of_job
+from podyard.model.workload import DASK_CLUSTER, DASK_JOB, GANG, POD, Workload, workload_of_job
 from podyard.text import suggest
 
 _AT_ONCE = 16
@@ -127,17 +127,30 @@ def _prefix(whole: Workload) -> str:
 async def _owner(api: Api, parts: Parts) -> dict[str, str]:
     """Return the path and the UID of the job's owner, by following references up from a part."""
     whole, path = parts.whole, _path(parts.jobs[0] if parts.jobs else parts.pods[0])
-    for _ in range(2):  # a Deployment is two steps from its pods
+    found: dict[str, str] = {}
+    for _ in range(5):  # a DaskJob is so many steps from its workers' pods
         references = (await api.get(path))["metadata"].get("ownerReferences", ())
-        for owner in (each for each in references if each.get("controller")):
-            version = owner["apiVersion"]
-            root = "/api/v1" if version == "v1" else f"/apis/{version}"
-            for each in (await api.get(root))["resources"]:
-                if each["kind"] == owner["kind"] and "/" not in each["name"] and each["namespaced"]:
-                    path = f"{root}/namespaces/{whole.namespace}/{each['name']}/{owner['name']}"
-                    if (owner["kind"], owner["name"]) == (whole.kind, whole.name):
-                        return {path: owner["uid"]}
-    raise BadInput(f"cannot find the {whole.kind} {whole.name} in namespace {whole.namespace}")
+        owner = next((each for each in references if each.get("controller")), None)
+        if owner is None or not (collection := await _collection(api, whole.namespace, owner)):
+            break
+        path = f"{collection}/{owner['name']}"
+        if owner["name"] == whole.name and owner["kind"] in (whole.kind, DASK_JOB):
+            found = {path: owner["uid"]}
+            if owner["kind"] != DASK_CLUSTER:  # which may be only a part of a DaskJob
+                break
+    if not found:
+        raise BadInput(f"cannot find the {whole.kind} {whole.name} in namespace {whole.namespace}")
+    return found
+
+
+async def _collection(api: Api, namespace: str, owner: Mapping[str, str]) -> str | None:
+    """Return the path of the namespace's objects of an owner's kind, if it can have any."""
+    version = owner["apiVersion"]
+    root = "/api/v1" if version == "v1" else f"/apis/{version}"
+    for each in (await api.get(root))["resources"]:
+        if each["kind"] == owner["kind"] and "/" not in each["name"] and each["namespaced"]:
+            return f"{root}/namespaces/{namespace}/{each['name']}"
+    return None
 
 
 async def _change(api: Api, method: str, path: str, body: object, content_type: str) -> None:

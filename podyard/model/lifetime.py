@@ -8,6 +8,8 @@ TIME_LIMIT = "podyard/time-limit"
 LONGEST = 2**31 - 1  # the most seconds that activeDeadlineSeconds can hold
 
 SERVICE_OWNERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node")
+# Dask's operator makes a Deployment for each worker, and labels all of a cluster's pods with this.
+DASK_LABEL = "dask.org/cluster-name"
 
 
 class Lifetime(Value, frozen=True):
@@ -29,7 +31,8 @@ def lifetime_of(pod: PodManifest) -> Lifetime:
     stated = None
     if (text := metadata.annotations.get(TIME_LIMIT)) is not None and not flaw_in(text):
         owner = metadata.controller
-        if completes or not (owner and owner.kind in SERVICE_OWNERS):
+        is_batch = completes or DASK_LABEL in metadata.labels  # though it is kept by a Deployment
+        if is_batch or not (owner and owner.kind in SERVICE_OWNERS):
             stated = float(Duration.parse(text))
     if not deadline and not stated:
         return _UNLIMITED if completes else _SERVICE

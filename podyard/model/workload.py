@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from podyard.model.gang import Membership
 from podyard.model.job import Job
+from podyard.model.lifetime import DASK_LABEL
 from podyard.model.meta import Labels, Owner, Value
 
 SHARE = "podyard/share"  # a label; the rest are annotations
@@ -28,6 +29,7 @@ QUEUE_KEYS = (
 MARKS = frozenset((SHARE, USER, PREEMPTIBLE, MOVABLE, HOLD, NICE, *QUEUE_KEYS))
 
 POD, GANG = "Pod", "Gang"  # the kinds of job that have no owner
+DASK_CLUSTER, DASK_JOB = "DaskCluster", "DaskJob"
 MOST_NICE = 999_999_999
 
 _REPEATERS = ("CronJob", "ScaledJob")  # each Job that these make is a job of its own
@@ -68,6 +70,9 @@ def workload_of(
     kind = POD
     if job and job.controller and job.controller.kind not in _REPEATERS:
         kind, name, uid = job.controller.kind, job.controller.name, job.controller.uid
+    elif controller and controller.kind in ("ReplicaSet", DASK_JOB) and DASK_LABEL in labels:
+        kind, name = DASK_CLUSTER, labels[DASK_LABEL]
+        uid = f"{namespace}/{kind}/{name}"
     elif controller and controller.kind == "ReplicaSet" and "pod-template-hash" in labels:
         kind, name = "Deployment", controller.name.rpartition("-")[0]
         uid = f"{namespace}/Deployment/{name}"

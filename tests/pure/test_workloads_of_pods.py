@@ -11,6 +11,7 @@ from tests.builders import node, pod
 
 JOB = Job("train", "default", "train", 1, created=100.0)
 HELD = replace(JOB, annotations={"podyard/hold": ""})
+DASK = {"dask.org/cluster-name": "d", "pod-template-hash": "1f"}
 
 
 def owned(name, kind="Job", owner="train", labels=None, **metadata):
@@ -39,11 +40,19 @@ def placed(scheduler):
         ([owned("p"), replace(JOB, controller=Owner("JobSet", "s", "s", True))], "JobSet", "s"),
         ([owned("p"), replace(JOB, controller=Owner("CronJob", "c", "c", True))], "Job", "train"),
         ([owned("p", "ReplicaSet", "web-1f", {"pod-template-hash": "1f"})], "Deployment", "web"),
+        ([owned("p", "ReplicaSet", "d-worker-1f", DASK)], "DaskCluster", "d"),
+        ([owned("p", "DaskJob", "d", DASK)], "DaskCluster", "d"),
     ],
 )
 def test_a_job_is_the_topmost_owner_or_else_a_gang_or_else_a_pod(items, kind, name):
     workload = seeing(*items).view.pending["p"].workload
     assert (workload.kind, workload.name) == (kind, name)
+
+
+def test_a_time_limit_counts_for_dasks_deployments_and_no_others():
+    limit = {"podyard/time-limit": "1h"}
+    pods = (owned("p", "ReplicaSet", "r", labels, annotations=limit) for labels in (DASK, {}))
+    assert [each.lifetime.stated for each in pods] == [3600, None]
 
 
 def test_a_jobs_marks_fill_in_for_the_pods_and_follow_a_change():
