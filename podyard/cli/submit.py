@@ -4,6 +4,7 @@ import json
 import math
 import re
 import secrets
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -25,6 +26,7 @@ from podyard.text import one_line
 
 _AFTER_DASHES = "podyard.words"
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # as in Kubernetes's own names, which spell no word
+_DECISION_SECONDS = 3.0
 _PATIENCE_SECONDS = 20.0  # enough for a change of leader
 
 
@@ -74,19 +76,18 @@ def submit(
     if dry_run:
         _print_manifests(work, output)
         return 0
-    answer = {} if no_check else _check(connection, work)
+    if not no_check:
+        _check(connection, work)
 
     from podyard.kube.submitting import create  # a dry run and --help start faster
 
-    uid = cluster.run(partial(create, work))
+    name, uid = JobName(work.namespace, work.name, "job"), cluster.run(partial(create, work))
+    job = {} if no_check else _first_decision(connection, name, uid)
     if output == "text":
-        click.echo(
-            f"job/{work.name} submitted in {work.namespace}. {_outlook(work, answer)}".strip()
-        )
+        click.echo(f"job/{work.name} submitted in {work.namespace}.{_outlook(job)}")
     elif not wait:
         created = {"namespace": work.namespace, "name": work.name, "uid": uid}
-        click.echo(json.dumps(created | {k: answer.get(k) for k in ("verdict", "estimatedStart")}))
-    name = JobName(work.namespace, work.name, "job")
+        click.echo(json.dumps(created | {key: job.get(key) for key in ("state", "estimatedStart")}))
     return job_waiting.wait(connection, name, uid, math.inf, output) if wait else 0
 
 
@@ -131,28 +132,39 @@ def _new_name(program: str) -> str:
     return f"{stem[:30].rstrip('-') or 'job'}-{suffix}"
 
 
-def _check(connection: Connection, work: Submission) -> dict[str, Any]:
-    """Return the daemon's verdict, which needs none of the work's text. Raises NeverFits."""
+def _check(connection: Connection, work: Submission) -> None:
+    """Raise NeverFits if the daemon says so. It is sent none of the work's text."""
     job = job_of(replace(work, words=(), script=None, env={}, hold=False))
     with connection.open("GET", "/healthz"):  # a daemon that is not there fails at once
         pass
-    answer: dict[str, Any] = Caller(connection, _PATIENCE_SECONDS).check({"pod": job})
+    answer = Caller(connection, _PATIENCE_SECONDS).check({"pod": job})
     for warning in answer["warnings"]:
         click.echo(f"warning: {one_line(warning)}", err=True)
     if answer["verdict"] == "never":
         raise NeverFits(f"not submitted, since it can never start. {answer['error']}")
-    return answer
 
 
-def _outlook(work: Submission, answer: dict[str, Any]) -> str:
-    if work.hold:
-        return "It is held."
-    if start := answer.get("estimatedStart"):
-        return f"Estimated start: {spelling.clock(start)}, in {spelling.until(start)}."
-    if answer.get("verdict") == "later":
-        who = "Some or all of its tasks wait" if work.array else "It waits"
-        return f"{who}: {one_line(answer['reasons'][0])}" if answer["reasons"] else f"{who}."
-    return "There is room for it now." if answer else ""
+def _first_decision(connection: Connection, name: JobName, uid: str) -> dict[str, Any]:
+    """Return the job once it has started or has an estimate, or as it is after a short while.
+
+    The check's estimate would not do, since it leaves out the jobs that are ahead in the line.
+    """
+    job: dict[str, Any] = {}
+    with suppress(PodyardError):  # the Job exists by now, whatever becomes of the daemon
+        for job in job_waiting.states(Caller(connection, 0), name, uid, _DECISION_SECONDS):
+            if job["state"] != "waiting" or job["estimatedStart"]:
+                break
+    return job
+
+
+def _outlook(job: dict[str, Any]) -> str:
+    if not job:
+        return ""
+    if job["state"] != "waiting":
+        return " It is held." if job["state"] == "held" else " It has started."
+    if start := job["estimatedStart"]:
+        return f" Estimated start: {spelling.clock(start)}, in {spelling.until(start)}."
+    return f" It waits, with no estimate so far: {one_line(job['why'])}."
 
 
 def _print_manifests(work: Submission, output: str) -> None:

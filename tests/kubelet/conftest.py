@@ -25,17 +25,19 @@ from tests.kubelet.node import NODE, real_node
 
 _HERE = Path(__file__).parent
 _REPORTS = "CONFINED_TEST_REPORTS"  # set only inside: the file to write them to
+# For pods that do not use the host's network. It lies within the confinement's own.
+_NETWORK = {"type": "bridge", "ipam": {"type": "host-local", "subnet": "192.0.2.0/24"}}
 
 
 @pytest.fixture(scope="session")
 def control_plane():
-    with ControlPlane() as plane:
+    with ControlPlane(controllers=["job"]) as plane:
         yield plane
 
 
 @pytest.fixture(scope="session")
 def _with_node(control_plane):
-    with closing(Kube(control_plane)) as client, real_node(control_plane) as kubelet:
+    with closing(Kube(control_plane)) as client, real_node(control_plane, _NETWORK) as kubelet:
 
         def ready():
             conditions = (
