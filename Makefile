@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # Without cached bytecode, every daemon and worker would begin by compiling the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-pure test-virtual coverage sweep-churn lint bench install clean
+.PHONY: demo test test-pure test-virtual coverage sweep-churn sweep-reclaim lint bench install clean
 .PHONY: test-systemd test-image test-redis test-upgrade
 
 demo: $(INSTALLED)  ## Run podyard on a throwaway local cluster
@@ -40,6 +40,9 @@ coverage: $(INSTALLED)  ## Require that the tests in virtual time alone cover 80
 
 sweep-churn: $(INSTALLED)  ## Play the scheduler's churn properties over 500 seeds
 	$(BIN)/python -m tests.pure.test_churn 500
+
+sweep-reclaim: $(INSTALLED)  ## Play the properties of guarantees and reclaim over 200 seeds
+	RECLAIM_SEEDS=200 $(BIN)/pytest -q tests/pure/test_reclaim.py -k from_any_state
 
 lint: $(INSTALLED)  ## Check style, types and layers
 	$(BIN)/ruff check .

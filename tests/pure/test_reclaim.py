@@ -266,7 +266,7 @@ def random_shares(rng):
     return shares
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RECLAIM_SEEDS", "40"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RECLAIM_SEEDS", "4"))))
 def test_from_any_state_evictions_stop_with_guarantees_met_and_no_cap_passed(seed):
     """With odd seeds all pods are alike, so that any demand within a guarantee fits."""
     rng, alike = random.Random(seed), seed % 2
