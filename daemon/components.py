@@ -27,7 +27,7 @@ from podyard.daemon.binding.stale_nominations import StaleNominations
 from podyard.daemon.binding.stuck_record import StuckRecordStage
 from podyard.daemon.binding.takeover import Takeover
 from podyard.daemon.binding.victims import VictimsStage
-from podyard.daemon.console.status import StatusPage
+from podyard.daemon.console.parts import console
 from podyard.daemon.controllers.backfill import BackfillController
 from podyard.daemon.controllers.delegation.parts import delegation
 from podyard.daemon.controllers.gangs import GangController
@@ -98,7 +98,6 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
         Checks(context),
         Explainer(context),
         WorkQueueRoutes(context),
-        StatusPage(context),
         JobWatch(context),
         BackfillController(context),
         DeadlinePermission(context, notices),
@@ -126,6 +125,7 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
         ProblemNotifier(context, monitor, notices),
         *delegation(context, monitor, notices),
     ]
+    features += console(context, features)
     if not dry_run:
         features += [StaleNominations(context, victims), UnfinishedEvictions(context)]
     if context.settings.extender.enabled:

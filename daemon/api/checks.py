@@ -64,6 +64,11 @@ class Checks(Component):
     @for_users
     async def _check(self, request: web.Request) -> web.Response:
         requests, is_list = _split(await request.read())
+        answers = await self.answer(requests, is_list=is_list)
+        return as_json(answers if is_list else answers[0])
+
+    async def answer(self, requests: list[str], *, is_list: bool = False) -> list[Answer]:
+        """Answer requests, each in JSON, for the caller of the present call. Raises BadInput."""
         if self._context.settings.threadiness:  # our own may be starting, or being replaced
             await until(lambda: self._context.dispatcher.workers, _WORKER_START_SECONDS)
         self._require_service()
@@ -88,7 +93,7 @@ class Checks(Component):
                     task.exception()  # only the first is reported
         for answer in answers:
             CHECKS.labels(answer.verdict).inc()
-        return as_json(answers if is_list else answers[0])
+        return answers
 
     def _require_service(self) -> None:
         if problems := self._context.problems:

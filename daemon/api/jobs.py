@@ -8,7 +8,7 @@ from aiohttp import web
 
 from podyard.daemon.api.stepping import Stepper
 from podyard.daemon.controllers.jobs.archive import Archive
-from podyard.daemon.controllers.jobs.listing import Listing
+from podyard.daemon.controllers.jobs.listing import SORTS, Listing, Owner
 from podyard.daemon.controllers.jobs.read_model import ReadModel
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http import queries
@@ -24,7 +24,7 @@ ENDED = "ended"
 
 _STATES = (*LIVE_STATES, *ENDED_STATES, ENDED)
 _USUAL_PAGE, _LARGEST_PAGE = 100, 1000
-_WORK_IN_A_STEP, _WORK_OF_A_ROW = 10_000, 100  # where passing over a job is one
+_WORK_IN_A_STEP, _WORK_OF_A_ROW = 50_000, 400  # where counting a pod is one
 _MOST_SEARCHED = 10_000  # ended jobs in one request; a page may be short for this
 
 
@@ -36,6 +36,7 @@ class JobQuery(NamedTuple):
     share: str = ""  # with the shares below it
     user: str = ""
     search: str = ""  # a part of the name
+    sort: str = ""  # one of SORTS, with a minus before it to descend
     limit: int = _USUAL_PAGE
     after: str = ""
 
@@ -46,6 +47,8 @@ class JobQuery(NamedTuple):
         if given["state"] and given["state"] not in _STATES:
             raise BadInput(f"state: {given['state'][:40]!r} is not one of {', '.join(_STATES)}")
         queries.matching("namespace", given["namespace"], "[a-z0-9-]{0,63}", "a namespace")
+        fields = f"one of {', '.join(SORTS)}, with or without a minus before it"
+        queries.matching("sort", given["sort"], f"(-?({'|'.join(SORTS)}))?", fields)
         return cls(limit=queries.limit(request, _USUAL_PAGE, _LARGEST_PAGE), **given)
 
 
@@ -71,11 +74,18 @@ class JobPages(Component):
         """Return the page that the caller of the present request may see."""
         may_see = await principal().namespace_filter()
         if query.state == ENDED or query.state in ENDED_STATES:
+            if query.sort:
+                raise BadInput("sort: jobs that have ended are listed only by their end")
             return await self._ended(query, may_see)
         queries.matching("after", query.after, r"([0-9]{1,18}\.[0-9]{1,9})?", "a page's `next`")
         number, _, offset = query.after.partition(".")
         listing = await self._model.listing(int(number) if number else None)
         return await self._stepper.run(self._live(listing, int(offset or 0), query, may_see))
+
+    async def counts(self, query: JobQuery) -> dict[str, int]:
+        """Count by state the visible live jobs of the query's namespace, share and user."""
+        wanted = self._owners(query, await principal().namespace_filter())
+        return (await self._model.listing()).counts(wanted)
 
     @for_users
     async def _list(self, request: web.Request) -> web.Response:
@@ -85,39 +95,36 @@ class JobPages(Component):
     def _live(
         self, listing: Listing, offset: int, query: JobQuery, may_see: Callable[[str], bool]
     ) -> Steps[JobPage]:
-        view, now = self._context.scheduler.view, time.time()
-        state, user, search, shares = (
-            query.state,
-            query.user,
-            query.search,
-            self._below(query.share),
-        )
+        if query.sort:
+            yield from listing.sort(query.sort.removeprefix("-"))
+        wanted, now = self._owners(query, may_see), time.time()
         rows: list[JobStatus] = []
         work = 0
-        for following, job in listing.after(offset, query.namespace):
-            if (work := work + 1) > _WORK_IN_A_STEP:
-                work = 0
-                yield
-            if job.end or (state and job.state != state) or search not in job.workload.name:
-                continue
-            if not may_see(job.workload.namespace):
-                continue
-            if user or shares:
-                payer = job.payer(view.share_tree)
-                if (user and payer.user != user) or (shares and payer.share.name not in shares):
-                    continue
+        for own, job in listing.select(wanted, query.state, query.search, query.sort, offset):
             if len(rows) == query.limit:
                 self._model.keep(listing)
-                return JobPage(rows, f"{listing.number}.{following - 1}")
-            rows.append(listing.row(job, now))
-            work += _WORK_OF_A_ROW + job.live // 4
+                return JobPage(rows, f"{listing.number}.{own}")
+            if not job.end:
+                rows.append(listing.row(job, now))
+            if (work := work + _WORK_OF_A_ROW + job.live) > _WORK_IN_A_STEP:
+                work = 0
+                yield
         return JobPage(rows, None)
+
+    def _owners(self, query: JobQuery, may_see: Callable[[str], bool]) -> Callable[[Owner], bool]:
+        namespace, user, shares = query.namespace, query.user, self._below(query.share)
+        return lambda owner: (
+            namespace in ("", owner.namespace)
+            and user in ("", owner.user)
+            and (not shares or owner.share in shares)
+            and may_see(owner.namespace)
+        )
 
     async def _ended(self, query: JobQuery, may_see: Callable[[str], bool]) -> JobPage:
         after = queries.matching("after", query.after, f"({jobs.CURSOR})?", "a page's `next`")
         await self._model.catch_up()
         await self._archive.save_ends()
-        shares, size = self._below(query.share), min(query.limit + 1, jobs.PAGE)
+        wanted, size = self._owners(query, may_see), min(query.limit + 1, jobs.PAGE)
         rows: list[JobStatus] = []
         for _ in range(_MOST_SEARCHED // jobs.PAGE):
             found = await self._context.broker.run(jobs.page, query.namespace, after, size)
@@ -125,10 +132,8 @@ class JobPages(Component):
                 if (
                     job
                     and query.state in (ENDED, job.state)
-                    and query.user in ("", job.user)
                     and query.search in job.name
-                    and (not shares or job.share in shares)
-                    and may_see(job.namespace)
+                    and wanted(Owner(job.namespace, job.share, job.user or ""))
                 ):
                     if len(rows) == query.limit:
                         return JobPage(rows, after)

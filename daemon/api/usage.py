@@ -74,11 +74,14 @@ class UsagePages(Component):
         """Return the route of the report."""
         return [web.get("/v1/usage", self._get)]
 
+    def today(self) -> date:
+        """Return the present day in the time zone by which use is counted."""
+        return date.fromisoformat(self._accountant.calendar.day_of(int(time.time())))
+
     async def report(self, query: UsageQuery) -> dict[str, Any]:
         """Return the page of the report that the caller of the present request may see."""
         accountant, days = self._accountant, self._accountant.calendar
-        today = days.day_of(int(time.time()))
-        last = query.last or today
+        last = query.last or str(self.today())
         first = query.first or f"{last[:7]}-01"
         if first > last:
             raise BadInput(f"from: {first} is after {last}")

@@ -33,6 +33,8 @@ log = Log(__name__)
 
 ON_BEHALF_OF = "Podyard-On-Behalf-Of"  # a standby names a user, in JSON and then base64
 
+_OPEN_PATHS = ("/healthz", "/readyz", "/metrics", "/sign-in", "/sign-out")
+
 
 class RouteGroup(Enum):
     """Groups the routes that are guarded alike."""
@@ -45,7 +47,7 @@ class RouteGroup(Enum):
     @classmethod
     def of(cls, path: str) -> "RouteGroup":
         """Return the group of the route with this path."""
-        if path in ("/healthz", "/readyz", "/metrics"):
+        if path in _OPEN_PATHS or path.startswith("/static/"):
             return cls.OPEN
         if (
             path.startswith(("/job/", "/system/services/", "/system/logs/"))
@@ -94,7 +96,8 @@ class Access:
         """
         if ON_BEHALF_OF in request.headers and group is RouteGroup.API:
             return self._vouched_for(request)
-        _refuse_other_sites(request)
+        if not (group is RouteGroup.API and _follows_link(request)):
+            refuse_other_sites(request)
         takes_users = reviewer and reviewer.permitted and group is RouteGroup.API
         if not (reviewer and takes_users) or self._has_token(request):
             return self._trusted(request, group)
@@ -203,11 +206,18 @@ def _subject(request: web.Request, attribute: str) -> list[str]:
     return [value for part in subject for key, value in part if key == attribute]
 
 
-def _refuse_other_sites(request: web.Request) -> None:
-    # A browser attaches remembered passwords and certificates to any page's requests.
-    origin = request.headers.get("Origin")
-    foreign = request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
-    if foreign or (origin is not None and origin.partition("://")[2] != request.host):
+def _follows_link(request: web.Request) -> bool:
+    """Return whether a person opens a page, which the site that links to it cannot read."""
+    how = request.method, *map(request.headers.get, ("Sec-Fetch-Mode", "Sec-Fetch-Dest"))
+    return how == ("GET", "navigate", "document") and credentials.wants_page(request)
+
+
+def refuse_other_sites(request: web.Request) -> None:
+    """Refuse another site's request, to which a browser attaches what credentials it remembers."""
+    origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site", "none")
+    if site == "same-origin":  # the browser knows better than a Host that a proxy may have changed
+        return
+    if site != "none" or (origin is not None and origin.partition("://")[2] != request.host):
         raise Refused(403, "requests from other sites' pages are not accepted")
 
 

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 from aiohttp import web
+from aiohttp.typedefs import Middleware
 
 from podyard.daemon.core.context import DaemonContext
 from podyard.daemon.http.access import Access
@@ -46,11 +47,16 @@ class Server:
 
     @asynccontextmanager
     async def serving(
-        self, context: DaemonContext, routes: Iterable[web.RouteDef], api: Api | None = None
+        self,
+        context: DaemonContext,
+        routes: Iterable[web.RouteDef],
+        api: Api | None = None,
+        *around: Middleware,
     ) -> AsyncIterator[None]:
         """Serve the routes, for as long as the context is entered.
 
-        Given `api`, callers may present Kubernetes credentials, which it reviews.
+        Given `api`, callers may present Kubernetes credentials, which it reviews. What is
+        `around` the guard sees its refusals too.
         """
         forwarder = Forwarder(self._access.token, self._certificates)
         context.leadership.on_change(lambda: forwarder.leader_is(context.leadership.leader_address))
@@ -62,7 +68,7 @@ class Server:
                 await self._refresh(reviewer)
                 background.start(self._keep_refreshing(reviewer))
             async with self._listener.serving(
-                routes, guard.middleware, on_prepare=guard.forbid_streaming
+                routes, *around, guard.middleware, on_prepare=guard.forbid_streaming
             ):
                 log.info("listening", address=self.address(context.api.credentials.server))
                 if not (reviewer and reviewer.permitted):

@@ -79,6 +79,12 @@ def read(
     return found
 
 
+def in_text(text: str, name: str, warnings: list[str]) -> list[Found]:
+    """Return the objects in YAML or JSON that is not from a file."""
+    loaded = enumerate(documents.load_manifests(text, name, warnings))
+    return [each for at, value in loaded for each in _objects(value, Origin(name, text, at), {})]
+
+
 def _files_of(path: str) -> Iterator[str]:
     if path == _STDIN or not os.path.isdir(path):
         yield path

@@ -1,11 +1,7 @@
-"""Looking at a running daemon: `podyard queues`, redis-cli and the status page."""
+"""Looking at a running daemon: `podyard queues` and redis-cli."""
 
 import json
-import os
-import shutil
 import subprocess
-
-import pytest
 
 from podyard.broker import ledger
 from podyard.broker.connection import Broker
@@ -60,37 +56,3 @@ def test_jobs_can_be_found_shown_retried_and_dropped(kube, podyard, redis_server
     wait_for(lambda: redis.llen("podyard:podyard:replies:nobody"), "the retried job to run")
     wait_for(lambda: not redis.keys("rq:*failed-*"), "both to leave no trace")
     assert [worker["state"] for worker in daemon.request("/v1/queues")[1]["workers"]] == ["ready"]
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_status_page_shows_pod_text_as_text(kube, podyard, tmp_path):
-    markup = "<img src=x onerror=\"document.title='broken'\">"
-    kube.create(node_manifest(cpu="4"))
-    kube.create(
-        pod_manifest(
-            "timed", "3", nodeName="node", activeDeadlineSeconds=600, restartPolicy="Never"
-        )
-    )
-    kube.set_phase("timed", "Running", startTime="2100-01-01T00:00:00Z")
-    kube.create(pod_manifest("failing", nodeName="node"))
-    kube.create(pod_manifest("large", "4"))
-    gang = {"labels": {"podyard/gang": "trio"}, "annotations": {"podyard/min-members": markup}}
-    kube.create(pod_manifest("member", metadata=gang))
-    daemon = podyard.run(backfill={"reserveAfter": "0"}).wait_scheduling()
-    kube.set_phase("failing", "Failed", reason=markup)
-    wait_for(lambda: "default/failing" in daemon.request("/")[1], "the failure to show")
-    wait_for(lambda: daemon.metric("podyard_reserved_nodes"), "the reservation")
-
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --dump-dom"
-    flags += " --no-sandbox" if os.geteuid() == 0 else ""
-    browser = ["chromium", *flags.split(), f"--user-data-dir={tmp_path}", daemon.url]
-    page = subprocess.run(browser, capture_output=True, text=True, timeout=120).stdout
-    assert "<title>podyard</title>" in page
-    assert "<img" not in page
-    assert page.count("&lt;img src=x") == 2
-    assert all(
-        text in page for text in ("3 of 4", "default/trio", "Insufficient cpu", "podyard.bind")
-    )
-    assert page.count("2100-01-01T00:10") == 2, "the pod's estimate, and the reservation's start"
-    assert daemon.request("/", headers={"Host": "rebound.example"})[0] == 403

@@ -2,7 +2,6 @@ import pytest
 
 from podyard.cli import pod_names
 from podyard.daemon import doctor
-from podyard.daemon.console import status
 from podyard.errors import BadInput
 from podyard.settings.extender import ExtenderSettings
 from podyard.settings.schema import Settings, TlsSettings
@@ -20,11 +19,6 @@ def test_a_pod_is_named_in_any_of_kubectls_ways(pod, namespace, expected):
 def test_two_namespaces_for_one_pod_are_bad_input():
     with pytest.raises(BadInput, match="lab/a is not in --namespace other"):
         pod_names.split("lab/a", "other")
-
-
-def test_the_status_page_does_not_round_a_small_amount_to_nothing():
-    amounts = [status._about("hugepages-2Mi", size) for size in (8 * 2**20, 3 * 2**30 + 1)]
-    assert amounts == ["8Mi", "3Gi"]
 
 
 def test_the_doctor_finds_a_file_that_would_stop_the_start(tmp_path):

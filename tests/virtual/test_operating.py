@@ -50,7 +50,7 @@ def test_sighup_changes_the_workers_and_keeps_the_settings_if_the_file_is_bad(po
     daemon.wait_workers(2)
 
 
-def test_the_status_page_shows_the_cluster_and_pod_text_as_text(kube, podyard):
+def test_the_console_shows_the_cluster_and_pod_text_as_text(kube, podyard):
     markup = "<img src=x>"
     timed = {"nodeName": "node", "activeDeadlineSeconds": 600, "restartPolicy": "Never"}
     kube.create_many([node_manifest(cpu="4"), pod_manifest("timed", "3", **timed)])
@@ -61,9 +61,10 @@ def test_the_status_page_shows_the_cluster_and_pod_text_as_text(kube, podyard):
     kube.set_phase("failing", "Failed", reason=markup)
     wait_for(lambda: daemon.metric("podyard_reserved_nodes"), "the reservation", 120)
 
-    status, page = daemon.request("/")
+    status, page = daemon.request("/system")
     assert (status, markup in page, "&lt;img src=x&gt;" in page) == (200, False, True)
-    for text in ("3 of 4", "default/trio", "Insufficient cpu", "podyard.bind", "2100-01-01T00:10"):
+    page = daemon.request("/")[1]
+    for text in ("3 of 4", "jobs/default/trio", "reserved", "2100-01-01T00:10"):
         assert text in page
 
 

@@ -63,7 +63,7 @@ def start(podyard, binding, tmp_path):
 def requests_for(route):
     for namespace, query in itertools.product(NAMES, QUERIES):
         for name in NAMES[namespace]:
-            parts = {"namespace": namespace, "name": name}
+            parts = {"namespace": namespace, "name": name, "node": "node"}
             path = re.sub(r"\{(\w+)[^}]*\}", lambda m, p=parts: p.get(m[1], "x"), route.path)
             if path.endswith("/outcome") and not query.startswith("timeout"):
                 continue  # it would only wait

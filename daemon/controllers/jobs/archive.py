@@ -42,7 +42,7 @@ class Archive(Component):
         self._woken, self._writing = asyncio.Event(), asyncio.Lock()
         self.restored = False  # the index has what earlier leaders stored
         self._was_restored = False
-        model.index.on_change = self._job_changed
+        model.on_change = self._job_changed
 
     def unsaved(self, namespace: str, name: str) -> list[TrackedJob]:
         """Return the jobs of this name whose ends are not in Redis yet."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 
 from podyard.daemon.controllers.jobs.index import JobIndex
 from podyard.daemon.controllers.jobs.listing import Listing
@@ -35,7 +36,9 @@ class ReadModel(Component):
         self._newcomers: list[TrackedJob] = []  # since the ordering that is under way began
         self._ordered_at, self._took, self._changes_ordered = 0.0, 0.0, -1
         self._tasks, self._woken = Tasks(), asyncio.Event()
-        index.on_begin = self._add
+        self.on_change: Callable[[TrackedJob], None] = lambda job: None
+        self._next: Listing | None = None  # the one that is being put in order
+        index.on_begin, index.on_change = self._add, self._update
         context.pods.subscribe(index.pod_changed, index.pod_gone)
         context.jobs.subscribe(index.job_changed, index.job_gone)
         for informer in (context.pods, context.jobs):
@@ -61,7 +64,7 @@ class ReadModel(Component):
                     await asyncio.wait([self._reorder()])
         finally:
             self._tasks.cancel()
-            self._listing = None
+            self._listing = self._next = None
             self._paged.clear()
 
     async def catch_up(self) -> None:
@@ -105,6 +108,12 @@ class ReadModel(Component):
         if self._ordering and not self._ordering.done():
             self._newcomers.append(job)
 
+    def _update(self, job: TrackedJob) -> None:
+        for listing in {self._listing, self._next, *self._paged}:
+            if listing:
+                listing.update(job)
+        self.on_change(job)
+
     def _reorder(self) -> asyncio.Task[None]:
         if self._ordering is None or self._ordering.done():
             self._ordering = self._tasks.start(self._put_in_order())
@@ -114,7 +123,7 @@ class ReadModel(Component):
         now = time.time()
         number = max(int(now * 1000), self._listing.number + 1 if self._listing else 0)
         listing, took, began = Listing(self._view, number, now), 0.0, time.thread_time()
-        self._newcomers, self._changes_ordered = [], self.index.changes
+        self._next, self._newcomers, self._changes_ordered = listing, [], self.index.changes
         for _ in listing.fill(list(self.index.live.values())):
             if (spent := time.thread_time() - began) > _SLICE_SECONDS:
                 await asyncio.sleep(0)

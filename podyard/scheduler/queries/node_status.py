@@ -2,6 +2,7 @@
 
 from podyard.model.node import Node
 from podyard.model.quantity import show_amount
+from podyard.scheduler.queries.nodes import closed
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.time_limits import UNKNOWN, expected_end, is_permanent
@@ -35,16 +36,8 @@ def node_status(backlog: Backlog, node: Node) -> NodeStatus:
 
 
 def _state(cluster: Cluster, node: Node, has_work: bool) -> str:
-    if not node.ready:
-        return "notReady"
-    if node.maintenance_flaw:
-        return "badMaintenance"
-    if any(start <= cluster.now < end for start, end in node.maintenance):
-        return "maintenance"
-    if node.cordoned:
-        return "cordoned"
-    if not cluster.settings.node_selector.items() <= node.labels.items():
-        return "outsidePool"
+    if state := closed(cluster, node):
+        return state
     if not has_work:
         return "idle"
     used = cluster.used[node.name]

@@ -14,6 +14,19 @@ from podyard.scheduler.state.shares import Shares
 from podyard.scheduler.state.topology import levels
 
 
+def closed(cluster: Cluster, node: Node) -> str | None:
+    """Return the state of a node that takes no work now, or else None."""
+    if not node.ready:
+        return "notReady"
+    if node.maintenance_flaw:
+        return "badMaintenance"
+    if node.maintenance and any(start <= cluster.now < end for start, end in node.maintenance):
+        return "maintenance"
+    if node.cordoned:
+        return "cordoned"
+    return None if cluster.settings.node_selector.items() <= node.labels.items() else "outsidePool"
+
+
 class NodeQueries:
     """The part of the view that is about capacity. Columns follow the order of the nodes' names."""
 
@@ -54,6 +67,10 @@ class NodeQueries:
     def levels(self) -> tuple[str, ...]:
         """Return the node labels of the topology's levels, the widest first. A node is no level."""
         return levels.labels_of(self._cluster)
+
+    def closed(self, node: Node) -> str | None:
+        """Return why the node takes no work now, as a state of `podyard nodes`, or else None."""
+        return closed(self._cluster, node)
 
     def rack_of(self, node: Node) -> str:
         """Return the node's narrowest domain by its whole path, or else an empty string."""
