@@ -5,6 +5,7 @@ They are created while it is paused, or the pace of creating them would hide its
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import asdict, dataclass
 
 from benchmarks.cluster import Cluster
@@ -37,22 +38,25 @@ async def bursts(
         await at_rest(*site)
     for run, name in plan.turns(sites):
         pods = [make(run * plan.burst + n) for n in range(plan.burst)]
-        result = await _burst(*sites[name], pods)
+        result = await burst(*sites[name], pods, nullcontext())
         results[name].append(result)
         sheet.run(name, asdict(result), f"{len(pods):,} new pods at {result.rate:,.0f} a second")
     return results
 
 
-async def _burst(cluster: Cluster, daemon: Daemon, pods: list[Manifest]) -> Burst:
+async def burst(
+    cluster: Cluster, daemon: Daemon, pods: list[Manifest], meanwhile: AbstractAsyncContextManager
+) -> Burst:
     pids = everyone(cluster, daemon)
     await daemon.post("/v1/pause")
     at_creation = cpu_seconds(pids)
     await create_all(cluster.api, pods)
     async with observe_binds(cluster.api) as binds:
         await at_rest(cluster, daemon)
-        at_resumption, resumed = cpu_seconds(pids), time.monotonic()
-        await daemon.post("/v1/resume")
-        await until_seen(binds, len(pods), "binds", daemon.check)
+        async with meanwhile:
+            at_resumption, resumed = cpu_seconds(pids), time.monotonic()
+            await daemon.post("/v1/resume")
+            await until_seen(binds, len(pods), "binds", daemon.check)
         cpu, whole = cpu_seconds(pids, at_resumption), cpu_seconds(pids, at_creation)
     await at_rest(cluster, daemon)  # its events
     return Burst(len(pods) / (binds[-1] - resumed), cpu, whole["supervisor"] * 1000 / len(pods))

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import grpc
 
@@ -28,6 +29,14 @@ _PODS = f"/api/v1/namespaces/{_NAMESPACE}/pods"
 _PUTS_AT_ONCE = 128  # the most that etcd takes in a transaction
 
 
+class Copies(NamedTuple):
+    """An object in etcd, and for each copy the texts that replace `old`, at the same lengths."""
+
+    key: str
+    old: tuple[str, ...]
+    new: list[tuple[str, ...]]
+
+
 async def fill(cluster: Cluster, nodes: int, count: int) -> int:
     """Spread so many pods evenly over the nodes. Returns the bytes of JSON that one comes to."""
     api, model = cluster.api, job_pods.job_pod(0)
@@ -40,12 +49,9 @@ async def fill(cluster: Cluster, nodes: int, count: int) -> int:
     size = len(await api.call("PATCH", f"{path}/status", status, content_type=MERGE_PATCH))
     uid = (await api.get(path))["metadata"]["uid"]
 
-    cluster.plane.stop_api()  # reading them all at its start is cheaper than watching them come
-    # In a process of its own: once gRPC has run in this one, the children that we fork may abort.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-        apart.submit(_write_copies, cluster.plane.etcd_socket, uid, nodes, count).result()
-    cluster.plane.start_api(patience=600)
-    await cluster.warm()
+    old = (*Marks.of(0), node_name(0), uid)
+    new = [(*Marks.of(n), node_name(n % nodes), str(uuid.uuid4())) for n in range(1, count)]
+    await write(cluster, [Copies(f"/registry/pods/{_NAMESPACE}/{Marks.of(0).name}", old, new)])
     page = await api.get(_PODS, {"limit": 1})
     if (served := 1 + page["metadata"].get("remainingItemCount", 0)) != count:
         raise Failed(f"the API server has {served} of the {count} pods written to etcd")
@@ -60,17 +66,25 @@ def outlines(nodes: int, count: int) -> list[Manifest]:
     ]
 
 
-def _write_copies(socket: Path, uid: str, nodes: int, count: int) -> None:
-    key = f"/registry/pods/{_NAMESPACE}/{Marks.of(0).name}".encode()
-    old = [text.encode() for text in (*Marks.of(0), node_name(0), uid)]
+async def write(cluster: Cluster, copies: list[Copies]) -> None:
+    cluster.plane.stop_api()  # reading them all at its start is cheaper than watching them come
+    # In a process of its own: once gRPC has run in this one, the children that we fork may abort.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+        for each in copies:
+            apart.submit(_write_copies, cluster.plane.etcd_socket, each).result()
+    cluster.plane.start_api(patience=600)
+    await cluster.warm()
+
+
+def _write_copies(socket: Path, copies: Copies) -> None:
+    key, old = copies.key.encode(), [text.encode() for text in copies.old]
 
     def puts(stored: bytes) -> Iterator[bytes]:
-        for number in range(1, count):
-            marks, value = Marks.of(number), stored
-            new = (*marks, node_name(number % nodes), str(uuid.uuid4()))
-            for before, after in zip(old, new, strict=True):
-                value = value.replace(before, after.encode())
-            put = _field(1, key.replace(old[0], marks.name.encode())) + _field(2, value)
+        for new in copies.new:
+            own_key, value = key, stored
+            for before, after in zip(old, map(str.encode, new), strict=True):
+                own_key, value = own_key.replace(before, after), value.replace(before, after)
+            put = _field(1, own_key) + _field(2, value)
             yield _field(2, _field(2, put))  # TxnRequest.success, RequestOp.request_put
 
     with grpc.insecure_channel(f"unix:{socket}", [("grpc.default_authority", "localhost")]) as link:

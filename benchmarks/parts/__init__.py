@@ -1,6 +1,16 @@
 """The parts of `make bench`, in their order. A part's first line is its title."""
 
-from benchmarks.parts import backlog, churn, engine, large, latency, parked, races, scaling
+from benchmarks.parts import (
+    backlog,
+    churn,
+    engine,
+    large,
+    latency,
+    parked,
+    races,
+    scaling,
+    watchers,
+)
 
 PARTS = {
     "plain": races.plain,
@@ -12,6 +22,7 @@ PARTS = {
     "parked": parked.measure,
     "backlog": backlog.measure,
     "large": large.measure,
+    "watchers": watchers.measure,
     "scaling": scaling.measure,
     "churn": churn.measure,
 }

@@ -1,0 +1,148 @@
+"""What the console and `podyard jobs` cost on a cluster at Kubernetes' stated limits."""
+
+import asyncio
+import itertools
+import re
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from statistics import median
+
+import aiohttp
+
+from benchmarks import campus, workloads
+from benchmarks.burst import burst
+from benchmarks.cluster import Cluster
+from benchmarks.contenders import Daemon, podyard
+from benchmarks.plan import Plan
+from benchmarks.processes import cpu_seconds
+from benchmarks.sheet import Sheet
+from benchmarks.waiting import Failed, until_calm
+
+_PEOPLE = 50
+_WATCH_SECONDS = 2.0  # as in `podyard jobs --watch`
+_REFRESH = re.compile(rb'data-refresh="([0-9]+)"')
+_LISTS = (
+    *("", "?state=waiting", "?namespace=lab-000", "?user=person-100", "?share=lab-000"),
+    "?search=study-0000400",
+)
+
+
+class _Callers:
+    """An operator, and a member of one group, whose replies are redacted."""
+
+    def __init__(self, session: aiohttp.ClientSession, cluster: Cluster) -> None:
+        self._session, self._token = session, cluster.plane.tokens[campus.MEMBER]
+
+    async def get(self, path: str, as_member: bool = False) -> tuple[float, bytes]:
+        """The milliseconds that a reply took, and its body."""
+        headers = {"Authorization": f"Bearer {self._token}"} if as_member else {}
+        began = time.perf_counter()
+        async with self._session.get(path, headers=headers) as reply:
+            body = await reply.read()
+        if reply.status != 200:
+            raise Failed(f"{path} was answered with {reply.status}: {body[:200]!r}")
+        return 1000 * (time.perf_counter() - began), body
+
+    @asynccontextmanager
+    async def watching(self, paths: Sequence[str]) -> AsyncIterator[None]:
+        """Fifty people, four in five of them members, who each come back when a real one would."""
+
+        async def watch(person: int) -> None:
+            path = paths[person % len(paths)]
+            for turn in itertools.count():
+                refresh = _REFRESH.search((await self.get(path, bool(person % 5)))[1])
+                seconds = float(refresh[1]) if refresh else _WATCH_SECONDS
+                await asyncio.sleep(seconds * (1 if turn else (person + 1) / _PEOPLE))
+
+        async with asyncio.TaskGroup() as group:
+            people = [group.create_task(watch(person)) for person in range(_PEOPLE if paths else 0)]
+            await asyncio.sleep(2 * _WATCH_SECONDS)  # past the first call, which all make at once
+            yield
+            for person in people:
+                person.cancel()
+
+    @asynccontextmanager
+    async def probing(self, waits: list[float]) -> AsyncIterator[None]:
+        """A call that takes no work waits for as long as the loop's present step lasts."""
+
+        async def probe() -> None:
+            while True:
+                waits.append((await self.get("/healthz"))[0])
+                await asyncio.sleep(0.005)
+
+        async with asyncio.TaskGroup() as group:
+            probes = group.create_task(probe())
+            yield
+            probes.cancel()
+
+
+async def measure(plan: Plan, sheet: Sheet) -> None:
+    """Each page's time and size with 30 pods for each node, and what 50 people watching cost."""
+    jobs = plan.nodes * campus.JOBS_PER_NODE
+    sheet.note(f"{plan.nodes:,} nodes have {jobs * campus.PODS_PER_JOB:,} pods in {jobs:,} Jobs.")
+    async with campus.campus(plan.nodes) as cluster, podyard(cluster) as daemon:
+        await daemon.until_ready()
+        await until_calm(daemon.pids())
+        await on(cluster, daemon, plan, sheet)
+
+
+async def on(cluster: Cluster, daemon: Daemon, plan: Plan, sheet: Sheet) -> None:
+    last = plan.nodes * campus.JOBS_PER_NODE - 1
+    running, waiting = ("/".join(campus.names(n)[:2]) for n in (0, last - last % campus.GROUPS))
+    lists = [f"/v1/jobs{query}" for query in _LISTS]
+    pages = [
+        *("/", "/jobs", "/jobs?state=waiting", "/jobs?sort=-gpus", "/jobs?search=400"),
+        *(f"/jobs/{running}", f"/jobs/{waiting}", "/schedule", "/schedule?resource=cpu"),
+        *("/nodes", f"/nodes/{workloads.node_name(0)}", "/shares", "/usage", "/fit"),
+    ]
+    async with aiohttp.ClientSession(f"http://127.0.0.1:{daemon.port}") as session:
+        callers, waits = _Callers(session, cluster), list[float]()
+        async with callers.probing(waits):
+            await _time(callers, plan, sheet, lists, "a page of jobs", 100)
+            await _time(callers, plan, sheet, [*pages, "/system"], "a console page", 300)
+        sheet.figure("longest wait for the loop meanwhile", max(waits), "ms", at_most=100)
+        audiences = {"nobody": [], "50 in the console": pages[:-1], "50 in jobs --watch": lists}
+        await _cost(callers, daemon, plan, sheet, audiences)
+        rates: dict[str, list[float]] = {name: [] for name in audiences}
+        for number, (_, name) in enumerate(plan.turns(audiences)):
+            pods = [workloads.small_pod(number * plan.burst + n) for n in range(plan.burst)]
+            result = await burst(cluster, daemon, pods, callers.watching(audiences[name]))
+            rates[name].append(result.rate)
+            sheet.run(name, result.rate, f"{len(pods):,} new pods at {result.rate:,.0f} a second")
+    alone = median(rates.pop("nobody"))
+    for name, runs in rates.items():
+        sheet.figure(
+            f"binding is slowed by {name}", 100 * (1 - median(runs) / alone), "%", at_most=10
+        )
+
+
+async def _time(
+    callers: _Callers, plan: Plan, sheet: Sheet, paths: list[str], what: str, target: int
+) -> None:
+    """Every call counts, the first too, which finds nothing cached and no template compiled."""
+    slowest, largest = 0.0, 0
+    for path in paths:
+        who = (False,) if path == "/system" else (False, True)
+        replies = [await callers.get(path, member) for _ in range(plan.runs) for member in who]
+        times, size = [reply[0] for reply in replies], max(len(reply[1]) for reply in replies)
+        summary = f"median {median(times):.0f} ms, slowest {max(times):.0f} ms, {size / 1e3:.0f} kB"
+        sheet.run(path, {"ms": times, "bytes": size}, summary)
+        slowest, largest = max(slowest, *times), max(largest, size)
+    sheet.figure(f"{what}, at the slowest", slowest, "ms", at_most=target)
+    sheet.figure(f"{what}, at the largest", largest / 1e6, "MB", under=1)
+
+
+async def _cost(
+    callers: _Callers, daemon: Daemon, plan: Plan, sheet: Sheet, audiences: dict[str, list[str]]
+) -> None:
+    """The supervisor runs on one core, so it can lose no more speed than this part of its time."""
+    used = {}
+    for name, paths in audiences.items():
+        async with callers.watching(paths):
+            before = cpu_seconds(daemon.pids())
+            await asyncio.sleep(plan.seconds)
+            used[name] = 100 * cpu_seconds(daemon.pids(), before)["supervisor"] / plan.seconds
+    sheet.figure("supervisor's time with nobody watching", alone := used.pop("nobody"), "%")
+    for name, percent in used.items():
+        sheet.figure(f"supervisor's time for {name}", percent - alone, "%", at_most=10)
