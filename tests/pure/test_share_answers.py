@@ -79,6 +79,27 @@ def test_explain_and_check_say_whether_work_may_reclaim():
     assert "may reclaim" not in reasons(3)
 
 
+def test_the_estimate_of_guaranteed_work_is_when_it_can_reclaim():
+    site = Institute(1, min_run_time=600, shares={"a": owed(2)})
+    site.run("b", 8, activeDeadlineSeconds=8 * 3600)
+    (within,) = site.run("a", size=2)
+    to_the_end(site.view.update_forecast())
+    assert site.view.estimated_start(within) == as_date(site.now + 600)
+
+
+def test_check_and_explain_say_what_a_share_overrules():
+    site = Institute(1, shares={"a": Share(max_priority=5), "rich": owed(8)})
+    (asking,) = site.run("a", size=9, marks={"share": "rich"}, priority=9)
+    metadata = {"namespace": "a", "labels": {"podyard/share": "rich"}}
+    question = json.dumps({"pod": pod_manifest(metadata=metadata, priority=9)})
+    expected = {
+        "its label podyard/share is ignored: no share of that name covers its namespace",
+        "its priority counts as 5, the maxPriority of namespace a",
+    }
+    assert expected <= set(answer(site.scheduler._cluster, question).warnings)
+    assert expected <= set(to_the_end(site.view.explain(site.view.pending[asking.uid])).facts)
+
+
 def test_a_timeline_reclaims_once_the_borrower_has_run_for_long_enough(tmp_path):
     def task(namespace, arrives):
         metadata = {"namespace": namespace, "annotations": {"podyard/runs-for": "2h"}}

@@ -6,6 +6,7 @@ from itertools import islice
 
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
+from podyard.model.workload import SHARE
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.guarantees import guarantees
@@ -53,6 +54,15 @@ def statuses(backlog: Backlog) -> Steps[list[ShareStatus]]:
         if not len(found) % _SHARES_PER_STEP:
             yield
     return found
+
+
+def overruled(cluster: Cluster, pod: Pod) -> Iterator[str]:
+    """Yield what the pod asks for and is not given: a share, or a priority above the maximum."""
+    share = cluster.share_tree.share_of(pod)
+    if (asked := pod.workload.share) and asked != share.name:
+        yield f"its label {SHARE} is ignored: no share of that name covers its namespace"
+    if (most := cluster.with_bounded_priority(pod).priority) < pod.priority:
+        yield f"its priority counts as {most}, the maxPriority of {share.title(pod.namespace)}"
 
 
 def _in_parts(pods: Mapping[str, Pod]) -> Iterator[list[Pod]]:

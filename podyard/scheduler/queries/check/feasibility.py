@@ -23,6 +23,7 @@ from podyard.scheduler.queries.check.never import (
     never_by_own_constraints,
     never_together,
 )
+from podyard.scheduler.queries.shares import overruled
 from podyard.scheduler.queries.time_facts import limit_facts, maintenance_facts
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
@@ -87,9 +88,10 @@ def feasibility_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
 
 
 def _with_time_facts(cluster: Cluster, batches: Sequence[Batch], found: Feasibility) -> Feasibility:
-    """Warn of the limits that the settings would add, and name the maintenance that delays."""
+    """Warn of what the settings would add or overrule, and name the maintenance that delays."""
     told = batches[:_MAX_WARNINGS] if found.verdict != "never" else ()
     warnings = [batch.says(fact) for batch in told for fact in limit_facts(cluster, batch.pod)]
+    warnings += (batch.says(fact) for batch in told for fact in overruled(cluster, batch.pod))
     delayed = told if found.verdict == "later" else ()
     reasons = [b.says(fact) for b in delayed for fact in maintenance_facts(cluster, b.pod)]
     if not (warnings or reasons):

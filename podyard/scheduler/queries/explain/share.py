@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from podyard.model.duration import spell
 from podyard.model.pod import Pod
-from podyard.model.workload import SHARE
+from podyard.scheduler.queries.shares import overruled
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.guarantees import guarantees, guarantor
@@ -24,10 +26,8 @@ def share_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
     tree, used = cluster.share_tree, cluster.index(Shares).used
     payer = tree.payer(pod)
     share = payer.share
-    if (asked := pod.workload.share) and asked != share.name:
-        yield f"its label {SHARE} is ignored: no share of that name covers its namespace"
-    if pod.uid in backlog.sharing.asked_priority:
-        yield f"its priority counts as {pod.priority}, the maxPriority of {share.title(namespace)}"
+    asked_priority = backlog.sharing.asked_priority.get(pod.uid, pod.priority)
+    yield from overruled(cluster, replace(pod, priority=asked_priority))
     rival = _rival(backlog, share)
     if rival or share.name in tree.shares:
         yield _standing(cluster, share, namespace)
