@@ -119,7 +119,8 @@ class Holdings:
             amounts = self._by_code[resource] = np.zeros(self._shapes.size)
             for code in self._shapes.by_value.values():
                 amounts[code.number] = dict(code.example.shape.requests).get(resource, 0)
-        return self._by_code[resource][self.columns["shape"][slots]]
+        held: Amounts = self._by_code[resource][self.columns["shape"][slots]]
+        return held
 
     def by_node(self, slots: Slots, resource: str) -> Amounts:
         """Return how much of the resource these slots hold on each row of the node table."""
@@ -129,8 +130,7 @@ class Holdings:
             self._by_code[table] = np.array([code.number if code else 0 for code in codes], float)
         nodes, amounts = self.columns["node"][slots], self.amounts(slots, resource)
         held = np.bincount(nodes, amounts, minlength=self._nodes.size)
-        by_row: Amounts = held[self._by_code[table].astype(np.intp)].astype(np.float64)
-        return by_row
+        return held[self._by_code[table].astype(np.intp)].astype(np.float64)
 
     def _add(self, pod: Pod, node: str) -> tuple[int, tuple[object, ...]]:
         if not self._free:
