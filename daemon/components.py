@@ -45,6 +45,7 @@ from podyard.daemon.controllers.pod_groups import PodGroups
 from podyard.daemon.controllers.quota_deadlocks import QuotaDeadlocks
 from podyard.daemon.controllers.reporter import Reporter
 from podyard.daemon.controllers.staging import StagingController
+from podyard.daemon.controllers.start_times import StartTimes
 from podyard.daemon.controllers.time_limits import DeadlinePermission, MaintenanceReports
 from podyard.daemon.controllers.usage.accountant import Accountant
 from podyard.daemon.core.context import Component, DaemonContext
@@ -99,7 +100,8 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
         Explainer(context),
         WorkQueueRoutes(context),
         JobWatch(context),
-        BackfillController(context),
+        BackfillController(context, notices),
+        StartTimes(context),
         DeadlinePermission(context, notices),
         MaintenanceReports(context, notices),
         ShareMetrics(context),

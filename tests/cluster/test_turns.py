@@ -107,7 +107,8 @@ def test_a_big_pod_gets_a_node_and_only_what_ends_in_time_backfills(kube, podyar
         assert kube.wait_bound(name) == "soon"
     for name in ("unlimited", "too-long", "long-job"):
         wait_told(kube, name, RESERVED)
-    assert [deadline(kube, name) for name in ("short", "liar", "short-job")] == [60, 1, None]
+    assert [deadline(kube, name) for name in ("short", "liar")] == [60, 1]
+    assert 60 < deadline(kube, "short-job") <= 600, "or its Job's deadline could be raised"
     [event] = wait_for(lambda: kube.events("liar", reason="Backfilled"), "the event")
     assert "activeDeadlineSeconds is set to 1" in event["message"]
 

@@ -1,5 +1,6 @@
 """Fair share, reservations and backfill."""
 
+import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -108,12 +109,13 @@ def test_a_big_pod_gets_a_node_and_only_what_ends_in_time_backfills(kube, podyar
         assert kube.wait_bound(name) == "soon"
     for name in ("unlimited", "too-long", "long-job"):
         wait_told(kube, name, RESERVED)
-    assert [deadline(kube, name) for name in ("short", "liar", "short-job")] == [60, 1, None]
+    assert [deadline(kube, name) for name in ("short", "liar")] == [60, 1]
+    assert 60 < deadline(kube, "short-job") <= 600, "or its Job's deadline could be raised"
     [event] = wait_for(lambda: kube.events("liar", reason="Backfilled"), "the event")
     assert "activeDeadlineSeconds is set to 1" in event["message"]
 
-    def check(time):
-        found = daemon.request("/v1/check", {"cores": 1, "time": time})[1]
+    def check(limit):
+        found = daemon.request("/v1/check", {"cores": 1, "time": limit})[1]
         return found["verdict"], found.get("estimatedStart")
 
     assert [check("5m"), check("1h")] == [("now", None), ("later", after(700))]
@@ -144,7 +146,7 @@ def test_a_gang_is_reserved_for_within_the_cap_and_an_overrun_moves_the_estimate
         kube.create(member)
     daemon = podyard.run(backfill={**AT_ONCE, "maxShare": 0.7}).wait_scheduling()
 
-    answer = wait_fact(daemon, "pair-0", "a, b are reserved for it, behind a pod that has no time")
+    answer = wait_fact(daemon, "pair-0", "a, b are reserved for it; it waits for pods that have no")
     assert answer["estimatedStart"] is None
     kube.create(task("brief", limit=1))
     wait_told(kube, "brief", RESERVED)
@@ -192,3 +194,30 @@ def test_a_pod_whose_deadline_cannot_be_written_is_not_bound(kube, podyard, prox
     proxy.choose = lambda call: None
     kube.wait_bound("stated")
     assert deadline(kube, "stated") == 60
+
+
+def test_an_event_gives_each_pod_its_start_and_is_not_repeated(kube, podyard):
+    kube.create(node_manifest("a"))
+    began = start(kube, task("old", "4", limit=3600, nodeName="a"))
+    names = [f"next-{n}" for n in range(1, 4)]
+    for name in names:
+        kube.create(task(name, "4", limit=3600))
+    podyard.run().wait_scheduling()
+    for hours, name in enumerate(names, 1):
+        [event] = wait_for(lambda n=name: kube.events(n, reason="EstimatedStart"), "its event")
+        assert f"{began + timedelta(hours=hours):%Y-%m-%dT%H:%M:%S}" in event["message"]
+    time.sleep(150)
+    assert [len(kube.events(name, reason="EstimatedStart")) for name in names] == [1, 1, 1]
+
+
+def test_a_notice_names_the_pod_that_keeps_a_job_from_a_start(kube, podyard):
+    kube.create(node_manifest("a"))
+    start(kube, task("notebook", nodeName="a"))
+    kube.create(task("big", "4"))
+    daemon = podyard.run().wait_scheduling()
+    time.sleep(720)
+    notices = daemon.request("/v1/notices")[1]["notices"]
+    [notice] = [each for each in notices if each["reason"] == "ReservationBlocked"]
+    assert (notice["name"], "default/notebook" in notice["message"]) == ("big", True)
+    kube.create(task("small"))
+    assert kube.wait_bound("small") == "a"

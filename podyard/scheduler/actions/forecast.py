@@ -167,12 +167,23 @@ class _Play:
 
     def run(self) -> Steps[Forecast]:
         """Play until all have started, or no more can, or the forecast's reach ends."""
+        forecast = yield from self._play()
+        # The copy is full of cycles, and would keep its memory until the next full collection.
+        backlog, cluster = self._backlog, self._cluster
+        profile = cluster.index(AvailabilityProfile)
+        for part in (profile, backlog.queue, backlog.parked, backlog.owners, backlog, cluster):
+            vars(part).clear()
+            yield
+        return forecast
+
+    def _play(self) -> Steps[Forecast]:
         if not (yield from self._fill()):
             return Forecast()
         backlog, ends, now = self._backlog, self._ends, self._cluster.now
         idle = 0  # the moments in a row at which nothing has started or ended
         for _ in range(_MOST_MOMENTS):
             self._cluster.now, units, ended = now, self._units, 0
+            self._cluster.index(PastUse).advance(now)  # while the pods that end now still count
             while ends and ends[0][0] <= now:
                 self._end(heapq.heappop(ends)[1])
                 if not (ended := ended + 1) % _PODS_AT_ONCE:
@@ -195,7 +206,7 @@ class _Play:
         return Forecast(self._starts, tuple(self._slots[:_MOST_SLOTS]), None if is_whole else reach)
 
     def _fill(self) -> Steps[bool]:
-        """Copy the state. Return False, with little work done, if no limit or window will pass."""
+        """Copy the state. Return False, with little work done, if time would change nothing."""
         backlog, cluster = self._backlog, self._cluster
         for items in _in_batches(self._objects):
             for item in items:
@@ -206,7 +217,7 @@ class _Play:
             for pod in pods:
                 self._expect_end(pod)
             yield
-        if not (self._ends or self._has_windows):
+        if not (self._ends or self._has_windows or cluster.share_tree.has_guarantees):
             return False
         for nodes in _in_batches(self._nodes):
             for node in nodes:

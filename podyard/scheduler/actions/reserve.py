@@ -22,7 +22,7 @@ from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.parked import ParkedClass, Pool, waits_since
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import blockers
-from podyard.scheduler.search.demand import Demand, demand_of
+from podyard.scheduler.search.demand import Demand, demand_of, lacks_nodes
 from podyard.scheduler.search.patience import Patience
 from podyard.scheduler.search.slots import Slot, earliest
 from podyard.scheduler.state.guarantees import precedence
@@ -105,9 +105,11 @@ class Planner:
                 continue
             if reserved[known.pool] >= self._settings.depth or passed[known.pool] >= _MOST_PASSED:
                 continue
+            if not (known.lacks_nodes and lacks_nodes(self._cluster, unit)):  # as under a cap
+                continue
             before = len(plan.reservations)
             same = old.all[before] if is_unchanged and before < len(old) else None
-            if same and same.key == unit.key and same not in self.plan.ready:
+            if same and self._still_holds(same, unit, known):
                 plan.reservations.add(same)
             else:
                 yield from self._reserve(unit, known, plan)
@@ -129,6 +131,11 @@ class Planner:
                 plan.wake_at = min(plan.wake_at, memory.patience.until)
         plan.review_at = min(plan.review_at, plan.wake_at)
         return plan
+
+    def _still_holds(self, reservation: Reservation, unit: Unit, known: ParkedClass) -> bool:
+        """Return whether the reservation was made for this unit as it is, and is still to come."""
+        is_same = reservation.key == unit.key and len(reservation.pods) == len(unit.pods)
+        return is_same and known in self._memory and reservation not in self.plan.ready
 
     def _contenders(self, pool: Pool, plan: Plan) -> list[Unit]:
         """Return the first units of a pool that have waited long enough."""

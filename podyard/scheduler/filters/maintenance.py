@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from podyard.model.lifetime import LONGEST
 from podyard.model.maintenance import MAINTENANCE
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.cordon import CORDON
@@ -16,7 +17,7 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.maintenance import Calendar, calendar_of
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
-from podyard.scheduler.state.time_limits import enforced_end, stated_end
+from podyard.scheduler.state.time_limits import certain_end, enforced_end, stated_end
 from podyard.scheduler.values.allocation import Deadline
 from podyard.scheduler.values.unschedulable import Rejection
 
@@ -58,16 +59,22 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
 def assume(
     cluster: Cluster, pod: Pod, node: str, scope: Scope = DEFAULT_SCOPE
 ) -> tuple[Deadline, ...]:
-    """Return the deadline to write on a pod that only its annotation lets onto this node."""
+    """Return the deadline to write on a pod that is let in on a limit which could be raised."""
     stated = pod.lifetime.stated
-    if not stated or cluster.no_deadlines or is_exempt(pod):
+    if not (stated or pod.controller) or cluster.no_deadlines or is_exempt(pod):
         return ()
     calendar, row = calendar_of(cluster), cluster.table.row_of.get(node)
     if calendar is None or row is None:
         return ()
-    if not _overlaps(cluster, calendar, enforced_end(cluster, pod, cluster.now))[row]:
+    now, why = cluster.now, f"since {node} has maintenance due"
+    if not _overlaps(cluster, calendar, certain_end(cluster, pod, now))[row]:
         return ()
-    return (Deadline(math.ceil(stated), f"its annotation, since {node} has maintenance due"),)
+    left = calendar.next_starts(now)[row] - now
+    if stated and (stated <= left or enforced_end(cluster, pod, now) > now + left):
+        return (Deadline(math.ceil(stated), f"its annotation, {why}"),)
+    if enforced_end(cluster, pod, now) > now + left or left > LONGEST:
+        return ()
+    return (Deadline(max(math.ceil(left), 1), f"the time that is left, {why}"),)
 
 
 def _overlaps(cluster: Cluster, calendar: Calendar, end: float) -> Mask:

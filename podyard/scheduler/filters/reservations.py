@@ -10,6 +10,7 @@ from collections.abc import Hashable
 import numpy as np
 from msgspec.structs import replace
 
+from podyard.model.lifetime import LONGEST
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
 from podyard.scheduler.filters.filter import Filter
@@ -59,12 +60,19 @@ def honoured(cluster: Cluster, pod: Pod, held: Reservations | None = None) -> Re
     if count is None:
         own = _precedence(cluster, pod)
         count = bisect_left(held.all, True, key=lambda each: each.precedence < own)
-    if not (pod.owner_pods or pod.uid in held.nominees):
+    has_headroom = any(pod.priority >= least for least, _ in cluster.share_tree.headroom)
+    if not (pod.owner_pods or pod.uid in held.nominees or has_headroom):
         return held.first(count)
     # A driver that is in a reservation's way would never end without its executors.
     owners = filter(None, map(cluster.bound.get, pod.owner_pods))
     nodes = {owner.node for owner in owners if owner.namespace == pod.namespace}
-    lifted = (each.key for each in held if pod.uid in each.nominees or nodes & each.nodes)
+    lifted = (
+        each.key
+        for each in held
+        if pod.uid in each.nominees
+        or nodes & each.nodes
+        or (has_headroom and pod.priority > each.precedence[1])  # even within a guarantee
+    )
     return held.first(count, frozenset(lifted))
 
 
@@ -128,7 +136,7 @@ def assume(
     if (stated := pod.lifetime.stated) and now + math.ceil(stated) <= max(first, promised):
         return (Deadline(math.ceil(stated)),)
     source = f"the time until {node} is reserved, since its Job's deadline could be raised"
-    return (Deadline(max(math.ceil(max(first, promised) - now), 1), source),)
+    return (Deadline(min(max(math.ceil(max(first, promised) - now), 1), LONGEST), source),)
 
 
 def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
-from podyard.scheduler.filters import maintenance
+from podyard.scheduler.filters import headroom, maintenance
 from podyard.scheduler.filters.usable_nodes import AT_ANY_TIME
 from podyard.scheduler.search.demand import Demand, Part
 from podyard.scheduler.search.gangs import later_members, placement
@@ -58,11 +58,12 @@ def earliest(
     if demand.members:
         held = _with_members_staying(cluster, demand, held)
     search = _Search(cluster, demand, held, prefer)
-    if demand.need == 1 and demand.is_plain:
+    if demand.need == 1 and demand.is_plain and not search.headroom:
         found = yield from search.on_one_node()
         if found is not False:
             return found
-    return (yield from search.by_time())
+    slot = yield from search.by_time()
+    return search.with_headroom(slot) if slot and search.headroom else slot
 
 
 def _with_members_staying(cluster: Cluster, demand: Demand, held: Reservations) -> Reservations:
@@ -86,6 +87,11 @@ class _Search:
         self._calendar = None if maintenance.is_exempt(demand.pods[0]) else calendar_of(cluster)
         self._windows = self._calendar.windows if self._calendar else []
         self._drain_ahead = cluster.settings.maintenance.drain_ahead
+        self.headroom = {  # what the demand must leave free in the whole cluster
+            name: amount
+            for part in demand.parts
+            for name, amount in headroom.kept_from(cluster, part.pod).items()
+        }
 
     # A lone pod
 
@@ -155,7 +161,7 @@ class _Search:
     def _times(self) -> Floats:
         """Return the times, in order, at which anything is freed."""
         now, ends = self._cluster.now, self._profile.end_times()
-        if self._demand.is_plain:  # otherwise a pod on any node may be what is in the way
+        if self._demand.is_plain and not self.headroom:  # else a pod on any node may matter
             ends = ends[self._demand.parts[0].nodes]
         others = [each.until for each in self._held]
         others += [end for _, end in self._windows]
@@ -202,6 +208,8 @@ class _Search:
     def _pack(self, at: float) -> _Packed | None:
         """Return places by arithmetic alone, in one topology domain if the demand asks for that."""
         demand, room = self._demand, self._room(at)
+        if self.headroom and not self._leaves_headroom(room):
+            return None
         if not demand.topology:
             return self._first_fit(room)
         codes = self._table.label(demand.topology).codes
@@ -241,6 +249,33 @@ class _Search:
             for part, rows, counts in packed
             for row, count in zip(rows.tolist(), counts.tolist(), strict=True)
         )
+
+    # Headroom
+
+    def _leaves_headroom(self, room: Floats) -> bool:
+        demand, in_service = self._demand, headroom.in_service(self._cluster)
+        for name, kept in self.headroom.items():
+            asked = [dict(part.pod.shape.requests).get(name, 0) for part in demand.parts]
+            sizes = np.repeat(np.array(asked, float), [part.copies for part in demand.parts])
+            free = room[demand.resources.index(name)].clip(0).sum(where=in_service)
+            if free - np.sort(sizes)[: demand.need].sum() < kept:
+                return False
+        return True
+
+    def with_headroom(self, slot: Slot) -> Slot:
+        """Keep the headroom too, or later work could leave the demand nothing else to start in."""
+        room, table = self._room(slot.at), self._table
+        amounts = {node: dict(each) for node, each in slot.amounts.items()}
+        for name, left in self.headroom.items():
+            spare = room[self._demand.resources.index(name)] * headroom.in_service(self._cluster)
+            for node, each in slot.amounts.items():
+                spare[table.row_of[node]] -= each.get(name, 0)
+            for row in np.argsort(-spare, kind="stable").tolist():
+                if (more := min(left, int(spare[row]))) <= 0:
+                    break
+                on_node = amounts.setdefault(table.nodes[row].name, {})
+                on_node[name], left = on_node.get(name, 0) + more, left - more
+        return Slot(slot.at, amounts)
 
     # Confirming
 

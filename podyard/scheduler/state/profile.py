@@ -195,7 +195,7 @@ class AvailabilityProfile:
     def frees_at_each(self, requests: Amounts) -> Floats:
         """Return `frees_at` for every node."""
         columns, table = self._current(name for name, _ in requests), self._cluster.table
-        at = np.full(len(table), self._cluster.now)
+        at = np.full(len(table), self._cluster.now, dtype=np.float64)
         for resource, amount in requests:
             short = float(min(amount, MOST)) - table.free(resource)
             lacking = np.flatnonzero(short > 0)
