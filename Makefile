@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-pure test-virtual coverage sweep-churn sweep-reclaim lint bench install clean
-.PHONY: test-systemd test-image test-redis test-upgrade
+.PHONY: test-systemd test-image test-redis test-upgrade test-clients
 
 demo: $(INSTALLED)  ## Run podyard on a throwaway local cluster
 	$(BIN)/podyard demo
@@ -33,6 +33,10 @@ test-redis: $(INSTALLED)  ## Run on Redis 6.2, 7 and 8, on Valkey, and through S
 
 test-upgrade: $(INSTALLED)  ## Upgrade from the first release under load
 	$(BIN)/pytest tests/slow/test_upgrade.py $(ARGS)
+
+test-clients: $(INSTALLED)  ## Run each recipe in examples/clients with its real tool; needs root
+	$(BIN)/python -m tests.clients.environments
+	sh tests/kubelet/confine.sh $(BIN)/pytest tests/clients $(ARGS)
 
 coverage: $(INSTALLED)  ## Require that the tests in virtual time alone cover 80% of daemon/
 	$(BIN)/coverage run --concurrency=greenlet --source=daemon -m pytest tests/virtual $(ARGS)

@@ -5,7 +5,7 @@ from podyard.collector import collect_seldom
 
 _KUBELET_TIER = "tests/kubelet/"
 
-collect_ignore = ["slow"]  # each has a make target of its own
+collect_ignore = ["slow", "clients"]  # these have make targets of their own
 
 settings.register_profile(
     "seeded",

@@ -1,16 +1,13 @@
 """One real node: containerd and a kubelet. Start it only inside confine.sh."""
 
-import hashlib
-import io
 import json
 import os
 import subprocess
-import tarfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from podyard.sandbox.process import Process
-from tests.kubelet import runtime
+from tests.kubelet import images, runtime
 
 NODE = "127.0.0.1"  # the API server dials a node's name for logs and attach
 IMAGE = "localhost/busybox:test"
@@ -32,7 +29,7 @@ disable_apparmor = true
 restrict_oom_score_adj = true
 cni = {{ bin_dir = "{programs}/usr/lib/cni", conf_dir = "{home}/cni" }}
 [plugins."io.containerd.grpc.v1.cri".containerd]
-snapshotter = "native"
+snapshotter = "{snapshotter}"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = {{ BinaryName = "{home}/runc" }}
@@ -85,13 +82,16 @@ def real_container(name, script, **fields):
 
 
 @contextmanager
-def real_node(plane, network=None, archives=()):
-    """Yield the kubelet. `network` is a CNI plug-in's settings, and `archives` are more images."""
+def real_node(plane, network=None, archives=(), snapshotter="native"):
+    """Yield the kubelet. `network` is a CNI plug-in's settings, and `archives` are more images.
+
+    The native snapshotter works anywhere, but copies the whole image for each container.
+    """
     assert os.getppid() == 1, "a kubelet runs only inside confine.sh"
     assert not os.access("/proc/sys/kernel/pid_max", os.W_OK), "the confinement is not whole"
     programs = runtime.folder()
     environment = {"PATH": f"{programs}/usr/bin:{os.defpath}:/usr/sbin:/sbin"}
-    _write_files(programs, network or {"type": "loopback"})
+    _write_files(programs, network or {"type": "loopback"}, snapshotter)
     with ExitStack() as stack:
 
         def start(program, *flags):
@@ -101,9 +101,12 @@ def real_node(plane, network=None, archives=()):
         containerd = start(programs / "usr/bin/containerd", f"--config={_HOME}/containerd.toml")
         containerd.wait_until(_SOCKET.exists)
         ctr = [programs / "usr/bin/ctr", f"--address={_SOCKET}", "--namespace=k8s.io"]
-        (_HOME / "busybox.tar").write_bytes(_image(programs / "bin/busybox"))
+        # Its command sleeps, so it serves as the pause image too.
+        config = {"Cmd": ["sleep", "86400"], "Env": ["PATH=/bin"]}
+        images.save(_HOME / "busybox.tar", {IMAGE: ([images.busybox_layer(_HOME)], config)})
         for archive in (_HOME / "busybox.tar", *archives):
-            subprocess.run([*ctr, "images", "import", "--snapshotter=native", archive], check=True)
+            load = [*ctr, "images", "import", f"--snapshotter={snapshotter}", archive]
+            subprocess.run(load, check=True)
         yield start(
             plane.bin / "kubelet",
             f"--config={_HOME}/kubelet.json",
@@ -114,48 +117,18 @@ def real_node(plane, network=None, archives=()):
         )
 
 
-def _write_files(programs, plugin):
+def _write_files(programs, plugin, snapshotter):
     (_HOME / "cni").mkdir(parents=True)
     network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [plugin]}
     (_HOME / "cni/pods.conflist").write_text(json.dumps(network))
     (_HOME / "kubelet.json").write_text(json.dumps(_KUBELET))
     (_HOME / "containerd.toml").write_text(
-        _CONTAINERD.format(home=_HOME, socket=_SOCKET, image=IMAGE, programs=programs)
+        _CONTAINERD.format(
+            home=_HOME, socket=_SOCKET, image=IMAGE, programs=programs, snapshotter=snapshotter
+        )
     )
     # Rootless, runc does without the cgroups that it may not write.
     (_HOME / "runc").write_text(
         f'#!/bin/sh\nexec "{programs}/usr/sbin/runc" --rootless=true "$@"\n'
     )
     (_HOME / "runc").chmod(0o755)
-
-
-def _image(busybox):
-    """As `docker save` would write it. Its command sleeps, so it serves as the pause image too."""
-    applets = subprocess.check_output([busybox, "--list"], text=True).split()
-    links = {f"bin/{name}": "busybox" for name in applets if name != "busybox"}
-    layer = _tar({"bin/busybox": busybox.read_bytes()}, links)
-    config = {
-        "architecture": subprocess.check_output(
-            ["dpkg", "--print-architecture"], text=True
-        ).strip(),
-        "os": "linux",
-        "config": {"Cmd": ["sleep", "86400"], "Env": ["PATH=/bin"]},
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
-    }
-    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
-    texts = {"config.json": json.dumps(config), "manifest.json": json.dumps(manifest)}
-    return _tar({"layer.tar": layer} | {name: text.encode() for name, text in texts.items()}, {})
-
-
-def _tar(files, links):
-    whole = io.BytesIO()
-    with tarfile.open(fileobj=whole, mode="w") as archive:
-        for name, data in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(data), 0o755
-            archive.addfile(entry, io.BytesIO(data))
-        for name, target in links.items():
-            entry = tarfile.TarInfo(name)
-            entry.type, entry.linkname = tarfile.SYMTYPE, target
-            archive.addfile(entry)
-    return whole.getvalue()
