@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from statistics import median
+from typing import NamedTuple
 
 import aiohttp
 
@@ -28,21 +29,28 @@ _LISTS = (
 )
 
 
+class _Reply(NamedTuple):
+    ms: float
+    cpu_ms: float  # the supervisor's meanwhile, which other programs on the machine do not raise
+    body: bytes
+
+
 class _Callers:
     """An operator, and a member of one group, whose replies are redacted."""
 
-    def __init__(self, session: aiohttp.ClientSession, cluster: Cluster) -> None:
+    def __init__(self, session: aiohttp.ClientSession, cluster: Cluster, pid: int) -> None:
         self._session, self._token = session, cluster.plane.tokens[campus.MEMBER]
+        self._clock = ~pid << 3 | 2  # Linux's ID for the CPU clock of a process
 
-    async def get(self, path: str, as_member: bool = False) -> tuple[float, bytes]:
-        """The milliseconds that a reply took, and its body."""
+    async def get(self, path: str, as_member: bool = False) -> _Reply:
         headers = {"Authorization": f"Bearer {self._token}"} if as_member else {}
-        began = time.perf_counter()
+        began, cpu = time.perf_counter(), time.clock_gettime(self._clock)
         async with self._session.get(path, headers=headers) as reply:
             body = await reply.read()
         if reply.status != 200:
             raise Failed(f"{path} was answered with {reply.status}: {body[:200]!r}")
-        return 1000 * (time.perf_counter() - began), body
+        cpu = time.clock_gettime(self._clock) - cpu
+        return _Reply(1000 * (time.perf_counter() - began), 1000 * cpu, body)
 
     @asynccontextmanager
     async def watching(self, paths: Sequence[str]) -> AsyncIterator[None]:
@@ -51,7 +59,7 @@ class _Callers:
         async def watch(person: int) -> None:
             path = paths[person % len(paths)]
             for turn in itertools.count():
-                refresh = _REFRESH.search((await self.get(path, bool(person % 5)))[1])
+                refresh = _REFRESH.search((await self.get(path, bool(person % 5))).body)
                 seconds = float(refresh[1]) if refresh else _WATCH_SECONDS
                 await asyncio.sleep(seconds * (1 if turn else (person + 1) / _PEOPLE))
 
@@ -63,13 +71,13 @@ class _Callers:
                 person.cancel()
 
     @asynccontextmanager
-    async def probing(self, waits: list[float]) -> AsyncIterator[None]:
+    async def probing(self, waits: list[_Reply]) -> AsyncIterator[None]:
         """A call that takes no work waits for as long as the loop's present step lasts."""
 
         async def probe() -> None:
             while True:
-                waits.append((await self.get("/healthz"))[0])
-                await asyncio.sleep(0.005)
+                waits.append(await self.get("/healthz"))
+                await asyncio.sleep(0.02)
 
         async with asyncio.TaskGroup() as group:
             probes = group.create_task(probe())
@@ -97,11 +105,11 @@ async def on(cluster: Cluster, daemon: Daemon, plan: Plan, sheet: Sheet) -> None
         *("/nodes", f"/nodes/{workloads.node_name(0)}", "/shares", "/usage", "/fit"),
     ]
     async with aiohttp.ClientSession(f"http://127.0.0.1:{daemon.port}") as session:
-        callers, waits = _Callers(session, cluster), list[float]()
+        callers, waits = _Callers(session, cluster, daemon.pids()["supervisor"]), list[_Reply]()
         async with callers.probing(waits):
             await _time(callers, plan, sheet, lists, "a page of jobs", 100)
             await _time(callers, plan, sheet, [*pages, "/system"], "a console page", 300)
-        sheet.figure("longest wait for the loop meanwhile", max(waits), "ms", at_most=100)
+        _slowest(sheet, "a wait for the loop meanwhile", waits, 100)
         audiences = {"nobody": [], "50 in the console": pages[:-1], "50 in jobs --watch": lists}
         await _cost(callers, daemon, plan, sheet, audiences)
         rates: dict[str, list[float]] = {name: [] for name in audiences}
@@ -121,16 +129,23 @@ async def _time(
     callers: _Callers, plan: Plan, sheet: Sheet, paths: list[str], what: str, target: int
 ) -> None:
     """Every call counts, the first too, which finds nothing cached and no template compiled."""
-    slowest, largest = 0.0, 0
+    everything: list[_Reply] = []
     for path in paths:
         who = (False,) if path == "/system" else (False, True)
         replies = [await callers.get(path, member) for _ in range(plan.runs) for member in who]
-        times, size = [reply[0] for reply in replies], max(len(reply[1]) for reply in replies)
-        summary = f"median {median(times):.0f} ms, slowest {max(times):.0f} ms, {size / 1e3:.0f} kB"
-        sheet.run(path, {"ms": times, "bytes": size}, summary)
-        slowest, largest = max(slowest, *times), max(largest, size)
-    sheet.figure(f"{what}, at the slowest", slowest, "ms", at_most=target)
+        times, cpu = [reply.ms for reply in replies], [reply.cpu_ms for reply in replies]
+        summary = f"{median(times):.0f} ms, at most {max(times):.0f}; "
+        summary += f"CPU {median(cpu):.0f} ms, at most {max(cpu):.0f}"
+        sheet.run(path, {"ms": times, "cpu_ms": cpu}, summary)
+        everything += replies
+    _slowest(sheet, what, everything, target)
+    largest = max(len(reply.body) for reply in everything)
     sheet.figure(f"{what}, at the largest", largest / 1e6, "MB", under=1)
+
+
+def _slowest(sheet: Sheet, what: str, replies: list[_Reply], target: int) -> None:
+    sheet.figure(f"{what}, at the slowest", max(r.ms for r in replies), "ms", at_most=target)
+    sheet.figure(f"{what}, in the supervisor's CPU", max(r.cpu_ms for r in replies), "ms")
 
 
 async def _cost(
