@@ -1,5 +1,6 @@
 """Spells amounts, times and addresses for the templates, which have these as filters."""
 
+import re
 import shlex
 import time
 from collections.abc import Iterable, Mapping
@@ -16,6 +17,7 @@ from podyard.model.workload import GANG, POD
 _BYTES = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _NAMES = {"cpu": "CPUs", "memory": "Memory", "pods": "Pods", "ephemeral-storage": "Disk"}
+_TIME = re.compile(r"(2[0-9]{3}-[01][0-9]-[0-3][0-9]T[0-9]{2}:[0-9]{2}:[0-9]{2}Z)")
 _COLOURS = 8  # as many as console.css has
 
 
@@ -90,6 +92,11 @@ def day(text: str) -> str:
     return f"{date.fromisoformat(text):%b %-d}"
 
 
+def around_times(text: str) -> list[str]:
+    """Split a sentence so that every second piece is a time in RFC 3339."""
+    return _TIME.split(text)
+
+
 def percent(part: float, whole: float = 1.0) -> str:
     """Return a length for SVG, from 0% to 100%."""
     return f"{100 * min(max(part / whole, 0), 1) if whole else 0:.2f}%"
@@ -119,5 +126,5 @@ def colours(names: Iterable[str]) -> dict[str, int]:
 
 FILTERS = (
     *(resource_name, number, amount, in_words, gpus, seconds, span, relative, day, percent),
-    *(job_path, job_arguments, colours),
+    *(job_path, job_arguments, around_times),
 )

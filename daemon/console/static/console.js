@@ -19,11 +19,15 @@ let timer, underWay;
 function showLocalTimes(root) {
   const full = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "long" });
   const clocks = {};
-  for (const time of root.querySelectorAll("time")) time.title = full.format(new Date(time.dateTime));
+  for (const time of root.querySelectorAll("time")) {
+    const date = new Date(time.dateTime);
+    if (!isNaN(date)) time.title = full.format(date);
+  }
   for (const each of root.querySelectorAll("[data-clock]")) {
     const form = each.dataset.form ?? "date";
     clocks[form] ??= new Intl.DateTimeFormat([], CLOCKS[form]);
-    each.textContent = clocks[form].format(new Date(each.dataset.clock));
+    const date = new Date(each.dataset.clock);
+    if (!isNaN(date)) each.textContent = clocks[form].format(date);
   }
 }
 
