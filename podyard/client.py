@@ -10,6 +10,7 @@ Threads may share a client. docs/client.md has the rest.
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
 from os import PathLike
 from typing import Any
 
@@ -32,6 +33,8 @@ from podyard.results import (
     Outcome,
     PodCounts,
     Share,
+    Usage,
+    UsageRow,
     Window,
     typed,
 )
@@ -59,6 +62,8 @@ __all__ = [
     "PodyardError",
     "Share",
     "Unreachable",
+    "Usage",
+    "UsageRow",
     "Window",
 ]
 
@@ -185,3 +190,19 @@ class Client:
     def shares(self) -> list[Share]:
         """Return the shares that cover a namespace which we may see."""
         return [typed(Share, share) for share in self._caller.get("/v1/shares", {})["shares"]]
+
+    def usage(
+        self,
+        *,
+        first: str | date | None = None,
+        last: str | date | None = None,
+        by: str | Iterable[str] = "share",
+        namespace: str | None = None,
+        share: str | None = None,
+        user: str | None = None,
+    ) -> Usage:
+        """Return what was used from the first day to the last. The default is this month."""
+        query = {"from": str(first or ""), "to": str(last or ""), "namespace": namespace}
+        query |= {"by": by if isinstance(by, str) else ",".join(by), "share": share, "user": user}
+        report = self._caller.usage(query)
+        return typed(Usage, report | {"first": report["from"], "last": report["to"]})

@@ -217,6 +217,41 @@ class Share:
     past_use: float
 
 
+@dataclass(frozen=True, kw_only=True)
+class UsageRow:
+    """What was used. Of the first fields, only those that the report is grouped by are set."""
+
+    share: str | None = None
+    namespace: str | None = None
+    user: str | None = None
+    kind: str | None = None
+    job: str | None = None
+    day: str | None = None
+    month: str | None = None
+    hours: dict[str, float]
+    jobs: int
+    failed: int
+    preempted_hours: float
+    lost_hours: dict[str, float]
+    uncertain_hours: dict[str, float]
+    median_wait: int | None
+    p95_wait: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """A report of usage. Unless it is `complete`, the figures may be short."""
+
+    first: str
+    last: str
+    time_zone: str
+    rows: list[UsageRow]
+    total: UsageRow
+    complete: bool
+    complete_from: str | None
+    warnings: list[str]
+
+
 def typed(kind: type[T], reply: Mapping[str, Any]) -> T:
     """Build a result from a reply, leaving out any field that a later daemon has added."""
     named = {re.sub("[A-Z]", r"_\g<0>", key).lower(): value for key, value in reply.items()}

@@ -99,6 +99,13 @@ def test_tokens_and_certificates_open_what_rbac_allows_through_a_standby(tmp_pat
     with pytest.raises(Denied, match="neither the cluster nor podyard accepts this token"):
         list(client(with_token("expired", "expired")).notices())
 
+    for kubeconfig in (reader, student):
+        status, text = run(kubeconfig, "usage", "--by", "share,user,job", "-o", "json")
+        assert (status, "notebook" in text, SECRET in text) == (0, True, False), text
+        assert client(kubeconfig).usage(by=["share", "user"]).total.jobs == 1
+    assert client(with_token("user-2")).usage().total.jobs > 1
+    assert run(reader, "usage", "export")[0] == 3
+
     status, text = run(reader, "pause")
     assert (status, "this is for operators" in text) == (3, True)
     assert run(with_token("user-2"), "pause")[0] == 0
