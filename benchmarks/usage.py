@@ -11,7 +11,7 @@ import click
 
 from podyard.broker.connection import Broker
 from podyard.daemon.controllers.usage.meter import Meter, Sighting
-from podyard.daemon.controllers.usage.report import Report, add_up, figures
+from podyard.daemon.controllers.usage.report import Report, add_up, figures, sum_up_months
 from podyard.history import usage
 from podyard.history.usage import Changes, Slot
 from podyard.model.calendar import Calendar, days_between
@@ -21,9 +21,11 @@ from podyard.text import timestamp
 from tests.builders import pod
 from tests.cluster.redis_server import RedisServer
 
-_FIRST, _LAST = "2025-01-01", "2025-12-31"
+_FIRST, _LAST = "2025-01-02", "2026-01-01"  # with days at both ends that no month's sum covers
 _RESOURCES = ("cpu", "memory", "nvidia.com/gpu", "pods")
-_CHECKPOINT = Checkpoint("always", Ledger("0123abcd", "cluster", 0, 1_800_000_000))
+_CHECKPOINT = Checkpoint(
+    "always", Ledger("0123abcd", "cluster", 0, 1_800_000_000), first_day=_FIRST
+)
 
 
 @click.command()
@@ -35,8 +37,9 @@ def main(users: int, pods: int) -> None:
         broker, calendar = Broker(redis.url, "podyard", "cluster"), Calendar("UTC")
         empty = broker.client.info("memory")["used_memory"]
         _fill(broker, users)
+        sum_up_months(broker, _CHECKPOINT, _LAST)
         found: dict[str, Any] = {"MB": (broker.client.info("memory")["used_memory"] - empty) >> 20}
-        for by in ("user", "share", "month,user", "day,share"):
+        for by in ("user", "month,user", "day,share"):
             report = Report(_FIRST, _LAST, by.split(","), lambda _: True, _CHECKPOINT, calendar)
             found[f"a year by {by}"] = _timed(
                 lambda r=report: [figures(each.totals) for each in add_up(broker, r).values()]

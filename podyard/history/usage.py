@@ -8,7 +8,8 @@ Every later release must read these keys. docs/stored-data.md describes them.
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +18,7 @@ from redis import WatchError
 
 from podyard.broker.connection import Broker
 from podyard.broker.ledger import parse
-from podyard.model.calendar import days_between
+from podyard.model.calendar import days_between, days_of
 from podyard.model.usage import (
     Account,
     Checkpoint,
@@ -102,6 +103,8 @@ def commit(broker: Broker, after: str | None, checkpoint: Checkpoint, changes: C
                 pipe.hset(_day_key(broker, day), mapping=entries)
             for day in changes.expired:
                 pipe.unlink(_day_key(broker, day))
+            for month in {day[:7] for day in (*days, *changes.expired)}:
+                pipe.unlink(_month_key(broker, month))
             _append_jobs(broker, pipe, changes.by_job)
             runs = {uid: _encode(run) if run else _COUNTED for uid, run in changes.runs.items()}
             _update(pipe, broker.key(_PODS), runs | dict.fromkeys(changes.deleted))
@@ -124,6 +127,31 @@ def read_days(broker: Broker, days: Sequence[str]) -> Iterator[tuple[str, list[E
         for day, lines in zip(some, pipe.execute(), strict=True):
             if lines:
                 yield day, _parse_lines(lines, Entry)
+
+
+def read_month(broker: Broker, month: str) -> dict[Account, Totals] | None:
+    """Return the sums of a month, or None if they must be worked out from its days."""
+    if text := broker.client.get(_month_key(broker, month)):
+        sums = parse(text, list[tuple[Account, Totals]])
+        return None if sums is None else dict(sums)
+    return None if broker.client.exists(*(_day_key(broker, d) for d in days_of(month))) else {}
+
+
+def keep_month(
+    broker: Broker, revision: str, month: str, add_up: Callable[[], Mapping[Account, Totals]]
+) -> None:
+    """Store the sums of a month that lacks them, unless the totals change meanwhile."""
+    key = _month_key(broker, month)
+    if broker.client.exists(key) or read_month(broker, month) is not None:
+        return
+    with broker.client.pipeline() as pipe, suppress(WatchError):
+        pipe.watch(broker.key(_CHECKPOINT))
+        found = parse(pipe.get(broker.key(_CHECKPOINT)) or b"", Checkpoint)
+        if found and found.revision == revision:
+            sums = _encode(list(add_up().items()))
+            pipe.multi()
+            pipe.set(key, sums)
+            pipe.execute()
 
 
 def job_sizes(broker: Broker) -> dict[tuple[str, str], int]:
@@ -222,6 +250,10 @@ def _parse_lines(lines: bytes, kind: type[T]) -> list[T]:
 
 def _day_key(broker: Broker, day: str) -> str:
     return broker.key(f"usage:day:{day}")
+
+
+def _month_key(broker: Broker, month: str) -> str:
+    return broker.key(f"usage:month:{month}")
 
 
 def _jobs_key(broker: Broker, day: str, namespace: str) -> str:

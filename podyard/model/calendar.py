@@ -1,5 +1,6 @@
 """Cuts time into the days of one time zone. A day is written as 2026-12-31."""
 
+from calendar import monthrange
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
@@ -35,3 +36,8 @@ def days_between(first: str, last: str) -> list[str]:
     """Return the days from one to another, with both."""
     numbers = range(date.fromisoformat(first).toordinal(), date.fromisoformat(last).toordinal() + 1)
     return [date.fromordinal(number).isoformat() for number in numbers]
+
+
+def days_of(month: str) -> list[str]:
+    """Return the days of a month such as 2026-12."""
+    return [f"{month}-{day + 1:02}" for day in range(monthrange(*map(int, month.split("-")))[1])]

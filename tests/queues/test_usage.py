@@ -11,7 +11,7 @@ from podyard.broker.connection import Broker
 from podyard.cli.usage_transfer import read_export
 from podyard.daemon.controllers.usage import ledgers
 from podyard.daemon.controllers.usage.meter import Meter, Sighting
-from podyard.daemon.controllers.usage.report import Report, add_up, figures
+from podyard.daemon.controllers.usage.report import Report, add_up, figures, sum_up_months
 from podyard.errors import BadInput
 from podyard.history import usage
 from podyard.model.calendar import Calendar
@@ -82,6 +82,19 @@ def test_work_is_split_at_midnight_and_at_the_end_of_a_month(broker):
     assert cores(broker, "day") == cores(broker, "day", "lostHours") == days
     assert cores(broker, "month") == {"2026-03": 166, "2026-04": 4}
     assert rows(broker, "user")["ada"]["preemptedHours"] == 85
+
+
+def test_the_stored_sums_of_a_month_go_when_one_of_its_days_changes(broker):
+    leader = Leader(broker)
+    leader.see(0, "long")
+    leader.save(100)
+    sum_up_months(broker, replace(leader.checkpoint, first_day="2026-01-01"), "2026-04-01")
+    assert broker.client.keys("*:month:*") == [b"podyard:podyard:usage:month:2026-03"]
+    assert cores(broker, "month") == {"2026-03": 83, "2026-04": 17}
+    leader = Leader(broker)
+    leader.see(100, "long", gone=True, **EVICTION)
+    leader.save(100)
+    assert cores(broker, "month", "lostHours") == {"2026-03": 83, "2026-04": 17}
 
 
 def test_a_resize_counts_from_when_it_was_seen_and_the_doubt_is_stated(broker):

@@ -23,6 +23,7 @@ from podyard.daemon.controllers.usage import ledgers
 from podyard.daemon.controllers.usage.counters import Counters
 from podyard.daemon.controllers.usage.meter import Meter, Sighting
 from podyard.daemon.controllers.usage.recent import BEAT_SECONDS, RecentChanges
+from podyard.daemon.controllers.usage.report import sum_up_months
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http.replies import NotYet
 from podyard.history import usage
@@ -38,7 +39,7 @@ log = Log(__name__)
 T = TypeVar("T")
 
 _SAVE_SECONDS, _QUIET_SAVE_SECONDS = 5.0, 30.0
-_TRIM_SECONDS = 300.0
+_TIDY_SECONDS = 300.0
 _BEHIND_SECONDS = 60.0  # for which our watch may lag the last leader's
 _PODS_IN_A_STEP = 200
 
@@ -64,7 +65,7 @@ class Accountant(Component):
         self._compared = False  # the meter's pods with those that exist
         self._tracked: dict[str, TrackedJob] = {}  # the index forgets a job with its objects
         self._claiming: set[str] = set()  # the UIDs of running pods that have ResourceClaims
-        self._saved_at = self._trimmed_at = 0.0
+        self._saved_at = self._tidied_at = 0.0
 
     async def run(self) -> None:
         """Keep the recent changes, so as to be ready to lead."""
@@ -80,7 +81,7 @@ class Accountant(Component):
             if news or time.time() - self._saved_at >= _QUIET_SAVE_SECONDS:
                 with suppress(RedisDown, NotYet):
                     await self.save()
-                    await self._trim_jobs()
+                    await self._tidy()
             await asyncio.sleep(_SAVE_SECONDS if self._meter else BEAT_SECONDS)
 
     async def finish(self) -> None:
@@ -145,6 +146,7 @@ class Accountant(Component):
         changes, meter.changes = meter.changes, Changes()
         if entries:
             changes.at_least = ledgers.missing(checkpoint, entries, self.calendar)
+            self._tidied_at = 0.0
         changes.expired = usage.days_to_drop(checkpoint, first_day)
         checkpoint = ledgers.kept_from(checkpoint, first_day, self.calendar)
         self._checkpoint = replace(checkpoint, revision=secrets.token_hex(8))
@@ -258,7 +260,10 @@ class Accountant(Component):
         bound = self._context.scheduler.view.bound
         self._claiming = {uid for uid in self._claiming if meter.runs.get(uid)}
         for uid in self._claiming.intersection(bound):
-            meter.see(Sighting(bound[uid], False, now, now))
+            if run := meter.runs[uid]:
+                start = run.sizes[0][0]  # just after the bind, the watch of claims was only behind
+                at = start if now - start <= 2 * _SAVE_SECONDS else now
+                meter.see(Sighting(bound[uid], False, at, at))
 
     def _show(self, meter: Meter, sighting: Sighting) -> None:
         if sighting.pod.shape.claims_devices:
@@ -269,10 +274,13 @@ class Accountant(Component):
         payer = self._context.scheduler.view.share_tree.payer(pod)
         return Account(payer.share.name, pod.namespace, payer.user)
 
-    async def _trim_jobs(self) -> None:
-        if time.time() - self._trimmed_at > _TRIM_SECONDS:
-            self._trimmed_at, most = time.time(), self._context.settings.usage.max_bytes
-            await self._context.broker.run(usage.trim_jobs, self._first_day_of_jobs(), most)
+    async def _tidy(self) -> None:
+        """Drop old figures of single jobs, and sum up the months that are over."""
+        if time.time() - self._tidied_at > _TIDY_SECONDS:
+            self._tidied_at, broker = time.time(), self._context.broker
+            most = self._context.settings.usage.max_bytes
+            await broker.run(usage.trim_jobs, self._first_day_of_jobs(), most)
+            await broker.run(sum_up_months, self._checkpoint, self._day_before(0))
 
     def _day_before(self, seconds: float) -> str:
         return self.calendar.day_of(max(int(time.time() - seconds), 0))

@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from podyard.broker.connection import Broker
 from podyard.daemon.controllers.usage import ledgers
 from podyard.daemon.controllers.usage.meter import accrue, spans
 from podyard.history import usage
-from podyard.model.calendar import Calendar, days_between
+from podyard.model.calendar import Calendar, days_between, days_of
 from podyard.model.usage import Account, Checkpoint, JobRef, Run, Seconds, Totals
 
 Key = tuple[str, ...]
@@ -91,17 +92,39 @@ def figures(totals: Totals) -> dict[str, Any]:
     }
 
 
+def sum_up_months(broker: Broker, checkpoint: Checkpoint, today: str) -> None:
+    """Store the sums of the months that are over, so that a report need not read their days."""
+    for month in sorted({day[:7] for day in days_between(checkpoint.first_day, today)})[:-1]:
+        add_up_days = partial(_of_days, broker, checkpoint, days_of(month))
+        usage.keep_month(broker, checkpoint.revision, month, add_up_days)
+
+
 def _of_accounts(broker: Broker, report: Report) -> Iterator[tuple[str, dict[Account, Totals]]]:
     """Yield each period with its totals by account, so that only one is in memory at a time."""
-    known = {each.id: each for each in report.checkpoint.ledgers}
-    days = usage.read_days(broker, days_between(report.first, report.last))
-    for period, group in itertools.groupby(days, key=lambda day: report.period(day[0])):
+    days = days_between(report.first, report.last)
+    for period, some in itertools.groupby(days, key=report.period):
         sums: dict[Account, Totals] = {}
-        for _, entries in group:
-            for account, totals in ledgers.counted_once(entries, known):
-                if (so_far := sums.setdefault(account, totals)) is not totals:
-                    so_far.add(totals)
+        for month, group in itertools.groupby(some, key=lambda day: day[:7]):
+            part = list(group)
+            found = usage.read_month(broker, month) if part == days_of(month) else None
+            if found is None:
+                found = _of_days(broker, report.checkpoint, part)
+            _add_to(sums, found.items())
         yield period, {account: each for account, each in sums.items() if report.wanted(account)}
+
+
+def _of_days(broker: Broker, checkpoint: Checkpoint, days: Sequence[str]) -> dict[Account, Totals]:
+    known = {each.id: each for each in checkpoint.ledgers}
+    sums: dict[Account, Totals] = {}
+    for _, entries in usage.read_days(broker, days):
+        _add_to(sums, list(ledgers.counted_once(entries, known)))
+    return sums
+
+
+def _add_to(sums: dict[Account, Totals], more: Iterable[tuple[Account, Totals]]) -> None:
+    for account, totals in more:
+        if (so_far := sums.setdefault(account, totals)) is not totals:
+            so_far.add(totals)
 
 
 def _of_jobs(broker: Broker, report: Report) -> Iterator[tuple[str, JobRef, Totals]]:
