@@ -1,7 +1,7 @@
 """Reads whether a pod will end, and the time limits that it and its Job state."""
 
 from podyard.model.duration import Duration
-from podyard.model.meta import Value, epoch_seconds
+from podyard.model.meta import Value
 from podyard.model.pod_manifest import PodManifest
 
 TIME_LIMIT = "podyard/time-limit"
@@ -36,12 +36,7 @@ def lifetime_of(pod: PodManifest) -> Lifetime:
             stated = float(Duration.parse(text))
     if not deadline and not stated:
         return _UNLIMITED if completes else _SERVICE
-    bound = None
-    if pod.spec.node_name:
-        scheduled = pod.status.condition("PodScheduled")
-        at = (scheduled and scheduled.last_transition_time) or metadata.creation_timestamp
-        bound = epoch_seconds(at) if at else None
-    return Lifetime(True, deadline or None, stated, bound)
+    return Lifetime(True, deadline or None, stated, pod.bound)
 
 
 def flaw_in(time_limit: str) -> str | None:
