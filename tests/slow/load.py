@@ -38,6 +38,11 @@ def under_load(installation, urls):
     wait_for(lambda: not load.churn.left_out(), "every pod that fits to be bound", 120)
     wait_for(load.churn.make_way, "every pod that may preempt to be bound", 120)
     auditor.stop()
-    assert (auditor.gaps, auditor.violations, load.churn.gangs.broken_promises) == (0, [], [])
-    assert load.waiters.wrong_answers(auditor.phases) == []
+    faults = {
+        "gaps in the audit": auditor.gaps,
+        "violations": auditor.violations,
+        "broken promises to gangs": load.churn.gangs.broken_promises,
+        "wrong answers": load.waiters.wrong_answers(auditor.phases),
+    }
+    assert not any(faults.values()), faults
     print(f"{load.churn.created} pods, {auditor.binds} binds, {len(load.answers())} outcomes")

@@ -27,6 +27,11 @@ def old(tmp_path_factory):
     return environment
 
 
+@pytest.fixture(autouse=True)
+def _only_gangs_that_the_release_reads(monkeypatch):
+    monkeypatch.setattr(gang_churn, "_KINDS", ("own",))
+
+
 def wait_ready(daemon):
     wait_for(lambda: daemon.request("/readyz")[0] == 200, "/readyz to say yes", 60)
     return daemon
