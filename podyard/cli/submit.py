@@ -172,7 +172,9 @@ def _print_manifests(work: Submission, output: str) -> None:
     if output == "json":
         click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests}))
     else:
-        click.echo(yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False), nl=False)
+        click.echo(
+            yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, allow_unicode=True), nl=False
+        )
 
 
 class _Dumper(yaml.SafeDumper):
