@@ -1,6 +1,5 @@
 """Lets a command act on the cluster with its caller's own kubeconfig, as kubectl does."""
 
-import asyncio
 import functools
 import os
 from collections.abc import Awaitable, Callable
@@ -30,7 +29,9 @@ class CallersCluster(NamedTuple):
 
     def run(self, work: "Callable[[Api], Awaitable[T]]") -> T:
         """Call the work with a client of the API server, and return its result."""
-        from podyard.kube.api import Api  # commands that only ask the daemon start faster
+        import asyncio  # commands that only ask the daemon start faster without these
+
+        from podyard.kube.api import Api
 
         async def connected() -> T:
             path = Path(self.kubeconfig) if self.kubeconfig else None

@@ -21,7 +21,8 @@ from podyard.kube.log_streams import LogStream
 from podyard.tasks import in_thread
 from podyard.text import one_line, printable
 
-Job = Member = dict[str, Any]
+Job = dict[str, Any]
+Member = dict[str, Any]
 
 _MOST_FOLLOWED = 512  # each takes a connection, of the 1,024 files that a process may usually open
 _POLL_SECONDS, _MEMBERS_A_SECOND = 1.0, 1000

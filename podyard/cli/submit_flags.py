@@ -101,7 +101,7 @@ def _mount(text: str) -> Mount:
 
 
 def _flag(
-    names: str, metavar: str, read: Callable[[str], Any] | click.ParamType, text: str, **rest: Any
+    names: str, metavar: str, read: Callable[[str], Any], text: str, **rest: Any
 ) -> click.Option:
     return click.Option(names.split(), metavar=metavar, type=read, help=text, **rest)
 

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from podyard.calls import NoSuchJob
-from podyard.errors import BadInput
+from podyard.errors import BadInput, PodyardError
 from podyard.kube.api import MERGE_PATCH, Api
 from podyard.kube.errors import ApiError
 from podyard.kube.watch import list_all, read_one
@@ -23,6 +22,12 @@ from podyard.text import suggest
 _AT_ONCE = 16
 _TRIES = 3
 _NOT_ENDED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class NotFound(PodyardError):
+    """The cluster has no job of that name."""
+
+    exit_status = 1
 
 
 class Parts(NamedTuple):
@@ -40,7 +45,7 @@ class Parts(NamedTuple):
 
 
 async def find(api: Api, namespace: str, name: str, kind: str) -> Parts:
-    """Return what has this name. `kind` is "job", "gang", "pod" or empty. Raises NoSuchJob."""
+    """Return what has this name. `kind` is "job", "gang", "pod" or empty. Raises NotFound."""
     if kind in ("", "job") and (job := await _read(api, JOBS, namespace, name)):
         own = {"labelSelector": f"batch.kubernetes.io/controller-uid={job.uid}", **_NOT_ENDED}
         whole = workload_of_job(job)
@@ -72,7 +77,7 @@ async def find(api: Api, namespace: str, name: str, kind: str) -> Parts:
         whole = whole_of(named)
         return Parts(whole, [], [] if named.finished else [named], whole.uid == named.uid)
     near = suggest(name, (parts.whole.name for parts in found.values()))
-    raise NoSuchJob(f"there is no {kind or 'job'} {name} in namespace {namespace}{near}")
+    raise NotFound(f"there is no {kind or 'job'} {name} in namespace {namespace}{near}")
 
 
 async def mark(api: Api, parts: Parts, key: str, value: str | None) -> None:
@@ -93,7 +98,7 @@ async def mark(api: Api, parts: Parts, key: str, value: str | None) -> None:
         async with slots:
             await _change(api, "PATCH", _path(target), {"metadata": metadata}, MERGE_PATCH)
 
-    await asyncio.gather(*map(write, [*parts.jobs, *pods]))
+    await asyncio.gather(*map(write, parts.jobs), *map(write, pods))
 
 
 async def delete(api: Api, parts: Parts) -> None:

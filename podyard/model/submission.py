@@ -194,7 +194,7 @@ def _environment(work: Submission) -> list[Manifest]:
     if work.nodes:
         rank = {"valueFrom": {"fieldRef": {"fieldPath": _INDEX}}}
         size = {"value": str(work.nodes)}
-        shared = {
+        shared: dict[str, Manifest] = {
             "NODE_RANK": rank,
             "NNODES": size,
             "NPROC_PER_NODE": {"value": str(work.gpus or 1)},
