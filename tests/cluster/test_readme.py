@@ -36,4 +36,5 @@ def test_the_readmes_commands_work_on_a_sandbox(tmp_path):
             script = ["/bin/sh", "-exc", use]
             done = subprocess.run(script, env=environment, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert all(word in done.stdout for word in ("now", "succeeded", "podyard.bind"))
+    for told in ("vision/big .* waiting", "job/short submitted", "8 GPUs", "vision/big succeeded"):
+        assert re.search(told, done.stdout), done.stdout
