@@ -64,7 +64,7 @@ class _Reader:
         followed: set[asyncio.Task[None]] = set()
         told = False
         while True:
-            members = await in_thread(partial(list, self.caller.members(job)))
+            members: list[Member] = await in_thread(partial(list, self.caller.members(job)))
             for member in sorted(filter(self._wanted, members), key=_order):
                 if member["uid"] in seen:
                     continue
