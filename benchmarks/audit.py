@@ -38,6 +38,23 @@ def left_out(nodes: Sequence[Manifest], pods: Sequence[Manifest]) -> list[str]:
     return [pod["metadata"]["name"] for pod in unbound if fits(tuple(requests(pod).items()))]
 
 
+def device_faults(claims: Sequence[Manifest], pods: Sequence[Manifest]) -> Iterator[str]:
+    """Every device that is given twice, and every bound pod that has none on its node.
+
+    A pool has the name of its node.
+    """
+    given: Counter[tuple[str, str]] = Counter()
+    node_of = {}
+    for status in (claim["status"] for claim in claims if claim["status"].get("allocation")):
+        for result in status["allocation"]["devices"]["results"]:
+            given[result["pool"], result["device"]] += 1
+            node_of |= {each["uid"]: result["pool"] for each in status.get("reservedFor", ())}
+    yield from (f"{device} is given {times} times" for device, times in given.items() if times > 1)
+    for pod in pods:
+        if pod["spec"].get("nodeName") != node_of.get(pod["metadata"]["uid"]):
+            yield f"{pod['metadata']['name']} and its device are not on one node"
+
+
 def requests(pod: Manifest) -> Counter[str]:
     total = Counter(pods=1)
     for container in pod["spec"]["containers"]:

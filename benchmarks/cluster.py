@@ -1,5 +1,6 @@
 """Clusters to measure on. A workload is created once, and each run gets a copy of etcd's data."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from podyard.sandbox.control_plane import ControlPlane
 from podyard.sandbox.scratch import scratch_folder
 
 PODS = "/api/v1/namespaces/default/pods"
+CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 
 _CRDS = Path(__file__).parent.parent / "config/crds"
 _ETCD_FLAGS = [f"--quota-backend-bytes={8 * 2**30}"]  # 150,000 pods come close to the usual 2 GiB
@@ -50,6 +52,8 @@ class Cluster:
         everyone = [*pods, *others]
         found = audit.faults(nodes, everyone)
         found += [f"{name} fits but is not bound" for name in audit.left_out(nodes, everyone)]
+        if any("resourceClaims" in pod["spec"] for pod in pods):
+            found += audit.device_faults(await self.read(CLAIMS), pods)
         if found:
             raise Failed(f"the audit found {len(found)} faults, such as: {found[0]}")
         return pods
@@ -63,12 +67,21 @@ def crds() -> list[Manifest]:
 async def snapshot(workload: Workload) -> AsyncIterator[Path]:
     """The data of a cluster that holds the workload and podyard's CRDs."""
     with scratch_folder() as folder:
-        with ControlPlane(etcd_flags=_ETCD_FLAGS) as plane:
+        controllers = ["resourceclaim-controller"] if workload.devices else []
+        with ControlPlane(controllers, etcd_flags=_ETCD_FLAGS) as plane:
             async with administrator(plane) as api:
-                for manifests in (crds(), workload.nodes, workload.pods):
+                for manifests in (crds(), workload.nodes, workload.devices, workload.pods):
                     await create_all(api, manifests)
+                if workload.devices:
+                    await _until_claims_are_made(Cluster(plane, api))
             plane.end_as_snapshot(folder / "etcd")
         yield folder / "etcd"
+
+
+async def _until_claims_are_made(cluster: Cluster) -> None:
+    async with asyncio.timeout(10 * PATIENCE_SECONDS):
+        while not all("resourceClaimStatuses" in p["status"] for p in await cluster.read(PODS)):
+            await until_calm(cluster.plane.pids)
 
 
 @asynccontextmanager

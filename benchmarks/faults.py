@@ -32,7 +32,7 @@ def main(faults: int, seed: int, only: str, crowd: int, logs: Path) -> None:
     began = time.monotonic()
     folder = logs / time.strftime("%Y%m%d-%H%M%S", time.gmtime())
     say = partial(click.echo, err=True)
-    figures = run_faults(seed, faults, crowd=crowd, only=only, logs=folder, say=say)
+    figures = run_faults(seed, faults, crowd=crowd, only=only, logs=folder, say=say, devices=True)
     click.echo(json.dumps({**figures, "seconds": round(time.monotonic() - began)}, indent=2))
     if figures["broken promises"]:
         raise click.ClickException("a promise was broken")

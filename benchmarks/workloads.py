@@ -1,14 +1,16 @@
 """What is on the cluster when a scheduler is launched. Every contender gets the same manifests."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from podyard.sandbox import devices
 from podyard.sandbox.cluster import Manifest
 from podyard.sandbox.nodes import ZONE, node
 
 SCHEDULER_NAME = "podyard"
 PODS_PER_NODE = 16
 APPS = 10
+DEVICES_PER_NODE = 8
 
 _NODE = {"cpu": str(PODS_PER_NODE), "memory": "64Gi"}
 _POD = {"cpu": "1", "memory": "2Gi"}
@@ -19,6 +21,7 @@ class Workload:
     nodes: list[Manifest]
     pods: list[Manifest]
     all_fit: bool = True
+    devices: Sequence[Manifest] = ()  # the objects of dynamic resource allocation
 
 
 def plain(nodes: int, pods: int = 0) -> Workload:
@@ -45,6 +48,21 @@ def anti_affine(nodes: int, pods: int) -> Workload:
         return {"affinity": {"podAntiAffinity": required}}
 
     return _apps(nodes, pods, rule)
+
+
+def with_devices(nodes: int, pods: int) -> Workload:
+    """Nodes with 8 devices, and pods that each claim one from a template."""
+    request = {"name": "gpu", "exactly": {"deviceClassName": devices.DRIVER}}
+    template = {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaimTemplate",
+        "metadata": {"name": "gpu", "namespace": "default"},
+        "spec": {"spec": {"devices": {"requests": [request]}}},
+    }
+    slices = (devices.resource_slice(node_name(n), DEVICES_PER_NODE) for n in range(nodes))
+    claims = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+    waiting = [pod(f"pod-{n:05}", _POD, resourceClaims=claims) for n in range(pods)]
+    return Workload(_nodes(nodes), waiting, devices=[devices.device_class(), template, *slices])
 
 
 def too_large(nodes: int, pods: int) -> Workload:

@@ -30,10 +30,17 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # These say which extended resources come from DRA. podyard runs without this too.
+  # These allocate devices (DRA). Without them, only the pods that need devices wait.
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses]
+    resources: [deviceclasses, resourceslices, resourceclaimtemplates, devicetaintrules]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list, watch, create, patch, update]
+  # From Kubernetes 1.36, writing an allocation takes the second as well.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
+    verbs: [patch]
   # A check of manifests reads these to see each pod as it would be made. It warns without them.
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]

@@ -17,6 +17,7 @@ from podyard.daemon.api.usage_transfer import UsageTransfer
 from podyard.daemon.api.work_queues import WorkQueueRoutes
 from podyard.daemon.binding.binder import Binder
 from podyard.daemon.binding.cycle import BindingCycle
+from podyard.daemon.binding.devices import DevicesStage
 from podyard.daemon.binding.dry_run import DryRunStage
 from podyard.daemon.binding.extender_call import ExtenderCallStage
 from podyard.daemon.binding.extender_waker import ExtenderWaker
@@ -72,10 +73,11 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     victims = VictimsStage(cycle)
     grants = GrantsStage(cycle)
     takeover = Takeover(context, cycle.throttle)
+    devices = DevicesStage(cycle, takeover)
     stuck_record = StuckRecordStage(cycle, binder, takeover)
     quotas = context.watch_optional(RESOURCE_QUOTAS)
-    gang_permit = GangPermitStage(cycle, earlier=[grants, stuck_record])
-    writing = [victims, grants, stuck_record, gang_permit, binder]
+    gang_permit = GangPermitStage(cycle, earlier=[grants, devices, stuck_record])
+    writing = [victims, grants, devices, stuck_record, gang_permit, binder]
     dry_run = context.settings.dry_run
     cycle.stages = [DryRunStage(cycle)] if dry_run else writing
 

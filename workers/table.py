@@ -8,6 +8,7 @@ from podyard.workers.tasks.bind import BIND
 from podyard.workers.tasks.check import CHECK
 from podyard.workers.tasks.delegate.step import DELEGATE
 from podyard.workers.tasks.delegate.withdrawal import RELEASE
+from podyard.workers.tasks.devices import WRITE_CLAIMS
 from podyard.workers.tasks.dry_run_bind import DRY_RUN_BIND
 from podyard.workers.tasks.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN
 from podyard.workers.tasks.preempt import PREEMPT
@@ -26,6 +27,7 @@ _ALL: tuple[Task[Any, Any], ...] = (
     STAGE,
     PREEMPT,
     REQUEST_VOLUMES,
+    WRITE_CLAIMS,
     DELEGATE,
     RELEASE,
     SAVE,

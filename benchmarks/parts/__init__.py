@@ -16,6 +16,7 @@ PARTS = {
     "plain": races.plain,
     "spread": races.spread,
     "anti-affinity": races.anti_affinity,
+    "devices": races.devices,
     "alibaba": races.alibaba_trace,
     "latency": latency.measure,
     "engine": engine.measure,

@@ -39,6 +39,12 @@ async def anti_affinity(plan: Plan, sheet: Sheet) -> None:
     await _compare(plan, sheet, workloads.anti_affine(plan.nodes, plan.pods), 4)
 
 
+async def devices(plan: Plan, sheet: Sheet) -> None:
+    """A race with pods that each claim a device, on a tenth of the nodes."""
+    nodes = max(plan.nodes // 10, -(-plan.burst // workloads.DEVICES_PER_NODE))
+    await _compare(plan, sheet, workloads.with_devices(nodes, plan.burst), 1.4)
+
+
 async def alibaba_trace(plan: Plan, sheet: Sheet) -> None:
     """A race on Alibaba's GPU trace, until no waiting pod fits any node."""
     results = await _compare(plan, sheet, alibaba.workload(plan.alibaba, plan.nodes), 4)

@@ -7,7 +7,7 @@ has to ask whether an allocation is still its own.
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -93,6 +93,7 @@ class BindingCycle(Component):
         self.batch_size = max(1, min(_LARGEST_BATCH, int(context.settings.api.qps)))
         self.throttle = Throttle(context, self.batch_size)
         self.attempts: dict[str, Attempt] = {}  # by UID
+        self.on_ended: list[Callable[[Allocation], None]] = []  # whatever stage it was in
         self._preemptors: set[str] = set()  # the UIDs of pending pods that have been nominated
         context.scheduler.on_allocation_ended = self._allocation_ended
         context.pods.subscribe(self._pod_changed, self._pod_changed)
@@ -175,6 +176,8 @@ class BindingCycle(Component):
     def _allocation_ended(self, allocation: Allocation) -> None:
         if attempt := self.attempts.pop(allocation.pod.uid, None):
             self._leave(attempt)
+        for call in self.on_ended:
+            call(allocation)
 
 
 def _first_to_apply(stages: Sequence[Stage], attempt: Attempt) -> Stage:

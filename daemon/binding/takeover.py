@@ -66,10 +66,10 @@ class Takeover(Component):
             # The Lease may have been restored from another cluster, whose versions mean nothing.
             log.warning("taking over as after a crash, since the watch is behind the Lease's mark")
             context.leadership.handover = LeaseHandover(clean=False)
-        newest_node = await _with_retries(lambda: newest_version(context.api, NODES))
+        newest_node = await with_retries(lambda: newest_version(context.api, NODES))
         while context.nodes.version < newest_node:  # a bind may be on its way to a node new to us
             await wait_for_event(context.changed, _PATIENCE)
-        barrier = await _with_retries(lambda: pods.current_version(context.api))
+        barrier = await with_retries(lambda: pods.current_version(context.api))
         left = await self._reset_suspects(barrier)
         if left:
             log.warning("holding back room for pods that are not reset yet", pods=len(left))
@@ -103,7 +103,7 @@ class Takeover(Component):
         """
         if self._old(barrier):
             await asyncio.sleep(_PATIENCE / 2)
-        return min(barrier, await _with_retries(lambda: newest_version(self._context.api, PODS)))
+        return min(barrier, await with_retries(lambda: newest_version(self._context.api, PODS)))
 
     def _old(self, barrier: int) -> list[Pod]:
         """Return the pods that the last leader could have been binding as they are now."""
@@ -149,7 +149,8 @@ class Takeover(Component):
             self._context.changed.set()
 
 
-async def _with_retries(ask: Callable[[], Awaitable[int]]) -> int:
+async def with_retries(ask: Callable[[], Awaitable[int]]) -> int:
+    """Ask the API server for a version until it answers."""
     failures = 0
     while True:
         try:

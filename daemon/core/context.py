@@ -11,13 +11,14 @@ from prometheus_client import Metric
 
 from podyard.broker.connection import Broker
 from podyard.daemon.core.arrivals import Arrivals
+from podyard.daemon.core.device_watches import DeviceWatches
 from podyard.daemon.core.dispatch import Dispatcher
 from podyard.daemon.leader.leadership import Leadership
 from podyard.kube.api import Api
 from podyard.kube.events import PodEvent, Severity
 from podyard.kube.informer import Informer, OptionalInformer
 from podyard.logs import Log
-from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS, Kind, T
+from podyard.model.kinds import JOBS, NODES, PLACEMENT_KINDS, PODS, Kind, T
 from podyard.model.node import Node, NodeAnnotations
 from podyard.model.pod import Pod
 from podyard.scheduler.scheduler import Scheduler
@@ -68,7 +69,9 @@ class DaemonContext:
         leadership.on_change(self.changed.set)
         self.jobs = self.watch_optional(JOBS)
         self.jobs.subscribe(self.scheduler.observe, self.scheduler.forget)
-        self.watch_optional(DEVICE_CLASSES).subscribe(self.scheduler.observe, self.scheduler.forget)
+        self.devices = DeviceWatches(api, self.scheduler)
+        self.informers |= {informer.kind.path: informer for informer in self.devices.all}
+        self.pods.subscribe(self.devices.see, lambda _: None)
 
     def watch_optional(self, kind: Kind[T]) -> OptionalInformer[T]:
         """Add an informer, as a component is built. No trouble with its kind stops other work."""

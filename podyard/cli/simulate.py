@@ -21,7 +21,7 @@ from podyard.manifests.manifest import (
     runtime_kinds_for,
 )
 from podyard.model.kinds import (
-    DEVICE_CLASSES,
+    DEVICE_KINDS,
     JOBS,
     NODES,
     PLACEMENT_KINDS,
@@ -44,7 +44,7 @@ _LIVE_KINDS = (
     *PLACEMENT_KINDS,
     *POLICY_KINDS,
     JOBS,
-    DEVICE_CLASSES,
+    *DEVICE_KINDS,
     *_GROUP_KINDS,
     TRIGGERS,
     PLANS,
@@ -214,7 +214,9 @@ async def _read_cluster(settings: Settings, more: Iterable[Kind[Any]], warnings:
 
 
 def _matters(kind: Kind[Any], live: Live) -> bool:
-    if kind is DEVICE_CLASSES:  # they can back only a resource that no node offers
+    if kind in DEVICE_KINDS:  # they serve only claims, and resources that no node offers
+        if any(pod.devices and pod.devices.claims for pod in live[PODS]):
+            return True
         offered = {name for node in live[NODES] for name in node.allocatable}
         return any(name not in offered for pod in live[PODS] for name, _ in pod.shape.requests)
     if kind in (TRIGGERS, PLANS):

@@ -84,7 +84,6 @@ class Api:
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={
                 "User-Agent": f"podyard/{__version__}",
-                "Accept": f"{JSON}, */*",
                 "Accept-Encoding": "identity" if local else "gzip",
             },
             read_bufsize=2**20,
@@ -141,6 +140,7 @@ class Api:
         query: Query | None = None,
         content_type: str = JSON,
         timeout: float | None = None,
+        accept: str = f"{JSON}, */*",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Make one attempt, and yield the reply unread. The rate limit does not apply."""
         if self._read_only and method != "GET" and not path.startswith(_REVIEWS):
@@ -154,7 +154,7 @@ class Api:
                 credentials.server + path,
                 params=query,
                 data=data,
-                headers=[("Content-Type", content_type), *credentials.headers],
+                headers=[("Content-Type", content_type), ("Accept", accept), *credentials.headers],
                 ssl=credentials.tls,
                 server_hostname=credentials.tls_server_name,
                 proxy=credentials.proxy,

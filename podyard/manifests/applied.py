@@ -33,6 +33,7 @@ from podyard.manifests.workloads import (
     pinned,
     workloads_of,
 )
+from podyard.model.devices.needs import imagined
 from podyard.model.gang import PodGroup
 from podyard.model.inheritance import with_job
 from podyard.model.kinds import PRIORITY_CLASSES, Kind
@@ -47,6 +48,7 @@ Live = Mapping[Kind[Any], Sequence[Any]]
 
 _NAMES = {kind: name for name, kind in KINDS.items()}
 _CLAIM, _VOLUME = "PersistentVolumeClaim", "PersistentVolume"
+_KEEP_STATUS = _CLAIM, _VOLUME, "ResourceClaim"
 # Other kinds go first. Workloads count the nodes and pods that there are, and take names that
 # StatefulSets have left. Budgets count all the pods.
 _APPLY_ORDER = dict.fromkeys(WORKLOAD_KINDS, 3) | {
@@ -151,7 +153,7 @@ class AppliedManifests:
             self._add_node(manifest)
         elif kind == "Namespace":
             self._add_namespace(body)
-        elif kind in (_CLAIM, _VOLUME) and manifest.key in self.objects and not manifest.stored:
+        elif kind in _KEEP_STATUS and manifest.key in self.objects and not manifest.stored:
             pass  # applying it again would not undo its binding
         else:
             if kind == _CLAIM and not manifest.stored:
@@ -334,7 +336,9 @@ class AppliedManifests:
             pod = replace(pod, created=self.now)
             self._undated.add(_key(pod))
         if pod.needs_node:
-            pod = replace(pod, scheduler=self._settings.scheduler_name)
+            pod = replace(
+                pod, scheduler=self._settings.scheduler_name, devices=imagined(pod.devices)
+            )
             for claim in completion.ephemeral_claims(body):
                 self._make_claim(claim)
             if refusal:

@@ -15,13 +15,13 @@ from podyard.manifests.files import Found, Origin
 from podyard.manifests.operators import OPERATORS, trainer
 from podyard.manifests.outlines import ANY_KIND, OUTLINES
 from podyard.model.decoding import normalized
-from podyard.model.kinds import DEVICE_CLASSES, PLACEMENT_KINDS, POD_GROUPS, Kind
+from podyard.model.kinds import DEVICE_KINDS, PLACEMENT_KINDS, POD_GROUPS, Kind
 from podyard.model.planning import PLANS, TRIGGERS
 from podyard.text import counted, suggest
 
 Key = tuple[str, str, str]  # kind, namespace, name
 
-_BUILT_IN: tuple[Kind[Any], ...] = (*PLACEMENT_KINDS, DEVICE_CLASSES)
+_BUILT_IN: tuple[Kind[Any], ...] = (*PLACEMENT_KINDS, *DEVICE_KINDS)
 KINDS = {kind.name: kind for kind in _BUILT_IN}
 _CUSTOM: tuple[Kind[Any], ...] = (*POD_GROUPS.values(), TRIGGERS, PLANS)
 # By name and group, as in PodGroup.scheduling.volcano.sh, since several may share a name.
@@ -75,7 +75,7 @@ _OUTLINES = (
 _UNKNOWN_JUDGED = 20  # fields of one object
 _CLUSTER_WIDE = re.compile(
     r"Node|Namespace|PersistentVolume|\w+Class|CSINode|CSIDriver|VolumeAttachment"
-    r"|ClusterTrainingRuntime"
+    r"|ClusterTrainingRuntime|ResourceSlice|DeviceTaintRule"
 )
 # Kinds that are common beside workloads and have no bearing on them, so need no mention.
 _HARMLESS = re.compile(

@@ -11,6 +11,7 @@ from podyard.manifests.fields import Json
 from podyard.manifests.files import Origin
 from podyard.manifests.manifest import Manifest, manifests_of
 from podyard.manifests.workloads import Workload
+from podyard.model.devices.needs import imagined
 from podyard.model.inheritance import with_job
 from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod, decode_pod
@@ -61,7 +62,7 @@ def pod_of(body: Json) -> PodRequest:
         made = {"metadata": metadata, "spec": with_label_keys(spec, metadata.get("labels", {}))}
         pod = with_job(decode_pod(msgspec.json.encode(made)), job.as_job() if job else None)
         check_time_limit(pod, warnings)
-        return PodRequest(pod, copies, warnings)
+        return PodRequest(replace(pod, devices=imagined(pod.devices)), copies, warnings)
     except (AdmissionError, ValueError) as error:
         raise manifest.error(error) from None
 

@@ -8,7 +8,9 @@ import msgspec
 
 from podyard.model import storage, storage_drivers
 from podyard.model.budget import decode_budget
-from podyard.model.device_class import decode_device_class
+from podyard.model.devices.claims import decode_claim, decode_template
+from podyard.model.devices.classes import decode_device_class, decode_taint_rule
+from podyard.model.devices.slices import decode_slice
 from podyard.model.dialects.registry import DIALECTS
 from podyard.model.job import decode_job
 from podyard.model.namespace import decode_namespace
@@ -50,8 +52,24 @@ NODES = Kind("Node", "nodes", decode_node)
 NAMESPACES = Kind("Namespace", "namespaces", decode_namespace)
 BUDGETS = Kind("PodDisruptionBudget", "poddisruptionbudgets", decode_budget, "policy/v1")
 JOBS = Kind("Job", "jobs", decode_job, "batch/v1")  # optional
-# Optional, and read only for the extended resources that they back.
-DEVICE_CLASSES = Kind("DeviceClass", "deviceclasses", decode_device_class, "resource.k8s.io/v1")
+
+# Those of dynamic resource allocation are optional.
+_DRA = "resource.k8s.io/v1"
+DEVICE_CLASSES = Kind("DeviceClass", "deviceclasses", decode_device_class, _DRA)
+RESOURCE_SLICES = Kind("ResourceSlice", "resourceslices", decode_slice, _DRA)
+RESOURCE_CLAIMS = Kind("ResourceClaim", "resourceclaims", decode_claim, _DRA)
+CLAIM_TEMPLATES = Kind("ResourceClaimTemplate", "resourceclaimtemplates", decode_template, _DRA)
+TAINT_RULES = tuple(
+    Kind("DeviceTaintRule", "devicetaintrules", decode_taint_rule, _DRA + stage)
+    for stage in ("", "beta2", "alpha3")
+)
+DEVICE_KINDS: tuple[Kind[Any], ...] = (
+    DEVICE_CLASSES,
+    RESOURCE_SLICES,
+    RESOURCE_CLAIMS,
+    CLAIM_TEMPLATES,
+    *TAINT_RULES,
+)
 
 VOLUME_CLAIMS = Kind("PersistentVolumeClaim", "persistentvolumeclaims", storage.decode_claim)
 VOLUMES = Kind("PersistentVolume", "persistentvolumes", storage.decode_volume)

@@ -71,6 +71,12 @@ class Node(Value, frozen=True):
     ailing_devices: tuple[tuple[str, int], ...] = ()
     maintenance: tuple[Window, ...] = ()  # in order and apart; past ones too
     maintenance_flaw: str = ""  # why its annotation cannot be read, which closes the node
+    # The part of `allocatable` that the scheduler has added for the devices of ResourceSlices.
+    devices: tuple[tuple[str, int], ...] = ()
+
+    def reported(self, resource: str) -> int:
+        """Return how much of the resource the kubelet itself offers."""
+        return self.allocatable.get(resource, 0) - dict(self.devices).get(resource, 0)
 
     def same_as(self, other: "Node") -> bool:
         """Return whether the two are equal in all that the node table holds."""

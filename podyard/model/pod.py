@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from podyard.model import kept
 from podyard.model.decoding import decode
+from podyard.model.devices.needs import PodDevices, devices_of
 from podyard.model.dialects.registry import membership_of
 from podyard.model.gang import Membership
 from podyard.model.lifetime import Lifetime, lifetime_of
@@ -56,6 +57,7 @@ class Pod(Value, frozen=True):
     ended: float | None = None  # when its last container did, if it has finished
     grace_period: int = 30  # its terminationGracePeriodSeconds
     tracked: bool = False  # the Job controller will count its end
+    devices: PodDevices | None = None
     bound: float | None = None  # when it got its node
     exit: Exit | None = None
 
@@ -111,12 +113,13 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
         for k, v in metadata.annotations.items()
         if k.startswith("podyard/") or k in MARKS or k in kept.ON_PODS
     }
+    shape = shape_of(manifest, unknown)
     return Pod(
         uid=metadata.uid,
         namespace=namespace,
         name=metadata.name,
         version=metadata.version,
-        shape=shape_of(manifest, unknown),
+        shape=shape,
         labels=labels,
         annotations=annotations,
         controller=controller,
@@ -146,6 +149,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
         exit=exit_of(manifest),
         bound=manifest.bound,
         grace_period=spec.termination_grace_period_seconds,
+        devices=devices_of(manifest, shape.requests),
     )
 
 

@@ -47,6 +47,14 @@ class Named(Wire, frozen=True):
     name: str = ""
 
 
+class ClaimEntry(Wire, frozen=True):
+    """An entry of `resourceClaims` or its status, or the status of the extended resources."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class SchedulingGroup(Wire, frozen=True):
     """How a pod joins one of Kubernetes' own PodGroups."""
 
@@ -80,7 +88,7 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[ClaimEntry, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     host_network: bool = False
     host_users: bool = True
@@ -119,6 +127,8 @@ class PodStatus(Wire, frozen=True):
     resources: Resources | None = None
     allocated_resources: dict[str, Quantity] | None = None
     node_allocatable_resource_claim_statuses: tuple[NodeResourceClaim, ...] = ()
+    resource_claim_statuses: tuple[ClaimEntry, ...] = ()
+    extended_resource_claim_status: ClaimEntry | None = None
 
     @property
     def ended(self) -> float | None:

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from podyard.model.constraints import Affinity, Port, Spread, Toleration
+from podyard.model.devices.needs import DeviceNeeds
 from podyard.model.features import features_needed
 from podyard.model.meta import Pairs, Value, pairs
 from podyard.model.pod_manifest import PodManifest
@@ -24,10 +25,15 @@ class Shape(Value, frozen=True, cache_hash=True):
     host_ports: tuple[Port, ...] = ()
     volumes: tuple[Volume, ...] = ()
     images: tuple[str, ...] = ()
-    claims_devices: bool = False
+    devices: DeviceNeeds | None = None  # the scheduler fills it in, from the pod's claims
     node_features: tuple[str, ...] = ()  # that its node must declare
     unknown_fields: tuple[str, ...] = ()  # that may bear on placement; only while it is unbound
     unreadable: str = ""  # the first field that had to be left out
+
+    @property
+    def claims_devices(self) -> bool:
+        """Return whether it needs dynamic resource allocation."""
+        return self.devices is not None
 
 
 def shape_of(pod: PodManifest, unknown_fields: tuple[str, ...] = ()) -> Shape:
@@ -44,7 +50,6 @@ def shape_of(pod: PodManifest, unknown_fields: tuple[str, ...] = ()) -> Shape:
             host_ports=tuple(p for c in lasting for p in c.ports if p.host_port > 0),
             volumes=tuple(volume for volume in spec.volumes if volume.limits_placement),
             images=tuple(c.image for c in spec.init_containers + spec.containers),
-            claims_devices=bool(spec.resource_claims),
             node_features=features_needed(spec),
             unknown_fields=unknown_fields,
         )

@@ -208,6 +208,7 @@ class ControlPlane:
             "--leader-elect=false",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
+            *(flag for flag in self._api_flags if flag.startswith("--feature-gates")),
             f"--flex-volume-plugin-dir={self.folder}/flex",  # or it makes one under /usr
         )
 

@@ -135,8 +135,11 @@ class Kubelet:
         admitted = self._admitted_pods[node.name][item.uid] = _AdmittedPod(
             self._api, item.pod, item.spec
         )
+        said = item.pod.devices
         for resource, amount in admitted.requests.items():
             capacity = node.allocatable.get(resource, 0)
+            if not capacity and "/" in resource and said and said.extended_claim:
+                continue  # a ResourceClaim serves it
             if used[resource] + amount > capacity:
                 admitted.life.fail(
                     f"OutOf{resource}",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from podyard.sandbox import devices
 from podyard.sandbox.programs import KUBERNETES_VERSION
 
 GPU = "nvidia.com/gpu"
@@ -11,7 +12,9 @@ ZONE = "topology.kubernetes.io/zone"
 ZONES = ("zone-a", "zone-b", "zone-c")
 
 _CPU_NODE = {"cpu": "16", "memory": "64Gi"}
-_GPU_NODE = {"cpu": "32", "memory": "128Gi", GPU: "4"}
+_DRA_NODE = {"cpu": "32", "memory": "128Gi"}
+_GPU_NODE = _DRA_NODE | {GPU: "4"}
+_GPU_TAINT = {"key": GPU, "effect": "NoSchedule"}
 
 
 def sandbox_nodes(cpu_nodes: int, gpu_nodes: int) -> list[dict[str, Any]]:
@@ -19,6 +22,14 @@ def sandbox_nodes(cpu_nodes: int, gpu_nodes: int) -> list[dict[str, Any]]:
     return [node(f"cpu-{n + 1}", n, _CPU_NODE) for n in range(cpu_nodes)] + [
         node(f"gpu-{n + 1}", n, _GPU_NODE) for n in range(gpu_nodes)
     ]
+
+
+def dra_objects(count: int) -> list[dict[str, Any]]:
+    """Return so many nodes whose GPUs are allocated through claims, with their slices and class."""
+    names = [f"dra-{n + 1}" for n in range(count)]
+    tainted = {"spec": {"taints": [_GPU_TAINT]}}
+    nodes = [node(name, number, _DRA_NODE) | tainted for number, name in enumerate(names)]
+    return [*nodes, *map(devices.resource_slice, names), devices.device_class()] if count else []
 
 
 def node(name: str, number: int, size: Mapping[str, str]) -> dict[str, Any]:
@@ -37,7 +48,7 @@ def node(name: str, number: int, size: Mapping[str, str]) -> dict[str, Any]:
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {"name": name, "labels": labels},
-        "spec": {"taints": [{"key": GPU, "effect": "NoSchedule"}] if GPU in size else []},
+        "spec": {"taints": [_GPU_TAINT] if GPU in size else []},
         "status": {
             "capacity": capacity,
             "allocatable": capacity,

@@ -259,6 +259,8 @@ class Scheduler:
     def volumes_bound(self, uid: str) -> Allocation:
         """Record that the pod's volumes are bound, and return its allocation as it now is."""
         old, pod = self._cluster.allocations[uid], self._backlog.pending[uid]
+        if old.device_grants:  # they are among its requests
+            pod = replace(pod, shape=old.pod.shape)
         return self._cluster.put(
             replace(old, pod=pod, kind=AllocationKind.BIND, volumes_bound=True)
         )

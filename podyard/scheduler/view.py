@@ -18,6 +18,7 @@ from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.queries import line, shares
 from podyard.scheduler.queries.check.shortages import Shortages
+from podyard.scheduler.queries.devices import DeviceQueries
 from podyard.scheduler.queries.explain import explain
 from podyard.scheduler.queries.explain.job import explain_job
 from podyard.scheduler.queries.explain.reservations import blocked_reservations
@@ -70,6 +71,7 @@ class SchedulerView:
         self.unseen_jobs: Mapping[str, tuple[str, str]] = backlog.owners.unseen
         self._shortages = Shortages(cluster)
         self.capacity = NodeQueries(cluster)
+        self.devices = DeviceQueries(cluster)
         self.what_if = WhatIfQueries(cluster)
         self.extender = ExtenderQueries(backlog)
 
@@ -88,7 +90,8 @@ class SchedulerView:
         return self._cluster.place_of(uid)
 
     def with_job(self, pod: Pod) -> Pod:
-        """Return a pod that came from a watch or a request with what it inherits from its Job."""
+        """Return a pod that came from a watch or a request with its Job's marks and its devices."""
+        pod = self._backlog.devices.derive(pod)
         return self._cluster.with_bounded_priority(self._backlog.owners.derive(pod))
 
     def nomination(self, uid: str) -> Allocation | None:
@@ -187,7 +190,7 @@ class SchedulerView:
         """Work out afresh why any pod waits, and what would let it start, in bounded steps."""
         if pod.uid in self.pending:
             yield from self.update_forecast()
-        return (yield from explain.explain(self._backlog, pod))
+        return (yield from explain.explain(self._backlog, self._backlog.devices.derive(pod)))
 
     def explain_job(self, pod: Pod) -> Steps[JobExplanation]:
         """Work out the same for the whole job whose next pod to start is this one."""
@@ -207,7 +210,7 @@ class SchedulerView:
 
     def never_fits(self, pod: Pod) -> NeverFits | None:
         """Return why a pod of any scheduler, or the gang that it waits for, could never fit."""
-        return self._shortages.verdict(pod)
+        return self._shortages.verdict(self._backlog.devices.derive(pod))
 
     def volume_trouble(self, pods: Iterable[Pod]) -> str | None:
         """Return the first fault in the pods' claims that no free capacity would cure."""

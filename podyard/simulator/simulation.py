@@ -13,7 +13,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
-from podyard.simulator import binding
+from podyard.simulator import binding, devices
 from podyard.simulator.sets import SimulatedSets
 
 
@@ -51,6 +51,8 @@ class Simulation:
         for item in objects:
             self._scheduler.observe(item)
             self._sets.observe(item)
+        while self.view.devices.catching_up:
+            self._scheduler.update_queue()
         self._pending = sorted(self.view.pending.values(), key=lambda pod: pod.version)
         self._refused = refused
         for pod in self._pending:
@@ -123,6 +125,7 @@ class Simulation:
 
     def _evict(self, victim: Pod) -> None:
         self._scheduler.forget(victim)
+        devices.release(self._scheduler, victim)
         for budget in list(self.view.objects(DisruptionBudget).values()):
             if budget.covers(victim) and not victim.terminating:
                 self._scheduler.observe(replace(budget, allowed=max(budget.allowed - 1, 0)))

@@ -12,13 +12,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from podyard.errors import BadInput
+from podyard.model.devices.needs import imagined
 from podyard.model.duration import Duration
 from podyard.model.pod import Pod
 from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.expired_gang import ExpiredGang
 from podyard.settings.schema import Settings
-from podyard.simulator import binding
+from podyard.simulator import binding, devices
 from podyard.simulator.sets import SimulatedSets
 from podyard.simulator.volumes import Volumes
 
@@ -179,6 +180,8 @@ class Timeline:
             pod = replace(pod, lifetime=lifetime)
         for grant in allocation.volume_grants:
             self._volumes.bind(grant)
+        for claimed in allocation.device_grants:
+            pod = devices.allocate(self.scheduler, pod, claimed)
         self.runs[pod.uid].backfilled = self._view.is_backfill(allocation)
         self._start(replace(pod, node=allocation.node, started=self._now, phase="Running"))
 
@@ -186,6 +189,8 @@ class Timeline:
         run, start = self.runs[pod.uid], pod.started or 0
         run.node, run.started = pod.node, start
         self.scheduler.observe(pod)
+        if pod.devices:  # they count in its use
+            run.pod = replace(run.pod, shape=self._view.bound[pod.uid].shape, devices=pod.devices)
         self._sets.observe(pod, start)
         if self._view.is_overdue(pod):  # its node has not let it go, and may never do so
             return
@@ -235,6 +240,7 @@ class Timeline:
         run.ended, run.reason, pod = self._now, reason, run.pod
         self._sets.forget(pod)
         self._volumes.release(pod)
+        devices.release(self.scheduler, pod)
         if reason:
             self.scheduler.forget(pod)
             return
@@ -256,6 +262,7 @@ class Timeline:
             started=None,
             phase="Pending",
             created=self._now,
+            devices=imagined(ended.devices, afresh=True),
             scheduler=self._settings.scheduler_name,
         )
         self._volumes.hand_on(ended, successor)

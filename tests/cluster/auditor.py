@@ -9,7 +9,7 @@ import http.client
 import threading
 import time
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from kubernetes.utils import parse_quantity
 
@@ -59,6 +59,7 @@ class PodState(NamedTuple):
     requests: dict | None  # None unless it holds room
     nominated: str | None  # the node, if the pod is podyard's
     preempted: bool  # by podyard
+    claims: tuple = ()  # the namespace and name of each ResourceClaim
 
     @classmethod
     def of(cls, pod):
@@ -88,9 +89,6 @@ class NodeState(NamedTuple):
         return cls(node["metadata"]["name"], allocatable_of(node))
 
 
-_STATE_OF = {PODS: PodState.of, NODES: NodeState.of}
-
-
 def audit_evictions(pods):
     """Return the victims' names by what came of their eviction, given pod states in order.
 
@@ -116,6 +114,8 @@ def audit_evictions(pods):
 
 
 class Auditor:
+    state_of: ClassVar = {PODS: PodState.of, NODES: NodeState.of}  # what it watches
+
     def __init__(self, kube):
         self.violations = []
         self.binds = 0
@@ -125,11 +125,11 @@ class Auditor:
         self.gaps = 0  # times that a watch could not be resumed, so that some steps went unseen
         self._kube = kube
         self._steps = []
-        self._seen = {PODS: 0, NODES: 0}
+        self._seen = dict.fromkeys(self.state_of, 0)
         self._done = threading.Event()
 
     def __enter__(self):
-        for path in (PODS, NODES):
+        for path in self.state_of:
             self._relist(path)
             threading.Thread(target=self._follow, args=[path], daemon=True).start()
         return self
@@ -165,7 +165,7 @@ class Auditor:
         self._note(path, version_of(found), "LISTED", found["items"])
 
     def _note(self, path, version, change, items):
-        self._steps.append((version, time.time(), change, path, [*map(_STATE_OF[path], items)]))
+        self._steps.append((version, time.time(), change, path, [*map(self.state_of[path], items)]))
         self._seen[path] = version
 
     def _follow(self, path):
@@ -179,7 +179,7 @@ class Auditor:
                         self._relist(path)
                         break
                     self._note(path, version_of(item), change, [item])
-                    if item["spec"].get("nodeName"):
+                    if path == PODS and item["spec"].get("nodeName"):
                         self.seen_bound.add(item["metadata"]["uid"])
             except (OSError, ValueError, Refused, http.client.HTTPException):
                 self._done.wait(0.05)  # the API server is restarting
@@ -187,8 +187,10 @@ class Auditor:
     def _replay(self):
         nodes, unbound, residents, pods = {}, set(), defaultdict(dict), []
         for version, _, change, path, states in self.history():
+            self._step(version, change, path, states)
             if path == NODES:
                 nodes |= dict(states)
+            if path != PODS:
                 continue
             pods += (
                 [pod._replace(nominated=None) for pod in states] if change == "DELETED" else states
@@ -209,6 +211,9 @@ class Auditor:
             for pod in landed:
                 self._judge(version, pod, nodes, residents)
         self.evictions = audit_evictions(pods)
+
+    def _step(self, version, change, path, states):
+        """Follow one step of the replay, for an auditor that watches more."""
 
     def _judge(self, version, pod, nodes, residents):
         self.binds += 1

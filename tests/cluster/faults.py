@@ -15,13 +15,15 @@ import signal
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import partial
 
 from tests.cluster import gang_churn, hostile, rivals
 from tests.cluster.auditor import WASTED
 from tests.cluster.churn import CHURN_PODS, Churn
+from tests.cluster.device_auditor import DeviceAuditor
+from tests.cluster.device_churn import DeviceChurn
 from tests.cluster.kube import QUICK_DELETES
 from tests.cluster.proxy import Fault
 from tests.cluster.redis_pair import RedisPair
@@ -130,10 +132,12 @@ class Saboteur:
         self._rig.proxy.choose = lambda call: None
 
     def _worst_case(self):
-        """Binds are held on their way while Redis, the leader and the free room all go."""
+        """Binds and allocations are held on their way while Redis, the leader and the room go."""
         installation, gate = self._rig, threading.Event()
         leader = installation.leader()
-        installation.proxy.choose = lambda call: call.is_bind and Fault(gate=gate)
+        installation.proxy.choose = lambda call: (
+            (call.is_bind or call.is_allocation) and Fault(gate=gate)
+        )
         time.sleep(1.5)
         worker = installation.remote
         worker.freeze()
@@ -162,7 +166,8 @@ class Run:
         installation.leader()
         waiters = Waiters(each.url for each in installation.supervisors.values())
         churn, stage = Churn(installation.kube, self._seed, waiters.offer), Stage(installation)
-        with hostile.namespaces(installation.kube), churn:
+        devices = isinstance(auditor, DeviceAuditor) and DeviceChurn(installation.kube, self._seed)
+        with hostile.namespaces(installation.kube), churn, devices or nullcontext():
             for name, harm in itertools.islice(self._rounds(stage, only), count):
                 self.done[name] += 1
                 self._note(f"{self.done.total()}/{count} {name}")
@@ -174,6 +179,10 @@ class Run:
         with self._judged("at the end"):
             wait_for(churn.make_way, "every pod that may preempt to be bound", 120)
         installation.kube.delete(CHURN_PODS)
+        if devices:
+            with self._judged("at the end"):
+                wait_for(devices.drain, "every pod with a claim to be bound", 120)
+                wait_for(lambda: not auditor.stranded(), "every device to be freed", 120)
         auditor.stop()
         assert not auditor.gaps, "the auditor has missed some steps"
         self.broken += auditor.violations + churn.gangs.broken_promises
@@ -187,6 +196,7 @@ class Run:
             "pods": churn.created,
             "gangs": churn.gangs.counts,
             "binds": auditor.binds,
+            "devices": devices and {"pods": devices.created, "allocations": auditor.allocations},
             "evictions": {result: len(victims) for result, victims in auditor.evictions.items()},
             "answers": Counter(
                 a.reason if a.reason == "EndNotSeen" else a.outcome for a in answers
@@ -228,7 +238,8 @@ def run_faults(
 ):
     """Do `count` faults whose names match `only`, and return the run's figures.
 
-    `crowd` is how many pods a hostile namespace has at most. If anything goes wrong, the daemons'
+    `crowd` is how many pods a hostile namespace has at most, and `settings` are those of `rig`.
+    If anything goes wrong, the daemons'
     logs and the auditor's history are copied to the folder `logs`.
     """
     # With no watch cache the auditor can resume after a restart, so it misses no step.

@@ -24,6 +24,7 @@ from tests.random_cluster import NAMESPACES, RandomCluster
 class Comparison:
     pods: int = 0
     placeable: int = 0
+    unanswered: int = 0  # further pods, for which kube-scheduler gave an error and no nodes
     mismatches: list[str] = field(default_factory=list)
     # For each rule, the pods that it alone kept from some node: had it erred, we would have seen.
     decided_by: Counter = field(default_factory=Counter)
@@ -35,8 +36,13 @@ class Comparison:
         for kind in PLACEMENT_KINDS:
             for item in kube.list(kind.path):
                 scheduler.observe(kind.decode(json.dumps(item).encode()))
-        theirs = feasible_to_kube_scheduler(plane, kube, probe_count)
+        self.compare(seed, scheduler, feasible_to_kube_scheduler(plane, kube, probe_count))
+
+    def compare(self, seed, scheduler, theirs):
         for pod in scheduler.view.pending.values():
+            if theirs[pod.name] is None:
+                self.unanswered += 1
+                continue
             ours = feasible(scheduler, pod)
             self.pods += 1
             self.placeable += bool(ours)
@@ -84,25 +90,28 @@ def build(kube, rng, probe_count):
     kube.create_many([probe(f"probe-{i}") for i in range(probe_count)])
 
 
-def feasible_to_kube_scheduler(plane, kube, probe_count):
-    """By the name of each unbound pod."""
+def feasible_to_kube_scheduler(plane, kube, probe_count, flags=(), tolerated=None):
+    """By the name of each unbound pod. It is None if kube-scheduler gave the tolerated error."""
     no_preemption = {"postFilter": {"disabled": [{"name": "*"}]}}
     with _recorder() as (url, offered):
         configuration = {
             "percentageOfNodesToScore": 100,
+            "parallelism": 1,  # so that no race among its filters can change an answer
             "profiles": [{"schedulerName": "podyard", "plugins": no_preemption}],
             "extenders": [{"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": True}],
         }
-        with plane.kube_scheduler(configuration):
+        with plane.kube_scheduler(configuration, flags) as process:
             answers = {}
             for _, pod in kube.watch(PODS.path, 150, fieldSelector="spec.nodeName="):
                 for condition in pod["status"].get("conditions", ()):
-                    assert condition["reason"] == "Unschedulable", condition
+                    failed = bool(tolerated) and tolerated in condition["message"]
+                    assert failed or condition["reason"] == "Unschedulable", condition
                     # It does not ask the extender about a pod that no node can take.
                     name = pod["metadata"]["name"]
-                    answers[name] = offered.get(name, set())
+                    answers[name] = None if failed else offered.get(name, set())
                 if len(answers) == probe_count:
                     return answers
+            process.check()
     raise AssertionError(f"kube-scheduler judged only {len(answers)} of {probe_count} pods")
 
 

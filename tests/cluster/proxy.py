@@ -26,6 +26,10 @@ class Call(NamedTuple):
     def is_bind(self):
         return self.path.endswith("/binding")
 
+    @property
+    def is_allocation(self):
+        return "/resourceclaims/" in self.path and self.path.endswith("/status")
+
 
 class Fault(NamedTuple):
     status: int = 0  # answer this, and do not pass the call on

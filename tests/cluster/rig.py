@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from podyard.sandbox.control_plane import ControlPlane
 from podyard.sandbox.scratch import free_port, scratch_folder
 from tests.cluster.auditor import Auditor
+from tests.cluster.device_auditor import DeviceAuditor
 from tests.cluster.kube import Kube
 from tests.cluster.launcher import Launcher, Podyard, grant_shipped_roles
 from tests.cluster.proxy import Proxy
@@ -70,14 +71,14 @@ class Rig:
 
 
 @contextmanager
-def rig(through_proxy=True, api_flags=(), redis_kind=RedisServer, **settings):
+def rig(through_proxy=True, api_flags=(), redis_kind=RedisServer, devices=False, **settings):
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
-        plane = stack.enter_context(ControlPlane(api_flags=api_flags))
+        plane = stack.enter_context(ControlPlane(["resourceclaim-controller"] * devices, api_flags))
         kube = stack.enter_context(closing(Kube(plane)))
         redis = stack.enter_context(redis_kind(folder))
         proxy = stack.enter_context(Proxy(plane))
-        auditor = stack.enter_context(Auditor(kube))
+        auditor = stack.enter_context((DeviceAuditor if devices else Auditor)(kube))
         server = proxy.url if through_proxy else plane.server
         plane.write_kubeconfig(folder / "kubeconfig", grant_shipped_roles(plane), server)
         launcher = stack.enter_context(closing(Launcher(folder, folder / "kubeconfig")))

@@ -4,7 +4,8 @@ from podyard.scheduler.filters.registry import FILTERS
 from tests.cluster.oracle import Comparison
 
 NOT_COMPARED = {
-    "device_classes",
+    "device_selectors",  # this and the next are compared in test_devices.py
+    "devices",
     "headroom",
     "maintenance",
     "node_features",

@@ -47,7 +47,7 @@ def programs_in(folder):
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with running_sandbox("--nodes=3", "--gpu-nodes=1") as (child, told, folder):
+    with running_sandbox("--nodes=3", "--gpu-nodes=1", "--dra-nodes=0") as (child, told, folder):
         config = yaml.safe_load(Path(told.kubeconfig).read_text())
         plane = SimpleNamespace(
             port=int(told.server.rpartition(":")[2]),

@@ -30,7 +30,7 @@ def test_the_filters_hold_for_objects_as_the_server_stores_them(kube, podyard):
     assert kube.wait_bound("wants-gpu") == "gpu"
     for manifest in waiting:
         wait_told(kube, manifest["metadata"]["name"], "1 Insufficient")
-    assert wait_told(kube, "devices", "does not support")["reason"] != "Unschedulable"
+    assert wait_told(kube, "devices", "does not exist")["reason"] != "Unschedulable"
     assert kube.pod("gated") == gated
     kube.patch(gated, {"spec": {"schedulingGates": None}})
     assert kube.wait_bound("gated") == "gpu"

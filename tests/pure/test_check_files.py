@@ -125,7 +125,11 @@ def test_a_pod_group_is_read_from_the_file_and_then_forgotten():
         ([workload("Job", 2, metadata=member_of("g", 4))], "later", "needs 4 members, and has 2"),
         ([workload("Job", 2, metadata=member_of("g", "x"))], "never", "must be a whole number"),
         ([workload("Job", 20, metadata=member_of("g", 8))], "later", "only 8 of the 20"),
-        ([pod_manifest(resourceClaims=[{"name": "c"}])], "never", "resourceClaims"),
+        (
+            [pod_manifest(resourceClaims=[{"name": "c", "resourceClaimName": "c"}])],
+            "later",
+            "does not exist",
+        ),
         ([pod_manifest(schedulingGates=[{"name": "g"}])], "later", "scheduling gates: g"),
         ([pod_manifest(labels={SET_LABEL: "s"})], "later", "planned set"),
         ([pod_manifest(nodeName="a")], "now", ""),

@@ -175,7 +175,10 @@ def test_gated_and_held_members_make_no_quorum():
     assert settle(scheduler) == {}
     assert reason_of(scheduler, "g0").endswith("has 2 so far. Scheduling gates keep back 1 more.")
     assert reason_of(scheduler, "g2").startswith("SchedulingGated")
-    assert observe(scheduler, replace(c, shape=replace(c.shape, claims_devices=True))) == {}
+    assert (
+        observe(scheduler, replace(c, shape=replace(c.shape, unknown_fields=("spec.placement",))))
+        == {}
+    )
     assert "some members are held" in reason_of(scheduler, "g0")
     assert scheduler.view.why_waiting("g0").reason != "Unschedulable"
     assert len(observe(scheduler, c)) == 3

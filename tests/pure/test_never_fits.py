@@ -2,6 +2,7 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from podyard.model.node import NodeManifest, node_from
 from podyard.scheduler.queries.check import never
@@ -218,10 +219,11 @@ def test_a_gang_that_its_own_spread_rules_out_is_stuck_but_not_deleted():
 @pytest.mark.parametrize("cpu", ["1", "9"])
 def test_no_member_is_deleted_from_a_gang_with_a_feature_that_podyard_lacks(cpu):
     metadata = member_of("g", 2)
-    devices = pod("devices", metadata=metadata, resourceClaims=[{"name": "c"}])
-    plain, other = verdicts(TWO, [pod("plain", cpu, metadata=metadata), devices])
+    newer = pod("newer", metadata=metadata)
+    newer = replace(newer, shape=replace(newer.shape, unknown_fields=("spec.nodePlacement",)))
+    plain, other = verdicts(TWO, [pod("plain", cpu, metadata=metadata), newer])
     assert (plain.certain, other.certain) == (False, False)
-    assert ("member devices" in plain.message and "resourceClaims" in plain.message) == (cpu == "1")
+    assert ("member newer" in plain.message and "nodePlacement" in plain.message) == (cpu == "1")
 
 
 @pytest.mark.parametrize(

@@ -179,10 +179,10 @@ def passed_by_extender(cluster, manifest):
 
 
 @pytest.mark.parametrize("resource", [GPU, "deviceclass.resource.kubernetes.io/gpu"])
-def test_a_resource_that_only_dra_provides_waits(resource):
+def test_a_resource_that_only_dra_provides_waits_for_devices(resource):
     said = fate([node_manifest(), GPU_CLASS], pod_manifest(requests={resource: "1"}))
-    assert said.startswith("UnsupportedConstraint: ")
-    assert f"could give {resource} only by dynamic resource allocation" in said
+    assert said.startswith("Unschedulable: ")
+    assert "too few devices that suit" in said
 
 
 def test_a_device_plugin_still_serves_a_resource_that_a_class_names():
@@ -206,8 +206,9 @@ def test_the_reason_follows_the_class():
         settle(scheduler)
         change(decoded(GPU_CLASS))
         settle(scheduler)
-        reasons.append(scheduler.view.why_waiting("pod").reason)
-    assert reasons == ["UnsupportedConstraint", "Unschedulable"]
+        reasons.append(scheduler.view.why_waiting("pod").message)
+    assert "too few devices" in reasons[0]
+    assert f"Insufficient {GPU}" in reasons[1]
 
 
 def test_a_worker_is_told_of_device_classes():

@@ -161,7 +161,7 @@ def test_node_affinity(fields, nodes):
         ({"nodeSelector": {"pool": "web"}}, "OutsidePool"),
         (required(term(("pool", "NotIn", "batch"))), "OutsidePool"),
         ({"schedulingGates": [{"name": "example.com/quota"}]}, "SchedulingGated"),
-        ({"resourceClaims": [{"name": "gpu"}]}, "UnsupportedConstraint"),
+        ({"resourceClaims": [{"name": "gpu"}]}, "WaitingForResourceClaim"),
     ],
 )
 def test_unschedulable_is_kept_for_pods_that_more_nodes_would_help(fields, reason):

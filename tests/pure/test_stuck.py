@@ -229,7 +229,7 @@ def test_a_pod_that_got_past_staging_is_not_deleted_for_it(watch, state, deleted
 
 def test_no_member_is_deleted_if_one_uses_an_unsupported_feature(watch):
     gang = members(2, 2)
-    gang[1]["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "gpu"}]
+    gang[1]["spec"]["nodePlacement"] = {"near": "storage"}
     watch.show(*gang)
     assert (watch.after(), watch.deleted) == ({"m0": "NeverFits", "m1": "NeverFits"}, [])
     assert "m1" in watch.monitor.watched["m0"].stuck.message

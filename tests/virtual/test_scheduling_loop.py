@@ -1,10 +1,10 @@
 """The scheduling loop goes on past a fault in one pod, and says when it cannot go on."""
 
 import pytest
+from podyard.scheduler.queue.freed_capacity import FreedCapacity
 
 from podyard.scheduler.actions import allocate
 from podyard.scheduler.plugin_runner import before_bind
-from podyard.scheduler.queue.freed_capacity import FreedCapacity
 from podyard.scheduler.queue.ordering import Standings
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.proxy import Fault

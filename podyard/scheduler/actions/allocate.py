@@ -1,7 +1,9 @@
 """The action that places a unit in capacity that is free."""
 
+from msgspec.structs import replace
+
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry
+from podyard.scheduler.filters import devices, registry
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
@@ -9,6 +11,7 @@ from podyard.scheduler.search.gangs import placement
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.progress import Progress
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.devices.amounts import as_stated
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.allocation import AllocationKind, Decision
 from podyard.scheduler.values.unschedulable import Unschedulable
@@ -46,8 +49,15 @@ def _attempt_gang(
 def still_allowed(cluster: Cluster, pod: Pod, filters: FilterChain) -> bool:
     """Return whether the filters would allow this state of the pod the node that it has."""
     allocation = cluster.allocations[pod.uid]
-    if pod.shape != allocation.pod.shape:
+    if as_stated(pod.shape) != as_stated(allocation.pod.shape):
         return False
+    if allocation.pod.shape.devices and pod.uid not in cluster.extender_pods:
+        if not devices.within_reach(cluster, allocation):
+            return False
+        # Its devices are chosen, so they are judged only as the amounts that they count as.
+        pod = replace(pod, shape=replace(allocation.pod.shape, devices=None), devices=None)
+    elif pod.shape.devices and pod.uid not in cluster.extender_pods:
+        return False  # a class has come to back one of its resources
     here = filter(None, map(cluster.allocations.get, cluster.occupants[allocation.node]))
     waiting = [other.pod.uid for other in here if other.kind in _WAITING_KINDS]
     with cluster.begin() as tx:

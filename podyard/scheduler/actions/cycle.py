@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from podyard.scheduler.actions import allocate, recovery, resume
 from podyard.scheduler.actions.backfill import Backfill
+from podyard.scheduler.actions.devices import DeviceSearch
 from podyard.scheduler.actions.preempt import Preempt
 from podyard.scheduler.filters import spread
 from podyard.scheduler.queue.backlog import Backlog
@@ -22,6 +23,7 @@ class SchedulingCycle:
     def __init__(self, backlog: Backlog, backfill: Backfill) -> None:
         self._backlog, self._backfill = backlog, backfill
         self._progress = Progress()
+        self._devices = DeviceSearch(backlog)
         self.preempt = Preempt(backlog)
 
     def schedule_one(self) -> Decision | None:
@@ -43,6 +45,8 @@ class SchedulingCycle:
             outcome = resume.attempt(backlog, unit, nominated)
         elif unit.gang and (outcome := progress.why_resting(unit, backlog.cluster.now)):
             backlog.deferred.add(unit.equivalence_key)
+        elif backlog.devices.active and not self._devices.is_done(unit):
+            outcome = self._devices.pause(unit)
         else:
             outcome = allocate.attempt(backlog, unit, progress)
             if isinstance(outcome, Unschedulable):

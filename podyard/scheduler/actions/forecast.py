@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from podyard.model.devices.claims import ResourceClaim
 from podyard.model.pod import Pod
 from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.reserve import Plan
@@ -25,6 +26,7 @@ from podyard.scheduler.state.past_use import PastUse
 from podyard.scheduler.state.profile import AvailabilityProfile
 from podyard.scheduler.state.time_limits import expected_end, job_deadline, may_end
 from podyard.scheduler.values.allocation import Allocation, AllocationKind, Decision
+from podyard.scheduler.values.devices import as_written
 from podyard.scheduler.values.reservation import Forecast, Reservation
 from podyard.scheduler.values.steps import Steps, to_the_end
 
@@ -267,7 +269,10 @@ class _Play:
         self._copy.backfill.planner.remember(known, self._planner, original)
 
     def _as_started(self, allocation: Allocation) -> Pod:
-        pod = allocation.pod
+        pod, store = allocation.pod, self._cluster.store
+        for grant in allocation.device_grants:
+            claim, pod = as_written(store.all(ResourceClaim).get(grant.key), pod, grant)
+            store.put(claim)
         if deadline := allocation.deadline:
             pod = replace(pod, lifetime=replace(pod.lifetime, ends=True, deadline=deadline.seconds))
         return replace(pod, node=allocation.node, started=self._cluster.now, phase="Running")

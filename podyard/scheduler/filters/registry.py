@@ -1,10 +1,13 @@
 """The one list of filters. To add a filter, write its file, import it and list it here."""
 
+import dataclasses
+from functools import partial
+
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import (
     caps,
     cordon,
-    device_classes,
+    devices,
     equivalence,
     gang_roles,
     gates,
@@ -48,6 +51,12 @@ def _beside_nominees(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection
     return nominated.rejections(_CONFLICTING, cluster, pod, scope) if cluster.nominees.pods else []
 
 
+# These judge a pod again where its devices would count as more than its requests say.
+_BY_AMOUNTS = FilterChain(reservations.FILTER, caps.FILTER, headroom.FILTER)
+FREE_DEVICES = dataclasses.replace(
+    devices.FREE, rejections=partial(devices.rejections, _BY_AMOUNTS)
+)
+
 # A pod's reason is the first pre-filter's, and a node is put down to the first that rejects it.
 FILTERS = FilterChain(
     withdrawn.FILTER,
@@ -60,13 +69,14 @@ FILTERS = FilterChain(
     cordon.FILTER,
     taints.FILTER,
     node_affinity.FILTER,
-    device_classes.FILTER,
+    devices.SUITABLE,
     plugins.FILTER,
     same_topology.FILTER,
     node_features.FILTER,
     maintenance.FILTER,
     host_ports.FILTER,
     resources.FILTER,
+    FREE_DEVICES,
     stuck_binds.UNFENCED,
     volume_sharing.FILTER,
     volume_limits.FILTER,
@@ -96,4 +106,7 @@ def allocate(cluster: Cluster, pod: Pod, node: str, scope: Scope = DEFAULT_SCOPE
     kind = (
         AllocationKind.EXTENDER_OFFER if pod.uid in cluster.extender_pods else AllocationKind.BIND
     )
-    return cluster.allocate(pod, node, kind, FILTERS.assume(cluster, pod, node, scope))
+    grants = FILTERS.assume(cluster, pod, node, scope)
+    if pod.shape.devices:
+        pod = devices.as_granted(cluster, pod, node, grants)
+    return cluster.allocate(pod, node, kind, grants)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from podyard.model.lifetime import LONGEST
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
+from podyard.scheduler.filters import devices
 from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
@@ -85,7 +86,7 @@ def _precedence(cluster: Cluster, pod: Pod) -> tuple[bool, int]:
 
 
 def _clashing_nodes(cluster: Cluster, pod: Pod, reservation: Reservation) -> Mask | None:
-    """Return the nodes from which the pod would bar the holder, by a port or anti-affinity."""
+    """Return the nodes from which the pod would bar the holder, by more than amounts."""
     holder, table = reservation.exclusive, cluster.table
     assert holder is not None
     keys = {
@@ -96,7 +97,8 @@ def _clashing_nodes(cluster: Cluster, pod: Pod, reservation: Reservation) -> Mas
     }
     ports = any(a.clashes_with(b) for a in pod.shape.host_ports for b in holder.shape.host_ports)
     if not (keys or ports):
-        return None
+        contested = devices.contested(cluster, holder, pod, reservation.nodes)
+        return table.names().among(contested) if contested else None
     nodes = table.names().among(reservation.nodes)
     labels = [cluster.nodes[name].labels for name in reservation.nodes & cluster.nodes.keys()]
     for key in keys:

@@ -4,14 +4,10 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
-from podyard.scheduler.values.unschedulable import Unschedulable
+from podyard.scheduler.values.unschedulable import UNSUPPORTED, Unschedulable
 
-UNSUPPORTED, UNREADABLE = "UnsupportedConstraint", "Unreadable"
+UNREADABLE = "Unreadable"
 
-_NO_DEVICES = Unschedulable(
-    UNSUPPORTED,
-    "The pod has resourceClaims (dynamic resource allocation), which podyard does not support.",
-)
 _MOST_NAMED = 5
 
 
@@ -20,8 +16,6 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
     shape = pod.shape
     if shape.unreadable:
         return Unschedulable(UNREADABLE, f"podyard cannot read the pod's {shape.unreadable}.")
-    if shape.claims_devices:
-        return _NO_DEVICES
     if shape.unknown_fields:
         ignored = cluster.settings.ignored_pod_fields
         if fields := [field for field in shape.unknown_fields if field not in ignored]:

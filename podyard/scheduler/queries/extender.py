@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import device_classes, registry, resources
+from podyard.scheduler.filters import registry, resources
 from podyard.scheduler.filters.filter import Flags
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.queue.backlog import Backlog
@@ -22,6 +22,7 @@ from podyard.scheduler.scores import ranking
 from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.search.victims import proposals
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.devices.amounts import reporting
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
@@ -34,12 +35,12 @@ _ASK_US = "`podyard explain` says why"
 
 
 def _resource_rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
-    """Judge resources, but for those that kube-scheduler allocates through a DeviceClass."""
-    if backed := device_classes.backed(cluster, pod):
-        found = []
-        for resource, amount in pod.shape.requests:
+    """Judge resources, but for those that kube-scheduler allocates as devices."""
+    if needs := pod.shape.devices:
+        found, backed = [], {each.resource for each in needs.backed}
+        for resource, amount in needs.stated:
             asking = replace(pod, shape=replace(pod.shape, requests=((resource, amount),)))
-            counted = resource not in backed or cluster.table.allocatable(resource) > 0
+            counted = resource not in backed or reporting(cluster.table, resource)
             rejections = resources.rejections(cluster, asking, scope)
             found += [each._replace(nodes=each.nodes & counted) for each in rejections]
     else:

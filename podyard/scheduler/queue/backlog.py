@@ -22,6 +22,7 @@ from podyard.scheduler.queue.sharing import Sharing
 from podyard.scheduler.queue.timers import Timers
 from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.state.cluster import Cluster, counts_alike
+from podyard.scheduler.state.devices.amounts import DeviceAmounts
 from podyard.scheduler.state.owners import Owners
 from podyard.scheduler.state.profile import AvailabilityProfile
 from podyard.scheduler.values.allocation import AllocationKind
@@ -51,6 +52,7 @@ class Backlog:
         self.upheavals = 0  # the changes after which every parked class was tried again
         self.timers = Timers()
         self.owners = Owners(cluster)
+        self.devices = cluster.index(DeviceAmounts)
         self.ordering = Ordering(cluster)
         self.sharing = Sharing(cluster, self.pending, self.set_pod)
         self.queue = SchedulingQueue(self.ordering)
@@ -78,7 +80,7 @@ class Backlog:
         """Return whether there is no unit to try, and no change that could requeue one."""
         stale = self.gangs.stale or self.owners.stale or self.owners.aged or self.sharing.stale
         changes = self.cluster.events or self.parked.has_offers
-        return not (self.queue.has_active() or changes or stale)
+        return not (self.queue.has_active() or changes or stale or self.devices.stale)
 
     def next_pods(self) -> list[Pod]:
         """Return the pods of the class that is next, or else those that cannot be ranked."""
@@ -222,6 +224,8 @@ class Backlog:
 
     def set_pod(self, pod: Pod) -> None:
         """Take in the latest state of any scheduler's pod."""
+        if pod.devices:
+            pod = self.devices.set_pod(pod)
         pod = self.sharing.admit(self.owners.set_pod(pod))
         cluster, known = self.cluster, None if pod.node else self.pending.get(pod.uid)
         if not known or replace(known, version=pod.version, scheduled=pod.scheduled) != pod:
@@ -243,6 +247,7 @@ class Backlog:
         """Forget a pod that has been deleted."""
         self.pod_changes += 1
         self.owners.remove_pod(uid)
+        self.devices.remove_pod(uid)
         self.sharing.asked_priority.pop(uid, None)
         if uid in self.gangs.of_pod:
             self.gangs.set_member(uid, None)
@@ -251,14 +256,17 @@ class Backlog:
         self.cluster.extender_pods.discard(uid)
 
     def follow_jobs(self) -> bool:
-        """Give some pods the changes to their Jobs and shares. Return whether all now have them."""
+        """Give some pods the changes to their Jobs, claims and shares. Return if all have them."""
         owners = self.owners
         if owners.stale or owners.aged:
             for pod in owners.take_stale(_PODS_DERIVED_AT_ONCE):
                 self.set_pod(pod)
+        elif self.devices.stale:
+            for pod in self.devices.take_stale(_PODS_DERIVED_AT_ONCE):
+                self.set_pod(pod)
         elif self.sharing.stale:
             self.sharing.catch_up()
-        return not (owners.stale or self.sharing.stale)
+        return not (owners.stale or self.devices.stale or self.sharing.stale)
 
     def drop_nominee(self, uid: str) -> None:
         """Stop keeping capacity for a pod that another scheduler has nominated."""

@@ -32,7 +32,9 @@ def are_gone(cluster: Cluster, slot: Slot) -> bool:
 
 def can_be_barred(pod: Pod) -> bool:
     """Return whether another pod could keep this one off a node that has room for both."""
-    return bool(pod.shape.host_ports or pod.shape.affinity.pod_anti_affinity.required)
+    return bool(
+        pod.shape.host_ports or pod.shape.devices or pod.shape.affinity.pod_anti_affinity.required
+    )
 
 
 def ending_at(cluster: Cluster, slot: Slot) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ def entangled(pod: Pod) -> bool:
     return bool(
         shape.host_ports
         or shape.volumes
+        or shape.devices
         or affinity.pod_affinity.required
         or affinity.pod_anti_affinity.required
         or any(spread.is_hard for spread in shape.spreads)

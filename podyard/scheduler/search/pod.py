@@ -3,7 +3,7 @@
 import numpy as np
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import device_classes, node_affinity, planned_nodes, volume_reasons
+from podyard.scheduler.filters import devices, node_affinity, planned_nodes, volume_reasons
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.scores.ranking import best_row
@@ -30,7 +30,7 @@ def select_node(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> str
     if isinstance(planned, str) and FILTERS.allows(cluster, pod, planned, scope):
         return planned
     cache = cluster.index(LastNodeCache)
-    node = cache.node_for(pod, is_planned=planned is not None)
+    node = cache.node_for(pod, is_planned=bool(pod.shape.devices) or planned is not None)
     if node is None or not _NOT_CACHEABLE.allows(cluster, pod, node, scope):
         allowed = ~FILTERS.rejected_nodes(cluster, pod, scope)
         if not np.count_nonzero(allowed):
@@ -47,11 +47,10 @@ def why_no_node(
     node_count = len(cluster.table)
     rejections = list(first_rejections(filters.by_filter(cluster, pod, scope), node_count))
     requeue_on = tuple({event for rejection in rejections for event in rejection.requeue_on})
-    requeue_on += device_classes.events(pod)
     reason = (
         planned_nodes.reason(rejections)
         or volume_reasons.reason(cluster, pod)
-        or device_classes.reason(cluster, pod)
+        or devices.reason(rejections)
         or (WAITING_FOR_NAMED_NODE if node_affinity.names_its_nodes(pod) else UNSCHEDULABLE)
     )
     return Unschedulable(reason, no_node_message(count_causes(rejections), node_count), requeue_on)

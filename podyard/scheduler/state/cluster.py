@@ -80,6 +80,9 @@ class Cluster:
         self.no_preemption: str | None = None  # why it is off
         if settings.preemption.victims == "none":
             self.no_preemption = "preemption.victims is none"
+        self.emptied = False  # it stands for the cluster with all work ended, so no claim counts
+        self.unbuilt = False  # an autoscaler could add its nodes, so no slice has their devices
+        self.add_devices: Callable[[Node], Node] = lambda node: node  # to what a node offers
         self.events = EventLog()
         self.store = ObjectStore(self.events)
         self._grants: dict[type, Counter[Any]] = defaultdict(Counter)
@@ -187,7 +190,7 @@ class Cluster:
     def set_node(self, node: Node) -> bool:
         """Add or update the node, and return whether anything that a filter reads has changed."""
         self.images.set(node.name, node.images)
-        known = self.nodes.get(node.name)
+        node, known = self.add_devices(node), self.nodes.get(node.name)
         if known is not None and known.same_as(node):
             return False
         self.nodes[node.name] = node

@@ -21,6 +21,7 @@ class Stored(Protocol):
 
 
 T = TypeVar("T", bound=Stored)
+Index = TypeVar("Index")
 
 
 class ObjectStore:
@@ -32,6 +33,14 @@ class ObjectStore:
         self._objects: dict[type, dict[tuple[str, str], Any]] = defaultdict(dict)
         self._revisions: dict[type, int] = defaultdict(int)
         self._followers: dict[type, list[Callable[[Any, Any], None]]] = defaultdict(list)
+        self._indexes: dict[Callable[..., Any], Any] = {}
+
+    def index(self, kind: Callable[["ObjectStore"], Index]) -> Index:
+        """Return the store's one instance of this class, which is built on first use."""
+        if kind not in self._indexes:
+            self._indexes[kind] = kind(self)
+        index: Index = self._indexes[kind]
+        return index
 
     def __iter__(self) -> Iterator[Stored]:
         return (item for objects in self._objects.values() for item in objects.values())

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from podyard.model.devices.claims import ClaimKey, DeviceAllocation
+from podyard.model.devices.requests import ClaimSpec
 from podyard.model.meta import Value
 from podyard.model.pod import Pod
 
@@ -16,6 +18,22 @@ class VolumeGrant(Value, frozen=True, tag="volume"):
     volume: str  # the one to bind it to; empty if one is to be provisioned for the node
 
 
+class DeviceGrant(Value, frozen=True, tag="devices"):
+    """The devices that a ResourceClaim must have before its pod can be bound."""
+
+    namespace: str
+    claim: str
+    entry: str  # its name among the pod's `resourceClaims`; empty if it is for extended resources
+    spec: ClaimSpec
+    allocation: DeviceAllocation
+    joins: bool = False  # the claim has these devices already, or another pod's grant gives them
+
+    @property
+    def key(self) -> ClaimKey:
+        """Return the claim's namespace and name."""
+        return self.namespace, self.claim
+
+
 class Deadline(Value, frozen=True, tag="deadline"):
     """The pod must have this activeDeadlineSeconds, or less, before it is bound."""
 
@@ -26,7 +44,7 @@ class Deadline(Value, frozen=True, tag="deadline"):
 
 
 # What a filter assigns to a pod besides capacity. The tags let the journal copy any of them.
-Grant = VolumeGrant | Deadline
+Grant = VolumeGrant | DeviceGrant | Deadline
 
 
 class AllocationKind(StrEnum):
@@ -48,12 +66,17 @@ class Allocation(Value, frozen=True):
     grants: tuple[Grant, ...] = ()
     victims: tuple[Pod, ...] = ()  # of a nomination; some may be terminating already
     volumes_bound: bool = False  # no VolumeGrant is left for us to carry out
-    awaits_gang: bool = False  # its Binding waits for the rest of its gang
+    awaits_gang: bool = False  # its Binding waits for the rest of its gang, or for its devices
 
     @property
     def volume_grants(self) -> list[VolumeGrant]:
         """Return the grants for the pod's unbound claims."""
         return [grant for grant in self.grants if isinstance(grant, VolumeGrant)]
+
+    @property
+    def device_grants(self) -> list[DeviceGrant]:
+        """Return the grants for the pod's ResourceClaims."""
+        return [grant for grant in self.grants if isinstance(grant, DeviceGrant)]
 
     @property
     def deadline(self) -> Deadline | None:

@@ -37,6 +37,10 @@ class CapacityFreed(Event, frozen=True):
     node: str
 
 
+class RemoteDeviceFreed(Event, frozen=True):
+    """A device that is not one node's alone has become free."""
+
+
 class UsageFell(Event, frozen=True):
     """A pod left its node that counted against the caps of this share or user."""
 

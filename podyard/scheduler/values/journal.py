@@ -3,20 +3,24 @@
 from typing import Any, get_type_hints
 
 from podyard.model.gang import PodGroup
-from podyard.model.kinds import DEVICE_CLASSES, JOBS, NODES, PLACEMENT_KINDS, PODS
+from podyard.model.kinds import DEVICE_KINDS, JOBS, NODES, PLACEMENT_KINDS, PODS
 from podyard.model.meta import Value
 from podyard.model.node import Node, NodeAnnotations
 from podyard.model.pod import Pod
 from podyard.model.priority_class import PriorityClass
 from podyard.scheduler.values.allocation import Allocation
+from podyard.scheduler.values.devices import DevicesUnreadable, Lingering
 from podyard.scheduler.values.reservation import Forecast, Reservation
 
 # The type of each stored object that the journal copies, by the name of its kind.
 STORED: dict[str, type] = {
     kind.name: get_type_hints(kind.decode)["return"]
-    for kind in (*PLACEMENT_KINDS, JOBS, DEVICE_CLASSES)
+    for kind in (*PLACEMENT_KINDS, JOBS, *DEVICE_KINDS)
     if kind not in (NODES, PODS)
-} | {"NodeAnnotations": NodeAnnotations, "PodGroup": PodGroup, "PriorityClass": PriorityClass}
+} | {
+    each.__name__: each
+    for each in (NodeAnnotations, PodGroup, PriorityClass, DevicesUnreadable, Lingering)
+}
 
 
 class JournalPage(Value, frozen=True, omit_defaults=True):

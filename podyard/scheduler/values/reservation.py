@@ -20,7 +20,7 @@ class Reservation(Value, frozen=True):
     awaits: frozenset[str] = frozenset()  # the UIDs of the pods with no limit that must end first
     # Pods that were nominated for its nodes beforehand. Their victims must not have gone in vain.
     nominees: frozenset[str] = frozenset()
-    exclusive: Pod | None = None  # one of its pods that has host ports or anti-affinity
+    exclusive: Pod | None = None  # one of its pods that has host ports, anti-affinity or claims
 
     @property
     def nodes(self) -> Set[str]:

@@ -20,6 +20,8 @@ WAITING_FOR_JOB = "WaitingForJob"
 INVALID_GANG = "InvalidGang"
 THROTTLED = "BindsThrottled"
 WAITING_FOR_VOLUME = "WaitingForVolume"
+WAITING_FOR_CLAIM = "WaitingForResourceClaim"
+UNSUPPORTED = "UnsupportedConstraint"
 WAITING_FOR_NAMED_NODE = "WaitingForNamedNode"
 
 _MAX_CAUSES = 12

@@ -32,7 +32,7 @@ _BUILT_IN = {
     "discovery.k8s.io/v1": ("EndpointSlice", ""),
     "scheduling.k8s.io/v1": ("", "PriorityClass"),
     "node.k8s.io/v1": ("", "RuntimeClass"),
-    "resource.k8s.io/v1": ("", "DeviceClass"),
+    "resource.k8s.io/v1": ("ResourceClaim ResourceClaimTemplate", "DeviceClass ResourceSlice"),
     "storage.k8s.io/v1": ("CSIStorageCapacity", "StorageClass CSIDriver CSINode VolumeAttachment"),
     # These are stored, and have no effect: tests inject a refusal as a Fault.
     "admissionregistration.k8s.io/v1": (

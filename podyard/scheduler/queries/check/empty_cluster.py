@@ -42,6 +42,7 @@ class EmptyClusterView:
         self._sites = [Site(self._own, 1)]
         for number, shape in enumerate(live.settings.node_shapes):
             self._sites.append(Site(self._sibling(), shape.max_nodes))
+            self._sites[-1].cluster.unbuilt = True
             self._sites[-1].cluster.set_node(_node_of(shape, f"node-shape-{number}"))
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
@@ -95,7 +96,7 @@ class EmptyClusterView:
     def _sibling(self) -> Cluster:
         # A plug-in may change its mind at any time, so none is asked here.
         cluster = Cluster(replace(self.live.settings, plugins=()))
-        cluster.store = self.live.store
+        cluster.store, cluster.emptied = self.live.store, True
         return cluster
 
 

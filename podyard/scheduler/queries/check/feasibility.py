@@ -29,6 +29,7 @@ from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import estimates
 from podyard.scheduler.search.demand import copies_of, demand_of
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.devices.amounts import DeviceAmounts
 from podyard.scheduler.state.guarantees import guarantor
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.state.pod_groups import with_group
@@ -56,6 +57,7 @@ def answer(cluster: Cluster, question: Question) -> Feasibility:
                     changed.append((item, known))
                     store.put(item)
             batches = [replace(b, pod=with_group(store, b.pod)) for b in question.batches]
+            batches = [replace(b, pod=cluster.index(DeviceAmounts).derive(b.pod)) for b in batches]
             found = feasibility_of(cluster, batches)
             return _with_time_facts(cluster, batches, found)
         finally:

@@ -4,11 +4,10 @@ An answer takes long to work out, so it is kept while the state that it rests on
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from podyard.model.device_class import DeviceClass
 from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import unsupported
@@ -100,12 +99,13 @@ class _Judge:
         if why := self._of_pod(empty, pod):
             # Another scheduler, or a later release, may place what podyard does not support.
             spared = unsupported.pre_filter(cluster, pod) or (of_gang and of_gang.unsupported)
-            return NeverFits(why, certain=not spared)
+            return NeverFits(why, certain=not (spared or _may_get_devices([pod])))
         return of_gang.never_fits if of_gang else None
 
     def _of_pod(self, empty: EmptyClusterView, pod: Pod) -> str | None:
         store = self._cluster.store
-        revision = store.changes if pod.shape.volumes else store.revision(Namespace, DeviceClass)
+        has_claims = pod.shape.volumes or pod.shape.devices
+        revision = store.changes if has_claims else store.revision(Namespace)
         owner = pod.controller if pod.controller and pod.controller.kind == "DaemonSet" else None
         key = FILTERS.equivalence_key(self._cluster, pod), owner
         known = self._by_class.get(key)
@@ -128,6 +128,11 @@ class _Judge:
         return known
 
 
+def _may_get_devices(pods: Iterable[Pod]) -> bool:
+    """Return whether any needs a ResourceSlice, which goes whenever its driver restarts."""
+    return any(pod.shape.devices for pod in pods)
+
+
 def _unsupported_member(cluster: Cluster, gang: Gang) -> str | None:
     for pod in gang.waiting.values():
         if unschedulable := unsupported.pre_filter(cluster, pod):
@@ -144,6 +149,6 @@ def _gang_never_fits(empty: EmptyClusterView, gang: Gang) -> NeverFits | None:
     if any(each.pod.scheduler != empty.live.settings.scheduler_name for each in waiting):
         return None
     if why := never.never_together(empty, waiting, need, gang):
-        return NeverFits(why, certain=True)
+        return NeverFits(why, certain=not _may_get_devices(gang.waiting.values()))
     why = never.never_by_own_constraints(empty, waiting, need, waiting)
     return NeverFits(why, certain=False) if why else None

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from podyard.model.constraints import Taint, Toleration
 from podyard.model.node import Node
 from podyard.model.pod import Pod
+from podyard.model.requests import Amounts
 from podyard.scheduler.filters import resources
 from podyard.scheduler.filters.cordon import CORDON
 from podyard.scheduler.state.cluster import Cluster
@@ -34,8 +35,6 @@ def edits_of_pre_filters(pod: Pod) -> Iterator[Edit]:
         yield Edit(
             f"remove the scheduling gate {', '.join(pod.gates)}", lambda p: replace(p, gates=())
         )
-    if pod.shape.claims_devices:
-        yield Edit("drop its resourceClaims", lambda p: reshaped(p, claims_devices=False))
 
 
 def edits_of_node_selection(pod: Pod) -> Iterator[Edit]:
@@ -80,10 +79,18 @@ def edits_of_node_health(pod: Pod, node: Node) -> Iterator[Edit]:
 
 def edits_of_requests(cluster: Cluster, pod: Pod, row: int) -> Iterator[Edit]:
     """Yield an edit that lowers each request to what the node has free, if that is anything."""
-    for resource, amount in pod.shape.requests:
+    for resource, amount in plain_requests(pod):
         free = rounded_down(resource, int(resources.free(cluster, pod, resource)[row]))
         if 0 < free < amount:
             yield _lower_request(resource, amount, free)
+
+
+def plain_requests(pod: Pod) -> Amounts:
+    """Return the requests that do not stand for devices, which only their claims could change."""
+    if (needs := pod.shape.devices) is None:
+        return pod.shape.requests
+    backed = {each.resource for each in needs.backed}
+    return tuple(each for each in needs.stated if each[0] not in backed)
 
 
 def _tolerate(taint: Taint) -> Callable[[Pod], Pod]:
@@ -123,7 +130,12 @@ def _drop_port(port: int) -> Edit:
 
 
 def _lower_request(resource: str, old: int, new: int) -> Edit:
+    def lowered(requests: Amounts) -> Amounts:
+        return tuple((dict(requests) | {resource: new}).items())
+
     def apply(pod: Pod) -> Pod:
-        return reshaped(pod, requests=tuple((dict(pod.shape.requests) | {resource: new}).items()))
+        needs = pod.shape.devices
+        needs = needs and replace(needs, stated=lowered(needs.stated))
+        return reshaped(pod, requests=lowered(pod.shape.requests), devices=needs)
 
     return Edit(f"ask for {in_words(resource, new)} instead of {figure(resource, old)}", apply)

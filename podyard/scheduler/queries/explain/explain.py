@@ -6,10 +6,11 @@ from msgspec.structs import replace
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import resources
 from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.queries import devices
 from podyard.scheduler.queries.explain.blockers import blockers
 from podyard.scheduler.queries.explain.changes import smallest_changes
 from podyard.scheduler.queries.explain.demand import Start, start_of
-from podyard.scheduler.queries.explain.edits import reshaped
+from podyard.scheduler.queries.explain.edits import plain_requests, reshaped
 from podyard.scheduler.queries.explain.gang import gang_facts, why_gang_waits
 from podyard.scheduler.queries.explain.job_changes import changes_of_job
 from podyard.scheduler.queries.explain.reservations import reservation_facts
@@ -93,6 +94,9 @@ def _allocated(cluster: Cluster, allocation: Allocation) -> str:
     if allocation.awaits_volumes:
         names = sorted({grant.claim for grant in allocation.volume_grants})
         return f"{kept} until its volume claims are bound: {', '.join(names)}."
+    if allocation.awaits_gang and (names := sorted(g.claim for g in allocation.device_grants)):
+        whose = ", and its gang's," if allocation.pod.gang else ""
+        return f"{kept} until its devices{whose} are ready: ResourceClaim {', '.join(names)}."
     if terminating := [
         victim.full_name for victim in allocation.victims if victim.uid in cluster.bound
     ]:
@@ -123,7 +127,7 @@ def _gang_advice(cluster: Cluster, start: Start) -> Steps[tuple[Advice, ...]]:
 def shortages(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
     """Say what the pod lacks on the nodes that pass the other filters, or on all if none does."""
     table = cluster.table
-    weightless = reshaped(pod, requests=())
+    weightless = reshaped(pod, requests=(), devices=None)
     rows = np.flatnonzero(~FILTERS.rejected_nodes(cluster, weightless, Scope(reservations=False)))
     among = f" (of the {counted(len(rows), 'node')} that it may use)"
     if len(rows) in (0, len(table)):
@@ -131,9 +135,11 @@ def shortages(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
     if not len(rows):
         return ()
 
-    facts, scarce = [], []
+    facts = [fact + among for fact in devices.shortages(cluster, pod, rows)]
+    scarce = []
     enough = np.ones(len(rows), dtype=np.bool_)
-    for resource, amount in pod.shape.requests:
+    # Devices that are short have been described by what their claims ask.
+    for resource, amount in plain_requests(pod) if facts else pod.shape.requests:
         free = resources.free(cluster, pod, resource)[rows]
         enough &= free >= amount
         if int(free.min()) < amount:

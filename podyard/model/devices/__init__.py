@@ -1,0 +1,1 @@
+"""The objects of dynamic resource allocation (DRA), and what a pod asks of them."""
