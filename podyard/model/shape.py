@@ -30,11 +30,6 @@ class Shape(Value, frozen=True, cache_hash=True):
     unknown_fields: tuple[str, ...] = ()  # that may bear on placement; only while it is unbound
     unreadable: str = ""  # the first field that had to be left out
 
-    @property
-    def claims_devices(self) -> bool:
-        """Return whether it needs dynamic resource allocation."""
-        return self.devices is not None
-
 
 def shape_of(pod: PodManifest, unknown_fields: tuple[str, ...] = ()) -> Shape:
     """Return the shared shape of a pod."""

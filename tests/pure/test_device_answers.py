@@ -12,6 +12,7 @@ from podyard.sandbox.nodes import dra_objects
 from podyard.scheduler.queries.check.effort import MeteredCluster
 from podyard.scheduler.state import journal
 from podyard.scheduler.values.journal import JournalPage
+from podyard.settings.node_shapes import NodeShape
 from tests import simulating
 from tests.device_builders import asking, pod_with, template
 from tests.pure.asking import answer
@@ -57,4 +58,11 @@ def test_check_says_later_while_a_device_is_taken():
     add(scheduler, *dra_objects(2), template("one", asking(of=devices.DRIVER)))
     add(scheduler, pod_with("pod", templates=["one"], tolerations=[{"operator": "Exists"}]))
     assert run(scheduler) == {"pod": "dra-1"}
+    assert verdict(scheduler) == "later"
+
+
+def test_an_autoscaler_may_bring_the_devices():
+    shape = NodeShape(allocatable={"cpu": "32", "memory": "128Gi", devices.RESOURCE: "4"})
+    scheduler = scheduler_with([], node_shapes=(shape,))
+    add(scheduler, *dra_objects(1))
     assert verdict(scheduler) == "later"

@@ -266,7 +266,7 @@ class Accountant(Component):
                 meter.see(Sighting(bound[uid], False, at, at))
 
     def _show(self, meter: Meter, sighting: Sighting) -> None:
-        if sighting.pod.shape.claims_devices:
+        if sighting.pod.shape.devices:
             self._claiming.add(sighting.pod.uid)
         meter.see(sighting)
 

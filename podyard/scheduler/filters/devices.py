@@ -72,7 +72,7 @@ def rejections(others: FilterChain, cluster: Cluster, pod: Pod, scope: Scope) ->
 
     Where they would count as more than the pod's requests say, the other filters judge that too.
     """
-    if (needs := pod.shape.devices) is None:
+    if (needs := pod.shape.devices) is None or cluster.unbuilt:
         return []
     table, inventory = cluster.table, cluster.store.index(Inventory)
     unallocated, allocated = verdicts.split(cluster, pod, needs)
