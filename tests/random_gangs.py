@@ -72,11 +72,11 @@ class Case:
                 each[HOST],
                 str(each["cpu"]),
                 allocatable={"memory": f"{each['memory']}Gi"},
-                labels={"zone": each["zone"], "disk": each["disk"]},
+                labels={key: each[key] for key in each.keys() - {"cpu", "memory"}},
             )
             for each in self.nodes
         ]
-        placed = settle(scheduler_with(nodes, map(self._pod, range(len(self.members)))))
+        placed = settle(scheduler_with(nodes, self._objects()))
         return [(self.members[int(n)], self.nodes[int(at[1:])]) for n, at in placed.items()]
 
     def is_valid(self, places):
@@ -126,21 +126,27 @@ class Case:
         zones = {each["zone"] for each in self.nodes if member.disk in (None, each["disk"])}
         return not member.spreads or peers.count(at["zone"]) <= min(map(peers.count, zones))
 
+    def _objects(self):
+        return map(self._pod, range(len(self.members)))
+
+    def _metadata(self, member):
+        metadata = member_of("g", self.minimum, self.topology, role=member.role)
+        if listed := ",".join(f"{role}={n}" for role, n in self.role_minimums.items()):
+            metadata["labels"]["podyard/role"] = member.role
+            metadata["annotations"]["podyard/min-role-members"] = listed
+        return metadata
+
     def _pod(self, number):
         member = self.members[number]
 
         def terms(term):
             return [selecting({"role": term[0]}, term[1])] if term else []
 
-        metadata = member_of("g", self.minimum, self.topology, role=member.role)
-        if listed := ",".join(f"{role}={n}" for role, n in self.role_minimums.items()):
-            metadata["labels"]["podyard/role"] = member.role
-            metadata["annotations"]["podyard/min-role-members"] = listed
         return pod(
             str(number),
             str(member.cpu),
             requests={"memory": f"{member.memory}Gi"},
-            metadata=metadata,
+            metadata=self._metadata(member),
             nodeSelector={"disk": member.disk} if member.disk else {},
             **affinity(terms(member.near), terms(member.apart)),
             **(spread({"role": member.role}, "zone") if member.spreads else {}),

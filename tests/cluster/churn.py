@@ -9,10 +9,11 @@ from contextlib import suppress
 
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.auditor import occupies_node, requests_of
-from tests.cluster.gang_churn import DEFINITIONS, GangChurn, gang_of
+from tests.cluster.gang_churn import DEFINITIONS, GangChurn, gang_of, labels_of
 from tests.cluster.kube import Refused, pod_path
 
 NODE_COUNT, NODE_CPUS = 12, 8
+_NODES = [f"node-{i}" for i in range(NODE_COUNT)]
 CHURN_PODS = "/api/v1/namespaces/default/pods"
 _WAITING = 12
 _STEP_SECONDS = 0.15
@@ -46,7 +47,7 @@ class Churn:
         self._kube.create(priority_class("urgent", 9, preemptionPolicy="Never"))
         self._kube.create(priority_class("preempting", 5))  # below the gangs, which it must spare
         self._kube.create_many(
-            node_manifest(f"node-{i}", str(NODE_CPUS)) for i in range(NODE_COUNT)
+            node_manifest(name, str(NODE_CPUS), labels=labels_of(name)) for name in _NODES
         )
         self._kube.create_many(DEFINITIONS)
         self._thread.start()
@@ -63,7 +64,7 @@ class Churn:
             used[pod["spec"]["nodeName"]] += requests_of(pod)["cpu"]
         most_free = NODE_CPUS - min(used[f"node-{i}"] for i in range(NODE_COUNT))
         waiting = (pod for pod in pods if not (pod["spec"].get("nodeName") or gang_of(pod)))
-        gangs = self.gangs.unsettled(pods, NODE_COUNT * NODE_CPUS - used.total())
+        gangs = self.gangs.unsettled(pods, {name: NODE_CPUS - used[name] for name in _NODES})
         return gangs + [name_of(pod) for pod in waiting if requests_of(pod)["cpu"] <= most_free]
 
     def make_way(self):

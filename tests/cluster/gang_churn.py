@@ -16,17 +16,21 @@ SETTINGS = {"gang": {"completeWithin": "5s"}}
 
 _SIZE, _AT_ONCE = 4, 3
 _STARTED = "podyard/gang-started"
-_KINDS = ("own", "roles", "job", "volcano", "kueue", "yunikorn", "kai")
+_BLOCK, _RACK = "cloud.provider.com/topology-block", "cloud.provider.com/topology-rack"
+_KINDS = ("rack", "own", "roles", "job", "near", "volcano", "kueue", "yunikorn", "kai")
 _WITH_ROLES = ("roles", "volcano", "kai")  # they need a ps, which comes after one worker too many
 _ROLES = {"ps": 1, "worker": _SIZE - 1}
+_REQUIRED = {"rack": (_BLOCK, _RACK), "kai": (_BLOCK,)}  # the labels that their nodes agree in
 _GROUPS = {
     "volcano": (
         "scheduling.volcano.sh/v1beta1",
-        {"minMember": _SIZE, "minTaskMember": _ROLES, "minResources": {"cpu": _SIZE}},
+        {"minMember": _SIZE, "minTaskMember": _ROLES, "minResources": {"cpu": _SIZE}}
+        | {"networkTopology": {"mode": "soft", "highestTierAllowed": 1}},
     ),
     "kai": (
         "scheduling.run.ai/v2alpha2",
-        {"subGroups": [{"name": name, "minMember": n} for name, n in _ROLES.items()]},
+        {"subGroups": [{"name": name, "minMember": n} for name, n in _ROLES.items()]}
+        | {"topologyConstraint": {"requiredTopologyLevel": _BLOCK}},
     ),
 }
 DEFINITIONS = [definition("PodGroup", api_version) for api_version, _ in _GROUPS.values()]
@@ -34,6 +38,22 @@ DEFINITIONS = [definition("PodGroup", api_version) for api_version, _ in _GROUPS
 
 def gang_of(pod):
     return pod["metadata"].get("labels", {}).get("gang")
+
+
+def labels_of(node):
+    """Return where a node is: in one of two blocks, each with racks of the same two names."""
+    number = int(node.rpartition("-")[2])
+    return {_BLOCK: f"block-{number % 2}", _RACK: f"rack-{number // 2 % 2}"}
+
+
+def _domain(gang, node):
+    return tuple(labels_of(node)[key] for key in _REQUIRED.get(_kind(gang), ()))
+
+
+def _domains(gang, members):
+    """Return the required domains in which the gang has members that are not leaving."""
+    staying = (m for m in members if occupies_node(m) and "deletionTimestamp" not in m["metadata"])
+    return {_domain(gang, member["spec"]["nodeName"]) for member in staying}
 
 
 def _kind(gang):
@@ -61,6 +81,8 @@ def _marks(gang, role):
             own["labels"] | {"podyard/role": role},
             own["annotations"] | {"podyard/min-role-members": by_role},
         ),
+        "rack": (own["labels"], own["annotations"] | {"podyard/same-topology": _RACK}),
+        "near": (own["labels"], own["annotations"] | {"podyard/prefer-topology": _RACK}),
         "job": ({}, {}),
         "volcano": ({"volcano.sh/task-spec": role}, {"scheduling.k8s.io/group-name": gang}),
         "kueue": (
@@ -116,7 +138,11 @@ class GangChurn:
         found = []
         for gang, members in self._observe(pods).items():
             running = sum(1 for member in members if occupies_node(member))
-            fits = len(members) >= _size(gang) and 0 < _lacking(gang, members) <= free_cpus
+            free = Counter()
+            for node, cpus in free_cpus.items():
+                free[_domain(gang, node)] += cpus
+            most = max(free[each] for each in _domains(gang, members) or free)
+            fits = len(members) >= _size(gang) and 0 < _lacking(gang, members) <= most
             if fits or (running and gang not in self._started):
                 found.append(gang)
         return found
@@ -131,6 +157,8 @@ class GangChurn:
             evicted = any(map(is_evicted, members))
             if running and self._created[gang] < _size(gang):
                 self.broken_promises.append(f"{gang} was bound with no quorum")
+            if len(_domains(gang, members)) > 1:
+                self.broken_promises.append(f"{gang} ran outside the domain that it requires")
             if evicted and gang in self._started:
                 self.broken_promises.append(f"{gang} was evicted after it had started")
             if gang in self._ended or any("deletionTimestamp" in m["metadata"] for m in members):

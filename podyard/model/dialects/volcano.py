@@ -26,7 +26,8 @@ _GROUP, _TASK = "scheduling.k8s.io/group-name", "volcano.sh/task-spec"
 
 class _NetworkTopology(Wire, frozen=True):
     mode: str = "hard"
-    highest_tier_allowed: int = 1
+    highest_tier_allowed: int | None = None
+    highest_tier_name: str = ""
 
 
 class _Spec(Wire, frozen=True):
@@ -54,25 +55,31 @@ def _read(json: Json) -> GangSpec:
     roles = tuple(Role(name, n) for name, n in spec.min_task_member.items() if n > 0)
     # Volcano's controller lists every task's replicas, even for a Job that may start with fewer.
     is_elastic = sum(role.minimum for role in roles) > minimum
+    network = spec.network_topology
     ignored = {
-        "networkTopology": spec.network_topology,
+        "networkTopology.highestTierName": network and _is_by_name(network),
         "subGroupPolicy": spec.sub_group_policy,
     }
     return GangSpec(
         minimum,
         roles=() if is_elastic else roles,
         min_resources=amounts(spec.min_resources),
-        topology=_topology(spec.network_topology),
+        topology=_topology(network),
         priority_class=spec.priority_class_name,
         queue="" if spec.queue == "default" else spec.queue[:LONGEST_NAME],
         ignored=those_set(ignored),
     )
 
 
+def _is_by_name(network: _NetworkTopology) -> bool:
+    """Return whether only Volcano's HyperNodes could tell which level is meant."""
+    return bool(network.highest_tier_name) and network.highest_tier_allowed is None
+
+
 def _topology(network: _NetworkTopology | None) -> Topology:
-    if network is None:
+    if network is None or _is_by_name(network):
         return ANYWHERE
-    tier = max(network.highest_tier_allowed, 1)
+    tier = max(network.highest_tier_allowed or 1, 1)
     return Topology(preferred_tier=tier) if network.mode == "soft" else Topology(required_tier=tier)
 
 

@@ -15,6 +15,7 @@ from podyard.scheduler.scores import (
     avoided,
     fullness,
     images,
+    nearness,
     plugins,
     preferences,
     replicas,
@@ -36,6 +37,7 @@ PREFERENCES: tuple[tuple[float, Preference], ...] = (
 )
 # A tier each, and fewer is better.
 PENALTIES: tuple[Penalty, ...] = (
+    nearness.distances,
     avoided.shuffled,
     accelerators.unwanted,
     replicas.siblings,
@@ -46,6 +48,11 @@ _LEVEL = 1e-4  # sums that differ by less differ only by rounding
 
 def best_row(cluster: Cluster, pod: Pod, allowed: Mask) -> int:
     """Return the row of the best of the allowed nodes, of which there must be one."""
+    return _highest(last_scores(cluster, pod), favoured(cluster, pod, allowed))
+
+
+def favoured(cluster: Cluster, pod: Pod, allowed: Mask) -> Mask:
+    """Return the allowed nodes that every tier but the last leaves level in first place."""
     if (times := avoided.times(cluster, pod)) is not None:
         allowed = _fewest(times, allowed)
     if (stated := stated_scores(cluster, pod, allowed)) is not None:
@@ -53,10 +60,13 @@ def best_row(cluster: Cluster, pod: Pod, allowed: Mask) -> int:
     for penalty in PENALTIES:
         if (counts := penalty(cluster, pod)) is not None:
             allowed = _fewest(counts, allowed)
-    scores = fullness.scores(cluster, pod)
-    if (cached := images.scores(cluster, pod)) is not None:
-        scores = scores + cached
-    return _highest(scores, allowed)
+    return allowed
+
+
+def last_scores(cluster: Cluster, pod: Pod) -> Scores:
+    """Return the last tier, which is how full each node is and which images it has."""
+    scores, cached = fullness.scores(cluster, pod), images.scores(cluster, pod)
+    return scores if cached is None else scores + cached
 
 
 def tiers(cluster: Cluster, pod: Pod, allowed: Mask) -> list[Scores]:

@@ -13,9 +13,10 @@ from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.copies import entangled
 from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.gangs import GangIndex, role_of
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.time_limits import stated_end
+from podyard.scheduler.state.topology.levels import NOTHING_ASKED, Level, Request
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 _FOR_MEMBERS = EXCEPT_RESOURCES.lacking(Flags.LIFTED_BY_PEERS)
@@ -28,6 +29,7 @@ class Part(NamedTuple):
     copies: int
     nodes: Mask
     one_to_a_node: Mask | None = None  # the nodes that would take only one of them
+    level: Level = ()  # its role must stay in one domain of this
 
 
 class Demand(NamedTuple):
@@ -38,7 +40,7 @@ class Demand(NamedTuple):
     parts: Sequence[Part]  # in the order in which to place them
     # Whether resources and the parts' nodes settle where it fits, so that no filter need be asked.
     is_plain: bool
-    topology: str = ""  # a node label of which they must all share one value
+    topology: Request = NOTHING_ASKED
     members: Sequence[str] = ()  # the UIDs of its gang's pods that run, and so wait for these
 
     @property
@@ -78,7 +80,7 @@ def demand_of(cluster: Cluster, unit: Unit) -> Demand | None:
     if not unit.gang:
         return copies_of(cluster, unit.pods[0], 1)
     gangs = cluster.index(GangIndex)
-    gang, topology = gangs.gangs[unit.gang], gangs.topology_of(unit.pods[0])
+    gang, topology = gangs.gangs[unit.gang], gangs.request_of(unit.pods[0])
     classes = bounds.classes_of(cluster, unit.pods)
     classes = [each for each in classes if not FILTERS.pre_filter(cluster, each[0])]
     if sum(map(len, classes)) < unit.need:
@@ -87,8 +89,10 @@ def demand_of(cluster: Cluster, unit: Unit) -> Demand | None:
     parts = sorted((part for part, _ in found), key=lambda part: _size(cluster, part.pod))
     if unit.need == len(unit.pods):  # when some may be left out, the smallest are likeliest to fit
         parts.reverse()
+    parts = [part._replace(level=gang.request(role_of(part.pod)).required) for part in parts]
+    parts.sort(key=lambda part: not part.level)  # those have the least choice
     is_plain = len(found) == 1 and found[0][1] and not entangled(parts[0].pod)
-    is_plain &= not (topology or gang.spec.roles or gang.spec.has_later_members)
+    is_plain &= not (topology.required or gang.spec.roles or gang.spec.has_later_members)
     return Demand(unit.pods, unit.need, parts, is_plain, topology, list(gang.present))
 
 

@@ -66,4 +66,5 @@ class LastNodeCache:
         plugin_key = plugins.equivalence_key(cluster, pod)
         avoided_key = self._avoided.key(pod)
         annotations = plugin_key and cluster.store.revision(NodeAnnotations)
-        return shape, cluster.table, cluster.images.revision, plugin_key, annotations, avoided_key
+        keys = plugin_key, annotations, avoided_key, pod.gang and (pod.gang.key, pod.gang.role)
+        return shape, cluster.table, cluster.images.revision, keys

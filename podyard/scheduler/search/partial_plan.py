@@ -6,14 +6,16 @@ change in between. The next step replays the places without asking the filters, 
 than choosing them did, and the search rechecks them once before it answers.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.search.copies import entangled
 from podyard.scheduler.search.work import UNLIMITED, WorkBudget
-from podyard.scheduler.state.cluster import Cluster, Savepoint
+from podyard.scheduler.state.cluster import Cluster, Savepoint, Transaction
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.steps import Steps, to_the_end
@@ -22,6 +24,7 @@ Places = list[tuple[Pod, str]]  # pods and their nodes, in an order in which the
 T = TypeVar("T")
 
 _WORK_PER_STEP = 12_000
+_WORTH_ROUNDS = 128  # places
 
 
 class _Choice(NamedTuple):
@@ -39,6 +42,7 @@ class PartialPlan:
         self.step = 0
         self.latest: Mapping[str, Pod] = {}  # by UID: newer states of the pods being placed
         self.is_checked = True  # whether the filters have seen every place in this step
+        self.classes_hold = True  # whether the pods that were equivalent at the start still are
         self._absent = absent
         self._choices: list[_Choice] = []
         self._savepoints: list[Savepoint] = []  # the one before each choice
@@ -54,6 +58,10 @@ class PartialPlan:
     def run_in_steps(self, search: Steps[T]) -> Steps[T]:
         """Run a search on this plan, pausing with the cluster as it was found."""
         return self._stepping(search, _WORK_PER_STEP)
+
+    def transaction(self) -> Transaction:
+        """Return the transaction in which to build the plan without running a search."""
+        return self._tx
 
     def places(self, start: int = 0) -> Places:
         """Return the places from that position on."""
@@ -71,6 +79,17 @@ class PartialPlan:
         pod = self.latest.get(pod.uid, pod)
         self._choices.append(_Choice(registry.allocate(self.cluster, pod, node, scope), removed))
 
+    def put_round(self, places: Places, scope: Scope) -> bool:
+        """Allocate all the pods, unless the filters reject the last once the others are placed."""
+        start = len(self)
+        for pod, node in places[:-1]:
+            self.put(pod, node, scope)
+        if not _allows(self.cluster, *places[-1], scope):
+            self.rewind(start)
+            return False
+        self.put(*places[-1], scope)
+        return True
+
     def rewind(self, length: int = 0) -> None:
         """Take back all but the first so many places."""
         if length < len(self._choices):
@@ -87,6 +106,11 @@ class PartialPlan:
         if self.work.is_spent:
             yield
             self._replay()
+
+    def end_step(self) -> Steps[None]:
+        """Pause, unless the search is run in one step."""
+        self.work.spend(_WORK_PER_STEP)
+        yield from self.pause_if_due()
 
     def recheck(self, start: int, scope: Scope) -> Steps[list[Pod]]:
         """Ask the filters again, in a new step, about the places from `start` on.
@@ -118,7 +142,7 @@ class PartialPlan:
 
     def _replay(self) -> None:
         self._savepoints.clear()
-        self.is_checked = False
+        self.is_checked = not self._choices
         for allocation, victims in self._choices:
             self._savepoints.append(self._tx.savepoint())
             for victim, _ in victims:
@@ -151,10 +175,31 @@ def first_rejected(
     """Return the first node that would not take its pod once those UIDs had gone, if any."""
     with cluster.begin() as tx:
         tx.remove(*without)
-        for pod, node in places:
-            if FILTERS.pre_filter(cluster, pod, scope):
-                return node
-            if not FILTERS.allows(cluster, pod, node, scope):
-                return node
-            registry.allocate(cluster, pod, node, scope)
+        for same in _in_rounds(cluster, places, scope):
+            *others, last = same
+            if others:
+                rows, no = cluster.table.row_of, FILTERS.rejected_nodes(cluster, last[0], scope)
+                if node := next((at for _, at in others if at not in rows or no[rows[at]]), None):
+                    return node
+            for pod, node in others:
+                registry.allocate(cluster, pod, node, scope)
+            if not _allows(cluster, *last, scope):
+                return last[1]
+            registry.allocate(cluster, *last, scope)
     return None
+
+
+def _in_rounds(cluster: Cluster, places: Places, scope: Scope) -> Iterable[Places]:
+    """Split the places into lists for which one pass of the filters will do, as in bulk.py."""
+    if len(places) < _WORTH_ROUNDS or any(entangled(pod) for pod, _ in places):
+        return ([place] for place in places)
+    rounds: dict[tuple[int, Hashable], Places] = defaultdict(list)
+    turns: Counter[str] = Counter()  # by node
+    for pod, node in places:
+        rounds[turns[node], FILTERS.equivalence_key(cluster, pod, scope)].append((pod, node))
+        turns[node] += 1
+    return [rounds[key] for key in sorted(rounds, key=lambda key: key[0])]
+
+
+def _allows(cluster: Cluster, pod: Pod, node: str, scope: Scope) -> bool:
+    return not FILTERS.pre_filter(cluster, pod, scope) and FILTERS.allows(cluster, pod, node, scope)

@@ -142,6 +142,7 @@ def _catch_up(search: _GangSearch, unit: Unit) -> bool:
     """Give the search the members as they are now, and return whether it can go on with them."""
     search.plan.latest = latest = {pod.uid: pod for pod in unit.pods}
     before = search.unit
+    search.plan.classes_hold &= unit.equivalence_key == before.equivalence_key
     search.saw_change |= len(latest) != len(before.pods)
     return unit.need == before.need and all(
         pod.uid in latest and counts_alike(pod, latest[pod.uid]) for pod in before.pods

@@ -22,11 +22,13 @@ from podyard.scheduler.search.demand import Demand, Part
 from podyard.scheduler.search.gangs import later_members, placement
 from podyard.scheduler.search.partial_plan import PartialPlan, Places
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.gangs import role_of
 from podyard.scheduler.state.maintenance import calendar_of, is_closed
 from podyard.scheduler.state.node_table import MOST, Mask
 from podyard.scheduler.state.profile import AvailabilityProfile, Floats
 from podyard.scheduler.state.reservations import FEW_NODES, Reservations
 from podyard.scheduler.state.scope import Scope
+from podyard.scheduler.state.topology.levels import Level, grouping
 from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.steps import Steps
@@ -206,13 +208,18 @@ class _Search:
         return np.maximum(copies, 0, out=copies)
 
     def _pack(self, at: float) -> _Packed | None:
-        """Return places by arithmetic alone, in one topology domain if the demand asks for that."""
-        demand, room = self._demand, self._room(at)
+        """Return places by arithmetic alone, at the narrowest level that the demand asks for."""
+        room = self._room(at)
         if self.headroom and not self._leaves_headroom(room):
             return None
-        if not demand.topology:
+        tries = (self._pack_in(level, room) for level in self._demand.topology.widening())
+        return next(filter(None, tries), None)
+
+    def _pack_in(self, level: Level, room: Floats) -> _Packed | None:
+        if not level:
             return self._first_fit(room)
-        codes = self._table.label(demand.topology).codes
+        demand, domains = self._demand, grouping(self._table, level)
+        codes, room = domains.codes, room * ~domains.among([None])
         each = (np.bincount(codes, self._copies(p, room)).clip(0, p.copies) for p in demand.parts)
         most = np.sum(list(each), axis=0)
         viable = np.flatnonzero(most >= demand.need)
@@ -226,8 +233,13 @@ class _Search:
         """Fill the nodes that are busy now first, which leaves the idle ones to other work."""
         demand, left, packed = self._demand, self._demand.need, []
         resources, spare = demand.resources, sum(p.copies for p in demand.parts) - demand.need
+        of_role: dict[str, Mask] = {}
         for part in demand.parts:
             copies, wanted = self._copies(part, room), min(part.copies, left)
+            if part.level:
+                if (role := role_of(part.pod)) not in of_role:
+                    of_role[role] = self._domain_for(part, copies)
+                copies *= of_role[role]
             taken = min(int(copies.sum()), wanted)
             if (spare := spare - (part.copies - taken)) < 0 and taken < left:
                 return None
@@ -241,6 +253,14 @@ class _Search:
             for name, amount in part.pod.shape.requests if taken else ():
                 room[resources.index(name), rows] -= counts * amount
         return None
+
+    def _domain_for(self, part: Part, copies: Floats) -> Mask:
+        """Return the nodes of the tightest domain that holds the role, or of the roomiest."""
+        codes, role = grouping(self._table, part.level).codes, role_of(part.pod)
+        members = sum(each.copies for each in self._demand.parts if role_of(each.pod) == role)
+        room, preferred = np.bincount(codes, copies), np.bincount(codes, self._preferred())
+        nodes: Mask = codes == np.lexsort((room, -preferred, -room.clip(0, members)))[0]
+        return nodes
 
     def _amounts(self, packed: _Packed) -> ByNode:
         nodes = self._table.nodes

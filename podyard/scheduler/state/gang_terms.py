@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from podyard.model.dialects.registry import DIALECT_NAMED
 from podyard.model.gang import Membership, PodGroup
-from podyard.model.gang_spec import ANYWHERE, GangSpec, merged
+from podyard.model.gang_spec import ANYWHERE, GangSpec, Topology, merged
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.pod_groups import priority_of
+from podyard.scheduler.state.topology.levels import Request, labels_of, request_for
 from podyard.scheduler.values.unschedulable import INVALID_GANG, Unschedulable
 
 WAITING_FOR_GANG = "WaitingForGang"
@@ -33,6 +34,7 @@ class GangTerms:
         self._declared: Counter[Membership] = Counter()  # by its unfinished members
         self._spec: tuple[PodGroup | None, GangSpec] | None = None  # None if it is out of date
         self._role_minimums: dict[str, int] = {}
+        self._topologies: dict[str, Topology] = {}  # by role
 
     @property
     def spec(self) -> GangSpec:
@@ -51,6 +53,7 @@ class GangTerms:
                 )
             self._spec = group, spec
             self._role_minimums = {role.name: role.minimum for role in spec.roles if role.minimum}
+            self._topologies = {role.name: role.topology for role in spec.roles}
         return self._spec[1]
 
     @property
@@ -81,7 +84,17 @@ class GangTerms:
     @property
     def topology(self) -> str:
         """Return the label that all its nodes must agree in, if there is one."""
-        return self.spec.topology.required
+        required = self.request().required
+        return required[-1] if required else ""
+
+    def asked(self, role: str | None = None) -> Topology:
+        """Return the topology that the whole gang asks for, or that one role does."""
+        spec = self.spec
+        return spec.topology if role is None else self._topologies.get(role, ANYWHERE)
+
+    def request(self, role: str | None = None) -> Request:
+        """Return the same in terms of the cluster's levels."""
+        return request_for(self._cluster, self.asked(role))
 
     @property
     def ignored(self) -> str:
@@ -91,9 +104,21 @@ class GangTerms:
         if spec.priority_class and not priority_of(self._cluster.store, spec):
             why = "which is not found, or is the system's"
             fields.append(f"priorityClassName {spec.priority_class[:80]}, {why}")
+        if self._cluster.nodes:
+            fields += self._unknown_levels()
         if not fields:
             return ""
         return f"Gang {self.name} asks for what podyard does not honour: {'; '.join(fields)}."
+
+    def _unknown_levels(self) -> list[str]:
+        """Name the requests that are dropped because the nodes do not say where they are."""
+        cluster, found = self._cluster, set()
+        for asked in {self.spec.topology, *self._topologies.values()}:
+            if asked.preferred and asked.preferred not in request_for(cluster, asked).labels:
+                found.add(f"the preferred topology {asked.preferred}, a label that no node has")
+            if (asked.required_tier or asked.preferred_tier) and not labels_of(cluster):
+                found.add("networkTopology, because no node has a label of topology.levels")
+        return sorted(found)
 
     def _group(self) -> PodGroup | None:
         if not self.dialect.api_versions:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from podyard.model.gang import ABANDONED, STARTED, Membership
+from podyard.model.gang_spec import ANYWHERE
 from podyard.model.pod import Pod
 from podyard.model.requests import Amounts
 from podyard.model.shape import Shape
@@ -14,6 +15,7 @@ from podyard.scheduler.state.gang_successes import Successes
 from podyard.scheduler.state.gang_terms import WAITING_FOR_GANG as WAITING_FOR_GANG
 from podyard.scheduler.state.gang_terms import GangTerms
 from podyard.scheduler.state.time_limits import job_of
+from podyard.scheduler.state.topology.levels import NOTHING_ASKED, Request, request_for
 from podyard.scheduler.values.events import GangLeftDomain
 from podyard.scheduler.values.unschedulable import INVALID_GANG, Unschedulable
 
@@ -325,10 +327,13 @@ class GangIndex:
         if not (gang.members or gang.present):
             self.gangs.pop(gang.key, None)
 
-    def topology_of(self, pod: Pod) -> str:
-        """Return the label that the nodes of the pod's gang must agree in, or an empty string."""
-        gang = self.of(pod)
-        return (gang and gang.topology) or (pod.gang.spec.topology.required if pod.gang else "")
+    def request_of(self, pod: Pod) -> Request:
+        """Return the topology that the pod's gang asks for, if it has one."""
+        if not pod.gang:
+            return NOTHING_ASKED
+        gang = self.gangs.get(pod.gang.key)
+        asked = gang.asked() if gang else ANYWHERE
+        return request_for(self._cluster, pod.gang.spec.topology if asked == ANYWHERE else asked)
 
 
 def role_of(pod: Pod) -> str:

@@ -16,6 +16,7 @@ from podyard.model.requests import Amounts
 
 Mask = NDArray[np.bool_]
 Column = NDArray[np.int64]
+Codes = NDArray[np.intp]  # for each node, the number of its group
 Scores = NDArray[np.floating[Any]]
 Rows = int | slice
 T = TypeVar("T")

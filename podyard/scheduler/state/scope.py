@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from podyard.model.meta import Value
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster, PlannedNodes
+from podyard.scheduler.state.topology.levels import Domains
 
 
 class Scope(Value, frozen=True):
@@ -17,7 +18,7 @@ class Scope(Value, frozen=True):
     backfill: bool = True  # whether a pod that ends in time may use reserved nodes
     rechecking: bool = False  # whether maintenance windows count though reservations do not
     throttling: bool = True  # whether the pods of a throttled namespace wait
-    domain: tuple[str, str] | None = None  # a gang's key, and the topology domain that it must use
+    domains: tuple[tuple[str, Domains], ...] = ()  # gangs' keys, and domains that they must stay in
     planned: Mapping[str, tuple[str, ...] | None] | None = None  # by UID; overrides the cluster's
     # The share within whose guarantee the work stays, if the search is for victims.
     guarantor: str | None = None
@@ -28,11 +29,15 @@ class Scope(Value, frozen=True):
         """Return the scope for choosing victims: once they had left, a pod might end too late."""
         return replace(self, backfill=False)
 
-    def in_domain(self, pod: Pod, domain: str | None) -> "Scope":
-        """Return a scope that keeps the pod's gang to one value of its topology label, if given."""
-        if domain is None or pod.gang is None:
+    def in_domain(self, pod: Pod, domains: Domains | None) -> "Scope":
+        """Return a scope that also keeps the pod's gang within these domains, if any are given."""
+        if domains is None or pod.gang is None:
             return self
-        return replace(self, domain=(pod.gang.key, domain))
+        return replace(self, domains=(*self.domains, (pod.gang.key, domains)))
+
+    def domains_for(self, pod: Pod) -> list[Domains]:
+        """Return the sets of domains to which the pod is confined. It must be in all of them."""
+        return [each for key, each in self.domains if pod.gang and key == pod.gang.key]
 
     def with_planned(self, nodes: Mapping[str, tuple[str, ...] | None]) -> "Scope":
         """Return a scope that confines these pods, by UID, to these nodes. None lifts a plan."""

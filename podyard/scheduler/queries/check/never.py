@@ -37,6 +37,7 @@ from podyard.scheduler.queries.check.together import copies_per_node, most_toget
 from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, role_of
+from podyard.scheduler.state.topology.levels import request_for
 from podyard.scheduler.values.question import Batch
 from podyard.scheduler.values.unschedulable import no_node_message
 from podyard.text import some
@@ -80,7 +81,19 @@ def never_together(
             return why
         batches = [_cut(each, gang.places_for(role_of(each.pod))) for each in batches]
         batches = [each for each in batches if each.copies]
-    classes = _merged(empty.live, batches, gang)
+    if gang and (why := _never_in_a_roles_domain(empty, batches, need, gang)):
+        return why
+    return _never_at_once(empty, batches, need, gang, gang.asked() if gang else None)
+
+
+def _never_at_once(
+    empty: EmptyClusterView,
+    batches: Sequence[Batch],
+    need: int,
+    gang: Gang | None,
+    topology: Topology | None,
+) -> str | None:
+    classes = _merged(empty.live, batches, topology)
     if need < 2 or len(classes) > _MAX_CLASSES:
         return None
     if over_cap := _over_cap(empty.live, classes, need):
@@ -94,7 +107,8 @@ def never_together(
         if (most := most_of(sites)) >= need:
             return None
         advice = _untolerated(sites, classes[0].pod, lambda more: most_of(sites, more) >= need)
-    shortage = _too_many(need, most, gang, gang.topology if gang else "")
+    level = request_for(empty.live, topology).required if topology else ()
+    shortage = _too_many(need, most, gang, level[-1] if level else "")
     return f"{advice} {shortage}" if advice else shortage
 
 
@@ -153,6 +167,21 @@ def _never_for_a_role(empty: EmptyClusterView, batches: Sequence[Batch], gang: G
     return None
 
 
+def _never_in_a_roles_domain(
+    empty: EmptyClusterView, batches: Sequence[Batch], need: int, gang: Gang
+) -> str | None:
+    """Return why no domain could ever hold the members that a role must have in one."""
+    spare = sum(batch.copies for batch in batches) - need
+    confined = [role for role in gang.spec.roles if gang.request(role.name).required]
+    for role in confined[:_MAX_CLASSES]:
+        own = [batch for batch in batches if role_of(batch.pod) == role.name]
+        count = sum(batch.copies for batch in own)
+        least = min(max(count - spare, gang.short_roles()[role.name]), count)
+        if why := _never_at_once(empty, own, least, None, role.topology):
+            return f"Its gang needs {least} in the role {role.name}. {why}"
+    return None
+
+
 def _never_for_later_members(
     empty: EmptyClusterView, batches: Sequence[Batch], gang: Gang
 ) -> str | None:
@@ -204,13 +233,13 @@ def _past_limits(cluster: Cluster, pod: Pod, copies: int = 1) -> str | None:
     return caps.excess(cluster, pod, copies, alone=True) or headroom.never(cluster, pod, copies)
 
 
-def _merged(cluster: Cluster, batches: Sequence[Batch], gang: Gang | None) -> list[Batch]:
+def _merged(cluster: Cluster, batches: Sequence[Batch], topology: Topology | None) -> list[Batch]:
     """Return the pods at their easiest, with one batch for each equivalence class."""
     classes: dict[Hashable, Batch] = {}
     for batch in batches:
         pod = _at_its_easiest(cluster, batch.pod)
         # One member that states a topology speaks for all.
-        spec = gang and GangSpec(topology=gang.spec.topology)
+        spec = topology and GangSpec(topology=topology)
         membership = replace(pod.gang, spec=spec) if spec and pod.gang else None
         pod = replace(pod, gang=membership)
         if known := classes.get(equivalence_key := FILTERS.equivalence_key(cluster, pod)):

@@ -17,6 +17,7 @@ from podyard.scheduler.search.gangs.backtrack import proves_no_fit
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.topology.domain_counts import domains_of
+from podyard.scheduler.state.topology.levels import Domains
 from podyard.scheduler.state.topology.terms import terms_of
 from podyard.scheduler.values.question import Batch
 
@@ -75,7 +76,7 @@ def _on_new_nodes(site: Site, batches: Sequence[Batch], wanted: int, filters: Fi
 
 
 def _search_fails(
-    cluster: Cluster, batches: Sequence[Batch], need: int, domains: Sequence[str | None]
+    cluster: Cluster, batches: Sequence[Batch], need: int, domains: Sequence[Domains | None]
 ) -> bool:
     """Return whether a short search tried every arrangement, and found none."""
     batches = [replace(batch, pod=_without_volumes(batch.pod)) for batch in batches]

@@ -43,9 +43,10 @@ class Start(NamedTuple):
                 return placement.find(cluster, pods, self.need, scope).obstacle is None
             if entangled(first) or later_members.starting(cluster, first):
                 return False
-            if cluster.index(GangIndex).topology_of(first):
+            if cluster.index(GangIndex).request_of(first).required:
                 return False
-            classes, kept_back = placement.pre_filtered(cluster, pods, self.need, scope)
+            classes = bounds.classes_of(cluster, pods, scope)
+            classes, kept_back = placement.pre_filtered(cluster, classes, self.need, scope)
             if kept_back or len(classes) > 1 or bounds.over_cap(cluster, classes, self.need):
                 return False
             return fitting(cluster, first, self.need, scope=scope) == self.need

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from podyard.model.pod import Pod
 from podyard.scheduler.queries.check.effort import steps_for
+from podyard.scheduler.queries.explain.topology import topology_facts
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.search.gangs import placement
 from podyard.scheduler.state.gangs import Gang
@@ -55,6 +56,7 @@ def gang_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
     if gang.role_minimums:
         roles = ", ".join(f"{count} {role}" for role, count in gang.role_minimums.items())
         yield f"among its minimum must be: {roles}"
+    yield from topology_facts(backlog.cluster, gang, pod, backlog.gangs.candidates(gang))
     if gang.keeps_room:
         yield "room is kept for the members that the gang has yet to create"
     if gang.ignored:

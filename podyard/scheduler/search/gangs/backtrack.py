@@ -16,6 +16,7 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.node_table import Column, Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.topology.levels import Domains
 from podyard.scheduler.values.steps import Steps
 
 _LIFTED_BY_PEERS = FILTERS.having(Flags.LIFTED_BY_PEERS)
@@ -26,7 +27,7 @@ def search(
     plan: PartialPlan,
     classes: Sequence[EquivalenceClass],
     need: int,
-    domains: Sequence[str | None],
+    domains: Sequence[Domains | None],
     passes: int,
     scope: Scope,
 ) -> Steps[bool | None]:
@@ -46,7 +47,7 @@ def proves_no_fit(
     cluster: Cluster,
     classes: Sequence[EquivalenceClass],
     need: int,
-    domains: Sequence[str | None],
+    domains: Sequence[Domains | None],
     passes: int,
 ) -> bool:
     """Return whether so many passes suffice to try every arrangement, and none fits."""
@@ -78,7 +79,7 @@ class _Backtrack:
         self._order_matters = any(s.spreads or s.affinity.pod_affinity.required for s in shapes)
         nominees = bool(self._cluster.nominees.pods)
         gang = self._cluster.index(GangIndex).of(classes[0][0])
-        by_role = gang and any(role.topology.required for role in gang.spec.roles)
+        by_role = gang and any(gang.request(role.name).required for role in gang.spec.roles)
         self._nodes_differ = (
             nominees or by_role or any(entangled(members[0]) for members in classes)
         )

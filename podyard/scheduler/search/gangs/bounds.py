@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
-from podyard.scheduler.filters import caps, headroom, reservations, resources, same_topology
+from podyard.scheduler.filters import caps, headroom, reservations, resources
 from podyard.scheduler.filters.filter import Filter, FilterChain, Flags
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
 from podyard.scheduler.search import work
@@ -18,9 +18,10 @@ from podyard.scheduler.search.pod import why_no_node
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import Amounts, VictimPolicy
 from podyard.scheduler.state.gangs import GangIndex
-from podyard.scheduler.state.node_table import MOST, Column, Mask
+from podyard.scheduler.state.node_table import MOST, Codes, Column, Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.topology.domain_counts import domains_of
+from podyard.scheduler.state.topology.levels import Domains, Level, grouping
 from podyard.scheduler.state.topology.terms import terms_of
 from podyard.scheduler.state.victim_policy import policy_for
 from podyard.scheduler.values.unschedulable import INVALID_GANG, Rejection, Unschedulable
@@ -35,9 +36,9 @@ _ROUNDING = 1 + 1e-9
 
 
 class TopologyDomain(NamedTuple):
-    """One value of a gang's topology label, and the most members that its nodes could take."""
+    """One rack or block, and the most members that its nodes could take."""
 
-    domain: str | None  # None if the gang has no domain to choose
+    domain: Domains | None  # None if the gang has no domain to choose
     most: int
 
 
@@ -113,20 +114,40 @@ def domains(
     classes: Sequence[EquivalenceClass],
     capacities: Sequence[Column],
     scope: Scope = DEFAULT_SCOPE,
+) -> list[TopologyDomain]:
+    """Return the domains of the level that the gang requires, given each class's `capacity`."""
+    pod = classes[0][0]
+    level = () if scope.domains_for(pod) else cluster.index(GangIndex).request_of(pod).required
+    found = grouping(cluster.table, level)
+    most = most_by(cluster, classes, capacities, found.codes, scope)
+    labelled = [code for path, code in found.code_of.items() if path is not None]
+    return numbered(cluster, level, most, labelled) or [TopologyDomain(None, 0)]
+
+
+def numbered(
+    cluster: Cluster, level: Level, most: Column, codes: Iterable[int]
+) -> list[TopologyDomain]:
+    """Return the level's domains that have these numbers."""
+    paths = list(grouping(cluster.table, level).code_of)
+    return [
+        TopologyDomain(Domains(level, frozenset([paths[code]])) if level else None, int(most[code]))
+        for code in codes
+    ]
+
+
+def most_by(
+    cluster: Cluster,
+    classes: Sequence[EquivalenceClass],
+    capacities: Sequence[Column],
+    codes: Codes,
+    scope: Scope = DEFAULT_SCOPE,
     *,
     evicting: bool = False,
-) -> list[TopologyDomain]:
-    """Return the domains where the gang might go, given each class's `capacity`."""
-    table, pod = cluster.table, classes[0][0]
-    key = cluster.index(GangIndex).topology_of(pod) if pod.gang else ""
-    grouping = None
-    if key and len(table) and same_topology.domain_of(cluster, pod, key, scope) is None:
-        grouping = table.label(key)
+) -> Column:
+    """Return the most members that each group of nodes could take."""
 
     def totals(column: Column | Amounts) -> Amounts:
-        if grouping is None:
-            return np.array([column.sum(dtype=np.float64)])
-        return np.asarray(np.bincount(grouping.codes, column), dtype=np.float64)
+        return np.asarray(np.bincount(codes, column), dtype=np.float64)
 
     pairs = zip(classes, capacities, strict=True)
     most = np.sum([np.minimum(totals(each), len(members)) for members, each in pairs], axis=0)
@@ -140,12 +161,7 @@ def domains(
             smallest_first = np.sort(np.repeat(sizes, list(map(len, classes)))).cumsum()
             amounts = totals(available(cluster, resource, policy).clip(0) * usable) * _ROUNDING
             most = np.minimum(most, smallest_first.searchsorted(amounts, "right"))
-    if grouping is None:
-        return [TopologyDomain(None, int(most[0]))]
-    found = zip(grouping.code_of, most.tolist(), strict=True)
-    return [TopologyDomain(value, int(n)) for value, n in found if value is not None] or [
-        TopologyDomain(None, 0)
-    ]
+    return np.asarray(most, dtype=np.int64)
 
 
 def once_full(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unschedulable:

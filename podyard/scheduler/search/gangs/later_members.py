@@ -18,6 +18,7 @@ from podyard.model.shape import Shape
 from podyard.scheduler.filters import caps, resources
 from podyard.scheduler.filters.gang_roles import FILTER as ROLES
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS, NODE_SELECTION
+from podyard.scheduler.scores import nearness
 from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.search.partial_plan import Places
 from podyard.scheduler.state.cluster import Cluster
@@ -93,7 +94,7 @@ class _Room:
         each = bounds.capacity(cluster, pod, self._scope, evicting=True) if self._evicting else free
         enough, left = int(each.sum()) >= count, count
         obstacle = None if enough else bounds.once_full(cluster, pod, self._scope)
-        for row in _best_first(free / count, each / count):
+        for row in self._best_first(free / count, each / count):
             if not left:
                 break
             copies = min(int(each[row]), left)
@@ -119,7 +120,7 @@ class _Room:
             within_reach = within_reach.clip(0) * allowed
         parts = (within_reach / left[:, None]).min(axis=0)
         taken, whole = np.zeros_like(within_reach), left.copy()
-        for row in _best_first((free / left[:, None]).min(axis=0), parts):
+        for row in self._best_first((free / left[:, None]).min(axis=0), parts):
             if not left.any():
                 break
             taken[:, row] = np.minimum(np.floor(whole * parts[row] + 1e-6), left)
@@ -154,6 +155,17 @@ class _Room:
             return pod
         return replace(pod, shape=Shape(total, tolerations=_ANY_TAINT))
 
+    def _best_first(self, free: Scores, within_reach: Scores) -> Iterator[int]:
+        """Yield the nodes that hold any part: the tightest that holds all, or else the roomiest.
+
+        Those near the gang's members come before others, if it asks for a topology.
+        """
+        keys = [-within_reach, np.where(free >= 1, -1 - 1 / np.maximum(free, 1), -free)]
+        if (distances := nearness.distances(self._cluster, self._member)) is not None:
+            keys += [distances, free == 0]
+        order = np.lexsort(keys)
+        yield from order[within_reach[order] > 0].tolist()
+
     def _pre_filter(self, pod: Pod, requests: Amounts) -> Unschedulable | None:
         """Return why so much may not be had on any nodes, as when it would pass a cap."""
         whole = replace(pod, shape=replace(pod.shape, requests=requests))
@@ -179,9 +191,3 @@ class _Room:
 
 def _times(requests: Amounts, count: int) -> Amounts:
     return tuple((name, amount * count) for name, amount in requests)
-
-
-def _best_first(free: Scores, within_reach: Scores) -> Iterator[int]:
-    """Yield the nodes that hold any part: the tightest that holds all, or else the roomiest."""
-    order = np.lexsort((-within_reach, np.where(free >= 1, -1 - 1 / np.maximum(free, 1), -free)))
-    yield from order[within_reach[order] > 0].tolist()

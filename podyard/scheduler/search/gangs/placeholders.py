@@ -7,19 +7,23 @@ freed there is kept.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
-from podyard.scheduler.filters import planned_nodes, registry
+from podyard.scheduler.filters import planned_nodes
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
-from podyard.scheduler.search.gangs import bounds
+from podyard.scheduler.search.gangs import bounds, bulk
+from podyard.scheduler.search.partial_plan import PartialPlan
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.state.node_table import MOST, Scores
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 
 
@@ -27,15 +31,19 @@ def keep(cluster: Cluster, gang: Gang, members: Sequence[Pod]) -> list[Allocatio
     """Allocate a placeholder for each member that any node could take, and return them."""
     if bounds.too_complex(members, len(members)):
         return []
-    places = []
-    with cluster.begin():
-        chooser = _NodeChooser(cluster, gang)
-        for member in members:
-            # A replacement keeps its capacity while its set is being planned.
-            waits = member.needs_node and not planned_nodes.pre_filter(cluster, member)
-            pod = member if waits else replace(member, uid=f"lost/{member.uid}", node="")
-            if node := chooser.place(pod):
-                places.append((_placeholder_for(pod), node))
+    # A replacement keeps its capacity while its set is being planned.
+    pods = [
+        member
+        if member.needs_node and not planned_nodes.pre_filter(cluster, member)
+        else replace(member, uid=f"lost/{member.uid}", node="")
+        for member in members
+    ]
+    plan = PartialPlan(cluster)
+    with plan.transaction():
+        chooser = _NodeChooser(plan, gang)
+        for _, alike in groupby(pods, partial(FILTERS.equivalence_key, cluster)):
+            chooser.place(list(alike))
+        places = [(_placeholder_for(pod), node) for pod, node in plan.places()]
     return [cluster.allocate(pod, node, AllocationKind.PLACEHOLDER) for pod, node in places]
 
 
@@ -47,8 +55,9 @@ def kept_for(cluster: Cluster, gang: Gang) -> list[str]:
 
 
 class _NodeChooser:
-    def __init__(self, cluster: Cluster, gang: Gang) -> None:
-        self._cluster, table = cluster, cluster.table
+    def __init__(self, plan: PartialPlan, gang: Gang) -> None:
+        cluster, table = plan.cluster, plan.cluster.table
+        self._plan, self._cluster = plan, cluster
         self._home = table.names().among(pod.node for pod in gang.lost)  # may be terminating
         # Capacity that the gang holds itself will never be freed for it.
         self._kept: dict[str, Scores] = defaultdict(lambda: np.zeros(len(table)))
@@ -64,21 +73,34 @@ class _NodeChooser:
                 if cluster.is_leaving(pod):
                     self._add(self._leaving, pod, node)
 
-    def place(self, pod: Pod) -> str | None:
-        """Allocate the member itself, so that its constraints bear on the next. Return its node."""
-        choice = select_node(self._cluster, pod)
-        node = choice if isinstance(choice, str) else self._nearest(pod)
-        if node is not None:
-            registry.allocate(self._cluster, pod, node)
-            self._add(self._kept, pod, node)
-        return node
+    def place(self, alike: list[Pod]) -> None:
+        """Allocate equivalent members themselves, so that their constraints bear on the next."""
+        plan, left, counted = self._plan, alike[::-1], len(self._plan)
+        is_many = bulk.suits(self._cluster, left, DEFAULT_SCOPE)
+        bulk.fill(plan, left, len(left), DEFAULT_SCOPE)
+        while True:
+            for pod, node in plan.places(counted):
+                self._add(self._kept, pod, node)
+            counted = len(plan)
+            if not left:
+                return
+            choice = select_node(self._cluster, left[-1])
+            nodes = [choice] if isinstance(choice, str) else self._nearest(left[-1])
+            if not nodes:
+                return
+            for node in nodes[: len(left) if is_many and self._within_caps(left) else 1]:
+                plan.put(left.pop(), node, DEFAULT_SCOPE)
+
+    def _within_caps(self, alike: list[Pod]) -> bool:
+        return not bounds.over_cap(self._cluster, [alike], len(alike), Scope(headroom=False))
 
     def _add(self, kept: dict[str, Scores], pod: Pod, node: str) -> None:
         if (row := self._cluster.table.row_of.get(node)) is not None:
             for resource, amount in pod.shape.requests:
                 kept[resource][row] += min(amount, MOST)
 
-    def _nearest(self, pod: Pod) -> str | None:
+    def _nearest(self, pod: Pod) -> list[str]:
+        """Return the nodes that are about as near as any to having the capacity, in order."""
         cluster, table = self._cluster, self._cluster.table
         rejected = EXCEPT_RESOURCES.rejected_nodes(cluster, pod)
         shortfall = np.zeros(len(table))
@@ -88,9 +110,13 @@ class _NodeChooser:
             shortfall += (asked - table.free(resource) - self._leaving[resource]).clip(0) / asked
         rejected |= self._nominated & (shortfall > 0)
         if rejected.all() or FILTERS.pre_filter(cluster, pod):
-            return None
+            return []
         freeing = self._home | self._nominated
-        return table.nodes[int(np.lexsort((shortfall, ~freeing, rejected))[0])].name
+        order = np.lexsort((shortfall, ~freeing, rejected))
+        is_level = (
+            ~rejected & (freeing == freeing[order[0]]) & (shortfall < shortfall[order[0]] + 1)
+        )
+        return [table.nodes[row].name for row in order[: max(is_level.sum(), 1)].tolist()]
 
 
 def _placeholder_for(pod: Pod) -> Pod:

@@ -2,13 +2,15 @@
 
 Arithmetic rules out most gangs that cannot fit. First fit, in a few orders, places most that can,
 on the nodes that each pod would have chosen alone. A backtracking search tries the rest.
+A gang that prefers a topology level gets all of this at each level, from that one outwards.
 
 The pods are given best rank first, have no allocations, and number at least `need`.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +21,12 @@ from podyard.scheduler.filters import caps
 from podyard.scheduler.filters.gang_roles import ROLE_IS_FULL
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.unit import Unit
-from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.search import work
 from podyard.scheduler.search.copies import entangled
 from podyard.scheduler.search.gangs import backtrack, bounds, first_fit, later_members
-from podyard.scheduler.search.gangs.bounds import EquivalenceClass, TopologyDomain
+from podyard.scheduler.search.gangs.bounds import EquivalenceClass
+from podyard.scheduler.search.gangs.domains import DomainChoice
+from podyard.scheduler.search.gangs.steering import Steering
 from podyard.scheduler.search.partial_plan import PartialPlan, Places
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.progress import Goal, Progress
@@ -32,12 +35,15 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex, role_of
 from podyard.scheduler.state.node_table import Column
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.topology.levels import Level, Request
 from podyard.scheduler.values.events import Event
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 # First fit and backtracking each get this much.
 _WORK, _WORK_PER_MEMBER, _MOST_WORK = 6000, 40, 40_000
+_WORK_FOR_LATER = 5 * work.PER_PASS  # to see whether a domain has room for later members
+_SORTED_IN_A_STEP = 1024
 _WORTH_COUNTING = 64  # With more members than this, a gang that cannot fit gets only the bound.
 
 
@@ -95,7 +101,8 @@ def take_in_steps(cluster: Cluster, unit: Unit, progress: Progress) -> Found | N
 def search(plan: PartialPlan, pods: Sequence[Pod], need: int, scope: Scope) -> Steps[Found]:
     """Add `need` of the pods to the plan, or none."""
     cluster = plan.cluster
-    classes, kept_back = pre_filtered(cluster, pods, need, scope)
+    classes = yield from classes_in_steps(plan, pods, scope)
+    classes, kept_back = pre_filtered(cluster, classes, need, scope)
     if sum(map(len, classes)) < need:
         found = Found([], kept_back[0] if kept_back else ROLE_IS_FULL)
     elif why := bounds.over_cap(cluster, classes, need) or bounds.too_complex(pods, need):
@@ -111,17 +118,31 @@ def search(plan: PartialPlan, pods: Sequence[Pod], need: int, scope: Scope) -> S
     return found._replace(obstacle=replace(found.obstacle, requeue_on=tuple(events)))
 
 
+def classes_in_steps(
+    plan: PartialPlan, pods: Sequence[Pod], scope: Scope
+) -> Steps[list[EquivalenceClass]]:
+    """Return the pods by equivalence class. Thousands of them take steps of their own."""
+    if len(pods) <= _SORTED_IN_A_STEP:
+        return bounds.classes_of(plan.cluster, pods, scope)
+    classes: dict[Hashable, list[Pod]] = defaultdict(list)
+    for start in range(0, len(pods), _SORTED_IN_A_STEP):
+        yield from plan.end_step()
+        for pod in pods[start : start + _SORTED_IN_A_STEP]:
+            classes[FILTERS.equivalence_key(plan.cluster, pod, scope)].append(pod)
+    yield from plan.end_step()
+    return list(classes.values())
+
+
 def pre_filtered(
-    cluster: Cluster, pods: Sequence[Pod], need: int, scope: Scope
+    cluster: Cluster, classes: list[EquivalenceClass], need: int, scope: Scope
 ) -> tuple[list[EquivalenceClass], list[Unschedulable]]:
     """Return the equivalence classes that pass the pre-filters, and why the others do not.
 
     A class is cut to the places that the minimum has for its role, which sharpens the bounds.
     """
-    classes = bounds.classes_of(cluster, pods, scope)
+    gang = cluster.index(GangIndex).of(classes[0][0])
     judged = [(each, FILTERS.pre_filter(cluster, each[0], scope)) for each in classes]
     classes = [each for each, why in judged if not why]
-    gang = cluster.index(GangIndex).of(pods[0])
     if gang and gang.role_minimums and need <= gang.missing(gang.spec.min_members):
         classes = [each[: gang.places_for(role_of(each[0]))] for each in classes]
     return classes, [why for _, why in judged if why and why is not ROLE_IS_FULL]
@@ -135,7 +156,7 @@ def filter_events(
 
 
 def place_alone(
-    plan: PartialPlan, scope: Scope, budget: WorkBudget, pod: Pod
+    plan: PartialPlan, budget: WorkBudget, pod: Pod, scope: Scope
 ) -> Steps[Unschedulable | None]:
     """Add the pod to the plan on its best node that has free capacity, or return why not."""
     yield from plan.pause_if_due()
@@ -157,36 +178,61 @@ def _allocating(plan: PartialPlan, pods: Sequence[Pod], need: int) -> Steps[Foun
 def _arrange(
     plan: PartialPlan, classes: list[EquivalenceClass], need: int, scope: Scope
 ) -> Steps[Found]:
+    """Try each level, the narrowest first. Only the widest says why the gang does not fit."""
+    cluster, pod = plan.cluster, classes[0][0]
+    request = cluster.index(GangIndex).request_of(pod)
+    for level in request.widening():
+        found = yield from _in_level(plan, classes, need, scope, request, level)
+        if found.places:
+            break
+    return found
+
+
+def _in_level(
+    plan: PartialPlan,
+    classes: list[EquivalenceClass],
+    need: int,
+    scope: Scope,
+    request: Request,
+    level: Level,
+) -> Steps[Found]:
     cluster, pod, start = plan.cluster, classes[0][0], len(plan)
     starting = later_members.starting(cluster, pod)
-    capacities = [bounds.capacity(cluster, each[0], scope) for each in classes]
-    domains = sorted(bounds.domains(cluster, classes, capacities, scope), key=lambda d: -d.most)
-    orders = first_fit.orders(cluster, classes, capacities, need)
-    viable = [domain for domain in domains if domain.most >= need]
-    viable = _preferred_first(cluster, orders[0][0][0], viable, scope)
+    choice = DomainChoice(cluster, classes, need, scope, request, nodes_of(cluster, pod))
+    viable = choice.ranked(level)
+    if not viable and level != request.required:
+        return Found([])
+    tried = viable or [choice.roomiest(level)]
     exact = len(classes) == 1 and not entangled(pod)
-    if not viable and (exact or domains[0].most > _WORTH_COUNTING):
-        inside = scope.in_domain(pod, domains[0].domain)
-        obstacle = bounds.once_full(cluster, _scarcest(classes, capacities), inside)
-        return Found([], obstacle, domains[0].most, at_most=not exact)
+    if not viable and (exact or tried[0].most > _WORTH_COUNTING):
+        inside = scope.in_domain(pod, tried[0].domain)
+        obstacle = bounds.once_full(cluster, _scarcest(classes, choice.capacities), inside)
+        return Found([], obstacle, tried[0].most, at_most=not exact)
 
+    orders = first_fit.orders(cluster, classes, choice.capacities, need)
+    attempts = ((domain, order, None) for domain, order in product(tried, orders))
+    fewest = choice.fewest(viable[0]) if viable else None
     allowance = min(_WORK + _WORK_PER_MEMBER * need, _MOST_WORK)
     best, budget = Found([]), WorkBudget(allowance, part_of=plan.work)
-    for domain, order in product(viable or domains[:1], orders):
+    for domain, order, first in chain([(tried[0], orders[0], fewest)] if fewest else [], attempts):
         inside = scope.in_domain(pod, domain.domain)
-        place = partial(place_alone, plan, inside, budget)
-        why = yield from first_fit.fill(plan, order, need, inside, place)
+        place = partial(place_alone, plan, budget)
+        steering = Steering(cluster, classes, inside, first)
+        why = yield from first_fit.fill(plan, order, need, steering, place)
         if why is None and not (why := later_members.lacking(cluster, starting, pod, inside)):
             return Found(plan.places(start))
         if best.fitting is None or len(plan) - start > best.fitting:
             best = Found([], why, len(plan) - start, is_for_later=len(plan) - start >= need)
         plan.rewind(start)
-        if budget.is_spent:
+        budget.spend(_WORK_FOR_LATER if starting else 0)
+        if first:  # The try in the fewest domains must not use up the work of the others.
+            budget.left = allowance
+        elif budget.is_spent:
             break
     passes = allowance // max(work.of_pass(each[0]) for each in classes)
-    names = [domain.domain for domain in viable]
+    domains = [each.domain for each in viable]
     if not best.is_for_later and (
-        yield from backtrack.search(plan, classes, need, names, passes, scope)
+        yield from backtrack.search(plan, classes, need, domains, passes, scope)
     ):
         if not (why := later_members.lacking(cluster, starting, pod, scope)):
             return Found(plan.places(start))
@@ -195,19 +241,10 @@ def _arrange(
     return best
 
 
-def _preferred_first(
-    cluster: Cluster, pod: Pod, domains: list[TopologyDomain], scope: Scope
-) -> list[TopologyDomain]:
-    """Of the domains that take the most members, put first the one with the pod's best node."""
-    if len(domains) < 2:
-        return domains
-    key = cluster.index(GangIndex).topology_of(pod)
-    largest = (each.domain for each in domains if each.most == domains[0].most)
-    allowed = cluster.table.label(key).among(largest) & ~FILTERS.rejected_nodes(cluster, pod, scope)
-    if not allowed.any():
-        return domains
-    preferred = cluster.table.nodes[best_row(cluster, pod, allowed)].labels[key]
-    return sorted(domains, key=lambda each: each.domain != preferred)
+def nodes_of(cluster: Cluster, pod: Pod) -> Collection[str]:
+    """Return the nodes on which the pod's gang has members."""
+    gang = cluster.index(GangIndex).of(pod)
+    return gang.nodes if gang else ()
 
 
 def _scarcest(classes: list[EquivalenceClass], capacities: list[Column]) -> Pod:

@@ -1,12 +1,16 @@
 """Find the evictions after which all of a gang would fit, one member after another."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import chain, product
 from typing import NamedTuple
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.search.gangs import bounds, first_fit, later_members, placement
 from podyard.scheduler.search.gangs.bounds import EquivalenceClass
+from podyard.scheduler.search.gangs.domains import EvictingChoice
+from podyard.scheduler.search.gangs.steering import Steering
 from podyard.scheduler.search.partial_plan import PartialPlan, Places, first_rejected
 from podyard.scheduler.search.progress import Seen
 from podyard.scheduler.search.victims import terminating
@@ -15,8 +19,9 @@ from podyard.scheduler.search.victims.gang_victims import GangVictims
 from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.search.work import WorkBudget
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.state.scope import Scope
+from podyard.scheduler.state.topology.levels import Level, Request
 from podyard.scheduler.state.victim_policy import policy_for
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import UNSCHEDULABLE, Unschedulable
@@ -41,27 +46,44 @@ def search(
 ) -> Steps[Preemption | str]:
     """Return a preemption for `need` of the pods, or else a remark for the members, if any."""
     cluster = plan.cluster
-    classes, _ = placement.pre_filtered(cluster, pods, need, scope)
+    classes = yield from placement.classes_in_steps(plan, pods, scope)
+    classes, _ = placement.pre_filtered(cluster, classes, need, scope)
     if sum(map(len, classes)) < need or bounds.over_cap(cluster, classes, need, scope):
         return ""
     if bounds.too_complex(pods, need):
         return ""
-    reach = [bounds.capacity(cluster, each[0], scope, evicting=True) for each in classes]
-    domains = bounds.domains(cluster, classes, reach, scope, evicting=True)
-    viable = {each.domain for each in domains if each.most >= need}
-    if not viable:
+    request = cluster.index(GangIndex).request_of(pods[0])
+    for level in request.widening():
+        found = yield from _in_level(plan, classes, need, scope, request, level)
+        if found:
+            break
+    return found
+
+
+def _in_level(
+    plan: PartialPlan,
+    classes: Sequence[EquivalenceClass],
+    need: int,
+    scope: Scope,
+    request: Request,
+    level: Level,
+) -> Steps[Preemption | str]:
+    cluster, first = plan.cluster, classes[0][0]
+    placed_on = placement.nodes_of(cluster, first)
+    choice = EvictingChoice(cluster, classes, need, scope, request, placed_on)
+    if not (viable := choice.ranked(level)[:_DOMAINS_TRIED]):
         return ""
-    free = [bounds.capacity(cluster, each[0], scope) for each in classes]
-    domains = [d for d in bounds.domains(cluster, classes, free, scope) if d.domain in viable]
-    orders = first_fit.orders(cluster, classes, reach, need)
+    orders = first_fit.orders(cluster, classes, choice.capacities, need)
+    attempts = [(domain, order, None) for domain, order in product(viable, orders)]
+    fewest = choice.fewest(viable[0]._replace(most=need))
     budget = WorkBudget(WORK_FOR_MANY, part_of=plan.work)
-    for domain in sorted(domains, key=lambda each: -each.most)[:_DOMAINS_TRIED]:
-        for order in orders:
-            attempt = _Attempt(plan, pods[0], need, scope.in_domain(pods[0], domain.domain), budget)
-            if found := (yield from attempt.run(order)):
-                return found
-            if budget.is_spent:
-                return GIVEN_UP if budget.left <= -_OVERDRAFT else ""
+    for domain, order, few in chain([(viable[0], orders[0], fewest)] if fewest else [], attempts):
+        inside = scope.in_domain(first, domain.domain)
+        steering = Steering(cluster, classes, inside, few, EvictingChoice)
+        if found := (yield from _Attempt(plan, first, need, steering, budget).run(order)):
+            return found
+        if budget.is_spent:
+            return GIVEN_UP if budget.left <= -_OVERDRAFT else ""
     return ""
 
 
@@ -69,17 +91,17 @@ class _Attempt:
     """First fit in one domain and one order, with evictions wherever no capacity is free."""
 
     def __init__(
-        self, plan: PartialPlan, first: Pod, need: int, scope: Scope, budget: WorkBudget
+        self, plan: PartialPlan, first: Pod, need: int, steering: Steering, budget: WorkBudget
     ) -> None:
         self._plan, self._first, self._need = plan, first, need
-        self._scope, self._budget = scope, budget
-        self._seen: Seen = {}
-        self._search: tuple[int, VictimSearch] | None = None  # and the step that it is for
+        self._steering, self._scope, self._budget = steering, steering.scope, budget
+        self._seen: dict[Hashable, Seen] = defaultdict(dict)
+        self._search: tuple[int, Scope, VictimSearch] | None = None  # with its step and scope
 
     def run(self, classes: Sequence[EquivalenceClass]) -> Steps[Preemption | None]:
         plan, cluster, scope = self._plan, self._plan.cluster, self._scope
         starting = later_members.starting(cluster, self._first)
-        obstacle = yield from first_fit.fill(plan, classes, self._need, scope, self._place)
+        obstacle = yield from first_fit.fill(plan, classes, self._need, self._steering, self._place)
         places = plan.places()
         if starting and not obstacle:
             obstacle = yield from self._make_room(starting)
@@ -107,21 +129,22 @@ class _Attempt:
         if isinstance(room, Unschedulable):
             return room
         for stand_in, _ in room:
-            if why := (yield from self._place(stand_in)):
+            if why := (yield from self._place(stand_in, self._scope)):
                 return why
         return None
 
-    def _place(self, pod: Pod) -> Steps[Unschedulable | None]:
-        plan, scope = self._plan, self._scope
+    def _place(self, pod: Pod, scope: Scope) -> Steps[Unschedulable | None]:
+        plan = self._plan
         if self._budget.left <= -_OVERDRAFT:
             return Unschedulable(UNSCHEDULABLE, GIVEN_UP)
-        why = yield from placement.place_alone(plan, scope, self._budget, pod)
+        why = yield from placement.place_alone(plan, self._budget, pod, scope)
         if not (why and pod.may_preempt) or FILTERS.pre_filter(plan.cluster, pod, scope):
             return why
         if pod.shape.spreads and not self._budget.is_spent:  # Others may have opened a node.
-            self._seen.clear()
+            for seen in self._seen.values():
+                seen.clear()
         compare = max(_CANDIDATES_IN_ALL // self._need, 1)
-        while not (best := (search := self._victim_search()).best(pod, compare)):
+        while not (best := (search := self._victim_search(scope)).best(pod, compare)):
             if not search.is_unfinished:
                 return why
             yield from plan.pause_if_due()
@@ -129,14 +152,13 @@ class _Attempt:
         plan.put(pod, best.node, scope, best.victims)
         return None
 
-    def _victim_search(self) -> VictimSearch:
+    def _victim_search(self, scope: Scope) -> VictimSearch:
         plan = self._plan
-        if not (self._search and self._search[0] == plan.step):
-            search = VictimSearch(
-                plan.cluster, self._first, self._scope, self._seen, self._budget, plan.victims()
-            )
-            self._search = plan.step, search
-        return self._search[1]
+        if not (self._search and self._search[0] == plan.step and self._search[1] is scope):
+            seen, chosen = self._seen[scope.domains], plan.victims()
+            search = VictimSearch(plan.cluster, self._first, scope, seen, self._budget, chosen)
+            self._search = plan.step, scope, search
+        return self._search[2]
 
 
 def _keeps_partners(

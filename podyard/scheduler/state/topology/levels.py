@@ -39,7 +39,7 @@ class Domains(Value, frozen=True, cache_hash=True):
 class Request(NamedTuple):
     """A `Topology` in terms of the cluster's own levels."""
 
-    levels: tuple[Level, ...] = ()  # all that bear on it, the widest first; none if it asks nothing
+    labels: Level = ()  # of all the levels that bear on it; none if it asks for nothing
     required: Level = ()
     preferred: Level = ()  # always narrower than the required one
 
@@ -49,9 +49,12 @@ class Request(NamedTuple):
         return [self.labels[:depth] for depth in range(narrowest, len(self.required) - 1, -1)]
 
     @property
-    def labels(self) -> Level:
-        """Return the label of each level."""
-        return self.levels[-1] if self.levels else ()
+    def levels(self) -> list[Level]:
+        """Return all the levels that bear on it, the widest first."""
+        return [self.labels[: n + 1] for n in range(len(self.labels))]
+
+
+NOTHING_ASKED = Request()
 
 
 def labels_of(cluster: Cluster) -> tuple[str, ...]:
@@ -70,7 +73,7 @@ def labels_of(cluster: Cluster) -> tuple[str, ...]:
 def request_for(cluster: Cluster, asked: Topology) -> Request:
     """Return what a gang or a role asks for. A preferred label that no node has is dropped."""
     if asked == ANYWHERE:
-        return Request()
+        return NOTHING_ASKED
     return cluster.table.fixed(("request", asked), lambda: _resolve(cluster, asked))
 
 
@@ -103,11 +106,11 @@ def _resolve(cluster: Cluster, asked: Topology) -> Request:
     if preferred and not any(value is not None for value in table.label(preferred).code_of):
         preferred = ""
     if not (required or preferred):
-        return Request()
+        return NOTHING_ASKED
     depth = _insert(table, labels, required, 0)
     preferred_depth = _insert(table, labels, preferred, depth)
     return Request(
-        tuple(tuple(labels[: n + 1]) for n in range(len(labels))),
+        tuple(labels),
         tuple(labels[:depth]),
         tuple(labels[:preferred_depth]) if preferred_depth > depth else (),
     )
