@@ -12,7 +12,7 @@ from podyard.model.maintenance import MAINTENANCE, spell
 from podyard.model.node import NodeManifest, node_from
 from podyard.scheduler.values.steps import to_the_end
 from podyard.settings.shares import Share
-from tests.builders import node_manifest, pod, stored
+from tests.builders import node, node_manifest, pod, stored
 from tests.pure.yard import HOST, affinity, scheduler_with, selecting, settle
 
 NOW = 1_800_000_000
@@ -135,3 +135,11 @@ def test_every_change_that_is_offered_for_a_job_starts_it():
                 broken.append((seed, job["name"], advice))
     assert not broken, f"{len(broken)} of {tried.total()}"
     assert len(tried) >= 8, tried
+
+
+def test_a_job_that_lacks_both_is_said_to_wait_for_gpus():
+    job = {"name": "a", "team": "a", "age": 0, "gang": False, "size": 1, "limit": None}
+    [waiting] = pods_of(job | {"cpus": "8", "gpus": "1"})
+    scheduler = scheduler_with([node(cpu="4")], [waiting])
+    settle(scheduler)
+    assert scheduler.view.why_in_brief(waiting)[1] == "not enough free GPUs"

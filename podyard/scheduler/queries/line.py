@@ -84,7 +84,10 @@ def _shortened(why: Unschedulable) -> str:
         sentence = message.partition(". ")[0].removesuffix(".")
         return sentence if len(sentence) <= _LONGEST_PHRASE else why.reason
     # The nodes that a pod would take, if they had room, say more than those that it never could.
-    _, cause = max(causes, key=lambda c: ("reserved" in c[1], "Insuff" in c[1], int(c[0])))
+    # Where as many lack a device as lack CPUs, it is the device that people wait for.
+    _, cause = max(
+        causes, key=lambda c: ("reserved" in c[1], "Insuff" in c[1], int(c[0]), "/" in c[1])
+    )
     if cause.startswith("Insufficient "):
         return f"not enough free {plural(cause.partition(' ')[2])}"
     return cause.replace("node(s) were", "nodes are").replace("node(s)", "nodes")[:_LONGEST_PHRASE]
