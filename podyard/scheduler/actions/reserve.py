@@ -35,7 +35,7 @@ _OURS = FilterChain(pool_filter.FILTER)
 _MOST_PASSED = 8  # in one pool: the units behind pods with no limit that the next may go before
 # A unit that got no reservation is looked at again after twice as long each time, within these.
 _SOONEST_LOOK, _LATEST_LOOK = 30.0, 600.0
-_UNITS_PER_STEP = 4
+_UNITS_PER_STEP, _PODS_PER_STEP = 4, 200
 
 
 @dataclass(slots=True)
@@ -205,6 +205,8 @@ class Planner:
             return
         if not (memory.demand and memory.demand.is_plain and memory.parks == known.parks):
             memory.demand, memory.parks = demand_of(cluster, unit), known.parks
+            if len(unit.pods) > _PODS_PER_STEP:
+                yield
         if (demand := memory.demand) is None:
             return self._give_up(known, plan)
         held = plan.reservations
@@ -250,7 +252,7 @@ class Planner:
     def _takes_too_much(self, unit: Unit, nodes: set[str]) -> bool:
         if self._settings.max_share >= 1:
             return False
-        ours = np.count_nonzero(~_OURS.rejected_nodes(self._cluster, unit.pods[0]))
+        ours = int(np.count_nonzero(~_OURS.rejected_nodes(self._cluster, unit.pods[0])))
         return len(nodes) / ours > self._settings.max_share
 
     def _rest(self, known: ParkedClass, obstacle: Obstacle | None) -> None:

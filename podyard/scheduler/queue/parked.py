@@ -158,8 +158,8 @@ class ParkedClasses:
     def follow_reservations(self) -> None:
         """Note which classes hold the reservations that are now in force."""
         positions = self.columns["position"]
-        for known in self._holders:
-            positions[known.row] = math.inf
+        for holder in self._holders:
+            positions[holder.row] = math.inf
         self._holders = []
         for position, each in enumerate(self._cluster.reservations):
             if known := self.of(each.key):

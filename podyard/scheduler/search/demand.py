@@ -69,8 +69,15 @@ def lacks_nodes(cluster: Cluster, unit: Unit) -> bool:
         or isinstance(gang.placeable_minimum, Unschedulable)
         or (gang.degraded and not gang.expired)
         or gang.keeps_room
-        or bounds.over_cap(cluster, bounds.classes_of(cluster, pods), unit.need, AT_ANY_TIME)
+        or _is_over_cap(cluster, unit)
     )
+
+
+def _is_over_cap(cluster: Cluster, unit: Unit) -> bool:
+    if not cluster.share_tree.has_caps and all(pod.workload.preemptible for pod in unit.pods):
+        return False  # which spares a large gang the sorting into classes
+    classes = bounds.classes_of(cluster, unit.pods)
+    return bounds.over_cap(cluster, classes, unit.need, AT_ANY_TIME) is not None
 
 
 def demand_of(cluster: Cluster, unit: Unit) -> Demand | None:

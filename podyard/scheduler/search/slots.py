@@ -205,7 +205,8 @@ class _Search:
             np.minimum(copies, room[resources.index(name)] // float(min(amount, MOST)), out=copies)
         if part.one_to_a_node is not None:
             np.minimum(copies, 1, out=copies, where=part.one_to_a_node)
-        return np.maximum(copies, 0, out=copies)
+        np.maximum(copies, 0, out=copies)
+        return np.asarray(copies, dtype=np.float64)
 
     def _pack(self, at: float) -> _Packed | None:
         """Return places by arithmetic alone, at the narrowest level that the demand asks for."""

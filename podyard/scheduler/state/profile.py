@@ -72,11 +72,12 @@ class AvailabilityProfile:
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Follow an occupant that comes or goes."""
-        if sign < 0 and self._of_pod.pop(pod.uid, None) and pod.controller:
-            pods = self._of_job[pod.controller.uid]
+        known = self._of_pod.pop(pod.uid, None) if sign < 0 else None
+        if known and (owner := known[2].controller):
+            pods = self._of_job[owner.uid]
             del pods[pod.uid]
             if not pods:
-                del self._of_job[pod.controller.uid]
+                del self._of_job[owner.uid]
         self._forget(node)
 
     def _forget(self, node: str) -> None:
