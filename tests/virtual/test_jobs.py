@@ -172,7 +172,12 @@ def test_pages_have_each_job_once_and_bad_parameters_are_named(kube, start):
     names = sorted([job["name"] for job in first["jobs"]] + rest)
     assert names == ["p0", "p1", "p2", "p3", "p4", "urgent"]
     assert listed(daemon, "search=urg&state=waiting&share=default") == ["urgent"]
+    by_name = daemon.request("/v1/jobs?sort=-name&limit=2")[1]
+    assert [job["name"] for job in by_name["jobs"]] == ["urgent", "p4"]
+    assert listed(daemon, f"sort=-name&after={by_name['next']}") == ["p3", "p2", "p1", "p0"]
     for query in (
+        "sort=size",
+        "state=ended&sort=name",
         "state=done",
         "limit=0",
         "after=x",
