@@ -108,7 +108,7 @@ def commit(broker: Broker, after: str | None, checkpoint: Checkpoint, changes: C
             _append_jobs(broker, pipe, changes.by_job)
             runs = {uid: _encode(run) if run else _COUNTED for uid, run in changes.runs.items()}
             _update(pipe, broker.key(_PODS), runs | dict.fromkeys(changes.deleted))
-            started = {name: job and _encode(job) for name, job in changes.started.items()}
+            started = {name: _encode(job) if job else None for name, job in changes.started.items()}
             _update(pipe, broker.key(_STARTED), started)
             pipe.set(key, _encode(checkpoint))
             try:
