@@ -16,6 +16,9 @@ from tests.device_builders import (
 
 NAMESPACE = "probes"  # it may use admin access
 NIC, EXTENDED = "nic.example.com", "example.com/gpu"
+# kube-scheduler 1.34 looks up a shared device by its place in the request and not in the slice, and
+# so may judge the wrong one, or crash. Hence each has a slice to itself, and a request takes one.
+SHARED = "shared.example.com"
 _OWN = f'device.attributes["{DRIVER}"]'
 _MEMORY = f'device.capacity["{DRIVER}"].memory'
 _ROOT = "resource.kubernetes.io/pcieRoot"
@@ -72,6 +75,7 @@ class RandomDevices:
             device_class(**backs),
             device_class("large", f'device.driver == "{DRIVER}" && {at_least("80Gi")}'),
             device_class("nic", f'device.driver == "{NIC}"'),
+            device_class("shared", f'device.driver == "{SHARED}"'),
         ]
         for node in self.nodes:
             plugin = {EXTENDED: "2"} if self._chance(0.15) else None
@@ -92,12 +96,9 @@ class RandomDevices:
         if self._chance(0.1):
             return []
         devices = [self._gpu(node, number) for number in range(self._pick(1, 2, 3, 4, 4))]
-        spec, style = {}, self._pick("plain", "plain", "shared", "parts") if self._gated else ""
+        spec, style = {}, self._pick("plain", "plain", "parts") if self._gated else ""
         for each in devices:
-            if style == "shared":
-                each["allowMultipleAllocations"] = True
-                each["capacity"]["memory"] |= self._policy()
-            elif style == "parts":
+            if style == "parts":
                 counters = {"slots": {"value": self._pick("1", "2", "4")}}
                 each["consumesCounters"] = [{"counterSet": "card", "counters": counters}]
                 spec = {"sharedCounters": [{"name": "card", "counters": {"slots": {"value": "4"}}}]}
@@ -114,6 +115,13 @@ class RandomDevices:
         if self._chance(0.4):
             nic = device("nic", attributes={_ROOT: self._pick("root-0", "root-1")})
             slices.append(resource_slice(node, [nic], f"{node}-nic", driver=NIC))
+        for number in range(self._pick(0, 1, 2) if self._gated else 0):
+            memory = {"value": self._pick("24Gi", "40Gi")} | self._policy()
+            attributes = {_ROOT: self._pick("root-0", "root-1")}
+            each = device("shared", memory, attributes, allowMultipleAllocations=True)
+            slices.append(resource_slice(node, [each], f"{node}-shared-{number}", driver=SHARED))
+            if self._chance(0.4):
+                self._hold(node, each, pool=f"{node}-shared-{number}", driver=SHARED)
         return slices
 
     def _gpu(self, node, number):
@@ -136,14 +144,14 @@ class RandomDevices:
         values = {"default": "8Gi", "validValues": ["8Gi", "16Gi"]}
         return self._pick({}, {"requestPolicy": steps}, {"requestPolicy": values})
 
-    def _hold(self, node, held):
+    def _hold(self, node, held, **where):
         admin = {"adminAccess": True} if self._chance(0.15) else {}
         share = {}
         if held.get("allowMultipleAllocations") and not admin:
             share_id = f"00000000-0000-4000-8000-{len(self.held):012}"
             share = {"shareID": share_id, "consumedCapacity": {"memory": "16Gi"}}
         holder = claim(f"held-{len(self.held)}", asking(**admin), namespace=NAMESPACE)
-        self.held.append((holder, allocation(node, held["name"], **admin, **share)))
+        self.held.append((holder, allocation(node, held["name"], **admin, **share, **where)))
 
     def probe(self, name):
         """Return a pod, after the claims that it needs."""
@@ -174,6 +182,9 @@ class RandomDevices:
     def _request(self, admin=False):
         if self._chance(0.15):
             return asking(self._pick(1, 1, 2), of="nic")
+        if self._gated and self._chance(0.3):
+            amount = {"requests": {"memory": self._pick("1Gi", "10Gi", "18Gi", "30Gi")}}
+            return asking(of="shared", **self._pick({}, *[{"capacity": amount}] * 3))
         fields = {"adminAccess": True} if admin and not self._gated and self._chance(0.1) else {}
         if self._gated and self._chance(0.3):
             fields["capacity"] = {"requests": {"memory": self._pick("1Gi", "10Gi", "18Gi", "30Gi")}}

@@ -69,7 +69,7 @@ class ClaimWriter:
         try:
             task = throttle.route(WRITE_CLAIMS, namespace)
             failures = await self._context.dispatcher.do(task, work, recheck)
-            errors = [failure and failure.error for failure in failures]
+            errors = [failure.error if failure else None for failure in failures]
         except TaskFailed as failed:
             errors = [ApiError(400, str(failed))] * len(batch)
         except _Stopped:

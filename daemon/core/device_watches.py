@@ -54,9 +54,10 @@ class DeviceWatches:
             self.claims,
             _Informer(api, RESOURCE_SLICES, self),
         ]
+        others: list[Kind[Any]] = [CLAIM_TEMPLATES, *TAINT_RULES]
         self.all = [
             *self._needed,
-            *(_Informer(api, k, self) for k in (CLAIM_TEMPLATES, *TAINT_RULES)),
+            *(_Informer(api, k, self) for k in others),
         ]
         for informer in self.all:
             informer.subscribe(scheduler.observe, scheduler.forget)

@@ -196,6 +196,16 @@ def test_pods_that_share_a_claim_go_to_its_node_and_pay_once():
     assert amounts(scheduler, "q") == {GPUS: 2}
 
 
+def test_a_pod_that_is_first_seen_ended_counts_as_what_it_asked_for():
+    scheduler = cluster_of(resource_slice("a", 2), template("t", asking(2)))
+    status = {
+        "phase": "Succeeded",
+        "resourceClaimStatuses": [{"name": "t0", "resourceClaimName": "gone"}],
+    }
+    ended = decoded(pod_with("pod", templates=["t"], nodeName="a", status=status))
+    assert dict(scheduler.view.with_job(ended).shape.requests)[GPUS] == 2
+
+
 def test_a_gang_gets_all_its_devices_or_none():
     scheduler = cluster_of(resource_slice("a", mixed()), template("t", asking(1, at_least("80Gi"))))
     add(scheduler, *(pod_with(n, templates=["t"], metadata=member_of("g", 3)) for n in "pqr"))
@@ -285,7 +295,6 @@ def test_a_device_that_many_nodes_reach_goes_to_one_claim_at_a_time():
     assert run(scheduler) == {"b": "b"}
 
 
-@pytest.mark.xfail(reason="the ranking does not list this score yet")
 def test_the_node_that_serves_an_earlier_alternative_wins():
     slices = resource_slice("a", [device("g", "40Gi")]), resource_slice("b", 8)
     scheduler = cluster_of(*slices, claim("c", [asking(1, at_least("80Gi")), asking(1)]))
@@ -350,6 +359,10 @@ def test_explain_says_how_many_suitable_devices_are_free():
     needs = "needs 2 devices of class gpu with 80Gi of memory"
     assert f"{needs}; the most free on one node is 1, on a" in found.facts
     assert scheduler.view.never_fits(scheduler.view.pending["pod"]) is None
+    add(scheduler, *map(node_manifest, "bc"))
+    settle(scheduler)
+    brief = scheduler.view.why_in_brief(scheduler.view.pending["pod"])
+    assert brief == ("Unschedulable", "not enough free devices that suit it")
 
 
 def test_a_pod_is_never_certain_not_to_fit_as_slices_may_come_back():

@@ -174,8 +174,9 @@ def decode_claim(json: bytes | msgspec.Raw) -> ResourceClaim:
         terminating=metadata.deletion_timestamp is not None,
         finalizers=metadata.finalizers,
         intent=_intent(metadata.annotations.get(INTENT)),
-        allocation=status.allocation
-        and DeviceAllocation(tuple(map(_use, results)), status.allocation.node_selector),
+        allocation=DeviceAllocation(tuple(map(_use, results)), status.allocation.node_selector)
+        if status.allocation
+        else None,
         reserved_for=status.reserved_for,
         awaited=tuple(
             c for r in results for c in r.binding_conditions if (r.device_id, c) not in true

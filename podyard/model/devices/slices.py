@@ -1,5 +1,6 @@
 """Decodes the ResourceSlices in which drivers publish their devices."""
 
+import builtins
 from collections.abc import Iterator
 
 import msgspec
@@ -12,14 +13,12 @@ from podyard.model.meta import Metadata, Value, Wire
 from podyard.model.quantity import Quantity
 from podyard.model.selectors import NodeSelector
 
-_Int, _Bool = int, bool  # an attribute's fields have these names
-
 
 class Attribute(Strict, frozen=True, omit_defaults=True):
     """A device's attribute, of which one field is set."""
 
-    int: _Int | None = None
-    bool: _Bool | None = None
+    int: builtins.int | None = None
+    bool: builtins.bool | None = None
     string: str | None = None
     version: str | None = None
 

@@ -16,6 +16,7 @@ from podyard.text import some
 T = TypeVar("T")
 
 _JOBS_IN_A_STEP = 200
+_FEW_DEVICES = "too few free devices"
 _LONGEST_PHRASE = 60
 _CAUSE = re.compile(r"[:,] ([0-9]+) ([^,]+?)(?=,|\.$|\. )")
 _CAP = re.compile(r"capped at ([0-9]\S*) ([^\s,;]+)")
@@ -73,6 +74,10 @@ def _job_names(pods: Iterable[Pod]) -> str:
     return some(list({f"{pod.namespace}/{pod.workload.name}": None for pod in pods}), 2)
 
 
+def _is_shortage(cause: str) -> bool:
+    return cause.startswith("Insufficient ") or _FEW_DEVICES in cause
+
+
 def _shortened(why: Unschedulable) -> str:
     message = why.message
     if cap := _CAP.search(message):
@@ -86,8 +91,10 @@ def _shortened(why: Unschedulable) -> str:
     # The nodes that a pod would take, if they had room, say more than those that it never could.
     # Where as many lack a device as lack CPUs, it is the device that people wait for.
     _, cause = max(
-        causes, key=lambda c: ("reserved" in c[1], "Insuff" in c[1], int(c[0]), "/" in c[1])
+        causes, key=lambda c: ("reserved" in c[1], _is_shortage(c[1]), int(c[0]), "/" in c[1])
     )
+    if _FEW_DEVICES in cause:
+        return "not enough free devices that suit it"
     if cause.startswith("Insufficient "):
         return f"not enough free {plural(cause.partition(' ')[2])}"
     return cause.replace("node(s) were", "nodes are").replace("node(s)", "nodes")[:_LONGEST_PHRASE]

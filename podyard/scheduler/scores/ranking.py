@@ -12,6 +12,7 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.scheduler.scores import (
     accelerators,
+    alternatives,
     avoided,
     fullness,
     images,
@@ -38,6 +39,7 @@ PREFERENCES: tuple[tuple[float, Preference], ...] = (
 # A tier each, and fewer is better.
 PENALTIES: tuple[Penalty, ...] = (
     nearness.distances,
+    alternatives.passed_over,
     avoided.shuffled,
     accelerators.unwanted,
     replicas.siblings,

@@ -57,6 +57,7 @@ class LastNodeCache:
             or cluster.nominees.pods
             or shape.spreads
             or shape.volumes
+            or shape.devices
             or shape.affinity.concerns_pods
             or replicas.set_of(pod)
             or term_index.preferred.selecting(pod)

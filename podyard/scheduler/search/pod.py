@@ -30,7 +30,7 @@ def select_node(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> str
     if isinstance(planned, str) and FILTERS.allows(cluster, pod, planned, scope):
         return planned
     cache = cluster.index(LastNodeCache)
-    node = cache.node_for(pod, is_planned=bool(pod.shape.devices) or planned is not None)
+    node = cache.node_for(pod, is_planned=planned is not None)
     if node is None or not _NOT_CACHEABLE.allows(cluster, pod, node, scope):
         allowed = ~FILTERS.rejected_nodes(cluster, pod, scope)
         if not np.count_nonzero(allowed):

@@ -21,7 +21,6 @@ from podyard.model.storage import VolumeClaim
 from podyard.model.volumes import Volume
 from podyard.scheduler.filters import (
     caps,
-    device_classes,
     headroom,
     pool,
     unsupported,
@@ -39,7 +38,7 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, role_of
 from podyard.scheduler.state.topology.levels import request_for
 from podyard.scheduler.values.question import Batch
-from podyard.scheduler.values.unschedulable import no_node_message
+from podyard.scheduler.values.unschedulable import UNSUPPORTED, no_node_message
 from podyard.text import some
 
 _PERMANENT = FILTERS.lacking(Flags.TRANSIENT)
@@ -55,7 +54,11 @@ def never_alone(empty: EmptyClusterView, pod: Pod) -> str | None:
     spend(cluster, steps_for(pod))
     if unschedulable := pool.pre_filter(cluster, pod) or unsupported.pre_filter(cluster, pod):
         return unschedulable.message
-    return _past_limits(cluster, pod) or _on_no_node(empty, pod, _PERMANENT)
+    problem = pod.shape.devices and pod.shape.devices.problem
+    if problem and problem[0] == UNSUPPORTED:
+        return problem[1]
+    why = _past_limits(cluster, pod) or _on_no_node(empty, pod, _PERMANENT)
+    return f"{problem[1]} {why}" if why and problem else why
 
 
 def never_fits(empty: EmptyClusterView, pod: Pod) -> str | None:
@@ -65,7 +68,7 @@ def never_fits(empty: EmptyClusterView, pod: Pod) -> str | None:
         return None
     if pod.scheduler == cluster.settings.scheduler_name:
         return never_alone(empty, pod)
-    if unsupported.pre_filter(cluster, pod) or device_classes.backed(cluster, pod):
+    if unsupported.pre_filter(cluster, pod) or pod.shape.devices:
         return None  # its scheduler knows more than we do
     return _on_no_node(empty, replace(pod, gang=None), _ANY_POOL)
 

@@ -116,7 +116,7 @@ class DeviceAmounts:
     def _need(self, pod: Pod, entry: PodClaim, claim: ResourceClaim | None) -> ClaimNeed | None:
         if claim is None:
             template = self._store.get(ClaimTemplate, entry.template, pod.namespace)
-            return template and ClaimNeed(entry.name, template.spec)
+            return ClaimNeed(entry.name, template.spec) if template else None
         alone = all(consumer.uid == pod.uid for consumer in claim.reserved_for)
         if entry.template and alone and (claim.protected or not claim.allocation):
             return ClaimNeed(entry.name, claim.spec)
@@ -132,7 +132,8 @@ class DeviceAmounts:
         allocation = claim and claim.allocation
         if allocation and (pod.node or need.shared):
             return self._inventory.amounts(allocation.uses)
-        return Counter() if pod.node else self._least_for(need.spec)
+        # The claim of a pod that has ended no longer says what it had.
+        return Counter() if pod.occupies_node else self._least_for(need.spec)
 
     def _least_for(self, spec: ClaimSpec) -> Counter[str]:
         def least_for(request: Request) -> Counter[str]:

@@ -246,7 +246,9 @@ class Inventory:
         self, group: Group, device_id: DeviceId, device: Device, counters: list[SharedCounter]
     ) -> None:
         driver, classes = device_id.driver, self._classes.values()
-        verdicts = {c.name: v for c in classes if (v := first_verdict(c.selectors, driver, device))}
+        verdicts: dict[str, bool | str] = {
+            c.name: v for c in classes if (v := first_verdict(c.selectors, driver, device))
+        }
         home = min(
             (each for each in classes if verdicts.get(each.name) is True),
             key=lambda c: (not c.extended_resource, c.name != driver, len(c.selectors), c.name),
