@@ -14,6 +14,7 @@ from typing import ClassVar, NamedTuple
 from kubernetes.utils import parse_quantity
 
 from tests.cluster.kube import NODES, PODS, Refused
+from tests.cluster.usage_audit import Times
 from tests.waiting import wait_for
 
 USEFUL, OVERTAKEN, WASTED = "led to a bind", "other room came first", "led to no bind"
@@ -59,6 +60,8 @@ class PodState(NamedTuple):
     requests: dict | None  # None unless it holds room
     nominated: str | None  # the node, if the pod is podyard's
     preempted: bool  # by podyard
+    namespace: str = ""
+    times: Times | None = None  # None unless it is podyard's, and bound
     claims: tuple = ()  # the namespace and name of each ResourceClaim
 
     @classmethod
@@ -77,6 +80,8 @@ class PodState(NamedTuple):
             requests_of(pod) if occupies_node(pod) else None,
             status.get("nominatedNodeName") if spec["schedulerName"] == "podyard" else None,
             preempted,
+            metadata.get("namespace", ""),
+            Times.of(pod),
         )
 
 

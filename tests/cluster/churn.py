@@ -7,10 +7,12 @@ import threading
 from collections import Counter
 from contextlib import suppress
 
+from podyard.text import timestamp
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.auditor import occupies_node, requests_of
 from tests.cluster.gang_churn import DEFINITIONS, GangChurn, gang_of, labels_of
 from tests.cluster.kube import Refused, pod_path
+from tests.cluster.outcomes import main_container
 
 NODE_COUNT, NODE_CPUS = 12, 8
 _NODES = [f"node-{i}" for i in range(NODE_COUNT)]
@@ -27,6 +29,12 @@ def name_of(pod):
 def priority_class(name, value, **fields):
     kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
     return {**kind, "metadata": {"name": name}, "value": value, **fields}
+
+
+def ended(phase):
+    """The status with which a kubelet ends a pod."""
+    end = {"exitCode": int(phase == "Failed"), "finishedAt": timestamp()}
+    return {"phase": phase, "containerStatuses": main_container({"terminated": end})}
 
 
 def may_preempt(pod):
@@ -107,7 +115,7 @@ class Churn:
                 if rng.random() < 0.7:
                     # At this version, since a pod that was preempted first counts as deleted.
                     metadata = {"resourceVersion": running[name]["metadata"]["resourceVersion"]}
-                    status = {"phase": rng.choice(["Succeeded", "Failed"])}
+                    status = ended(rng.choice(["Succeeded", "Failed"]))
                     kube.patch(pod_path(name), {"metadata": metadata, "status": status}, "status")
                 else:
                     kube.delete(pod_path(name))

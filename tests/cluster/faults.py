@@ -19,7 +19,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import partial
 
-from tests.cluster import gang_churn, hostile, rivals
+from tests.cluster import gang_churn, hostile, rivals, usage_audit
 from tests.cluster.auditor import WASTED
 from tests.cluster.churn import CHURN_PODS, Churn
 from tests.cluster.device_auditor import DeviceAuditor
@@ -183,7 +183,10 @@ class Run:
             with self._judged("at the end"):
                 wait_for(devices.drain, "every pod with a claim to be bound", 120)
                 wait_for(lambda: not auditor.stranded(), "every device to be freed", 120)
+        export = self._usage()
         auditor.stop()
+        usage, miscounted = usage_audit.compare(auditor.history(), export)
+        self.broken += miscounted
         assert not auditor.gaps, "the auditor has missed some steps"
         self.broken += auditor.violations + churn.gangs.broken_promises
         self.broken += [f"{victim} was evicted for no bind" for victim in auditor.evictions[WASTED]]
@@ -196,6 +199,7 @@ class Run:
             "pods": churn.created,
             "gangs": churn.gangs.counts,
             "binds": auditor.binds,
+            "usage": usage,
             "devices": devices and {"pods": devices.created, "allocations": auditor.allocations},
             "evictions": {result: len(victims) for result, victims in auditor.evictions.items()},
             "answers": Counter(
@@ -203,6 +207,20 @@ class Run:
             ),
             "exits": Counter(str(each.process.poll()) for each in installation.launcher.started),
         }
+
+    def _usage(self):
+        """The leader's totals, once they have stopped changing."""
+        exports = [None]
+
+        def settled():
+            status, export = self._rig.leader().request("/v1/usage/export")
+            if status == 200 and exports[-1] and export["entries"] == exports[-1]["entries"]:
+                return export
+            exports.append(export if status == 200 else None)
+            time.sleep(2)
+            return None
+
+        return wait_for(settled, "usage to settle", 120)
 
     def _rounds(self, stage, only):
         """Yield the name of each fault, and the call that does it."""

@@ -13,5 +13,6 @@ def test_no_fault_of_a_real_server_loses_a_pod_or_over_commits_a_node():
     assert figures["broken promises"] == []
     assert len(figures["faults"]) == 9
     assert figures["binds"] > 50
+    assert figures["usage"]["core-seconds since the last loss"]["audited"] > 100
     assert figures["answers"]["succeeded"]
     assert figures["gangs"]["started"]

@@ -22,6 +22,7 @@ def test_no_fault_loses_a_pod_or_over_commits_a_node(kube, podyard, proxy, audit
     assert figures["broken promises"] == []
     assert len(figures["faults"]) == 21
     assert figures["binds"] > 50
+    assert figures["usage"]["core-seconds since the last loss"]["audited"] > 100
     assert figures["answers"]["succeeded"]
     assert figures["evictions"]["led to a bind"] > 2
     assert figures["gangs"]["started"] > 3
