@@ -16,8 +16,9 @@ from tests.device_builders import (
 
 NAMESPACE = "probes"  # it may use admin access
 NIC, EXTENDED = "nic.example.com", "example.com/gpu"
-# kube-scheduler 1.34 looks up a shared device by its place in the request and not in the slice, and
-# so may judge the wrong one, or crash. Hence each has a slice to itself, and a request takes one.
+# With DRAConsumableCapacity, kube-scheduler 1.34 looks up a device by its place in the request and
+# not in the slice, and so may judge the wrong one, or crash. So with the gates no request spans
+# slices, and capacity is asked only of this driver, whose devices have a slice each.
 SHARED = "shared.example.com"
 _OWN = f'device.attributes["{DRIVER}"]'
 _MEMORY = f'device.capacity["{DRIVER}"].memory'
@@ -104,7 +105,7 @@ class RandomDevices:
                 spec = {"sharedCounters": [{"name": "card", "counters": {"slots": {"value": "4"}}}]}
             if self._chance(0.2):
                 self._hold(node, each)
-        if style != "parts" and len(devices) > 1 and self._chance(0.3):
+        if not self._gated and len(devices) > 1 and self._chance(0.3):
             pool = {"name": node, "resourceSliceCount": 2}
             slices = [resource_slice(node, devices[n::2], f"{node}-{n}", pool) for n in (0, 1)]
         else:
@@ -173,7 +174,10 @@ class RandomDevices:
         ]
         constraints = []
         if self._chance(0.35):
-            kind = "distinctAttribute" if self._gated and self._chance(0.3) else "matchAttribute"
+            # Otherwise kube-scheduler 1.34 can accept devices that are not distinct.
+            singly = all(isinstance(each, dict) and each.get("count") == 1 for each in requests)
+            distinct = self._gated and singly and self._chance(0.6)
+            kind = "distinctAttribute" if distinct else "matchAttribute"
             attribute = self._pick(f"{DRIVER}/numa", f"{DRIVER}/model", _ROOT)
             some = ["r0/a1" if isinstance(requests[0], list) and self._chance(0.5) else "r0"]
             constraints.append({kind: attribute, "requests": self._pick([], [], some)})
@@ -181,13 +185,11 @@ class RandomDevices:
 
     def _request(self, admin=False):
         if self._chance(0.15):
-            return asking(self._pick(1, 1, 2), of="nic")
+            return asking(1 if self._gated else self._pick(1, 1, 2), of="nic")
         if self._gated and self._chance(0.3):
             amount = {"requests": {"memory": self._pick("1Gi", "10Gi", "18Gi", "30Gi")}}
             return asking(of="shared", **self._pick({}, *[{"capacity": amount}] * 3))
         fields = {"adminAccess": True} if admin and not self._gated and self._chance(0.1) else {}
-        if self._gated and self._chance(0.3):
-            fields["capacity"] = {"requests": {"memory": self._pick("1Gi", "10Gi", "18Gi", "30Gi")}}
         if self._gated and self._chance(0.3):
             effect = self._pick({}, {"effect": "NoSchedule"})
             fields["tolerations"] = [{"key": "ill", "operator": "Exists"} | effect]
