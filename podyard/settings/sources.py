@@ -20,7 +20,7 @@ _SCHEMA = types.type_info(Settings)
 # Variables that are not settings: the commands' own, and those that Kubernetes gives every pod
 # in a namespace that has a Service named podyard or podyard-something.
 _NOT_SETTINGS = re.compile(
-    r"PODYARD_(CONFIG|SERVER|CA_FILE|(\w+_)?(SERVICE_HOST|(SERVICE_)?PORT(_\w+)?))"
+    r"PODYARD_(CONFIG|SERVER|CA_FILE|IMAGE|(\w+_)?(SERVICE_HOST|(SERVICE_)?PORT(_\w+)?))"
 )
 
 

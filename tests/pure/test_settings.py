@@ -59,6 +59,11 @@ def test_a_files_relative_paths_start_from_its_folder(load, tmp_path):
     )
 
 
+def test_the_commands_own_variables_are_not_settings(load):
+    names = ["PODYARD_SERVER", "PODYARD_CA_FILE", "PODYARD_IMAGE"]
+    assert load("", dict.fromkeys(names, "x")) == Settings()
+
+
 def test_variables_that_kubernetes_adds_for_services_are_not_settings(load):
     links = ["PODYARD_PORT", "PODYARD_SERVICE_HOST", "PODYARD_REDIS_PORT_6379_TCP_ADDR"]
     assert load("", dict.fromkeys(links, "x")) == Settings()
