@@ -221,7 +221,6 @@ class DevicesStage(Stage):
 
     def _tidying(self, claim: ResourceClaim, attempts: dict[Attempt, DeviceGrant]) -> Write | None:
         """Return the write that takes from the claim what no pod needs, if it is time for one."""
-        intent, us = claim.intent, self._context.settings.scheduler_name
         # What an earlier attempt left may be undone by a late write, so a new one cannot keep it.
         new = {a.pod.uid for a in attempts if not self._has_asked(a, claim.key)}
         stale = {
@@ -235,8 +234,9 @@ class DevicesStage(Stage):
             write = claims.clear(claim)
         elif stale:
             write = claims.reserve(claim, staying)
-        elif intent and not (claim.allocation or claim.terminating or attempts):
-            write = claims.withdraw(claim) if intent.scheduler == us else None
+        elif claim.intent and not (claim.allocation or claim.terminating or attempts):
+            # That is safe whoever announced it, and a claim's owner must not keep devices this way.
+            write = claims.withdraw(claim)
         now, pending = time.monotonic(), self._view.pending
         if write is None:
             self._later.pop(claim.key, None)

@@ -45,7 +45,7 @@ _BUILT_IN = {
 # The status that a new object gets, whatever its manifest says.
 _FIRST_STATUS = {
     **{kind: {"phase": "Pending"} for kind in ("Pod", "PersistentVolume", "PersistentVolumeClaim")},
-    **{kind: {} for kind in ("Job", "PodDisruptionBudget")},
+    **{kind: {} for kind in ("Job", "PodDisruptionBudget", "ResourceClaim")},
     "Namespace": {"phase": "Active"},
 }
 
