@@ -89,7 +89,8 @@ class Alerts:
         )
         when = "and no time limit says when that will end"
         if first.start:
-            when = f"and starts {relative(first.start)}. Jobs that end by then may use them"
+            start = self._view.forecast.starts.get(next(iter(first.pods)), first.start)
+            when = f"and should start {relative(start)}. Short jobs may use them meanwhile"
         name = f"{holder.workload.namespace}/{holder.workload.name}"
         yield Alert(
             NOTE if first.start and not is_one else WARNING,

@@ -55,9 +55,12 @@ class Plans:
 
     def __init__(self, view: SchedulerView, index: JobIndex) -> None:
         self._view, self._index = view, index
-        reserved = {each.key for each in view.reservations}
-        slots = [(RESERVED, each) for each in view.reservations]
-        slots += [(EXPECTED, each) for each in view.forecast.slots if each.key not in reserved]
+        # Where the two differ, the forecast counts: it gives a job's estimate on every other page.
+        reserved, slots = {each.key: each for each in view.reservations}, []
+        for slot in view.forecast.slots:
+            kept = reserved.pop(slot.key, None)
+            slots.append((RESERVED if kept and kept.nodes == slot.nodes else EXPECTED, slot))
+        slots += [(RESERVED, each) for each in reserved.values()]
         self.starts = [
             Start(kind, job, slot)
             for kind, slot in sorted(slots, key=lambda pair: pair[1].start or math.inf)

@@ -45,7 +45,7 @@ class SchedulePage(Page):
             own = self._nodes_of(job, plans)
             names = [name for name in names if name in own]
         shown = filter(None, map(view.nodes.get, names[first : first + _NODES_SHOWN]))
-        values = {
+        values: dict[str, object] = {
             "resource": resource,
             "resources": resources,
             "span": query.get("span", ""),

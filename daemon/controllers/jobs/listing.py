@@ -137,7 +137,8 @@ class Listing:
         return row
 
     def _owned(self, wanted: Callable[[Owner], bool]) -> NDArray[np.bool_]:
-        return np.fromiter(map(wanted, self._distinct_owners), np.bool_)[np.array(self._owners)]
+        by_owner: NDArray[np.bool_] = np.fromiter(map(wanted, self._distinct_owners), np.bool_)
+        return by_owner.take(np.array(self._owners))
 
     def _key(self, field: str) -> Callable[[TrackedJob], Any]:
         def owner(job: TrackedJob) -> Owner:

@@ -83,6 +83,8 @@ def _why(
     troubles = filter(None, map(attrgetter("trouble"), job.running.values()))
     if trouble := next((each for each in troubles if each != NOT_SET_UP), None):
         return trouble.reason, trouble.reason
+    if next(iter(job.waiting), "") in view.bound:  # the index is a moment behind
+        return "Reserved", "starting"
     if job.waiting:
         return "OtherScheduler", "left to another scheduler"
     return (None, None) if job.state == RUNNING else ("NoPods", "it has no pod yet")
