@@ -50,17 +50,25 @@ def site(control_plane, _administrator, podyard_token, browser):
             )
 
 
-@pytest.fixture
-def page(browser, site):
-    """A tab that must log no error, but for the statuses of replies that it is told to expect."""
+@pytest.fixture(scope="module")
+def _tab(browser, site):
+    """One tab serves every test, since each new one starts a process."""
     with browser.new_context(base_url=site.leader.url, timezone_id="Asia/Tokyo") as context:
         context.grant_permissions(["clipboard-read", "clipboard-write"])
-        tab, errors = context.new_page(), []
-        tab.expected = ()
-        tab.on("console", lambda message: errors.append(message.text))
-        tab.on("pageerror", lambda error: errors.append(str(error)))
+        tab = context.new_page()
+        tab.on("console", lambda message: tab.errors.append(message.text))
+        tab.on("pageerror", lambda error: tab.errors.append(str(error)))
         yield tab
-    assert [error for error in errors if not any(word in error for word in tab.expected)] == []
+
+
+@pytest.fixture
+def page(_tab):
+    """It must log no error, but for the statuses of replies that it is told to expect."""
+    _tab.errors, _tab.expected = [], ()
+    _tab.set_viewport_size({"width": 1100, "height": 600})
+    _tab.emulate_media(color_scheme="light", reduced_motion="reduce")
+    yield _tab
+    assert [each for each in _tab.errors if not any(word in each for word in _tab.expected)] == []
 
 
 def follow(page, name):
@@ -306,4 +314,4 @@ def test_a_user_signs_in_under_a_prefix_through_a_standby_and_sees_only_their_ow
         expect(page.locator("h1")).to_have_text("Sign in")
         page.goto(signed_in)
         expect(page.locator("footer")).to_contain_text("Shown for user-1")
-        page.close()  # before its proxy does
+        page.goto("about:blank")  # before its proxy closes
