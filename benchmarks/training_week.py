@@ -2,7 +2,8 @@
 
 python -m benchmarks.training_week [--nodes N] [--days N] [--load F] [--seeds N] [--only PATTERN]
 
-The jobs are synthetic. A job runs as long anywhere, so a tight placement saves no time.
+The jobs are synthetic. A job runs as long anywhere, so a tight placement saves no time. A job that
+is moved has no checkpoint, and starts again from the beginning.
 """
 
 import argparse
@@ -16,6 +17,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from podyard.model import job as batch
+from podyard.model.workload import MOVABLE
 from podyard.settings.schema import Settings
 from podyard.simulator.timeline import RUNS_FOR, Timeline
 from tests.builders import pod
@@ -53,6 +56,8 @@ COLUMNS = {
     "no topology": Column(),
     "preferred": Column(PREFER, PREFER),
     "required": Column(REQUIRE, PREFER),
+    "moving": Column(on_small_jobs={MOVABLE: "true"}),
+    "required+moving": Column(REQUIRE, PREFER, {MOVABLE: "true"}),
 }
 
 
@@ -77,7 +82,8 @@ def pods_of(job, column):
         annotations |= column.on_gangs if job.nodes <= PER_RACK else column.on_larger_gangs
     elif job.gpus < PER_NODE:
         annotations |= column.on_small_jobs
-    owner = {"kind": "TrainJob", "name": job.name, "uid": job.name, "controller": True}
+    kind = "TrainJob" if job.nodes > 1 else "Job"
+    owner = {"kind": kind, "name": job.name, "uid": job.name, "controller": True}
     metadata = {"labels": labels, "annotations": annotations, "ownerReferences": [owner]}
     gpus = min(job.gpus, PER_NODE)
     fields = {"requests": {GPU: str(gpus)}, "activeDeadlineSeconds": job.limit}
@@ -112,7 +118,8 @@ def figures(column, jobs, node_count, days):
     nodes = gpu_nodes(node_count, PER_RACK, RACKS_PER_BLOCK)
     rack_of = {each.name: tuple(map(each.labels.get, (ZONE, BLOCK, RACK))) for each in nodes}
     pods = [each for job in jobs for each in pods_of(job, column)]
-    timeline = Timeline(Settings(**column.settings), [*nodes, *pods], ORIGIN, {}, {})
+    owners = [batch.Job(job.name, "default", job.name, 1) for job in jobs if job.nodes == 1]
+    timeline = Timeline(Settings(**column.settings), [*nodes, *owners, *pods], ORIGIN, {}, {})
     timeline.play()
     runs, by_job = list(timeline.runs.values()), defaultdict(list)
     assert all(run.ended is not None for run in runs), "a pod never ran"
@@ -126,6 +133,8 @@ def figures(column, jobs, node_count, days):
         waits = (min(run.started for run in by_job[job.name]) - job.arrives for job in some)
         return statistics.mean(waits) / 60
 
+    evicted = [run for run in runs if run.reason]
+    lost = sum(dict(r.pod.shape.requests)[GPU] * (r.ended - r.started) for r in evicted)
     several = [job for job in jobs if job.nodes > 1]
     return {
         "multi-node jobs in one rack, %": 100 * statistics.mean(racks[j] == 1 for j in several),
@@ -136,7 +145,8 @@ def figures(column, jobs, node_count, days):
         "  stranded on partly used nodes": on_partly_used,
         "mean wait, multi-node, minutes": mean_wait(several),
         "mean wait, others, minutes": mean_wait(job for job in jobs if job.nodes == 1),
-        "pods evicted": sum(run.reason is not None for run in runs),
+        "pods evicted": len(evicted),
+        "  GPU-hours of their work lost": lost / HOUR,
     }
 
 

@@ -23,6 +23,7 @@ from podyard.daemon.binding.extender_call import ExtenderCallStage
 from podyard.daemon.binding.extender_waker import ExtenderWaker
 from podyard.daemon.binding.gang_permit import GangPermitStage
 from podyard.daemon.binding.grants import GrantsStage
+from podyard.daemon.binding.moves import MoveKeeper
 from podyard.daemon.binding.requeues import UnfinishedEvictions
 from podyard.daemon.binding.stale_nominations import StaleNominations
 from podyard.daemon.binding.stuck_record import StuckRecordStage
@@ -70,7 +71,8 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     """Build the components. They hear of each object in the order in which they are built."""
     cycle = BindingCycle(context)
     binder = Binder(cycle)
-    victims = VictimsStage(cycle)
+    moves = MoveKeeper(context)
+    victims = VictimsStage(cycle, moves)
     grants = GrantsStage(cycle)
     takeover = Takeover(context, cycle.throttle)
     devices = DevicesStage(cycle, takeover)
@@ -94,8 +96,9 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
         *writing,
         reconciler,
         PastUseKeeper(context),
+        moves,
         takeover,
-        SchedulingLoop(context, cycle, binder),
+        SchedulingLoop(context, cycle, binder, moves),
         Reporter(context, binder),
         PauseController(context, binder),
         Checks(context),

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from podyard.daemon.core.context import Component, DaemonContext
@@ -21,32 +21,40 @@ from podyard.text import counted
 
 log = Log(__name__)
 
+IN_LINE = "will wait in line again"
+
 _PATIENCE = 5.0  # seconds for which a victim is left to whoever began its eviction
 
 
 def requeues_for(
-    view: SchedulerView, victims: Sequence[Pod], cause: Callable[[str], str]
+    view: SchedulerView,
+    victims: Sequence[Pod],
+    cause: Callable[[str], str],
+    *,
+    outcome: str = IN_LINE,
+    earlier: Mapping[str, RequeueRecord] | None = None,
 ) -> tuple[Requeue, ...]:
     """Return how to keep these evictions from counting against each Job that they hit.
 
     `cause` gives the sentence for the Jobs of a namespace, and must name nothing of another.
+    A victim that has an `earlier` record, by UID, keeps it, so that no second event counts it.
     """
     uids = {pod.uid for pod in victims}
-    by_job: dict[str, list[Pod]] = defaultdict(list)
+    by_job: dict[tuple[str, RequeueRecord | None], list[Pod]] = defaultdict(list)
     for pod in victims:
         if pod.controller and not pod.terminating and _is_spared_a_retry(view, pod):
-            by_job[pod.controller.uid].append(pod)
+            by_job[pod.controller.uid, earlier.get(pod.uid) if earlier else None].append(pod)
     up_to: dict[str, float] = {}  # for each gang that goes whole: when its newest member was made
     for key, member in {pod.gang.key: pod for pod in victims if pod.gang}.items():
         if (mates := _gang_mates(view, member)) and all(pod.uid in uids for pod in mates):
             up_to[key] = max(pod.created for pod in mates)
     requeues = []
-    for pods in by_job.values():
-        outcome = f"{counted(len(pods), 'pod')} will wait in line again, and no retry is used."
-        message = f"{cause(pods[0].namespace)} {outcome}"
+    for (_, record), pods in by_job.items():
+        count = counted(len(pods), "pod")
+        message = f"{cause(pods[0].namespace)} {count} {outcome}, and no retry is used."
         event = hashlib.sha256(min(pod.uid for pod in pods).encode()).hexdigest()[:16]
         newest = up_to.get(pods[0].gang.key) if pods[0].gang else None
-        requeues.append(_requeue(pods, RequeueRecord(event, message, newest)))
+        requeues.append(_requeue(pods, record or RequeueRecord(event, message, newest)))
     return tuple(requeues)
 
 

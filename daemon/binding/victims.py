@@ -17,8 +17,9 @@ from podyard.backoff import backoff
 from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
 from podyard.daemon.binding.dry_run_binds import dry_run_bindings, dry_run_failure
 from podyard.daemon.binding.grants import write_for
+from podyard.daemon.binding.moves import MoveKeeper
 from podyard.daemon.binding.pre_bind_hooks import ask_hooks
-from podyard.daemon.binding.requeues import requeues_for
+from podyard.daemon.binding.requeues import IN_LINE, requeues_for
 from podyard.daemon.core import permissions
 from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
 from podyard.kube import eviction, storage
@@ -26,6 +27,7 @@ from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.pod import Pod
+from podyard.model.requeue import RequeueRecord
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
@@ -50,6 +52,7 @@ _STALLED = Unschedulable(
 
 PREEMPTED = Counter("podyard_preempted_pods", "Pods deleted to make room for a higher priority.")
 RECLAIMED = Counter("podyard_reclaimed_pods", "Pods deleted to give a share its guarantee.")
+MOVED = Counter("podyard_moved_pods", "Pods deleted to be made again on another node.")
 
 
 class _NotNow(Exception):
@@ -59,13 +62,17 @@ class _NotNow(Exception):
 class VictimsStage(Stage):
     """Writes each nomination on its pod, and evicts its victims."""
 
-    def __init__(self, cycle: BindingCycle) -> None:
+    def __init__(self, cycle: BindingCycle, moves: MoveKeeper) -> None:
         super().__init__(cycle)
+        self._moves = moves
         self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
         self._namespace_slots = WeakValueDictionary[str, asyncio.Semaphore]()
         self._in_dry_run: dict[str, list[Attempt]] = {}  # by namespace, the oldest first
         self._dry_run_begun = asyncio.Event()
         self._permission_in_doubt = asyncio.Event()
+        # Two nominations may share a victim, which is still only one eviction. Both are by UID.
+        self._records: dict[str, RequeueRecord] = {}
+        self._reported: set[str] = set()
         self._enabled = not self._view.no_preemption
         if self._enabled:
             self._scheduler.allow_preemption(unless="the permission for it is not confirmed yet")
@@ -113,6 +120,8 @@ class VictimsStage(Stage):
         victims = attempt.allocation.victims
         evicted: set[str] = set()
         with self._cycle.guarding([attempt]):
+            if self._are_moved(victims, attempt.pod):
+                await self._moves.save()  # so that the next leader keeps their places
             if victims and attempt.stage and self._hooks_approve(attempt):
                 await self._dry_run(attempt)
             tried_at = time.monotonic()
@@ -129,6 +138,8 @@ class VictimsStage(Stage):
                     self._evictions_failed(attempt, error, staying, evicted)
         if not attempt.stage:
             self._scheduler.spare(victim for victim in victims if victim.uid not in evicted)
+            for uid in {victim.uid for victim in victims} - evicted:
+                self._records.pop(uid, None)
 
     async def _dry_run(self, attempt: Attempt) -> None:
         """Call the nomination off if the API server would refuse one of its binds."""
@@ -175,10 +186,9 @@ class VictimsStage(Stage):
             bindings = tuple(Binding(Target.of(e.pod), e.node) for e in served if stale)
             writes = tuple(write for each in served for write in self._volume_writes(each))
             victims = tuple(map(Target.of, left))
-            cause = partial(_cause, pod, attempt.allocation.victims)
-            requeues = requeues_for(self._view, attempt.allocation.victims, cause)
+            requeues, moving = self._requeues(pod, left), self._are_moved(left, pod)
             request = PreemptionRequest(
-                Target.of(pod), attempt.node, victims, bindings, writes, requeues
+                Target.of(pod), attempt.node, victims, bindings, writes, requeues, moving
             )
             return Work(request, [ref(pod, attempt.node)])
 
@@ -188,6 +198,20 @@ class VictimsStage(Stage):
             return PreemptionResult(error=str(error))
         except _NotNow:
             return PreemptionResult(outdated=True)
+
+    def _requeues(self, pod: Pod, victims: list[Pod]) -> tuple[eviction.Requeue, ...]:
+        records = self._records = {
+            each.uid: self._records[each.uid] for each in self._still_to_evict(self._records)
+        }
+        cause, outcome = partial(_cause, pod, victims), IN_LINE
+        if self._are_moved(victims, pod):
+            cause, outcome = partial(_cause_of_move, pod), "will start again on another node"
+        requeues = requeues_for(self._view, victims, cause, outcome=outcome, earlier=records)
+        records.update((uid, each.record) for each in requeues for uid in each.pods)
+        return requeues
+
+    def _are_moved(self, victims: Iterable[Pod], pod: Pod) -> bool:
+        return any(self._view.move_of(victim, pod) for victim in victims)
 
     def _volume_writes(self, nomination: Attempt) -> Iterator[storage.Request]:
         for grant in self._view.volume_grants(nomination.allocation):
@@ -207,16 +231,26 @@ class VictimsStage(Stage):
         return [attempt]
 
     def _report(self, attempt: Attempt, evicted: tuple[str, ...]) -> None:
-        pod, node = attempt.pod, attempt.node
         for victim in attempt.allocation.victims:
-            if victim.uid in evicted:
-                reclaimed = _is_reclaimed(victim, pod)
-                (RECLAIMED if reclaimed else PREEMPTED).inc()
-                log.info("preempted", pod=victim.full_name, by=pod.full_name, node=node)
-                # By UID: the victim's owner may have no right to names in other namespaces.
-                message = f"Preempted by pod {pod.uid} on node {victim.node or node}"
-                message += ", to reclaim borrowed room" if reclaimed else ""
-                self._context.record_event(victim, "Normal", "Preempted", message)
+            if victim.uid in evicted and victim.uid not in self._reported:
+                self._reported.add(victim.uid)
+                self._report_one(victim, attempt.pod, attempt.node)
+        self._reported &= self._view.pending_eviction
+
+    def _report_one(self, victim: Pod, pod: Pod, node: str) -> None:
+        # The events name the pod by UID: the victim's owner may have no right to its name.
+        if move := self._view.move_of(victim, pod):
+            MOVED.inc()
+            log.info("moved", pod=victim.full_name, by=pod.full_name, node=victim.node, to=move.to)
+            message = f"Moved off {victim.node} for pod {pod.uid}. Room is kept on {move.to}."
+            self._context.record_event(victim, "Normal", "Moved", message)
+            return
+        reclaimed = _is_reclaimed(victim, pod)
+        (RECLAIMED if reclaimed else PREEMPTED).inc()
+        log.info("preempted", pod=victim.full_name, by=pod.full_name, node=node)
+        message = f"Preempted by pod {pod.uid} on node {victim.node or node}"
+        message += ", to reclaim borrowed room" if reclaimed else ""
+        self._context.record_event(victim, "Normal", "Preempted", message)
 
     # Failures
 
@@ -262,11 +296,19 @@ def _is_reclaimed(victim: Pod, preemptor: Pod) -> bool:
 
 
 def _cause(preemptor: Pod, victims: Iterable[Pod], namespace: str) -> str:
-    """Say to a victim's owner who took the room. Names in another namespace are not theirs."""
-    job = preemptor.workload
-    who = f"{job.kind} {job.name}"
-    if preemptor.namespace != namespace:
-        who = f"pod {preemptor.uid} of another namespace"
+    """Say to a victim's owner who took the room."""
+    who = _as_known_in(namespace, preemptor)
     if any(each.namespace == namespace and _is_reclaimed(each, preemptor) for each in victims):
         return f"Reclaimed by {who}, which stays within its guarantee. This room was borrowed."
     return f"Preempted by {who}, which has the higher priority {preemptor.priority}."
+
+
+def _cause_of_move(waiting: Pod, namespace: str) -> str:
+    return f"Moved to make room for {_as_known_in(namespace, waiting)}."
+
+
+def _as_known_in(namespace: str, pod: Pod) -> str:
+    """Name the pod's job, unless it is in another namespace, whose names are not theirs."""
+    if pod.namespace != namespace:
+        return f"pod {pod.uid} of another namespace"
+    return f"{pod.workload.kind} {pod.workload.name}"

@@ -33,6 +33,7 @@ def as_json(
         yield (b",\n" if index else b"\n") + msgspec.json.encode(entry)
     evictions = [
         {"namespace": v.namespace, "name": v.name, "node": v.node, "for": result.pod.full_name}
+        | ({"movedTo": to} if (to := simulation.moved_to(v, result)) else {})
         for result in results
         for v in result.victims
     ]
@@ -53,7 +54,7 @@ def as_text(simulation: Simulation, results: Sequence[PodResult]) -> Iterator[st
     placed = [result for result in results if result.node]
     alone = any(result.feasible is not None for result in results)
     if placed:
-        rows = [(result.pod.full_name, result.node or "", _note(result)) for result in placed]
+        rows = [(each.pod.full_name, each.node or "", _note(simulation, each)) for each in placed]
         yield from table([("POD", "NODE", "FITS" if alone else ""), *rows])
     yield from map(printable, _unplaced(simulation, results))
     if uses := simulation.use(results):
@@ -62,16 +63,24 @@ def as_text(simulation: Simulation, results: Sequence[PodResult]) -> Iterator[st
     nodes = counted(len(simulation.view.nodes), "node")
     verb = "would each fit alone" if alone else "placed"
     summary = f"{len(placed)} of {counted(len(results), 'pending pod')} {verb} on {nodes}"
-    if evicted := sum(len(result.victims) for result in results):
-        summary += f", by evicting {counted(evicted, 'pod')}"
+    places = [
+        simulation.moved_to(victim, result) for result in results for victim in result.victims
+    ]
+    counts = {"evicting": places.count(None), "moving": len(places) - places.count(None)}
+    if means := [f"{how} {counted(count, 'pod')}" for how, count in counts.items() if count]:
+        summary += f", by {' and '.join(means)}"
     yield f"{summary}."
 
 
-def _note(result: PodResult) -> str:
+def _note(simulation: Simulation, result: PodResult) -> str:
     if result.feasible is not None:
         return f"{counted(len(result.feasible), 'node')}: {some(result.feasible)}"
-    victims = ", ".join(victim.full_name for victim in result.victims)
-    return f"evicts {victims}" if victims else ""
+    places = {victim.full_name: simulation.moved_to(victim, result) for victim in result.victims}
+    lists = {
+        "evicts": [name for name, node in places.items() if not node],
+        "moves": [f"{name} to {node}" for name, node in places.items() if node],
+    }
+    return "; ".join(f"{verb} {', '.join(pods)}" for verb, pods in lists.items() if pods)
 
 
 def _unplaced(simulation: Simulation, results: Sequence[PodResult]) -> Iterator[str]:

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from podyard.manifests.fields import Json, dig
 from podyard.manifests.manifest import Manifest
+from podyard.model.job import BUILT_IN_CONTROLLER, ON_SIGNALS
 
-_BUILT_IN_CONTROLLER = "kubernetes.io/job-controller"
-_ON_SIGNALS = {137, 143}  # the exit codes of a process that SIGKILL or SIGTERM ended
 _IGNORE = "{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}"
 
 
@@ -26,7 +25,7 @@ def warnings_about(manifest: Manifest) -> Iterator[str]:
 
 
 def _of_job(spec: Json) -> Iterator[str]:
-    if spec.get("managedBy", _BUILT_IN_CONTROLLER) != _BUILT_IN_CONTROLLER:
+    if spec.get("managedBy", BUILT_IN_CONTROLLER) != BUILT_IN_CONTROLLER:
         if not any(map(_is_about_evictions, _rules(spec))):
             yield f"its own controller may count an eviction; add to podFailurePolicy: {_IGNORE}"
         return
@@ -65,7 +64,7 @@ def _matches_signals(rule: Json) -> bool:
     if not isinstance(values, list):
         return False
     wanted = dig(rule, "onExitCodes", "operator") == "In"
-    return any((code in values) == wanted for code in _ON_SIGNALS)
+    return any((code in values) == wanted for code in ON_SIGNALS)
 
 
 def _objects(value: object) -> list[Json]:

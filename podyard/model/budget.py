@@ -20,14 +20,15 @@ class DisruptionBudget(Value, frozen=True):
     allowed: int
     disrupted: frozenset[str]  # pods whose eviction `allowed` already reflects
 
-    def covers(self, pod: Pod) -> bool:
+    def covers(self, pod: Pod, *, strict: bool = False) -> bool:
         """Return whether evicting the pod would count against the budget.
 
-        For kube-scheduler, unlike the eviction API, an empty selector covers nothing.
+        For kube-scheduler an empty selector covers nothing. `strict` reads it as the eviction API
+        does, for which it covers the whole namespace.
         """
         return (
             pod.namespace == self.namespace
-            and bool(pod.labels and self.selector.keys)
+            and bool(strict or (pod.labels and self.selector.keys))
             and self.selector.matches(pod.labels)
             and pod.name not in self.disrupted
         )

@@ -22,6 +22,9 @@ _RESULTS = {
 _KEPT_ANNOTATIONS = ("podyard/", "scheduling.volcano.sh/", "volcano.sh/")
 _LONGEST_MESSAGE = 300
 
+BUILT_IN_CONTROLLER = "kubernetes.io/job-controller"
+ON_SIGNALS = {137, 143}  # the exit codes of a process that SIGKILL or SIGTERM ended
+
 
 class JobEnd(Value, frozen=True):
     """How a Job ended, as its conditions say."""
@@ -56,6 +59,7 @@ class Job(Value, frozen=True):
     end: JobEnd | None = None
     terminating: bool = False
     counts_evictions: bool = False  # a rule of its podFailurePolicy asks for that
+    may_fail_by_eviction: bool = False  # by an exit code, or under another controller
 
     @property
     def deadline(self) -> float | None:
@@ -80,9 +84,27 @@ class _Template(Wire, frozen=True):
     spec: _PodSpec = _PodSpec()
 
 
+class _ExitCodes(Wire, frozen=True):
+    operator: str = ""
+    values: tuple[int, ...] | None = ()
+
+
 class _FailureRule(Wire, frozen=True):
     action: str = ""
     on_pod_conditions: tuple[Condition, ...] | None = ()
+    on_exit_codes: _ExitCodes | None = None
+
+    @property
+    def is_about_evictions(self) -> bool:
+        return any(each.type == "DisruptionTarget" for each in self.on_pod_conditions or ())
+
+    @property
+    def fails_on_signals(self) -> bool:
+        if self.action != "FailJob" or (codes := self.on_exit_codes) is None:
+            return False
+        return any(
+            (each in (codes.values or ())) == (codes.operator == "In") for each in ON_SIGNALS
+        )
 
 
 class _FailurePolicy(Wire, frozen=True):
@@ -91,7 +113,7 @@ class _FailurePolicy(Wire, frozen=True):
     @property
     def counts_evictions(self) -> bool:
         for rule in self.rules:
-            if any(each.type == "DisruptionTarget" for each in rule.on_pod_conditions or ()):
+            if rule.is_about_evictions:
                 return rule.action != "Ignore"
         return False
 
@@ -104,6 +126,14 @@ class _Spec(Wire, frozen=True):
     completions: int | None = None
     backoff_limit: int = 6
     template: _Template = _Template()
+    managed_by: str = BUILT_IN_CONTROLLER
+
+    @property
+    def may_fail_by_eviction(self) -> bool:
+        for rule in self.pod_failure_policy.rules:
+            if rule.is_about_evictions or rule.fails_on_signals:
+                return rule.action == "FailJob"
+        return self.managed_by != BUILT_IN_CONTROLLER
 
 
 class _Status(Wire, frozen=True):
@@ -150,6 +180,7 @@ def decode_job(json: bytes | msgspec.Raw) -> Job:
         failed=status.failed,
         end=_end_of(status),
         counts_evictions=spec.pod_failure_policy.counts_evictions,
+        may_fail_by_eviction=spec.may_fail_by_eviction,
         terminating=metadata.deletion_timestamp is not None,
     )
 

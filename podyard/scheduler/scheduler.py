@@ -10,7 +10,7 @@ The scheduler does no I/O and reads no clock. Its driver, the daemon or the simu
 To see how a decision is made, read `SchedulingCycle.schedule_one` in actions/cycle.py.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -19,6 +19,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.actions import allocate, extender, preempt
 from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.cycle import SchedulingCycle
+from podyard.scheduler.actions.defragment import Defragment
 from podyard.scheduler.actions.forecast import Copy, Forecaster
 from podyard.scheduler.actions.reclaim import ReclaimRetries
 from podyard.scheduler.filters.registry import FILTERS
@@ -39,6 +40,7 @@ from podyard.scheduler.values.allocation import Allocation, AllocationKind, Deci
 from podyard.scheduler.values.avoidance import AvoidedFor
 from podyard.scheduler.values.expired_gang import ExpiredGang
 from podyard.scheduler.values.failure import Failure
+from podyard.scheduler.values.move import Move
 from podyard.scheduler.values.past_use import PastUseRecord
 from podyard.scheduler.values.volumes import Declined
 from podyard.scheduler.view import SchedulerView
@@ -69,6 +71,8 @@ class Scheduler:
         self._backlog = Backlog(self._cluster)
         self._backfill = Backfill(self._backlog, stopwatch)
         self._cycle = SchedulingCycle(self._backlog, self._backfill)
+        self._defragment = Defragment(self._backlog, self._cycle.nominate, stopwatch)
+        self._kept_places = self._defragment.places
         self._forecaster = Forecaster(self._backlog, self._backfill, self._new_copy, stopwatch)
         self._gang_expiry = GangExpiry(self._backlog.gangs, settings)
         self._refresh = Refresh(self._backlog)
@@ -86,6 +90,7 @@ class Scheduler:
 
     def _new_copy(self) -> Copy:
         copy = Scheduler(self._cluster.settings)
+        copy._defragment.is_on = False  # a forecast has no controllers to replace a moved pod
         return Copy(copy._backlog, copy._backfill, copy.tick, copy.schedule_one)
 
     # The cluster's objects
@@ -93,6 +98,8 @@ class Scheduler:
     def observe(self, item: Node | Pod | Stored) -> None:
         """Take in the latest state of an object."""
         if isinstance(item, Pod):
+            if self._kept_places.open:
+                self._kept_places.notice(item)
             self._backlog.set_pod(item)
         elif not isinstance(item, Node):
             self._cluster.store.put(item)
@@ -130,7 +137,7 @@ class Scheduler:
             self._backlog.requeue_all()
         self.on_change()
 
-    # Shares
+    # Settings, and what an earlier leader knew
 
     def reload(self, settings: Settings) -> None:
         """Take over those of the settings that can be reloaded. No pod is evicted for it."""
@@ -140,6 +147,12 @@ class Scheduler:
     def restore_past_use(self, record: PastUseRecord, now: float) -> None:
         """Go on from the past use that `view.past_use` gave, here or in another scheduler."""
         self._past_use.restore(record, now)
+
+    def restore_moves(self, moves: Sequence[Move], now: float) -> None:
+        """Go on with the moves that `view.moves` gave. The cluster's objects must be known."""
+        self.set_time(now)
+        self._defragment.restore(moves)
+        self.on_change()
 
     # Time
 
@@ -158,6 +171,7 @@ class Scheduler:
         timed = [self._backlog.timers.tick, self._window_ends.tick, self._tick_upkeep]
         if self._may_bind:
             timed += [self._tick_gangs, self._reclaim.tick, self._backfill.tick]
+            timed += [self._kept_places.tick, self._defragment.tick]
             timed += [self._refresh.tick, self._forecaster.tick] if self._stopwatch else []
         else:
             self._gang_expiry.stop()
@@ -198,6 +212,9 @@ class Scheduler:
         """Try the next pod or gang and return its allocations, or None if nothing is to try."""
         if not self._backlog.follow_jobs():
             return []
+        defragment = self._defragment
+        if defragment.has_promises and (decision := self._guarded(defragment.keep_promises)):
+            return decision
         stopwatch = self._stopwatch
         began = stopwatch() if stopwatch else 0.0
         try:
@@ -208,7 +225,15 @@ class Scheduler:
             decision = self._schedule_after_error()
         if stopwatch and decision == []:
             self._refresh.spent += stopwatch() - began
-        return decision
+        return self._guarded(defragment.step) if decision is None else decision
+
+    def _guarded(self, step: Callable[[], Decision | None]) -> Decision | None:
+        """Take a step without which pods can still be placed."""
+        try:
+            return step()
+        except Exception as error:
+            self._report(None, error)
+            return None
 
     def _schedule_after_error(self) -> Decision | None:
         """Try once more, and if that fails too, back off the pods that are to blame."""
@@ -393,3 +418,4 @@ class Scheduler:
             self._backlog.end_backoff(uid)
         self._cluster.pending_eviction.clear()
         self._gang_expiry.reset()
+        self._defragment.stop()

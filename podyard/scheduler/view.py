@@ -30,6 +30,7 @@ from podyard.scheduler.queries.what_if import WhatIfQueries
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state import time_limits
 from podyard.scheduler.state.journal import Journal
+from podyard.scheduler.state.moves import Moves
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.state.past_use import PastUse
 from podyard.scheduler.state.volumes.progress import progress
@@ -38,6 +39,7 @@ from podyard.scheduler.values.explanation import Explanation
 from podyard.scheduler.values.feasibility import NeverFits
 from podyard.scheduler.values.gang_status import GangStatus
 from podyard.scheduler.values.job_explanation import JobExplanation
+from podyard.scheduler.values.move import Move
 from podyard.scheduler.values.node_status import NodeStatus
 from podyard.scheduler.values.past_use import PastUseRecord
 from podyard.scheduler.values.reservation import Forecast, Reservation
@@ -160,6 +162,17 @@ class SchedulerView:
     def past_use(self) -> PastUseRecord:
         """Return the past use of every share and user."""
         return self._cluster.index(PastUse).snapshot()
+
+    # Defragmentation
+
+    @property
+    def moves(self) -> list[Move]:
+        """Return the moves of the last hour or more, and any whose places are still kept."""
+        return list(self._cluster.index(Moves).recent.values())
+
+    def move_of(self, victim: Pod, waiting: Pod) -> Move | None:
+        """Return the victim's move, if it is moved for this pod or its gang, and not preempted."""
+        return self._cluster.index(Moves).of(victim, waiting)
 
     # Gangs
 

@@ -1,8 +1,8 @@
 """Defines the settings that decide where pods go."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import field
+from msgspec import Meta, field
 
 from podyard.model.duration import Duration
 from podyard.settings.plugins import PluginSettings
@@ -31,6 +31,19 @@ class PreemptionSettings(Section, frozen=True):
     victims: Literal["own", "any", "none"] = "own"
 
 
+class DefragmentationSettings(Section, frozen=True):
+    """The settings under `defragmentation`."""
+
+    after: Duration = Duration(120)
+    max_moves: Annotated[int, Meta(ge=0, le=256)] = 32
+    moves_per_hour: Annotated[int, Meta(ge=0, le=10_000)] = 60
+
+    @property
+    def most_at_once(self) -> int:
+        """Return how many pods may be moved for one pod or gang. Zero switches moving off."""
+        return min(self.max_moves, self.moves_per_hour)
+
+
 class GangSettings(Section, frozen=True):
     """The settings under `gang`."""
 
@@ -57,6 +70,7 @@ class PlacementSettings(Section, frozen=True):
     ignored_pod_fields: tuple[str, ...] = ()  # unknown ones that leave a pod schedulable
     scoring: ScoringSettings = ScoringSettings()
     preemption: PreemptionSettings = PreemptionSettings()
+    defragmentation: DefragmentationSettings = DefragmentationSettings()
     gang: GangSettings = GangSettings()
     topology: TopologySettings = TopologySettings()
     shares: dict[str, Share] = field(default_factory=dict)

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from podyard.model.budget import DisruptionBudget
+from podyard.model.duration import Duration
 from podyard.model.meta import Value
 from podyard.model.pod import Pod
 from podyard.scheduler.scheduler import Scheduler
@@ -44,7 +45,8 @@ class Simulation:
         self, settings: Settings, objects: Iterable[Any], refused: Mapping[str, str], now: float
     ) -> None:
         """Load the objects. `refused` says why some pods, by UID, never reach the scheduler."""
-        self._scheduler = Scheduler(settings)
+        at_once = replace(settings.defragmentation, after=Duration(0))  # since no time passes
+        self._scheduler = Scheduler(replace(settings, defragmentation=at_once))
         self._scheduler.set_time(now)
         self.view = self._scheduler.view
         self._sets = SimulatedSets(self._scheduler)
@@ -122,6 +124,11 @@ class Simulation:
             ResourceUse(name, allocatable[name], self._before[name], after[name], unplaced[name])
             for name in sorted(allocatable + unplaced + after)
         ]
+
+    def moved_to(self, victim: Pod, result: PodResult) -> str | None:
+        """Return the node that is kept for a victim's replacement, if the victim is moved."""
+        move = self.view.move_of(victim, result.pod)
+        return move.to if move else None
 
     def _evict(self, victim: Pod) -> None:
         self._scheduler.forget(victim)

@@ -172,7 +172,8 @@ class Timeline:
     def _bind(self, allocation: Allocation) -> None:
         pod = allocation.pod
         for victim in allocation.victims:
-            self._fail(victim.uid, f"It was preempted by {pod.full_name}.", evicted=True)
+            how = "moved for" if self._view.move_of(victim, pod) else "preempted by"
+            self._fail(victim.uid, f"It was {how} {pod.full_name}.", evicted=True)
         if allocation.kind is AllocationKind.NOMINATION:
             return
         if deadline := allocation.deadline:

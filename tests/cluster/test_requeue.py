@@ -8,11 +8,11 @@ import pytest
 from podyard.model.requeue import REQUEUED, TRACKING
 from podyard.sandbox.control_plane import ControlPlane
 from podyard.sandbox.scratch import scratch_folder
-from tests.builders import node_manifest
+from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import PODS, Kube
 from tests.cluster.launcher import Launcher, grant_shipped_roles
 from tests.cluster.proxy import Fault, Proxy
-from tests.cluster.steps import HIGH, urgent
+from tests.cluster.steps import HIGH, urgent, wait_told
 from tests.pure.yard import member_of
 from tests.simulating import workload
 from tests.waiting import wait_for
@@ -104,3 +104,42 @@ def test_an_evicted_gang_uses_no_retry_even_across_a_crash_and_its_owners_suspen
     wait_for(lambda: "completionTime" in kube.get(job)["status"], "the Job to complete")
     assert "failed" not in kube.get(job)["status"]
     assert len(told()) == 2
+
+
+def test_a_moved_job_uses_no_retry_and_gets_its_place_across_a_crash(site, tmp_path):
+    kube, _, podyard = site
+    job = workload("Job", "small", backoffLimit=0, podReplacementPolicy="Failed")
+    job["metadata"]["annotations"] = {"podyard/movable": "true"}
+    kube.create_many([node_manifest("a"), job])
+    settings = {"defragmentation": {"after": "0s"}, "stateDir": tmp_path}
+    daemon = podyard.run(**settings)
+
+    def pods_on(node):
+        pods = kube.list(PODS, labelSelector="job-name=small")
+        return [pod for pod in pods if pod["spec"].get("nodeName") == node]
+
+    (old,) = wait_for(lambda: pods_on("a"), "the Job to start")
+    name = old["metadata"]["name"]
+    kube.create_many([node_manifest("b"), pod_manifest("fixed", "3", nodeName="b")])
+    kube.create(pod_manifest("big", "4"))
+    (event,) = wait_for(lambda: kube.events(name, reason="Moved"), "the move")
+    assert event["message"].endswith("Room is kept on b.")
+    assert daemon.metric("podyard_moved_pods_total") == 1
+    wait_told(kube, "big", "Waiting for moved pods to leave node a.")
+
+    # The replacement does not exist yet, and the rival would fit in its place.
+    daemon.kill()
+    kube.create(pod_manifest("rival"))
+    podyard.run(**settings)
+    wait_told(kube, "rival", "Insufficient cpu")
+    kube.set_phase(name, "Failed")
+    kube.delete(old)
+    assert kube.wait_bound("big") == "a"
+    (new,) = wait_for(lambda: pods_on("b"), "the replacement to take its place")
+    kube.set_phase(new["metadata"]["name"], "Succeeded")
+    wait_for(lambda: "completionTime" in kube.get(job)["status"], "the Job to complete")
+    assert "failed" not in kube.get(job)["status"]
+    assert [each["message"] for each in kube.events("small", reason="Requeued")] == [
+        "Moved to make room for Pod big."
+        " 1 pod will start again on another node, and no retry is used."
+    ]

@@ -1,10 +1,14 @@
 """Nobody is evicted in vain, and a preemptor's trouble stays with it."""
 
+import re
+
 import pytest
 
+from podyard.model.requeue import TRACKING
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.proxy import Fault
-from tests.cluster.steps import HIGH, gang, terminating, urgent, wait_told
+from tests.cluster.steps import HIGH, bound_pods, gang, terminating, urgent, wait_told
+from tests.simulating import workload
 from tests.storage_builders import claim, mounts, storage_class
 from tests.virtual.webhook import HANG, REFUSED, crowd, obstruct, refuse
 from tests.waiting import wait_for
@@ -82,3 +86,22 @@ def test_nobody_is_evicted_for_a_pod_whose_volume_cannot_be_asked_for(kube, pody
     assert kube.pod("low")
     proxy.choose = lambda call: None
     wait_for(lambda: not kube.pod("low"), "the eviction")
+
+
+def test_a_victim_that_two_preemptors_share_is_counted_once(kube, podyard):
+    uid = kube.create(workload("Job", "array", "2", parallelism=2))["metadata"]["uid"]
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "array", "uid": uid}
+    metadata = {"ownerReferences": [owner | {"controller": True}], "finalizers": [TRACKING]}
+    kube.create(node_manifest(cpu="4"))
+    kube.create_many(pod_manifest(f"array-{n}", "2", metadata=metadata) for n in range(2))
+    daemon = podyard.run()
+    wait_for(lambda: len(bound_pods(kube)) == 2, "the Job to run")
+    daemon.request("/v1/pause", {})  # so that both choose their victims before any is evicted
+    kube.create_many([urgent("small", "1"), urgent("large", "3")])
+    wait_for(lambda: daemon.metric("podyard_pending_pods") == 2, "the daemon to see both")
+    daemon.request("/v1/resume", {})
+    wait_for(lambda: len(terminating(kube)) == 2, "both evictions")
+    wait_told(kube, "large", "to leave node")
+    told = " ".join(event["message"] for event in kube.events("array", reason="Requeued"))
+    assert re.findall(r"(\d+) pods? will wait", told) == ["1", "1"]
+    assert daemon.metric("podyard_preempted_pods_total") == 2

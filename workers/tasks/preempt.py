@@ -25,6 +25,7 @@ class PreemptionRequest(Value, frozen=True):
     bindings: tuple[Binding, ...] = ()  # that the victims make way for: the pod's, or its gang's
     volume_writes: tuple[storage.Request, ...] = ()  # that those pods will need first
     requeues: tuple[eviction.Requeue, ...] = ()  # of the victims' Jobs
+    moving: bool = False  # the victims have places on other nodes
 
 
 class PreemptionResult(Value, frozen=True):
@@ -40,7 +41,8 @@ class PreemptionResult(Value, frozen=True):
 async def preempt(context: WorkerContext, request: PreemptionRequest) -> PreemptionResult:
     """Try every write as a dry run, and then nominate the pod and evict its victims."""
     api, victims, name = context.api, request.victims, context.settings.scheduler_name
-    message = f"{name}: preempted for a pod of higher priority"
+    cause = "moved to make room" if request.moving else "preempted for a pod of higher priority"
+    message = f"{name}: {cause}"
     # If one pod cannot be bound or one victim cannot be deleted, the evictions would be in vain.
     if failures := await try_all(context, list(request.bindings)):
         return PreemptionResult(unbindable=tuple(failures.items()))

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from podyard.model.pod import Pod
 from podyard.scheduler.actions import allocate, recovery, resume
 from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.devices import DeviceSearch
@@ -11,6 +12,7 @@ from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.parked import freed_nodes
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.demand import lacks_nodes
+from podyard.scheduler.search.partial_plan import Places
 from podyard.scheduler.search.progress import Progress
 from podyard.scheduler.values.allocation import AllocationKind, Decision
 from podyard.scheduler.values.events import GangTurnDue
@@ -60,6 +62,12 @@ class SchedulingCycle:
         else:
             self._park(unit, outcome)
         return []
+
+    def nominate(self, unit: Unit, places: Places, victims: list[Pod]) -> Decision:
+        """Nominate a parked unit, whose victims have been chosen outside its turn."""
+        allocations = self.preempt.carry_out(unit, places, victims)
+        self._commit(unit, allocations)
+        return allocations
 
     def _take_in_events(self) -> None:
         if events := self._backlog.requeue():

@@ -34,9 +34,9 @@ class Preempt:
         if not self._may_nominate(unit.key):
             self._backlog.deferred.add(unit.equivalence_key)
             return why
-        return self._carry_out(unit, plan.places, plan.victims)
+        return self.carry_out(unit, plan.places, plan.victims)
 
-    def _carry_out(self, unit: Unit, places: list[tuple[Pod, str]], victims: list[Pod]) -> Decision:
+    def carry_out(self, unit: Unit, places: list[tuple[Pod, str]], victims: list[Pod]) -> Decision:
         """Nominate the pods, or allocate at once if the victims only have to lose allocations."""
         backlog, cluster = self._backlog, self._cluster
         revoked = [pod.uid for pod in victims if cluster.is_revocable(pod.uid)]

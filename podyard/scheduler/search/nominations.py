@@ -17,6 +17,7 @@ from podyard.scheduler.search.partial_plan import PartialPlan, Places, first_rej
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.moves import Moves
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.events import CapacityFreed, Event
 from podyard.scheduler.values.unschedulable import Unschedulable
@@ -55,6 +56,8 @@ def recheck(
                 victims = (victim for each in nominations for victim in each.victims)
                 reclaims = any(victim.priority >= first.priority for victim in victims)
                 whom = "borrowing pods" if reclaims else "pods of lower priority"
+                if cluster.index(Moves).make_way_for(first):
+                    whom = "moved pods"
                 message = f"Waiting for {whom} to leave node {unready}."
                 if unit.gang:
                     message = f"Its gang waits for {whom} to leave."

@@ -13,6 +13,7 @@ from podyard.scheduler.queries.explain.demand import Start, start_of
 from podyard.scheduler.queries.explain.edits import plain_requests, reshaped
 from podyard.scheduler.queries.explain.gang import gang_facts, why_gang_waits
 from podyard.scheduler.queries.explain.job_changes import changes_of_job
+from podyard.scheduler.queries.explain.moves import move_facts
 from podyard.scheduler.queries.explain.reservations import reservation_facts
 from podyard.scheduler.queries.explain.scarcity import scarcest, usable_nodes
 from podyard.scheduler.queries.explain.share import share_facts
@@ -22,6 +23,7 @@ from podyard.scheduler.search import estimates
 from podyard.scheduler.search.demand import copies_of
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.moves import Moves
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.amounts import figure, in_words, rounded_down
@@ -51,7 +53,8 @@ def explain(backlog: Backlog, pod: Pod) -> Steps[Explanation]:
     when = estimated_start(backlog, pod) if start.has_gang or blocked else None
     if pod.uid not in backlog.pending and not start.has_gang and blocked:
         when = yield from _start_if_ours(cluster, pod)
-    return replace(found, ahead=ahead, changes=changes, estimated_start=when)
+    facts = found.facts + (yield from move_facts(backlog, pod))
+    return replace(found, facts=facts, ahead=ahead, changes=changes, estimated_start=when)
 
 
 def explain_without_advice(backlog: Backlog, pod: Pod) -> Explanation:
@@ -97,6 +100,8 @@ def _allocated(cluster: Cluster, allocation: Allocation) -> str:
     if allocation.awaits_gang and (names := sorted(g.claim for g in allocation.device_grants)):
         whose = ", and its gang's," if allocation.pod.gang else ""
         return f"{kept} until its devices{whose} are ready: ResourceClaim {', '.join(names)}."
+    if cluster.nomination(allocation.pod.uid) and cluster.index(Moves).make_way_for(allocation.pod):
+        return f"{kept} until the pods that are moved for it have left."
     if terminating := [
         victim.full_name for victim in allocation.victims if victim.uid in cluster.bound
     ]:

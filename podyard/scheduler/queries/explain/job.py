@@ -5,6 +5,7 @@ from podyard.scheduler.queries.explain.blockers import blockers
 from podyard.scheduler.queries.explain.demand import start_of
 from podyard.scheduler.queries.explain.explain import explain_without_advice
 from podyard.scheduler.queries.explain.job_changes import changes_of_job
+from podyard.scheduler.queries.explain.moves import move_facts
 from podyard.scheduler.queries.explain.scarcity import scarcest, usable_nodes
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.values.job_explanation import Blocker, JobExplanation
@@ -29,4 +30,5 @@ def explain_job(backlog: Backlog, pod: Pod) -> Steps[JobExplanation]:
             message, facts = shortage, (message, *(f for f in facts if not f.startswith("needs ")))
         waits_for = yield from blockers(cluster, start, usable, scarce)
     changes = yield from changes_of_job(cluster, start)
+    facts += yield from move_facts(backlog, pod)
     return JobExplanation(reason, message, facts, waits_for, changes)

@@ -13,8 +13,8 @@ _Key = tuple[str, str]
 class DisruptionBudgets:
     """The budgets during one step, less the victims of earlier preemptions that still run."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._all = cluster.store.all(DisruptionBudget)
+    def __init__(self, cluster: Cluster, *, strict: bool = False) -> None:
+        self._all, self._strict = cluster.store.all(DisruptionBudget), strict
         self._in_namespace: dict[str, list[_Key]] = defaultdict(list)
         for key in self._all:
             self._in_namespace[key[0]].append(key)
@@ -39,4 +39,5 @@ class DisruptionBudgets:
         return breaking
 
     def _covering(self, pod: Pod) -> list[_Key]:
-        return [key for key in self._in_namespace[pod.namespace] if self._all[key].covers(pod)]
+        keys = self._in_namespace[pod.namespace]
+        return [key for key in keys if self._all[key].covers(pod, strict=self._strict)]

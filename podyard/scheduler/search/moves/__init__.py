@@ -1,0 +1,1 @@
+"""The search for the fewest pods to move, so that a waiting pod or gang fits."""

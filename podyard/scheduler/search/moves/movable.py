@@ -1,0 +1,105 @@
+"""Which running pods may be moved, and what their replacements will ask for."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from podyard.model.devices.needs import imagined
+from podyard.model.planning import SET_LABEL
+from podyard.model.pod import Pod
+from podyard.model.shape import Shape
+from podyard.scheduler.filters.registry import NODE_SELECTION
+from podyard.scheduler.search.victims.budgets import DisruptionBudgets
+from podyard.scheduler.search.victims.cost import Owned, is_slow
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.devices.amounts import DeviceAmounts
+from podyard.scheduler.state.moves import Moves
+from podyard.scheduler.state.node_table import MOST
+from podyard.scheduler.state.time_limits import job_of
+
+_KEEP_THEIR_REPLICAS = ("ReplicaSet", "ReplicationController", "StatefulSet")
+_PLENTY = 2**20
+
+
+class Movable:
+    """Judges the pods that could be moved for one waiting pod."""
+
+    def __init__(self, cluster: Cluster, waiting: Pod, *, unmarked_too: bool = False) -> None:
+        """With `unmarked_too`, every pod is taken to be marked, which is only for advice."""
+        self._cluster, self._priority, self._unmarked_too = cluster, waiting.priority, unmarked_too
+        self._budgets = DisruptionBudgets(cluster, strict=True)
+        self._room: dict[Shape, int] = {}
+
+    def on(self, node: str) -> Iterator[Pod]:
+        """Yield the node's pods that could each be moved, if it had another place."""
+        return filter(self.allows, self._cluster.occupants.get(node, {}).values())
+
+    def allows(self, pod: Pod) -> bool:
+        """Return whether evicting the occupant would cost nothing but its own restart."""
+        cluster = self._cluster
+        return (
+            (pod.workload.movable or self._unmarked_too)
+            and pod.uid in cluster.bound
+            and pod.scheduler == cluster.settings.scheduler_name
+            and pod.priority <= self._priority
+            and not (pod.gang or SET_LABEL in pod.labels)  # their places depend on their mates'
+            and not (pod.terminating or pod.exit or pod.uid in cluster.pending_eviction)
+            and is_made_again(cluster, pod)
+            and pod.uid not in cluster.index(Owned).by_owner
+            and pod.uid not in cluster.preemptions.refused_deletions
+            and not is_slow(cluster, pod)
+            and not self._budgets.broken_by([pod])
+        )
+
+    def room_for(self, pod: Pod) -> int:
+        """Return at most how many pods of this shape the free capacity would hold."""
+        if pod.shape not in self._room:
+            table = self._cluster.table
+            copies = np.where(NODE_SELECTION.rejected_nodes(self._cluster, pod), 0, _PLENTY)
+            for resource, amount in pod.shape.requests:
+                copies = np.minimum(copies, table.free(resource) // min(amount, MOST + 1))
+            self._room[pod.shape] = int(copies.clip(0).sum())
+        return self._room[pod.shape]
+
+
+def is_made_again(cluster: Cluster, pod: Pod) -> bool:
+    """Return whether the pod's controller is known to replace it, and to count no failure."""
+    owner = pod.controller
+    if owner is None or cluster.index(Moves).unreliable.get(owner.uid, 0) > cluster.now:
+        return False
+    if owner.kind in _KEEP_THEIR_REPLICAS:
+        return True
+    job = job_of(cluster, pod)
+    if job is None or job.end or job.suspend or job.terminating:
+        return False
+    is_winding_down = job.completions is None and job.succeeded > 0  # as a work queue does
+    return not (is_winding_down or job.counts_evictions or job.may_fail_by_eviction)
+
+
+def is_on_its_way_out(cluster: Cluster, pod: Pod) -> bool:
+    """Return whether the occupant is terminating, and can be counted on to go soon."""
+    return pod.terminating and not (cluster.is_overdue(pod) or is_slow(cluster, pod))
+
+
+def stand_in_for(cluster: Cluster, pod: Pod) -> Pod:
+    """Return the pod's replacement, as far as that can be known before it is made."""
+    stand_in = replace(
+        pod,
+        uid=stand_in_uid(pod.uid),
+        name=f"{pod.name} (room kept for its move)",
+        node="",
+        phase="Pending",
+        started=None,
+        bound=None,
+        terminating=False,
+        deletion_due=None,
+        lifetime=replace(pod.lifetime, bound=None),
+        devices=imagined(pod.devices, afresh=True),
+    )
+    return cluster.index(DeviceAmounts).derive(stand_in)
+
+
+def stand_in_uid(uid: str) -> str:
+    """Return the UID under which a place is kept for the replacement of this pod."""
+    return f"moved/{uid}"
