@@ -86,7 +86,7 @@ def why_barred(cluster: Cluster, unit: Unit) -> str | None:
     if first.uid in cluster.extender_pods:
         return "kube-scheduler places it"
     reserved = cluster.reservations.of(first.uid)
-    if reserved and not reserved.awaits and 0 < reserved.start - cluster.now < settings.after:
+    if reserved and reserved.start and 0 < reserved.start - cluster.now < settings.after:
         return "it is due to start soon anyway"
     return None
 
