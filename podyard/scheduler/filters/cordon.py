@@ -4,13 +4,13 @@ from podyard.model.constraints import Taint
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.scope import Scope
+from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import Rejection
 
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
-def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
+def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     """Reject the cordoned nodes, unless the pod tolerates the cordon."""
     table, tolerations = cluster.table, pod.shape.tolerations
 
@@ -23,4 +23,6 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     return table.fixed(("cordon", tolerations), compute)
 
 
-FILTER = Filter("cordon", Flags.SELECTS_NODES | Flags.CACHEABLE, rejections=rejections)
+FILTER = Filter(
+    "cordon", Flags.SELECTS_NODES | Flags.CACHEABLE, rejections=rejections, applies=rejections
+)

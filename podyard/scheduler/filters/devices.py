@@ -199,7 +199,7 @@ def _as_placed(
         yield Rejection(cause, nodes, why.requeue_on)
     else:
         for each in others.rejections(cluster, pod, scope):
-            yield each._replace(nodes=each.nodes & nodes, excess=None)
+            yield replace(each, nodes=each.nodes & nodes, excess=None)
 
 
 def _may_hold_devices(pod: Pod) -> bool:
@@ -229,6 +229,17 @@ def _name_for(pod: Pod, spec: ClaimSpec) -> str:
 
 
 _FLAGS = Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER
-SUITABLE = Filter("device_selectors", _FLAGS, rejections=unsuitable)
+SUITABLE = Filter(
+    "device_selectors",
+    _FLAGS,
+    rejections=unsuitable,
+    applies=lambda cluster, pod: pod.shape.devices,
+)
 # It also runs the other filters, so the registry gives it its `rejections`.
-FREE = Filter("devices", _FLAGS | Flags.TRANSIENT, pre_filter=pre_filter, assume=assume)
+FREE = Filter(
+    "devices",
+    _FLAGS | Flags.TRANSIENT,
+    pre_filter=pre_filter,
+    assume=assume,
+    applies=lambda cluster, pod: pod.shape.devices or pod.devices,
+)

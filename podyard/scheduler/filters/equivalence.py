@@ -27,9 +27,4 @@ def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     )
 
 
-def revision(cluster: Cluster) -> int:
-    """Return a number that rises when pods that were equivalent may no longer be."""
-    return len(cluster.index(AffinityTermIndex).label_keys)
-
-
 FILTER = Filter("equivalence", key=equivalence_key)

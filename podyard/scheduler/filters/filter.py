@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -49,6 +51,9 @@ class Filter:
     key: Callable[[Cluster, Pod, Scope], Hashable] | None = None
     # Return what the pod needs on this node besides capacity.
     assume: Callable[[Cluster, Pod, str, Scope], tuple[Grant, ...]] | None = None
+    # Return something false if it has nothing to say of the pod, and so can be skipped. This may
+    # depend on the settings, the nodes and the pod's kind, as state/by_kind.py defines it.
+    applies: Callable[[Cluster, Pod], object] | None = None
 
 
 class FilterChain:
@@ -60,6 +65,7 @@ class FilterChain:
         self._rejections = [each.rejections for each in filters if each.rejections]
         self._keys = [each.key for each in filters if each.key]
         self._assumes = [each.assume for each in filters if each.assume]
+        self._narrowed: dict[tuple[bool, ...], FilterChain] = {}
 
     def __iter__(self) -> Iterator[Filter]:
         return iter(self._filters)
@@ -72,6 +78,14 @@ class FilterChain:
         """Return the filters that have none of the flags."""
         return FilterChain(*(each for each in self if not each.flags & flags))
 
+    def applying_to(self, cluster: Cluster, pod: Pod) -> "FilterChain":
+        """Return the filters that apply to the pod. They judge it as all of them would."""
+        kept = tuple([not each.applies or bool(each.applies(cluster, pod)) for each in self])
+        if kept not in self._narrowed:
+            self._narrowed[kept] = FilterChain(*compress(self, kept))
+        return self._narrowed[kept]
+
+    @cached_property
     def not_cacheable(self) -> "FilterChain":
         """Return the filters that may judge two pods of one shape differently."""
         return FilterChain(*(f for f in self if f.key or Flags.CACHEABLE not in f.flags))

@@ -34,4 +34,5 @@ FILTER = Filter(
     Flags.TRANSIENT | Flags.LEFT_TO_KUBE_SCHEDULER,
     pre_filter=pre_filter,
     key=equivalence_key,
+    applies=lambda cluster, pod: pod.gang,
 )

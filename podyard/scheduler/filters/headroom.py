@@ -96,4 +96,9 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
     ]
 
 
-FILTER = Filter("headroom", Flags.TRANSIENT, rejections=rejections)
+FILTER = Filter(
+    "headroom",
+    Flags.TRANSIENT,
+    rejections=rejections,
+    applies=lambda cluster, pod: cluster.share_tree.headroom,
+)

@@ -53,4 +53,9 @@ def _uses(port: Port, pod: Pod) -> bool:
     return port in pod.shape.host_ports
 
 
-FILTER = Filter("host_ports", Flags.CONFLICTS_WITH_PEERS, rejections=rejections)
+FILTER = Filter(
+    "host_ports",
+    Flags.CONFLICTS_WITH_PEERS,
+    rejections=rejections,
+    applies=lambda cluster, pod: pod.shape.host_ports,
+)

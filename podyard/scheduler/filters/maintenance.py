@@ -85,4 +85,10 @@ def _overlaps(cluster: Cluster, calendar: Calendar, end: float) -> Mask:
     return starts <= cluster.now + cluster.settings.maintenance.drain_ahead
 
 
-FILTER = Filter("maintenance", Flags.TRANSIENT, rejections=rejections, assume=assume)
+FILTER = Filter(
+    "maintenance",
+    Flags.TRANSIENT,
+    rejections=rejections,
+    assume=assume,
+    applies=lambda cluster, pod: calendar_of(cluster),
+)

@@ -38,4 +38,9 @@ def names_its_nodes(pod: Pod) -> bool:
     )
 
 
-FILTER = Filter("node_affinity", Flags.SELECTS_NODES | Flags.CACHEABLE, rejections=rejections)
+FILTER = Filter(
+    "node_affinity",
+    Flags.SELECTS_NODES | Flags.CACHEABLE,
+    rejections=rejections,
+    applies=rejections,
+)

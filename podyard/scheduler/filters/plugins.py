@@ -33,4 +33,10 @@ def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) ->
     return tuple(views.key(adapter.plugin, pod) for adapter in adapters(cluster))
 
 
-FILTER = Filter("plugins", pre_filter=pre_filter, rejections=rejections, key=equivalence_key)
+FILTER = Filter(
+    "plugins",
+    pre_filter=pre_filter,
+    rejections=rejections,
+    key=equivalence_key,
+    applies=lambda cluster, pod: cluster.settings.plugins,
+)

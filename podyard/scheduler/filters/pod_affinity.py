@@ -31,4 +31,5 @@ FILTER = Filter(
     "pod_affinity",
     Flags.CACHEABLE | Flags.LIFTED_BY_PEERS | Flags.LEFT_TO_KUBE_SCHEDULER,
     rejections=rejections,
+    applies=lambda cluster, pod: pod.shape.affinity.pod_affinity.required,
 )

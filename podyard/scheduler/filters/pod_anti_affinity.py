@@ -48,7 +48,10 @@ def _has_term(term: Term, pod: Pod) -> bool:
 
 
 FILTER = Filter(
-    "pod_anti_affinity", Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS, rejections=rejections
+    "pod_anti_affinity",
+    Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS,
+    rejections=rejections,
+    applies=lambda cluster, pod: pod.shape.affinity.pod_anti_affinity.required,
 )
 OF_OCCUPANTS = Filter(
     "occupants_anti_affinity",

@@ -44,4 +44,5 @@ FILTER = Filter(
     Flags.SELECTS_NODES | Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER,
     pre_filter=pre_filter,
     rejections=rejections,
+    applies=lambda cluster, pod: cluster.settings.node_selector,
 )

@@ -40,6 +40,7 @@ from podyard.scheduler.filters import (
     withdrawn,
 )
 from podyard.scheduler.filters.filter import Filter, FilterChain, Flags
+from podyard.scheduler.state.by_kind import ByKind
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
@@ -101,12 +102,20 @@ NODE_SELECTION = FILTERS.having(Flags.SELECTS_NODES)
 _CONFLICTING = FILTERS.having(Flags.CONFLICTS_WITH_PEERS)
 
 
+class Applicable(ByKind[FilterChain]):
+    """The few filters that apply to each kind of pod. Most pods use few features."""
+
+    def work_out(self, cluster: Cluster, pod: Pod) -> FilterChain:
+        """Return the filters that judge this pod as `FILTERS` would."""
+        return FILTERS.applying_to(cluster, pod)
+
+
 def allocate(cluster: Cluster, pod: Pod, node: str, scope: Scope = DEFAULT_SCOPE) -> Allocation:
     """Give the pod capacity on a node that the filters allow, with the grants that they need."""
     kind = (
         AllocationKind.EXTENDER_OFFER if pod.uid in cluster.extender_pods else AllocationKind.BIND
     )
-    grants = FILTERS.assume(cluster, pod, node, scope)
+    grants = cluster.index(Applicable).of(pod).assume(cluster, pod, node, scope)
     if pod.shape.devices:
         pod = devices.as_granted(cluster, pod, node, grants)
     return cluster.allocate(pod, node, kind, grants)

@@ -70,4 +70,9 @@ def domain_of(cluster: Cluster, nodes: Iterable[str], level: Level) -> Domains |
     return Domains(level, frozenset([path])) if path else None
 
 
-FILTER = Filter("same_topology", rejections=rejections, key=equivalence_key)
+FILTER = Filter(
+    "same_topology",
+    rejections=rejections,
+    key=equivalence_key,
+    applies=lambda cluster, pod: pod.gang,
+)

@@ -95,4 +95,5 @@ FILTER = Filter(
     | Flags.CONFLICTS_WITH_PEERS
     | Flags.LEFT_TO_KUBE_SCHEDULER,
     rejections=rejections,
+    applies=lambda cluster, pod: pod.shape.spreads,
 )

@@ -36,4 +36,6 @@ def _first_untolerated(
     return None
 
 
-FILTER = Filter("taints", Flags.SELECTS_NODES | Flags.CACHEABLE, rejections=rejections)
+FILTER = Filter(
+    "taints", Flags.SELECTS_NODES | Flags.CACHEABLE, rejections=rejections, applies=rejections
+)

@@ -42,4 +42,10 @@ def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     return lifetime.deadline, lifetime.stated, of_job or None, time_limits.is_service(pod), share
 
 
-FILTER = Filter("time_limit", pre_filter=pre_filter, key=equivalence_key, assume=assume)
+FILTER = Filter(
+    "time_limit",
+    pre_filter=pre_filter,
+    key=equivalence_key,
+    assume=assume,
+    applies=lambda cluster, pod: cluster.share_tree.has_time_limits,
+)

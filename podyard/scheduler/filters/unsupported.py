@@ -28,4 +28,9 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
     return None
 
 
-FILTER = Filter("unsupported", Flags.LEFT_TO_KUBE_SCHEDULER, pre_filter=pre_filter)
+FILTER = Filter(
+    "unsupported",
+    Flags.LEFT_TO_KUBE_SCHEDULER,
+    pre_filter=pre_filter,
+    applies=lambda cluster, pod: pod.shape.unreadable or pod.shape.unknown_fields,
+)

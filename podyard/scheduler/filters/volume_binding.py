@@ -106,4 +106,5 @@ FILTER = Filter(
     Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER,
     rejections=rejections,
     assume=assume,
+    applies=lambda cluster, pod: pod.shape.volumes,
 )

@@ -64,5 +64,9 @@ def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
 
 
 FILTER = Filter(
-    "volume_claims", Flags.LEFT_TO_KUBE_SCHEDULER, pre_filter=pre_filter, key=equivalence_key
+    "volume_claims",
+    Flags.LEFT_TO_KUBE_SCHEDULER,
+    pre_filter=pre_filter,
+    key=equivalence_key,
+    applies=lambda cluster, pod: pod.shape.volumes,
 )

@@ -60,4 +60,5 @@ FILTER = Filter(
     "volume_limits",
     Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS | Flags.TRANSIENT,
     rejections=rejections,
+    applies=lambda cluster, pod: pod.shape.volumes,
 )

@@ -113,5 +113,8 @@ def _inline_disks(pod: Pod) -> Iterator[tuple[Hashable, bool]]:
 
 
 FILTER = Filter(
-    "volume_sharing", Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS, rejections=rejections
+    "volume_sharing",
+    Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS,
+    rejections=rejections,
+    applies=lambda cluster, pod: pod.shape.volumes,
 )

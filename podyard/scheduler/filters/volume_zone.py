@@ -50,5 +50,8 @@ def _outside(table: NodeTable, key: str, value: str) -> Mask:
 
 
 FILTER = Filter(
-    "volume_zone", Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER, rejections=rejections
+    "volume_zone",
+    Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER,
+    rejections=rejections,
+    applies=lambda cluster, pod: pod.shape.volumes,
 )

@@ -42,11 +42,11 @@ def _resource_rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejec
             asking = replace(pod, shape=replace(pod.shape, requests=((resource, amount),)))
             counted = resource not in backed or reporting(cluster.table, resource)
             rejections = resources.rejections(cluster, asking, scope)
-            found += [each._replace(nodes=each.nodes & counted) for each in rejections]
+            found += [replace(each, nodes=each.nodes & counted) for each in rejections]
     else:
         found = resources.rejections(cluster, pod, scope)
     # A rejection with a blocker is resolvable, and evicting any pod may free resources.
-    return [each._replace(blocker=lambda _: True) for each in found]
+    return [replace(each, blocker=lambda _: True) for each in found]
 
 
 # The filters that apply to an extender pod.
@@ -129,7 +129,7 @@ class ExtenderQueries:
             found = FILTERS.rejections(cluster, pod)
         if allocation and allocation.kind is AllocationKind.EXTENDER_OFFER:
             # Its own node stays allowed, since a reservation yields to earlier allocations.
-            return [each._replace(nodes=each.nodes & elsewhere) for each in found]
+            return [replace(each, nodes=each.nodes & elsewhere) for each in found]
         return found
 
     def _pre_filter(self, pod: Pod) -> str | None:

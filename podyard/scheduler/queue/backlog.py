@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from podyard.backoff import backoff
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import equivalence
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.queue.gangs import GangQueue
@@ -25,6 +24,8 @@ from podyard.scheduler.state.cluster import Cluster, counts_alike
 from podyard.scheduler.state.devices.amounts import DeviceAmounts
 from podyard.scheduler.state.owners import Owners
 from podyard.scheduler.state.profile import AvailabilityProfile
+from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
+from podyard.scheduler.state.topology.terms import terms_of
 from podyard.scheduler.values.allocation import AllocationKind
 from podyard.scheduler.values.events import (
     AnythingChanged,
@@ -68,7 +69,7 @@ class Backlog:
         )
         self._failures: Counter[str] = Counter()
         self._newly_backed_off: set[str] = set()
-        self._equivalence_revision = 0
+        self._terms = cluster.index(AffinityTermIndex)
 
     # Questions
 
@@ -134,10 +135,8 @@ class Backlog:
     def requeue(self) -> list[Event]:
         """Requeue the parked classes that the latest events could help, and return the events."""
         cluster, queue = self.cluster, self.queue
-        if self._equivalence_revision != (revision := equivalence.revision(cluster)):
-            self._equivalence_revision = revision
-            for uid in self.pending:
-                self.enqueue(uid)
+        if self._terms.new_keys:
+            self._regroup()
         if self.gangs.stale:
             self.gangs.update()
         if not cluster.events:
@@ -152,6 +151,20 @@ class Backlog:
             self.parked.offer(nodes)
         cluster.events.clear()
         return events
+
+    def _regroup(self) -> None:
+        """Move the pods with a label that anti-affinity has begun to read to their new classes."""
+        keys, self._terms.new_keys = self._terms.new_keys, set()
+        for uid, pod in self.pending.items():
+            if not keys.isdisjoint(pod.labels):
+                self.enqueue(uid)
+
+    def _note_keys(self, pod: Pod) -> None:
+        """Note the labels that a waiting pod repels, so one regrouping serves a whole burst."""
+        for term in terms_of(pod.namespace, pod.shape).apart:
+            self._terms.note_keys(term)
+        if not self.pending:
+            self._terms.new_keys.clear()
 
     def requeue_all(self) -> None:
         """Have every parked class tried again."""
@@ -235,6 +248,8 @@ class Backlog:
         if pod.occupies_node:
             self._count_as_bound(pod)
         elif pod.needs_node and cluster.looks_after(pod):
+            if pod.shape.affinity.pod_anti_affinity.required:
+                self._note_keys(pod)
             self.pending[pod.uid] = pod
             self.first_seen.setdefault(pod.uid, pod.version)
             self.enqueue(pod.uid)

@@ -19,7 +19,7 @@ def offered(cluster: Cluster) -> frozenset[str]:
     table, patterns = cluster.table, cluster.settings.scoring.accelerators
 
     def compute() -> frozenset[str]:
-        names = {name for node in table.nodes for name, some in node.allocatable.items() if some}
+        names = {name for amounts in table.sizes().code_of for name, some in amounts if some}
         return frozenset(n for n in names if any(fnmatchcase(n, pattern) for pattern in patterns))
 
     return table.fixed("accelerators", compute)

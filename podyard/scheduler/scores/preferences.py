@@ -17,6 +17,12 @@ from podyard.scheduler.state.topology.terms import terms_of
 
 def fewest_soft_taints(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
     """Score nodes higher for fewer PreferNoSchedule taints that the pod does not tolerate."""
+    counts = soft_taints(cluster, pod)
+    return None if counts is None else 1 - _share_of_most(counts, allowed)
+
+
+def soft_taints(cluster: Cluster, pod: Pod) -> Scores | None:
+    """Return how many such taints each node has, or None if none has any."""
     table, tolerations = cluster.table, pod.shape.tolerations
 
     def minded(taint: Taint) -> bool:
@@ -28,8 +34,7 @@ def fewest_soft_taints(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | No
         counts = [sum(map(minded, taints)) for taints in grouping.code_of]
         return np.array(counts, dtype=np.float32)[grouping.codes] if any(counts) else None
 
-    counts = table.fixed(("soft taints", tolerations), compute)
-    return None if counts is None else 1 - _share_of_most(counts, allowed)
+    return table.fixed(("soft taints", tolerations), compute)
 
 
 def node_affinity(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:

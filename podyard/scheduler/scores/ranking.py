@@ -6,6 +6,7 @@ failing pods or refusing binds is put last whatever the author prefers.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from podyard.scheduler.scores import (
     preferences,
     replicas,
 )
+from podyard.scheduler.state.by_kind import ByKind
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask, Scores
 from podyard.scheduler.state.topology.domain_counts import Counts
@@ -48,6 +50,32 @@ PENALTIES: tuple[Penalty, ...] = (
 _LEVEL = 1e-4  # sums that differ by less differ only by rounding
 
 
+class _Tiers(NamedTuple):
+    preferences: list[tuple[float, Preference]]
+    penalties: list[Penalty]
+
+
+class _Applicable(ByKind[_Tiers]):
+    """The scores that could tell one node from another, for each kind of pod."""
+
+    def work_out(self, cluster: Cluster, pod: Pod) -> _Tiers:
+        shape, has_accelerators = pod.shape, accelerators.offered(cluster)
+        applies: dict[object, object] = {  # one that is not listed always does
+            preferences.fewest_soft_taints: preferences.soft_taints(cluster, pod) is not None,
+            preferences.node_affinity: shape.affinity.node_affinity.preferred,
+            preferences.spread: not all(spread.is_hard for spread in shape.spreads),
+            plugins.weighted: cluster.settings.plugins,
+            nearness.distances: pod.gang,
+            alternatives.passed_over: shape.devices,
+            accelerators.unwanted: has_accelerators,
+            accelerators.starved: has_accelerators,
+        }
+        return _Tiers(
+            [(weight, each) for weight, each in PREFERENCES if applies.get(each, True)],
+            [each for each in PENALTIES if applies.get(each, True)],
+        )
+
+
 def best_row(cluster: Cluster, pod: Pod, allowed: Mask) -> int:
     """Return the row of the best of the allowed nodes, of which there must be one."""
     return _highest(last_scores(cluster, pod), favoured(cluster, pod, allowed))
@@ -59,7 +87,7 @@ def favoured(cluster: Cluster, pod: Pod, allowed: Mask) -> Mask:
         allowed = _fewest(times, allowed)
     if (stated := stated_scores(cluster, pod, allowed)) is not None:
         allowed = allowed & (stated >= stated[allowed].max() - _LEVEL)
-    for penalty in PENALTIES:
+    for penalty in cluster.index(_Applicable).of(pod).penalties:
         if (counts := penalty(cluster, pod)) is not None:
             allowed = _fewest(counts, allowed)
     return allowed
@@ -87,7 +115,7 @@ def tiers(cluster: Cluster, pod: Pod, allowed: Mask) -> list[Scores]:
 def stated_scores(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
     """Return the weighted sum of the preferences, or None if none applies to the pod."""
     total = None
-    for weight, preference in PREFERENCES:
+    for weight, preference in cluster.index(_Applicable).of(pod).preferences:
         if (scores := preference(cluster, pod, allowed)) is not None:
             total = weight * scores if total is None else total + weight * scores
     return total

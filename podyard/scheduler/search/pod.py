@@ -5,7 +5,7 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import devices, node_affinity, planned_nodes, volume_reasons
 from podyard.scheduler.filters.filter import FilterChain
-from podyard.scheduler.filters.registry import FILTERS
+from podyard.scheduler.filters.registry import FILTERS, Applicable
 from podyard.scheduler.scores.ranking import best_row
 from podyard.scheduler.search.last_node_cache import LastNodeCache
 from podyard.scheduler.state.cluster import Cluster
@@ -19,22 +19,21 @@ from podyard.scheduler.values.unschedulable import (
     no_node_message,
 )
 
-_NOT_CACHEABLE = FILTERS.not_cacheable()
-
 
 def select_node(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> str | Unschedulable:
     """Return the name of the best node that passes every filter, or why there is none."""
-    if unschedulable := FILTERS.pre_filter(cluster, pod, scope):
+    filters = cluster.index(Applicable).of(pod)
+    if unschedulable := filters.pre_filter(cluster, pod, scope):
         return unschedulable
     planned = scope.planned_nodes(cluster, pod)
-    if isinstance(planned, str) and FILTERS.allows(cluster, pod, planned, scope):
+    if isinstance(planned, str) and filters.allows(cluster, pod, planned, scope):
         return planned
     cache = cluster.index(LastNodeCache)
     node = cache.node_for(pod, is_planned=planned is not None)
-    if node is None or not _NOT_CACHEABLE.allows(cluster, pod, node, scope):
-        allowed = ~FILTERS.rejected_nodes(cluster, pod, scope)
+    if node is None or not filters.not_cacheable.allows(cluster, pod, node, scope):
+        allowed = ~filters.rejected_nodes(cluster, pod, scope)
         if not np.count_nonzero(allowed):
-            return why_no_node(cluster, pod, scope=scope)
+            return why_no_node(cluster, pod, filters, scope)
         node = cluster.table.nodes[best_row(cluster, pod, allowed)].name
     cache.chose(pod, node)
     return node

@@ -95,7 +95,7 @@ class Cluster:
 
     @property
     def table(self) -> NodeTable:
-        """Return the nodes as columns. A new table is built after any node changes."""
+        """Return the nodes as columns. There is a new table after any node changes."""
         if self._table is None:
             self._table = NodeTable(self.nodes.values(), self.used)
         return self._table
@@ -123,8 +123,9 @@ class Cluster:
         comes and -1 for each that goes, in transactions too. It may read only those fields of the
         pod that `counts_alike` compares.
         """
-        index: T | None = self._indexes.get(kind)
-        if index is None:
+        try:
+            index: T = self._indexes[kind]
+        except KeyError:
             index = kind(self)
             if count := getattr(index, "count", None):
                 for node, pods in self.occupants.items():
@@ -194,7 +195,7 @@ class Cluster:
         if known is not None and known.same_as(node):
             return False
         self.nodes[node.name] = node
-        self._table = None
+        self._table = self._table.with_node(node) if known and self._table else None
         return True
 
     def remove_node(self, name: str) -> None:

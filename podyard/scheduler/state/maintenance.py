@@ -58,7 +58,7 @@ def calendar_of(cluster: Cluster) -> Calendar | None:
     table = cluster.table
 
     def build() -> Calendar | None:
-        in_use = any(node.maintenance or node.maintenance_flaw for node in table.nodes)
-        return Calendar(table) if in_use else None
+        marked = table.grouped("marked", lambda n: bool(n.maintenance or n.maintenance_flaw))
+        return Calendar(table) if True in marked.code_of else None
 
     return table.fixed("calendar", build)

@@ -1,7 +1,8 @@
 """One set of nodes as rows of NumPy columns, with caches for what is worked out from them.
 
 A table lasts until a node changes, so whatever depends on nodes alone is computed once. What also
-depends on their use is recomputed only for the rows whose use has changed.
+depends on their use is recomputed only for the rows whose use has changed. The table that
+follows a change to one node takes over the columns that it can.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -56,13 +57,29 @@ class NodeTable:
         self._used = used
         self._allocatable: dict[str, Column] = {}
         self._free: dict[str, Column] = {}
-        self._groupings: dict[Hashable, Grouping[Any]] = {}
+        self._groupings: dict[Hashable, tuple[Grouping[Any], Callable[[Node], Any]]] = {}
         self._fixed: dict[Hashable, Any] = {}
         self._by_use: dict[Hashable, tuple[Any, int]] = {}
         self._touched: list[int] = []
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    def with_node(self, node: Node) -> "NodeTable":
+        """Return a table with this state of one of the nodes, without a visit to the others."""
+        row, table = self.row_of[node.name], NodeTable((), self._used)
+        table.nodes, table.row_of = self.nodes.copy(), self.row_of
+        table.nodes[row], used = node, self._used.get(node.name, _NOTHING)
+        for resource, column in self._allocatable.items():
+            table._allocatable[resource] = column = column.copy()
+            column[row] = _clamped(node.allocatable.get(resource, 0))
+        for resource, column in self._free.items():
+            table._free[resource] = column = column.copy()
+            column[row] = _clamped(node.allocatable.get(resource, 0) - used.get(resource, 0))
+        for key, (grouping, value_of) in self._groupings.items():
+            if value_of(node) == value_of(self.nodes[row]):
+                table._groupings[key] = grouping, value_of
+        return table
 
     def allocatable(self, resource: str) -> Column:
         """Return how much of the resource each node offers."""
@@ -93,12 +110,16 @@ class NodeTable:
         """Return the nodes grouped by a value, cached under the key."""
         if key not in self._groupings:
             _evict_oldest_if_full(self._groupings)
-            self._groupings[key] = Grouping(map(value_of, self.nodes))
-        return self._groupings[key]
+            self._groupings[key] = Grouping(map(value_of, self.nodes)), value_of
+        return self._groupings[key][0]
 
     def label(self, key: str) -> Grouping[str | None]:
         """Return the nodes grouped by a label's value, which is None where they lack it."""
         return self.grouped(("label", key), lambda node: node.labels.get(key))
+
+    def sizes(self) -> Grouping[Amounts]:
+        """Return the nodes grouped by all that they offer."""
+        return self.grouped("size", lambda node: tuple(node.allocatable.items()))
 
     def names(self) -> Grouping[str | None]:
         """Return the nodes grouped by name."""

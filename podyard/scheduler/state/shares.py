@@ -4,8 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 
+import numpy as np
+
+from podyard.model.meta import pairs
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_matching import with_labels
 from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.values.events import BelowGuarantee, UsageFell
 from podyard.scheduler.values.share_tree import Amounts, Payer, ShareNode, Tenant
@@ -112,11 +116,12 @@ class Shares:
         return self._cluster.table.fixed("capacity", self._sum_of_pool)
 
     def _sum_of_pool(self) -> Mapping[str, int]:
-        pool = self._cluster.settings.node_selector.items()
-        total: Counter[str] = Counter()
-        for node in self._cluster.nodes.values():
-            if pool <= node.labels.items():
-                total.update(node.allocatable)
+        table, pool = self._cluster.table, self._cluster.settings.node_selector
+        sizes, total = table.sizes(), Counter[str]()
+        counts = np.bincount(sizes.codes[with_labels(table, pairs(pool))]).tolist()
+        for amounts, count in zip(sizes.code_of, counts, strict=False):
+            for resource, amount in amounts if count else ():
+                total[resource] += count * amount
         return dict(total)
 
 

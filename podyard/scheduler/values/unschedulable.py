@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from podyard.model.meta import Value
@@ -32,7 +32,7 @@ _COUNT = re.compile(
 )
 
 
-class Excess(NamedTuple):
+class Excess(Value, frozen=True):
     """The least number of a rejection's blockers that must leave each node to lift it.
 
     `key` identifies the test for a blocker, so that counts of them can be cached.
@@ -42,7 +42,7 @@ class Excess(NamedTuple):
     pods: NDArray[np.int32]
 
 
-class Rejection(NamedTuple):
+class Rejection(Value, frozen=True):
     """Nodes that a filter keeps a pod from. `cause` reads well after a count of them."""
 
     cause: str
@@ -76,7 +76,7 @@ def first_rejections(
         reached = left.copy()
         for rejection in rejections:
             if (rejected := rejection.nodes & reached).any():
-                yield rejection._replace(nodes=rejected)
+                yield replace(rejection, nodes=rejected)
                 left &= ~rejected
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from podyard.model.node import Node
 from podyard.model.pod import Pod
@@ -37,7 +38,7 @@ def counted_causes(
     """Return how many nodes each cause is the first to reject, of all nodes or of some."""
     rejections = first_rejections(filters.by_filter(cluster, pod), len(cluster.table))
     if among is not None:
-        rejections = (rejection._replace(nodes=rejection.nodes & among) for rejection in rejections)
+        rejections = (replace(rejection, nodes=rejection.nodes & among) for rejection in rejections)
     return {cause: count for cause, count in count_causes(rejections).items() if count}
 
 

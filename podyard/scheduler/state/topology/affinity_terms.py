@@ -63,12 +63,15 @@ class AffinityTermIndex:
         self.apart = TermIndex(cluster)
         self.preferred = TermIndex(cluster)
         self.label_keys: set[str] = set()  # that any term in `apart` has read; it only grows
+        self.new_keys: set[str] = set()  # those by which the pending pods are yet to be regrouped
         self._events = cluster.events
 
     def note_keys(self, term: Term) -> None:
         """Make the labels that an anti-affinity term reads a part of every equivalence key."""
-        if term.pods.labels:
-            self.label_keys.update(term.pods.labels.keys)
+        for key in term.pods.labels.keys if term.pods.labels else ():
+            if key not in self.label_keys:
+                self.label_keys.add(key)
+                self.new_keys.add(key)
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Count the terms of a pod that comes or goes."""

@@ -26,7 +26,9 @@ class Domains:
         self.unlabelled = grouping.among([None])
         self.counted = ~self.unlabelled if eligible is None else eligible & ~self.unlabelled
         self.size = len(grouping.code_of)
-        self.in_use = np.unique(self.codes[self.counted])  # the domains with a node that counts
+        self.in_use = np.flatnonzero(
+            np.bincount(self.codes[self.counted])
+        )  # those with such a node
         self._one_each = self.size == len(table)
 
     def by_node(self, by_domain: NDArray[T]) -> NDArray[T]:
