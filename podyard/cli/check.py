@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from podyard.cli import options
+from podyard.cli import job_names, options
 from podyard.connection import Connection
 from podyard.errors import BadInput
 from podyard.text import printable, some
@@ -45,7 +45,7 @@ def _pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) ->
     help="nodeSelector.LABEL=VALUE or toleration.KEY=VALUE. Repeatable.",
 )
 @click.option("--count", type=int, metavar="N", help="Copies that must fit together.")
-@click.option("-n", "--namespace", help="For work that names none. Default: default.")
+@click.option("-n", "--namespace", help="For work that names none. Default: the context's.")
 @options.with_connection
 @options.output
 def check(
@@ -66,12 +66,13 @@ def check(
             raise click.UsageError(f"give --gpus or --resource {_GPU}, not both")
         flags["resources"][_GPU] = gpus
     flags["other"] |= dict(map(_toleration, tolerate))
+    flags["namespace"] = flags["namespace"] or job_names.default_namespace(connection)
     request = {field: value for field, value in flags.items() if value not in (None, {})}
     warnings: list[str] = []
     if paths:
         if request.keys() - {"count", "namespace"}:
             raise click.UsageError("beside a FILE, only --count and -n can describe the work")
-        request["manifests"] = _manifests_in(paths, request.get("namespace", "default"), warnings)
+        request["manifests"] = _manifests_in(paths, request["namespace"], warnings)
     answer = connection.ask("POST", "/v1/check", request)
     # The daemon reads the manifests again, and repeats warnings with no file's name before them.
     said = {warning.partition(": ")[2] for warning in warnings} - {""}
