@@ -105,7 +105,7 @@ class Scheduler:
             self._cluster.store.put(item)
             self._backlog.follow_jobs()
         elif self._cluster.set_node(item):
-            self._backlog.requeue_all()
+            self._backlog.requeue_for_node(item.name)
         self._changed()
 
     def forget(self, item: Node | Pod | Stored) -> None:
@@ -115,7 +115,7 @@ class Scheduler:
         elif isinstance(item, Node):
             self._cluster.remove_node(item.name)
             self._cluster.index(Avoided).forget_node(item.name)
-            self._backlog.requeue_all()
+            self._backlog.requeue_for_node(item.name)
         else:
             self._cluster.store.remove(item)
         self._changed()

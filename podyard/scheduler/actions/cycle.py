@@ -115,4 +115,4 @@ class SchedulingCycle:
         elif not cluster.nomination(unit.key):
             barrier = spread.barrier(cluster, unit.pods[0], why)
         backlog.queue.park(unit, why, barrier)
-        backlog.parked.add(unit, lacks_nodes(cluster, unit))
+        backlog.node_changes.note(backlog.parked.add(unit, lacks_nodes(cluster, unit)))

@@ -14,6 +14,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.queue.gangs import GangQueue
+from podyard.scheduler.queue.node_changes import FEW_CLASSES, NodeChanges
 from podyard.scheduler.queue.ordering import Ordering
 from podyard.scheduler.queue.parked import ParkedClasses, freed_nodes
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
@@ -32,6 +33,7 @@ from podyard.scheduler.values.events import (
     CapacityFreed,
     Event,
     GangTurnDue,
+    NodeChanged,
     NomineeLeft,
 )
 from podyard.scheduler.values.failure import Failure
@@ -58,6 +60,7 @@ class Backlog:
         self.sharing = Sharing(cluster, self.pending, self.set_pod)
         self.queue = SchedulingQueue(self.ordering)
         self.parked = ParkedClasses(cluster, self.queue, self.ordering)
+        self.node_changes = NodeChanges(cluster, self.queue, self.parked)
         self.gangs = GangQueue(
             cluster,
             self.queue,
@@ -143,7 +146,10 @@ class Backlog:
             return []
         events = list(cluster.events)
         queue.requeue_for(events)
-        if AnythingChanged() in cluster.events:
+        changed = [event.node for event in events if isinstance(event, NodeChanged)]
+        if AnythingChanged() in cluster.events or (
+            changed and not self.node_changes.follow(changed)
+        ):
             self.upheavals += 1
             self.parked.requeue_all()
         elif self.parked.by_key and (nodes := freed_nodes(events)):
@@ -169,6 +175,12 @@ class Backlog:
     def requeue_all(self) -> None:
         """Have every parked class tried again."""
         self.cluster.events.emit(AnythingChanged())
+
+    def requeue_for_node(self, name: str) -> None:
+        """Have the parked classes tried again that a change to this node could help."""
+        self.pod_changes += 1  # the others' reasons are refreshed as they are after a pod's change
+        is_cheap = len(self.parked.by_key) <= FEW_CLASSES
+        self.cluster.events.emit(AnythingChanged() if is_cheap else NodeChanged(name))
 
     def requeue_deferred(self) -> None:
         """Have the deferred classes tried again."""

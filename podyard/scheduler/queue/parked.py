@@ -59,6 +59,7 @@ class ParkedClass:
     lacks_nodes: bool = False  # as opposed to waiting for a gate, a cap or its victims
     obstacle: Obstacle | None = None  # what was last found to prevent a reservation
     parks: int = 0  # how often it has been parked
+    constraints: object = None  # see node_changes.py
 
 
 class ParkedClasses:
@@ -170,6 +171,22 @@ class ParkedClasses:
         """Return the class of the unit with this key, if it has been parked."""
         unit = self._queue.get(key)
         return self.by_key.get(unit.equivalence_key) if unit else None
+
+    def at(self, row: int) -> ParkedClass:
+        """Return the class in this row."""
+        return self._classes[row]
+
+    def move(self, rows: Rows, nodes: Mask) -> None:
+        """Put some classes of one pool in the pool of these nodes of the present table."""
+        moved, new = rows.tolist(), self._pool(nodes)
+        old = self._classes[moved[0]].pool
+        old.rows.difference_update(moved)
+        if not old.rows and old is not new:
+            del self.pools[old.table, old.nodes.tobytes()]
+        new.rows.update(moved)
+        self.columns["pool"][rows] = new.code
+        for row in moved:
+            self._classes[row].pool = new
 
     def has_many_tenants(self) -> bool:
         """Return whether classes of more than one tenant may be parked."""

@@ -14,7 +14,13 @@ class Event(Value, frozen=True):
 
 
 class AnythingChanged(Event, frozen=True):
-    """A change that could help any unit, such as to a node. It requeues every class."""
+    """A change that could help any unit. It requeues every class."""
+
+
+class NodeChanged(Event, frozen=True):
+    """This node was added, changed or deleted."""
+
+    node: str
 
 
 class KindChanged(Event, frozen=True):
