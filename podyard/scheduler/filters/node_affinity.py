@@ -5,9 +5,8 @@ from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_matching import selected, with_labels
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.topology.levels import HOSTNAME as HOSTNAME
 from podyard.scheduler.values.unschedulable import Rejection
-
-HOSTNAME = "kubernetes.io/hostname"
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
