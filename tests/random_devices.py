@@ -62,6 +62,7 @@ class RandomDevices:
     def __init__(self, rng, gated):
         self._rng, self._gated = rng, gated
         self.nodes = [f"n{number}" for number in range(10)]
+        self._has_plugin = False
         self.held = []  # claims, each with its allocation
 
     def _chance(self, probability):
@@ -80,6 +81,7 @@ class RandomDevices:
         ]
         for node in self.nodes:
             plugin = {EXTENDED: "2"} if self._chance(0.15) else None
+            self._has_plugin |= bool(plugin)
             labels = {"rack": self._pick("a", "b", "c")}
             found += [node_manifest(node, allocatable=plugin, labels=labels), *self._slices(node)]
         nics = [device(f"nic-{n}", attributes={_ROOT: f"root-{n}"}) for n in range(2)]
@@ -162,14 +164,17 @@ class RandomDevices:
         if self.held and self._chance(0.08):
             names.append(self._pick(*self.held)[0]["metadata"]["name"])
         pod = pod_with(name, *names, metadata={"namespace": NAMESPACE})
-        if self._gated and (not count or self._chance(0.1)):
+        # kube-scheduler 1.34 rejects a device plug-in's node for a pod that also has a claim.
+        if self._gated and (not (names and self._has_plugin)) and (not count or self._chance(0.1)):
             asks = ({EXTENDED: self._pick("1", "1", "2")} for _ in range(self._pick(1, 1, 2)))
             pod["spec"]["containers"] = [container(f"c{n}", each) for n, each in enumerate(asks)]
         return [*claims, pod]
 
     def _claim(self, name):
         requests = [
-            [self._request(), self._request()] if self._chance(0.25) else self._request(admin=True)
+            [self._request(), self._later_alternative()]
+            if self._chance(0.25)
+            else self._request(admin=True)
             for _ in range(self._pick(1, 1, 1, 2, 2, 3))
         ]
         constraints = []
@@ -179,9 +184,17 @@ class RandomDevices:
             distinct = self._gated and singly and self._chance(0.6)
             kind = "distinctAttribute" if distinct else "matchAttribute"
             attribute = self._pick(f"{DRIVER}/numa", f"{DRIVER}/model", _ROOT)
+            if distinct and attribute.endswith("numa"):  # or equal integers
+                attribute = _ROOT
             some = ["r0/a1" if isinstance(requests[0], list) and self._chance(0.5) else "r0"]
             constraints.append({kind: attribute, "requests": self._pick([], [], some)})
         return claim(name, *requests, namespace=NAMESPACE, constraints=constraints)
+
+    def _later_alternative(self):
+        """Never `All`, for which kube-scheduler 1.34 takes the first alternative's devices."""
+        while "count" not in (request := self._request()):
+            pass
+        return request
 
     def _request(self, admin=False):
         if self._chance(0.15):
