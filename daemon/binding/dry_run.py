@@ -12,11 +12,14 @@ class DryRunStage(Stage):
     """Logs what would be done. The allocation stays, so that later decisions allow for it."""
 
     def start(self, attempt: Attempt) -> None:
-        """Log the preemption or the bind."""
+        """Log the preemption, the moves or the bind."""
         allocation, pod, node = attempt.allocation, attempt.pod.full_name, attempt.node
         if allocation.kind is AllocationKind.NOMINATION:
             victims = ",".join(victim.full_name for victim in allocation.victims)
-            log.info("would preempt", pod=pod, node=node, victims=victims)
+            moving = any(self._view.move_of(each, attempt.pod) for each in allocation.victims)
+            log.info(
+                "would move" if moving else "would preempt", pod=pod, node=node, victims=victims
+            )
         elif allocation.awaits_volumes:
             claims = ", ".join(grant.claim for grant in allocation.volume_grants)
             log.info("would bind", pod=pod, node=node, after=claims)

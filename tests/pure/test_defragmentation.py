@@ -12,15 +12,17 @@ from podyard.model.job import decode_job
 from podyard.model.maintenance import MAINTENANCE
 from podyard.scheduler.values.steps import to_the_end
 from podyard.settings.placement import DefragmentationSettings, PreemptionSettings
+from podyard.settings.schema import Settings
 from podyard.settings.shares import Share
 from podyard.simulator import devices as claims
+from podyard.simulator.timeline import RUNS_FOR, Timeline
 from podyard.text import timestamp
 from tests import device_builders as dra
 from tests import storage_builders as storage
 from tests.builders import node, node_manifest, pod, pod_manifest, stored
 from tests.pure.test_devices import add, cluster_of
 from tests.pure.test_devices import run as bind
-from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
+from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
 from tests.simulating import report, run, thing, workload
 
 NOW = 1_800_000_000
@@ -370,6 +372,48 @@ def test_the_moves_are_the_fewest():
     assert len(needed) > 30
     assert sum(fewest == made for fewest, made in needed) >= 0.95 * len(needed)
     assert all(made == fewest for fewest, made in results if not fewest)
+
+
+def play_at_random(seed):
+    """Play a busy hour of mixed work, check each move, and return how many there were."""
+    rng, pods = random.Random(seed), []
+    apart = affinity(apart=[selecting({"app": "x"}, HOST)])
+    for n in range(40):
+        notes = {RUNS_FOR: f"{rng.randint(5, 60)}m"}
+        fields = rng.choice([{}, {}, apart, spread({"app": "x"}, RACK)]) | {
+            "activeDeadlineSeconds": rng.choice([3600, 7200, None]),
+            "labels": {"app": rng.choice("xyz")},
+        }
+        size, cpu = rng.choice([(1, "1"), (1, "1"), (1, "1"), (1, "2"), (1, "4"), (2, "4")])
+        metadata = owned(f"j{n}", marks=notes | rng.choice([MARK, MARK, {}]))
+        metadata["namespace"] = rng.choice(["lab", "default"])
+        if size > 1:
+            gang = member_of(f"j{n}", size, rng.choice([RACK, None]))
+            metadata |= gang | {"annotations": gang["annotations"] | metadata["annotations"]}
+        made = (pod(f"j{n}-{k}", cpu, metadata=metadata, **fields) for k in range(size))
+        pods += (replace(each, created=NOW + 150 * n) for each in made)
+    racks = [node(f"n{n}", labels={RACK: str(n // 2)}) for n in range(6)]
+    timeline = Timeline(
+        Settings(shares={"lab": Share(caps={"cpu": "12"})}), racks + pods, NOW, {}, {}
+    )
+    timeline.play()
+    runs = list(timeline.runs.values())
+    assert all(each.ended for each in runs)
+    moved = [each for each in runs if each.reason]
+    for old in moved:
+        assert old.pod.workload.movable
+        assert not old.pod.gang
+        name = old.reason.removeprefix("It was moved for ").rstrip(".")
+        (waiting,) = (each for each in runs if each.pod.full_name == name)
+        same = (each for each in runs if each.pod.controller == old.pod.controller)
+        (new,) = (each for each in same if each.attempt == old.attempt + 1)
+        assert waiting.started == new.started == old.ended
+        assert new.node != old.node
+    return len(moved)
+
+
+def test_no_move_is_in_vain_and_no_moved_pod_waits():
+    assert sum(map(play_at_random, range(4))) > 4
 
 
 def fragmented():
