@@ -162,7 +162,7 @@ def test_explain_says_when_moving_would_help_and_what_it_waits_for():
     assert settle(scheduler) == {"big": "n0"}
 
     scheduler = split(*STAYS["unmarked"])
-    assert f"{would}, but that pod is not marked podyard/movable" in facts(scheduler, "big")
+    assert f"{would}, but podyard/movable is not set on it" in facts(scheduler, "big")
     assert would not in facts(split(*STAYS["no other place"]), "big")
     for why, scheduler in {
         "its preemptionPolicy is Never": split(big=pod("big", "4", preemptionPolicy="Never")),

@@ -30,11 +30,9 @@ def move_facts(backlog: Backlog, pod: Pod) -> Steps[tuple[str, ...]]:
     fact = f"would start if {counted(len(pods), 'pod')} moved from {nodes} to room elsewhere"
     if unmarked := sum(not each.workload.movable for each in pods):
         which = (
-            "that pod is"
-            if len(pods) == 1
-            else f"{unmarked} of them {'are' if unmarked > 1 else 'is'}"
+            "it" if len(pods) == 1 else "them" if unmarked == len(pods) else f"{unmarked} of them"
         )
-        return (f"{fact}, but {which} not marked {MOVABLE}",)
+        return (f"{fact}, but {MOVABLE} is not set on {which}",)
     return (f"{fact}; {_when(cluster, unit, len(pods))}",)
 
 
