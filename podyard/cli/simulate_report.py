@@ -9,6 +9,7 @@ from podyard.cli.tables import table
 from podyard.model.quantity import show_amount
 from podyard.model.resources import is_bytes
 from podyard.scheduler.values.amounts import figure
+from podyard.scheduler.values.steps import to_the_end
 from podyard.simulator.simulation import PodResult, ResourceUse, Simulation
 from podyard.text import counted, printable, some
 
@@ -98,6 +99,8 @@ def _unplaced(simulation: Simulation, results: Sequence[PodResult]) -> Iterator[
             facts, changes = what_if.remedies(first.pod)
             for fact in facts:
                 yield f"  {subject} {fact}."
+            for fact in to_the_end(simulation.view.move_facts(first.pod)):
+                yield f"  {first.pod.full_name} {fact}."
             for advice in changes:
                 yield f"  To fit {one} on {advice.node}: {advice.change}."
         yield ""

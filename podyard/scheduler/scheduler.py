@@ -175,6 +175,7 @@ class Scheduler:
             timed += [self._refresh.tick, self._forecaster.tick] if self._stopwatch else []
         else:
             self._gang_expiry.stop()
+            self._kept_places.prolong()
         due, was_idle = NEVER, self._backlog.is_idle()
         for tick in timed:
             try:

@@ -21,6 +21,7 @@ from podyard.scheduler.queries.check.shortages import Shortages
 from podyard.scheduler.queries.devices import DeviceQueries
 from podyard.scheduler.queries.explain import explain
 from podyard.scheduler.queries.explain.job import explain_job
+from podyard.scheduler.queries.explain.moves import move_facts
 from podyard.scheduler.queries.explain.reservations import blocked_reservations
 from podyard.scheduler.queries.extender import ExtenderQueries
 from podyard.scheduler.queries.node_status import node_status
@@ -173,6 +174,10 @@ class SchedulerView:
     def move_of(self, victim: Pod, waiting: Pod) -> Move | None:
         """Return the victim's move, if it is moved for this pod or its gang, and not preempted."""
         return self._cluster.index(Moves).of(victim, waiting)
+
+    def move_facts(self, pod: Pod) -> Steps[tuple[str, ...]]:
+        """Say which moves would start a waiting pod, and what stands in their way."""
+        return move_facts(self._backlog, pod)
 
     # Gangs
 

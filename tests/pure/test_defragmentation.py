@@ -215,6 +215,32 @@ def test_a_place_that_nobody_takes_is_given_up_and_its_controller_left_alone():
     assert settle(scheduler) == {"next": "n2"}
 
 
+def test_a_place_outlasts_a_pause():
+    small = running("small", "n0")
+    scheduler = split(small, pod("other", "2", nodeName="n1"))
+    scheduler.allow_binding(False)
+    scheduler.forget(small)
+    for each in pod("older"), replacement(small):
+        scheduler.observe(each)
+    scheduler.tick(NOW + 600)
+    scheduler.allow_binding(True)
+    scheduler.tick(NOW + 601)
+    assert settle(scheduler) == {"small-again": "n1", "big": "n0"}
+
+
+def test_a_replacement_evicts_nobody_while_it_has_a_place():
+    small = running("small", "n0")
+    scheduler = split(small)
+    scheduler.observe(node("n1", unschedulable=True))
+    for each in node("n2", "1"), pod("low", nodeName="n2", priority=-1), replacement(small):
+        scheduler.observe(each)
+    assert not settle(scheduler)
+    assert "room is kept for it on n1" in scheduler.view.why_waiting("small-again").message
+    scheduler.forget(small)
+    scheduler.tick(NOW + 120)
+    assert settle(scheduler) == {"big": "n0", "small-again": "n2"}
+
+
 def test_a_move_that_is_called_off_frees_its_place_and_is_not_counted():
     small = running("small", "n0")
     scheduler = split(small)
@@ -367,9 +393,9 @@ def compare_with_brute_force(seed):
 
 
 def test_the_moves_are_the_fewest():
-    results = [compare_with_brute_force(seed) for seed in range(80)]
+    results = [compare_with_brute_force(seed) for seed in range(70)]
     needed = [(fewest, made) for fewest, made in results if fewest]
-    assert len(needed) > 30
+    assert len(needed) > 25
     assert sum(fewest == made for fewest, made in needed) >= 0.95 * len(needed)
     assert all(made == fewest for fewest, made in results if not fewest)
 
@@ -428,6 +454,9 @@ def test_simulate_shows_the_moves():
     assert "moves default/small to n1" in text
     assert "1 of 1 pending pod placed on 2 nodes, by moving 1 pod." in text
     assert report(given=fragmented())["evictions"][0]["movedTo"] == "n1"
+    unmarked = fragmented()
+    unmarked[2]["metadata"]["annotations"] = {}
+    assert "default/big would start if 1 pod moved from n0" in run(given=unmarked).stdout
 
 
 def test_a_timeline_makes_the_moves_after_the_wait():

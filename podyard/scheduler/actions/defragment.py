@@ -93,7 +93,7 @@ class Defragment:
     def stop(self) -> None:
         """Forget the search and the kept places, as a leader does when its term ends."""
         self._round, self._state, self._to_resume = None, (), []
-        self.places.open.clear()
+        self.places.forget()
 
     def _resume(self, key: str) -> Decision:
         backlog, cluster = self._backlog, self._cluster

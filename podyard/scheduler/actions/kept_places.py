@@ -61,6 +61,8 @@ class KeptPlaces:
             made = (pod for pod in self._backlog.pending.values() if pod.created >= since)
             for pod in sorted(made, key=lambda pod: pod.created):
                 self._match(pod)
+            for uid in self._backlog.pending.keys() & {p.replacement for p in self.open.values()}:
+                self._backlog.enqueue(uid)  # it has left its equivalence class
 
     def notice(self, pod: Pod) -> None:
         """Look at a pod from the watch before the backlog does, in case it is a replacement."""
@@ -103,6 +105,17 @@ class KeptPlaces:
                 self._distrust(place.move)
         return now + min((each.until for each in self.open.values()), default=NEVER) - cluster.now
 
+    def prolong(self) -> None:
+        """Start each place's time afresh, since no replacement can be bound at present."""
+        for place in self.open.values():
+            place.until = self._cluster.now + _KEPT_SECONDS
+
+    def forget(self) -> None:
+        """Leave the places to the next leader."""
+        for place in self.open.values():
+            self._lift_bar(place.replacement)
+        self.open.clear()
+
     def _match(self, pod: Pod) -> None:
         if (owner := pod.controller) is None:
             return
@@ -114,6 +127,9 @@ class KeptPlaces:
                 place.replacement, self._tried = pod.uid, ()
                 if pod.node:  # its template names the node
                     self._distrust(move)
+                else:
+                    why = f"room is kept for it on {move.to}"
+                    self._cluster.preemptions.barred[pod.uid] = NEVER, why
                 return
 
     def _take(self, pod: Pod, move: Move) -> Allocation | None:
@@ -147,6 +163,11 @@ class KeptPlaces:
         del self.open[move.pod]
         self._moves.recent[move.pod] = replace(move, is_open=False)
         self._backlog.free(stand_in_uid(move.pod))
+        self._lift_bar(place.replacement)
+
+    def _lift_bar(self, uid: str) -> None:
+        if self._cluster.preemptions.barred.pop(uid, None) and uid in self._backlog.pending:
+            self._backlog.enqueue(uid)
 
     def _distrust(self, move: Move) -> None:
         self._moves.unreliable[move.controller] = self._cluster.now + HOUR
