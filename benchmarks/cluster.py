@@ -52,8 +52,6 @@ class Cluster:
         everyone = [*pods, *others]
         found = audit.faults(nodes, everyone)
         found += [f"{name} fits but is not bound" for name in audit.left_out(nodes, everyone)]
-        if any("resourceClaims" in pod["spec"] for pod in pods):
-            found += audit.device_faults(await self.read(CLAIMS), pods)
         if found:
             raise Failed(f"the audit found {len(found)} faults, such as: {found[0]}")
         return pods

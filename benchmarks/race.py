@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from benchmarks import audit, processes
-from benchmarks.cluster import PODS, Cluster
+from benchmarks.cluster import CLAIMS, PODS, Cluster
 from benchmarks.contenders import Contender, Running, everyone
 from benchmarks.observer import observe_binds, observe_events
 from benchmarks.waiting import PATIENCE_SECONDS, POLL_SECONDS, Failed, until_seen
@@ -24,6 +24,7 @@ class Result:
     gpus: int
     cpu: dict[str, float]  # seconds, from the launch to the last bind
     memory: dict[str, float]  # MB of PSS, at the end
+    device_faults: int  # kube-scheduler 1.34 can have some, so they do not end the race
 
 
 async def race(cluster: Cluster, contender: Contender, workload: Workload, events: bool) -> Result:
@@ -41,7 +42,9 @@ async def race(cluster: Cluster, contender: Contender, workload: Workload, event
         raise Failed(f"the observer saw {len(binds)} binds of {len(placed)}")
     gpus = int(sum(audit.requests(pod)[GPU] for pod in placed))
     first, last = binds[0] - launched, binds[-1] - launched
-    return Result(first, last, last_event, len(placed), gpus, cpu, memory)
+    claims = await cluster.read(CLAIMS) if workload.devices else []
+    faults = len(list(audit.device_faults(claims, placed))) if workload.devices else 0
+    return Result(first, last, last_event, len(placed), gpus, cpu, memory, faults)
 
 
 async def _until_last_bind(

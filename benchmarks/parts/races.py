@@ -11,6 +11,7 @@ from benchmarks.contenders import SCHEDULERS, Contender, floor
 from benchmarks.plan import Plan
 from benchmarks.race import Result, race
 from benchmarks.sheet import Sheet
+from benchmarks.waiting import Failed
 from benchmarks.workloads import Workload
 
 
@@ -42,7 +43,12 @@ async def anti_affinity(plan: Plan, sheet: Sheet) -> None:
 async def devices(plan: Plan, sheet: Sheet) -> None:
     """A race with pods that each claim a device, on a tenth of the nodes."""
     nodes = max(plan.nodes // 10, -(-plan.burst // workloads.DEVICES_PER_NODE))
-    await _compare(plan, sheet, workloads.with_devices(nodes, plan.burst), 1.4)
+    results = await _compare(plan, sheet, workloads.with_devices(nodes, plan.burst), 1.4)
+    faults = {name: sum(run.device_faults for run in runs) for name, runs in results.items()}
+    for name, count in faults.items():
+        sheet.figure(f"{name}: devices given twice or misplaced", count)
+    if faults["podyard"]:
+        raise Failed("podyard gave a device twice, or on another node than its pod's")
 
 
 async def alibaba_trace(plan: Plan, sheet: Sheet) -> None:
