@@ -179,15 +179,10 @@ class RandomDevices:
         ]
         constraints = []
         if self._chance(0.35):
-            # Otherwise kube-scheduler 1.34 can accept devices that are not distinct.
-            singly = all(isinstance(each, dict) and each.get("count") == 1 for each in requests)
-            distinct = self._gated and singly and self._chance(0.6)
-            kind = "distinctAttribute" if distinct else "matchAttribute"
+            # Never distinctAttribute, for which kube-scheduler 1.34 can accept equal values.
             attribute = self._pick(f"{DRIVER}/numa", f"{DRIVER}/model", _ROOT)
-            if distinct and attribute.endswith("numa"):  # or equal integers
-                attribute = _ROOT
             some = ["r0/a1" if isinstance(requests[0], list) and self._chance(0.5) else "r0"]
-            constraints.append({kind: attribute, "requests": self._pick([], [], some)})
+            constraints.append({"matchAttribute": attribute, "requests": self._pick([], [], some)})
         return claim(name, *requests, namespace=NAMESPACE, constraints=constraints)
 
     def _later_alternative(self):
