@@ -35,6 +35,7 @@ MOST_NICE = 999_999_999
 _REPEATERS = ("CronJob", "ScaledJob")  # each Job that these make is a job of its own
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,9}")
 _LONGEST_NAME = 253
+_NAME_PART = re.compile(r"\w(?:[\w.:-]*\w)?")
 
 
 class Workload(Value, frozen=True):
@@ -80,6 +81,8 @@ def workload_of(
         kind, name, uid = controller.kind, controller.name, controller.uid
     elif gang:
         kind, name, uid = GANG, gang.name, gang.key
+    if controller or gang or job:
+        name = _as_one_word(name)
     marks = _marks_in(labels, annotations)
     if job:
         marks = _marks_in(job.labels, job.annotations) | marks
@@ -109,6 +112,15 @@ def workload_of_job(job: Job) -> Workload:
     """Return the workload that a pod of this Job would have, if it had no marks of its own."""
     owner = Owner("Job", job.name, job.uid, controller=True)
     return workload_of(job.namespace, job.name, job.uid, job.created, {}, {}, owner, None, job)
+
+
+@lru_cache(maxsize=1024)
+def _as_one_word(name: str) -> str:
+    """Return a name that can stand in a URL or a command, and whose end is clear in a sentence.
+
+    An owner reference or a gang's annotation may hold any text, and redaction must find all of it.
+    """
+    return "-".join(_NAME_PART.findall(name[:_LONGEST_NAME])) or "unnamed"
 
 
 def _marks_in(labels: Labels, annotations: Labels) -> dict[str, str]:

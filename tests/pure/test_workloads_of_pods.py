@@ -12,6 +12,7 @@ from tests.builders import node, pod
 JOB = Job("train", "default", "train", 1, created=100.0)
 HELD = replace(JOB, annotations={"podyard/hold": ""})
 DASK = {"dask.org/cluster-name": "d", "pod-template-hash": "1f"}
+VOLCANO = "scheduling.k8s.io/group-name"
 
 
 def owned(name, kind="Job", owner="train", labels=None, **metadata):
@@ -42,6 +43,8 @@ def placed(scheduler):
         ([owned("p", "ReplicaSet", "web-1f", {"pod-template-hash": "1f"})], "Deployment", "web"),
         ([owned("p", "ReplicaSet", "d-worker-1f", DASK)], "DaskCluster", "d"),
         ([owned("p", "DaskJob", "d", DASK)], "DaskCluster", "d"),
+        ([owned("p", "Run", "../(our plan) v1.2/é!")], "Run", "our-plan-v1.2-é"),
+        ([pod("p", metadata={"annotations": {VOLCANO: "«?»"}})], "Gang", "unnamed"),
     ],
 )
 def test_a_job_is_the_topmost_owner_or_else_a_gang_or_else_a_pod(items, kind, name):
