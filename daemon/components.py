@@ -36,6 +36,7 @@ from podyard.daemon.controllers.gangs import GangController
 from podyard.daemon.controllers.job_watch import JobWatch
 from podyard.daemon.controllers.jobs.archive import Archive
 from podyard.daemon.controllers.jobs.read_model import ReadModel
+from podyard.daemon.controllers.out_of_time import OutOfTime
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.controllers.outcomes.problem_notifier import ProblemNotifier
@@ -135,6 +136,7 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     features += console(context, features)
     if not dry_run:
         features += [StaleNominations(context, victims), UnfinishedEvictions(context)]
+        features.append(OutOfTime(context))
     if context.settings.extender.enabled:
         waker = ExtenderWaker(context)
         extender_call = ExtenderCallStage(cycle, waker)

@@ -24,6 +24,7 @@ _LONGEST_MESSAGE = 300
 
 BUILT_IN_CONTROLLER = "kubernetes.io/job-controller"
 ON_SIGNALS = {137, 143}  # the exit codes of a process that SIGKILL or SIGTERM ended
+OUT_OF_TIME = "podyard/OutOfTime"  # a pod's condition, which a failure policy can match
 
 
 class JobEnd(Value, frozen=True):
@@ -60,6 +61,7 @@ class Job(Value, frozen=True):
     terminating: bool = False
     counts_evictions: bool = False  # a rule of its podFailurePolicy asks for that
     may_fail_by_eviction: bool = False  # by an exit code, or under another controller
+    matches_out_of_time: bool = False  # a rule of its podFailurePolicy names that condition
 
     @property
     def deadline(self) -> float | None:
@@ -94,9 +96,12 @@ class _FailureRule(Wire, frozen=True):
     on_pod_conditions: tuple[Condition, ...] | None = ()
     on_exit_codes: _ExitCodes | None = None
 
+    def matches(self, condition: str) -> bool:
+        return any(each.type == condition for each in self.on_pod_conditions or ())
+
     @property
     def is_about_evictions(self) -> bool:
-        return any(each.type == "DisruptionTarget" for each in self.on_pod_conditions or ())
+        return self.matches("DisruptionTarget")
 
     @property
     def fails_on_signals(self) -> bool:
@@ -181,6 +186,7 @@ def decode_job(json: bytes | msgspec.Raw) -> Job:
         end=_end_of(status),
         counts_evictions=spec.pod_failure_policy.counts_evictions,
         may_fail_by_eviction=spec.may_fail_by_eviction,
+        matches_out_of_time=any(r.matches(OUT_OF_TIME) for r in spec.pod_failure_policy.rules),
         terminating=metadata.deletion_timestamp is not None,
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from podyard.model.job import OUT_OF_TIME
 from podyard.model.workload import HOLD, NICE, SHARE, USER
 
 Manifest = dict[str, Any]
@@ -15,7 +16,10 @@ SCRIPT = "submit.podyard/script"
 _SCRIPT_FOLDER = "/podyard"
 _PEER_PORT = 29500  # PyTorch's usual one
 _INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
-_KILLED = [137, 143]  # by SIGKILL or SIGTERM, as at the time limit
+_KILLED = [
+    137,
+    143,
+]  # by SIGKILL or SIGTERM, as for its memory, or at the limit while no daemon ran
 
 
 class Script(NamedTuple):
@@ -129,8 +133,10 @@ def _counts(work: Submission) -> Manifest:
     rules: list[Manifest] = [
         {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
     ]
-    if work.retries:  # no rule can name the reason DeadlineExceeded
+    if work.retries:
         action = "FailIndex" if work.array else "FailJob"
+        out_of_time = {"type": OUT_OF_TIME, "status": "True"}
+        rules.append({"action": action, "onPodConditions": [out_of_time]})
         rules.append({"action": action, "onExitCodes": {"operator": "In", "values": _KILLED}})
     return spec | {"podFailurePolicy": {"rules": rules}}
 

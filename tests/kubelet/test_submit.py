@@ -50,7 +50,7 @@ def test_words_ranks_logs_and_limits_are_as_they_were_asked_for(ask, kube, tmp_p
 
     echo = "sh", "-c", 'printf "<%s>\\n" "$@" "$NOTE"', "sh"
     submit("--name", "words", "-e", "NOTE=$(HOME) $$", "--", *echo, *WORDS)
-    slow = "trap 'exit 143' TERM; sleep 99 & wait"
+    slow = "trap 'exit 1' TERM; sleep 99 & wait"
     submit("--name", "slow", "--time", "8s", "--retries", "2", "--", "sh", "-c", slow)
     task = "echo task; exit $JOB_COMPLETION_INDEX"
     submit("--name", "tasks", "--array", "2", "--retries", "1", "--", "sh", "-c", task)

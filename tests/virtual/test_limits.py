@@ -4,8 +4,11 @@ import time
 
 import pytest
 
+from podyard.model.job import OUT_OF_TIME
 from podyard.model.maintenance import MAINTENANCE, spell
 from podyard.model.requeue import REQUEUED, TRACKING
+from podyard.model.submission import Submission, job_of
+from podyard.text import timestamp
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.extending import extender_pod
 from tests.cluster.proxy import Fault
@@ -144,3 +147,26 @@ def test_check_says_what_would_make_an_eviction_fail_a_job(kube, podyard):
     assert "put first in podFailurePolicy: {action: Ignore" in warnings(fatal, ignore)
     assert "add to podFailurePolicy" in warnings(managedBy="a.b/c")
     assert "move that to the pod template" in warnings(activeDeadlineSeconds=60)
+
+
+def test_a_pod_is_marked_before_its_deadline_if_its_job_is_not_to_retry_it(kube, podyard):
+    kube.create(node_manifest())
+    podyard.run().wait_scheduling()
+    began = time.time()
+    for name, retries in ("plain", 0), ("retried", 2):
+        job = job_of(Submission(name=name, namespace="default", image="i", retries=retries))
+        owner = {"kind": "Job", "name": name, "controller": True}
+        owner["uid"] = kube.create(job)["metadata"]["uid"]
+        metadata = {"ownerReferences": [owner]}
+        pod = pod_manifest(name, metadata=metadata, nodeName="node", activeDeadlineSeconds=20)
+        kube.create(pod)
+        status = {"status": {"phase": "Running", "startTime": timestamp(began)}}
+        kube.patch(pod, status, "status")
+
+    def conditions(name):
+        found = kube.get(f"/api/v1/namespaces/default/pods/{name}")["status"].get("conditions", ())
+        return [each["type"] for each in found]
+
+    wait_for(lambda: OUT_OF_TIME in conditions("retried"), "the mark")
+    assert 16 < time.time() - began < 20
+    assert OUT_OF_TIME not in conditions("plain")
