@@ -1,13 +1,16 @@
 """podyard's backfill against EASY's, on one node that has all the processors of a log.
 
 python -m benchmarks.backfill [--log FILE.swf] [--jobs N] [--seeds N] [--depth N ...]
+                               [--node-cpus N]
 
 Without a log it plays made-up ones of several shapes. Ratios to EASY's are in brackets.
+Depth 0 is the default setting. With `--node-cpus` there are many nodes, and large jobs are gangs.
 """
 
 import argparse
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks import easy
@@ -21,13 +24,16 @@ from tests.builders import node
 ORIGIN = 1_800_000_000
 
 
-def podyards_starts(jobs, processors, depth):
-    machine = node("machine", str(processors), allocatable={"pods": str(processors)})
-    pods = swf.Log("log", jobs).pods(ORIGIN, processors, "podyard", "default")
-    settings = Settings(backfill=BackfillSettings(depth=depth))
-    timeline = Timeline(settings, [machine, *pods], ORIGIN, {}, {})
+def podyards_starts(jobs, processors, depth, node_cpus):
+    cpus = node_cpus or processors
+    room = {"pods": str(cpus)}
+    nodes = [node(f"node-{n}", str(cpus), allocatable=room) for n in range(processors // cpus)]
+    pods = swf.Log("log", jobs).pods(ORIGIN, cpus, "podyard", "default")
+    settings = Settings(backfill=BackfillSettings(depth=depth or None))
+    timeline = Timeline(settings, [*nodes, *pods], ORIGIN, {}, {})
     timeline.play()
-    return [timeline.runs[pod.uid].started - ORIGIN + jobs[0].submitted for pod in pods]
+    firsts = (timeline.runs[f"Log/{index}/0"] for index in range(len(jobs)))
+    return [run.started - ORIGIN + jobs[0].submitted for run in firsts]
 
 
 def figures(jobs, starts):
@@ -38,18 +44,20 @@ def figures(jobs, starts):
     return statistics.fmean(waits), statistics.fmean(slowdowns), max(waits)
 
 
-def compare(name, logs, processors, depths):
+def compare(name, logs, processors, options):
     def mean_figures(play):
         each = [figures(jobs, play(jobs, processors)) for jobs in logs]
         return [statistics.fmean(column) for column in zip(*each, strict=True)]
 
     base = mean_figures(easy.starts)
     print(f"| {name} | EASY | {base[0]:,.0f} s | {base[1]:.1f} | {base[2] / 3600:.1f} h | |")
-    for depth in depths:
+    for depth in options.depth:
         began = time.process_time()
-        wait, slowdown, worst = mean_figures(lambda *log, d=depth: podyards_starts(*log, d))
+        wait, slowdown, worst = mean_figures(
+            partial(podyards_starts, depth=depth, node_cpus=options.node_cpus)
+        )
         print(
-            f"| | depth {depth} | {wait:,.0f} s ({wait / base[0]:.2f}) "
+            f"| | depth {depth or 'unset'} | {wait:,.0f} s ({wait / base[0]:.2f}) "
             f"| {slowdown:.1f} ({slowdown / base[1]:.2f}) "
             f"| {worst / 3600:.1f} h ({worst / base[2]:.2f}) "
             f"| {time.process_time() - began:.1f} s |",
@@ -62,7 +70,8 @@ def main():
     parser.add_argument("--log", type=Path, help="a file in the Standard Workload Format")
     parser.add_argument("--jobs", type=int, help="all of a log, or 3000 of a made-up one")
     parser.add_argument("--seeds", type=int, default=3, help="of each made-up log")
-    parser.add_argument("--depth", type=int, nargs="+", default=[BackfillSettings().depth])
+    parser.add_argument("--depth", type=int, nargs="+", default=[0])
+    parser.add_argument("--node-cpus", type=int, help="the processors of one node")
     options = parser.parse_args()
     collect_seldom()
     print("| Log | Policy | Mean wait | Mean bounded slowdown | Worst wait | CPU |\n|" + "---|" * 6)
@@ -71,11 +80,11 @@ def main():
         size = log.header.get("maxprocs") or log.header["maxnodes"]
         jobs = sorted(log.jobs, key=lambda job: job.submitted)
         jobs = [job for job in jobs if job.limit > 0 and job.processors <= size][: options.jobs]
-        compare(options.log.stem, [jobs], size, options.depth)
+        compare(options.log.stem, [jobs], size, options)
         return
     for shape in easy.SHAPES:
         logs = [easy.made_up(shape, options.jobs or 3000, seed) for seed in range(options.seeds)]
-        compare(shape, logs, 128, options.depth)
+        compare(shape, logs, 128, options)
 
 
 if __name__ == "__main__":

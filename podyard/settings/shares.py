@@ -81,7 +81,7 @@ class BackfillSettings(Section, frozen=True):
     """The settings under `backfill`."""
 
     reserve_after: Duration = Duration(60)
-    depth: Annotated[int, Meta(ge=1, le=100)] = 2
+    depth: Annotated[int, Meta(ge=1, le=100)] | None = None
     max_share: Annotated[float, Meta(ge=0, le=1)] = 1
 
 

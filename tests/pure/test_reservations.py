@@ -77,6 +77,16 @@ def test_later_work_delays_neither_of_two_reservations():
     assert at(scheduler, 0, task("long", limit=201), task("brief", limit=200)) == {"brief": "b"}
 
 
+@pytest.mark.parametrize(
+    ("nodes", "depth", "count"), [("a", None, 1), ("a", 3, 3), ("ab", None, 2), ("abcdef", None, 4)]
+)
+def test_unless_a_depth_is_set_reservations_lie_side_by_side(nodes, depth, count):
+    running = [task(name, "2", on=name, limit=100) for name in nodes]
+    line = [task(f"p{n}", "4", age=100, limit=HOUR) for n in range(6)]
+    scheduler = busy(*running, *line, nodes=nodes, backfill=BackfillSettings(depth=depth))
+    assert len(scheduler.view.reservations) == count
+
+
 @pytest.mark.parametrize("runs_for", [60, 900])
 def test_behind_a_notebook_the_pool_stays_busy(runs_for):
     nodes, notebook = [node(name) for name in "abcd"], task("notebook", "100m", on="a")

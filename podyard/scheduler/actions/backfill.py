@@ -5,11 +5,11 @@ part of the CPU, and while that is used up, decisions go by the reservations tha
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from podyard.model.pod import Pod
 from podyard.scheduler.actions.reserve import Plan, Planner
-from podyard.scheduler.filters.reservations import honoured
+from podyard.scheduler.filters.reservations import RESERVED, honoured
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.timers import NEVER
 from podyard.scheduler.state.cluster import Entry
@@ -21,6 +21,7 @@ from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.events import CapacityFreed, ReservationChanged
 from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.steps import Steps
+from podyard.scheduler.values.unschedulable import Unschedulable
 
 _SHARE_OF_TIME, _BURST_SECONDS = 0.1, 0.1  # of the CPU, in real time
 _LONGEST_HOLD = 0.05  # the seconds for which decisions wait for one plan
@@ -41,6 +42,7 @@ class Backfill:
         self._revision = 0  # of the parked classes, likewise
         self._steps: Steps[Plan] | None = None
         self._restarts = 0
+        self._set_aside: list[Hashable] | None = None  # None until the first decision
         self._clock, self._began = 0.0, -NEVER  # on the clock of `tick`
         self._took = self._debt = 0.0  # the CPU seconds of the latest plan, and of all lately
         self._cluster.subscribe(self._entry_changed)
@@ -67,6 +69,30 @@ class Backfill:
 
     def catch_up(self) -> bool:
         """Take a step towards a current plan, and return whether a decision may be made now."""
+        if self._set_aside is None:
+            self._set_aside = self._park_those_held_back()
+        if not self._plan_for_a_decision():
+            return False
+        if self._set_aside and not self._backlog.queue.has_active():
+            for equivalence_key in self._set_aside:
+                self._backlog.queue.requeue_class(equivalence_key)
+            self._set_aside = []
+        return True
+
+    def _park_those_held_back(self) -> list[Hashable]:
+        """Park the classes that an earlier leader's reservations stopped, and return their keys.
+
+        They are tried after the rest, so that they do not take the nodes that have been drained.
+        """
+        queue, keys = self._backlog.queue, []
+        for unit in queue.firsts():
+            said = unit.pods[0].scheduled
+            if said and RESERVED in said.message and queue.is_active(unit.equivalence_key):
+                queue.park(unit, Unschedulable(said.reason, said.message))
+                keys.append(unit.equivalence_key)
+        return keys
+
+    def _plan_for_a_decision(self) -> bool:
         if self._is_unused():
             return True
         if self._steps or (self._is_outdated() and self._debt < _BURST_SECONDS):
@@ -84,7 +110,7 @@ class Backfill:
 
     def resume(self, plan: Plan) -> None:
         """Go on from another scheduler's plan."""
-        self.planner.plan = plan
+        self.planner.plan, self._set_aside = plan, []
         self._put_in_force(plan.reservations)
 
     def _is_unused(self) -> bool:
@@ -105,10 +131,18 @@ class Backfill:
         else:
             is_harmless = _is_bind(before) and isinstance(after, Pod) and not self._stopwatch
         self._moves += not is_harmless
+        if before is None and not is_harmless and _is_bind(after):
+            assert isinstance(after, Allocation)
+            self.planner.note_start(after.pod, after.node)
 
     def _honours_all(self, uid: str) -> bool:
-        cluster = self._cluster
-        return honoured(cluster, cluster.allocations[uid].pod) is cluster.reservations
+        cluster, pod = self._cluster, self._cluster.allocations[uid].pod
+        if (
+            cluster.share_tree.has_guarantees
+            and cluster.share_tree.share_of(pod).path[-1].guarantee
+        ):
+            return False  # it counts in its share's use by now, so its precedence cannot be told
+        return honoured(cluster, pod) is cluster.reservations
 
     def _present_state(self) -> tuple[object, ...]:
         cluster = self._cluster
@@ -175,7 +209,7 @@ class Backfill:
             for each in old:
                 if not _keeps_the_same(each, by_key.get(each.key), cluster.now):
                     cluster.events.emit(ReservationChanged())
-                    for node in cluster.nodes if each.exclusive else each.nodes:
+                    for node in cluster.nodes if each.exclusive else (*each.nodes, *each.leeway):
                         cluster.events.emit(CapacityFreed(node))
             for pod in filter(None, (each.exclusive for each in new.exclusive)):
                 for term in terms_of(pod.namespace, pod.shape).apart:
@@ -191,4 +225,5 @@ def _keeps_the_same(old: Reservation, new: Reservation | None, now: float) -> bo
     if new is None or old is new:
         return old is new
     same_time = max(old.kept_from, now) == max(new.kept_from, now)
-    return same_time and (old.amounts, old.precedence) == (new.amounts, new.precedence)
+    same_room = old.amounts == new.amounts and old.leeway == new.leeway
+    return same_time and same_room and old.precedence == new.precedence

@@ -2,7 +2,8 @@
 
 Each pool has up to `backfill.depth` reservations, in the queue's order. The first of a pool stays
 with its holder unless stronger work needs one: shares move with every pod, and a reservation that
-moved with them would never come good. The others are given out afresh each time.
+moved with them would never come good. The others are given out afresh each time. Unless the
+depth is set, they stop at the first that would share a node with an earlier one.
 """
 
 import copy
@@ -13,8 +14,10 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from weakref import WeakKeyDictionary
 
+import msgspec
 import numpy as np
 
+from podyard.model.pod import Pod
 from podyard.scheduler.filters import pool as pool_filter
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.filters.reservations import honoured
@@ -23,15 +26,17 @@ from podyard.scheduler.queue.parked import ParkedClass, Pool, waits_since
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import blockers
 from podyard.scheduler.search.demand import Demand, demand_of, lacks_nodes
+from podyard.scheduler.search.leeway import leeway_for
 from podyard.scheduler.search.patience import Patience
 from podyard.scheduler.search.slots import Slot, earliest
 from podyard.scheduler.state.guarantees import precedence
-from podyard.scheduler.state.profile import FAR, started_at
-from podyard.scheduler.state.reservations import Reservations
+from podyard.scheduler.state.profile import FAR, AvailabilityProfile, started_at
+from podyard.scheduler.state.reservations import FEW_NODES, Reservations
 from podyard.scheduler.values.reservation import Obstacle, ObstacleKind, Reservation
 from podyard.scheduler.values.steps import Steps
 
 _OURS = FilterChain(pool_filter.FILTER)
+_SIDE_BY_SIDE = 4  # the reservations in a pool, if `backfill.depth` is not set
 _MOST_PASSED = 8  # in one pool: the units behind pods with no limit that the next may go before
 # A unit that got no reservation is looked at again after twice as long each time, within these.
 _SOONEST_LOOK, _LATEST_LOOK = 30.0, 600.0
@@ -47,6 +52,8 @@ class _Memory:
     patience: Patience = field(default_factory=Patience)
     rests: float = 0.0  # the seconds for which it was last left out of the plans
     look_at: float = 0.0  # when to look again at one that waits behind pods with no limit
+    delayed: str = ""  # the key of the last of its units that stronger work has delayed
+    delayed_by: tuple[Pod, ...] = ()  # the latest such pods. The first of all may be the only one.
 
 
 @dataclass(slots=True)
@@ -55,6 +62,7 @@ class Plan:
 
     reservations: Reservations = field(default_factory=Reservations)
     firsts: set[str] = field(default_factory=set)  # the holders that are first in their pools
+    full: set[Pool] = field(default_factory=set)  # the pools that may have no more
     ready: list[Reservation] = field(default_factory=list)  # those whose holders fit now
     review_at: float = math.inf  # from when a decision needs a new plan, though nothing changes
     wake_at: float = math.inf  # when one is needed even if there is nothing to decide
@@ -68,6 +76,7 @@ class Planner:
         self._backlog, self._cluster = backlog, backlog.cluster
         self._queue, self._parked = backlog.queue, backlog.parked
         self._settings = backlog.cluster.settings.backfill
+        self._depth = self._settings.depth or _SIDE_BY_SIDE
         self._memory: WeakKeyDictionary[ParkedClass, _Memory] = WeakKeyDictionary()
         self._deferring: WeakKeyDictionary[Pool, float] = WeakKeyDictionary()  # since when
 
@@ -84,18 +93,29 @@ class Planner:
         """Have the next plan look at the classes that were found never to fit."""
         self._parked.columns["look at"][:] = 0
 
+    def note_start(self, pod: Pod, node: str) -> None:
+        """Remember a pod that has just been given a node, if that delays a pool's first holder."""
+        cluster, held = self._cluster, self._cluster.reservations
+        for each in held.on_node.get(node, ()):
+            known = self._parked.of(each.key) if each.key in self.plan.firsts else None
+            memory = known and self._memory.get(known)
+            if not memory or held.of(each.key) is not each or held.held_by(pod) is not None:
+                continue
+            left_at, at = cluster.index(AvailabilityProfile).left_at, each.kept_from
+            if any(left_at(node, name, at, [each]) < 0 for name, _ in pod.shape.requests):
+                earlier = (*memory.delayed_by, pod) if memory.delayed == each.key else ()
+                memory.delayed, memory.delayed_by = each.key, earlier[-FEW_NODES:]
+
     def make(self, *, is_unchanged: bool) -> Steps[Plan]:
         """Make a plan. If only the queue has changed, the slots that still hold are kept."""
-        plan, units, old = Plan(), [], self.plan.reservations
-        for count, pool in enumerate(list(self._parked.pools.values()), 1):
-            if pool.table is self._cluster.table:
-                units += self._contenders(pool, plan)
-            if not count % (8 * _UNITS_PER_STEP):
-                yield
+        plan, old = Plan(), self.plan.reservations
         reserved: Counter[Pool] = Counter()
         passed: Counter[Pool] = Counter()
         looks = 0
-        for unit in self._in_order(units):
+        for unit in self._in_order(plan):
+            if unit is None:
+                yield
+                continue
             known = self._parked.of(unit.key)
             if known is None or known.pool.table is not self._cluster.table:
                 # It has changed and is about to be tried, so it keeps what it has until then.
@@ -103,7 +123,7 @@ class Planner:
                     plan.reservations.add(kept)
                     plan.firsts |= self.plan.firsts & {unit.key}
                 continue
-            if reserved[known.pool] >= self._settings.depth or passed[known.pool] >= _MOST_PASSED:
+            if known.pool in plan.full or passed[known.pool] >= _MOST_PASSED:
                 continue
             if not (known.lacks_nodes and lacks_nodes(self._cluster, unit)):  # as under a cap
                 continue
@@ -112,7 +132,7 @@ class Planner:
             if same and self._still_holds(same, unit, known):
                 plan.reservations.add(same)
             else:
-                yield from self._reserve(unit, known, plan)
+                yield from self._reserve(unit, known, plan, is_first=not reserved[known.pool])
                 is_unchanged &= same is None or len(plan.reservations) == before
                 if not (looks := (looks + 1) % _UNITS_PER_STEP):
                     yield
@@ -125,12 +145,21 @@ class Planner:
                 plan.firsts.add(unit.key)
                 self._deferring.pop(known.pool, None)
             reserved[known.pool] += 1
+            if reserved[known.pool] >= self._depth or self._has_no_other_node(known.pool, plan):
+                plan.full.add(known.pool)
             if not last.awaits:  # past its start, a pod has overrun
                 plan.review_at = min(plan.review_at, math.nextafter(last.kept_from, math.inf))
             elif memory:
                 plan.wake_at = min(plan.wake_at, memory.patience.until)
         plan.review_at = min(plan.review_at, plan.wake_at)
         return plan
+
+    def _has_no_other_node(self, pool: Pool, plan: Plan) -> bool:
+        """Return whether reservations must lie side by side, and cover the pool already."""
+        row_of, nodes = pool.table.row_of, plan.reservations.on_node
+        if self._settings.depth or len(nodes) < (size := np.count_nonzero(pool.nodes)):
+            return False
+        return bool(sum(pool.nodes[row_of[name]] for name in nodes if name in row_of) == size)
 
     def _still_holds(self, reservation: Reservation, unit: Unit, known: ParkedClass) -> bool:
         """Return whether the reservation was made for this unit as it is, and is still to come."""
@@ -145,9 +174,9 @@ class Planner:
         due_at = columns["since"][rows] + settings.reserve_after
         look_at = np.maximum(due_at, columns["look at"][rows])
         plan.review_at = min(plan.review_at, look_at[look_at > now].min(initial=math.inf))
-        count, units = settings.depth + _MOST_PASSED, []
+        count, units = self._depth + _MOST_PASSED, []
         for each in parked.first_of(rows[look_at <= now], count):
-            for unit in islice(self._queue.units_of(each.key), settings.depth):
+            for unit in islice(self._queue.units_of(each.key), self._depth):
                 if (at := waits_since(unit) + settings.reserve_after) > now:
                     plan.review_at = min(plan.review_at, at)
                     break
@@ -182,8 +211,8 @@ class Planner:
                     plan.review_at = min(plan.review_at, until)
                     return
 
-    def _in_order(self, units: list[Unit]) -> list[Unit]:
-        """Return these units and the holders that keep their places, in the order of the plan."""
+    def _in_order(self, plan: Plan) -> Iterator[Unit | None]:
+        """Yield the holders that keep their places and the contenders, and None to end a step."""
         cluster, staying = self._cluster, {}
         for each in self.plan.reservations:
             known = self._parked.of(each.key)
@@ -193,11 +222,23 @@ class Planner:
             ):
                 unit = unit if known is None or is_changing else known.first
                 staying[unit.key] = unit
-        rest = [unit for unit in units if unit.key not in staying]
-        ordered = [*staying.values(), *(self._queue.in_order(rest) if len(rest) > 1 else rest)]
-        return sorted(ordered, key=lambda u: precedence(cluster, u.pods[: u.need]), reverse=True)
+        ahead = list(staying.values())
+        if ahead and not cluster.share_tree.has_guarantees:
+            highest = -self._parked.columns[0].min()
+            if all(unit.pods[0].priority == highest for unit in ahead):
+                # Nobody outranks them, so the pools that they fill need no looking at.
+                yield from ahead
+                ahead = []
+        rest = []
+        for count, pool in enumerate(list(self._parked.pools.values()), 1):
+            if pool.table is cluster.table and pool not in plan.full:
+                rest += [unit for unit in self._contenders(pool, plan) if unit.key not in staying]
+            if not count % (8 * _UNITS_PER_STEP):
+                yield None
+        ahead += self._queue.in_order(rest) if len(rest) > 1 else rest
+        yield from sorted(ahead, key=lambda u: precedence(cluster, u.pods[: u.need]), reverse=True)
 
-    def _reserve(self, unit: Unit, known: ParkedClass, plan: Plan) -> Steps[None]:
+    def _reserve(self, unit: Unit, known: ParkedClass, plan: Plan, is_first: bool) -> Steps[None]:
         """Add a reservation for the unit to the plan, or else remember what prevents one."""
         cluster, now = self._cluster, self._cluster.now
         memory = self._memory.setdefault(known, _Memory())
@@ -233,10 +274,16 @@ class Planner:
             if self._takes_too_much(unit, set(slot.amounts)):
                 self._give_up(known, plan, Obstacle(ObstacleKind.MAX_SHARE))
             return None
+        if not (is_first or self._settings.depth or held.on_node.keys().isdisjoint(slot.amounts)):
+            # A second on one node would close the gaps that the first leaves, and all wait longer.
+            return plan.full.add(known.pool)
         if slot.at >= FAR and not memory.patience.drains(now, started_at(slot.at)):
             oldest = blockers.ending_at(cluster, slot)
             return self._rest(known, Obstacle(ObstacleKind.NO_LIMIT, oldest))
         reservation = self._reservation(unit, demand, slot, held, old)
+        if memory.delayed_by and memory.delayed == unit.key:
+            leeway = leeway_for(cluster, memory.delayed_by, slot.amounts)
+            reservation = msgspec.structs.replace(reservation, leeway=leeway)
         if slot.at <= now and blockers.are_gone(cluster, slot):
             was_ready = old in self.plan.ready and old and old.amounts == reservation.amounts
             if was_ready and self._is_refused(known):

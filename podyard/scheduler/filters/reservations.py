@@ -42,7 +42,7 @@ def spare_copies(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Fl
     if not (cluster.reservations.all and scope.reservations and (held := honoured(cluster, pod))):
         return None
     end = promised_end(cluster, pod, cluster.now) if scope.backfill else math.inf
-    if all(end <= each.kept_from > cluster.now for each in held.all):
+    if not held.has_leeway and all(end <= each.kept_from > cluster.now for each in held.all):
         return None
     copies = cluster.index(AvailabilityProfile).spare_copies(pod.shape.requests, end, held)
     for each in held.exclusive:
@@ -57,7 +57,7 @@ def honoured(cluster: Cluster, pod: Pod, held: Reservations | None = None) -> Re
     gang = cluster.index(GangIndex).of(pod) if pod.gang else None
     if gang and (gang.keeps_room or (gang.degraded and not gang.expired)):
         return held.first(0)  # what runs of it is of no use without the rest
-    count = held.position.get(pod.uid)
+    count = held.held_by(pod)
     if count is None:
         own = _precedence(cluster, pod)
         count = bisect_left(held.all, True, key=lambda each: each.precedence < own)

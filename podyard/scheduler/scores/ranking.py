@@ -21,6 +21,7 @@ from podyard.scheduler.scores import (
     plugins,
     preferences,
     replicas,
+    reserved,
 )
 from podyard.scheduler.state.by_kind import ByKind
 from podyard.scheduler.state.cluster import Cluster
@@ -41,6 +42,7 @@ PREFERENCES: tuple[tuple[float, Preference], ...] = (
 # A tier each, and fewer is better.
 PENALTIES: tuple[Penalty, ...] = (
     nearness.distances,
+    reserved.delays,
     alternatives.passed_over,
     avoided.shuffled,
     accelerators.unwanted,

@@ -31,6 +31,8 @@ class LastNodeCache:
         if node is None or inputs is None or inputs != self._inputs:
             self._has_accelerators = bool(self._inputs and accelerators.offered(self._cluster))
             return None
+        if node in self._cluster.reservations.on_node:
+            return None  # one more pod there may delay the holder
         allocatable, used = self._cluster.nodes[node].allocatable, self._cluster.used[node]
         for resource, amount in pod.shape.requests:
             if used[resource] + amount > allocatable[resource]:

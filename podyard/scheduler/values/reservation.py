@@ -21,6 +21,8 @@ class Reservation(Value, frozen=True):
     # Pods that were nominated for its nodes beforehand. Their victims must not have gone in vain.
     nominees: frozenset[str] = frozenset()
     exclusive: Pod | None = None  # one of its pods that has host ports, anti-affinity or claims
+    # What is kept free from now on, by node and resource, for the work that may pass it.
+    leeway: dict[str, dict[str, int]] = {}  # noqa: RUF012 - msgspec copies an empty default
 
     @property
     def nodes(self) -> Set[str]:
@@ -29,7 +31,7 @@ class Reservation(Value, frozen=True):
 
     @property
     def start(self) -> float | None:
-        """Return when its holder will start at the latest, if time limits tell."""
+        """Return when its holder will start if no stronger work passes it, and time limits tell."""
         return None if self.awaits else self.kept_from
 
     @property

@@ -33,6 +33,9 @@ def reservation_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
         return
     names = {cluster.table.nodes[row].name for row in rejected[0].nodes.nonzero()[0]}
     in_the_way = [each for each in reservations.honoured(cluster, pod) if each.nodes & names]
+    for each in reservations.honoured(cluster, pod):
+        if kept := sorted(each.leeway.keys() & names):
+            yield f"room on {some(kept, _NAMED)} is kept for work that keeps delaying a reservation"
     for each in in_the_way[:_NAMED]:
         holder = backlog.queue.get(each.key)
         reserved = f"{_reserved(each)} {_job(holder.pods[0]) if holder else 'earlier work'}"
@@ -100,9 +103,10 @@ def _not_yet(backlog: Backlog, pod: Pod) -> str | None:
     if not (unit and known and known.lacks_nodes and known.pool.nodes.any() and settings.max_share):
         return None
     holders = (backlog.parked.of(each.key) for each in cluster.reservations)
-    if sum(1 for each in holders if each and each.pool is known.pool) >= settings.depth:
+    count = sum(1 for each in holders if each and each.pool is known.pool)
+    if settings.depth and count >= settings.depth:
         return f"earlier work holds the {settings.depth} that backfill.depth allows on its nodes"
-    return None
+    return f"earlier work holds {count} on its nodes" if count and not settings.depth else None
 
 
 def _job(pod: Pod) -> str:

@@ -43,6 +43,7 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 # First fit and backtracking each get this much.
 _WORK, _WORK_PER_MEMBER, _MOST_WORK = 6000, 40, 40_000
 _WORK_FOR_LATER = 5 * work.PER_PASS  # to see whether a domain has room for later members
+_NODES_FOR_A_DRIVER = 3
 _SORTED_IN_A_STEP = 1024
 _WORTH_COUNTING = 64  # With more members than this, a gang that cannot fit gets only the bound.
 
@@ -229,6 +230,10 @@ def _in_level(
             budget.left = allowance
         elif budget.is_spent:
             break
+    if starting and best.is_for_later and need == 1:
+        inside = scope.in_domain(pod, tried[0].domain)
+        if _place_after_later_members(plan, starting, pod, inside):
+            return Found(plan.places(start))
     passes = allowance // max(work.of_pass(each[0]) for each in classes)
     domains = [each.domain for each in viable]
     if not best.is_for_later and (
@@ -239,6 +244,19 @@ def _in_level(
         plan.rewind(start)
         return Found([], why, need, is_for_later=True)
     return best
+
+
+def _place_after_later_members(plan: PartialPlan, gang: Gang, driver: Pod, scope: Scope) -> bool:
+    """Add a driver to the plan where its larger members leave room, as its best node may not."""
+    cluster, start = plan.cluster, len(plan)
+    room = later_members.find(cluster, gang, driver, scope)  # with its own, the largest first
+    for _, node in [] if isinstance(room, Unschedulable) else room[::-1][:_NODES_FOR_A_DRIVER]:
+        if FILTERS.allows(cluster, driver, node, scope):
+            plan.put(driver, node, scope)
+            if not later_members.lacking(cluster, gang, driver, scope):
+                return True
+            plan.rewind(start)
+    return False
 
 
 def nodes_of(cluster: Cluster, pod: Pod) -> Collection[str]:
