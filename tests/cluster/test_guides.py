@@ -73,6 +73,7 @@ def test_the_readmes_commands_work(environment, tmp_path):
         run(use, environment, tmp_path, *expected)
 
 
+@pytest.mark.timeout(400)  # it starts some forty commands, one after another
 def test_jobs_run_on_a_cluster_that_is_set_up_as_the_guides_say(environment, tmp_path):
     # The sandbox runs no containers, so this daemon stands in for the pods that Helm makes.
     settings = yaml.safe_load((ROOT / "examples/site.yaml").read_text())["settings"]
