@@ -12,6 +12,6 @@ def test_setup_cfg_lists_every_package():
     found = {
         ".".join(("podyard", *file.parent.relative_to(ROOT).parts)).replace(".podyard", "", 1)
         for top in ("podyard", "config", "daemon", "workers")
-        for file in (ROOT / top).rglob("*.py")
+        for file in (ROOT / top).rglob("*.yaml" if top == "config" else "*.py")
     }
     assert set(setup["options"]["packages"].split()) == found
