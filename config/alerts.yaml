@@ -17,6 +17,11 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "The leader is not paused, and yet can place no pod."}
+      - alert: PodyardLoopIsBlocked
+        expr: podyard_longest_step_seconds > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A supervisor keeps stalling for over a second, and may lose its Lease."}
       - alert: PodyardHoldsRoomForStuckPods
         expr: podyard_unresettable_pods > 0
         for: 5m

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from typing import NoReturn
 
 from podyard import __version__, logs
+from podyard.daemon.core import timed_loop
 from podyard.kube import access
 from podyard.kube.api import Api
 from podyard.settings.schema import Settings
@@ -63,6 +64,7 @@ def run_until_signalled(main: Callable[[], Awaitable[None]]) -> NoReturn:
         if not task.cancelled():
             task.result()
 
-    asyncio.run(run())
+    with asyncio.Runner(loop_factory=timed_loop.new_event_loop) as runner:
+        runner.run(run())
     logging.shutdown()
     os._exit(0)  # a usual exit would wait for threads that are blocked on a hung Redis

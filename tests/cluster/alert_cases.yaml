@@ -7,6 +7,7 @@ tests:
       - {series: 'podyard_leader{instance="b"}', values: 0x31 1x39}
       - {series: podyard_ready, values: 1x30 0 1x39}
       - {series: podyard_stalled_seconds, values: 0x30 65 0x39}
+      - {series: podyard_longest_step_seconds, values: 0.02x30 3 3 0.02x38}
       - {series: podyard_unresettable_pods, values: 0x30 1 0x39}
       - {series: podyard_workers, values: 2x30 0 2x39}
       - {series: 'podyard_queue_age_seconds{queue="bind"}', values: 0x30 70 0x39}
@@ -22,6 +23,7 @@ tests:
       - {series: podyard_leader, values: 0x70}
       - {series: podyard_ready, values: 0x70}
       - {series: podyard_stalled_seconds, values: 0+60x70}
+      - {series: podyard_longest_step_seconds, values: 3x70}
       - {series: podyard_unresettable_pods, values: 1x70}
       - {series: podyard_workers, values: 0x70}
       - {series: 'podyard_queue_age_seconds{queue="bind"}', values: 0+60x70}
@@ -37,6 +39,7 @@ tests:
           - {labels: '{alertname="PodyardHasNoLeader"}', value: 1}
           - {labels: '{alertname="PodyardIsNotReady"}', value: 1}
           - {labels: '{alertname="PodyardGivesOutNoRoom"}', value: 1}
+          - {labels: '{alertname="PodyardLoopIsBlocked"}', value: 1}
           - {labels: '{alertname="PodyardHoldsRoomForStuckPods"}', value: 1}
           - {labels: '{alertname="PodyardHasNoWorkers"}', value: 1}
           - {labels: '{alertname="PodyardQueueIsStalled"}', value: 1}

@@ -116,7 +116,8 @@ def test_the_whole_stack_runs_on_its_sandbox(tmp_path):
 
         def alerts():
             found = get(f"http://{prometheus}/api/v1/alerts")["data"]["alerts"]
-            return {alert["labels"]["alertname"] for alert in found}
+            names = {alert["labels"]["alertname"] for alert in found}
+            return names - {"PodyardLoopIsBlocked"}  # which a busy machine may bring about
 
         expected = {"PodyardHasNoWorkers", "PodyardIsNotReady"}
         wait_for(lambda: alerts() == expected, "just those alerts to be pending", 60)

@@ -30,6 +30,7 @@ from prometheus_client.values import MutexValue
 
 import podyard
 from podyard import children
+from podyard.daemon.core import timed_loop
 from tests.virtual.harness.kernel import Kernel, Unschedulable
 
 _monotonic = time.monotonic
@@ -139,7 +140,8 @@ def _patch_threads(patch, kernel):
     patch(threading.Thread, "start", start)
     patch(threading.Thread, "join", lambda thread, timeout=None: thread.ended.wait(timeout))
     patch(concurrent.futures.ThreadPoolExecutor, "submit", submit)
-    patch(asyncio.events, "new_event_loop", lambda: _EventLoop(kernel))
+    for module in (asyncio.events, timed_loop):
+        patch(module, "new_event_loop", lambda: _EventLoop(kernel))
     patch(uvloop, "run", asyncio.run)
 
 
