@@ -69,6 +69,7 @@ class DaemonContext:
         leadership.on_change(self.changed.set)
         self.jobs = self.watch_optional(JOBS)
         self.jobs.subscribe(self.scheduler.observe, self.scheduler.forget)
+        self.pods.best_after = [self.nodes, self.jobs]
         self.devices = DeviceWatches(api, self.scheduler)
         self.informers |= {informer.kind.path: informer for informer in self.devices.all}
         self.pods.subscribe(self.devices.see, lambda _: None)

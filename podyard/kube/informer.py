@@ -1,15 +1,17 @@
 """Keeps a copy of every object of one kind up to date by list and watch, whatever goes wrong."""
 
 import asyncio
+import itertools
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import Generic
+from typing import Any, Generic
 
 from podyard.backoff import backoff
 from podyard.kube.api import Api, Query
 from podyard.kube.errors import ApiError
-from podyard.kube.watch import WatchEvent, list_all, read_one, watch
+from podyard.kube.watch import WatchEvent, list_in_parts, read_one, watch
 from podyard.logs import Log
 from podyard.model.kinds import Kind, T
 from podyard.tasks import wait_for_event
@@ -33,6 +35,8 @@ class Informer(Generic[T]):
         self.newest = 0  # the version of the last change seen; a bookmark does not move it
         self.synced = asyncio.Event()
         self.problem: str | None = "not listed yet"  # why it may be out of date
+        # The first list is cheaper to apply once these have theirs, but it does not wait for them.
+        self.best_after: list[Informer[Any]] = []
         self._ahead: dict[str, int] = {}  # by UID: the versions looked up before the watch had them
         self._api = api
         self._only = only
@@ -94,18 +98,55 @@ class Informer(Generic[T]):
         return False
 
     async def _list(self) -> None:
-        """List every object and apply all at once, so that nothing acts on half a list."""
-        found, self.version = await list_all(self._api, self.kind, self._only)
-        self.listed = self.version
-        # Deletions go first: a new object may have taken the name of an old one.
-        self._forget_passed()
-        self._drop(self.items.keys() - {event.uid for event in found} - self._ahead.keys())
-        for event in found:
-            known = self.items.get(event.uid)
-            if known is None or known.version != event.version:
-                self._apply(event)
+        if self.synced.is_set() or self.items:
+            await self._list_again()
+        else:
+            await self._list_first()
         self.synced.set()
         self._recover()
+
+    async def _list_first(self) -> None:
+        """Apply the objects as they arrive, since nothing acts on them until `synced` is set."""
+        held: deque[list[WatchEvent[T]]] = deque()
+        try:
+            async with aclosing(list_in_parts(self._api, self.kind, self._only)) as parts:
+                async for events, version in parts:
+                    self.version = self.listed = version
+                    held.append(events)
+                    if all(each.synced.is_set() for each in self.best_after):
+                        await self._apply_parts(held)
+        except ApiError:
+            self.version = 0
+            raise
+        await self._apply_parts(held)
+
+    async def _apply_parts(self, parts: deque[list[WatchEvent[T]]]) -> None:
+        while parts:
+            for event in parts.popleft():
+                self._apply(event)
+            if parts:
+                await asyncio.sleep(0)
+
+    async def _list_again(self) -> None:
+        """Apply all that has changed at once, so that nothing acts on half a list."""
+        found: list[WatchEvent[T]] = []
+        seen: set[str] = set()
+        listed = 0
+        async with aclosing(list_in_parts(self._api, self.kind, self._only)) as parts:
+            async for events, version in parts:
+                listed = version
+                seen.update(event.uid for event in events)
+                found += filter(self._is_news, events)
+        self.version = self.listed = listed
+        # Deletions go first: a new object may have taken the name of an old one.
+        self._forget_passed()
+        self._drop(set(itertools.filterfalse(seen.__contains__, self.items)) - self._ahead.keys())
+        for event in filter(self._is_news, found):
+            self._apply(event)
+
+    def _is_news(self, event: WatchEvent[T]) -> bool:
+        known = self.items.get(event.uid)
+        return known is None or known.version != event.version
 
     async def _watch(self) -> None:
         async with aclosing(watch(self._api, self.kind, self.version, self._only)) as batches:

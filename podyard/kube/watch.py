@@ -18,7 +18,7 @@ from podyard.model.salvage import salvage
 
 log = Log(__name__)
 
-_PAGE_SIZE = 1000
+_PAGE_SIZE, _PART_SIZE = 1000, 50
 _PAGE_SECONDS, _READ_SECONDS = 60.0, 1.0
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
@@ -69,18 +69,40 @@ async def list_all(
     api: Api, kind: Kind[T], only: Query | None = None
 ) -> tuple[list[WatchEvent[T]], int]:
     """Return every object as it stood at one version, and that version."""
-    found: list[WatchEvent[T]] = []
-    query: dict[str, str | int] = {**(only or {}), "limit": _PAGE_SIZE}
-    while True:
-        body = await api.call("GET", kind.path, query=query, timeout=_PAGE_SECONDS, tries=3)
-        try:
-            page = decode(body, _Page)
-            found += [_event(kind, raw, deleted=False) for raw in page.items or ()]
-            if not page.metadata.next_page:
-                return found, int(page.metadata.resource_version)
-        except ValueError as error:
-            raise ApiError(0, f"the list of {kind.plural} is malformed: {error}") from None
-        query["continue"] = page.metadata.next_page
+    parts = [part async for part in list_in_parts(api, kind, only)]
+    return [event for events, _ in parts for event in events], parts[-1][1]
+
+
+async def list_in_parts(
+    api: Api, kind: Kind[T], only: Query | None = None
+) -> AsyncGenerator[tuple[list[WatchEvent[T]], int], None]:
+    """Yield every object, a few at a time and with the list's version, and at least once.
+
+    The server works on the next page while this one is decoded.
+    """
+
+    def fetch(more: Query) -> asyncio.Task[bytes]:
+        query = {**(only or {}), "limit": _PAGE_SIZE, **more}
+        call = api.call("GET", kind.path, query=query, timeout=_PAGE_SECONDS, tries=3)
+        return asyncio.create_task(call)
+
+    fetching = fetch({})
+    try:
+        while True:
+            page = decode(await fetching, _Page)
+            items, version = page.items or [], int(page.metadata.resource_version)
+            if following := page.metadata.next_page:
+                fetching = fetch({"continue": following})
+            for at in range(0, len(items) or 1, _PART_SIZE):
+                await asyncio.sleep(0)
+                part = items[at : at + _PART_SIZE]
+                yield [_event(kind, raw, deleted=False) for raw in part], version
+            if not following:
+                return
+    except ValueError as error:
+        raise ApiError(0, f"the list of {kind.plural} is malformed: {error}") from None
+    finally:
+        fetching.cancel()
 
 
 async def read_one(api: Api, kind: Kind[T], name: str, namespace: str) -> WatchEvent[T] | None:

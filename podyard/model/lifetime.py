@@ -1,7 +1,7 @@
 """Reads whether a pod will end, and the time limits that it and its Job state."""
 
 from podyard.model.duration import Duration
-from podyard.model.meta import Value
+from podyard.model.meta import Value, shared
 from podyard.model.pod_manifest import PodManifest
 
 TIME_LIMIT = "podyard/time-limit"
@@ -36,7 +36,7 @@ def lifetime_of(pod: PodManifest) -> Lifetime:
             stated = float(Duration.parse(text))
     if not deadline and not stated:
         return _UNLIMITED if completes else _SERVICE
-    return Lifetime(True, deadline or None, stated, pod.bound)
+    return shared(Lifetime(True, deadline or None, stated, pod.bound))
 
 
 def flaw_in(time_limit: str) -> str | None:

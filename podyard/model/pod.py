@@ -11,7 +11,7 @@ from podyard.model.devices.needs import PodDevices, devices_of
 from podyard.model.dialects.registry import membership_of
 from podyard.model.gang import Membership
 from podyard.model.lifetime import Lifetime, lifetime_of
-from podyard.model.meta import Condition, Labels, Owner, Value, epoch_seconds
+from podyard.model.meta import Condition, Labels, Owner, Value, epoch_seconds, shared_labels
 from podyard.model.pod_manifest import PodManifest
 from podyard.model.requeue import TRACKING
 from podyard.model.shape import Shape, shape_of
@@ -22,6 +22,7 @@ from podyard.model.workload import MARKS, Workload, workload_of
 
 WITHDRAWN = "podyard/withdrawn"  # an annotation, and a finalizer, while its Job is being delegated
 _MIRROR = "kubernetes.io/config.mirror"
+_NO_ANNOTATIONS: Labels = {}
 
 
 class Pod(Value, frozen=True):
@@ -107,7 +108,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
     deletion = metadata.deletion_timestamp
     namespace, controller = intern(metadata.namespace), metadata.controller
     created = epoch_seconds(metadata.creation_timestamp) if metadata.creation_timestamp else 0.0
-    labels, gang = metadata.labels, membership_of(manifest)
+    labels, gang = shared_labels(metadata.labels), membership_of(manifest)
     annotations = {
         k: v
         for k, v in metadata.annotations.items()
@@ -121,7 +122,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
         version=metadata.version,
         shape=shape,
         labels=labels,
-        annotations=annotations,
+        annotations=annotations or _NO_ANNOTATIONS,
         controller=controller,
         created=created,
         started=epoch_seconds(status.start_time) if status.start_time else None,
@@ -129,7 +130,7 @@ def pod_from(manifest: PodManifest, unknown: tuple[str, ...] = ()) -> Pod:
         scheduler=intern(spec.scheduler_name),
         priority=spec.priority,
         may_preempt=spec.preemption_policy != "Never",
-        gates=tuple(gate.name for gate in spec.scheduling_gates),
+        gates=tuple([gate.name for gate in spec.scheduling_gates]),
         node=intern(spec.node_name),
         nominated_node=status.nominated_node_name,
         phase=intern(status.phase),

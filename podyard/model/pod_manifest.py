@@ -142,7 +142,10 @@ class PodStatus(Wire, frozen=True):
 
     def condition(self, kind: str) -> Condition | None:
         """Return the condition of this type, if there is one."""
-        return next((found for found in self.conditions if found.type == kind), None)
+        for found in self.conditions:
+            if found.type == kind:
+                return found
+        return None
 
 
 class PodManifest(Wire, frozen=True):

@@ -1,6 +1,7 @@
 """Computes a pod's effective requests, as the kubelet does."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from podyard.model.container_status import ContainerStatus, Resources
 from podyard.model.pod_manifest import PodManifest, PodStatus
@@ -15,6 +16,8 @@ _Milli = dict[str, int]
 
 def pod_requests(pod: PodManifest) -> Amounts:
     """Return the capacity that a pod uses on its node, including its overhead and one of `pods`."""
+    if _is_plain(pod):
+        return _plain_requests(*pod.spec.containers[0].resources.requests.items())
     total = _container_requests(pod)
     for claim in pod.status.node_allocatable_resource_claim_statuses:
         for each in claim.mapping + claim.overhead:
@@ -23,7 +26,27 @@ def pod_requests(pod: PodManifest) -> Amounts:
             total = _add(total, {each.name: fixed + variable})
     if pod.spec.resources:
         total |= _pod_level_requests(pod, pod.spec.resources)
-    total = _add(total, _read(pod.spec.overhead))
+    return _with_one_pod(_add(total, _read(pod.spec.overhead)))
+
+
+def _is_plain(pod: PodManifest) -> bool:
+    """Return whether all that counts is what its only container requests, as for most pods."""
+    spec, status = pod.spec, pod.status
+    if len(spec.containers) != 1 or spec.init_containers or spec.resources or spec.overhead:
+        return False
+    asked = spec.containers[0].resources
+    for each in status.container_statuses:
+        if each.resources and (each.resources, each.allocated_resources) != (asked, asked.requests):
+            return False
+    return not status.node_allocatable_resource_claim_statuses
+
+
+@lru_cache(maxsize=512)
+def _plain_requests(*quantities: tuple[str, Quantity]) -> Amounts:
+    return _with_one_pod(_read(dict(quantities)))
+
+
+def _with_one_pod(total: _Milli) -> Amounts:
     total["pods"] = 1000
     return tuple(sorted((name, from_milli(name, n)) for name, n in total.items() if n > 0))
 

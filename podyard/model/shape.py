@@ -34,7 +34,7 @@ class Shape(Value, frozen=True, cache_hash=True):
 def shape_of(pod: PodManifest, unknown_fields: tuple[str, ...] = ()) -> Shape:
     """Return the shared shape of a pod."""
     spec = pod.spec
-    lasting = spec.containers + tuple(c for c in spec.init_containers if c.is_sidecar)
+    lasting = [*spec.containers, *[c for c in spec.init_containers if c.is_sidecar]]
     return shared(
         Shape(
             requests=pod_requests(pod),
@@ -42,9 +42,9 @@ def shape_of(pod: PodManifest, unknown_fields: tuple[str, ...] = ()) -> Shape:
             affinity=spec.affinity,
             tolerations=spec.tolerations,
             spreads=spec.topology_spread_constraints,
-            host_ports=tuple(p for c in lasting for p in c.ports if p.host_port > 0),
-            volumes=tuple(volume for volume in spec.volumes if volume.limits_placement),
-            images=tuple(c.image for c in spec.init_containers + spec.containers),
+            host_ports=tuple([p for c in lasting for p in c.ports if p.host_port > 0]),
+            volumes=tuple([volume for volume in spec.volumes if volume.limits_placement]),
+            images=tuple([c.image for c in spec.init_containers + spec.containers]),
             node_features=features_needed(spec),
             unknown_fields=unknown_fields,
         )
