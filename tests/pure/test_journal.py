@@ -4,12 +4,14 @@ from typing import get_args
 import msgspec
 import pytest
 
+from podyard.model.devices.claims import DeviceAllocation
+from podyard.model.devices.requests import ClaimSpec
 from podyard.model.gang import PodGroup
 from podyard.model.gang_spec import GangSpec
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.journal import Journal, replay, snapshot
-from podyard.scheduler.values.allocation import Deadline, Grant, VolumeGrant
+from podyard.scheduler.values.allocation import Deadline, DeviceGrant, Grant, VolumeGrant
 from podyard.scheduler.values.journal import JournalPage
 from tests import random_storage
 from tests.builders import node, node_manifest, pod
@@ -105,7 +107,11 @@ def test_a_copy_follows_other_schedulers_nominations_and_pod_groups():
     assert check_copies(copy, pod("asked"), 4).verdict == "now"
 
 
-GRANTS = VolumeGrant("default", "data", "data", "node", "v"), Deadline(60)
+GRANTS = (
+    VolumeGrant("default", "data", "data", "node", "v"),
+    DeviceGrant("default", "gpu", "gpu", ClaimSpec(), DeviceAllocation(())),
+    Deadline(60),
+)
 
 
 @pytest.mark.parametrize("grants", [*zip(GRANTS), GRANTS])

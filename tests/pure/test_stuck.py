@@ -39,7 +39,9 @@ class Watch:
         for informer in context.informers.values():
             informer.problem = None
         notices = SimpleNamespace(
-            post=lambda kind, reason, *_, **__: self.notices.append(reason), rearm=lambda _: None
+            post=lambda kind, reason, *_, **__: self.notices.append(reason),
+            rearm=lambda _: None,
+            subject=lambda uid: uid,
         )
         self.monitor = Monitor(context, notices)
         self.monitor.leading = True

@@ -278,8 +278,8 @@ def tables_of(part, depth=3):
 def test_nothing_is_kept_of_an_extender_pod(kube, start, teams, monkeypatch, end):
     built, build = {}, components.build
 
-    def record(context, pool):
-        built.update(context=context, parts=build(context, pool))
+    def record(context, *others):
+        built.update(context=context, parts=build(context, *others))
         return built["parts"]
 
     monkeypatch.setattr(components, "build", record)
