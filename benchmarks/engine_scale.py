@@ -16,7 +16,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from benchmarks.engine import plain, zoned_nodes
+from benchmarks.engine import app, plain, zoned_nodes
 from podyard.collector import collect_seldom
 from tests.builders import node, pod
 from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
@@ -116,9 +116,10 @@ def fill(node_count, pod_count):
     scheduler, longest = scheduler_with(nodes), 0
     began = time.process_time()
     for i in range(pod_count):
-        name, each = f"pod-{i}", like[i % len(like)]
-        workload = replace(each.workload, uid=name, name=name)
-        scheduler.observe(replace(each, uid=name, name=name, version=i, workload=workload))
+        # Decoding is not timed, so this copies a pod, with its own parts as a decoded one has.
+        each, names = like[i % len(like)], {"uid": f"{i:036}", "name": f"pod-{i}"}
+        own = {"labels": app(i), "workload": replace(each.workload, **names), "version": i}
+        scheduler.observe(replace(each, **names, **own))
     while True:
         step = time.process_time()
         if (decision := scheduler.schedule_one()) is None:

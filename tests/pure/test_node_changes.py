@@ -51,6 +51,11 @@ class ChangingNodes(World):
             node(name, pick("2344"), labels=labels, allocatable=offers, **fields)
         )
 
+    def settle(self):
+        made = super().settle()
+        self.scheduler.tick(self.cluster.now)  # which offers new borrowers as victims
+        return made + super().settle()
+
     def step(self):
         for _ in range(self.random.randint(1, 2)):
             self.node_comes()
