@@ -18,11 +18,12 @@ from msgspec.structs import replace
 
 from benchmarks.engine import app, plain, zoned_nodes
 from podyard.collector import collect_seldom
+from podyard.settings.shares import Share
 from tests.builders import node, pod
 from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
 
 TAINT = {"key": "ailing", "effect": "NoSchedule"}
-GANG = 4
+GANG, HOUR = 4, 3600
 
 
 def steps_after(command, item, scheduler):
@@ -65,6 +66,11 @@ def apart_by_own_key(i):
     return pod(f"pod-{i}", "1", labels=labels, **affinity(apart=[selecting(labels, HOST)]))
 
 
+def of_a_user(i):
+    owner = {"namespace": "institute", "annotations": {"podyard/user": f"user-{i // 2}"}}
+    return pod(f"pod-{i}", "1", metadata=owner)
+
+
 def member(i, cpu="1", **fields):
     return pod(f"pod-{i}", cpu, metadata=member_of(f"gang-{i // GANG}", GANG), **fields)
 
@@ -75,6 +81,7 @@ BACKLOGS = {
     "a namespace for two pods": lambda i: pod(
         f"pod-{i}", "1", metadata={"namespace": f"n{i // 2}"}
     ),
+    "a user for two pods, under a guarantee": of_a_user,
     "alike gangs": member,
     "unlike gangs": lambda i: member(i, requests={"memory": f"{2**10 + i // GANG}Ki"}),
     "half the gangs never fit": lambda i: member(i, "1" if i // GANG % 2 else f"{5000 + i}m"),
@@ -84,7 +91,11 @@ BACKLOGS = {
 
 def drain(pods):
     """Return the seconds that the pods take to pass through ten nodes, ending one at a time."""
-    scheduler, running = scheduler_with([node(f"n{i}", "4") for i in range(10)]), deque()
+    owed = pods[0].namespace == "institute"
+    shares = {"institute": Share(guarantee={"cpu": "8"})} if owed else {}
+    scheduler = scheduler_with([node(f"n{i}", "4") for i in range(10)], shares=shares)
+    scheduler.set_time(HOUR)  # so the pods have waited long enough for reservations
+    running = deque()
     began = time.process_time()
     for each in pods:
         scheduler.observe(each)

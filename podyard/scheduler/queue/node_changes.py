@@ -16,8 +16,9 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import maintenance
 from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.filters.usable_nodes import usable_nodes
-from podyard.scheduler.queue.parked import ParkedClass, ParkedClasses, Rows
+from podyard.scheduler.queue.parked import ParkedClass, ParkedClasses
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
+from podyard.scheduler.queue.sifting import Rows
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.guarantees import guarantees, guarantor
 from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex

@@ -14,11 +14,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from podyard.scheduler.filters.usable_nodes import usable_nodes
 from podyard.scheduler.queue.ordering import Ordering
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
+from podyard.scheduler.queue.sifting import FEW_ROWS, Accounts, Rows, among_first, least_of_each
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import ByPriority, VictimPolicy
@@ -29,9 +29,6 @@ from podyard.scheduler.state.time_limits import job_deadline, stated_end
 from podyard.scheduler.values.events import CapacityFreed, Event
 from podyard.scheduler.values.reservation import Obstacle
 
-Rows = NDArray[np.intp]
-
-_FEW_ROWS = 12  # so many are sorted, without sifting them first
 _MOST_NODES, _MOST_KINDS = 128, 16  # with more freed nodes, or kinds of them, the test is rougher
 _AGE_TERMS = 3  # the last terms of a rank, before which a time limit counts
 _EXEMPT = -1  # as a position: no reservation is known to bind the class
@@ -76,13 +73,14 @@ class ParkedClasses:
 
     def _clear(self) -> None:
         self._classes: dict[int, ParkedClass] = {}  # by row
-        self._unused: list[int] = list(range(_FEW_ROWS))
-        self._size = _FEW_ROWS
+        self._unused: list[int] = list(range(FEW_ROWS))
+        self._size = FEW_ROWS
         self.columns: dict[Hashable, Floats] = defaultdict(lambda: np.zeros(self._size))
         self._requests: dict[str, Floats] = {}
         self._untried = np.zeros(self._size, dtype=np.bool_)  # since the nodes were offered
         self._tenants: dict[Hashable, int] = {}
-        self._shares: dict[str, int] = {}  # those at the top of the tree
+        self._leaves: dict[str, int] = {}  # the accounts that users take turns within
+        self._accounts = Accounts(self._cluster, self._ordering)
         self._priorities: set[int] = set()
         self._pool_codes = itertools.count()
         self._rank_terms = 0
@@ -152,7 +150,7 @@ class ParkedClasses:
             del self.by_key[key], self._classes[known.row]
             self.columns["parked"][known.row] = self._untried[known.row] = False
             self._unused.append(known.row)
-            if not self.by_key and self._size > _FEW_ROWS**2:
+            if not self.by_key and self._size > FEW_ROWS**2:
                 self._holders = []
                 self._clear()
 
@@ -211,7 +209,9 @@ class ParkedClasses:
         known.first, columns, rank = unit, self.columns, self._ordering.rank(unit)
         tenant = self._ordering.tenant(unit)
         columns["tenant"][known.row] = self._tenants.setdefault(tenant, len(self._tenants))
-        columns["share"][known.row] = self._shares.setdefault(tenant[0], len(self._shares))
+        columns["share"][known.row] = self._accounts.code(tenant[0])  # at the top of the tree
+        columns["leaf"][known.row] = self._leaves.setdefault(tenant[-2], len(self._leaves))
+        columns["user"][known.row] = self._accounts.code(tenant[-1])
         columns["since"][known.row] = waits_since(unit)
         self._rank_terms = len(rank)
         for term, value in enumerate(rank):
@@ -235,22 +235,24 @@ class ParkedClasses:
     def first_of(self, rows: Rows, count: int, *, shortest: bool = False) -> list[ParkedClass]:
         """Return some of these classes, in no order, among which are the first so many."""
         columns = self.columns
-        if len(rows) > _FEW_ROWS:
+        if len(rows) > FEW_ROWS:
             terms: list[Hashable] = list(range(self._rank_terms))
             terms[-_AGE_TERMS:-_AGE_TERMS] = ["limit"] if shortest else []
-            rows = _least_of_each(rows, columns["tenant"], [columns[t] for t in terms], count)
-        if len(rows) > 2 * max(count, _FEW_ROWS) and not self._cluster.share_tree.has_guarantees:
-            rows = self._of_first_shares(rows, count)
+            rows = least_of_each(rows, columns["tenant"], [columns[t] for t in terms], count)
+        many = 2 * max(count, FEW_ROWS)
+        if len(rows) > many and len(self._tenants) > len(self._leaves):
+            rows = self._of_first_accounts(rows, "user", "leaf", count)
+        if len(rows) > many and not self._cluster.share_tree.has_guarantees:
+            rows = self._of_first_accounts(rows, "share", "cluster", count)
         return [self._classes[row] for row in rows.tolist()]
 
-    def _of_first_shares(self, rows: Rows, count: int) -> Rows:
-        """Return the rows of the so many top-level shares whose turns come first."""
-        columns, names, standings = self.columns, list(self._shares), self._ordering.standings()
-        codes, share = np.unique(columns["share"][rows].astype(np.intp), return_inverse=True)
-        standing = np.array([standings.of(names[code]) for code in codes.tolist()])[share]
-        age = [columns[term][rows] for term in range(self._rank_terms)][-_AGE_TERMS:]
-        in_order = share[np.lexsort([*age[::-1], *standing.T[::-1], columns[0][rows]])]
-        return rows[np.isin(share, list(dict.fromkeys(in_order.tolist()))[:count])]
+    def _of_first_accounts(self, rows: Rows, level: str, above: str, count: int) -> Rows:
+        """Return the rows of the so many accounts whose turns come first, in each one above."""
+        columns = self.columns
+        accounts = columns[level][rows].astype(np.intp)
+        age = [columns[term][rows] for term in range(self._rank_terms)[-_AGE_TERMS:]]
+        terms = [columns[0][rows], *self._accounts.standings(accounts), *age]
+        return rows[among_first(accounts, columns[above][rows], terms, count)]
 
     def _next_of(self, rows: Rows) -> ParkedClass:
         if len(rows) == 1:
@@ -401,23 +403,3 @@ def freed_nodes(events: Iterable[Event]) -> list[str]:
 def waits_since(unit: Unit) -> float:
     """Return when the unit's job was submitted. A pod that replaces another keeps that age."""
     return unit.pods[0].workload.submitted
-
-
-def _least_of_each(rows: Rows, groups: Floats, terms: Sequence[Floats], count: int) -> Rows:
-    """Return rows among which are the least so many of each group, comparing term by term."""
-    group = groups[rows]
-    if group.min() != group.max():
-        rows = rows[np.lexsort([*(term[rows] for term in reversed(terms)), group])]
-        group = groups[rows]
-        return np.concatenate([rows[:count], rows[count:][group[count:] != group[:-count]]])
-    chosen = []
-    for term in terms:
-        if len(rows) <= max(count, _FEW_ROWS):
-            break
-        values = term[rows]
-        if values.min() == values.max():
-            continue
-        last = np.partition(values, count - 1)[count - 1]
-        chosen.append(rows[values < last])
-        rows, count = rows[values == last], count - len(chosen[-1])
-    return np.concatenate([*chosen, rows])
