@@ -13,7 +13,7 @@ from podyard.scheduler.values.devices import DevicesUnreadable, Lingering
 from podyard.scheduler.values.reservation import Forecast, Reservation
 
 # The type of each stored object that the journal copies, by the name of its kind.
-STORED: dict[str, type] = {
+STORED: dict[str, type[Any]] = {
     kind.name: get_type_hints(kind.decode)["return"]
     for kind in (*PLACEMENT_KINDS, JOBS, *DEVICE_KINDS)
     if kind not in (NODES, PODS)
