@@ -94,7 +94,8 @@ class _Worker(rq.SimpleWorker):
     """Keeps RQ's records, so that RQ's tools show our work.
 
     It leaves out RQ's signals and time limits, which need the main thread, and RQ's recovery, which
-    takes minutes and which the supervisor does instead.
+    takes minutes and which the supervisor does instead. Nor does it keep RQ's record of a started
+    job, which only that recovery needs and which costs more than a bind. The ledger says who has it.
     """
 
     def __init__(self, listener: Listener, queue: rq.Queue) -> None:
@@ -132,18 +133,15 @@ class _Worker(rq.SimpleWorker):
             job = PlainJob.fetch(found[1].decode(), self.connection, self.serializer)
             self.execute_job(job, queue)
 
-    def perform_job(self, job: Job, queue: rq.Queue) -> bool:
+    def execute_job(self, job: Job, queue: rq.Queue) -> None:
         """Hand the task to the listener, and remove it from RQ."""
-        self.prepare_job_execution(job)
         began = now()
         self._listener.deliver(job)
         with self.connection.pipeline() as transaction:
             self.increment_successful_job_count(transaction)
             self.increment_total_working_time(now() - began, transaction)
-            self.cleanup_execution(job, transaction)
             transaction.delete(job.key)  # the reply holds the result
             transaction.execute()
-        return True
 
     def _announce(self) -> None:
         """Register, and again now and then, since Redis may have been flushed."""
