@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw
 
 from podyard.errors import BadInput
-from podyard.model.decoding import decode, normalized
+from podyard.model.decoding import decode
 from podyard.model.meta import Value, Wire
 from podyard.model.pod import Pod, decode_pod
 from podyard.model.pod_manifest import Named
@@ -117,7 +117,7 @@ def preempt_reply(by_node: Mapping[str, Victims]) -> bytes:
 def _pod(fields: Fields) -> Pod:
     raw = _required(fields, "Pod", Raw)
     try:
-        pod = decode_pod(msgspec.json.encode(normalized(raw)))
+        pod = decode_pod(raw)
     except ValueError as error:
         raise BadInput(f"Pod is malformed: {error}") from None
     return pod if pod.namespace else msgspec.structs.replace(pod, namespace="default")
