@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from podyard.workers.entry import PROCESS_NAME
+
 Pids = Mapping[str, int]  # by a name for the report
 
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -18,7 +20,7 @@ def of_daemon(pid: int) -> dict[str, int]:
             if int(_stat(child)[1]) != pid:
                 continue
             command = Path(f"/proc/{child}/cmdline").read_text()
-            if "spawn_main" in command:
+            if Path(f"/proc/{child}/comm").read_text().strip() == PROCESS_NAME:
                 workers += 1
                 found[f"worker {workers}"] = child
             else:

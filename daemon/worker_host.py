@@ -12,6 +12,7 @@ from podyard.settings.schema import Settings
 from podyard.settings.sources import Sources
 from podyard.tasks import Tasks
 from podyard.text import counted
+from podyard.workers.entry import SpawnedWorker
 from podyard.workers.pool import Pool
 
 log = Log(__name__)
@@ -20,7 +21,7 @@ _STOP_SECONDS = 8.0
 _CHECK_SECONDS = 2.0
 
 
-async def run_workers(settings: Settings, sources: Sources) -> None:
+async def run_workers(settings: Settings, sources: Sources, spawned: list[SpawnedWorker]) -> None:
     """Run the workers until cancelled, or until the Redis turns out to be someone else's."""
     if not settings.redis:
         raise BadInput("a worker needs the supervisor's Redis: give --redis URL")
@@ -30,7 +31,7 @@ async def run_workers(settings: Settings, sources: Sources) -> None:
         broker = Broker(settings.redis, settings.queue_prefix, cluster)
     if not await broker.run(check_identity):
         log.info("waiting for a supervisor", redis=broker.address)
-    pool = Pool(settings, broker, settings.redis)
+    pool = Pool(settings, broker, settings.redis, spawned=spawned)
     pool.start()
     chores = Tasks()
     chores.start(Reloader(sources, pool).run())

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -16,6 +16,11 @@ def die_with(parent: int, how: signal.Signals = signal.SIGKILL) -> None:
     _prctl(_PR_SET_PDEATHSIG, int(how))
     if os.getppid() != parent:  # it ended before we asked
         os._exit(1)
+
+
+def take_name(name: str) -> None:
+    """Have `ps` and `top` show this process by a name of up to 15 characters."""
+    _prctl(_PR_SET_NAME, name.encode())
 
 
 def start(

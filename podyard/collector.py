@@ -3,6 +3,8 @@
 import gc
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _SWEEP_SECONDS = 300
 
@@ -13,6 +15,21 @@ def collect_seldom() -> None:
     At the default of every 700 objects, it would go over each batch and each list many times.
     """
     gc.set_threshold(50_000)
+
+
+@contextmanager
+def long_lived() -> Iterator[None]:
+    """Keep the collector away, for good, from all that exists by the end of this block.
+
+    Use it around imports. Going over modules frees nothing, and would copy the pages that forked
+    processes share.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def collect_by_the_clock() -> None:

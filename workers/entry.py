@@ -1,29 +1,34 @@
-"""The entry point of a worker process.
+"""The entry point of a worker process, which starts first and is configured later.
 
-Importing takes most of a start. So a process is spawned before its configuration is known, imports
-meanwhile, and then waits for it. This module itself must stay quick to import.
+Importing takes most of a start, and the parent needs the same modules. So the first workers are
+forked, and share that time and memory. Later ones are spawned afresh, since a process that has
+threads cannot safely fork.
 """
 
+import importlib
 import os
 import signal
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import multiprocess
 
-from podyard.children import die_with
-from podyard.collector import collect_by_the_clock, collect_seldom
+from podyard import children
+from podyard.collector import collect_by_the_clock, collect_seldom, long_lived
+from podyard.settings.schema import Settings
+
+PROCESS_NAME = "podyard-worker"
 
 
 class SpawnedWorker:
-    """Spawns a worker process, which does nothing until it is configured."""
+    """Starts a worker process, which does nothing until it is configured."""
 
-    def __init__(self) -> None:
-        spawn = multiprocess.get_context("spawn")
-        theirs, self._pipe = spawn.Pipe(duplex=False)
+    def __init__(self, method: Literal["fork", "spawn"] = "spawn") -> None:
+        context = multiprocess.get_context(method)
+        theirs, self._pipe = context.Pipe(duplex=False)
         with theirs:
             # As a daemon, it is not waited for by a parent that fails to start.
-            self.process = spawn.Process(target=_main, args=(os.getpid(), theirs), daemon=True)
+            self.process = context.Process(target=_main, args=(os.getpid(), theirs), daemon=True)
             self.process.start()
 
     def configure(self, config: object) -> None:
@@ -32,23 +37,29 @@ class SpawnedWorker:
             self._pipe.send(config)
 
 
-def spawn_workers(count: int) -> list[SpawnedWorker]:
-    """Spawn as many of `count` workers as can be started now.
+def first_workers(settings: Settings) -> list[SpawnedWorker]:
+    """Start as many of the workers as can be now. Call it before any thread has been started.
 
     The pool tries again for the rest, and says why it fails.
     """
-    spawned: list[SpawnedWorker] = []
+    forking = not settings.plugins  # a plug-in may have started threads as it was loaded
+    if forking:
+        importlib.import_module("podyard.workers.process")
+    started: list[SpawnedWorker] = []
     with suppress(OSError):
-        spawned.extend(SpawnedWorker() for _ in range(count))
-    return spawned
+        for _ in range(settings.threadiness):
+            started.append(SpawnedWorker("fork" if forking else "spawn"))
+    return started
 
 
 def _main(parent: int, pipe: Any) -> None:
-    die_with(parent)
+    children.die_with(parent)
+    children.take_name(PROCESS_NAME)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops us in turn
     collect_seldom()
     collect_by_the_clock()
-    from podyard.workers import process
+    with long_lived():
+        from podyard.workers import process
 
     with suppress(EOFError):  # the parent did not need us after all
         with pipe:

@@ -4,13 +4,14 @@ import functools
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-from podyard.collector import collect_by_the_clock, collect_seldom
+from podyard.collector import collect_by_the_clock, collect_seldom, long_lived
 from podyard.connection import DEFAULT_SERVER, Connection
 
 Command = Callable[..., Any]
@@ -94,13 +95,18 @@ def with_connection(command: Command) -> Command:
     )(connected)
 
 
-def become_daemon() -> None:
-    """Set up the collector and signals for a long-running process.
+@contextmanager
+def becoming_daemon() -> Iterator[None]:
+    """Set up a long-running process, around the import of its code and the start of its workers.
 
-    Call it before the daemon's code is imported, which takes about a second.
+    It starts no thread until the block has ended, so that the workers can be forked.
     """
-    collect_seldom()
-    collect_by_the_clock()
     # Until the daemon has handlers of its own:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # Otherwise NumPy starts a thread for each core, for matrix work that we never do.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with long_lived():
+        yield
+    collect_seldom()
+    collect_by_the_clock()

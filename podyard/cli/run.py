@@ -2,7 +2,7 @@
 
 import click
 
-from podyard.cli.options import become_daemon, with_settings
+from podyard.cli.options import becoming_daemon, with_settings
 from podyard.settings.schema import Settings
 
 
@@ -16,12 +16,12 @@ def run(settings: Settings) -> None:
 
     Without --redis it runs a private Redis in its state folder.
     """
-    become_daemon()
-    from podyard.workers.entry import spawn_workers
+    with becoming_daemon():
+        from podyard.workers.entry import first_workers
 
-    spawned = spawn_workers(settings.threadiness)  # they do their imports while we do ours
-    from podyard.daemon import supervisor
-    from podyard.daemon.core import startup
+        spawned = first_workers(settings)  # before the imports that only the supervisor needs
+        from podyard.daemon import supervisor
+        from podyard.daemon.core import startup
 
     sources = click.get_current_context().obj
     startup.run_until_signalled(lambda: supervisor.supervise(settings, sources, spawned))

@@ -2,7 +2,7 @@
 
 import click
 
-from podyard.cli.options import become_daemon, with_settings
+from podyard.cli.options import becoming_daemon, with_settings
 from podyard.settings.schema import Settings
 
 
@@ -15,9 +15,12 @@ def worker(settings: Settings) -> None:
 
     Give it the supervisor's Redis and settings file. It may join and leave at any time.
     """
-    become_daemon()
-    from podyard.daemon import worker_host
-    from podyard.daemon.core import startup
+    with becoming_daemon():
+        from podyard.workers.entry import first_workers
+
+        spawned = first_workers(settings)
+        from podyard.daemon import worker_host
+        from podyard.daemon.core import startup
 
     sources = click.get_current_context().obj
-    startup.run_until_signalled(lambda: worker_host.run_workers(settings, sources))
+    startup.run_until_signalled(lambda: worker_host.run_workers(settings, sources, spawned))

@@ -33,6 +33,6 @@ def test_the_benchmark_races_both_schedulers_and_the_floor(
     assert audited == ["podyard", "kube-scheduler", "floor"]
     assert re.search(r"against kube-scheduler's +\S+ times +target: at least 1.80", result.stdout)
     (run,) = json.loads((tmp_path / "plain.json").read_text())["runs"]["podyard"]
-    ours = {"supervisor", "worker 1", "worker 2", "Redis", "resource tracker"}
+    ours = {"supervisor", "worker 1", "worker 2", "Redis"}
     assert run["memory"].keys() == ours
     assert run["cpu"].keys() == ours | {"kube-apiserver", "etcd", "benchmark"}

@@ -259,7 +259,8 @@ def _patch_processes(patch, kernel):
     patch(children, "_prctl", lambda *_: None)
     patch(signal, "signal", lambda *_: None)
     patch(logging, "shutdown", lambda: None)
-    patch(gc, "set_threshold", lambda *_: None)
+    for tuning in ("set_threshold", "disable", "freeze"):
+        patch(gc, tuning, lambda *_: None)
     patch(gc, "collect", lambda *_: 0)
 
 
