@@ -95,7 +95,7 @@ class _Worker(rq.SimpleWorker):
 
     It leaves out RQ's signals and time limits, which need the main thread, and RQ's recovery, which
     takes minutes and which the supervisor does instead. Nor does it keep RQ's record of a started
-    job, which only that recovery needs and which costs more than a bind. The ledger says who has it.
+    job, which only that recovery needs and which costs more than a bind.
     """
 
     def __init__(self, listener: Listener, queue: rq.Queue) -> None:
