@@ -29,6 +29,7 @@ from podyard.daemon.binding.stale_nominations import StaleNominations
 from podyard.daemon.binding.stuck_record import StuckRecordStage
 from podyard.daemon.binding.takeover import Takeover
 from podyard.daemon.binding.victims import VictimsStage
+from podyard.daemon.console.entrance import Entrance
 from podyard.daemon.console.parts import console
 from podyard.daemon.controllers.backfill import BackfillController
 from podyard.daemon.controllers.delegation.parts import delegation
@@ -61,10 +62,11 @@ from podyard.workers.pool import Pool
 
 
 class Components(NamedTuple):
-    """Every component, and by name the two that the supervisor needs for a change of leader."""
+    """Every component, and by name those that the supervisor itself needs."""
 
     cycle: BindingCycle
     binder: Binder
+    entrance: Entrance
     all: list[Component]
 
 
@@ -133,7 +135,8 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
         ProblemNotifier(context, monitor, notices),
         *delegation(context, monitor, notices),
     ]
-    features += console(context, features)
+    entrance = Entrance(context.broker)
+    features += [entrance, *console(context, features)]
     if not dry_run:
         features += [StaleNominations(context, victims), UnfinishedEvictions(context)]
         features.append(OutOfTime(context))
@@ -142,4 +145,4 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
         extender_call = ExtenderCallStage(cycle, waker)
         cycle.stages = [extender_call, *cycle.stages]
         features += [extender_call, waker, Extender(context, binder, extender_call, waker)]
-    return Components(cycle, binder, [*features, Health(context, pool, features)])
+    return Components(cycle, binder, entrance, [*features, Health(context, pool, features)])

@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack, suppress
 from podyard.backoff import backoff
 from podyard.broker.connection import Broker, mark_as_ours
 from podyard.daemon import components
-from podyard.daemon.console.entrance import errors_as_pages
 from podyard.daemon.controllers.delegation import parts as delegation
 from podyard.daemon.core import permissions, startup, systemd
 from podyard.daemon.core.context import Component, DaemonContext
@@ -56,7 +55,8 @@ async def supervise(settings: Settings, sources: Sources, spawned: list[SpawnedW
         )
         parts = components.build(context, pool, sources)
         routes = [route for part in parts.all for route in part.routes()]
-        await stack.enter_async_context(server.serving(context, routes, api, errors_as_pages))
+        serving = server.serving(context, routes, api, parts.entrance.middleware)
+        await stack.enter_async_context(serving)
         await _Supervisor(context, parts).run()
 
 

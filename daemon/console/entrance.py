@@ -1,27 +1,49 @@
 """What a browser gets before it is let in: the static files, the sign-in, and errors as pages."""
 
+import asyncio
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from podyard.broker.connection import Broker, RedisDown
+from podyard.daemon.console.cookies import TokenCookies
 from podyard.daemon.console.frame import Frame
 from podyard.daemon.console.rendering import HEADERS, render
 from podyard.daemon.core.context import Component
-from podyard.daemon.http import credentials
+from podyard.daemon.http import bodies, credentials
 from podyard.daemon.http.access import RouteGroup, refuse_other_sites
 from podyard.daemon.http.replies import Refused, errors_as_json
+from podyard.tasks import to_tick
 
 _STATIC = Path(__file__).parent / "static"
 _OWN_PAGE = re.compile(r"([a-z][!-\[\]-~]*|\?[!-~]*)?")
 _RETRY_SECONDS = 2
+_KEY_SECONDS = 30.0
 
 
 class Entrance(Component):
     """Serves the routes that need no credentials. A standby answers them itself."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._broker, self._cookies = broker, TokenCookies()
+
+    async def run(self) -> None:
+        """Keep to the same key as the other supervisors, also after Redis has lost it."""
+        while True:
+            with suppress(RedisDown):
+                await self._broker.run(self._cookies.agree_on_key)
+            await asyncio.sleep(to_tick(_KEY_SECONDS))
+
+    @web.middleware
+    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Give the guard the token of a sign-in, and give a browser its refusals as pages."""
+        credentials.SIGNED_IN_WITH.set(self._cookies.kept(request))
+        return await _errors_as_pages(request, handler)
 
     def routes(self) -> Iterable[web.RouteDef]:
         """Return the routes of the static files, and of signing in and out."""
@@ -40,20 +62,19 @@ class Entrance(Component):
     async def _sign_in(self, request: web.Request) -> web.Response:
         """Have the browser keep the token. The page that it goes on to finds out if it is good."""
         refuse_other_sites(request)
-        form = await request.post()
-        target = str(form.get("to", ""))
+        form = await bodies.form(request)
+        target = form.get("to", "")
         reply = _redirect(target if _OWN_PAGE.fullmatch(target) else "")
-        credentials.keep(request, reply, str(form.get("token", "")))
+        self._cookies.keep(request, reply, form.get("token", ""))
         return reply
 
     async def _sign_out(self, request: web.Request) -> web.Response:
         refuse_other_sites(request)
-        credentials.keep(request, reply := _redirect(""), "")
+        self._cookies.keep(request, reply := _redirect(""), "")
         return reply
 
 
-@web.middleware
-async def errors_as_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _errors_as_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Give a browser a page in place of an error in JSON, and the sign-in in place of a 401."""
     is_ours = RouteGroup.of(request.path) in (RouteGroup.API, RouteGroup.OPEN)
     if not (is_ours and credentials.wants_page(request)):

@@ -10,6 +10,7 @@ from podyard.daemon.api.checks import Checks
 from podyard.daemon.console.formats import is_gpu
 from podyard.daemon.console.frame import Page
 from podyard.daemon.core.context import DaemonContext
+from podyard.daemon.http import bodies
 from podyard.daemon.http.replies import Refused
 from podyard.daemon.http.rights import for_users, principal
 from podyard.errors import BadInput
@@ -38,8 +39,8 @@ class FitPage(Page):
     @for_users
     async def _page(self, request: web.Request) -> web.Response:
         pasted = request.method == "POST"
-        given: Mapping[str, object] = await request.post() if pasted else request.query
-        typed = {name: str(given.get(name, "")).replace("\r\n", "\n") for name in _FIELDS}
+        given: Mapping[str, str] = await bodies.form(request) if pasted else request.query
+        typed = {name: given.get(name, "").replace("\r\n", "\n") for name in _FIELDS}
         gpu = next(filter(is_gpu, self._resources(request)[1]), "nvidia.com/gpu")
         may_see = await principal().namespace_filter()
         known = self._context.informers[NAMESPACES.name].items.values()

@@ -7,7 +7,6 @@ from podyard.daemon.api.job_details import JobDetails
 from podyard.daemon.api.jobs import JobPages
 from podyard.daemon.api.shares import SharePages
 from podyard.daemon.api.usage import UsagePages
-from podyard.daemon.console.entrance import Entrance
 from podyard.daemon.console.fit import FitPage
 from podyard.daemon.console.jobs import JobsPage
 from podyard.daemon.console.nodes import NodesPage
@@ -32,7 +31,6 @@ def console(context: DaemonContext, features: list[Component]) -> list[Component
     model, jobs, shares = the(ReadModel), the(JobPages), the(SharePages)
     surveyor = Surveyor(context)
     return [
-        Entrance(),
         OverviewPage(context, model, surveyor, jobs, shares),
         JobsPage(context, jobs, the(JobDetails)),
         SchedulePage(context, model, surveyor),

@@ -1,11 +1,15 @@
 """Reads a request's body, whole and within its limit, before any route sees it."""
 
+from urllib.parse import parse_qsl
+
 from aiohttp import web
 
 from podyard.daemon.http.access import RouteGroup
 from podyard.daemon.http.replies import Refused
+from podyard.errors import BadInput
 
 _MIB = 4
+_MOST_FIELDS = 100
 _SCHEDULER_MIB = 64  # kube-scheduler may send whole nodes
 
 
@@ -23,3 +27,13 @@ async def receive(request: web.Request, group: RouteGroup) -> web.Request:
     except web.HTTPRequestEntityTooLarge:
         raise Refused(413, too_large) from None
     return request
+
+
+async def form(request: web.Request) -> dict[str, str]:
+    """Return the fields of a form that a browser has posted. Raises BadInput."""
+    try:
+        if request.content_type == "application/x-www-form-urlencoded":
+            return dict(parse_qsl((await request.read()).decode(), max_num_fields=_MOST_FIELDS))
+    except ValueError:
+        pass
+    raise BadInput("the body is not a URL-encoded form in UTF-8")

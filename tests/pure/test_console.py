@@ -10,10 +10,10 @@ from aiohttp.test_utils import make_mocked_request
 
 from podyard.daemon.api.job_details import JobDetail
 from podyard.daemon.console import formats
+from podyard.daemon.console.cookies import TokenCookies
 from podyard.daemon.console.frame import Frame
 from podyard.daemon.console.gantt import ROW, chart_of
 from podyard.daemon.console.rendering import render
-from podyard.daemon.http import credentials
 from podyard.model.job_status import FirstFailure
 
 
@@ -87,14 +87,16 @@ def test_bars_that_share_a_time_never_overlap_and_a_gangs_whole_nodes_are_one_ba
 
 
 def test_a_token_too_long_for_one_cookie_comes_back_whole_but_opens_no_api():
-    token, reply = "a.b=" * 2500, web.Response()
+    token, reply, cookies = "a.b=" * 2500, web.Response(), TokenCookies()
     signing_in = make_mocked_request("POST", "/sign-in", {"Origin": "https://podyard.test"})
-    credentials.keep(signing_in, reply, f"Bearer {token}\n")
+    cookies.keep(signing_in, reply, f"Bearer {token}\n")
     kept = [each for each in reply.cookies.values() if each.value]
     assert all(each["secure"] and len(each.OutputString()) < 4096 for each in kept)
     headers = {"Cookie": "; ".join(f"{each.key}={each.coded_value}" for each in kept)}
-    assert credentials.token(make_mocked_request("GET", "/jobs", headers)) == token.encode()
-    assert credentials.token(make_mocked_request("POST", "/v1/pause", headers)) == b""
+    assert cookies.kept(make_mocked_request("GET", "/jobs", headers)) == token.encode()
+    assert cookies.kept(make_mocked_request("POST", "/v1/pause", headers)) == b""
+    assert "a.b" not in headers["Cookie"]
+    assert TokenCookies().kept(make_mocked_request("GET", "/jobs", headers)) == b""
 
 
 def test_the_template_library_is_not_loaded_with_the_daemon():

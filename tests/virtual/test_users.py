@@ -297,6 +297,15 @@ def test_a_browser_sends_the_token_as_a_password(start):
     assert daemon.request(EXPLAIN, headers={"Authorization": f"Basic {password}"})[0] == 200
 
 
+def test_a_broken_form_is_refused_with_a_cause(start):
+    daemon = start(threadiness=0).wait_scheduling()
+    kinds = "application/x-www-form-urlencoded; charset=none", "multipart/form-data"
+    for path, kind in itertools.product(("/sign-in", "/fit"), kinds):
+        headers = {"Content-Type": kind, "Authorization": "Bearer ada's"}
+        status, reply = daemon.request(path, b"token=\xff", headers=headers)
+        assert (status, "form" in reply["error"]) == (400, True)
+
+
 def test_lists_review_denied_namespaces_less_often_in_a_large_cluster(kube, proxy, start):
     for i in range(150):
         kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"lab-{i}"}})
