@@ -67,8 +67,9 @@ def _lines(report: Row) -> Iterator[str]:
         yield f"No use is on record {period}."
         return
     yield f"Hours used {period}:"
-    # Devices come first, and hours that were lost or are uncertain are shown for the first.
-    resources = sorted(total["hours"].keys() - {"pods"}, key=lambda name: ("/" not in name, name))
+    # Devices come first, the most used leading, and the hours that were lost are shown for it.
+    hours = {name: each for name, each in total["hours"].items() if name != "pods"}
+    resources = sorted(hours, key=lambda name: (-hours[name] if "/" in name else 0, name))
     resources = resources or ["pods"]
     main = resources[0]
 
