@@ -32,8 +32,6 @@ async def receive(request: web.Request, group: RouteGroup) -> web.Request:
 async def form(request: web.Request) -> dict[str, str]:
     """Return the fields of a form that a browser has posted. Raises BadInput."""
     try:
-        if request.content_type == "application/x-www-form-urlencoded":
-            return dict(parse_qsl((await request.read()).decode(), max_num_fields=_MOST_FIELDS))
+        return dict(parse_qsl((await request.read()).decode(), max_num_fields=_MOST_FIELDS))
     except ValueError:
-        pass
-    raise BadInput("the body is not a URL-encoded form in UTF-8")
+        raise BadInput("the body is not a URL-encoded form in UTF-8") from None

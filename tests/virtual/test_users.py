@@ -289,6 +289,9 @@ def test_a_log_needs_its_own_right_and_is_shown_unchanged(kube, objects, start):
     grant(kube, "logs", to_get("pods/log"), "ada", OURS)
     time.sleep(reviewer.DENIAL_SECONDS)
     assert ask(daemon, path)[1]["logs"] == said
+    for page in (f"/v1/jobs/{OURS}/notebook", f"/jobs/{OURS}/notebook"):
+        assert "zz-lab/data.csv" in str(ask(daemon, page)[1])
+        assert "data.csv" not in str(ask(daemon, page, "olga's")[1])
 
 
 def test_a_browser_sends_the_token_as_a_password(start):
