@@ -52,6 +52,14 @@ class NodeManifest(Wire, frozen=True):
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
+class RemoteDevices(Value, frozen=True):
+    """Some devices that a node reaches, and that other nodes may reach too."""
+
+    key: tuple[str, str, int]  # their driver, their pool, and which part of it they are
+    resource: str
+    amount: int
+
+
 class Node(Value, frozen=True):
     """A node, with its allocatable resources as integer amounts."""
 
@@ -73,6 +81,9 @@ class Node(Value, frozen=True):
     maintenance_flaw: str = ""  # why its annotation cannot be read, which closes the node
     # The part of `allocatable` that the scheduler has added for the devices of ResourceSlices.
     devices: tuple[tuple[str, int], ...] = ()
+    remote_devices: tuple[RemoteDevices, ...] = ()  # the part of that which is not its own
+    # Until devices are counted, the resources that its own would be, to judge by their drivers.
+    uncounted: frozenset[str] = frozenset()
 
     def reported(self, resource: str) -> int:
         """Return how much of the resource the kubelet itself offers."""

@@ -112,9 +112,7 @@ class Simulation:
 
     def use(self, results: Iterable[PodResult]) -> list[ResourceUse]:
         """Return each resource's use before and after, and what the unplaced pods ask for."""
-        allocatable: Counter[str] = Counter()
-        for node in self.view.nodes.values():
-            allocatable.update(node.allocatable)
+        allocatable = self.view.capacity.offered()
         unplaced: Counter[str] = Counter()
         for result in results:
             if result.node is None:

@@ -2,7 +2,7 @@
 
 from podyard.model.node import Node
 from podyard.model.quantity import show_amount
-from podyard.scheduler.queries.nodes import closed
+from podyard.scheduler.queries.nodes import apportioned, closed
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.time_limits import UNKNOWN, expected_end, is_permanent
@@ -20,6 +20,8 @@ def node_status(backlog: Backlog, node: Node) -> NodeStatus:
         if (free_at := max(free_at, expected_end(cluster, pod))) == UNKNOWN:
             break
     offered = {resource: amount for resource, amount in node.allocatable.items() if amount}
+    for resource in {each.resource for each in node.remote_devices}:
+        offered[resource] = int(apportioned(cluster, resource)[cluster.table.row_of[node.name]])
     return NodeStatus(
         name=node.name,
         state=_state(cluster, node, bool(work)),

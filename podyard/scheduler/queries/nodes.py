@@ -27,6 +27,23 @@ def closed(cluster: Cluster, node: Node) -> str | None:
     return None if cluster.settings.node_selector.items() <= node.labels.items() else "outsidePool"
 
 
+def apportioned(cluster: Cluster, resource: str) -> Column:
+    """Return each node's amount, such that a device which many nodes reach is in only one row.
+
+    That is the row of a node that uses it, or else of the first open node that reaches it.
+    """
+    table = cluster.table
+    if not (remote := table.remote(resource)):
+        return table.allocatable(resource)
+    size, used = table.own(resource), table.allocatable(resource) - table.free(resource)
+    for amount, rows in sorted(remote, key=lambda each: len(each[1])):
+        taken = np.minimum((used[rows] - size[rows]).clip(0).cumsum(), amount)
+        size[rows] += np.diff(taken, prepend=0)
+        home = next((row for row in rows if not closed(cluster, table.nodes[row])), rows[0])
+        size[home] += amount - taken[-1]
+    return size
+
+
 class NodeQueries:
     """The part of the view that is about capacity. Columns follow the order of the nodes' names."""
 
@@ -42,11 +59,22 @@ class NodeQueries:
 
     def allocatable(self, resource: str) -> Column:
         """Return each node's allocatable amount. The array is shared: never write to it."""
-        return self._cluster.table.allocatable(resource)
+        return apportioned(self._cluster, resource)
 
     def free(self, resource: str) -> Column:
         """Return the same less what is bound or allocated. It is negative on an overfull node."""
-        return self._cluster.table.free(resource)
+        table = self._cluster.table
+        if not table.remote(resource):
+            return table.free(resource)
+        return table.free(resource) - table.allocatable(resource) + self.allocatable(resource)
+
+    def offered(self) -> Counter[str]:
+        """Return the total allocatable amounts of all nodes."""
+        table, total = self._cluster.table, Counter[str]()
+        for node in table.nodes:
+            total.update(node.allocatable)
+        every = np.ones(len(table), dtype=np.bool_)
+        return total - Counter({name: table.counted_again(name, every) for name in total})
 
     def of_pool(self) -> Mapping[str, int]:
         """Return the total allocatable amounts of the nodes that podyard may use."""

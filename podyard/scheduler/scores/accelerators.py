@@ -1,5 +1,6 @@
 """When packing, keep a pod off accelerators for which it has no use, and let it starve none."""
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import reduce
 
@@ -16,13 +17,32 @@ _LEAN = 0.25
 
 def offered(cluster: Cluster) -> frozenset[str]:
     """Return the resources of the cluster's nodes that are accelerators."""
-    table, patterns = cluster.table, cluster.settings.scoring.accelerators
+    table = cluster.table
 
     def compute() -> frozenset[str]:
         names = {name for amounts in table.sizes().code_of for name, some in amounts if some}
-        return frozenset(n for n in names if any(fnmatchcase(n, pattern) for pattern in patterns))
+        return _among(cluster, names)
 
     return table.fixed("accelerators", compute)
+
+
+def present(cluster: Cluster) -> Counts | None:
+    """Return 1 for each node that has accelerators of its own, or None if no node has."""
+    table = cluster.table
+
+    def compute() -> Counts | None:
+        kinds = table.grouped("uncounted", lambda node: node.uncounted)
+        found = kinds.where(lambda names: bool(_among(cluster, names)))
+        for name in offered(cluster):
+            found |= table.own(name) > 0
+        return found.astype(np.int32) if found.any() else None
+
+    return table.fixed("with accelerators", compute)
+
+
+def _among(cluster: Cluster, names: Iterable[str]) -> frozenset[str]:
+    patterns = cluster.settings.scoring.accelerators
+    return frozenset(n for n in names if any(fnmatchcase(n, pattern) for pattern in patterns))
 
 
 def wanted(cluster: Cluster, pod: Pod) -> list[str]:
@@ -33,14 +53,9 @@ def wanted(cluster: Cluster, pod: Pod) -> list[str]:
 
 def unwanted(cluster: Cluster, pod: Pod) -> Counts | None:
     """Return 1 for each node that has accelerators, if the pod requests none."""
-    table, names = cluster.table, offered(cluster)
-    if not names or cluster.settings.scoring.strategy != "pack" or wanted(cluster, pod):
+    if cluster.settings.scoring.strategy != "pack" or wanted(cluster, pod):
         return None
-
-    def compute() -> Counts:
-        return np.array(np.any([table.allocatable(n) > 0 for n in names], axis=0), dtype=np.int32)
-
-    return table.fixed("with accelerators", compute)
+    return present(cluster)
 
 
 def starved(cluster: Cluster, pod: Pod, rows: Rows = slice(None)) -> Mask | None:

@@ -69,7 +69,7 @@ class _Applicable(ByKind[_Tiers]):
             plugins.weighted: cluster.settings.plugins,
             nearness.distances: pod.gang,
             alternatives.passed_over: shape.devices,
-            accelerators.unwanted: has_accelerators,
+            accelerators.unwanted: accelerators.present(cluster) is not None,
             accelerators.starved: has_accelerators,
         }
         return _Tiers(

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from podyard.model.node import Node
+from podyard.model.node import Node, RemoteDevices
 from podyard.model.quantity import MOST as MOST
 from podyard.model.requests import Amounts
 
@@ -101,6 +101,34 @@ class NodeTable:
                 whole = self.nodes[row].allocatable.get(resource, 0)
                 column[row] = _clamped(whole - self._used[name].get(resource, 0))
         return self._free[resource]
+
+    def remote(self, resource: str) -> list[tuple[int, Codes]]:
+        """Return each amount that belongs to no one node, with the rows that reach it."""
+
+        def compute() -> list[tuple[int, Codes]]:
+            reach = self.grouped("remote devices", lambda node: node.remote_devices)
+            codes: dict[RemoteDevices, list[int]] = {}
+            for devices, code in reach.code_of.items():
+                for each in devices:
+                    codes.setdefault(each, []).append(code)
+            return [
+                (each.amount, np.flatnonzero(np.isin(reach.codes, among)))
+                for each, among in codes.items()
+                if each.resource == resource
+            ]
+
+        return self.fixed(("remote", resource), compute)
+
+    def own(self, resource: str) -> Column:
+        """Return a new column of what each node offers, less the devices that it only reaches."""
+        column = self.allocatable(resource).copy()
+        for amount, rows in self.remote(resource):
+            column[rows] -= amount
+        return column
+
+    def counted_again(self, resource: str, nodes: Mask) -> int:
+        """Return by how much a sum over these nodes is too high, as several reach one device."""
+        return sum(n * max(int(nodes[rows].sum()) - 1, 0) for n, rows in self.remote(resource))
 
     def divisor(self, resource: str) -> Scores:
         """Return what is allocatable, but at least 1, for working out shares of it."""

@@ -118,11 +118,12 @@ class Shares:
     def _sum_of_pool(self) -> Mapping[str, int]:
         table, pool = self._cluster.table, self._cluster.settings.node_selector
         sizes, total = table.sizes(), Counter[str]()
-        counts = np.bincount(sizes.codes[with_labels(table, pairs(pool))]).tolist()
+        nodes = with_labels(table, pairs(pool))
+        counts = np.bincount(sizes.codes[nodes]).tolist()
         for amounts, count in zip(sizes.code_of, counts, strict=False):
             for resource, amount in amounts if count else ():
                 total[resource] += count * amount
-        return dict(total)
+        return {name: n - table.counted_again(name, nodes) for name, n in total.items()}
 
 
 def charge(

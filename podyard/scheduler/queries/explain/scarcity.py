@@ -27,14 +27,15 @@ def scarcest(cluster: Cluster, start: Start, usable: Mask) -> tuple[str, str | N
     for pod in start.pods[: start.need]:
         needs.update(dict(pod.shape.requests))
     free = {r: np.maximum(resources.free(cluster, first, r), 0)[usable] for r in needs}
-    total = {resource: int(column.sum(dtype=object)) for resource, column in free.items()}
+    again = {resource: cluster.table.counted_again(resource, usable) for resource in needs}
+    total = {r: max(int(column.sum(dtype=object)) - again[r], 0) for r, column in free.items()}
     each = dict(first.shape.requests)
 
     def supply(resource: str) -> tuple[float, bool]:
         """Return the part of the need that is free in pieces of a pod's size."""
         piece = min(each.get(resource, 1), MOST)
         pieces = int((free[resource] // piece).sum(dtype=object))
-        return min(pieces * piece / needs[resource], 1), "/" not in resource
+        return min(min(pieces * piece, total[resource]) / needs[resource], 1), "/" not in resource
 
     scarce = min((r for r in needs if r != "pods" or supply(r)[0] < 1), key=supply, default="pods")
     if not usable.any():
@@ -46,7 +47,7 @@ def scarcest(cluster: Cluster, start: Start, usable: Mask) -> tuple[str, str | N
     if not usable.all():
         said += f" on the {counted(int(usable.sum()), 'node')} that it may use"
     if total[scarce] < needs[scarce]:
-        whole = int(cluster.table.allocatable(scarce)[usable].sum(dtype=object))
+        whole = int(cluster.table.allocatable(scarce)[usable].sum(dtype=object)) - again[scarce]
         never = (
             f" There {verb} only {figure(scarce, whole)} in all." if whole < needs[scarce] else ""
         )

@@ -5,7 +5,7 @@ did. So the amounts never rule out a node on which the devices could be found. N
 and no selector is run, until some pod needs devices.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 
 import numpy as np
@@ -22,7 +22,8 @@ from podyard.model.devices.needs import (
     backed_by,
 )
 from podyard.model.devices.requests import ClaimSpec, Request
-from podyard.model.node import Node
+from podyard.model.devices.slices import ResourceSlice
+from podyard.model.node import Node, RemoteDevices
 from podyard.model.pod import Pod
 from podyard.model.quantity import MOST
 from podyard.model.shape import Shape, shared
@@ -51,7 +52,9 @@ class DeviceAmounts:
         self._extended: dict[str, str] = {}  # the name of the class that backs each resource
         self._seen: dict[ClaimKey, Hashable] = {}  # of a claim with several users
         self._least: dict[ClaimSpec, Counter[str]] = {}
+        self._drivers: dict[str, Counter[str]] = defaultdict(Counter)  # of slices, by node
         cluster.store.follow(DeviceClass, self._class_changed)
+        cluster.store.follow(ResourceSlice, self._slice_changed)
 
     def set_pod(self, pod: Pod) -> Pod:
         """Follow a pod that has claims or extended resources, and return it with its devices."""
@@ -210,15 +213,49 @@ class DeviceAmounts:
         self._store.follow(DevicesUnreadable, lambda *_: self.stale.update(self._pods))
 
     def _with_devices(self, node: Node) -> Node:
-        offered = sum((group.amounts for group in self._inventory.groups_for(node)), Counter[str]())
-        if (devices := tuple(sorted(offered.items()))) == node.devices:
+        groups = self._inventory.groups_for(node)
+        offered = sum((group.amounts for group in groups), Counter[str]())
+        devices = tuple(sorted(offered.items()))
+        remote = tuple(
+            RemoteDevices(group.key, *each)
+            for group in groups
+            if not group.node
+            for each in group.amounts.items()
+        )
+        if (devices, remote) == (node.devices, node.remote_devices) and not node.uncounted:
             return node
         allocatable = dict(node.allocatable)
         for resource in {*offered, *dict(node.devices)}:
             allocatable[resource] = min(node.reported(resource) + offered[resource], MOST)
             if not allocatable[resource]:
                 del allocatable[resource]
-        return replace(node, allocatable=allocatable, devices=devices)
+        counted = replace(node, allocatable=allocatable, devices=devices, remote_devices=remote)
+        return replace(counted, uncounted=frozenset())
+
+    def _with_uncounted(self, node: Node) -> Node:
+        """Name the node's devices after their drivers, which takes no selector."""
+
+        def resource_of(driver: str) -> str:
+            named = self._store.get(DeviceClass, driver)
+            return named.resource if named else IMPLICIT_PREFIX + driver
+
+        uncounted = frozenset(map(resource_of, +self._drivers.get(node.name, Counter())))
+        return node if uncounted == node.uncounted else replace(node, uncounted=uncounted)
+
+    def _slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
+        if self.active:
+            return
+        for each, sign in (old, -1), (new, +1):
+            if each and each.node_name and each.devices:
+                self._drivers[each.node_name][each.driver] += sign
+        self._name_devices(each.node_name for each in (old, new) if each)
+
+    def _name_devices(self, names: Iterable[str]) -> None:
+        cluster = self._cluster
+        if self._drivers and not self.active:
+            cluster.add_devices = self._with_uncounted
+            for node in filter(None, map(cluster.nodes.get, names)):
+                cluster.set_node(node)
 
     def _refresh(self, nodes: Iterable[Node]) -> None:
         cluster = self._cluster
@@ -244,6 +281,7 @@ class DeviceAmounts:
         if extended != self._extended:
             self._extended = extended
             self.stale.update(self._pods)
+            self._name_devices(self._drivers)
 
     def _template_changed(self, *states: ClaimTemplate | None) -> None:
         changed = {(each.namespace, each.name) for each in states if each}

@@ -63,6 +63,7 @@ class Offered:
 class Group:
     """The devices of one pool that the same nodes reach: one, those of a selector, or all."""
 
+    key: tuple[str, str, int]  # its pool, and its place among the pool's groups
     node: str
     selector: NodeSelector | None
     complete: bool  # all the pool's slices have been published
@@ -235,7 +236,8 @@ class Inventory:
                 where = each if each.node_name or each.node_selector or each.all_nodes else device
                 if where.node_name or where.node_selector or where.all_nodes:
                     reach = where.node_name, where.node_selector
-                    group = groups.setdefault(reach, Group(*reach, complete, valid))
+                    key = *pool, len(groups)
+                    group = groups.setdefault(reach, Group(key, *reach, complete, valid))
                     device_id = DeviceId(*pool, device.name)
                     self._add(group, device_id, device, counters.drawn_on(each, device_id, device))
         for group in groups.values():
