@@ -1,9 +1,11 @@
 """Sends the writes of the devices stage in batches, and one at most for an object's version."""
 
-from collections import defaultdict
+import asyncio
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 
 from podyard.daemon.binding.cycle import BindingCycle
+from podyard.daemon.binding.outbox import SLOW_TASK
 from podyard.daemon.core.dispatch import TaskFailed, Work
 from podyard.kube.claims import Write
 from podyard.kube.errors import ApiError
@@ -18,9 +20,17 @@ class ClaimWriter:
     """Writes objects, each known by a key. What a write has done is learnt from the watch alone."""
 
     def __init__(
-        self, cycle: BindingCycle, failed: Callable[[Hashable, ApiError | None], None]
+        self,
+        cycle: BindingCycle,
+        failed: Callable[[Hashable, ApiError | None], None],
+        due: asyncio.Event,
     ) -> None:
-        """`failed` hears of each write that is refused, and with None of each that is not sent."""
+        """`failed` hears of each write that is refused, and with None of each that is not sent.
+
+        `due` is set when writes that have been kept back want another `flush`.
+        """
+        self._due = due
+        self._fresh_tasks: Counter[str] = Counter()  # by namespace
         self._cycle, self._context, self._failed = cycle, cycle.context, failed
         self._sent: dict[Hashable, int] = {}  # the version that the last write named
         # A task has one namespace's writes, so that no pod waits for another's webhook.
@@ -47,12 +57,29 @@ class ClaimWriter:
         self._queued.clear()
 
     def flush(self) -> None:
-        """Send all that has been posted."""
-        size = self._cycle.batch_size
-        while self._queued:
-            namespace, writes = self._queued.popitem()
-            for start in range(0, len(writes), size):
-                self._cycle.tasks.start(self._send(namespace, writes[start : start + size]))
+        """Send what has been posted, but let a batch fill while the workers have others.
+
+        A task costs as much as several writes, and the watch hands claims on one at a time.
+        """
+        size, most = self._cycle.batch_size, max(self._context.dispatcher.workers, 1)
+        for namespace, writes in list(self._queued.items()):
+            while len(writes) >= size or (writes and self._fresh_tasks[namespace] < most):
+                self._start(namespace, writes[:size])
+                del writes[:size]
+            if not writes:
+                del self._queued[namespace]
+
+    def _start(self, namespace: str, batch: list[tuple[Hashable, int, Write]]) -> None:
+        def aged(_: object) -> None:
+            self._fresh_tasks[namespace] -= 1
+            if not self._fresh_tasks[namespace]:
+                del self._fresh_tasks[namespace]
+            if namespace in self._queued:
+                self._due.set()
+
+        self._fresh_tasks[namespace] += 1
+        task = self._cycle.tasks.start(self._send(namespace, batch))
+        self._cycle.tasks.start(asyncio.wait([task], timeout=SLOW_TASK)).add_done_callback(aged)
 
     async def _send(self, namespace: str, batch: list[tuple[Hashable, int, Write]]) -> None:
         work, throttle = Work([write for _, _, write in batch], []), self._cycle.throttle

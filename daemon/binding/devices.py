@@ -68,12 +68,12 @@ class DevicesStage(Stage):
         super().__init__(cycle)
         self._takeover, self._watches = takeover, self._context.devices
         self._devices, self._claims = self._view.devices, self._view.objects(ResourceClaim)
-        self._writer = ClaimWriter(cycle, self._write_failed)
         self._waits: dict[str, _Wait] = {}  # by the pod's UID
         self._changed: dict[ClaimKey, None] = {}  # the claims to reconcile, in order
         self._later: dict[ClaimKey, float] = {}  # and those to reconcile at some time
         self._blocked: set[ClaimKey] = set()  # those that wait for others to be cleared
         self._due = asyncio.Event()
+        self._writer = ClaimWriter(cycle, self._write_failed, self._due)
         self._leading = False
         self._watches.claims.subscribe(self._claim_changed, self._claim_changed)
         cycle.on_ended.append(self._allocation_ended)

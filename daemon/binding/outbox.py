@@ -14,7 +14,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.values.failure import Failure
 
 _TASKS_PER_WORKER = 2  # one in hand and one waiting; pods gather into batches meanwhile
-_SLOW_TASK = 0.5  # a task that takes longer no longer keeps the next one back
+SLOW_TASK = 0.5  # a task that takes longer no longer keeps the next one back
 _THROTTLED_GAP = 0.25  # between the tasks for namespaces that are in trouble
 
 
@@ -87,7 +87,7 @@ class Outbox:
         for batch in self._take_batches(self._waiting):
             self._fresh_tasks += 1
             task = self._cycle.tasks.start(self._send(batch, False))
-            waited = self._cycle.tasks.start(asyncio.wait([task], timeout=_SLOW_TASK))
+            waited = self._cycle.tasks.start(asyncio.wait([task], timeout=SLOW_TASK))
             waited.add_done_callback(self._task_aged)
         self._context.changed.set()
 
