@@ -155,6 +155,29 @@ def test_an_end_that_nobody_saw_is_reported_as_uncertain(kube, proxy, start, ask
     assert "There is no record from" in said.stderr
 
 
+@pytest.mark.parametrize("lost_during_outage", [False, True])
+def test_an_unseen_end_is_not_charged_up_to_a_later_loss_of_redis(
+    kube, proxy, start, redis_server, lost_during_outage
+):
+    daemon = start().wait_scheduling()
+    began = run_pod(kube, "lost")
+    time.sleep(10)
+    proxy.choose = lambda call: call.path == PODS and Fault(500)
+    proxy.expire_watches()
+    time.sleep(1)
+    used = finish(kube, "lost", delete=True) - began
+    if lost_during_outage:
+        time.sleep(20)
+        redis_server.client().flushall()
+        time.sleep(40)
+    proxy.choose = lambda call: None
+    time.sleep(30)
+    if not lost_during_outage:
+        redis_server.client().flushall()
+    charged = cpu_seconds(daemon)
+    assert charged <= used <= charged + cpu_seconds(daemon, "uncertainHours")
+
+
 def test_a_redis_that_goes_back_in_time_is_brought_up_to_date(kube, start, redis_server):
     daemon, client = start().wait_scheduling(), redis_server.client()
     expected = -run_pod(kube, "a")

@@ -169,6 +169,8 @@ class Accountant(Component):
         stored, runs, started = await broker.run(usage.load)
         now = int(time.time())
         if stored is None:
+            if pods.problem:  # a new ledger would charge pods that may have gone up to its start
+                raise NotYet(pods.problem)
             if self._revision:
                 log.warning("Redis has lost the totals of usage; import the last export")
             origin = f"{broker.cluster}/{broker.name}"
@@ -201,11 +203,13 @@ class Accountant(Component):
         is_whole = True
         if version and is_missing_some:
             is_whole, version = await self._replay(meter, version, complete_after, sightings)
+        # A pod that is new to the meter is not known to have run up to `until`.
+        last_seen = {s.pod.uid: s.seen for s in sightings if s.pod.uid not in meter.runs}
         async for sighting in _in_steps(sightings):
             if sighting.pod.version > version:
                 self._show(meter, sighting)
         if existing is not None:
-            is_whole &= await self._compare(meter, existing, now)
+            is_whole &= await self._compare(meter, existing, last_seen, now)
             self._compared, current = True, max(current, 0 if pods.problem else now)
         self._recheck_devices(meter, now)
 
@@ -242,16 +246,22 @@ class Accountant(Component):
 
         return await replay(self._context.api, after, up_to, see), last
 
-    async def _compare(self, meter: Meter, existing: Mapping[str, Pod], now: int) -> bool:
+    async def _compare(
+        self, meter: Meter, existing: Mapping[str, Pod], last_seen: Mapping[str, int], now: int
+    ) -> bool:
         """Make the meter agree with the pods that exist. Return whether none had gone unseen."""
+
+        def known_until(uid: str) -> int:
+            return min(last_seen.get(uid, meter.until), meter.until)
+
         vanished = meter.runs.keys() - existing.keys()
         async for uid in _in_steps(list(vanished)):
-            meter.vanish(uid, meter.until, now)
+            meter.vanish(uid, known_until(uid), now)
         charged = (
             p for p in existing.values() if p.uid in meter.runs or self._recent.is_charged(p)
         )
         async for pod in _in_steps(sorted(charged, key=lambda pod: pod.bound or 0)):
-            after = meter.until if pod.uid in meter.runs else 0
+            after = known_until(pod.uid) if pod.uid in meter.runs else 0
             self._show(meter, Sighting(self._recent.completed(pod), False, after, now))
         return not vanished
 
