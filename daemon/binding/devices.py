@@ -275,7 +275,8 @@ class DevicesStage(Stage):
         if not (claim and claim.allocation):
             if first.stage is not self or not self._may_write(first, grant):
                 self._mark([grant.key] if first.stage is not self else [])
-                return None
+                # Two claims that each announce the other's devices would wait for each other.
+                return claims.withdraw(claim) if claim and claim.written not in ((), uses) else None
             intent = Intent(self._context.settings.scheduler_name, first.pod.uid, uses)
             if claim is None:
                 return claims.create_extended(first.pod, grant.claim, grant.spec, intent)

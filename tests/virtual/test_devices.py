@@ -57,6 +57,23 @@ def test_an_annotation_alone_keeps_no_device(kube, podyard, scheduler):
     assert kube.wait_bound("pod") == "a"
 
 
+def test_claims_that_announce_each_others_devices_do_not_wait_for_each_other(kube, podyard):
+    for each in device_class(), *map(node_manifest, "ab"), *(resource_slice(n, 1) for n in "ab"):
+        kube.create(each)
+    for node, other in "ab", "ba":
+        uses = [{"request": "r0", "device": [DRIVER, other, "gpu-0"]}]
+        notes = {
+            "podyard/allocating": json.dumps({"scheduler": "podyard", "pod": "", "uses": uses})
+        }
+        left = claim(node)
+        left["metadata"] |= {"finalizers": [FINALIZER], "annotations": notes}
+        kube.create(left)
+        kube.create(pod_with(node, node, nodeSelector={"kubernetes.io/hostname": node}))
+    daemon = podyard.run().wait_scheduling()
+    assert [kube.wait_bound(name) for name in "ab"] == ["a", "b"]
+    assert not daemon.logged("a claim keeps its devices")
+
+
 def test_a_device_that_fails_to_attach_is_freed(kube, podyard):
     conditions = {"bindingConditions": ["Attached"], "bindingFailureConditions": ["Broken"]}
     one_device(kube, claim("c"), pod_with("pod", "c"), **conditions)
