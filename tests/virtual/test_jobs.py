@@ -8,10 +8,11 @@ import pytest
 
 from podyard.client import Client, NoSuchJob
 from podyard.text import timestamp
-from tests.builders import pod_manifest
+from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import pod_path
 from tests.cluster.outcomes import gist, main_container
 from tests.cluster.steps import gang
+from tests.device_builders import claim, device_class, pod_with, resource_slice
 from tests.job_steps import GPU, end_job, end_pod, gpu_nodes, job_manifest, pod_of, submit, wait_job
 from tests.pure.yard import member_of
 
@@ -208,3 +209,18 @@ def test_what_ended_while_no_daemon_ran_is_in_the_history(kube, start):
     kube.create(pod_manifest("team-next", metadata=member_of("team", 1)))
     wait_job(daemon, "team", state="running")
     assert sorted(listed(daemon, "state=ended")) == ["lone", "quick", "team"]
+
+
+def test_a_running_job_still_shows_its_devices_after_a_restart(kube, podyard):
+    kube.create_many([node_manifest("a"), device_class(), resource_slice("a", 1), claim("c")])
+    kube.create(pod_with("pod", "c"))
+
+    def requests(daemon):
+        return daemon.request("/v1/jobs/default/pod")[1]["requests"]
+
+    first = podyard.run().wait_scheduling()
+    kube.wait_bound("pod")
+    before = requests(first)
+    first.stop()
+    assert len(before) == 2
+    assert requests(podyard.run().wait_scheduling()) == before

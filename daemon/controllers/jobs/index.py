@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from podyard.daemon.controllers.jobs.tracked import End, TrackedJob
+from podyard.model.devices.claims import ResourceClaim
 from podyard.model.job import Job
 from podyard.model.job_status import CANCELLED
 from podyard.model.pod import Pod
@@ -64,6 +65,8 @@ class JobIndex:
         pod = view.pending.get(uid) or view.bound.get(uid) or pod
         if uid in self._holder or self._is_ours(pod) or uid in view.extender_pods:
             self._inbox.append(partial(self._set_pod, pod))
+            if pod.shape.devices:  # at a start, its claims and their devices may be read after it
+                self._inbox.append(partial(self._derive_again, uid))
 
     def pod_gone(self, pod: Pod) -> None:
         """Queue the deletion of a pod."""
@@ -76,6 +79,10 @@ class JobIndex:
     def job_gone(self, job: Job) -> None:
         """Queue the deletion of a Job."""
         self._inbox.append(partial(self._remove_job, job))
+
+    def claim_changed(self, claim: ResourceClaim) -> None:
+        """Queue a new look at the devices of the pods that use a claim."""
+        self._inbox.extend(partial(self._derive_again, each.uid) for each in claim.reserved_for)
 
     def catch_up(self, now: float, most: int) -> bool:
         """Apply up to so many changes, and return whether none is left."""
@@ -121,7 +128,9 @@ class JobIndex:
 
     def _derive_again(self, uid: str, now: float) -> None:
         if (job := self._holder.get(uid)) and (pod := job.live_pod(uid)):
-            self._set_pod(self._view.with_job(pod), now)
+            has_left = pod.node and uid not in self._view.bound
+            if not (has_left and pod.shape.devices):  # its claims no longer say what it had
+                self._set_pod(self._view.with_job(pod), now)
 
     def _remove_pod(self, pod: Pod, now: float) -> None:
         if pod.uid not in self._holder:

@@ -41,6 +41,7 @@ class ReadModel(Component):
         index.on_begin, index.on_change = self._add, self._update
         context.pods.subscribe(index.pod_changed, index.pod_gone)
         context.jobs.subscribe(index.job_changed, index.job_gone)
+        context.devices.claims.subscribe(index.claim_changed, lambda _: None)
         for informer in (context.pods, context.jobs):
             informer.subscribe(self._wake, self._wake)
 
