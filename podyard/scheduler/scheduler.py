@@ -33,6 +33,7 @@ from podyard.scheduler.queue.timers import NEVER
 from podyard.scheduler.queue.window_ends import WindowEnds
 from podyard.scheduler.scores.avoided import Avoided
 from podyard.scheduler.state.cluster import Cluster, Entry
+from podyard.scheduler.state.evictable import Evictable
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.state.past_use import PastUse
 from podyard.scheduler.takeover import TakeoverFence
@@ -79,6 +80,8 @@ class Scheduler:
         self._window_ends = WindowEnds(self._backlog)
         self._reclaim = ReclaimRetries(self._backlog, in_real_time=stopwatch is not None)
         self._past_use = self._cluster.index(PastUse)
+        if stopwatch:  # on first use in a full cluster, building it would hold up the loop
+            self._cluster.index(Evictable)
         self._stopwatch = stopwatch
         self._may_bind = True
         self._upkeep_at = 0.0

@@ -37,6 +37,8 @@ class Backfill:
         self.planner = Planner(backlog)
         self._backlog, self._cluster, self._parked = backlog, backlog.cluster, backlog.parked
         self._stopwatch = stopwatch
+        if stopwatch:  # on first use in a full cluster, building it would hold up the loop
+            self._cluster.index(AvailabilityProfile)
         self._moves = 0  # the changes to occupants that could move a slot
         self._state: tuple[object, ...] = ()  # of the cluster, when the latest plan was begun
         self._revision = 0  # of the parked classes, likewise

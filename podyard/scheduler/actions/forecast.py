@@ -4,6 +4,7 @@ In the copy every pod runs to its limit and nothing new arrives. The same code d
 the queue's order, shares, caps, gangs, reservations and maintenance windows all count.
 """
 
+import dataclasses
 import heapq
 import math
 from collections import Counter
@@ -19,6 +20,7 @@ from podyard.scheduler.actions.reserve import Plan
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.parked import ParkedClass
 from podyard.scheduler.queue.timers import NEVER
+from podyard.scheduler.state.evictable import Evictable
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.guarantees import precedence
 from podyard.scheduler.state.maintenance import calendar_of
@@ -37,6 +39,8 @@ _MOST_STARTS, _MOST_MOMENTS, _MOST_SLOTS = 1000, 5000, 200
 _MOST_IDLE, _PODS_AT_ONCE = 8, 200
 # In real time it takes a quarter of the CPU while it runs, and a twentieth in all.
 _STEP_SECONDS, _REST_PER_STEP, _REST_PER_FORECAST = 0.01, 3, 16
+_LONGEST_PLAY = 8.0  # CPU seconds, once the copy is filled
+_MOST_STRETCH = 5  # how much longer than its CPU time a step is believed to have taken
 _LEAST_REST, _OLDEST = 2.0, 60.0
 _STEPS_FOR_AN_ANSWER = 30
 _ON_THE_WAY = AllocationKind.BIND, AllocationKind.EXTENDER_OFFER
@@ -67,15 +71,24 @@ class Forecaster:
         self._inputs: tuple[object, ...] = ()  # of the latest forecast, like the next two
         self._began, self._took = -NEVER, 0.0
         self._due = -NEVER
+        self._last_step: tuple[float, float] | None = None  # when it began, and its CPU seconds
+        self._play: _Play | None = None
+        self._is_first, self._played = True, 0.0  # of the forecast that is under way
 
     def tick(self, now: float) -> float:
         """Take a step if one is due, and return when the next is."""
         if not (self._steps or self._backlog.queue.parked):
             return NEVER
+        if self._last_step:  # a process that is short of CPU rests by the time that has passed
+            (began, took), self._last_step = self._last_step, None
+            passed = min(max(now - began, took), _MOST_STRETCH * took)
+            self._due = began + (1 + _REST_PER_STEP) * passed
         if now >= self._due and (self._steps or self._is_outdated()):
             took = self._step()
-            rest = max(_LEAST_REST, _REST_PER_FORECAST * self._took)
-            self._due = now + (_REST_PER_STEP * took if self._steps else rest)
+            if self._steps:
+                self._last_step = now, took
+                return now
+            self._due = now + max(_LEAST_REST, _REST_PER_FORECAST * self._took)
         return self._due if self._due > now or self._steps else NEVER
 
     def update(self) -> Steps[None]:
@@ -83,6 +96,7 @@ class Forecaster:
         if self._stopwatch is None:
             if self._is_outdated():
                 self._publish(to_the_end(self._begin()))
+                self._play = None
             return
         is_quick = self._took < _STEP_SECONDS * _STEPS_FOR_AN_ANSWER
         for _ in range(_STEPS_FOR_AN_ANSWER if is_quick else 0):
@@ -100,9 +114,8 @@ class Forecaster:
 
     def _is_outdated(self) -> bool:
         oldest = _OLDEST if self._stopwatch else 0
-        return (
-            self._inputs != self._present_inputs() or abs(self._cluster.now - self._began) > oldest
-        )
+        is_old = abs(self._cluster.now - self._began) > oldest
+        return is_old or self._inputs != self._present_inputs()
 
     def _present_inputs(self) -> tuple[object, ...]:
         cluster = self._cluster
@@ -116,7 +129,9 @@ class Forecaster:
 
     def _begin(self) -> Steps[Forecast]:
         self._inputs, self._began, self._took = self._present_inputs(), self._cluster.now, 0.0
-        return _Play(self._backlog, self._backfill, self._new_copy()).run()
+        self._play = _Play(self._backlog, self._backfill, self._new_copy())
+        self._is_first, self._played = not self._cluster.forecast.starts, 0.0
+        return self._play.run()
 
     def _step(self) -> float:
         assert self._stopwatch is not None
@@ -132,6 +147,13 @@ class Forecaster:
             self._publish(end.value)
         took = self._stopwatch() - began
         self._took += took
+        if not self._steps:
+            self._play = None
+        elif self._play and self._play.is_under_way:
+            before, self._played = self._played, self._played + took
+            self._play.is_cut_short = self._played > _LONGEST_PLAY
+            if self._is_first and int(self._played) > int(before):  # some are better than none
+                self._publish(self._play.so_far())
         return took
 
 
@@ -166,10 +188,19 @@ class _Play:
         self._starts: dict[str, float] = {}
         self._slots: list[Reservation] = []
         self._units = 0
+        self.is_under_way = False  # whether the copy is filled, and is being played
+        self.is_cut_short = False
+
+    def so_far(self) -> Forecast:
+        """Return the starts that have been found."""
+        slots = self._slots
+        reach = slots[_MOST_SLOTS].kept_from if len(slots) > _MOST_SLOTS else self._cluster.now
+        return Forecast(dict(self._starts), tuple(slots[:_MOST_SLOTS]), reach)
 
     def run(self) -> Steps[Forecast]:
         """Play until all have started, or no more can, or the forecast's reach ends."""
         forecast = yield from self._play()
+        self.is_under_way = False
         # The copy is full of cycles, and would keep its memory until the next full collection.
         backlog, cluster = self._backlog, self._cluster
         profile = cluster.index(AvailabilityProfile)
@@ -182,6 +213,7 @@ class _Play:
         if not (yield from self._fill()):
             return Forecast()
         backlog, ends, now = self._backlog, self._ends, self._cluster.now
+        self.is_under_way = True
         idle = 0  # the moments in a row at which nothing has started or ended
         for _ in range(_MOST_MOMENTS):
             self._cluster.now, units, ended = now, self._units, 0
@@ -191,9 +223,11 @@ class _Play:
                 if not (ended := ended + 1) % _PODS_AT_ONCE:
                     yield
             self._copy.tick(now)
-            while (decision := self._copy.schedule_one()) is not None:
+            while not self.is_cut_short and (decision := self._copy.schedule_one()) is not None:
                 yield from self._start(decision)
                 yield
+            if self.is_cut_short:
+                break
             idle = 0 if ended or self._units > units else idle + 1
             due = self._copy.tick(now)
             if due is None or idle > _MOST_IDLE:  # some timers repeat for ever
@@ -221,6 +255,8 @@ class _Play:
             yield
         if not (self._ends or self._has_windows or cluster.share_tree.has_guarantees):
             return False
+        for kind in (Evictable, AvailabilityProfile):  # or one step would count every pod
+            cluster.index(kind)
         for nodes in _in_batches(self._nodes):
             for node in nodes:
                 cluster.set_node(node)
@@ -318,7 +354,7 @@ class _Play:
 
 
 def _copy_of(plan: Plan) -> Plan:
-    return Plan(plan.reservations, plan.firsts, plan.ready)
+    return dataclasses.replace(plan, firsts=set(plan.firsts), full=set(), ready=list(plan.ready))
 
 
 def _in_batches(items: list[T]) -> Iterator[Iterable[T]]:

@@ -166,15 +166,15 @@ class Planner:
         is_same = reservation.key == unit.key and len(reservation.pods) == len(unit.pods)
         return is_same and known in self._memory and reservation not in self.plan.ready
 
-    def _contenders(self, pool: Pool, plan: Plan) -> list[Unit]:
-        """Return the first units of a pool that have waited long enough."""
+    def _contenders(self, pool: Pool, plan: Plan, count: int) -> list[Unit]:
+        """Return the first so many units of a pool that have waited long enough."""
         parked, now, settings = self._parked, self._cluster.now, self._settings
         rows, columns = np.fromiter(pool.rows, np.intp, len(pool.rows)), parked.columns
         rows = rows[columns["lacks nodes"][rows] > 0]
         due_at = columns["since"][rows] + settings.reserve_after
         look_at = np.maximum(due_at, columns["look at"][rows])
         plan.review_at = min(plan.review_at, look_at[look_at > now].min(initial=math.inf))
-        count, units = self._depth + _MOST_PASSED, []
+        units = []
         for each in parked.first_of(rows[look_at <= now], count):
             for unit in islice(self._queue.units_of(each.key), self._depth):
                 if (at := waits_since(unit) + settings.reserve_after) > now:
@@ -222,21 +222,36 @@ class Planner:
             ):
                 unit = unit if known is None or is_changing else known.first
                 staying[unit.key] = unit
-        ahead = list(staying.values())
-        if ahead and not cluster.share_tree.has_guarantees:
-            highest = -self._parked.columns[0].min()
-            if all(unit.pods[0].priority == highest for unit in ahead):
-                # Nobody outranks them, so the pools that they fill need no looking at.
-                yield from ahead
-                ahead = []
-        rest = []
-        for count, pool in enumerate(list(self._parked.pools.values()), 1):
-            if pool.table is cluster.table and pool not in plan.full:
-                rest += [unit for unit in self._contenders(pool, plan) if unit.key not in staying]
-            if not count % (8 * _UNITS_PER_STEP):
-                yield None
-        ahead += self._queue.in_order(rest) if len(rest) > 1 else rest
-        yield from sorted(ahead, key=lambda u: precedence(cluster, u.pods[: u.need]), reverse=True)
+        ahead, seen, pools = list(staying.values()), set(staying), list(self._parked.pools.values())
+        counts = [self._depth + _MOST_PASSED]
+        if self._has_one_precedence(ahead):  # then the line is read only as far as it is needed
+            yield from ahead
+            ahead, counts = [], [self._depth, *counts]
+        for count in counts:
+            rest, longer = [], []
+            for number, pool in enumerate(pools, 1):
+                if pool.table is cluster.table and pool not in plan.full:
+                    units = self._contenders(pool, plan, count)
+                    rest += [unit for unit in units if unit.key not in seen]
+                    longer += [pool] if len(units) >= count else []
+                if not number % (8 * _UNITS_PER_STEP):
+                    yield None
+            seen.update(unit.key for unit in rest)
+            ahead += self._queue.in_order(rest) if len(rest) > 1 else rest
+            if len(counts) == 1:
+                ahead.sort(
+                    key=lambda unit: precedence(cluster, unit.pods[: unit.need]), reverse=True
+                )
+            yield from ahead
+            ahead, pools = [], longer
+
+    def _has_one_precedence(self, holders: list[Unit]) -> bool:
+        """Return whether all that wait have the default priority, and none a guarantee."""
+        return not (
+            self._cluster.share_tree.has_guarantees
+            or np.count_nonzero(self._parked.columns[0])
+            or any(unit.pods[0].priority for unit in holders)
+        )
 
     def _reserve(self, unit: Unit, known: ParkedClass, plan: Plan, is_first: bool) -> Steps[None]:
         """Add a reservation for the unit to the plan, or else remember what prevents one."""

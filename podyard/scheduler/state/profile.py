@@ -29,7 +29,7 @@ from podyard.scheduler.values.steps import Steps, to_the_end
 Floats = NDArray[np.float64]
 
 FAR = 2.0**45
-_PODS_PER_STEP = 2000  # that are put in the columns
+_PODS_PER_STEP = 1000  # that are put in the columns
 
 
 def started_at(end: float) -> float:
