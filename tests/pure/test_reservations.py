@@ -151,6 +151,14 @@ def test_a_pod_let_in_on_its_jobs_deadline_gets_one_that_cannot_be_raised(cause)
     assert scheduler.view.allocations["late"].deadline.seconds == 600
 
 
+def test_a_start_that_reaches_a_cap_changes_why_the_rest_wait():
+    shares = {"default": Share(caps={"cpu": "6"})}
+    scheduler = busy(task("old", "2", on="a"), waiting := task("big", "4"), shares=shares)
+    assert scheduler.view.why_waiting(waiting.uid).reason == "Unschedulable"
+    assert at(scheduler, 1, task("small")) == {"small": "a"}
+    assert scheduler.view.why_waiting(waiting.uid).reason == "OverCap"
+
+
 def test_five_in_line_for_one_slot_start_an_hour_apart():
     line = [task(f"p{n}", "4", limit=HOUR) for n in range(5)]
     scheduler = busy(task("old", "4", on="a", limit=HOUR), *line)
@@ -175,8 +183,8 @@ def test_estimates_are_exact_when_all_run_to_their_limits(seed):
         pods += [task(f"p{number}-{n}", cpu, **fields) for n in range(size)]
     shares = {"capped": Share(caps={"cpu": "8"}), "heavy": Share(weight=3)}
     objects = node("a"), node("b"), with_window("c", HOUR, 2 * HOUR), *pods
-    timeline = played(*objects, until=99, shares=shares)
-    told, waiting = estimates(timeline.scheduler), list(timeline.scheduler.view.pending)
-    timeline.play()
-    assert told == {uid: start(timeline, uid) for uid in waiting}
+    # The second moment is before anything has waited long enough for a reservation.
+    asked = played(*objects, until=(99, 20)[seed % 2], shares=shares).scheduler
+    told, unasked = estimates(asked), played(*objects, shares=shares)
+    assert told == {uid: start(unasked, uid) for uid in asked.view.pending}
     assert told

@@ -20,6 +20,7 @@ from podyard.scheduler.state.topology.terms import terms_of
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.events import CapacityFreed, ReservationChanged
 from podyard.scheduler.values.reservation import Reservation
+from podyard.scheduler.values.share_tree import Cap
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 
@@ -44,6 +45,7 @@ class Backfill:
         self._revision = 0  # of the parked classes, likewise
         self._steps: Steps[Plan] | None = None
         self._restarts = 0
+        self._nearer: dict[str, Cap] = {}  # by account: the caps under which work has just started
         self._set_aside: list[Hashable] | None = None  # None until the first decision
         self._clock, self._began = 0.0, -NEVER  # on the clock of `tick`
         self._took = self._debt = 0.0  # the CPU seconds of the latest plan, and of all lately
@@ -73,6 +75,8 @@ class Backfill:
         """Take a step towards a current plan, and return whether a decision may be made now."""
         if self._set_aside is None:
             self._set_aside = self._park_those_held_back()
+        while self._nearer:  # or the order of later turns would depend on when a class was parked
+            self._parked.requeue_over(self._nearer.popitem()[1])
         if not self._plan_for_a_decision():
             return False
         if self._set_aside and not self._backlog.queue.has_active():
@@ -133,6 +137,8 @@ class Backfill:
         else:
             is_harmless = _is_bind(before) and isinstance(after, Pod) and not self._stopwatch
         self._moves += not is_harmless
+        if cluster.share_tree.has_caps and self._parked.by_key and isinstance(after, Allocation):
+            self._nearer |= {cap.account: cap for cap in cluster.share_tree.payer(after.pod).caps}
         if before is None and not is_harmless and _is_bind(after):
             assert isinstance(after, Allocation)
             self.planner.note_start(after.pod, after.node)

@@ -25,9 +25,11 @@ from podyard.scheduler.state.evictable import ByPriority, VictimPolicy
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.node_table import MOST, Mask, NodeTable
 from podyard.scheduler.state.profile import AvailabilityProfile, Floats
+from podyard.scheduler.state.shares import NOTHING, Shares
 from podyard.scheduler.state.time_limits import job_deadline, stated_end
 from podyard.scheduler.values.events import CapacityFreed, Event
 from podyard.scheduler.values.reservation import Obstacle
+from podyard.scheduler.values.share_tree import Cap
 
 _MOST_NODES, _MOST_KINDS = 128, 16  # with more freed nodes, or kinds of them, the test is rougher
 _AGE_TERMS = 3  # the last terms of a rank, before which a time limit counts
@@ -81,6 +83,7 @@ class ParkedClasses:
         self._tenants: dict[Hashable, int] = {}
         self._leaves: dict[str, int] = {}  # the accounts that users take turns within
         self._accounts = Accounts(self._cluster, self._ordering)
+        self._capped: dict[str, set[int]] = defaultdict(set)  # tenants' codes, by a cap's account
         self._priorities: set[int] = set()
         self._pool_codes = itertools.count()
         self._rank_terms = 0
@@ -120,6 +123,8 @@ class ParkedClasses:
         preempts = (pod.may_preempt and not cluster.nomination(pod.uid) for pod in pods)
         columns["preempts"][row] = any(preempts)
         self._priorities.add(unit.pods[0].priority)
+        for cap in cluster.share_tree.payer(unit.pods[0]).caps:
+            self._capped[cap.account].add(int(columns["tenant"][row]))
         special = (gang and (gang.degraded or gang.keeps_room)) or any(
             pod.owner_pods for pod in unit.pods
         )
@@ -289,6 +294,17 @@ class ParkedClasses:
         self._offered.clear()
         self._untried[:] = False
         self._queue.requeue_all()
+
+    def requeue_over(self, cap: Cap) -> None:
+        """Requeue the classes that wait for nodes and would now pass the cap."""
+        columns, used = self.columns, self._cluster.index(Shares).used.get(cap.account, NOTHING)
+        over = np.zeros(self._size, dtype=np.bool_)
+        for name in cap.amounts.keys() & self._requests.keys():
+            left = max(cap.amounts[name] - used.get(name, 0), 0)
+            over |= columns["need"] * self._requests[name] > min(left, MOST)
+        rows = (over * columns["parked"] * columns["lacks nodes"]).nonzero()[0]
+        for row in rows[np.isin(columns["tenant"][rows], list(self._capped[cap.account]))].tolist():
+            self._queue.requeue_class(self._classes[row].key)
 
     def requeue_next(self) -> None:
         """Requeue the next class that the freed capacity could help, if its turn has come."""
