@@ -125,10 +125,13 @@ def test_a_change_to_one_node_lets_a_pod_with_affinity_onto_another():
 def test_a_patched_table_equals_one_that_is_built_afresh():
     pick, used = random.Random(1).choice, {"a": {"cpu": 3000}}
     table = NodeTable([node(name) for name in "abc"], used)
-    for _ in range(30):
+    for _ in range(200):
         before, free = table, table.free("cpu").tolist()
-        table = table.with_node(node(pick("abc"), pick("124"), labels={"zone": pick("xy")}))
-        fresh = NodeTable(table.nodes, used)
+        name, nodes = pick("abcdef"), {each.name: each for each in table.nodes}
+        nodes[name] = pick([None, *[node(name, pick("124"), labels={"zone": pick("xyz")})] * 2])
+        table = table.patched(name, nodes[name])
+        fresh = NodeTable(filter(None, nodes.values()), used)
+        assert (table.nodes, table.row_of) == (fresh.nodes, fresh.row_of)
         assert table.free("cpu").tolist() == fresh.free("cpu").tolist()
         assert table.allocatable("cpu").tolist() == fresh.allocatable("cpu").tolist()
         assert table.label("zone").code_of == fresh.label("zone").code_of

@@ -35,6 +35,7 @@ Entry = Allocation | Pod | None
 T = TypeVar("T")
 
 _MAX_DEPARTED = 5000
+_MOST_PATCHES = 16  # with more changed nodes than this, a table is quicker built afresh
 _OVERDUE_SECONDS = 60.0  # past the end of a grace period
 
 
@@ -90,6 +91,7 @@ class Cluster:
         self._counters: list[Callable[[Pod, str, int], None]] = []
         self._subscribers: list[Callable[[str, Entry], None]] = []
         self._table: NodeTable | None = None
+        self._unpatched: set[str] = set()  # the nodes that have changed since it was last read
         self._undo: list[tuple[str, Entry]] = []  # each pod's UID and its entry before a step
         self._depth = 0  # how many transactions are open
 
@@ -98,6 +100,9 @@ class Cluster:
         """Return the nodes as columns. There is a new table after any node changes."""
         if self._table is None:
             self._table = NodeTable(self.nodes.values(), self.used)
+        while self._unpatched:
+            name = self._unpatched.pop()
+            self._table = self._table.patched(name, self.nodes.get(name))
         return self._table
 
     @cached_property
@@ -195,14 +200,20 @@ class Cluster:
         if known is not None and known.same_as(node):
             return False
         self.nodes[node.name] = node
-        self._table = self._table.with_node(node) if known and self._table else None
+        self._node_changed(node.name)
         return True
+
+    def _node_changed(self, name: str) -> None:
+        self._unpatched.add(name)
+        if self._table is None or len(self._unpatched) > _MOST_PATCHES:
+            self._table = None
+            self._unpatched.clear()
 
     def remove_node(self, name: str) -> None:
         """Take the node out of use. Its occupants stay until they are removed too."""
         self.images.set(name, ())
         if node := self.nodes.pop(name, None):
-            self._table = None
+            self._node_changed(name)
             alike = self.departed[frozenset(node.allocatable)]
             alike.pop(name, None)  # so that it is entered last
             alike[name] = replace(node, images=())

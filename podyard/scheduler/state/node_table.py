@@ -5,7 +5,9 @@ depends on their use is recomputed only for the rows whose use has changed. The 
 follows a change to one node takes over the columns that it can.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -37,6 +39,21 @@ class Grouping(Generic[V]):
         codes = [self.code_of.setdefault(value, len(self.code_of)) for value in values]
         self.codes = np.array(codes, dtype=np.intp)
 
+    def patched(self, rows: slice, values: list[V]) -> "Grouping[V] | None":
+        """Return the grouping with other values for these rows, or None if its codes would change.
+
+        Codes go by first appearance, which an earlier row with the same value has settled.
+        """
+        old = self.codes[rows].tolist()
+        new = [self.code_of.get(value, len(self.code_of)) for value in values]
+        if old == new:
+            return self
+        if max(old + new) > self.codes[: rows.start].max(initial=-1):
+            return None
+        grouping: Grouping[V] = Grouping(())
+        grouping.code_of, grouping.codes = self.code_of, _spliced(self.codes, rows, new)
+        return grouping
+
     def where(self, test: Callable[[V], bool]) -> Mask:
         """Return the nodes whose value passes the test."""
         return np.array([test(value) for value in self.code_of], dtype=np.bool_)[self.codes]
@@ -52,8 +69,8 @@ class NodeTable:
     """The nodes in order of name. The arrays that it returns are shared: never write to them."""
 
     def __init__(self, nodes: Iterable[Node], used: Mapping[str, Mapping[str, int]]) -> None:
-        self.nodes = sorted(nodes, key=lambda node: node.name)  # so ties always fall the same way
-        self.row_of = {node.name: row for row, node in enumerate(self.nodes)}
+        self.nodes = sorted(nodes, key=attrgetter("name"))  # so ties always fall the same way
+        self.row_of = _rows_by_name(self.nodes)
         self._used = used
         self._allocatable: dict[str, Column] = {}
         self._free: dict[str, Column] = {}
@@ -65,20 +82,24 @@ class NodeTable:
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def with_node(self, node: Node) -> "NodeTable":
-        """Return a table with this state of one of the nodes, without a visit to the others."""
-        row, table = self.row_of[node.name], NodeTable((), self._used)
-        table.nodes, table.row_of = self.nodes.copy(), self.row_of
-        table.nodes[row], used = node, self._used.get(node.name, _NOTHING)
+    def patched(self, name: str, node: Node | None) -> "NodeTable":
+        """Return a table in which one node is new, changed or gone. No other node is visited."""
+        row = bisect_left(self.nodes, name, key=attrgetter("name"))
+        old, new = slice(row, row + (name in self.row_of)), [node] if node else []
+        table, used = NodeTable((), self._used), self._used.get(name, _NOTHING)
+        table.nodes = self.nodes.copy()
+        table.nodes[old] = new
+        is_in_place = len(table) == len(self)
+        table.row_of = self.row_of if is_in_place else _rows_by_name(table.nodes)
         for resource, column in self._allocatable.items():
-            table._allocatable[resource] = column = column.copy()
-            column[row] = _clamped(node.allocatable.get(resource, 0))
+            amounts = [_clamped(each.allocatable.get(resource, 0)) for each in new]
+            table._allocatable[resource] = _spliced(column, old, amounts)
         for resource, column in self._free.items():
-            table._free[resource] = column = column.copy()
-            column[row] = _clamped(node.allocatable.get(resource, 0) - used.get(resource, 0))
+            left = [each.allocatable.get(resource, 0) - used.get(resource, 0) for each in new]
+            table._free[resource] = _spliced(column, old, list(map(_clamped, left)))
         for key, (grouping, value_of) in self._groupings.items():
-            if value_of(node) == value_of(self.nodes[row]):
-                table._groupings[key] = grouping, value_of
+            if kept := grouping.patched(old, list(map(value_of, new))):
+                table._groupings[key] = kept, value_of
         return table
 
     def allocatable(self, resource: str) -> Column:
@@ -203,6 +224,15 @@ class NodeTable:
             self._touched.clear()
             self._by_use.clear()
         self._touched.append(row)
+
+
+def _rows_by_name(nodes: list[Node]) -> dict[str, int]:
+    return {node.name: row for row, node in enumerate(nodes)}
+
+
+def _spliced(column: NDArray[Any], rows: slice, values: list[int]) -> NDArray[Any]:
+    middle = np.array(values, dtype=column.dtype)
+    return np.concatenate([column[: rows.start], middle, column[rows.stop :]])
 
 
 def _clamped(amount: int) -> int:
