@@ -85,7 +85,9 @@ def measure_stranding(folder):
         print(
             f"Alibaba, first {count:,} pods: {len(multi - placed.keys())} of {len(multi)} "
             f"multi-GPU pods stranded, {count - len(placed):,} pods in all; "
-            f"{sum(map(gpus.get, placed)):,} GPUs placed"
+            f"{sum(map(gpus.get, placed)):,} GPUs placed, "
+            f"of {sum(each.allocatable.get(GPU, 0) for each in nodes):,}; "
+            f"{sum(not gpus[name] for name in gpus.keys() - placed.keys())} pods with no GPU left"
         )
 
 
