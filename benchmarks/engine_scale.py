@@ -39,7 +39,10 @@ def steps_after(command, item, scheduler):
 
 def node_changes(node_count, pod_count):
     """Change one node at a time, in a full cluster in which unlike pods are parked."""
-    nodes, like = zoned_nodes(node_count), pod("running", "16")
+    nodes = zoned_nodes(node_count)
+    like = replace(
+        pod("running", "16", restartPolicy="Never", activeDeadlineSeconds=2 * HOUR), started=0.0
+    )
     running = [replace(like, uid=n.name, name=n.name, node=n.name) for n in nodes]
     backlogs = {"too large": 17_000, "waiting for room": 6000}
     changes = {
@@ -51,6 +54,9 @@ def node_changes(node_count, pod_count):
         parked = [pod(f"pod-{i}", f"{least + i}m") for i in range(pod_count)]
         scheduler = scheduler_with(nodes, running + parked)
         settle(scheduler)
+        if least < 16_000:  # they could run, so they get reservations
+            scheduler.set_time(HOUR)
+            settle(scheduler)
         for number, (change, make) in enumerate(changes.items()):
             changed = [make(each.name) for each in nodes[15 * number : 15 * number + 15 : 3]]
             runs = [steps_after(scheduler.observe, each, scheduler) for each in changed]
