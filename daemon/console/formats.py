@@ -12,6 +12,7 @@ from zlib import crc32
 
 from podyard.model.quantity import to_amount
 from podyard.model.resources import is_bytes
+from podyard.model.resources import is_gpu as is_gpu
 from podyard.model.workload import GANG, POD
 
 _BYTES = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
@@ -19,11 +20,6 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _NAMES = {"cpu": "CPUs", "memory": "Memory", "pods": "Pods", "ephemeral-storage": "Disk"}
 _TIME = re.compile(r"(2[0-9]{3}-[01][0-9]-[0-3][0-9]T[0-9]{2}:[0-9]{2}:[0-9]{2}Z)")
 _COLOURS = 8  # as many as console.css has
-
-
-def is_gpu(resource: str) -> bool:
-    """Return whether the resource is some maker's GPU."""
-    return resource.endswith("/gpu")
 
 
 def resource_name(resource: str) -> str:

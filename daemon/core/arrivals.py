@@ -29,7 +29,8 @@ class Arrivals:
             return
         if pod.occupies_node:
             known, node = view.place_of(pod.uid) or (pod, "")
-            if node != pod.node or known.shape != pod.shape or known.labels != pod.labels:
+            shape = view.devices.stated_shape(known)
+            if node != pod.node or shape != pod.shape or known.labels != pod.labels:
                 self._note(pod.node)
         elif pod.nominated_node and pod.needs_node and pod.uid not in view.allocations:
             self._note(pod.nominated_node)

@@ -11,7 +11,7 @@ from podyard.cli import options, tables
 from podyard.connection import Connection
 from podyard.errors import BadInput
 from podyard.model.quantity import to_amount
-from podyard.model.resources import is_bytes
+from podyard.model.resources import is_bytes, is_gpu
 from podyard.scheduler.values.amounts import figure
 from podyard.text import printable, some, suggest
 
@@ -48,7 +48,7 @@ def shares(connection: Connection, users: bool, resources: Sequence[str], output
         head = "name", "parent", "user", "weight", "resource", *_AMOUNTS, "pastUse"
         click.echo(tables.as_csv([head, *_csv_rows(found, resources, users)]))
     elif found:
-        gpus = [name for name, count in capacity.items() if name.endswith("/gpu") and count != "0"]
+        gpus = [name for name, count in capacity.items() if is_gpu(name) and count != "0"]
         click.echo("\n".join(_lines(found, resources, gpus, users)))
     else:
         click.echo("No share is set, and no namespace has work.", err=True)

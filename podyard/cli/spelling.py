@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from itertools import pairwise
 
+from podyard.model.resources import is_gpu
+
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -46,7 +48,7 @@ def clock(timestamp: str) -> str:
 
 def gpus(amounts: Mapping[str, str]) -> int:
     """Return how many whole GPUs of any make the amounts hold."""
-    return sum(int(count) for name, count in amounts.items() if name.endswith("/gpu"))
+    return sum(int(count) for name, count in amounts.items() if is_gpu(name))
 
 
 def cpus(amounts: Mapping[str, str]) -> float:

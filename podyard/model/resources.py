@@ -4,10 +4,17 @@ from podyard.text import suggest
 
 NATIVE = ("cpu", "memory", "ephemeral-storage")
 
+_GPU_CLASS = "deviceclass.resource.kubernetes.io/gpu."  # as in gpu.nvidia.com and gpu.amd.com
+
 
 def is_resource(name: str) -> bool:
     """Return whether a container may request it. `pods` is counted, but never requested."""
     return "/" in name or name in NATIVE or name.startswith("hugepages-")
+
+
+def is_gpu(name: str) -> bool:
+    """Return whether the resource is some maker's whole GPUs, from a device plug-in or a class."""
+    return name.endswith("/gpu") or (name.startswith(_GPU_CLASS) and not name.endswith("-milli"))
 
 
 def is_bytes(name: str) -> bool:

@@ -2,9 +2,18 @@
 
 import pytest
 
+from podyard.cli import spelling
 from podyard.settings.shares import Share
 from tests.builders import node_manifest, pod_manifest
-from tests.device_builders import GPUS, asking, pod_with, resource_slice, template
+from tests.device_builders import (
+    DRIVER,
+    GPUS,
+    asking,
+    device_class,
+    pod_with,
+    resource_slice,
+    template,
+)
 from tests.pure.test_devices import add, cluster_of, run
 from tests.pure.yard import member_of, settle
 
@@ -33,6 +42,14 @@ def test_packing_keeps_off_accelerators_before_any_pod_needs_one(driver, expecte
     scheduler = cluster_of(devices, node_manifest("b"), pod_manifest("plain"))
     assert settle(scheduler) == {"plain": expected}
     assert not scheduler.view.devices.in_use
+
+
+def test_the_devices_of_a_gpu_driver_are_listed_as_gpus():
+    scheduler = cluster_of(resource_slice("a", 2), classes=[device_class(DRIVER)])
+    add(scheduler, template("t", asking(2, of=DRIVER)), pod_with("pod", templates=["t"]))
+    run(scheduler)
+    status = scheduler.view.node_status(scheduler.view.nodes["a"])
+    assert (status.state, spelling.gpus(status.used)) == ("full", 2)
 
 
 def test_a_gang_is_held_to_the_devices_that_all_nodes_share():

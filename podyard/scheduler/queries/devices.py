@@ -7,9 +7,10 @@ from podyard.model.devices.claims import ClaimKey, ResourceClaim, Use
 from podyard.model.devices.requests import Request, as_quantity
 from podyard.model.devices.slices import Device
 from podyard.model.pod import Pod
+from podyard.model.shape import Shape
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.devices import verdicts
-from podyard.scheduler.state.devices.amounts import DeviceAmounts
+from podyard.scheduler.state.devices.amounts import DeviceAmounts, as_stated
 from podyard.scheduler.state.devices.holdings import Holdings
 from podyard.scheduler.state.devices.inventory import Inventory
 from podyard.scheduler.values.allocation import DeviceGrant
@@ -41,6 +42,10 @@ class DeviceQueries:
     @property
     def _holdings(self) -> Holdings:
         return self._cluster.index(Holdings)
+
+    def stated_shape(self, pod: Pod) -> Shape:
+        """Return any pod's shape as the watch shows it, without the devices that it counts as."""
+        return as_stated(pod.shape)
 
     def device(self, use: Use) -> Device | None:
         """Return the device as its driver publishes it, unless it has gone."""

@@ -2,6 +2,7 @@
 
 from podyard.model.node import Node
 from podyard.model.quantity import show_amount
+from podyard.model.resources import is_gpu
 from podyard.scheduler.queries.nodes import apportioned, closed
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.state.cluster import Cluster
@@ -43,7 +44,7 @@ def _state(cluster: Cluster, node: Node, has_work: bool) -> str:
     if not has_work:
         return "idle"
     used = cluster.used[node.name]
-    limiting = (r for r in node.allocatable if r in ("cpu", "memory", "pods") or r.endswith("/gpu"))
+    limiting = (r for r in node.allocatable if r in ("cpu", "memory", "pods") or is_gpu(r))
     return "full" if any(0 < node.allocatable[r] <= used.get(r, 0) for r in limiting) else "mixed"
 
 

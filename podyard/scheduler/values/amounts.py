@@ -1,7 +1,7 @@
 """Amounts of resources, as a person would write them."""
 
 from podyard.model.quantity import show_amount
-from podyard.model.resources import is_bytes
+from podyard.model.resources import is_bytes, is_gpu
 from podyard.text import counted
 
 _MIB = 2**20
@@ -22,12 +22,12 @@ def figure(resource: str, amount: int) -> str:
 
 def plural(resource: str) -> str:
     """Return what people call the resource, such as `GPUs` or `memory`."""
-    return "GPUs" if resource.endswith("/gpu") else "CPUs" if resource == "cpu" else resource
+    return "GPUs" if is_gpu(resource) else "CPUs" if resource == "cpu" else resource
 
 
 def in_words(resource: str, amount: int) -> str:
     """Return the amount with its resource, such as `2 GPUs` or `8Gi of memory`."""
-    if resource.endswith("/gpu"):
+    if is_gpu(resource):
         return counted(amount, "GPU")
     if resource == "pods":
         return f"room for {counted(amount, 'pod')}"

@@ -291,6 +291,10 @@ class DeviceAmounts:
                 self.stale.add(uid)
 
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if old and new and not new.allocation:
+            announced = replace(old, version=new.version, finalizers=new.finalizers)
+            if replace(announced, intent=new.intent) == new:  # which changes no pod's needs
+                return
         if claim := new or old:
             self._review(claim.key)
 
