@@ -38,7 +38,7 @@ async def measure(plan: Plan, sheet: Sheet) -> None:
     p99 = {name: median(map(_p99, runs)) for name, runs in results.items()}
     sheet.figure("kube-scheduler: p50", p50["kube-scheduler"], "ms")
     sheet.figure("kube-scheduler: p99", p99["kube-scheduler"], "ms")
-    sheet.figure("podyard: p50", p50["podyard"], "ms", at_most=2 * p50["kube-scheduler"])
+    sheet.figure("podyard: p50", p50["podyard"], "ms", at_most=1.1 * p50["kube-scheduler"])
     sheet.figure("podyard: p99", p99["podyard"], "ms", under=50)
 
 

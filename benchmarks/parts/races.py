@@ -19,25 +19,25 @@ async def plain(plan: Plan, sheet: Sheet) -> None:
     """A race with plain pods; also its events and memory."""
     workload = workloads.plain(plan.nodes, plan.pods)
     contenders = {**SCHEDULERS, "floor": partial(floor, workload=workload)}
-    results = await _compare(plan, sheet, workload, 1.8, contenders, events=True)
+    results = await _compare(plan, sheet, workload, 2.5, contenders, events=True)
     for name in SCHEDULERS:
         runs, ours = results[name], name == "podyard"
         lag = median(run.last_event for run in runs)
         memory = median(sum(run.memory.values()) for run in runs)
         title = f"{name}: from last bind to last Scheduled event"
         sheet.figure(title, lag, "s", **{"at_most": 30} if ours else {})
-        sheet.figure(f"{name}: memory (PSS)", memory, "MB", **{"under": 450} if ours else {})
+        sheet.figure(f"{name}: memory (PSS)", memory, "MB", **{"at_most": 250} if ours else {})
     sheet.breakdown("podyard: MB by process", [run.memory for run in results["podyard"]])
 
 
 async def spread(plan: Plan, sheet: Sheet) -> None:
     """A race with 10 apps, each spread over 3 zones."""
-    await _compare(plan, sheet, workloads.spread(plan.nodes, plan.pods), 3)
+    await _compare(plan, sheet, workloads.spread(plan.nodes, plan.pods), 5.5)
 
 
 async def anti_affinity(plan: Plan, sheet: Sheet) -> None:
     """A race with 10 apps, each anti-affine by host."""
-    await _compare(plan, sheet, workloads.anti_affine(plan.nodes, plan.pods), 4)
+    await _compare(plan, sheet, workloads.anti_affine(plan.nodes, plan.pods), 7)
 
 
 async def devices(plan: Plan, sheet: Sheet) -> None:
@@ -53,7 +53,7 @@ async def devices(plan: Plan, sheet: Sheet) -> None:
 
 async def alibaba_trace(plan: Plan, sheet: Sheet) -> None:
     """A race on Alibaba's GPU trace, until no waiting pod fits any node."""
-    results = await _compare(plan, sheet, alibaba.workload(plan.alibaba, plan.nodes), 4)
+    results = await _compare(plan, sheet, alibaba.workload(plan.alibaba, plan.nodes), 7)
     gpus = {name: round(median(run.gpus for run in runs)) for name, runs in results.items()}
     for name, runs in results.items():
         sheet.figure(f"{name}: pods placed", round(median(run.pods for run in runs)))

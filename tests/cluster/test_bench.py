@@ -31,7 +31,7 @@ def test_the_benchmark_races_both_schedulers_and_the_floor(
     assert result.exit_code == 0, result.output
     audited = re.findall(r"(\S+), 1: 32 pods in \S+ s, audited", result.stdout)
     assert audited == ["podyard", "kube-scheduler", "floor"]
-    assert re.search(r"against kube-scheduler's +\S+ times +target: at least 1.80", result.stdout)
+    assert re.search(r"against kube-scheduler's +\S+ times +target: at least 2.50", result.stdout)
     (run,) = json.loads((tmp_path / "plain.json").read_text())["runs"]["podyard"]
     ours = {"supervisor", "worker 1", "worker 2", "Redis"}
     assert run["memory"].keys() == ours
