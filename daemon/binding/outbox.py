@@ -84,12 +84,13 @@ class Outbox:
             return  # another pod may have come to a node unseen
         if self._fresh_tasks >= self._workers and len(self._waiting) < self._size:
             return  # a task costs as much as several binds, so let this one fill
+        if self.is_full:  # otherwise nothing waits for room, and a wake would only delay the task
+            self._context.changed.set()
         for batch in self._take_batches(self._waiting):
             self._fresh_tasks += 1
             task = self._cycle.tasks.start(self._send(batch, False))
             waited = self._cycle.tasks.start(asyncio.wait([task], timeout=SLOW_TASK))
             waited.add_done_callback(self._task_aged)
-        self._context.changed.set()
 
     def _flush_throttled(self) -> None:
         if not self._context.pods.problem:

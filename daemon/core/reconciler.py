@@ -38,7 +38,7 @@ class Reconciler(Component):
 
     def __init__(self, context: DaemonContext) -> None:
         self.sweep_now = asyncio.Event()
-        self._context = context
+        self._context, self._digest = context, context.settings.digest
         context.dispatcher.on_outage.append(self.sweep_now.set)  # only a sweep finds Redis back
         self._suspects: dict[str, dict[str, float]] = {STALE: {}, ABNORMAL: {}}  # since, by id
         self._found = ledger.Snapshot(0, {}, {}, {})
@@ -80,7 +80,7 @@ class Reconciler(Component):
         yield from (depth, age)
 
     async def _sweep(self) -> None:
-        context, digest = self._context, self._context.settings.digest
+        context, digest = self._context, self._digest
         ours = {task_id for task_id, sent in context.dispatcher.sent.items() if sent.enqueued}
         found, workers = await context.broker.run(
             _read_state, digest if context.leadership.valid else None
