@@ -283,7 +283,11 @@ class _Play:
             for each in classes:
                 self._park(each)
             yield
-        yield from cluster.index(AvailabilityProfile).refresh()
+        resources = [name for name, _ in waiting[0].shape.requests] if waiting else []
+        for name in resources:  # or the first decision would build all their columns in one step
+            cluster.table.free(name)
+            yield
+        yield from cluster.index(AvailabilityProfile).refresh(resources)
         self._copy.backfill.resume(self._plan)
         cluster.events.clear()
         if not self._is_settled or self._allocated:
