@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from tests.builders import node_manifest
 from tests.cluster.auditor import occupies_node
-from tests.cluster.churn import may_preempt, name_of
+from tests.cluster.churn import ended, may_preempt, name_of
 from tests.cluster.kube import Refused
 from tests.cluster.stage import namespace
 from tests.device_builders import (
@@ -90,7 +90,7 @@ class DeviceChurn:
         for _ in range(_WAITING - len(waiting)):
             self._create()
         if len(running) > _RUNNING:
-            kube.patch(rng.choice(running), {"status": {"phase": "Succeeded"}}, "status")
+            kube.patch(rng.choice(running), {"status": ended("Succeeded")}, "status")
         if waiting and rng.random() < 0.1 and not may_preempt(pod := rng.choice(waiting)):
             kube.delete(f"{_PODS}/{name_of(pod)}")
 
