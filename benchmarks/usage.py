@@ -11,7 +11,7 @@ import click
 
 from podyard.broker.connection import Broker
 from podyard.daemon.controllers.usage.meter import Meter, Sighting
-from podyard.daemon.controllers.usage.report import Report, add_up, figures, sum_up_months
+from podyard.daemon.controllers.usage.report import Report, add_up, figures, sum_up_past
 from podyard.history import usage
 from podyard.history.usage import Changes, Slot
 from podyard.model.calendar import Calendar, days_between
@@ -37,9 +37,9 @@ def main(users: int, pods: int) -> None:
         broker, calendar = Broker(redis.url, "podyard", "cluster"), Calendar("UTC")
         empty = broker.client.info("memory")["used_memory"]
         _fill(broker, users)
-        sum_up_months(broker, _CHECKPOINT, _LAST)
+        sum_up_past(broker, _CHECKPOINT, _LAST)
         found: dict[str, Any] = {"MB": (broker.client.info("memory")["used_memory"] - empty) >> 20}
-        for by in ("user", "month,user", "day,share"):
+        for by in ("user", "share", "month,user", "day,share"):
             report = Report(_FIRST, _LAST, by.split(","), lambda _: True, _CHECKPOINT, calendar)
             found[f"a year by {by}"] = _timed(
                 lambda r=report: [figures(each.totals) for each in add_up(broker, r).values()]

@@ -4,7 +4,7 @@ import asyncio
 import concurrent.futures
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -12,6 +12,8 @@ from podyard.logs import Log
 
 log = Log(__name__)
 T = TypeVar("T")
+
+_ITEMS_IN_A_STEP = 200
 
 
 async def in_thread(call: Callable[[], T]) -> T:
@@ -30,6 +32,14 @@ async def in_thread(call: Callable[[], T]) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+async def in_steps(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yield the items, and let other tasks have a turn after every few."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if not count % _ITEMS_IN_A_STEP:
+            await asyncio.sleep(0)
 
 
 async def wait_for_event(event: asyncio.Event, timeout: float | None = None) -> None:

@@ -90,7 +90,7 @@ class UsagePages(Component):
             checkpoint = await accountant.save()
             running = accountant.running() if "job" in query.by else ()
             kept = max(first, checkpoint.first_day), min(last, days.day_of(checkpoint.ledger.until))
-            report = Report(*kept, query.by, wanted, checkpoint, days, running)
+            report = Report(*kept, query.by, wanted, checkpoint, days, running, bool(query.user))
             # The thread goes on if the caller hangs up, so the lock must be held until it ends.
             adding = asyncio.create_task(self._context.broker.run(_page, report, query))
             try:

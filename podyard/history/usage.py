@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -31,9 +32,10 @@ from podyard.model.usage import (
 )
 
 T = TypeVar("T")
+Sums = dict[Account, Totals]
 
-_CHECKPOINT, _PODS, _STARTED, _SIZES = (
-    f"usage:{name}" for name in ("checkpoint", "pods", "started", "sizes")
+_CHECKPOINT, _PODS, _STARTED, _SIZES, _SUMS = (
+    f"usage:{name}" for name in ("checkpoint", "pods", "started", "sizes", "sums")
 )
 _COUNTED = b"counted"  # in place of the run of a pod that has ended but still exists
 _KEY_BYTES = 200  # what Redis spends on a key, and on its field in the sizes
@@ -80,7 +82,20 @@ def load(broker: Broker) -> Stored:
     # If another leader writes meanwhile, this checkpoint is stale, and no write on it will apply.
     checkpoint = parse(client.get(broker.key(_CHECKPOINT)) or b"", Checkpoint)
     pods, jobs = (client.hscan_iter(broker.key(key), count=2000) for key in (_PODS, _STARTED))
-    runs = {uid.decode(errors="replace"): parse(text, Run) for uid, text in pods}
+    known: dict[Any, Any] = {}
+
+    def one_copy(value: T) -> T:
+        first: T = known.setdefault(value, value)
+        return first
+
+    def run_in(text: bytes) -> Run | None:
+        if not (run := parse(text, Run)):
+            return None
+        job = one_copy(JobRef(one_copy(run.job.account), one_copy(run.job.kind), run.job.name))
+        sizes = tuple([(since, one_copy(amounts)) for since, amounts in run.sizes])
+        return one_copy(Run(job, one_copy(run.job_key), sizes))
+
+    runs = {uid.decode(errors="replace"): run_in(text) for uid, text in pods}
     started = {key.decode(errors="replace"): parse(text, StartedJob) for key, text in jobs}
     return Stored(checkpoint, runs, {key: job for key, job in started.items() if job})
 
@@ -105,6 +120,7 @@ def commit(broker: Broker, after: str | None, checkpoint: Checkpoint, changes: C
                 pipe.unlink(_day_key(broker, day))
             for month in {day[:7] for day in (*days, *changes.expired)}:
                 pipe.unlink(_month_key(broker, month))
+            _update(pipe, broker.key(_SUMS), dict.fromkeys((*days, *changes.expired)))
             _append_jobs(broker, pipe, changes.by_job)
             runs = {uid: _encode(run) if run else _COUNTED for uid, run in changes.runs.items()}
             _update(pipe, broker.key(_PODS), runs | dict.fromkeys(changes.deleted))
@@ -129,28 +145,49 @@ def read_days(broker: Broker, days: Sequence[str]) -> Iterator[tuple[str, list[E
                 yield day, _parse_lines(lines, Entry)
 
 
-def read_month(broker: Broker, month: str) -> dict[Account, Totals] | None:
+def read_month(broker: Broker, month: str) -> Sums | None:
     """Return the sums of a month, or None if they must be worked out from its days."""
     if text := broker.client.get(_month_key(broker, month)):
-        sums = parse(text, list[tuple[Account, Totals]])
-        return None if sums is None else dict(sums)
+        return _parse_sums(text)
     return None if broker.client.exists(*(_day_key(broker, d) for d in days_of(month))) else {}
 
 
-def keep_month(
-    broker: Broker, revision: str, month: str, add_up: Callable[[], Mapping[Account, Totals]]
-) -> None:
+def keep_month(broker: Broker, revision: str, month: str, add_up: Callable[[], Sums]) -> None:
     """Store the sums of a month that lacks them, unless the totals change meanwhile."""
     key = _month_key(broker, month)
     if broker.client.exists(key) or read_month(broker, month) is not None:
         return
+    _write_at(broker, revision, lambda pipe: pipe.set(key, _encode(list(add_up().items()))))
+
+
+def read_day_sums(broker: Broker, days: Sequence[str]) -> list[Sums | None]:
+    """Return each day's sums over its users, or None where they must be worked out."""
+    return [_parse_sums(text or b"") for text in broker.client.hmget(broker.key(_SUMS), days)]
+
+
+def keep_day_sums(
+    broker: Broker, revision: str, days: Sequence[str], add_up: Callable[[str], Sums]
+) -> None:
+    """Store those sums for the days that lack them, unless the totals change meanwhile."""
+    key = broker.key(_SUMS)
+    kept = set(broker.client.hkeys(key))
+
+    def write(day: str, pipe: Any) -> None:
+        pipe.hset(key, day, _encode(list(add_up(day).items())))
+
+    for day in days:
+        if day.encode() not in kept:
+            _write_at(broker, revision, partial(write, day))
+
+
+def _write_at(broker: Broker, revision: str, write: Callable[[Any], object]) -> None:
+    """Work out and make a write, which applies only if the totals stay at this revision."""
     with broker.client.pipeline() as pipe, suppress(WatchError):
         pipe.watch(broker.key(_CHECKPOINT))
         found = parse(pipe.get(broker.key(_CHECKPOINT)) or b"", Checkpoint)
         if found and found.revision == revision:
-            sums = _encode(list(add_up().items()))
             pipe.multi()
-            pipe.set(key, sums)
+            write(pipe)
             pipe.execute()
 
 
@@ -239,6 +276,11 @@ def _tidy(totals: Totals) -> Totals:
     rounded = ((resource, round(seconds, 6)) for resource, seconds in totals.used.items())
     totals.used = {resource: seconds for resource, seconds in rounded if seconds}
     return totals
+
+
+def _parse_sums(text: bytes) -> Sums | None:
+    sums = parse(text, list[tuple[Account, Totals]])
+    return None if sums is None else dict(sums)
 
 
 def _parse_lines(lines: bytes, kind: type[T]) -> list[T]:

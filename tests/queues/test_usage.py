@@ -11,7 +11,7 @@ from podyard.broker.connection import Broker
 from podyard.cli.usage_transfer import read_export
 from podyard.daemon.controllers.usage import ledgers
 from podyard.daemon.controllers.usage.meter import Meter, Sighting
-from podyard.daemon.controllers.usage.report import Report, add_up, figures, sum_up_months
+from podyard.daemon.controllers.usage.report import Report, add_up, figures, sum_up_past
 from podyard.errors import BadInput
 from podyard.history import usage
 from podyard.model.calendar import Calendar
@@ -84,17 +84,37 @@ def test_work_is_split_at_midnight_and_at_the_end_of_a_month(broker):
     assert rows(broker, "user")["ada"]["preemptedHours"] == 85
 
 
-def test_the_stored_sums_of_a_month_go_when_one_of_its_days_changes(broker):
+def test_the_stored_sums_go_when_one_of_their_days_changes(broker):
     leader = Leader(broker)
     leader.see(0, "long")
     leader.save(100)
-    sum_up_months(broker, replace(leader.checkpoint, first_day="2026-01-01"), "2026-04-01")
+    sum_up_past(broker, replace(leader.checkpoint, first_day="2026-01-01"), "2026-04-01")
     assert broker.client.keys("*:month:*") == [b"podyard:podyard:usage:month:2026-03"]
     assert cores(broker, "month") == {"2026-03": 83, "2026-04": 17}
+    days = {
+        "2026-03-28": 12,
+        "2026-03-29": 23,
+        "2026-03-30": 24,
+        "2026-03-31": 24,
+        "2026-04-01": 17,
+    }
+    assert all(usage.read_day_sums(broker, list(days)[:-1]))
+    assert cores(broker, "day") == days
     leader = Leader(broker)
     leader.see(100, "long", gone=True, **EVICTION)
     leader.save(100)
     assert cores(broker, "month", "lostHours") == {"2026-03": 83, "2026-04": 17}
+    assert cores(broker, "day", "lostHours") == days
+
+
+def test_pods_that_are_older_than_the_ledger_are_charged_for_each_of_their_days(broker):
+    leader = Leader(broker)
+    leader.see(0, "oldest", "1", bound=-60)
+    leader.see(0, "old", "2", bound=-40)
+    leader.see(0, "as-old", "4", bound=-38)
+    leader.save(0)
+    days = {"2026-03-26": 24 + 2 * 4 + 4 * 2, "2026-03-27": 7 * 24, "2026-03-28": 7 * 12}
+    assert cores(broker, "day") == days
 
 
 def test_a_resize_counts_from_when_it_was_seen_and_the_doubt_is_stated(broker):

@@ -8,9 +8,9 @@ from the one that is there.
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from prometheus_client import Metric
@@ -23,7 +23,7 @@ from podyard.daemon.controllers.usage import ledgers
 from podyard.daemon.controllers.usage.counters import Counters
 from podyard.daemon.controllers.usage.meter import Meter, Sighting
 from podyard.daemon.controllers.usage.recent import BEAT_SECONDS, RecentChanges
-from podyard.daemon.controllers.usage.report import sum_up_months
+from podyard.daemon.controllers.usage.report import sum_up_past
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http.replies import NotYet
 from podyard.history import usage
@@ -33,15 +33,13 @@ from podyard.logs import Log
 from podyard.model.calendar import Calendar
 from podyard.model.pod import Pod
 from podyard.model.usage import Account, Checkpoint, Ledger, Run, Totals
-from podyard.tasks import to_tick, until
+from podyard.tasks import in_steps, in_thread, to_tick, until
 
 log = Log(__name__)
-T = TypeVar("T")
 
 _SAVE_SECONDS, _QUIET_SAVE_SECONDS = 5.0, 30.0
 _TIDY_SECONDS = 300.0
 _BEHIND_SECONDS = 60.0  # for which our watch may lag the last leader's
-_PODS_IN_A_STEP = 200
 
 
 class _Write(NamedTuple):
@@ -187,7 +185,9 @@ class Accountant(Component):
         ledger = ledgers.in_zone(checkpoint.ledger, self.calendar.zone)
         self._checkpoint, self._compared = replace(checkpoint, ledger=ledger), False
         self._revision = stored.revision if stored else None
-        return Meter(ledger, runs, started, self.calendar, self._account_of)
+        return await in_thread(
+            lambda: Meter(ledger, runs, started, self.calendar, self._account_of)
+        )
 
     # Counting
 
@@ -205,7 +205,7 @@ class Accountant(Component):
             is_whole, version = await self._replay(meter, version, complete_after, sightings)
         # A pod that is new to the meter is not known to have run up to `until`.
         last_seen = {s.pod.uid: s.seen for s in sightings if s.pod.uid not in meter.runs}
-        async for sighting in _in_steps(sightings):
+        async for sighting in in_steps(sightings):
             if sighting.pod.version > version:
                 self._show(meter, sighting)
         if existing is not None:
@@ -222,10 +222,19 @@ class Accountant(Component):
             newest=max(checkpoint.newest, newest),
         )
         meter.advance(current)
-        index, known = self._jobs.index, self._tracked
-        found = ((key, index.get(key) or known.get(key)) for key in meter.started)
-        self._tracked = tracked = {key: job for key, job in found if job}
+        await self._close_jobs(meter, is_new=existing is not None)
+
+    async def _close_jobs(self, meter: Meter, *, is_new: bool) -> None:
+        """Have the ended jobs counted, and keep hold of the others. Few change in a round."""
+        index, tracked = self._jobs.index, self._tracked
+        keys = (*meter.started, *tracked) if is_new else (*meter.changes.started, *meter.idle)
+        async for key in in_steps(keys):
+            if job := index.get(key):
+                tracked[key] = job
         meter.close_jobs(lambda key: tracked[key].state if key in tracked else None)
+        async for key in in_steps(keys):
+            if not (started := meter.started.get(key)) or started.closed:
+                tracked.pop(key, None)
 
     async def _replay(
         self, meter: Meter, after: int, up_to: int, sightings: Sequence[Sighting]
@@ -255,12 +264,11 @@ class Accountant(Component):
             return min(last_seen.get(uid, meter.until), meter.until)
 
         vanished = meter.runs.keys() - existing.keys()
-        async for uid in _in_steps(list(vanished)):
+        async for uid in in_steps(vanished):
             meter.vanish(uid, known_until(uid), now)
-        charged = (
-            p for p in existing.values() if p.uid in meter.runs or self._recent.is_charged(p)
-        )
-        async for pod in _in_steps(sorted(charged, key=lambda pod: pod.bound or 0)):
+        pods = in_steps(existing.values())
+        charged = [p async for p in pods if p.uid in meter.runs or self._recent.is_charged(p)]
+        async for pod in in_steps(sorted(charged, key=lambda pod: pod.bound or 0)):
             after = known_until(pod.uid) if pod.uid in meter.runs else 0
             self._show(meter, Sighting(self._recent.completed(pod), False, after, now))
         return not vanished
@@ -285,20 +293,12 @@ class Accountant(Component):
         return Account(payer.share.name, pod.namespace, payer.user)
 
     async def _tidy(self) -> None:
-        """Drop old figures of single jobs, and sum up the months that are over."""
+        """Drop old figures of single jobs, and sum up the days and months that are over."""
         if time.time() - self._tidied_at > _TIDY_SECONDS:
             self._tidied_at, broker = time.time(), self._context.broker
             most = self._context.settings.usage.max_bytes
             await broker.run(usage.trim_jobs, self._first_day_of_jobs(), most)
-            await broker.run(sum_up_months, self._checkpoint, self._day_before(0))
+            await broker.run(sum_up_past, self._checkpoint, self._day_before(0))
 
     def _day_before(self, seconds: float) -> str:
         return self.calendar.day_of(max(int(time.time() - seconds), 0))
-
-
-async def _in_steps(items: Sequence[T]) -> AsyncIterator[T]:
-    """Yield the items, and let the scheduling loop have a turn after every few."""
-    for count, item in enumerate(items, 1):
-        yield item
-        if not count % _PODS_IN_A_STEP:
-            await asyncio.sleep(0)

@@ -5,6 +5,7 @@ each account, however many pods there are. A bind or an end that lies before it 
 refunded back to when it happened.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from podyard.daemon.controllers.jobs.members import EVICTED, state_of
 from podyard.history.usage import Changes, Slot
 from podyard.model.calendar import Calendar
 from podyard.model.job_status import LIVE_STATES
+from podyard.model.meta import shared
 from podyard.model.outcome import FAILED
 from podyard.model.pod import Pod
 from podyard.model.requests import Amounts
@@ -69,11 +71,15 @@ class Meter:
         self._ledger, self._calendar, self._account_of = ledger, calendar, account_of
         self._held: defaultdict[Account, Counter[str]] = defaultdict(Counter)
         self._running: Counter[str] = Counter()  # pods, by their job's key
+        self.idle: set[str] = set(started)  # the keys of started jobs that have no running pod
+        # What is yet to be charged from the start of an earlier day up to `until`, by that start.
+        self._backdated: defaultdict[Account, dict[int, Counter[str]]] = defaultdict(dict)
         self._users: defaultdict[str, set[str]] = defaultdict(set)  # of today, by namespace
         self._latest = ledger.until
         for run in filter(None, runs.values()):
             self._held[run.job.account].update(dict(run.sizes[-1][1]))
             self._running[run.job_key] += 1
+            self.idle.discard(run.job_key)
 
     def see(self, sighting: Sighting) -> None:
         """Take in a state of a pod. Seeing the same one again changes nothing."""
@@ -98,6 +104,7 @@ class Meter:
     def advance(self, now: int) -> None:
         """Charge the running pods up to now, or up to the latest sighting if that is later."""
         now = max(now, self._latest)
+        self._charge_backdated()
         if self._calendar.day_of(now) != self._calendar.day_of(self.until):
             self._users.clear()
         for account, held in list(self._held.items()):
@@ -109,24 +116,27 @@ class Meter:
 
     def close_jobs(self, state_of_job: Callable[[str], str | None]) -> None:
         """Count the results of the jobs that have ended. A job's state is None if it is gone."""
-        for key, job in [each for each in self.started.items() if not self._running[each[0]]]:
+        for key in list(self.idle):
+            job = self.started[key]
             if not job.closed and (state := state_of_job(key)) not in LIVE_STATES:
                 job = self._close_job(key, state == FAILED if state else job.failed)
             is_over = job.job.kind == "Job" or job.last_end < self.until - _REOPENS_SECONDS
             if job.closed and is_over:
                 del self.started[key], self._running[key]
+                self.idle.remove(key)
                 self.changes.started[key] = None
 
     # Pods
 
     def _begin(self, pod: Pod, seen: int) -> Run:
         workload, start = pod.workload, min(int(pod.bound or pod.created), seen)
-        key = "" if workload.kind == POD else f"{workload.namespace}/{workload.uid}"
+        key = "" if workload.kind == POD else shared(f"{workload.namespace}/{workload.uid}")
         known = self._same_job(key, pod)
         if known and workload.job_unseen:  # the Job has gone, and its marks with it
             job = known.job
         else:
-            job = JobRef(self._limited(self._account_of(pod)), workload.kind, workload.name)
+            account = shared(self._limited(self._account_of(pod)))
+            job = shared(JobRef(account, workload.kind, workload.name))
         if not known:
             wait = rounded_wait(start - int(workload.submitted))
             self._count(job, start, Totals(jobs=1, waits={wait: 1}))
@@ -134,9 +144,10 @@ class Meter:
             self._count(known.job, known.last_end, Totals(failed=-1))
         if key:
             self._running[key] += 1
+            self.idle.discard(key)
             if not known or known.closed:
                 self._set_job(key, StartedJob(job))
-        run = Run(job, key, ((start, pod.shape.requests),))
+        run = shared(Run(job, key, ((start, pod.shape.requests),)))
         self.runs[pod.uid] = self.changes.runs[pod.uid] = run
         self._hold(job.account, pod.shape.requests, start, 1)
         return run
@@ -186,6 +197,8 @@ class Meter:
         if end >= job.last_end:
             failed = failed or (job.failed and end <= job.last_end + SETTLE_SECONDS)
             self._set_job(run.job_key, StartedJob(job.job, end, failed))
+        if not self._running[run.job_key]:
+            self.idle.add(run.job_key)
 
     def _forget(self, uid: str) -> None:
         del self.runs[uid]
@@ -231,8 +244,22 @@ class Meter:
             held[resource] += sign * amount
         if since > self.until:  # the next advance will charge it from `until`, which is too much
             self._charge(account, _used, amounts, self.until, since, -sign)
-        else:
-            self._charge(account, _used, amounts, since, self.until, sign)
+            return
+        midnight = self._calendar.bounds(self._calendar.day_of(since))[1]
+        self._charge(account, _used, amounts, since, min(midnight, self.until), sign)
+        if midnight < self.until:
+            owed = self._backdated[account].setdefault(midnight, Counter())
+            for resource, amount in amounts:
+                owed[resource] += sign * amount
+
+    def _charge_backdated(self) -> None:
+        """Charge each account once for each day, however many of its pods are older than that."""
+        while self._backdated:
+            account, by_start = self._backdated.popitem()
+            held = Counter[str]()
+            for start, end in itertools.pairwise([*sorted(by_start), self.until]):
+                held.update(by_start[start])
+                self._charge(account, _used, held.items(), start, end)
 
     def _count(self, job: JobRef, at: int, totals: Totals) -> None:
         day, ledger = self._calendar.day_of(at), self._ledger

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -11,12 +12,11 @@ from podyard.broker.connection import Broker
 from podyard.daemon.controllers.usage import ledgers
 from podyard.daemon.controllers.usage.meter import accrue, spans
 from podyard.history import usage
+from podyard.history.usage import Sums
 from podyard.model.calendar import Calendar, days_between, days_of
 from podyard.model.usage import Account, Checkpoint, JobRef, Run, Seconds, Totals
 
 Key = tuple[str, ...]
-
-_Sums = defaultdict[tuple[str, Account], Totals]  # by period and account
 
 
 class Group(NamedTuple):
@@ -36,6 +36,7 @@ class Report(NamedTuple):
     checkpoint: Checkpoint
     calendar: Calendar
     running: Sequence[Run] = ()
+    of_one_user: bool = False  # `wanted` looks at the user
 
     @property
     def columns(self) -> list[str]:
@@ -50,7 +51,7 @@ class Report(NamedTuple):
 
 def add_up(broker: Broker, report: Report) -> dict[Key, Group]:
     """Return the sums, by the values of the report's columns."""
-    groups: defaultdict[Key, Group] = defaultdict(lambda: Group(Totals(), set()))
+    groups: dict[Key, Group] = {}
     columns = report.columns
 
     def key_of(period: str, account: Account, kind: str = "", job: str = "") -> Key:
@@ -58,15 +59,18 @@ def add_up(broker: Broker, report: Report) -> dict[Key, Group]:
         return tuple([values[c] if c in values else getattr(account, c) for c in columns])
 
     def enter(key: Key, account: Account, totals: Totals) -> None:
-        group = groups[key]
-        group.totals.add(totals)
-        group.namespaces.add(account.namespace)
+        """Add to a row. It may keep the totals, and add others to them."""
+        if group := groups.get(key):
+            group.totals.add(totals)
+            group.namespaces.add(account.namespace)
+        else:
+            groups[key] = Group(totals, {account.namespace})
 
-    of_jobs: _Sums = defaultdict(Totals)
+    of_jobs = defaultdict[tuple[str, Account], Totals](Totals)  # by period and account
     if "job" in report.by:
         for period, job, totals in _of_jobs(broker, report):
-            enter(key_of(period, job.account, job.kind, job.name), job.account, totals)
             of_jobs[period, job.account].add(totals)
+            enter(key_of(period, job.account, job.kind, job.name), job.account, totals)
     # What the figures of single jobs no longer explain gets a row with no job.
     for period, sums in _of_accounts(broker, report):
         for account, totals in sums.items():
@@ -79,7 +83,13 @@ def add_up(broker: Broker, report: Report) -> dict[Key, Group]:
 
 def figures(totals: Totals) -> dict[str, Any]:
     """Return totals as the API shows them."""
-    lost = _hours(totals.lost)
+    lost, waits = _hours(totals.lost), sorted(totals.waits)
+    so_far = list(itertools.accumulate(map(totals.waits.__getitem__, waits)))
+
+    def percentile(part: float) -> int | None:
+        """Return the shortest wait that at least this part of the jobs did not exceed."""
+        return waits[bisect_left(so_far, math.ceil(part * so_far[-1]))] if waits else None
+
     return {
         "hours": _hours(totals.used),
         "jobs": totals.jobs,
@@ -87,41 +97,60 @@ def figures(totals: Totals) -> dict[str, Any]:
         "preemptedHours": lost.get("pods", 0.0),
         "lostHours": lost,
         "uncertainHours": _hours(totals.uncertain),
-        "medianWait": _percentile(totals.waits, 0.5),
-        "p95Wait": _percentile(totals.waits, 0.95),
+        "medianWait": percentile(0.5),
+        "p95Wait": percentile(0.95),
     }
 
 
-def sum_up_months(broker: Broker, checkpoint: Checkpoint, today: str) -> None:
-    """Store the sums of the months that are over, so that a report need not read their days."""
-    for month in sorted({day[:7] for day in days_between(checkpoint.first_day, today)})[:-1]:
+def sum_up_past(broker: Broker, checkpoint: Checkpoint, today: str) -> None:
+    """Store sums of the days and months that are over, so that a report reads few entries."""
+    days = days_between(checkpoint.first_day, today)
+    add_up_users = partial(_over_users, broker, checkpoint)
+    usage.keep_day_sums(broker, checkpoint.revision, days[:-1], add_up_users)
+    for month in sorted({day[:7] for day in days})[:-1]:
         add_up_days = partial(_of_days, broker, checkpoint, days_of(month))
         usage.keep_month(broker, checkpoint.revision, month, add_up_days)
 
 
-def _of_accounts(broker: Broker, report: Report) -> Iterator[tuple[str, dict[Account, Totals]]]:
+def _of_accounts(broker: Broker, report: Report) -> Iterator[tuple[str, Sums]]:
     """Yield each period with its totals by account, so that only one is in memory at a time."""
     days = days_between(report.first, report.last)
     for period, some in itertools.groupby(days, key=report.period):
-        sums: dict[Account, Totals] = {}
+        sums: Sums = {}
         for month, group in itertools.groupby(some, key=lambda day: day[:7]):
-            part = list(group)
-            found = usage.read_month(broker, month) if part == days_of(month) else None
-            if found is None:
-                found = _of_days(broker, report.checkpoint, part)
-            _add_to(sums, found.items())
+            for found in _of_month(broker, report, month, list(group)):
+                _add_to(sums, found.items())
         yield period, {account: each for account, each in sums.items() if report.wanted(account)}
 
 
-def _of_days(broker: Broker, checkpoint: Checkpoint, days: Sequence[str]) -> dict[Account, Totals]:
+def _of_month(broker: Broker, report: Report, month: str, days: list[str]) -> Iterator[Sums]:
+    """Yield totals that add up to these days of a month, from the fewest entries that will do."""
+    if days == days_of(month) and (found := usage.read_month(broker, month)) is not None:
+        yield found
+    elif report.of_one_user or "user" in report.by or "job" in report.by:
+        yield _of_days(broker, report.checkpoint, days)
+    else:
+        for day, found in zip(days, usage.read_day_sums(broker, days), strict=True):
+            yield _over_users(broker, report.checkpoint, day) if found is None else found
+
+
+def _over_users(broker: Broker, checkpoint: Checkpoint, day: str) -> Sums:
+    """Return a day's totals by share and namespace, as if no pod had named a user."""
+    sums: Sums = {}
+    own = _of_days(broker, checkpoint, [day]).items()
+    _add_to(sums, ((Account(each.share, each.namespace, ""), totals) for each, totals in own))
+    return sums
+
+
+def _of_days(broker: Broker, checkpoint: Checkpoint, days: Sequence[str]) -> Sums:
     known = {each.id: each for each in checkpoint.ledgers}
-    sums: dict[Account, Totals] = {}
+    sums: Sums = {}
     for _, entries in usage.read_days(broker, days):
         _add_to(sums, list(ledgers.counted_once(entries, known)))
     return sums
 
 
-def _add_to(sums: dict[Account, Totals], more: Iterable[tuple[Account, Totals]]) -> None:
+def _add_to(sums: Sums, more: Iterable[tuple[Account, Totals]]) -> None:
     for account, totals in more:
         if (so_far := sums.setdefault(account, totals)) is not totals:
             so_far.add(totals)
@@ -148,12 +177,3 @@ def _of_jobs(broker: Broker, report: Report) -> Iterator[tuple[str, JobRef, Tota
 def _hours(figure: Seconds) -> dict[str, float]:
     hours = ((resource, round(seconds / 3600, 6)) for resource, seconds in sorted(figure.items()))
     return {resource: each for resource, each in hours if each > 0}
-
-
-def _percentile(waits: dict[int, int], part: float) -> int | None:
-    """Return the shortest wait that at least this part of the jobs did not exceed."""
-    left = math.ceil(part * sum(waits.values()))
-    for wait, count in sorted(waits.items()):
-        if (left := left - count) <= 0:
-            return wait
-    return None
