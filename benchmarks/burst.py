@@ -4,7 +4,7 @@ They are created while it is paused, or the pace of creating them would hide its
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import asdict, dataclass
 
@@ -45,18 +45,22 @@ async def bursts(
 
 
 async def burst(
-    cluster: Cluster, daemon: Daemon, pods: list[Manifest], meanwhile: AbstractAsyncContextManager
+    cluster: Cluster,
+    daemon: Daemon,
+    pods: list[Manifest],
+    meanwhile: AbstractAsyncContextManager,
+    settle: Callable[[Cluster, Daemon], Awaitable[None]] = at_rest,
 ) -> Burst:
     pids = everyone(cluster, daemon)
     await daemon.post("/v1/pause")
     at_creation = cpu_seconds(pids)
     await create_all(cluster.api, pods)
     async with observe_binds(cluster.api) as binds:
-        await at_rest(cluster, daemon)
+        await settle(cluster, daemon)
         async with meanwhile:
             at_resumption, resumed = cpu_seconds(pids), time.monotonic()
             await daemon.post("/v1/resume")
             await until_seen(binds, len(pods), "binds", daemon.check)
         cpu, whole = cpu_seconds(pids, at_resumption), cpu_seconds(pids, at_creation)
-    await at_rest(cluster, daemon)  # its events
+    await settle(cluster, daemon)  # its events
     return Burst(len(pods) / (binds[-1] - resumed), cpu, whole["supervisor"] * 1000 / len(pods))

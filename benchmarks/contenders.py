@@ -37,6 +37,12 @@ class Daemon(Running):
                 self.check()
                 await asyncio.sleep(POLL_SECONDS)
 
+    async def longest_step(self) -> float:
+        """The milliseconds of the loop's longest step in the last minute or two."""
+        async with aiohttp.request("GET", f"http://127.0.0.1:{self.port}/metrics") as reply:
+            text = await reply.text()
+        return 1000 * float(text.partition("\npodyard_longest_step_seconds ")[2].split()[0])
+
     async def post(self, path: str) -> None:
         async with aiohttp.request("POST", f"http://127.0.0.1:{self.port}{path}") as reply:
             reply.raise_for_status()

@@ -9,7 +9,6 @@ from podyard.errors import PodyardError
 
 PATIENCE_SECONDS = 60.0
 POLL_SECONDS = 0.05
-_CALM_CORES = 0.15
 
 
 class Failed(PodyardError):
@@ -28,14 +27,14 @@ async def until_seen(
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def until_calm(pids: Pids, seconds: float = 0.5) -> None:
-    """Until these processes have together used next to no CPU for so long."""
+async def until_calm(pids: Pids, seconds: float = 0.5, cores: float = 0.15) -> None:
+    """Until these processes have together used next to no CPU, or under `cores`, for so long."""
     deadline = time.monotonic() + 5 * PATIENCE_SECONDS
     while True:
         before = cpu_seconds(pids)
         await asyncio.sleep(seconds)
         used = cpu_seconds(pids, before)
-        if sum(used.values()) < _CALM_CORES * seconds:
+        if sum(used.values()) < cores * seconds:
             return
         if time.monotonic() > deadline:
             raise Failed(f"{max(used, key=used.get)} does not come to rest")

@@ -31,12 +31,13 @@ async def measure(plan: Plan, sheet: Sheet) -> None:
             await daemon.until_ready()
             sheet.figure(f"from launch to ready {name}", time.monotonic() - launched, "s")
             await at_rest(cluster, daemon)
+            sheet.figure(f"longest step of the start {name}", await daemon.longest_step(), "ms")
             supervisor = daemon.pids()["supervisor"]
             sheet.figure(f"supervisor at rest {name} (PSS)", processes.pss(supervisor), "MB")
             sites[name] = cluster, daemon
         results = await bursts(plan, sheet, sites, lambda n: job_pods.job_pod(counts[many] + n))
         peak = processes.peak_resident(supervisor)
-        sheet.figure(f"supervisor's peak {many} (resident)", peak, "MB", under=1000)
+        sheet.figure(f"supervisor's peak {many} (resident)", peak, "MB", at_most=500)
         memory = {name: processes.pss(pid) for name, pid in daemon.pids().items()}
         sheet.breakdown(f"MB (PSS) {many}", [memory])
         for name, (cluster, _) in sites.items():

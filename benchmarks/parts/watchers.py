@@ -16,7 +16,7 @@ from benchmarks.burst import burst
 from benchmarks.cluster import Cluster
 from benchmarks.contenders import Daemon, podyard
 from benchmarks.plan import Plan
-from benchmarks.processes import cpu_seconds
+from benchmarks.processes import cpu_seconds, peak_resident
 from benchmarks.sheet import Sheet
 from benchmarks.waiting import Failed, until_calm
 
@@ -91,8 +91,15 @@ async def measure(plan: Plan, sheet: Sheet) -> None:
     sheet.note(f"{plan.nodes:,} nodes have {jobs * campus.PODS_PER_JOB:,} pods in {jobs:,} Jobs.")
     async with campus.campus(plan.nodes) as cluster, podyard(cluster) as daemon:
         await daemon.until_ready()
-        await until_calm(daemon.pids())
+        await _settle(cluster, daemon)
+        sheet.figure("longest step of the start", await daemon.longest_step(), "ms")
         await on(cluster, daemon, plan, sheet)
+        sheet.figure("supervisor's peak", peak_resident(daemon.pids()["supervisor"]), "MB")
+
+
+async def _settle(_: Cluster, daemon: Daemon) -> None:
+    """With so long a line it never rests: forecasts and the pods' conditions go on for minutes."""
+    await until_calm({"supervisor": daemon.pids()["supervisor"]}, seconds=3, cores=0.5)
 
 
 async def on(cluster: Cluster, daemon: Daemon, plan: Plan, sheet: Sheet) -> None:
@@ -115,7 +122,7 @@ async def on(cluster: Cluster, daemon: Daemon, plan: Plan, sheet: Sheet) -> None
         rates: dict[str, list[float]] = {name: [] for name in audiences}
         for number, (_, name) in enumerate(plan.turns(audiences)):
             pods = [workloads.small_pod(number * plan.burst + n) for n in range(plan.burst)]
-            result = await burst(cluster, daemon, pods, callers.watching(audiences[name]))
+            result = await burst(cluster, daemon, pods, callers.watching(audiences[name]), _settle)
             rates[name].append(result.rate)
             sheet.run(name, result.rate, f"{len(pods):,} new pods at {result.rate:,.0f} a second")
     alone = median(rates.pop("nobody"))
