@@ -2,8 +2,10 @@
 
 import difflib
 import ipaddress
+import math
 import time
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -34,7 +36,12 @@ def counted(count: int, noun: str) -> str:
 
 def timestamp(seconds: float | None = None) -> str:
     """Return a time as Kubernetes writes it, from seconds since 1970 or else from the clock."""
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+    return _timestamp(math.floor(time.time() if seconds is None else seconds))
+
+
+@lru_cache(maxsize=1024)
+def _timestamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
 
 
 def is_loopback(host: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import prometheus_client as prometheus
 from aiohttp import web
@@ -11,11 +12,19 @@ from podyard.broker import worker_registry
 from podyard.broker.connection import RedisDown
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.logs import Log
+from podyard.tasks import in_thread
 from podyard.workers.pool import Pool
 
 log = Log(__name__)
 
 prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+class _Collected(NamedTuple):
+    metrics: list[prometheus.Metric]
+
+    def collect(self) -> Iterable[prometheus.Metric]:
+        return self.metrics
 
 
 class Health(Component):
@@ -46,7 +55,9 @@ class Health(Component):
         if not self._context.dispatcher.problem:
             with suppress(RedisDown):
                 self._worker_counts = await self._context.broker.run(worker_registry.counts)
-        body = prometheus.generate_latest() + prometheus.generate_latest(self)
+        # Many shares make thousands of series, which take far longer to write than to read.
+        read = _Collected([*prometheus.REGISTRY.collect(), *self.collect()])
+        body = await in_thread(lambda: prometheus.generate_latest(read))
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
 
     def collect(self) -> Iterable[prometheus.Metric]:

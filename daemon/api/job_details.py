@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 
 from podyard.broker.connection import RedisDown
 from podyard.daemon.api.explain import global_reasons
+from podyard.daemon.api.explanations import Explanations
 from podyard.daemon.api.stepping import Stepper
 from podyard.daemon.controllers.jobs.archive import Archive
 from podyard.daemon.controllers.jobs.index import MERGED
@@ -29,10 +30,11 @@ from podyard.history import jobs, outcomes
 from podyard.kube.errors import ApiError
 from podyard.model.job_status import FirstFailure, JobEvent, JobRecord, JobStatus, Member
 from podyard.model.workload import GANG, POD
-from podyard.scheduler.values.job_explanation import Blocker
+from podyard.scheduler.values.job_explanation import Blocker, JobExplanation
 
 _USUAL_PAGE, _LARGEST_PAGE = 200, 1000
 _AHEAD_NAMED = 5
+_BEING_WORKED_OUT = "the details are being worked out, and will show when this page refreshes"
 
 
 class JobDetail(JobStatus, frozen=True, kw_only=True):
@@ -71,21 +73,31 @@ class JobDetails(Component):
     ) -> None:
         self._context, self._model, self._archive, self._monitor = context, model, archive, monitor
         self._view, self._stepper = context.scheduler.view, Stepper(context)
+        self._explanations = Explanations(context, self._stepper)
 
     def routes(self) -> Iterable[web.RouteDef]:
         """Return the route of one job."""
         return [web.get("/v1/jobs/{namespace}/{name}", self._get)]
 
     async def detail(
-        self, name: JobName, limit: int = _USUAL_PAGE, after: str = "", *, explain: bool = True
+        self,
+        name: JobName,
+        limit: int = _USUAL_PAGE,
+        after: str = "",
+        *,
+        explain: bool = True,
+        recent: bool = False,
     ) -> JobDetail:
-        """Return the job, with a page of its members. Raises Refused if there is none."""
+        """Return the job, with a page of its members. Raises Refused if there is none.
+
+        With `recent`, the explanation may be an earlier one, or be left for a later call.
+        """
         listing = await self._model.listing()
         job = await self._find(name)
         if job and not job.end:
             detail = _detail(self._in_memory(listing, job))
             if explain:
-                detail = await self._explained(detail, listing, job)
+                detail = await self._explained(detail, listing, job, recent)
         else:
             detail = _detail(await self._ended(name, listing, job))
         if detail.first_failure and explain:
@@ -148,12 +160,18 @@ class JobDetails(Component):
             await model.catch_up()
         return self._tracked(name, (*model.index.named(*names), *self._archive.unsaved(*names)))
 
-    async def _explained(self, detail: JobDetail, listing: Listing, job: TrackedJob) -> JobDetail:
+    async def _explained(
+        self, detail: JobDetail, listing: Listing, job: TrackedJob, recent: bool
+    ) -> JobDetail:
         pods = itertools.chain(job.waiting, job.held)
         pod = next(filter(None, map(self._view.pending.get, itertools.islice(pods, 100))), None)
         if pod is None:
             return replace(detail, message=_without_waiting_pods(detail))
-        why = await self._stepper.run(self._view.explain_job(pod))
+        why: JobExplanation | None
+        if not recent:
+            why = await self._stepper.run(self._view.explain_job(pod))
+        elif not (why := await self._explanations.recent(pod)):
+            return replace(detail, facts=(_BEING_WORKED_OUT, *global_reasons(self._context)))
         last = min((detail.position or 1) - 1, len(listing.line))
         before = (each for each in listing.line[max(last - _AHEAD_NAMED, 0) : last] if each.waiting)
         return replace(

@@ -43,5 +43,5 @@ class JobsPage(Page):
         path, query = request.match_info, request.query
         kind, uid = query.get("kind", "").lower(), query.get("uid", "")
         name = JobName(path["namespace"], path["name"], kind, uid)
-        job = await self._details.detail(name, _PODS_SHOWN, Frame(request).after)
+        job = await self._details.detail(name, _PODS_SHOWN, Frame(request).after, recent=True)
         return await self._show(request, "job.html", {"job": job})

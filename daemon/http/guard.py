@@ -22,6 +22,7 @@ from podyard.daemon.http.rights import PRINCIPAL, Principal, is_for_users
 from podyard.daemon.http.users import ClusterUser
 from podyard.logs import Log
 from podyard.model.kinds import NAMESPACES
+from podyard.model.pod import Pod
 from podyard.scheduler.values.share_tree import ShareTree
 from podyard.tasks import in_thread
 
@@ -29,6 +30,7 @@ log = Log(__name__)
 
 _READING = ("GET", "HEAD")
 _LONG_CALL_SECONDS = 5.0  # after which a user's rights are checked again before the reply
+_LARGE_REPLY = 200_000  # bytes; a smaller one is redacted sooner than a busy loop lets a thread run
 _OUR_PREFIX = "podyard"  # of annotations, which sentences name too
 
 
@@ -50,7 +52,9 @@ class Guard:
         self._covered: dict[str, set[str]] = {}  # by share: its namespaces, and its children's
         self._tree: ShareTree | None = None  # from which that was worked out,
         self._mapped = 0  # and for how many namespaces
+        self._own_pods: dict[str, str] = {}  # by UID: the names of those in namespace podyard
         if reviewer:
+            context.pods.subscribe(self._pod_changed, self._pod_gone)
             namespaces = context.informers[NAMESPACES.name]
             namespaces.subscribe(lambda each: self._namespaces.add(each.name), lambda _: None)
 
@@ -89,6 +93,13 @@ class Guard:
         """Fail a route that begins to send to a user by itself, where nothing could redact it."""
         if asyncio.current_task() in self._unredacted:
             raise RuntimeError(f"{request.path} must return its reply, not send it")
+
+    def _pod_changed(self, pod: Pod) -> None:
+        if pod.namespace == _OUR_PREFIX:
+            self._own_pods[pod.uid] = pod.name
+
+    def _pod_gone(self, pod: Pod) -> None:
+        self._own_pods.pop(pod.uid, None)
 
     async def _identify(self, request: web.Request, group: RouteGroup) -> Principal:
         self._clients.require_current(request)
@@ -133,24 +144,31 @@ class Guard:
 
     async def _redact(self, reply: web.StreamResponse, user: ClusterUser) -> None:
         if isinstance(reply, Deferred):
-            reply.value = await self._redacted(reply.value, user)
+            reply.value = await self._redacted(reply.value, reply.size, user)
         elif isinstance(reply, web.Response) and reply.content_type == "application/json":
-            value = msgspec.json.decode(reply.text or "")
-            reply.body = msgspec.json.encode(await self._redacted(value, user))
+            text = reply.text or ""
+            shown = await self._redacted(msgspec.json.decode(text), len(text), user)
+            reply.body = msgspec.json.encode(shown)
         elif not await user.sees_everything():
             raise Refused(403, "this reply is only for those who may see every namespace")
 
-    async def _redacted(self, value: object, user: ClusterUser) -> object:
+    async def _redacted(self, value: object, size: int, user: ClusterUser) -> object:
         """Walk the value twice: to learn which namespaces to review, and to hide those denied."""
+
+        async def apply(redaction: Redaction) -> object:
+            if size > _LARGE_REPLY:
+                return await in_thread(lambda: redaction.apply(value))
+            return redaction.apply(value)
+
         owners = self._owners()
         survey = Redaction(owners, None, None)
-        await in_thread(lambda: survey.apply(value))
+        await apply(survey)
         logs = await user.with_logs(survey.with_logs)
         everything = await user.sees_everything()
         redaction = Redaction(
             owners, None if everything else await user.visible(survey.mentioned), logs
         )
-        shown = await in_thread(lambda: redaction.apply(value))
+        shown = await apply(redaction)
         if shown is HIDDEN:
             raise Refused(403, "this belongs to another group")
         return shown
@@ -168,8 +186,7 @@ class Guard:
         def names_object(namespace: str, name: str) -> bool:
             if namespace != _OUR_PREFIX:
                 return True
-            pods = list(context.pods.items.values())
-            return any(pod.namespace == namespace and pod.name.startswith(name) for pod in pods)
+            return any(own.startswith(name) for own in list(self._own_pods.values()))
 
         return Owners(self._namespaces, self._covered, names_object)
 

@@ -30,6 +30,8 @@ _MENTION = re.compile(
     r"|(?P<kind>[Nn]amespace|[Ss]hare) (?P<group>[\w.:-]*\w)(?![\w/]|[.:-]+\w))"
 )
 _REPEATS = re.compile(rf"{ANOTHER_JOB}(?:(?:,| and) {ANOTHER_JOB})+")
+_NAMING = ("reservedFor", "users")  # the fields in which even one word may name an owner
+_NUMBERS_AND_NULL = frozenset((int, float, bool, type(None)))
 _NO_LOGS = "you may not get pods/log in this namespace"
 
 
@@ -51,6 +53,7 @@ class Redaction:
         self._owners, self._visible, self._logs = owners, visible, logs
         self.mentioned: set[str] = set()
         self.with_logs: set[str] = set()
+        self._texts: dict[str, str] = {}  # as redacted, since many rows say the same
 
     def apply(self, value: Any, field: str = "", namespace: str | None = None) -> Any:
         """Return what may be shown of a field's value, in an object of the namespace."""
@@ -78,9 +81,14 @@ class Redaction:
         # A program's last words are in its own pod's status, and may hold any path or image.
         is_outcome = namespace and ("exitCode" in fields or fields.get("kind") == "badPod")
         verbatim = ("user", "logs", "message") if is_outcome else ("user", "logs")
-        shown = {}
+        shown = dict(fields)
         for name, value in fields.items():
-            kept = value if name in verbatim else self.apply(value, name, namespace)
+            kind = type(value)
+            if kind in _NUMBERS_AND_NULL or name in verbatim:
+                continue
+            if kind is str and name not in _NAMING and " " not in value and "/" not in value:
+                continue  # most fields are one word, and a page has thousands
+            kept = self.apply(value, name, namespace)
             shown[name] = None if kept is HIDDEN else kept
         if fields.get("logs") is not None and not self._may_read_logs(namespace):
             shown |= {"logs": None, "logsError": _NO_LOGS}
@@ -102,7 +110,10 @@ class Redaction:
     def _text(self, text: str) -> str:
         if "/" not in text and " " not in text:
             return text
-        return _REPEATS.sub("jobs of other groups", _MENTION.sub(self._mention, text))
+        if text not in self._texts:
+            hidden = _MENTION.sub(self._mention, text)
+            self._texts[text] = _REPEATS.sub("jobs of other groups", hidden)
+        return self._texts[text]
 
     def _mention(self, found: re.Match[str]) -> str:
         owners = self._owners

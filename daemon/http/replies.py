@@ -33,7 +33,8 @@ class Deferred(web.Response):
 
     def __init__(self, value: object, render: Callable[[Any], Awaitable[web.Response]]) -> None:
         super().__init__()
-        self.value, self.render = msgspec.json.decode(msgspec.json.encode(value)), render
+        json = msgspec.json.encode(value)
+        self.value, self.size, self.render = msgspec.json.decode(json), len(json), render
 
 
 def as_json(value: object, status: int = 200) -> web.Response:

@@ -12,7 +12,7 @@ from podyard.kube.reviews import UserInfo
 from podyard.model.kinds import NAMESPACES
 from podyard.model.names import DNS_LABEL
 
-_DENIALS_PER_SECOND = 5  # that one user's lists may have reviewed again
+_DENIALS_PER_SECOND = 2  # that one user's lists may have reviewed again
 _OLDEST_DENIAL = 300.0
 _SEARCHED_AT_ONCE = 32
 

@@ -9,7 +9,17 @@ from msgspec import field
 
 from podyard.model.decoding import decode
 from podyard.model.lifetime import LONGEST
-from podyard.model.meta import Condition, Labels, Metadata, Owner, Value, Wire, epoch_seconds
+from podyard.model.meta import (
+    Condition,
+    Labels,
+    Metadata,
+    Owner,
+    Value,
+    Wire,
+    epoch_seconds,
+    shared,
+    shared_labels,
+)
 
 # The controller adds the first of each pair as soon as the result is settled, and the second once
 # the last pod has gone.
@@ -163,17 +173,17 @@ def decode_job(json: bytes | msgspec.Raw) -> Job:
     # The controller makes a Job's first pods before it writes the start time.
     started = status.start_time or created
     return Job(
-        uid=metadata.uid,
+        uid=shared(metadata.uid),
         namespace=intern(metadata.namespace),
-        name=metadata.name,
+        name=shared(metadata.name),
         version=metadata.version,
         seconds=None if spec.suspend or seconds is None else min(seconds, LONGEST),
         started=epoch_seconds(started) if started else None,
         created=epoch_seconds(created) if created else 0.0,
-        labels=metadata.labels,
-        annotations={
-            k: v for k, v in metadata.annotations.items() if k.startswith(_KEPT_ANNOTATIONS)
-        },
+        labels=shared_labels(metadata.labels),
+        annotations=shared_labels(
+            {k: v for k, v in metadata.annotations.items() if k.startswith(_KEPT_ANNOTATIONS)}
+        ),
         controller=metadata.controller,
         scheduler=intern(spec.template.spec.scheduler_name),
         parallelism=spec.parallelism,

@@ -68,6 +68,7 @@ def to_capacity(resource: str, quantity: Quantity) -> int:
     return max(0, min(to_amount(resource, quantity), MOST))
 
 
+@lru_cache(maxsize=1024, typed=True)
 def show_amount(resource: str, amount: int) -> str:
     """Return the shortest exact spelling of an amount."""
     if resource == "cpu":

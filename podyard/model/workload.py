@@ -9,7 +9,7 @@ from functools import lru_cache
 from podyard.model.gang import Membership
 from podyard.model.job import Job
 from podyard.model.lifetime import DASK_LABEL
-from podyard.model.meta import Labels, Owner, Value
+from podyard.model.meta import Labels, Owner, Value, shared
 
 SHARE = "podyard/share"  # a label; the rest are annotations
 USER = "podyard/user"
@@ -88,9 +88,9 @@ def workload_of(
         marks = _marks_in(job.labels, job.annotations) | marks
     if not marks:
         plain = Workload(namespace, kind, name, uid, submitted)
-        return _shared(plain) if controller or gang else plain
+        return shared(plain) if controller or gang else plain
     nice = marks.get(NICE, "")
-    return _shared(
+    return shared(
         Workload(
             namespace,
             kind,
@@ -99,7 +99,7 @@ def workload_of(
             submitted,
             share=marks.get(SHARE, ""),
             queue=next((marks[key] for key in QUEUE_KEYS if key in marks), ""),
-            user=marks.get(USER, ""),
+            user=shared(marks.get(USER, "")),
             preemptible=marks.get(PREEMPTIBLE, "").lower() != "false",
             movable=marks.get(MOVABLE, "").lower() == "true",
             hold=HOLD in marks,
@@ -129,8 +129,3 @@ def _marks_in(labels: Labels, annotations: Labels) -> dict[str, str]:
         return {}
     both = {**annotations, **labels}
     return {key: both[key].strip()[:_LONGEST_NAME] for key in MARKS.intersection(both)}
-
-
-@lru_cache(maxsize=1024)
-def _shared(workload: Workload) -> Workload:
-    return workload

@@ -26,7 +26,7 @@ from podyard.text import timestamp
 _GATHER_SECONDS = 0.5
 _TIDY_SECONDS = 60.0
 _YOUNG_POD_SECONDS = 10.0  # many a lone pod ends sooner, and so is written only once
-_BATCH = 200
+_BATCH = 100
 _MAX_UNSAVED = 100_000  # past this the oldest ends are dropped
 _STANDBY_SECONDS = 600.0  # for which a standby keeps an end, in case the leader has not saved it
 

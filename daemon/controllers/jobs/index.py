@@ -10,6 +10,7 @@ from podyard.daemon.controllers.jobs.tracked import End, TrackedJob
 from podyard.model.devices.claims import ResourceClaim
 from podyard.model.job import Job
 from podyard.model.job_status import CANCELLED
+from podyard.model.meta import shared
 from podyard.model.pod import Pod
 from podyard.model.workload import POD, Workload, workload_of_job
 from podyard.scheduler.view import SchedulerView
@@ -34,7 +35,7 @@ class JobIndex:
         self.on_begin: Callable[[TrackedJob], None] = lambda job: None
         self.on_change: Callable[[TrackedJob], None] = lambda job: None  # an end is one too
         self._view, self._settings = view, settings
-        self._inbox: deque[_Change] = deque()
+        self._inbox: deque[Pod | Job | _Change] = deque()  # an object stands for its change
         self._jobs: dict[str, TrackedJob] = {}  # by key
         self._named: dict[tuple[str, str], tuple[TrackedJob, ...]] = {}
         self._holder: dict[str, TrackedJob] = {}  # by the UID of a pod or a Job
@@ -64,7 +65,7 @@ class JobIndex:
         view, uid = self._view, pod.uid
         pod = view.pending.get(uid) or view.bound.get(uid) or pod
         if uid in self._holder or self._is_ours(pod) or uid in view.extender_pods:
-            self._inbox.append(partial(self._set_pod, pod))
+            self._inbox.append(pod)
             if pod.shape.devices:  # at a start, its claims and their devices may be read after it
                 self._inbox.append(partial(self._derive_again, uid))
 
@@ -74,7 +75,7 @@ class JobIndex:
 
     def job_changed(self, job: Job) -> None:
         """Queue the latest state of a Job."""
-        self._inbox.append(partial(self._set_job, job))
+        self._inbox.append(job)
 
     def job_gone(self, job: Job) -> None:
         """Queue the deletion of a Job."""
@@ -88,7 +89,13 @@ class JobIndex:
         """Apply up to so many changes, and return whether none is left."""
         inbox = self._inbox
         for _ in range(min(most, len(inbox))):
-            inbox.popleft()(now)
+            change = inbox.popleft()
+            if isinstance(change, Pod):
+                self._set_pod(change, now)
+            elif isinstance(change, Job):
+                self._set_job(change, now)
+            else:
+                change(now)
         while most and not inbox and self._settling:
             job, due = next(iter(self._settling.items()))
             if due > now:
@@ -179,7 +186,7 @@ class JobIndex:
 
     def _job_for(self, workload: Workload, is_live: bool) -> TrackedJob:
         """Return the job to which a new pod or Job belongs."""
-        key = f"{workload.namespace}/{workload.uid}"
+        key = shared(f"{workload.namespace}/{workload.uid}")
         job = self._jobs.get(key)
         if job and job.end and is_live:
             was_stated = job.jobs or job.end.state == CANCELLED

@@ -17,8 +17,9 @@ from podyard.scheduler.view import SchedulerView
 
 SORTS = ("name", "user", "share", "pods", "gpus", "age")
 
-_JOBS_IN_A_STEP, _KEYS_IN_A_STEP = 1000, 10_000
-_ROW_SECONDS = 1.0  # for which a row is used again, if its job has not changed
+_JOBS_IN_A_STEP, _KEYS_IN_A_STEP, _SEARCHES_KEPT = 1000, 5000, 64
+# For how long a row is used again if its job has not changed: longer where more people watch.
+_LEAST_ROW_SECONDS, _MOST_ROW_SECONDS, _ROW_SECONDS_PER_JOB = 1.0, 10.0, 0.0005
 _ENDED = len(LIVE_STATES)
 
 
@@ -48,11 +49,15 @@ class Listing:
         self._owner_codes: dict[tuple[str, str, str], int] = {}
         self._distinct_owners: list[Owner] = []
         self._sorted: dict[str, NDArray[np.intp]] = {}
+        self._searches: dict[str, NDArray[np.bool_]] = {}
         self._positions: dict[TrackedJob, int] = {}
+        self._row_seconds = _LEAST_ROW_SECONDS
         self._rows: dict[TrackedJob, tuple[int, float, JobStatus]] = {}
 
     def fill(self, jobs: list[TrackedJob]) -> Steps[None]:
         """Put these jobs in order."""
+        lasts = max(len(jobs) * _ROW_SECONDS_PER_JOB, _LEAST_ROW_SECONDS)
+        self._row_seconds = min(lasts, _MOST_ROW_SECONDS)
         waiting = ((job, job.waiting.values()) for job in jobs if job.waiting)
         self.line = line = yield from self._view.in_order(waiting)
         self._positions = dict(zip(line, itertools.count(1)))
@@ -113,14 +118,16 @@ class Listing:
         states, order = np.array(self._states), np.arange(len(self.jobs))
         matches = states == LIVE_STATES.index(state) if state else states != _ENDED
         matches &= self._owned(wanted)
+        if search:
+            matches &= self._named(search)
         if sort:
             known = self._sorted[sort.removeprefix("-")]
             order[: len(known)] = known[::-1] if sort.startswith("-") else known
-        offsets, names = np.flatnonzero(matches[order][offset:]) + offset, self._names
+        offsets = np.flatnonzero(matches[order][offset:]) + offset
         for at in range(0, len(offsets), _JOBS_IN_A_STEP):
             some = offsets[at : at + _JOBS_IN_A_STEP]
             pairs = zip(some.tolist(), order[some].tolist(), strict=True)
-            yield from ((own, self.jobs[index]) for own, index in pairs if search in names[index])
+            yield from ((own, self.jobs[index]) for own, index in pairs)
 
     def position(self, job: TrackedJob) -> int | None:
         """Return its place in the line. One that has only just joined is taken to be last."""
@@ -131,10 +138,19 @@ class Listing:
     def row(self, job: TrackedJob, now: float) -> JobStatus:
         """Return the job's row."""
         revision, made, row = self._rows.get(job) or (-1, 0.0, None)
-        if row is None or revision != job.revision or now - made > _ROW_SECONDS:
+        if row is None or revision != job.revision or now - made > self._row_seconds:
             row = rows.row(self._view, job, self.position(job))
             self._rows[job] = job.revision, now, row
         return row
+
+    def _named(self, search: str) -> NDArray[np.bool_]:
+        """Return which jobs have this in their names. Whoever watches asks the same again."""
+        known = self._searches.pop(search, np.zeros(0, np.bool_))
+        more = np.array([search in name for name in self._names[len(known) :]], np.bool_)
+        if len(self._searches) >= _SEARCHES_KEPT:
+            del self._searches[next(iter(self._searches))]
+        found = self._searches[search] = np.concatenate([known, more])
+        return found
 
     def _owned(self, wanted: Callable[[Owner], bool]) -> NDArray[np.bool_]:
         by_owner: NDArray[np.bool_] = np.fromiter(map(wanted, self._distinct_owners), np.bool_)

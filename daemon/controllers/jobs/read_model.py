@@ -16,7 +16,7 @@ from podyard.tasks import Tasks, wait_for_event
 log = Log(__name__)
 
 _GATHER_SECONDS = 0.25
-_CHANGES_IN_A_STEP = 1000
+_CHANGES_IN_A_STEP, _FEW_JOBS = 500, 1000
 _SLICE_SECONDS = 0.005
 # After the jobs are ordered, they are not ordered again for so many times as long as that took.
 _REST_WHEN_ASKED, _REST_UNASKED = 25, 100
@@ -36,6 +36,7 @@ class ReadModel(Component):
         self._newcomers: list[TrackedJob] = []  # since the ordering that is under way began
         self._ordered_at, self._took, self._changes_ordered = 0.0, 0.0, -1
         self._tasks, self._woken = Tasks(), asyncio.Event()
+        self._catching_up = asyncio.Lock()
         self.on_change: Callable[[TrackedJob], None] = lambda job: None
         self._next: Listing | None = None  # the one that is being put in order
         index.on_begin, index.on_change = self._add, self._update
@@ -73,20 +74,21 @@ class ReadModel(Component):
         if not all(informer.synced.is_set() for informer in self._context.informers.values()):
             raise NotYet("the cluster has not been read yet")
         self._context.scheduler.set_time(time.time())
-        while True:
-            try:
-                if self.index.catch_up(time.time(), _CHANGES_IN_A_STEP):
-                    return
-            except Exception:  # it must cost only the job that it is about
-                log.exception("cannot follow a job")
-            await asyncio.sleep(0)
+        async with self._catching_up:  # one step in a round of the loop, however many wait
+            while True:
+                try:
+                    if self.index.catch_up(time.time(), _CHANGES_IN_A_STEP):
+                        return
+                except Exception:  # it must cost only the job that it is about
+                    log.exception("cannot follow a job")
+                await asyncio.sleep(0)
 
     async def listing(self, number: int | None = None) -> Listing:
         """Return the listing with this number if it is still kept, or else the latest."""
         await self.catch_up()
         if kept := next((each for each in self._paged if each.number == number), None):
             return kept
-        quick = self._took < _QUICK_SECONDS and len(self.index.live) <= _CHANGES_IN_A_STEP
+        quick = self._took < _QUICK_SECONDS and len(self.index.live) <= _FEW_JOBS
         if self._listing is None or time.time() - self._ordered_at >= _REST_WHEN_ASKED * self._took:
             ordering = self._reorder()
             if self._listing is None or quick:
