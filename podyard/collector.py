@@ -1,12 +1,16 @@
 """Tunes Python's cycle collector for a process that makes many objects and few cycles."""
 
 import gc
+import math
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _SWEEP_SECONDS = 300
+_LARGE_HEAP = 1_000_000  # blocks; going over more would stop the process for a tenth of a second
+_GROWTH = 1.5
 
 
 def collect_seldom() -> None:
@@ -37,11 +41,24 @@ def collect_by_the_clock() -> None:
 
     A steady process takes hours to reach the raised threshold, and its cycles would pile up
     meanwhile.
+
+    In a large heap, whatever survives one collection is left out of the later ones, so that each
+    is short. All of it is gone over again only when the heap has grown by half.
     """
 
+    def freeze_if_large(phase: str, _: object) -> None:
+        if phase == "stop" and sys.getallocatedblocks() > _LARGE_HEAP:
+            gc.freeze()
+
     def sweep() -> None:
+        least = math.inf
         while True:
             time.sleep(_SWEEP_SECONDS)
+            if sys.getallocatedblocks() > max(_GROWTH * least, _LARGE_HEAP):
+                gc.unfreeze()
+                least = math.inf
             gc.collect()
+            least = min(least, sys.getallocatedblocks())
 
+    gc.callbacks.append(freeze_if_large)
     threading.Thread(target=sweep, name="collector", daemon=True).start()

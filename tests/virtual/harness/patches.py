@@ -262,6 +262,8 @@ def _patch_processes(patch, kernel):
     for tuning in ("set_threshold", "disable", "freeze"):
         patch(gc, tuning, lambda *_: None)
     patch(gc, "collect", lambda *_: 0)
+    patch(gc, "callbacks", [])
+    patch(gc, "unfreeze", lambda: None)
 
 
 def _patch_metrics(patch, kernel):
