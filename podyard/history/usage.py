@@ -166,18 +166,23 @@ def read_day_sums(broker: Broker, days: Sequence[str]) -> list[Sums | None]:
 
 
 def keep_day_sums(
-    broker: Broker, revision: str, days: Sequence[str], add_up: Callable[[str], Sums]
+    broker: Broker,
+    revision: str,
+    days: Sequence[str],
+    add_up: Callable[[Sequence[str]], dict[str, Sums]],
 ) -> None:
     """Store those sums for the days that lack them, unless the totals change meanwhile."""
     key = broker.key(_SUMS)
     kept = set(broker.client.hkeys(key))
+    missing = [day for day in days if day.encode() not in kept]
 
-    def write(day: str, pipe: Any) -> None:
-        pipe.hset(key, day, _encode(list(add_up(day).items())))
+    def write(some: Sequence[str], pipe: Any) -> None:
+        _update(pipe, key, {day: _encode(list(s.items())) for day, s in add_up(some).items()})
 
-    for day in days:
-        if day.encode() not in kept:
-            _write_at(broker, revision, partial(write, day))
+    for at in range(0, len(missing), _KEYS_AT_ONCE):
+        some = missing[at : at + _KEYS_AT_ONCE]
+        if broker.client.exists(*(_day_key(broker, day) for day in some)):
+            _write_at(broker, revision, partial(write, some))
 
 
 def _write_at(broker: Broker, revision: str, write: Callable[[Any], object]) -> None:

@@ -130,15 +130,19 @@ def _of_month(broker: Broker, report: Report, month: str, days: list[str]) -> It
     elif report.of_one_user or "user" in report.by or "job" in report.by:
         yield _of_days(broker, report.checkpoint, days)
     else:
-        for day, found in zip(days, usage.read_day_sums(broker, days), strict=True):
-            yield _over_users(broker, report.checkpoint, day) if found is None else found
+        stored = dict(zip(days, usage.read_day_sums(broker, days), strict=True))
+        yield from filter(None, stored.values())
+        missing = [day for day, sums in stored.items() if sums is None]
+        yield from _over_users(broker, report.checkpoint, missing).values()
 
 
-def _over_users(broker: Broker, checkpoint: Checkpoint, day: str) -> Sums:
-    """Return a day's totals by share and namespace, as if no pod had named a user."""
-    sums: Sums = {}
-    own = _of_days(broker, checkpoint, [day]).items()
-    _add_to(sums, ((Account(each.share, each.namespace, ""), totals) for each, totals in own))
+def _over_users(broker: Broker, checkpoint: Checkpoint, days: Sequence[str]) -> dict[str, Sums]:
+    """Return each day's totals by share and namespace, as if no pod had named a user."""
+    known = {each.id: each for each in checkpoint.ledgers}
+    sums: dict[str, Sums] = {day: {} for day in days}
+    for day, entries in usage.read_days(broker, days):
+        own = ledgers.counted_once(entries, known)
+        _add_to(sums[day], [(Account(a.share, a.namespace, ""), totals) for a, totals in own])
     return sums
 
 
