@@ -54,7 +54,6 @@ class OutOfTime(Component):
 
     async def lead(self) -> None:
         """Mark each pod when it is due. Marking one twice changes nothing."""
-        self._set_timers()
         tasks = Tasks()
         try:
             while True:
@@ -67,6 +66,7 @@ class OutOfTime(Component):
                 await wait_for_event(self._sooner, left)
         finally:
             tasks.cancel()
+            self._set_timers()  # for a later term
 
     async def _mark(self, pod: Pod) -> None:
         path = f"{Target.of(pod).path}/status"

@@ -18,7 +18,7 @@ from podyard.model.salvage import salvage
 
 log = Log(__name__)
 
-_PAGE_SIZE, _PART_SIZE = 1000, 50
+_PAGE_SIZE, _PART_SIZE, _LARGEST_BATCH = 1000, 50, 300
 _PAGE_SECONDS, _READ_SECONDS = 60.0, 1.0
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
@@ -155,14 +155,16 @@ async def watch(
         rest = b""
         async for chunk in reply.content.iter_any():
             *lines, rest = (rest + chunk).split(b"\n")
-            events: list[WatchEvent[T]] = []
-            try:
-                events.extend(_read_line(kind, line) for line in lines if line)
-            except ApiError:
-                yield events  # what came before the fault still counts
-                raise
-            yield events
-            await asyncio.sleep(0)  # a full buffer would otherwise keep the loop to itself
+            for at in range(0, len(lines), _LARGEST_BATCH):
+                events: list[WatchEvent[T]] = []
+                some = filter(None, lines[at : at + _LARGEST_BATCH])
+                try:
+                    events.extend(_read_line(kind, line) for line in some)
+                except ApiError:
+                    yield events  # what came before the fault still counts
+                    raise
+                yield events
+                await asyncio.sleep(0)  # a full buffer would otherwise keep the loop to itself
 
 
 def _read_line(kind: Kind[T], text: bytes) -> WatchEvent[T]:

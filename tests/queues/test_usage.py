@@ -40,12 +40,14 @@ class Leader:
         self.checkpoint = stored or Checkpoint("", Ledger("a", "cluster", NOON, NOON))
         self.meter = Meter(self.checkpoint.ledger, runs, started, BERLIN, account_of)
 
-    def see(self, at, name, cpu="1", *, bound=0, since=None, gone=False, job="", **status):
+    def see(
+        self, at, name, cpu="1", *, bound=0, since=None, gone=False, job="", kind="Job", **status
+    ):
         metadata = {"creationTimestamp": timestamp(NOON + bound * HOUR)}
         if gone:
             metadata["deletionTimestamp"] = timestamp(NOON + at * HOUR)
         if job:
-            owner = {"kind": "Job", "name": job, "uid": job, "controller": True}
+            owner = {"kind": kind, "name": job, "uid": job, "controller": True}
             metadata["ownerReferences"] = [owner]
         state = pod(name, cpu, nodeName="node", metadata=metadata, status=status)
         after = at if since is None else since
@@ -137,6 +139,15 @@ def test_a_job_with_retries_counts_once_and_fails_only_at_its_end(broker, result
     [row] = rows(broker, "job").values()
     assert (row["hours"]["cpu"], row["jobs"], row["failed"]) == (3, 1, failed)
     assert usage.load(broker).started == {}
+
+
+def test_a_workflow_is_remembered_for_a_day_after_its_end_and_then_dropped(broker):
+    leader = Leader(broker)
+    leader.see(1, "step", job="flow", kind="Workflow", phase="Succeeded")
+    for hour, remembered in ((2, 1), (24, 1), (26, 0)):
+        leader.meter.advance(NOON + hour * HOUR)
+        leader.meter.close_jobs(lambda _: "succeeded")
+        assert (len(leader.meter.started), leader.meter.idle) == (remembered, set())
 
 
 def test_a_write_applies_once_and_only_on_the_checkpoint_that_it_began_from(broker):

@@ -236,10 +236,14 @@ class Monitor(Component):
         pods = self._context.pods
         saved_until, stored = await self._read_checkpoint()
         self._stored_version = saved_until
-        for uid in stored.keys() - self._ended_meanwhile:
+        for uid, entry in stored.items():
+            if uid in self._ended_meanwhile:
+                continue
             known, pod = self.watched.get(uid), pods.items.get(uid)
-            if not (known and known.stuck):
-                self.watched[uid] = stored[uid]
+            if known and not (known.trouble or known.stuck or entry.trouble or entry.stuck):
+                self._changes.pop(uid, None)  # ours says the same, and shares the pod's strings
+            elif not (known and known.stuck):
+                self.watched[uid] = entry
                 self._changes.pop(uid, None)
                 self._notify_waiters(uid)
             if pod and has_ended(pod) and uid not in self._ended:

@@ -12,6 +12,7 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.scheduler.values.avoidance import AVOID_SECONDS, AvoidedFor
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, UNSCHEDULABLE
+from podyard.tasks import in_steps
 
 _FAILURES_IN_A_ROW = 5
 _KIND_OF_REASON: dict[str, Kind] = {UNSCHEDULABLE: "unschedulable", SCHEDULER_ERROR: "error"}
@@ -43,8 +44,9 @@ class ProblemNotifier(Component):
         try:
             for node in context.nodes.items.values():
                 self._node_changed(node)
-            for pod in context.pods.items.values():
-                self._pod_changed(pod)
+            async for uid in in_steps(list(context.pods.items)):
+                if pod := context.pods.items.get(uid):
+                    self._pod_changed(pod)
             while True:
                 await asyncio.sleep(review_seconds(stuck_after))
                 now = time.monotonic()

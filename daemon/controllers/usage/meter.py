@@ -5,6 +5,7 @@ each account, however many pods there are. A bind or an end that lies before it 
 refunded back to when it happened.
 """
 
+import heapq
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -40,6 +41,7 @@ _MOST_USERS = 2000  # of one namespace in one day, since a pod may name any
 _MOST_SIZES = 16
 _MOST_UNSAVED_JOBS = 100_000  # past this, use is counted for the account alone
 _REOPENS_SECONDS = 24 * 3600  # for which an owner such as a workflow may go on after a pause
+_NAME_REOPENS_SECONDS = 600  # a gang goes on only with pods that were made before it ended
 _EVICTIONS = ("Evicted", "Preempting", "Terminated", "NodeShutdown", "TerminationByKubelet")
 
 _Figure = Callable[[Totals], Seconds]
@@ -71,7 +73,10 @@ class Meter:
         self._ledger, self._calendar, self._account_of = ledger, calendar, account_of
         self._held: defaultdict[Account, Counter[str]] = defaultdict(Counter)
         self._running: Counter[str] = Counter()  # pods, by their job's key
-        self.idle: set[str] = set(started)  # the keys of started jobs that have no running pod
+        self.idle: set[str] = set(started)  # the keys of jobs with no running pod, to be looked at
+        self._closed: list[
+            tuple[int, str]
+        ] = []  # a heap of the others, by when they may be dropped
         # What is yet to be charged from the start of an earlier day up to `until`, by that start.
         self._backdated: defaultdict[Account, dict[int, Counter[str]]] = defaultdict(dict)
         self._users: defaultdict[str, set[str]] = defaultdict(set)  # of today, by namespace
@@ -116,15 +121,24 @@ class Meter:
 
     def close_jobs(self, state_of_job: Callable[[str], str | None]) -> None:
         """Count the results of the jobs that have ended. A job's state is None if it is gone."""
+        while self._closed and self._closed[0][0] < self.until:
+            key = heapq.heappop(self._closed)[1]
+            if key in self.started and not self._running[key]:
+                self.idle.add(key)
         for key in list(self.idle):
             job = self.started[key]
             if not job.closed and (state := state_of_job(key)) not in LIVE_STATES:
                 job = self._close_job(key, state == FAILED if state else job.failed)
-            is_over = job.job.kind == "Job" or job.last_end < self.until - _REOPENS_SECONDS
-            if job.closed and is_over:
+            if not job.closed:
+                continue
+            self.idle.remove(key)
+            is_only_a_name = key.count("/") > 1
+            due = job.last_end + (_NAME_REOPENS_SECONDS if is_only_a_name else _REOPENS_SECONDS)
+            if job.job.kind == "Job" or due < self.until:
                 del self.started[key], self._running[key]
-                self.idle.remove(key)
                 self.changes.started[key] = None
+            else:
+                heapq.heappush(self._closed, (due, key))
 
     # Pods
 

@@ -54,6 +54,7 @@ def virtual_machine():
         _patch_sockets(patch, kernel)
         _patch_processes(patch, kernel)
         _patch_metrics(patch, kernel)
+        monkeypatch.setattr(gc, "callbacks", [])
         monkeypatch.setattr(root, "handlers", [])
         monkeypatch.setattr(root, "level", root.level)
         monkeypatch.setattr(sys, "argv", sys.argv)
@@ -262,7 +263,6 @@ def _patch_processes(patch, kernel):
     for tuning in ("set_threshold", "disable", "freeze"):
         patch(gc, tuning, lambda *_: None)
     patch(gc, "collect", lambda *_: 0)
-    patch(gc, "callbacks", [])
     patch(gc, "unfreeze", lambda: None)
 
 
