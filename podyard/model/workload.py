@@ -34,7 +34,7 @@ MOST_NICE = 999_999_999
 
 _REPEATERS = ("CronJob", "ScaledJob")  # each Job that these make is a job of its own
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,9}")
-_LONGEST_NAME = 253
+_LONGEST_NAME, _LONGEST_UID = 253, 400
 _NAME_PART = re.compile(r"\w(?:[\w.:-]*\w)?")
 
 
@@ -82,7 +82,8 @@ def workload_of(
     elif gang:
         kind, name, uid = GANG, gang.name, gang.key
     if controller or gang or job:
-        name = _as_one_word(name)
+        kind, name = _as_one_word(kind), _as_one_word(name)
+        uid = uid if gang and kind == GANG else uid[:_LONGEST_UID]
     marks = _marks_in(labels, annotations)
     if job:
         marks = _marks_in(job.labels, job.annotations) | marks
