@@ -314,7 +314,7 @@ def test_lists_review_denied_namespaces_less_often_in_a_large_cluster(kube, prox
         kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"lab-{i}"}})
     daemon = start(threadiness=0).wait_scheduling()
     costs = []
-    for wait in (0, 25, 10):
+    for wait in (0, 70, 10):
         time.sleep(wait)
         before = reviews(proxy)["subjectaccessreviews"]
         assert ask(daemon, "/v1/jobs")[0] == 200
