@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from podyard.daemon.controllers.jobs import rows
 from podyard.daemon.controllers.jobs.tracked import TrackedJob
 from podyard.model.job_status import LIVE_STATES, JobStatus
+from podyard.model.resources import is_gpu
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.view import SchedulerView
 
@@ -175,6 +176,6 @@ def _gpus(job: TrackedJob) -> int:
     total = 0
     for pod in job.live_pods():
         for resource, amount in pod.shape.requests:
-            if resource[-4:] == "/gpu":
+            if is_gpu(resource):
                 total += amount
     return total
