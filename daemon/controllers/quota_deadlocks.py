@@ -42,9 +42,10 @@ class _Incomplete(NamedTuple):
     lacking: int
 
     @property
-    def rank(self) -> tuple[float, ...]:
+    def rank(self) -> tuple[int, float, str]:
         first = self.pods[0]
-        return -first.priority, first.workload.submitted, min(pod.version for pod in self.pods)
+        # Ages are whole seconds. A version would not settle a tie, since every write changes it.
+        return -first.priority, first.workload.submitted, self.gang.key
 
 
 class QuotaDeadlocks(Component):

@@ -8,8 +8,9 @@ from tests.other_user import STRANGER, needs_root
 
 # It imports first, since the other user may be unable to read the installation.
 _VISIT = """
-import asyncio, encodings.idna, json, os, socket, sys
+import asyncio, concurrent.futures.thread, encodings.idna, json, os, socket, sys
 from podyard.connection import Connection
+from podyard.kube import credentials
 from podyard.peers import planner
 from podyard.settings.planners import PlannerTls
 

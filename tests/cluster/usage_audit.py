@@ -14,9 +14,10 @@ def _moment(text):
 class Times(NamedTuple):
     """What one version of a pod records of its bind, its containers' end and its deletion."""
 
-    bound: float
-    finished: float | None
-    deleted: float | None
+    # They are kept as text, since some tests write times that Python cannot hold.
+    bound: str
+    finished: str
+    deleted: str | None
 
     @classmethod
     def of(cls, pod):
@@ -26,9 +27,9 @@ class Times(NamedTuple):
         changed = {c["type"]: c.get("lastTransitionTime") for c in status.get("conditions", ())}
         ends = [c["state"].get("terminated", {}) for c in status.get("containerStatuses", ())]
         return cls(
-            _moment(changed.get("PodScheduled") or metadata["creationTimestamp"]),
-            _moment(max((end.get("finishedAt") or "" for end in ends), default="")),
-            _moment(metadata.get("deletionTimestamp")),
+            changed.get("PodScheduled") or metadata["creationTimestamp"],
+            max((end.get("finishedAt") or "" for end in ends), default=""),
+            metadata.get("deletionTimestamp"),
         )
 
 
@@ -40,11 +41,11 @@ def add_up(history, since, until):
             if pod.requests:
                 lives.setdefault(pod.uid, pod)
             if change == "DELETED" or not pod.requests:
-                recorded = pod.times.finished or pod.times.deleted or seen
+                recorded = _moment(pod.times.finished or pod.times.deleted) or seen
                 ends.setdefault(pod.uid, min(recorded, int(seen)))
     used = Counter()
     for uid, pod in lives.items():
-        seconds = min(ends.get(uid, until), until) - max(pod.times.bound, since)
+        seconds = min(ends.get(uid, until), until) - max(_moment(pod.times.bound), since)
         for resource in ("cpu", "pods"):
             used[pod.namespace, resource] += float(pod.requests[resource]) * max(seconds, 0)
     return used
