@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from podyard.model.meta import Value
 from podyard.scheduler.filters import registry
 from podyard.scheduler.filters.filter import Filter, FilterChain
+from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.values.events import GrantsChanged, ObjectChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
 from tests.builders import node, pod
@@ -252,3 +253,22 @@ def test_a_throttle_ends_a_nomination_only_before_its_victims_leave(victim, meta
     settle(scheduler)
     ((uid, allocation),) = scheduler.view.allocations.items()
     assert (uid, allocation.kind) == ("other" if victim == "running" else "high", "bind")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"metadata": {"namespace": "throttled"}},
+        {"metadata": {"annotations": {"podyard/hold": "yes"}}},
+        {"schedulingGates": [{"name": "later"}]},
+    ],
+    ids=["throttled", "held", "gated"],
+)
+def test_freed_capacity_is_not_offered_to_pods_that_wait_for_something_else(fields):
+    running = pod("running", "2", nodeName="node")
+    crowd = [pod(f"crowd-{n}", f"{n + 1}m", **fields) for n in range(50)]
+    scheduler = scheduler_with([node()], [running, *crowd, pod("next", "4")])
+    scheduler._cluster.index(StuckBinds).throttle("throttled", on=True)
+    assert not settle(scheduler)
+    scheduler.forget(running)
+    assert [each.pod.name for each in scheduler.schedule_one()] == ["next"]

@@ -30,11 +30,13 @@ from podyard.scheduler.state.time_limits import job_deadline, stated_end
 from podyard.scheduler.values.events import CapacityFreed, Event
 from podyard.scheduler.values.reservation import Obstacle
 from podyard.scheduler.values.share_tree import Cap
+from podyard.scheduler.values.unschedulable import GATED, HELD, THROTTLED, WAITING_FOR_JOB
 
 _MOST_NODES, _MOST_KINDS = 128, 16  # with more freed nodes, or kinds of them, the test is rougher
 _AGE_TERMS = 3  # the last terms of a rank, before which a time limit counts
 _EXEMPT = -1  # as a position: no reservation is known to bind the class
 _ROUNDING = 1 + 1e-9
+_NOT_FOR_CAPACITY = {GATED, HELD, THROTTLED, WAITING_FOR_JOB}  # reasons that no pod's end can lift
 
 
 @dataclass(eq=False)
@@ -115,6 +117,8 @@ class ParkedClasses:
         self._untried[row] = False
         columns, now = self.columns, cluster.now
         columns["parked"][row], columns["pool"][row] = not unit.impediment, pool.code
+        why = class_.why if (class_ := self._queue.parked.get(known.key)) else None
+        columns["wants capacity"][row] = not (why and why.reason in _NOT_FOR_CAPACITY)
         columns["need"][row] = unit.need if lacks_nodes else 1  # or it may hold some room already
         columns["lacks nodes"][row] = lacks_nodes and bool(pool.nodes.any())
         columns["limit"][row] = min(stated_end(cluster, pod, now) for pod in unit.pods) - now
@@ -287,7 +291,7 @@ class ParkedClasses:
         self.follow_queue()
         if self.by_key:
             self._offered.update(nodes)
-            self._untried = self.columns["parked"] > 0
+            self._untried = (self.columns["parked"] > 0) & (self.columns["wants capacity"] > 0)
 
     def requeue_all(self) -> None:
         """Requeue every class, which leaves none to offer capacity to."""
