@@ -1,6 +1,6 @@
 """Which running pods may be moved, and what their replacements will ask for."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,15 +8,19 @@ from msgspec.structs import replace
 from podyard.model.devices.needs import imagined
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
-from podyard.model.shape import Shape
+from podyard.scheduler.filters import reservations
 from podyard.scheduler.filters.registry import NODE_SELECTION
 from podyard.scheduler.search.victims.budgets import DisruptionBudgets
 from podyard.scheduler.search.victims.cost import Owned, is_slow
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.devices.amounts import DeviceAmounts
 from podyard.scheduler.state.moves import Moves
-from podyard.scheduler.state.node_table import MOST
+from podyard.scheduler.state.node_table import MOST, Column
+from podyard.scheduler.state.scope import DEFAULT_SCOPE
 from podyard.scheduler.state.time_limits import job_of
+
+# Nobody can tell when a replacement will start, and so whether it would end in time to backfill.
+SCOPE = DEFAULT_SCOPE.without_backfill()
 
 _KEEP_THEIR_REPLICAS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 _PLENTY = 2**20
@@ -29,7 +33,7 @@ class Movable:
         """With `unmarked_too`, every pod is taken to be marked, which is only for advice."""
         self._cluster, self._priority, self._unmarked_too = cluster, waiting.priority, unmarked_too
         self._budgets = DisruptionBudgets(cluster, strict=True)
-        self._room: dict[Shape, int] = {}
+        self._room: dict[Hashable, tuple[int, Column, Mapping[str, int]]] = {}
 
     def on(self, node: str) -> Iterator[Pod]:
         """Yield the node's pods that could each be moved, if it had another place."""
@@ -53,14 +57,24 @@ class Movable:
         )
 
     def room_for(self, pod: Pod) -> int:
-        """Return at most how many pods of this shape the free capacity would hold."""
-        if pod.shape not in self._room:
-            table = self._cluster.table
-            copies = np.where(NODE_SELECTION.rejected_nodes(self._cluster, pod), 0, _PLENTY)
-            for resource, amount in pod.shape.requests:
-                copies = np.minimum(copies, table.free(resource) // min(amount, MOST + 1))
-            self._room[pod.shape] = int(copies.clip(0).sum())
-        return self._room[pod.shape]
+        """Return at most how many pods like this one the other nodes have room for."""
+        cluster = self._cluster
+        key = pod.shape, tuple(each.key for each in reservations.honoured(cluster, pod))
+        if key not in self._room:
+            copies = _copies(cluster, pod)
+            self._room[key] = int(copies.sum()), copies, cluster.table.row_of
+        total, copies, row_of = self._room[key]
+        return total - int(copies[row_of[pod.node]]) if pod.node in row_of else total
+
+
+def _copies(cluster: Cluster, pod: Pod) -> Column:
+    """Return at most how many pods like this one each node would take."""
+    copies = np.where(NODE_SELECTION.rejected_nodes(cluster, pod), 0, _PLENTY)
+    for resource, amount in pod.shape.requests:
+        copies = np.minimum(copies, cluster.table.free(resource) // min(amount, MOST + 1))
+    if (spare := reservations.spare_copies(cluster, pod, SCOPE)) is not None:
+        copies = np.minimum(copies, spare.clip(0, _PLENTY).astype(np.int64))
+    return copies.clip(0)
 
 
 def is_made_again(cluster: Cluster, pod: Pod) -> bool:

@@ -20,9 +20,9 @@ from podyard.scheduler.filters.reservations import honoured
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import bounds
-from podyard.scheduler.search.moves.movable import Movable
+from podyard.scheduler.search.moves.movable import SCOPE, Movable
 from podyard.scheduler.search.moves.options import Option, Site, cheapest, options_on
-from podyard.scheduler.search.moves.trial import SCOPE, Rearrangement, try_without
+from podyard.scheduler.search.moves.trial import Rearrangement, try_without
 from podyard.scheduler.search.victims.terminating import Terminating
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex

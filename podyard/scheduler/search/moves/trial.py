@@ -10,18 +10,15 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import later_members, placement
-from podyard.scheduler.search.moves.movable import Movable, is_on_its_way_out, stand_in_for
+from podyard.scheduler.search.moves.movable import SCOPE, Movable, is_on_its_way_out, stand_in_for
 from podyard.scheduler.search.partial_plan import PartialPlan, Places, first_rejected
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.victims.budgets import DisruptionBudgets
 from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.state.cluster import Cluster, Transaction
-from podyard.scheduler.state.scope import DEFAULT_SCOPE
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
-
-SCOPE = DEFAULT_SCOPE.without_backfill()
 
 
 class Rearrangement(NamedTuple):
