@@ -98,7 +98,8 @@ def audit_evictions(pods):
     """Return the victims' names by what came of their eviction, given pod states in order.
 
     An eviction is for the pods that are then nominated to the victim's node. A slow one may come
-    after its nomination has ended, and is then for the last pod that was.
+    after its nomination has ended, and is then for the last pod that was. A victim whose Binding
+    was still on its way shows no node, so it may be for any pod that is nominated.
     """
     nominated, last_nominee, bound, evictions = {}, {}, {}, {}
     for at, pod in enumerate(pods):
@@ -106,14 +107,15 @@ def audit_evictions(pods):
         if pod.node:
             bound.setdefault(pod.uid, (pod.node, at))
         elif pod.nominated:
-            nominated[pod.uid], last_nominee[pod.nominated] = pod.nominated, pod.uid
+            nominated[pod.uid] = pod.nominated
+            last_nominee[pod.nominated] = last_nominee[None] = pod.uid
         if pod.preempted and pod.uid not in evictions:
-            nominees = [uid for uid, node in nominated.items() if node == pod.node]
+            nominees = [uid for uid, node in nominated.items() if pod.node in (node, None)]
             evictions[pod.uid] = pod, at, nominees or [last_nominee.get(pod.node)]
     results = {USEFUL: [], OVERTAKEN: [], WASTED: []}
     for victim, evicted_at, nominees in evictions.values():
         binds = [bound[uid] for uid in nominees if uid in bound]
-        used = any(node == victim.node and at > evicted_at for node, at in binds)
+        used = any(victim.node in (node, None) and at > evicted_at for node, at in binds)
         results[USEFUL if used else OVERTAKEN if binds else WASTED].append(victim.name)
     return results
 

@@ -17,6 +17,8 @@ NOMINATED, EVICTED = state("high", nominated="a"), state("victim", "a", preempte
     [
         ([NOMINATED, EVICTED, EVICTED, state("high", "a")], USEFUL),
         ([NOMINATED, state("other", nominated="a"), EVICTED, state("high", "a")], USEFUL),
+        ([NOMINATED, state("victim", preempted=True), state("high", "a")], USEFUL),
+        ([NOMINATED, state("victim", preempted=True), state("high")], WASTED),
         ([NOMINATED, EVICTED, state("high", "b")], OVERTAKEN),
         ([NOMINATED, state("high", "a"), EVICTED], OVERTAKEN),
         ([NOMINATED, EVICTED, state("high"), state("other", "a")], WASTED),
