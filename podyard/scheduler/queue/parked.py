@@ -71,7 +71,7 @@ class ParkedClasses:
         self.by_key: dict[Hashable, ParkedClass] = {}
         self.revision = 0  # it rises when a class loses a unit, or has a new first one
         self._cluster, self._queue, self._ordering = cluster, queue, ordering
-        self._offered: set[str] = set()  # the freed nodes that may have something left
+        self.offered: set[str] = set()  # the freed nodes that may have something left
         self._holders: list[ParkedClass] = []
         self._clear()
 
@@ -284,18 +284,18 @@ class ParkedClasses:
     @property
     def has_offers(self) -> bool:
         """Return whether freed capacity is yet to be offered to some class."""
-        return bool(self._offered)
+        return bool(self.offered)
 
     def offer(self, nodes: Iterable[str]) -> None:
         """Have the classes that these nodes could now take requeued, each in its turn."""
         self.follow_queue()
         if self.by_key:
-            self._offered.update(nodes)
+            self.offered.update(nodes)
             self._untried = (self.columns["parked"] > 0) & (self.columns["wants capacity"] > 0)
 
     def requeue_all(self) -> None:
         """Requeue every class, which leaves none to offer capacity to."""
-        self._offered.clear()
+        self.offered.clear()
         self._untried[:] = False
         self._queue.requeue_all()
 
@@ -317,7 +317,7 @@ class ParkedClasses:
         self._untried[:] = False
         self._untried[rows] = True
         if not len(rows):
-            self._offered.clear()
+            self.offered.clear()
             return
         best, active = self._next_of(rows), self._queue.first()
         is_contested = active and not self._queue.is_active(best.key)
@@ -329,7 +329,7 @@ class ParkedClasses:
     def _helped(self, rows: Rows) -> Rows:
         """Return the rows that might use an offered node. None that could is left out."""
         cluster = self._cluster
-        nodes = [name for name in self._offered if name in cluster.nodes]
+        nodes = [name for name in self.offered if name in cluster.nodes]
         if not (nodes and len(rows)):
             return rows[:0]
         free = self._free(nodes)

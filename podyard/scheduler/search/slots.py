@@ -104,6 +104,9 @@ class _Search:
         if len(rows) > FEW_NODES:
             yield from profile.refresh(name for name, _ in requests)
             frees = profile.frees_at_each(requests)[rows]
+            if len(rows) > _MOST_NODES:
+                soonest = frees <= np.partition(frees, _MOST_NODES)[_MOST_NODES]
+                rows, frees = rows[soonest], frees[soonest]
             order = np.lexsort((~self._preferred()[rows], frees))[: _MOST_NODES + 1]
             names = [self._table.nodes[row].name for row in rows[order].tolist()]
             nodes = list(zip(frees[order].tolist(), names, strict=True))

@@ -5,7 +5,7 @@ be seen before its node, and a node may go and come back.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -24,6 +24,7 @@ from podyard.scheduler.values.allocation import Allocation, AllocationKind, Gran
 from podyard.scheduler.values.events import GrantsChanged, NominationEnded
 from podyard.scheduler.values.reservation import Forecast
 from podyard.scheduler.values.share_tree import ShareTree
+from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
 
@@ -87,7 +88,7 @@ class Cluster:
         self.events = EventLog()
         self.store = ObjectStore(self.events)
         self._grants: dict[type, Counter[Any]] = defaultdict(Counter)
-        self._indexes: dict[Hashable, Any] = {}
+        self._indexes: dict[Callable[[Cluster], Any], Any] = {}
         self._counters: list[Callable[[Pod, str, int], None]] = []
         self._subscribers: list[Callable[[str, Entry], None]] = []
         self._table: NodeTable | None = None
@@ -139,6 +140,38 @@ class Cluster:
                 self._counters.append(count)
             self._indexes[kind] = index
         return index
+
+    def copy_occupants(self, other: "Cluster", is_wanted: Callable[[Pod], bool]) -> Steps[None]:
+        """Fill this empty cluster with the wanted ones of the pods that another has bound now.
+
+        An index that has a method `copy_from(index)` is copied at once. The others count the pods
+        in the steps that are returned, before the last of which nothing else may be done.
+        """
+        self.bound.update(other.bound)
+        occupants = {node: pods.copy() for node, pods in other.occupants.items()}
+        counting = []
+        for kind, theirs in list(other._indexes.items()):
+            if hasattr(theirs, "copy_from"):
+                self.index(kind).copy_from(theirs)
+            elif hasattr(theirs, "count"):
+                counting.append(self.index(kind).count)
+        self.occupants.update(occupants)
+        self.used.update((node, used.copy()) for node, used in other.used.items())
+        self._table, self._counters = None, [c for c in self._counters if c not in counting]
+
+        def count_pods() -> Steps[None]:
+            for node, pods in occupants.items():
+                for pod in list(pods.values()):
+                    if pod.uid in self.bound and is_wanted(pod):
+                        for count in counting:
+                            count(pod, node, +1)
+                    else:
+                        self.bound.pop(pod.uid, None)
+                        self._count(pod, node, -1)
+                yield
+            self._counters += counting
+
+        return count_pods()
 
     def subscribe(self, call: Callable[[str, Entry], None]) -> None:
         """Call `call(uid, entry before)` after each lasting change to how a pod takes capacity.

@@ -47,6 +47,12 @@ class Evictable:
         ours = pod.scheduler == self._cluster.settings.scheduler_name
         return (ours or self._anyone) and not pod.mirror and pod.uid not in self._placeholders
 
+    def copy_from(self, other: "Evictable") -> None:
+        """Take over the counts of another cluster that has the same occupants."""
+        self._placeholders = other._placeholders.copy()
+        for tier, by_node in other._held.items():
+            self._held[tier] = {node: held.copy() for node, held in by_node.items()}
+
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Follow an occupant that comes or goes."""
         allocation = self._cluster.allocations.get(pod.uid)

@@ -69,6 +69,11 @@ class Owners:
             self.unseen[key] = pod.namespace, pod.controller.name
         return derived
 
+    def keep_age(self, pod: Pod) -> None:
+        """Have a pod that another scheduler has derived keep its job's age when it is set."""
+        if (key := _family_key(pod)) and key not in self._families:
+            self._ages[key] = pod.workload.submitted
+
     def remove_pod(self, uid: str) -> None:
         """Forget a pod."""
         if family := self._family_of.pop(uid, None):

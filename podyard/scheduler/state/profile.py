@@ -10,50 +10,31 @@ which hold any real node's amounts exactly and which no sum overflows.
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, islice
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from podyard.model.job import Job
 from podyard.model.pod import Pod
 from podyard.model.requests import Amounts
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.node_table import MOST, NodeTable
+from podyard.scheduler.state.end_columns import End, EndColumns, Ends, as_float
+from podyard.scheduler.state.end_columns import Floats as Floats
 from podyard.scheduler.state.reservations import FEW_NODES, Reservations
 from podyard.scheduler.state.time_limits import UNKNOWN, expected_end, may_end
 from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.steps import Steps, to_the_end
 
-Floats = NDArray[np.float64]
-
 FAR = 2.0**45
-_PODS_PER_STEP = 1000  # that are put in the columns
+
+
+_by_resource: Callable[[Amounts], dict[str, int]] = lru_cache(1024)(dict)  # shared, to save memory
 
 
 def started_at(end: float) -> float:
     """Return when the pod with no limit began that the profile has ending at this time."""
     return 2 * FAR - end
-
-
-class _Ends:
-    """The pods of one node that can be counted on to end, in the order in which they will."""
-
-    __slots__ = ("_freed", "expires", "pods", "times")
-
-    def __init__(self, ends: list[tuple[float, str, Pod, dict[str, int]]]) -> None:
-        self.times = [each[0] for each in ends]
-        self.pods = [(each[2], each[3]) for each in ends]  # each with its requests
-        self.expires = self.times[0] if ends else math.inf  # after this, a pod has overrun
-        self._freed: dict[str, list[int]] = {}
-
-    def freed(self, resource: str) -> list[int]:
-        """Return how much of the resource is freed by the first 0, 1, 2... pods."""
-        if (freed := self._freed.get(resource)) is None:
-            amounts = [requests.get(resource, 0) for _, requests in self.pods]
-            freed = self._freed[resource] = list(accumulate(amounts, initial=0))
-        return freed
 
 
 class AvailabilityProfile:
@@ -62,20 +43,24 @@ class AvailabilityProfile:
     def __init__(self, cluster: Cluster) -> None:
         self.revision = 0  # it rises when an end changes though no pod comes or goes
         self._cluster = cluster
-        self._of_pod: dict[str, tuple[float, str, Pod, dict[str, int]]] = {}
-        self._of_node: dict[str, _Ends] = {}
+        self._of_pod: dict[str, End] = {}
+        self._of_node: dict[str, Ends] = {}
         self._of_job: dict[str, dict[str, str]] = defaultdict(dict)  # nodes, by the UIDs of both
-        self._columns: _Columns | None = None
+        self._columns: EndColumns | None = None
         self._last: tuple[object, Floats] | None = None  # the last column of `spare_copies`
         self._changed: set[str] = set()  # the nodes that have changed since then
         cluster.store.follow(Job, self._job_changed)
 
+    def copy_from(self, other: "AvailabilityProfile") -> None:
+        """Take over the ends of another cluster's occupants, whose Jobs must not change here."""
+        self._of_pod, self._of_node = other._of_pod.copy(), other._of_node.copy()
+        self._columns = other._columns and other._columns.copy_for(self._cluster, self.ends_on)
+
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Follow an occupant that comes or goes."""
         known = self._of_pod.pop(pod.uid, None) if sign < 0 else None
-        if known and (owner := known[2].controller):
-            pods = self._of_job[owner.uid]
-            del pods[pod.uid]
+        if known and (owner := known[2].controller) and (pods := self._of_job.get(owner.uid)):
+            pods.pop(pod.uid, None)
             if not pods:
                 del self._of_job[owner.uid]
         self._forget(node)
@@ -98,7 +83,7 @@ class AvailabilityProfile:
 
     # One node
 
-    def ends_on(self, node: str) -> _Ends:
+    def ends_on(self, node: str) -> Ends:
         """Return the ends of the node's pods."""
         now, ends = self._cluster.now, self._of_node.get(node)
         if ends is None or ends.expires < now:
@@ -106,17 +91,13 @@ class AvailabilityProfile:
             for uid, pod in self._cluster.occupants.get(node, {}).items():
                 entry = self._of_pod.get(uid)
                 if entry is None or entry[0] < now:
-                    entry = self._of_pod[uid] = (
-                        self._end_of(pod),
-                        uid,
-                        pod,
-                        dict(pod.shape.requests),
-                    )
+                    requests = _by_resource(pod.shape.requests)
+                    entry = self._of_pod[uid] = self._end_of(pod), uid, pod, requests
                     if pod.controller:
                         self._of_job[pod.controller.uid][uid] = node
                 if entry[0] < math.inf:
                     entries.append(entry)
-            ends = self._of_node[node] = _Ends(sorted(entries))
+            ends = self._of_node[node] = Ends(sorted(entries))
         return ends
 
     def _end_of(self, pod: Pod) -> float:
@@ -180,10 +161,10 @@ class AvailabilityProfile:
     def refresh(self, resources: Iterable[str] = ()) -> Steps[None]:
         """Bring the columns up to date in steps, which a question would otherwise do in one."""
         if self._columns is None or self._columns.is_wasteful:
-            self._columns = _Columns(self._cluster, self)
+            self._columns = EndColumns(self._cluster, self.ends_on)
         return self._columns.refresh(resources)
 
-    def _current(self, resources: Iterable[str] = ()) -> "_Columns":
+    def _current(self, resources: Iterable[str] = ()) -> EndColumns:
         to_the_end(self.refresh(resources))
         assert self._columns is not None
         return self._columns
@@ -195,22 +176,14 @@ class AvailabilityProfile:
 
     def frees_at_each(self, requests: Amounts) -> Floats:
         """Return `frees_at` for every node."""
-        columns, table = self._current(name for name, _ in requests), self._cluster.table
-        at = np.full(len(table), self._cluster.now, dtype=np.float64)
-        for resource, amount in requests:
-            short = float(min(amount, MOST)) - table.free(resource)
-            lacking = np.flatnonzero(short > 0)
-            rows = columns.rows[lacking]
-            count = (columns.freed[resource][rows] < short[lacking, None]).sum(axis=1)
-            at[lacking] = np.maximum(at[lacking], columns.times[rows, count - 1])
-        return at
+        return self._current(name for name, _ in requests).frees_at(requests, self.frees_at)
 
     def left(self, resources: Sequence[str], at: float, held: Reservations) -> Floats:
         """Return `left_at` for each resource and node."""
         left = self._left_by_wide(resources, at, held)
         for row, node in self._narrow(held):
             on_node = held.on_node[node]
-            left[:, row] = [_float(self.left_at(node, name, at, on_node)) for name in resources]
+            left[:, row] = [as_float(self.left_at(node, name, at, on_node)) for name in resources]
         return left
 
     def spare(
@@ -230,7 +203,7 @@ class AvailabilityProfile:
             on_node = held.on_node[node]
             if times := _tightest_times(on_node, start, end):
                 spare[:, row] = [
-                    _float(min(self.left_at(node, name, at, on_node) for at in times))
+                    as_float(min(self.left_at(node, name, at, on_node) for at in times))
                     for name in resources
                 ]
         return spare
@@ -245,13 +218,13 @@ class AvailabilityProfile:
         elif self._last and self._last[0] == key and len(self._changed) <= FEW_NODES:
             copies, nodes = self._last[1].copy(), self._changed & held.on_node.keys()
         else:
-            asked = np.array([[_float(amount)] for _, amount in requests])
+            asked = np.array([[as_float(amount)] for _, amount in requests])
             spare = self.spare([name for name, _ in requests], now, end, held)
             copies, nodes = np.floor(spare / asked).min(axis=0), ()
         for node in nodes:
             if (row := table.row_of.get(node)) is not None:
                 most = self.spare_copies_on(node, requests, now, end, held.on_node[node])
-                copies[row] = most if most == math.inf else _float(most)
+                copies[row] = most if most == math.inf else as_float(most)
         self._last = (key, copies) if len(held.on_node) > FEW_NODES else None
         self._changed = set()
         return copies
@@ -280,92 +253,3 @@ def _tightest_times(held: Sequence[Reservation], start: float, end: float) -> li
         for each in held
         if (each.kept_from < end or each.kept_from <= start) and start < each.until
     ]
-
-
-def _float(amount: float) -> float:
-    return float(max(-MOST, min(amount, MOST)))
-
-
-class _Columns:
-    """Every node's ends as rows of arrays. The rows outlast the node table, which changes often."""
-
-    def __init__(self, cluster: Cluster, profile: AvailabilityProfile) -> None:
-        self.stale: set[str] = set()
-        self.rows = np.zeros(0, dtype=np.intp)  # ours, for each row of the node table
-        self.times: Floats = np.full((0, 1), math.inf)  # the last of a row is always infinite
-        self.freed: dict[str, Floats] = {}  # by resource: what the pods before each time free
-        self._cluster, self._profile = cluster, profile
-        self._row_of: dict[str, int] = {}
-        self._table: NodeTable | None = None
-        self._now = cluster.now
-        self._kept: dict[str, tuple[object, NDArray[np.intp], dict[str, Floats]]] = {}
-
-    @property
-    def is_wasteful(self) -> bool:
-        """Return whether most rows are those of nodes that have gone."""
-        return len(self._row_of) > 2 * len(self._cluster.nodes) + FEW_NODES
-
-    def refresh(self, resources: Iterable[str]) -> Steps[None]:
-        """Write the rows that are out of date, and keep a column for each of these resources."""
-        for resource in resources:
-            if resource not in self.freed:
-                self.freed[resource] = np.zeros_like(self.times)
-                self.stale.update(self._row_of)
-        while True:
-            self._follow_cluster()
-            work = 0
-            while self.stale and work < _PODS_PER_STEP:
-                work += self._write(self.stale.pop()) + 1
-            if not self.stale:
-                return
-            yield
-
-    def _follow_cluster(self) -> None:
-        cluster, row_of = self._cluster, self._row_of
-        if self._table is not cluster.table:
-            self._table, self._kept, known = cluster.table, {}, len(row_of)
-            rows = [row_of.setdefault(node.name, len(row_of)) for node in cluster.table.nodes]
-            self.rows = np.array(rows, dtype=np.intp)
-            self.stale.update(islice(row_of, known, None))
-            self._grow(len(row_of) - known, 0)
-        if self._now != cluster.now:
-            self._now = cluster.now
-            if len(overrun := np.flatnonzero(self.times[:, 0] < cluster.now)):
-                self.stale.update(map(list(row_of).__getitem__, overrun))
-
-    def _grow(self, rows: int, width: int) -> None:
-        if rows or width:
-            self.times = np.pad(self.times, ((0, rows), (0, width)), constant_values=math.inf)
-            for resource, freed in self.freed.items():
-                wider = np.pad(freed, ((0, 0), (0, width)), "edge") if width else freed
-                self.freed[resource] = np.pad(wider, ((0, rows), (0, 0)))
-
-    def _write(self, node: str) -> int:
-        if (row := self._row_of.get(node)) is None:
-            return 0
-        ends = self._profile.ends_on(node)
-        count = len(ends.times)
-        if count >= self.times.shape[1]:
-            self._grow(0, count + count // 4 + 1 - self.times.shape[1])
-        self.times[row] = ends.times + [math.inf] * (self.times.shape[1] - count)
-        for resource, column in self.freed.items():
-            freed = ends.freed(resource)
-            column[row, :count] = freed[:-1] if freed[-1] < MOST else list(map(_float, freed[:-1]))
-            column[row, count:] = min(freed[-1], MOST)
-        return count
-
-    def kept(self, reservation: Reservation) -> tuple[NDArray[np.intp], dict[str, Floats]]:
-        """Return the node table's rows of a reservation, and its amounts there by resource."""
-        known = self._kept.get(reservation.key)
-        if known is None or known[0] is not reservation.amounts:
-            row_of = self._cluster.table.row_of
-            amounts = {row_of[n]: each for n, each in reservation.amounts.items() if n in row_of}
-            by_resource = {
-                name: np.array([each.get(name, 0) for each in amounts.values()], dtype=np.float64)
-                for name in set().union(*amounts.values())
-            }
-            if len(self._kept) > 4 * len(self._cluster.reservations) + FEW_NODES**2:
-                self._kept.clear()
-            known = reservation.amounts, np.array(list(amounts), dtype=np.intp), by_resource
-            self._kept[reservation.key] = known
-        return known[1:]

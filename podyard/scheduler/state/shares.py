@@ -39,6 +39,11 @@ class Shares:
         self._table: NodeTable | None = None
         self._capacity = NOTHING
 
+    def copy_from(self, other: "Shares") -> None:
+        """Take over the counts of another cluster that has the same occupants."""
+        self.used, self.leaving = copy_of(other.used), copy_of(other.leaving)
+        self.unpreemptible, self.payers = copy_of(other.unpreemptible), other.payers.copy()
+
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Count the requests of a pod that comes or goes."""
         if self._only and pod.scheduler != self._only:
@@ -124,6 +129,11 @@ class Shares:
             for resource, amount in amounts if count else ():
                 total[resource] += count * amount
         return {name: n - table.counted_again(name, nodes) for name, n in total.items()}
+
+
+def copy_of(ledger: Ledger) -> Ledger:
+    """Return a ledger that can be charged without changing this one."""
+    return {account: held.copy() for account, held in ledger.items()}
 
 
 def charge(
