@@ -24,7 +24,7 @@ from podyard.scheduler.values.share_tree import Cap
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.values.unschedulable import Unschedulable
 
-_SHARE_OF_TIME, _BURST_SECONDS = 0.1, 0.1  # of the CPU, in real time
+_SHARE_OF_TIME, _BURST_SECONDS = 0.05, 0.1  # of the CPU, in real time
 _LONGEST_HOLD = 0.05  # the seconds for which decisions wait for one plan
 _STEP_SECONDS, _STEPS_IN_A_TICK = 0.01, 100
 _REST_SECONDS = 0.9  # between two plans that no decision waits for

@@ -78,8 +78,8 @@ class Forecaster:
 
     def _waits_for_queue(self, now: float) -> bool:
         """Return whether to put a forecast off, since much of the queue has yet to be tried."""
-        queue, self._delayed_since = self._backlog.queue, min(self._delayed_since, now)
-        is_untried = len(queue.firsts()) - len(queue.parked) > _MOST_UNTRIED
+        self._delayed_since = min(self._delayed_since, now)
+        is_untried = self._backlog.queue.active_classes > _MOST_UNTRIED
         if is_untried and now < self._delayed_since + _LONGEST_DELAY:
             return True
         self._delayed_since = NEVER

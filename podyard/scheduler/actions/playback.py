@@ -166,9 +166,12 @@ class Playback:
                 backlog.set_pod(pod)
                 if not pod.node and (deadline := job_deadline(cluster, pod)) is not None:
                     heapq.heappush(self._ends, (deadline, pod.uid))  # its Job gives it up then
-            backlog.gangs.update()
+            if len(backlog.gangs.stale) > 1:  # so a large gang is not gone over for every batch
+                backlog.gangs.update()
             cluster.events.clear()
             yield
+        backlog.gangs.update()
+        yield
         for gang, expired, room_ended in state.gangs:
             if own := backlog.gangs.named(gang.key):
                 own.expired, own.room_ended = expired, room_ended

@@ -87,6 +87,11 @@ class SchedulingQueue:
         """Return whether the class has units that are waiting to be tried."""
         return equivalence_key in self._classes and equivalence_key not in self.parked
 
+    @property
+    def active_classes(self) -> int:
+        """Return how many classes are waiting to be tried."""
+        return len(self._classes) - len(self.parked)
+
     def has_active(self) -> bool:
         """Return whether any class is waiting to be tried."""
         return len(self._classes) > len(self.parked)
