@@ -19,11 +19,11 @@ from podyard.daemon.binding.binder import Binder
 from podyard.daemon.binding.cycle import BindingCycle
 from podyard.daemon.binding.devices import DevicesStage
 from podyard.daemon.binding.dry_run import DryRunStage
+from podyard.daemon.binding.eviction_keeper import EvictionKeeper
 from podyard.daemon.binding.extender_call import ExtenderCallStage
 from podyard.daemon.binding.extender_waker import ExtenderWaker
 from podyard.daemon.binding.gang_permit import GangPermitStage
 from podyard.daemon.binding.grants import GrantsStage
-from podyard.daemon.binding.moves import MoveKeeper
 from podyard.daemon.binding.requeues import UnfinishedEvictions
 from podyard.daemon.binding.stale_nominations import StaleNominations
 from podyard.daemon.binding.stuck_record import StuckRecordStage
@@ -38,6 +38,7 @@ from podyard.daemon.controllers.job_watch import JobWatch
 from podyard.daemon.controllers.jobs.archive import Archive
 from podyard.daemon.controllers.jobs.read_model import ReadModel
 from podyard.daemon.controllers.out_of_time import OutOfTime
+from podyard.daemon.controllers.outcomes.known_nodes import KnownNodes
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.controllers.outcomes.problem_notifier import ProblemNotifier
@@ -74,8 +75,8 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     """Build the components. They hear of each object in the order in which they are built."""
     cycle = BindingCycle(context)
     binder = Binder(cycle)
-    moves = MoveKeeper(context)
-    victims = VictimsStage(cycle, moves)
+    keeper = EvictionKeeper(context)
+    victims = VictimsStage(cycle, keeper)
     grants = GrantsStage(cycle)
     takeover = Takeover(context, cycle.throttle)
     devices = DevicesStage(cycle, takeover)
@@ -90,6 +91,7 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     pool.on_exit.append(reconciler.sweep_now.set)
     notices = Notices(context)
     monitor = Monitor(context, notices)
+    known_nodes = KnownNodes(context)
     jobs = ReadModel(context)
     archive = Archive(context, jobs, monitor)
     accountant = Accountant(context, jobs)
@@ -99,9 +101,9 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
         *writing,
         reconciler,
         PastUseKeeper(context),
-        moves,
+        keeper,
         takeover,
-        SchedulingLoop(context, cycle, binder, moves),
+        SchedulingLoop(context, cycle, binder, keeper),
         Reporter(context, binder),
         PauseController(context, binder),
         Checks(context),
@@ -131,7 +133,8 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
         usage,
         UsageTransfer(context, accountant),
         StagingController(context, monitor),
-        StuckPods(context, monitor, notices),
+        known_nodes,
+        StuckPods(context, monitor, notices, known_nodes),
         ProblemNotifier(context, monitor, notices),
         *delegation(context, monitor, notices),
     ]

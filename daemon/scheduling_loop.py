@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from podyard.daemon.binding.binder import Binder
 from podyard.daemon.binding.cycle import Attempt, BindingCycle
-from podyard.daemon.binding.moves import MoveKeeper
+from podyard.daemon.binding.eviction_keeper import EvictionKeeper
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.logs import Log
 from podyard.tasks import wait_for_event
@@ -26,10 +26,10 @@ class SchedulingLoop(Component):
     """Passes the time to the scheduler, and its decisions to the binding cycle."""
 
     def __init__(
-        self, context: DaemonContext, cycle: BindingCycle, binder: Binder, moves: MoveKeeper
+        self, context: DaemonContext, cycle: BindingCycle, binder: Binder, keeper: EvictionKeeper
     ) -> None:
         self._context, self._scheduler = context, context.scheduler
-        self._cycle, self._binder, self._moves = cycle, binder, moves
+        self._cycle, self._binder, self._keeper = cycle, binder, keeper
         self._able_at = 0.0  # when it last could have allocated, or was paused
 
     async def lead(self) -> None:
@@ -38,7 +38,7 @@ class SchedulingLoop(Component):
         self._able_at = time.monotonic()
         while not context.fenced:
             await wait_for_event(context.changed, _SLICE_SECONDS)
-        await self._moves.restored.wait()  # or another pod could take a moved one's place
+        await self._keeper.restored.wait()  # or another pod could take a moved one's place
         log.info(
             "scheduling", pending=len(self._scheduler.view.pending), nodes=len(context.nodes.items)
         )

@@ -16,8 +16,8 @@ from prometheus_client import Counter
 from podyard.backoff import backoff
 from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
 from podyard.daemon.binding.dry_run_binds import dry_run_bindings, dry_run_failure
+from podyard.daemon.binding.eviction_keeper import EvictionKeeper
 from podyard.daemon.binding.grants import write_for
-from podyard.daemon.binding.moves import MoveKeeper
 from podyard.daemon.binding.pre_bind_hooks import ask_hooks
 from podyard.daemon.binding.requeues import IN_LINE, requeues_for
 from podyard.daemon.core import permissions
@@ -62,9 +62,9 @@ class _NotNow(Exception):
 class VictimsStage(Stage):
     """Writes each nomination on its pod, and evicts its victims."""
 
-    def __init__(self, cycle: BindingCycle, moves: MoveKeeper) -> None:
+    def __init__(self, cycle: BindingCycle, keeper: EvictionKeeper) -> None:
         super().__init__(cycle)
-        self._moves = moves
+        self._keeper = keeper
         self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
         self._namespace_slots = WeakValueDictionary[str, asyncio.Semaphore]()
         self._in_dry_run: dict[str, list[Attempt]] = {}  # by namespace, the oldest first
@@ -121,7 +121,7 @@ class VictimsStage(Stage):
         evicted: set[str] = set()
         with self._cycle.guarding([attempt]):
             if self._are_moved(victims, attempt.pod):
-                await self._moves.save()  # so that the next leader keeps their places
+                await self._keeper.save()  # so that the next leader keeps their places
             if victims and attempt.stage and self._hooks_approve(attempt):
                 await self._dry_run(attempt)
             tried_at = time.monotonic()
@@ -165,6 +165,8 @@ class VictimsStage(Stage):
         while attempt.stage and self._hooks_approve(attempt):
             result = await self._send(attempt, tried_at)
             evicted.update(result.evicted)
+            if result.evicted:  # its bind may fall to the next leader
+                self._scheduler.evicted_for(attempt.pod)
             self._report(attempt, result.evicted)
             if result.unbindable:
                 self._dry_runs_failed(attempt, {uid: f.error for uid, f in result.unbindable})

@@ -43,6 +43,7 @@ from podyard.scheduler.values.expired_gang import ExpiredGang
 from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.move import Move
 from podyard.scheduler.values.past_use import PastUseRecord
+from podyard.scheduler.values.preemptor import Preemptor
 from podyard.scheduler.values.volumes import Declined
 from podyard.scheduler.view import SchedulerView
 from podyard.settings.schema import Settings
@@ -156,6 +157,18 @@ class Scheduler:
         self.set_time(now)
         self._defragment.restore(moves)
         self.on_change()
+
+    def restore_preemptors(self, records: Iterable[Preemptor]) -> None:
+        """Go on with the bars on eviction that `view.preemptors` gave."""
+        self._cycle.preempt.restore(records)
+        self.on_change()
+
+    def restore_departed(self, nodes: Iterable[Node]) -> None:
+        """Remember those of these nodes that the cluster lacks, as if they had just gone."""
+        for node in nodes:
+            if node.name not in self._cluster.nodes:
+                self._cluster.set_node(node)
+                self._cluster.remove_node(node.name)
 
     # Time
 
@@ -351,7 +364,11 @@ class Scheduler:
         self.observe(declined)
         self._backlog.timers.after(_DECLINED_SECONDS, expire)
 
-    # Evictions that did not happen
+    # What came of evictions
+
+    def evicted_for(self, pod: Pod) -> None:
+        """Note that victims have been evicted for the pod, which is barred if its bind fails."""
+        self._cluster.preemptions.evicted_for(pod)
 
     def spare(self, victims: Iterable[Pod]) -> None:
         """Call off the eviction of these pods, but for those that a standing nomination names."""

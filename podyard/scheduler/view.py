@@ -43,6 +43,7 @@ from podyard.scheduler.values.job_explanation import JobExplanation
 from podyard.scheduler.values.move import Move
 from podyard.scheduler.values.node_status import NodeStatus
 from podyard.scheduler.values.past_use import PastUseRecord
+from podyard.scheduler.values.preemptor import Preemptor
 from podyard.scheduler.values.reservation import Forecast, Reservation
 from podyard.scheduler.values.share_status import ShareStatus
 from podyard.scheduler.values.share_tree import ShareNode, ShareTree
@@ -110,6 +111,10 @@ class SchedulerView:
         """Return a number that rises whenever one of `objects` changes."""
         return self._cluster.store.changes
 
+    def departed_nodes(self) -> list[Node]:
+        """Return the nodes that have gone and are remembered. Some may have come back."""
+        return [node for alike in self._cluster.departed.values() for node in alike.values()]
+
     @property
     def nodes_revision(self) -> Hashable:
         """Return a value that differs once a node has changed in a way that a filter can see."""
@@ -164,7 +169,12 @@ class SchedulerView:
         """Return the past use of every share and user."""
         return self._cluster.index(PastUse).snapshot()
 
-    # Defragmentation
+    # Evictions and moves
+
+    @property
+    def preemptors(self) -> list[Preemptor]:
+        """Return the records of the waiting pods and gangs that have evicted."""
+        return self._cluster.preemptions.records()
 
     @property
     def moves(self) -> list[Move]:

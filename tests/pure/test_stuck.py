@@ -45,7 +45,7 @@ class Watch:
         )
         self.monitor = Monitor(context, notices)
         self.monitor.leading = True
-        self._stuck = StuckPods(context, self.monitor, notices)
+        self._stuck = StuckPods(context, self.monitor, notices, SimpleNamespace(is_restored=True))
         self._manifests = {}
         self.show(node_manifest("a"), node_manifest("b"))
 

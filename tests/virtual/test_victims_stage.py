@@ -13,6 +13,8 @@ from tests.storage_builders import claim, mounts, storage_class
 from tests.virtual.webhook import HANG, REFUSED, crowd, obstruct, refuse
 from tests.waiting import wait_for
 
+PREEMPTORS = "podyard:podyard:preemptors"
+
 
 @pytest.fixture(autouse=True)
 def _priority_class(kube):
@@ -46,6 +48,21 @@ def test_an_eviction_that_fails_halfway_is_not_repeated(kube, podyard, objects, 
     kube.create(victim("second"))
     wait_told(kube, "urgent", "It evicts nobody for a while")
     assert daemon.metric("podyard_preempted_pods_total") == 1
+
+
+def test_a_pod_that_cannot_be_bound_evicts_no_more_under_a_new_leader(
+    kube, podyard, proxy, redis_server
+):
+    proxy.choose = lambda call: call.is_bind and not kube.pod("first") and Fault(403)
+    kube.create_many([node_manifest(cpu="1"), victim("first"), urgent("urgent", "1")])
+    daemon = podyard.run(redis=redis_server.url)
+    wait_for(lambda: b"bind failed" in (redis_server.client().get(PREEMPTORS) or b""), "the bar")
+    daemon.kill()
+    proxy.choose = lambda call: None
+    kube.create(victim("second"))
+    podyard.run(redis=redis_server.url)
+    wait_told(kube, "urgent", "It evicts nobody for a while")
+    assert kube.pod("second")
 
 
 @pytest.mark.parametrize("fault", [Fault(429, retry_after=3), Fault(503)], ids=["429", "503"])

@@ -14,6 +14,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from podyard.daemon.controllers.outcomes.diagnosis import Diagnosis
+from podyard.daemon.controllers.outcomes.known_nodes import KnownNodes
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.controllers.outcomes.notices import Notices
 from podyard.daemon.core.context import Component, DaemonContext
@@ -52,7 +53,10 @@ def _may_lack_events(pod: Pod) -> bool:
 class StuckPods(Component):
     """Marks pods whose trouble lasts for `stuckAfter`, and deletes them if the settings ask."""
 
-    def __init__(self, context: DaemonContext, monitor: Monitor, notices: Notices) -> None:
+    def __init__(
+        self, context: DaemonContext, monitor: Monitor, notices: Notices, known_nodes: KnownNodes
+    ) -> None:
+        self._known_nodes = known_nodes
         self._context, self._monitor, self._notices = context, monitor, notices
         self._settings = context.settings.monitor
         self._last_crash: dict[str, float] = {}
@@ -229,6 +233,8 @@ class StuckPods(Component):
         context, watched = self._context, self._monitor.watched.get(pod.uid)
         wanted = self._settings.delete_stuck and not context.settings.dry_run and context.may_act
         if not (wanted and watched and watched.stuck and self._monitor.is_ours(pod)):
+            return False
+        if pod.needs_node and not self._known_nodes.is_restored:  # its node may only be away
             return False
         if not watched.trouble:  # its files were not staged, unless it got past waiting for them
             return bool(pod.awaits_stdin or (pod.trouble and pod.trouble.deletable))

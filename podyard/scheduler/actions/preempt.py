@@ -11,6 +11,7 @@ from podyard.scheduler.search import nominations, preemption
 from podyard.scheduler.search.progress import Progress
 from podyard.scheduler.values.allocation import AllocationKind, Decision
 from podyard.scheduler.values.events import CapacityFreed
+from podyard.scheduler.values.preemptor import Preemptor
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 _NOMINATIONS_IN_A_ROW = 2
@@ -62,6 +63,16 @@ class Preempt:
             order = {pod.uid: n for n, (pod, _) in enumerate(places)}
             backlog.gangs.of(unit).nomination_order = order
         return allocations
+
+    def restore(self, records: Iterable[Preemptor]) -> None:
+        """Go on with an earlier leader's records of the preemptors that still wait."""
+        backlog = self._backlog
+        for record in records:
+            if self._still_waits(record.key):
+                self._cluster.preemptions.restore(record)
+                gang = backlog.gangs.named(record.key)
+                for uid in gang.waiting if gang else [record.key]:
+                    backlog.enqueue(uid)  # one that is barred leaves its equivalence class
 
     def forget_attempts(self) -> None:
         """Start counting each unit's nominations afresh."""

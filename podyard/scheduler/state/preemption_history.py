@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from podyard.model.pod import Pod
+from podyard.scheduler.values.preemptor import Preemptor
 
 REMEMBERED_SECONDS = 600.0
 _FIRST_PAUSE_SECONDS = 120.0  # after victims have twice failed to leave
@@ -66,6 +67,21 @@ class PreemptionHistory:
         for key in lifted:
             del self.barred[key]
         return bool(lifted)
+
+    def records(self) -> list[Preemptor]:
+        """Return what the next leader must know of each preemptor."""
+        failures, evicted = self._failures, self._have_evicted
+        return [
+            Preemptor(key, key in evicted, dict(failures.get(key, {})), self.barred.get(key))
+            for key in sorted(evicted | failures.keys())
+        ]
+
+    def restore(self, record: Preemptor) -> None:
+        """Go on from an earlier leader's record."""
+        (self._have_evicted.add if record.has_evicted else self._have_evicted.discard)(record.key)
+        self._failures[record.key] = Counter(record.failures)
+        if record.barred:
+            self.barred[record.key] = record.barred
 
     def _count(self, key: str, cause: str) -> int:
         """Count a failure, and return how many of its kind came before."""

@@ -1,36 +1,37 @@
-"""Carries the moves of defragmentation from one leader to the next, through Redis."""
+"""Carries the moves and the bars on eviction from one leader to the next, through Redis."""
 
 import asyncio
 import time
 
 from podyard.broker.connection import RedisDown
 from podyard.daemon.core.context import Component, DaemonContext
-from podyard.history import moves
-from podyard.scheduler.values.move import Move
+from podyard.history import evictions
+from podyard.history.evictions import Evictions
 from podyard.tasks import to_tick
 
 _RETRY_SECONDS, _SAVE_SECONDS = 0.5, 1.0
 
 
-class MoveKeeper(Component):
-    """Restores the moves as a term begins, and saves each change to them."""
+class EvictionKeeper(Component):
+    """Restores what is known of evictions as a term begins, and saves each change to it."""
 
     def __init__(self, context: DaemonContext) -> None:
         self.restored = asyncio.Event()
         self._broker, self._scheduler = context.broker, context.scheduler
-        self._saved: list[Move] = []
+        self._saved = Evictions([], [])
         self._saving = asyncio.Lock()
 
     async def lead(self) -> None:
-        """Write nothing before the stored moves have been read, or they would be lost."""
+        """Write nothing before the stored lists have been read, or they would be lost."""
         try:
             while not self.restored.is_set():
                 try:
-                    self._saved = await self._broker.run(moves.read)
+                    self._saved = await self._broker.run(evictions.read)
                 except RedisDown:
                     await asyncio.sleep(_RETRY_SECONDS)
                 else:
-                    self._scheduler.restore_moves(self._saved, time.time())
+                    self._scheduler.restore_preemptors(self._saved.preemptors)
+                    self._scheduler.restore_moves(self._saved.moves, time.time())
                     self.restored.set()
             while True:
                 await asyncio.sleep(to_tick(_SAVE_SECONDS))
@@ -39,12 +40,13 @@ class MoveKeeper(Component):
             self.restored.clear()
 
     async def save(self) -> None:
-        """Return once Redis has the moves as they are now."""
+        """Return once Redis has the lists as they are now."""
         await self.restored.wait()
+        view = self._scheduler.view
         async with self._saving:
-            while (latest := self._scheduler.view.moves) != self._saved:
+            while (latest := Evictions(view.moves, view.preemptors)) != self._saved:
                 try:
-                    await self._broker.run(moves.write, latest)
+                    await self._broker.run(evictions.write, latest)
                     self._saved = latest
                 except RedisDown:
                     await asyncio.sleep(_RETRY_SECONDS)
