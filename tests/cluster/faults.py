@@ -19,7 +19,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import partial
 
-from tests.cluster import gang_churn, hostile, rivals, usage_audit
+from tests.cluster import gang_churn, hostile, move_churn, rivals, usage_audit
 from tests.cluster.auditor import WASTED
 from tests.cluster.churn import CHURN_PODS, Churn
 from tests.cluster.device_auditor import DeviceAuditor
@@ -41,6 +41,7 @@ _CALL_FAULTS = {
     "lose replies": Fault(lose_reply=True),
 }
 SCENARIOS = rivals.SCENARIOS | hostile.SCENARIOS
+SETTINGS = gang_churn.SETTINGS | move_churn.SETTINGS
 _SMALL_CROWD = 40
 _LARGE_CROWD_EVERY = 12  # rounds; a large one takes as long as many other faults
 
@@ -167,7 +168,8 @@ class Run:
         waiters = Waiters(each.url for each in installation.supervisors.values())
         churn, stage = Churn(installation.kube, self._seed, waiters.offer), Stage(installation)
         devices = isinstance(auditor, DeviceAuditor) and DeviceChurn(installation.kube, self._seed)
-        with hostile.namespaces(installation.kube), churn, devices or nullcontext():
+        moves = move_churn.MoveChurn(installation.kube)
+        with hostile.namespaces(installation.kube), churn, moves, devices or nullcontext():
             for name, harm in itertools.islice(self._rounds(stage, only), count):
                 self.done[name] += 1
                 self._note(f"{self.done.total()}/{count} {name}")
@@ -179,6 +181,8 @@ class Run:
         with self._judged("at the end"):
             wait_for(churn.make_way, "every pod that may preempt to be bound", 120)
         installation.kube.delete(CHURN_PODS)
+        with self._judged("at the end"):
+            wait_for(moves.drain, "the moved pods and the wide ones to be bound", 120)
         if devices:
             with self._judged("at the end"):
                 wait_for(devices.drain, "every pod with a claim to be bound", 120)
@@ -188,7 +192,7 @@ class Run:
         usage, miscounted = usage_audit.compare(auditor.history(), export)
         self.broken += miscounted
         assert not auditor.gaps, "the auditor has missed some steps"
-        self.broken += auditor.violations + churn.gangs.broken_promises
+        self.broken += auditor.violations + churn.gangs.broken_promises + moves.broken_promises
         self.broken += [f"{victim} was evicted for no bind" for victim in auditor.evictions[WASTED]]
         with self._judged("at the end"):
             self.broken += [f"wrong answer: {a}" for a in waiters.wrong_answers(auditor.phases)]
@@ -198,6 +202,7 @@ class Run:
             "faults": self.done,
             "pods": churn.created,
             "gangs": churn.gangs.counts,
+            "moves": moves.counts,
             "binds": auditor.binds,
             "usage": usage,
             "devices": devices and {"pods": devices.created, "allocations": auditor.allocations},
@@ -257,12 +262,12 @@ def run_faults(
     """Do `count` faults whose names match `only`, and return the run's figures.
 
     `crowd` is how many pods a hostile namespace has at most, and `settings` are those of `rig`.
-    If anything goes wrong, the daemons'
-    logs and the auditor's history are copied to the folder `logs`.
+    If anything goes wrong, the daemons' logs and the auditor's history are copied to the
+    folder `logs`.
     """
     # With no watch cache the auditor can resume after a restart, so it misses no step.
     options = {"api_flags": ["--watch-cache=false", QUICK_DELETES], "redis_kind": RedisPair}
-    with rig(**options, **gang_churn.SETTINGS | settings) as installation:
+    with rig(**options, **SETTINGS | settings) as installation:
         run, sound = Run(installation, seed, longest_freeze, crowd, say), False
         try:
             figures = run.figures(count, only)

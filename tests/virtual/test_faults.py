@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.cluster import gang_churn
-from tests.cluster.faults import Run
+from tests.cluster.faults import SETTINGS, Run
 from tests.cluster.rig import Rig
 
 FAULTS = "worker|leader|flush|restart|watches|worst case|calls|answer|replies|while a "
@@ -15,7 +14,7 @@ FAULTS = "worker|leader|flush|restart|watches|worst case|calls|answer|replies|wh
 def test_no_fault_loses_a_pod_or_over_commits_a_node(kube, podyard, proxy, auditor, redis_server):
     plane = SimpleNamespace(stop_api=proxy.stop, start_api=proxy.start)
     redis = SimpleNamespace(primary=redis_server, client=redis_server.client)
-    settings = gang_churn.SETTINGS | {"redis": redis_server.url}
+    settings = SETTINGS | {"redis": redis_server.url}
     installation = Rig(plane, kube, redis, proxy, auditor, podyard, settings)
     run = Run(installation, seed=1, longest_freeze=14, crowd=0, say=print)
     figures = run.figures(21, FAULTS)
@@ -26,3 +25,4 @@ def test_no_fault_loses_a_pod_or_over_commits_a_node(kube, podyard, proxy, audit
     assert figures["answers"]["succeeded"]
     assert figures["evictions"]["led to a bind"] > 2
     assert figures["gangs"]["started"] > 3
+    assert figures["moves"]["moved"] > 2
