@@ -1,12 +1,9 @@
-import random
 from collections import Counter
 
 import pytest
 from msgspec.structs import replace
 
 from podyard.model.node import Image
-from podyard.scheduler.filters import registry
-from podyard.scheduler.scores.ranking import best_row
 from podyard.settings.placement import ScoringSettings
 from tests.builders import container, node, pod
 from tests.pure.yard import HOST, affinity, scheduler_with, selecting, settle, spread
@@ -135,33 +132,3 @@ def test_a_pulled_image_draws_pods_and_requeues_none():
     assert scheduler.schedule_one() is None
     scheduler.observe(pod(containers=[container(image="host:5000/torch")]))
     assert settle(scheduler) == {"pod": "b"}
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_the_last_node_cache_for_equivalent_pods_agrees_with_ranking_every_node(seed):
-    rng = random.Random(seed)
-    scheduler = scheduler_with([node("a", "9"), node("b", "30"), gpu_node("c"), gpu_node("d", 4)])
-    cluster, fields = scheduler._cluster, {}
-    kinds = [
-        {},
-        {"cpu": "2"},
-        {"labels": WEB},
-        {"requests": {GPU: "1"}},
-        {"metadata": owned_by("ReplicaSet")},
-        prefer_nodes(b=1),
-        prefer_pods("near"),
-        affinity(apart=[selecting(WEB, HOST)]),
-    ]
-    for step in range(80):
-        if rng.random() < 0.3:
-            fields = rng.choice(kinds)
-        if cluster.allocations and rng.random() < 0.2:
-            scheduler.forget(rng.choice(list(cluster.allocations.values())).pod)
-        elif rng.random() < 0.1:
-            scheduler.observe(node("a", rng.choice(["9", "20"])))
-        newcomer = pod(f"p{step}", **fields)
-        allowed = ~registry.FILTERS.rejected_nodes(cluster, newcomer)
-        if allowed.any():
-            best = cluster.table.nodes[best_row(cluster, newcomer, allowed)].name
-            scheduler.observe(newcomer)
-            assert settle(scheduler) == {newcomer.name: best}

@@ -24,5 +24,5 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
 
 
 FILTER = Filter(
-    "cordon", Flags.SELECTS_NODES | Flags.CACHEABLE, rejections=rejections, applies=rejections
+    "cordon", Flags.SELECTS_NODES | Flags.STATIC, rejections=rejections, applies=rejections
 )

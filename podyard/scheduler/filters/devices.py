@@ -228,7 +228,7 @@ def _name_for(pod: Pod, spec: ClaimSpec) -> str:
     return f"{pod.name[:200].rstrip('.-')}-extended-resources-{digest[:10]}"
 
 
-_FLAGS = Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER
+_FLAGS = Flags.LEFT_TO_KUBE_SCHEDULER
 SUITABLE = Filter(
     "device_selectors",
     _FLAGS,

@@ -23,9 +23,10 @@ class Flags(Flag):
     NONE = 0
     # It says which nodes are meant for the pod, by their labels and taints alone.
     SELECTS_NODES = auto()
-    # It gives the next pod of the same shape the same answer, unless search/last_node_cache.py
-    # sees why not, so it is skipped for that pod. A filter with a key is never skipped.
-    CACHEABLE = auto()
+    # Its rejections depend only on the nodes, the settings and the pod's kind, and are cached.
+    STATIC = auto()
+    # It is the test of what is free, which search/candidates.py keeps up to date by rows.
+    CAPACITY = auto()
     # Placing one pod may lift its rejection of a node for another.
     LIFTED_BY_PEERS = auto()
     # One more pod on a node may make it reject that node, by more than the capacity taken.
@@ -86,9 +87,14 @@ class FilterChain:
         return self._narrowed[kept]
 
     @cached_property
-    def not_cacheable(self) -> "FilterChain":
-        """Return the filters that may judge two pods of one shape differently."""
-        return FilterChain(*(f for f in self if f.key or Flags.CACHEABLE not in f.flags))
+    def static(self) -> "FilterChain":
+        """Return the filters whose rejections are cached for each kind of pod."""
+        return self.having(Flags.STATIC)
+
+    @cached_property
+    def dynamic(self) -> "FilterChain":
+        """Return the filters that are run for every pod."""
+        return self.lacking(Flags.STATIC | Flags.CAPACITY)
 
     def without(self, *filters: Filter) -> "FilterChain":
         """Return all the filters but these."""
@@ -117,7 +123,10 @@ class FilterChain:
         self, cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE
     ) -> list[Rejection]:
         """Return every filter's rejections. A node may be in several."""
-        return [each for rejections in self._rejections for each in rejections(cluster, pod, scope)]
+        found: list[Rejection] = []
+        for rejections in self._rejections:
+            found += rejections(cluster, pod, scope)
+        return found
 
     def rejected_nodes(self, cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Mask:
         """Return the nodes that any filter rejects. Pre-filters are not run."""

@@ -9,7 +9,7 @@ from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.domain_counts import DomainCounts
-from podyard.scheduler.values.unschedulable import Excess, Rejection
+from podyard.scheduler.values.unschedulable import Rejection
 
 _CAUSE = "node(s) didn't have free ports for the requested pod ports"
 
@@ -42,10 +42,9 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     for wanted in pod.shape.host_ports:
         for port, users in in_use.get(wanted.host_port, {}).items():
             if port.clashes_with(wanted):
-                here = users.around(cluster.table, None)
-                found.append(
-                    Rejection(_CAUSE, here > 0, (), partial(_uses, port), Excess(port, here))
-                )
+                totals = users.by_label(cluster.table, None)
+                nodes, excess = totals.occupied_nodes(), totals.excess(port)
+                found.append(Rejection(_CAUSE, nodes, (), partial(_uses, port), excess))
     return found
 
 

@@ -39,7 +39,7 @@ def names_its_nodes(pod: Pod) -> bool:
 
 FILTER = Filter(
     "node_affinity",
-    Flags.SELECTS_NODES | Flags.CACHEABLE,
+    Flags.SELECTS_NODES | Flags.STATIC,
     rejections=rejections,
     applies=rejections,
 )

@@ -23,7 +23,7 @@ def _lacking(table: NodeTable, feature: str) -> Rejection:
 
 FILTER = Filter(
     "node_features",
-    Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER,
+    Flags.STATIC | Flags.LEFT_TO_KUBE_SCHEDULER,
     rejections=rejections,
     applies=lambda cluster, pod: pod.shape.node_features,
 )

@@ -29,7 +29,7 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
 
 FILTER = Filter(
     "pod_affinity",
-    Flags.CACHEABLE | Flags.LIFTED_BY_PEERS | Flags.LEFT_TO_KUBE_SCHEDULER,
+    Flags.LIFTED_BY_PEERS | Flags.LEFT_TO_KUBE_SCHEDULER,
     rejections=rejections,
     applies=lambda cluster, pod: pod.shape.affinity.pod_affinity.required,
 )

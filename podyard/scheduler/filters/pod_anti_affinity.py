@@ -11,7 +11,7 @@ from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
 from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import Term, terms_of
 from podyard.scheduler.values.events import AntiAffinityLeft, KindChanged
-from podyard.scheduler.values.unschedulable import Excess, Rejection
+from podyard.scheduler.values.unschedulable import Rejection
 
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
@@ -21,13 +21,10 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     cause, found = "node(s) didn't match pod anti-affinity rules", []
     for term in terms_of(pod.namespace, pod.shape).apart:
         selected = cluster.index(SelectorIndex).of(Selection((term.pods,)))
-        if not selected.counts.on_node:
-            continue
-        near = selected.counts.around(cluster.table, term.topology_key)
-        is_selected = partial(term.pods.matches, store=cluster.store)
-        found.append(
-            Rejection(cause, near > 0, selected.events, is_selected, Excess(term.pods, near))
-        )
+        if selected.counts.on_node:
+            totals = selected.counts.by_label(cluster.table, term.topology_key)
+            near, excess = totals.occupied_nodes(), totals.excess(term.pods)
+            found.append(Rejection(cause, near, selected.events, selected.matches, excess))
     return found
 
 
@@ -35,11 +32,10 @@ def rejections_by_occupants(cluster: Cluster, pod: Pod, scope: Scope) -> list[Re
     """Reject the domains that hold a pod with a term which selects this one."""
     cause, found = "node(s) didn't satisfy existing pods anti-affinity rules", []
     for term, holders in cluster.index(AffinityTermIndex).apart.selecting(pod):
-        near = holders.around(cluster.table, term.topology_key)
+        totals = holders.by_label(cluster.table, term.topology_key)
+        near, excess = totals.occupied_nodes(), totals.excess(term)
         requeue_on = AntiAffinityLeft(term), KindChanged(Namespace)
-        found.append(
-            Rejection(cause, near > 0, requeue_on, partial(_has_term, term), Excess(term, near))
-        )
+        found.append(Rejection(cause, near, requeue_on, partial(_has_term, term), excess))
     return found
 
 
@@ -49,12 +45,12 @@ def _has_term(term: Term, pod: Pod) -> bool:
 
 FILTER = Filter(
     "pod_anti_affinity",
-    Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS,
+    Flags.CONFLICTS_WITH_PEERS,
     rejections=rejections,
     applies=lambda cluster, pod: pod.shape.affinity.pod_anti_affinity.required,
 )
 OF_OCCUPANTS = Filter(
     "occupants_anti_affinity",
-    Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS,
+    Flags.CONFLICTS_WITH_PEERS,
     rejections=rejections_by_occupants,
 )

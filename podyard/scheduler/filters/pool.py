@@ -41,7 +41,7 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
 
 FILTER = Filter(
     "pool",
-    Flags.SELECTS_NODES | Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER,
+    Flags.SELECTS_NODES | Flags.STATIC | Flags.LEFT_TO_KUBE_SCHEDULER,
     pre_filter=pre_filter,
     rejections=rejections,
     applies=lambda cluster, pod: cluster.settings.node_selector,

@@ -88,7 +88,7 @@ FILTERS = FilterChain(
     pod_affinity.FILTER,
     pod_anti_affinity.FILTER,
     pod_anti_affinity.OF_OCCUPANTS,
-    Filter("nominated", Flags.CACHEABLE, rejections=_beside_nominees),
+    Filter("nominated", rejections=_beside_nominees),
     reservations.FILTER,
     planned_nodes.FILTER,
     caps.FILTER,

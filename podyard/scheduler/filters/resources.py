@@ -36,4 +36,4 @@ def cause(resource: str) -> str:
     return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
 
 
-FILTER = Filter("resources", Flags.CACHEABLE, rejections=rejections)
+FILTER = Filter("resources", Flags.CAPACITY, rejections=rejections)

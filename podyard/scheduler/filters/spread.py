@@ -1,7 +1,6 @@
 """A pod must not take a domain more than maxSkew above the emptiest one."""
 
-from collections.abc import Hashable, Iterator
-from functools import partial
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from podyard.model.constraints import Spread
@@ -13,7 +12,7 @@ from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.domain_counts import Domains
 from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import terms_of
-from podyard.scheduler.values.unschedulable import Excess, Rejection, Unschedulable
+from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
 _CAUSE = "node(s) didn't match pod topology spread constraints"
 
@@ -26,19 +25,13 @@ class _Test(NamedTuple):
     min_domains: int
 
 
-class _Skew(NamedTuple):
-    test: _Test
-    domains: Domains
-    rejection: Rejection
-
-
 def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     """Reject the nodes that lack a topology key, or whose domain would become too full."""
-    if not pod.shape.spreads:
-        return []
     found = []
-    for _, domains, rejection in _skews(cluster, pod):
-        found += [Rejection(f"{_CAUSE} (missing required label)", domains.unlabelled), rejection]
+    for test, domains in _tests(cluster, pod):
+        if not domains.all_labelled:
+            found.append(Rejection(f"{_CAUSE} (missing required label)", domains.unlabelled))
+        found.append(_too_full(cluster, test, domains))
     return found
 
 
@@ -51,7 +44,8 @@ def barrier(cluster: Cluster, pod: Pod, unschedulable: Unschedulable) -> Hashabl
     if not (isinstance(planned, tuple) and len(planned) == 1 and planned[0] in cluster.nodes):
         return None
     row, there = cluster.table.row_of[planned[0]], cluster.occupants.get(planned[0], {}).values()
-    for test, domains, rejection in _skews(cluster, pod):
+    for test, domains in _tests(cluster, pod):
+        rejection = _too_full(cluster, test, domains)
         if rejection.nodes[row] and set(rejection.requeue_on) <= set(unschedulable.requeue_on):
             lower = (other for other in there if other.priority < pod.priority)
             if not (rejection.blocker and any(map(rejection.blocker, lower))):
@@ -59,41 +53,39 @@ def barrier(cluster: Cluster, pod: Pod, unschedulable: Unschedulable) -> Hashabl
     return None
 
 
-def _skews(cluster: Cluster, pod: Pod) -> Iterator[_Skew]:
-    for test, domains in _tests(cluster, pod):
-        selection, slack, min_domains = test
-        peers = cluster.index(SelectorIndex).of(selection)
-        counts = peers.counts.by_domain(cluster.table, domains)
-        in_use = counts.take(domains.in_use)
-        fewest = int(in_use[in_use.argmin()]) if len(in_use) >= max(min_domains, 1) else 0
-        over = domains.by_node(counts - (fewest + slack))
-        is_peer = partial(selection.matches, store=cluster.store)
-        rejection = Rejection(_CAUSE, over > 0, peers.events, is_peer, Excess(selection, over))
-        yield _Skew(test, domains, rejection)
+def _too_full(cluster: Cluster, test: _Test, domains: Domains) -> Rejection:
+    selection, most, min_domains = test
+    peers = cluster.index(SelectorIndex).of(selection)
+    totals = peers.counts.totals(cluster.table, domains)
+    counts = totals.counts
+    if len(domains.in_use) >= max(min_domains, 1):
+        in_use = counts if len(domains.in_use) == domains.size else counts.take(domains.in_use)
+        most += in_use.item(in_use.argmin())
+    excess = totals.excess(selection, most)
+    return Rejection(_CAUSE, domains.nodes_in(counts > most), peers.events, peers.matches, excess)
 
 
 def _tests(cluster: Cluster, pod: Pod) -> list[tuple[_Test, Domains]]:
+    if not pod.shape.spreads:
+        return []
+    values = map(pod.labels.get, terms_of(pod.namespace, pod.shape).label_keys)
+    key = "spreads", pod.namespace, pod.shape, *values
+    return cluster.table.fixed(key, lambda: _work_out_tests(cluster, pod))
+
+
+def _work_out_tests(cluster: Cluster, pod: Pod) -> list[tuple[_Test, Domains]]:
     def test(spread: Spread) -> _Test:
         selector = selector_of(spread, pod)
         itself = selector is not None and selector.matches(pod.labels)
         return _Test(peers_of(spread, pod), spread.max_skew - itself, spread.min_domains)
 
-    def compute() -> list[tuple[_Test, Domains]]:
-        spreads = [spread for spread in pod.shape.spreads if spread.is_hard]
-        return list(zip(map(test, spreads), eligible_domains(cluster, pod, spreads), strict=True))
-
-    if not pod.shape.spreads:
-        return []
-    labels = [(key, pod.labels.get(key)) for key in terms_of(pod.namespace, pod.shape).label_keys]
-    return cluster.table.fixed(("spreads", pod.namespace, pod.shape, *labels), compute)
+    spreads = [spread for spread in pod.shape.spreads if spread.is_hard]
+    return list(zip(map(test, spreads), eligible_domains(cluster, pod, spreads), strict=True))
 
 
 FILTER = Filter(
     "spread",
-    Flags.CACHEABLE
-    | Flags.LIFTED_BY_PEERS
-    | Flags.CONFLICTS_WITH_PEERS
-    | Flags.LEFT_TO_KUBE_SCHEDULER,
+    Flags.LIFTED_BY_PEERS | Flags.CONFLICTS_WITH_PEERS | Flags.LEFT_TO_KUBE_SCHEDULER,
     rejections=rejections,
     applies=lambda cluster, pod: pod.shape.spreads,
 )

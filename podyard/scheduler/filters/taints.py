@@ -37,5 +37,5 @@ def _first_untolerated(
 
 
 FILTER = Filter(
-    "taints", Flags.SELECTS_NODES | Flags.CACHEABLE, rejections=rejections, applies=rejections
+    "taints", Flags.SELECTS_NODES | Flags.STATIC, rejections=rejections, applies=rejections
 )

@@ -38,7 +38,7 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
 
 FILTER = Filter(
     "volume_affinity",
-    Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER,
+    Flags.LEFT_TO_KUBE_SCHEDULER,
     rejections=rejections,
     applies=lambda cluster, pod: pod.shape.volumes,
 )

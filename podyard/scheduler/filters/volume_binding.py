@@ -103,7 +103,7 @@ def _as_affinity(selector: LabelSelector) -> Terms | None:
 
 FILTER = Filter(
     "volume_binding",
-    Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER,
+    Flags.LEFT_TO_KUBE_SCHEDULER,
     rejections=rejections,
     assume=assume,
     applies=lambda cluster, pod: pod.shape.volumes,

@@ -58,7 +58,7 @@ def _without(cluster: Cluster, driver: str) -> Rejection:
 
 FILTER = Filter(
     "volume_limits",
-    Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS | Flags.TRANSIENT,
+    Flags.CONFLICTS_WITH_PEERS | Flags.TRANSIENT,
     rejections=rejections,
     applies=lambda cluster, pod: pod.shape.volumes,
 )

@@ -114,7 +114,7 @@ def _inline_disks(pod: Pod) -> Iterator[tuple[Hashable, bool]]:
 
 FILTER = Filter(
     "volume_sharing",
-    Flags.CACHEABLE | Flags.CONFLICTS_WITH_PEERS,
+    Flags.CONFLICTS_WITH_PEERS,
     rejections=rejections,
     applies=lambda cluster, pod: pod.shape.volumes,
 )

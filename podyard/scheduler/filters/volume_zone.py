@@ -51,7 +51,7 @@ def _outside(table: NodeTable, key: str, value: str) -> Mask:
 
 FILTER = Filter(
     "volume_zone",
-    Flags.CACHEABLE | Flags.LEFT_TO_KUBE_SCHEDULER,
+    Flags.LEFT_TO_KUBE_SCHEDULER,
     rejections=rejections,
     applies=lambda cluster, pod: pod.shape.volumes,
 )

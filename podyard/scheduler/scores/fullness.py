@@ -3,6 +3,7 @@
 A node's score does not depend on the size of the pod, so pods of every size share one column.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from podyard.model.pod import Pod
 from podyard.scheduler.scores import accelerators
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.node_table import Rows, Scores
+from podyard.scheduler.state.node_table import NodeTable, Rows, Scores
 
 # One free accelerator outweighs CPU, memory and images together, which span less than this.
 _ACCELERATOR = 4
@@ -18,26 +19,29 @@ _ACCELERATOR = 4
 
 def scores(cluster: Cluster, pod: Pod) -> Scores:
     """Return each node's score under the strategy. Higher is better."""
+    key = "fullness", *accelerators.wanted(cluster, pod)
+    return cluster.table.by_use(key, scorer(cluster, pod))
+
+
+def scorer(cluster: Cluster, pod: Pod) -> Callable[[Rows], Any]:
+    """Return a function that gives the present scores of some rows of the present table."""
     table, wanted = cluster.table, accelerators.wanted(cluster, pod)
     packing = cluster.settings.scoring.strategy == "pack"
-
-    def share_free(resource: str, rows: Rows) -> Any:
-        return table.free(resource)[rows] / table.divisor(resource)[rows]
+    cpu, memory = table.divisor("cpu"), table.divisor("memory")
 
     def compute(rows: Rows) -> Any:
-        free = (share_free("cpu", rows) + share_free("memory", rows)) / 2
+        free = (table.free("cpu")[rows] / cpu[rows] + table.free("memory")[rows] / memory[rows]) / 2
         for name in wanted:
             free = free + _ACCELERATOR * table.free(name)[rows].astype(np.float64)
         if not packing:
             return free
         for name in wanted:  # a node that is still whole comes after every one that is not
             whole = table.free(name)[rows] == table.allocatable(name)[rows]
-            free = free + whole * (_ACCELERATOR * float(_most(cluster, name)))
+            free = free + whole * (_ACCELERATOR * float(_most(table, name)))
         return -free
 
-    return table.by_use(("fullness", *wanted), compute)
+    return compute
 
 
-def _most(cluster: Cluster, resource: str) -> int:
-    table = cluster.table
+def _most(table: NodeTable, resource: str) -> int:
     return table.fixed(("most", resource), lambda: int(table.allocatable(resource).max()))

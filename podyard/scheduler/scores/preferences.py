@@ -81,7 +81,7 @@ def spread(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
         peers = cluster.index(SelectorIndex).of(peers_of(spread, pod)).counts
         # A pod weighs more where there are many domains, since each then holds few.
         weight = math.log(np.count_nonzero(np.bincount(domains.codes[scored])) + 2)
-        counts = domains.by_node(peers.by_domain(cluster.table, domains))
+        counts = domains.by_node(peers.totals(cluster.table, domains).counts)
         crowding += counts * weight + (spread.max_skew - 1)
     excess = crowding - crowding[scored].min()
     scores: Scores = scored * (1 - excess / (crowding[scored].max() or 1))

@@ -26,6 +26,7 @@ from podyard.scheduler.scores import (
 from podyard.scheduler.state.by_kind import ByKind
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask, Scores
+from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
 from podyard.scheduler.state.topology.domain_counts import Counts
 
 Preference = Callable[[Cluster, Pod, Mask], Scores | None]
@@ -49,12 +50,15 @@ PENALTIES: tuple[Penalty, ...] = (
     replicas.siblings,
     accelerators.starved,
 )
+_CACHED = accelerators.unwanted, accelerators.starved
 _LEVEL = 1e-4  # sums that differ by less differ only by rounding
 
 
 class _Tiers(NamedTuple):
     preferences: list[tuple[float, Preference]]
     penalties: list[Penalty]
+    uncached: list[Penalty]  # those that search/candidates.py does not keep in its scores
+    has_preferences: bool  # whatever the occupants prefer
 
 
 class _Applicable(ByKind[_Tiers]):
@@ -72,9 +76,14 @@ class _Applicable(ByKind[_Tiers]):
             accelerators.unwanted: accelerators.present(cluster) is not None,
             accelerators.starved: has_accelerators,
         }
+        stated = [(weight, each) for weight, each in PREFERENCES if applies.get(each, True)]
+        against = [each for each in PENALTIES if applies.get(each, True)]
+        of_pods = shape.affinity.pod_affinity.preferred + shape.affinity.pod_anti_affinity.preferred
         return _Tiers(
-            [(weight, each) for weight, each in PREFERENCES if applies.get(each, True)],
-            [each for each in PENALTIES if applies.get(each, True)],
+            stated,
+            against,
+            [avoided.times, *(each for each in against if each not in _CACHED)],
+            bool(of_pods) or any(each is not preferences.pod_affinity for _, each in stated),
         )
 
 
@@ -95,6 +104,21 @@ def favoured(cluster: Cluster, pod: Pod, allowed: Mask) -> Mask:
     return allowed
 
 
+def penalties(cluster: Cluster, pod: Pod) -> list[Mask] | None:
+    """Return the nodes that each penalty falls on, but for those about accelerators.
+
+    Return None if a preference applies, since that goes before them and has no best value.
+    """
+    applicable = cluster.index(_Applicable).of(pod)
+    if applicable.has_preferences or cluster.index(AffinityTermIndex).preferred.selecting(pod):
+        return None
+    masks = []
+    for penalty in applicable.uncached:
+        if (counts := penalty(cluster, pod)) is not None:
+            masks.append(counts != 0)
+    return masks
+
+
 def last_scores(cluster: Cluster, pod: Pod) -> Scores:
     """Return the last tier, which is how full each node is and which images it has."""
     scores, cached = fullness.scores(cluster, pod), images.scores(cluster, pod)
@@ -104,12 +128,12 @@ def last_scores(cluster: Cluster, pod: Pod) -> Scores:
 def tiers(cluster: Cluster, pod: Pod, allowed: Mask) -> list[Scores]:
     """Return the scores that `best_row` goes by, except images, in order. Higher is better."""
     stated = stated_scores(cluster, pod, allowed)
-    penalties = (penalty(cluster, pod) for penalty in PENALTIES)
+    against = (penalty(cluster, pod) for penalty in PENALTIES)
     times = avoided.times(cluster, pod)
     return [
         *([] if times is None else [-times.astype(np.float64)]),
         *([] if stated is None else [np.round(stated / _LEVEL)]),
-        *(-counts.astype(np.float64) for counts in penalties if counts is not None),
+        *(-counts.astype(np.float64) for counts in against if counts is not None),
         fullness.scores(cluster, pod),
     ]
 
@@ -124,10 +148,8 @@ def stated_scores(cluster: Cluster, pod: Pod, allowed: Mask) -> Scores | None:
 
 
 def _highest(scores: Scores, allowed: Mask) -> int:
-    """Return the first row with the highest score. This takes half as long as `np.where`."""
-    masked = scores.copy()
-    np.putmask(masked, ~allowed, -np.inf)
-    return int(masked.argmax())
+    """Return the first row with the highest score."""
+    return int(np.where(allowed, scores, -np.inf).argmax())
 
 
 def _fewest(counts: Counts | Mask, allowed: Mask) -> Mask:

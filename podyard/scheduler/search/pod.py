@@ -1,14 +1,18 @@
 """Choose the node for one pod, or say why there is none. The cluster is left as it was found."""
 
+from functools import reduce
+from operator import or_
+
 import numpy as np
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import devices, node_affinity, planned_nodes, volume_reasons
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.filters.registry import FILTERS, Applicable
-from podyard.scheduler.scores.ranking import best_row
-from podyard.scheduler.search.last_node_cache import LastNodeCache
+from podyard.scheduler.scores.ranking import best_row, penalties
+from podyard.scheduler.search.candidates import CandidateCache, Candidates
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.unschedulable import (
     UNSCHEDULABLE,
@@ -28,15 +32,27 @@ def select_node(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> str
     planned = scope.planned_nodes(cluster, pod)
     if isinstance(planned, str) and filters.allows(cluster, pod, planned, scope):
         return planned
-    cache = cluster.index(LastNodeCache)
-    node = cache.node_for(pod, is_planned=planned is not None)
-    if node is None or not filters.not_cacheable.allows(cluster, pod, node, scope):
-        allowed = ~filters.rejected_nodes(cluster, pod, scope)
-        if not np.count_nonzero(allowed):
-            return why_no_node(cluster, pod, filters, scope)
-        node = cluster.table.nodes[best_row(cluster, pod, allowed)].name
-    cache.chose(pod, node)
-    return node
+    candidates = cluster.index(CandidateCache).of(pod)
+    # What is kept for another scheduler's nominee is not the same for all pods of one size.
+    rejections = (filters if cluster.nominees.pods else filters.dynamic).rejections
+    row = _best_of(cluster, pod, candidates, [no.nodes for no in rejections(cluster, pod, scope)])
+    if row is None:
+        return why_no_node(cluster, pod, filters, scope)
+    return cluster.table.nodes[row].name
+
+
+def _best_of(
+    cluster: Cluster, pod: Pod, candidates: Candidates, rejected: list[Mask]
+) -> int | None:
+    """Return the row that `best_row` gives among the candidates that are in none of the masks."""
+    if (against := penalties(cluster, pod)) is not None and len(scores := candidates.scores):
+        # Where some node has no penalty, the last tier alone decides among those that have none.
+        if masks := rejected + against:
+            scores = np.where(reduce(or_, masks), -np.inf, scores)
+        if scores[row := int(scores.argmax())] > -np.inf:
+            return row
+    allowed = candidates.fits & ~reduce(or_, rejected) if rejected else candidates.fits
+    return best_row(cluster, pod, allowed) if np.count_nonzero(allowed) else None
 
 
 def why_no_node(

@@ -29,6 +29,7 @@ _NOTHING: Mapping[str, int] = {}
 _MAX_CACHED = 512
 _MAX_TOUCHES = 8192
 _WORTH_PATCHING = 6  # with more rows to patch than this, one pass over all is quicker
+_TOUCHES_OF_A_ROW = 16  # when packing, many pods in turn go to one node
 
 
 class Grouping(Generic[V]):
@@ -77,7 +78,8 @@ class NodeTable:
         self._groupings: dict[Hashable, tuple[Grouping[Any], Callable[[Node], Any]]] = {}
         self._fixed: dict[Hashable, Any] = {}
         self._by_use: dict[Hashable, tuple[Any, int]] = {}
-        self._touched: list[int] = []
+        self.touches = 0  # how often a pod has come or gone
+        self._touched: list[int] = []  # the rows of the latest of those
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -189,26 +191,34 @@ class NodeTable:
         `compute` gets a slice for a new array of all rows, or one row for its value.
         """
         column, seen = self._by_use.get(key, (None, 0))
-        if column is None or len(self._touched) - seen > _WORTH_PATCHING:
+        if column is None or (rows := self.touched_since(seen)) is None:
             _evict_oldest_if_full(self._by_use)
             column = compute(slice(None))
         else:
-            for row in self._touched[seen:]:
+            for row in rows:
                 column[row] = compute(row)
-        self._by_use[key] = column, len(self._touched)
+        self._by_use[key] = column, self.touches
         return column  # type: ignore[no-any-return]
 
     def by_node(self, key: Hashable, compute: Callable[[str], int]) -> Column:
         """Cache a column as `by_use` does, computing each row from its node's name."""
         column, seen = self._by_use.get(key, (None, 0))
-        if column is None:
+        if column is None or (rows := self.touched_since(seen, _MAX_TOUCHES)) is None:
             _evict_oldest_if_full(self._by_use)
             column = np.array([compute(node.name) for node in self.nodes], dtype=np.int64)
         else:
-            for row in set(self._touched[seen:]):
+            for row in rows:
                 column[row] = compute(self.nodes[row].name)
-        self._by_use[key] = column, len(self._touched)
+        self._by_use[key] = column, self.touches
         return column  # type: ignore[no-any-return]
+
+    def touched_since(self, touches: int, most: int = _WORTH_PATCHING) -> set[int] | None:
+        """Return the rows whose use has changed since then, or None if they are too many."""
+        count, known = self.touches - touches, len(self._touched)
+        if count > known or count > most * _TOUCHES_OF_A_ROW:
+            return None
+        rows = set(self._touched[known - count :])
+        return rows if len(rows) <= most else None
 
     def use_changed(self, node: str, requests: Amounts) -> None:
         """Bring a node's row up to date after a pod with these requests came or went."""
@@ -221,9 +231,9 @@ class NodeTable:
                 free = allocatable.get(resource, 0) - used.get(resource, 0)
                 column[row] = free if -MOST <= free <= MOST else _clamped(free)
         if len(self._touched) >= _MAX_TOUCHES:
-            self._touched.clear()
-            self._by_use.clear()
+            del self._touched[: _MAX_TOUCHES // 2]
         self._touched.append(row)
+        self.touches += 1
 
 
 def _rows_by_name(nodes: list[Node]) -> dict[str, int]:

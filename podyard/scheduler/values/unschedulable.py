@@ -39,7 +39,14 @@ class Excess(Value, frozen=True):
     """
 
     key: Hashable
-    pods: NDArray[np.int32]
+    by_domain: NDArray[np.int32]
+    domain_of: NDArray[np.intp]  # for each node
+    allowed: int = 0  # in a domain
+
+    @property
+    def pods(self) -> NDArray[np.int32]:
+        """Return the number for each node. Ask before the cluster changes."""
+        return self.by_domain[self.domain_of] - self.allowed
 
 
 class Rejection(Value, frozen=True):

@@ -1,16 +1,19 @@
 """Counts of some set of pods by topology domain, kept up to date one pod at a time."""
 
 import weakref
-from dataclasses import dataclass
+from collections.abc import Hashable
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from podyard.scheduler.state.node_table import Mask, NodeTable
+from podyard.scheduler.values.unschedulable import Excess
 
 Counts = NDArray[np.int32]
 T = TypeVar("T", bound=np.generic)
+
+_FEW_DOMAINS = 6
 
 
 class Domains:
@@ -26,14 +29,23 @@ class Domains:
         self.unlabelled = grouping.among([None])
         self.counted = ~self.unlabelled if eligible is None else eligible & ~self.unlabelled
         self.size = len(grouping.code_of)
-        self.in_use = np.flatnonzero(
-            np.bincount(self.codes[self.counted])
-        )  # those with such a node
+        self.all_labelled = None not in grouping.code_of
+        # The domains that have a node which counts.
+        self.in_use = np.flatnonzero(np.bincount(self.codes[self.counted]))
         self._one_each = self.size == len(table)
+        self._nodes_in: dict[bytes, Mask] = {}
 
     def by_node(self, by_domain: NDArray[T]) -> NDArray[T]:
         """Return the value of each node's domain. No code wraps, but that mode skips a check."""
         return by_domain if self._one_each else by_domain.take(self.codes, mode="wrap")
+
+    def nodes_in(self, chosen: Mask) -> Mask:
+        """Return the nodes of the chosen domains. Of a few, such as zones, every choice is kept."""
+        if self.size > _FEW_DOMAINS:
+            return self.by_node(chosen)
+        if (nodes := self._nodes_in.get(key := chosen.tobytes())) is None:
+            nodes = self._nodes_in[key] = self.by_node(chosen)
+        return nodes
 
 
 def domains_of(table: NodeTable, key: str | None) -> Domains:
@@ -41,15 +53,30 @@ def domains_of(table: NodeTable, key: str | None) -> Domains:
     return table.fixed(("domains", key), lambda: Domains(table, key))
 
 
-@dataclass
-class _Totals:
-    domains: Domains
-    counts: Counts
+class Totals:
+    """How many of some set of pods are in each domain. The arrays change as pods come and go."""
+
+    def __init__(self, domains: Domains) -> None:
+        self.domains = domains
+        self.counts: Counts = np.zeros(domains.size, dtype=np.int32)
+        self._occupied = np.zeros(domains.size, dtype=np.bool_)
 
     def add(self, node: str, amount: int) -> None:
-        row = self.domains.row_of.get(node)
-        if row is not None and self.domains.counted[row]:
-            self.counts[self.domains.codes[row]] += amount
+        """Count pods that come to the node or leave it."""
+        domains = self.domains
+        row = domains.row_of.get(node)
+        if row is not None and domains.counted[row]:
+            code = domains.codes.item(row)
+            self.counts[code] = count = self.counts.item(code) + amount
+            self._occupied[code] = count > 0
+
+    def occupied_nodes(self) -> Mask:
+        """Return the nodes whose domain now has any of the pods."""
+        return self.domains.nodes_in(self._occupied.copy())
+
+    def excess(self, key: Hashable, allowed: int = 0) -> Excess:
+        """Return by how many pods each node's domain has more than are allowed."""
+        return Excess(key, self.counts, self.domains.codes, allowed)
 
 
 class DomainCounts:
@@ -58,7 +85,7 @@ class DomainCounts:
     def __init__(self) -> None:
         self.on_node: dict[str, int] = {}
         # The table's cache owns the arrays, which bounds them and ends them when nodes change.
-        self._totals: list[weakref.ref[_Totals]] = []
+        self._totals: list[weakref.ref[Totals]] = []
 
     def add(self, node: str, sign: int) -> None:
         """Count a pod that comes to the node or leaves it."""
@@ -70,19 +97,22 @@ class DomainCounts:
             if totals := reference():
                 totals.add(node, sign)
 
-    def by_domain(self, table: NodeTable, domains: Domains) -> Counts:
+    def totals(self, table: NodeTable, domains: Domains) -> Totals:
         """Return how many of the pods are in each domain."""
+        return table.fixed(("totals", self, domains), lambda: self._follow(domains))
 
-        def compute() -> _Totals:
-            totals = _Totals(domains, np.zeros(domains.size, dtype=np.int32))
-            for node, count in self.on_node.items():
-                totals.add(node, count)
-            self._totals = [*(live for live in self._totals if live()), weakref.ref(totals)]
-            return totals
-
-        return table.fixed(("totals", self, domains), compute).counts
+    def by_label(self, table: NodeTable, key: str | None) -> Totals:
+        """Return the totals by a topology label, or by node if it is None."""
+        return table.fixed(("totals", self, key), lambda: self._follow(domains_of(table, key)))
 
     def around(self, table: NodeTable, key: str | None) -> Counts:
         """Return how many of the pods are in each node's domain, or 0 if it lacks the label."""
-        domains = domains_of(table, key)
-        return domains.by_node(self.by_domain(table, domains))
+        totals = self.by_label(table, key)
+        return totals.domains.by_node(totals.counts)
+
+    def _follow(self, domains: Domains) -> Totals:
+        totals = Totals(domains)
+        for node, count in self.on_node.items():
+            totals.add(node, count)
+        self._totals = [*(live for live in self._totals if live()), weakref.ref(totals)]
+        return totals

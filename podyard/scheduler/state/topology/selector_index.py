@@ -5,7 +5,8 @@ pods with one of its labels, and a pod that comes or goes visits only the select
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from podyard.model.meta import Pairs, Value
@@ -44,6 +45,7 @@ class Counted(NamedTuple):
     counts: DomainCounts
     anchors: tuple[Anchor, ...]  # every pod that matches has one of these
     events: tuple[Event, ...]  # of the changes that could alter the counts
+    matches: Callable[[Pod], bool]
 
 
 class SelectorIndex:
@@ -74,7 +76,8 @@ class SelectorIndex:
         events: list[Event] = [PodMoved(anchor) for anchor in anchors]
         if _reads_namespaces(selection):
             events.append(KindChanged(Namespace))
-        counted = self._counted[selection] = Counted(counts, anchors, tuple(events))
+        matches = partial(selection.matches, store=self._cluster.store)
+        counted = self._counted[selection] = Counted(counts, anchors, tuple(events), matches)
         return counted
 
     def count(self, pod: Pod, node: str, sign: int) -> None:

@@ -47,7 +47,7 @@ class Terms(Value, frozen=True):
     near: tuple[Term, ...]
     apart: tuple[Term, ...]
     preferred: tuple[Term, ...]
-    label_keys: frozenset[str]  # those of its own labels that its required constraints read
+    label_keys: tuple[str, ...]  # those of its own labels that its required constraints read
 
 
 @lru_cache(maxsize=512)
@@ -65,6 +65,8 @@ def terms_of(namespace: str, shape: Shape) -> Terms:
     near, apart = shape.affinity.pod_affinity, shape.affinity.pod_anti_affinity
     spreads = [spread for spread in shape.spreads if spread.is_hard]
     selectors = [t.label_selector for t in near.required] + [s.label_selector for s in spreads]
+    keys = {key for selector in selectors if selector for key in selector.keys}
+    keys.update(key for spread in spreads for key in spread.match_label_keys)
     return Terms(
         near=tuple(map(resolve, near.required)),
         apart=tuple(map(resolve, apart.required)),
@@ -72,8 +74,5 @@ def terms_of(namespace: str, shape: Shape) -> Terms:
             *(resolve(p.pod_affinity_term, p.weight) for p in near.preferred),
             *(resolve(p.pod_affinity_term, -p.weight) for p in apart.preferred),
         ),
-        label_keys=frozenset().union(
-            *(selector.keys for selector in selectors if selector),
-            *(spread.match_label_keys for spread in spreads),
-        ),
+        label_keys=tuple(sorted(keys)),
     )
