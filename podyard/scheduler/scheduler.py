@@ -255,7 +255,7 @@ class Scheduler:
     def _schedule_after_error(self) -> Decision | None:
         """Try once more, and if that fails too, back off the pods that are to blame."""
         # A parked unit may have raised as it was tested against events or freed capacity.
-        if self._cluster.events or self._backlog.parked.has_offers:
+        if self._cluster.events or self._backlog.offers.nodes:
             self._backlog.requeue_all()
         try:
             return self._cycle.schedule_one()

@@ -261,8 +261,9 @@ def test_a_throttle_ends_a_nomination_only_before_its_victims_leave(victim, meta
         {"metadata": {"namespace": "throttled"}},
         {"metadata": {"annotations": {"podyard/hold": "yes"}}},
         {"schedulingGates": [{"name": "later"}]},
+        {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]},
     ],
-    ids=["throttled", "held", "gated"],
+    ids=["throttled", "held", "gated", "with no claim"],
 )
 def test_freed_capacity_is_not_offered_to_pods_that_wait_for_something_else(fields):
     running = pod("running", "2", nodeName="node")

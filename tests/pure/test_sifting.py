@@ -2,7 +2,6 @@
 
 import random
 
-import numpy as np
 import pytest
 
 from podyard.settings.shares import Share
@@ -27,8 +26,7 @@ def test_the_class_whose_turn_it_is_survives_the_sifting(teams, shares):
         scheduler.set_time(3600 * hour)
         settle(scheduler)
         parked.follow_queue()
-        rows = np.array([each.row for each in parked.by_key.values()])
-        sifted = [each.first for each in parked.first_of(rows, 1)]
-        assert len(sifted) <= 24 < len(rows)
+        sifted = [each.first for each in parked.first_of(parked.wants_capacity, 1)]
+        assert len(sifted) <= 24 < len(parked.by_key)
         assert next(queue.in_order(sifted)) == next(queue.in_order())
         scheduler.forget(rng.choice(list(scheduler.view.allocations.values())).pod)

@@ -9,7 +9,7 @@ from podyard.scheduler.actions.devices import DeviceSearch
 from podyard.scheduler.actions.preempt import Preempt
 from podyard.scheduler.filters import spread
 from podyard.scheduler.queue.backlog import Backlog
-from podyard.scheduler.queue.parked import freed_nodes
+from podyard.scheduler.queue.offers import freed_nodes
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.demand import lacks_nodes
 from podyard.scheduler.search.partial_plan import Places
@@ -77,8 +77,8 @@ class SchedulingCycle:
         backlog = self._backlog
         if backlog.cluster.events:  # from a new plan
             self._take_in_events()
-        if backlog.parked.has_offers:
-            backlog.parked.requeue_next()
+        if backlog.offers.nodes:
+            backlog.offers.requeue_next()
         unit = backlog.next_unit()
         if unit is None:
             self.preempt.forget_attempts()

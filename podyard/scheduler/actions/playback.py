@@ -20,7 +20,8 @@ from podyard.model.pod import Pod
 from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.reserve import Plan
 from podyard.scheduler.queue.backlog import Backlog
-from podyard.scheduler.queue.parked import ParkedClass, freed_nodes
+from podyard.scheduler.queue.offers import freed_nodes
+from podyard.scheduler.queue.parked import ParkedClass
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.state.guarantees import precedence
@@ -140,7 +141,7 @@ class Playback:
         yield from _in_steps(self._expect_ends_on, list(cluster.occupants), _NODES_AT_ONCE)
         self._copy.backfill.resume(state.plan)
         cluster.events.clear()
-        backlog.parked.offer(cluster.nodes if state.offered is None else state.offered)
+        backlog.offers.offer(cluster.nodes if state.offered is None else state.offered)
         return True
 
     def _copy_settings(self, source: Cluster) -> None:
@@ -279,7 +280,7 @@ class _State(NamedTuple):
             first_seen=backlog.first_seen.copy(),
             gangs=[(g, g.expired, g.room_ended) for g in cluster.index(GangIndex).gangs.values()],
             parked=list(backlog.parked.by_key.values()),
-            offered=[*freed, *backlog.parked.offered] if is_plain else None,
+            offered=[*freed, *backlog.offers.nodes] if is_plain else None,
             past_use=cluster.index(PastUse).snapshot(),
             plan=dataclasses.replace(plan, firsts=set(plan.firsts), ready=list(plan.ready)),
         )

@@ -157,9 +157,9 @@ class Planner:
     def _has_no_other_node(self, pool: Pool, plan: Plan) -> bool:
         """Return whether reservations must lie side by side, and cover the pool already."""
         row_of, nodes = pool.table.row_of, plan.reservations.on_node
-        if self._settings.depth or len(nodes) < (size := np.count_nonzero(pool.nodes)):
+        if self._settings.depth or len(nodes) < pool.size:
             return False
-        return bool(sum(pool.nodes[row_of[name]] for name in nodes if name in row_of) == size)
+        return sum(pool.nodes.item(row_of[name]) for name in nodes if name in row_of) == pool.size
 
     def _still_holds(self, reservation: Reservation, unit: Unit, known: ParkedClass) -> bool:
         """Return whether the reservation was made for this unit as it is, and is still to come."""
@@ -169,19 +169,22 @@ class Planner:
     def _contenders(self, pool: Pool, plan: Plan, count: int) -> list[Unit]:
         """Return the first so many units of a pool that have waited long enough."""
         parked, now, settings = self._parked, self._cluster.now, self._settings
-        rows, columns = np.fromiter(pool.rows, np.intp, len(pool.rows)), parked.columns
-        rows = rows[columns["lacks nodes"][rows] > 0]
-        due_at = columns["since"][rows] + settings.reserve_after
-        look_at = np.maximum(due_at, columns["look at"][rows])
-        plan.review_at = min(plan.review_at, look_at[look_at > now].min(initial=math.inf))
+        columns = parked.columns
+        chosen = (columns["pool"] == pool.code) & (columns["lacks nodes"] > 0)
+        due_at = columns["since"] + settings.reserve_after
+        look_at = np.maximum(due_at, columns["look at"])
+        later = chosen & (look_at > now)
+        if has_later := np.count_nonzero(later):
+            plan.review_at = min(plan.review_at, float(look_at[later].min()))
         units = []
-        for each in parked.first_of(rows[look_at <= now], count):
+        for each in parked.first_of(chosen & ~later, count):
             for unit in islice(self._queue.units_of(each.key), self._depth):
                 if (at := waits_since(unit) + settings.reserve_after) > now:
                     plan.review_at = min(plan.review_at, at)
                     break
                 units.append(unit)
-        young = [each.first for each in parked.first_of(rows[due_at > now], 1)] if units else []
+        classes = parked.first_of(later & (due_at > now), 1) if units and has_later else []
+        young = [each.first for each in classes]
         if young or len(units) > count:
             return list(islice(self._before_the_young(pool, units, young, plan), count))
         self._deferring.pop(pool, None)
@@ -249,7 +252,7 @@ class Planner:
         """Return whether all that wait have the default priority, and none a guarantee."""
         return not (
             self._cluster.share_tree.has_guarantees
-            or np.count_nonzero(self._parked.columns[0])
+            or np.count_nonzero(self._parked.columns["priority"])
             or any(unit.pods[0].priority for unit in holders)
         )
 

@@ -11,7 +11,8 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope) -> Unschedulable | None
     """Keep the pod waiting while it has scheduling gates."""
     if not pod.gates:
         return None
-    return Unschedulable(GATED, f"The pod has scheduling gates: {', '.join(pod.gates)}.")
+    message = f"The pod has scheduling gates: {', '.join(pod.gates)}."
+    return Unschedulable(GATED, message, awaits_capacity=False)
 
 
 FILTER = Filter("gates", pre_filter=pre_filter)

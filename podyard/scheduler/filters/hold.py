@@ -7,8 +7,10 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.unschedulable import HELD, WAITING_FOR_JOB, Unschedulable
 
-_HELD = Unschedulable(HELD, f"It is held by the annotation {HOLD}, on the pod or on its Job.")
-_UNSEEN = Unschedulable(WAITING_FOR_JOB, "podyard has yet to read its Job.")
+_HELD = Unschedulable(
+    HELD, f"It is held by the annotation {HOLD}, on the pod or on its Job.", awaits_capacity=False
+)
+_UNSEEN = Unschedulable(WAITING_FOR_JOB, "podyard has yet to read its Job.", awaits_capacity=False)
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope) -> Unschedulable | None:

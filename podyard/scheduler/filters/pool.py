@@ -34,9 +34,8 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
     if agrees:
         return None
     labels = ",".join(f"{key}={value}" for key, value in pairs(pool))
-    return Unschedulable(
-        "OutsidePool", f"The pod's node affinity/selector rules out the pool {labels}."
-    )
+    message = f"The pod's node affinity/selector rules out the pool {labels}."
+    return Unschedulable("OutsidePool", message, awaits_capacity=False)
 
 
 FILTER = Filter(

@@ -22,7 +22,7 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
             f"It asks for a time limit of {spell(asked)}, and timeLimit.max allows it "
             f"{spell(allowed.max)}. Give it a shorter one."
         )
-        return Unschedulable(OVER_TIME_LIMIT, message)
+        return Unschedulable(OVER_TIME_LIMIT, message, awaits_capacity=False)
     return None
 
 

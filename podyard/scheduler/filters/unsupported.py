@@ -15,7 +15,8 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
     """Keep the pod waiting if it is unreadable or has a constraint that podyard lacks."""
     shape = pod.shape
     if shape.unreadable:
-        return Unschedulable(UNREADABLE, f"podyard cannot read the pod's {shape.unreadable}.")
+        message = f"podyard cannot read the pod's {shape.unreadable}."
+        return Unschedulable(UNREADABLE, message, awaits_capacity=False)
     if shape.unknown_fields:
         ignored = cluster.settings.ignored_pod_fields
         if fields := [field for field in shape.unknown_fields if field not in ignored]:
@@ -24,6 +25,7 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
                 f"The pod uses {', '.join(fields[:_MOST_NAMED])}, which may limit where it runs "
                 "and which podyard does not know. Upgrade podyard, or list that in the setting "
                 "ignoredPodFields.",
+                awaits_capacity=False,
             )
     return None
 

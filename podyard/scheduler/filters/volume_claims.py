@@ -34,7 +34,9 @@ def pre_filter(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Unsc
             )
         if problem:
             message = f'PersistentVolumeClaim "{name}" {problem}.'
-            return Unschedulable(WAITING_FOR_VOLUME, message, tuple(requeue_on))
+            return Unschedulable(
+                WAITING_FOR_VOLUME, message, tuple(requeue_on), awaits_capacity=False
+            )
     return None
 
 

@@ -8,7 +8,9 @@ from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.values.unschedulable import Unschedulable
 
-_DELEGATING = Unschedulable("Delegating", "Its Job is being offered to another cluster.")
+_DELEGATING = Unschedulable(
+    "Delegating", "Its Job is being offered to another cluster.", awaits_capacity=False
+)
 
 
 def pre_filter(cluster: Cluster, pod: Pod, scope: Scope) -> Unschedulable | None:

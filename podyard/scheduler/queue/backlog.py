@@ -15,8 +15,9 @@ from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.queue.gangs import GangQueue
 from podyard.scheduler.queue.node_changes import FEW_CLASSES, NodeChanges
+from podyard.scheduler.queue.offers import Offers, freed_nodes
 from podyard.scheduler.queue.ordering import Ordering
-from podyard.scheduler.queue.parked import ParkedClasses, freed_nodes
+from podyard.scheduler.queue.parked import ParkedClasses
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
 from podyard.scheduler.queue.sharing import Sharing
 from podyard.scheduler.queue.timers import Timers
@@ -60,7 +61,8 @@ class Backlog:
         self.sharing = Sharing(cluster, self.pending, self.set_pod)
         self.queue = SchedulingQueue(self.ordering)
         self.parked = ParkedClasses(cluster, self.queue, self.ordering)
-        self.node_changes = NodeChanges(cluster, self.queue, self.parked)
+        self.offers = Offers(cluster, self.queue, self.parked)
+        self.node_changes = NodeChanges(cluster, self.queue, self.parked, self.offers)
         self.gangs = GangQueue(
             cluster,
             self.queue,
@@ -83,7 +85,7 @@ class Backlog:
     def is_idle(self) -> bool:
         """Return whether there is no unit to try, and no change that could requeue one."""
         stale = self.gangs.stale or self.owners.stale or self.owners.aged or self.sharing.stale
-        changes = self.cluster.events or self.parked.has_offers
+        changes = self.cluster.events or self.offers.nodes
         return not (self.queue.has_active() or changes or stale or self.devices.stale)
 
     def next_pods(self) -> list[Pod]:
@@ -151,10 +153,10 @@ class Backlog:
             changed and not self.node_changes.follow(changed)
         ):
             self.upheavals += 1
-            self.parked.requeue_all()
+            self.offers.requeue_all()
         elif self.parked.by_key and (nodes := freed_nodes(events)):
             queue.requeue_for(map(GangTurnDue, self.gangs.short_of_room()))
-            self.parked.offer(nodes)
+            self.offers.offer(nodes)
         cluster.events.clear()
         return events
 

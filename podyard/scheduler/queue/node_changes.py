@@ -16,6 +16,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.filters import maintenance
 from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.filters.usable_nodes import usable_nodes
+from podyard.scheduler.queue.offers import Offers
 from podyard.scheduler.queue.parked import ParkedClass, ParkedClasses
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
 from podyard.scheduler.queue.sifting import Rows
@@ -40,8 +41,10 @@ class _Constraints:
 class NodeChanges:
     """Moves the local classes to their new pools, with one run of the filters for those alike."""
 
-    def __init__(self, cluster: Cluster, queue: SchedulingQueue, parked: ParkedClasses) -> None:
-        self._cluster, self._queue, self._parked = cluster, queue, parked
+    def __init__(
+        self, cluster: Cluster, queue: SchedulingQueue, parked: ParkedClasses, offers: Offers
+    ) -> None:
+        self._cluster, self._queue, self._parked, self._offers = cluster, queue, parked, offers
         self._constraints: WeakValueDictionary[Hashable, _Constraints] = WeakValueDictionary()
         self._table: object = None  # as it was when a class was last parked or moved
         self._limits: object = None  # the guarantees, likewise
@@ -54,7 +57,7 @@ class NodeChanges:
         if known.first.gang or not _is_local(cluster, pod):
             return
         asked, unoffered = dict(pod.shape.requests), frozenset[str]()
-        if not known.pool.nodes.any():
+        if not known.pool.size:
             unoffered = frozenset(r for r in asked if not cluster.table.allocatable(r).any())
         sizeless = replace(pod.shape, requests=(), images=())
         key = sizeless, tuple(asked), unoffered, known.lacks_nodes, maintenance.is_exempt(pod)
@@ -75,7 +78,7 @@ class NodeChanges:
                 for row in rows.tolist():
                     self._queue.requeue_class(parked.at(row).key)
         self._table = cluster.table
-        parked.offer(node.name for node in nodes)
+        self._offers.offer(node.name for node in nodes)
         if cluster.share_tree.headroom:
             self._queue.requeue_for([HeadroomFreed(), BorrowersChanged()])
         return True
@@ -104,7 +107,7 @@ class NodeChanges:
         if any(node.allocatable.get(name) for name in constraints.unoffered for node in nodes):
             return False
         usable = usable_nodes(self._cluster, first.first.pods, by_size_alone=not first.lacks_nodes)
-        if usable.any() != first.pool.nodes.any():
+        if usable.any() != bool(first.pool.size):
             return False
         self._parked.move(rows, usable)
         return True

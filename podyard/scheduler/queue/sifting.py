@@ -3,23 +3,127 @@
 Playing the tenants' turns gives the exact order, but costs too much for thousands of classes.
 """
 
-from collections.abc import Sequence
+from array import array
+from bisect import bisect_left
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from podyard.scheduler.queue.ordering import Ordering
+from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.past_use import PastUse
 from podyard.scheduler.state.profile import Floats
 from podyard.scheduler.state.shares import Shares
+from podyard.scheduler.values.share_tree import Tenant
 
 Rows = NDArray[np.intp]
 
-FEW_ROWS = 12  # so many are sorted, without sifting them first
+_FEW_ROWS = 24  # so many are put in order, without sifting them by account first
+_AGES = "submitted", "created", "first seen"  # the last terms of a rank
 
 
-class Accounts:
+class Sifter:
+    """Keeps the rows of the parked classes in each tenant's order, and sifts them by standing."""
+
+    def __init__(
+        self, cluster: Cluster, ordering: Ordering, columns: Mapping[Hashable, Floats]
+    ) -> None:
+        """It writes the rows' tenants, accounts, priorities and ages in `columns`."""
+        self._cluster, self._ordering, self._columns = cluster, ordering, columns
+        self._by_rank, self._by_limit = _SortedRows(), _SortedRows()
+        self._tenants: dict[Tenant, int] = {}
+        self._leaves: dict[str, int] = {}  # the accounts that users take turns within
+        self._accounts = _Accounts(cluster, ordering)
+
+    def put(self, row: int, unit: Unit, limit: float) -> None:
+        """Record a class's first unit and its time limit."""
+        columns, tenant, rank = (
+            self._columns,
+            self._ordering.tenant(unit),
+            self._ordering.rank(unit),
+        )
+        code = self._tenants.setdefault(tenant, len(self._tenants))
+        class_terms, ages = rank[: -len(_AGES)], rank[-len(_AGES) :]
+        self._by_limit.put(row, (code, *class_terms, limit, *ages, unit.key))
+        if not self._by_rank.put(row, (code, *rank, unit.key)):
+            return
+        columns["tenant"][row], columns["priority"][row] = code, unit.pods[0].priority
+        columns["share"][row] = self._accounts.code(tenant[0])  # at the top of the tree
+        columns["leaf"][row] = self._leaves.setdefault(tenant[-2], len(self._leaves))
+        columns["user"][row] = self._accounts.code(tenant[-1])
+        for name, value in zip(_AGES, ages, strict=True):
+            columns[name][row] = value
+
+    def remove(self, row: int) -> None:
+        """Forget a row."""
+        self._by_rank.remove(row)
+        self._by_limit.remove(row)
+        self._columns["priority"][row] = 0
+
+    def first_of(self, chosen: Mask, count: int) -> Rows:
+        """Return some of the chosen rows, among which are the first so many in line."""
+        rows = self._by_rank.among(chosen)
+        if len(self._tenants) == 1:
+            return rows[:count]
+        rows, many = _heads(rows, self._columns["tenant"][rows], count), max(2 * count, _FEW_ROWS)
+        if len(rows) > many and len(self._tenants) > len(self._leaves):
+            rows = self._of_first_accounts(rows, "user", "leaf", count)
+        if len(rows) > many and not self._cluster.share_tree.has_guarantees:
+            rows = self._of_first_accounts(rows, "share", "cluster", count)
+        return rows
+
+    def shortest_beside(self, row: int, chosen: Mask) -> int:
+        """Return the chosen row of this one's tenant that is first if limits count before age."""
+        if len(self._tenants) > 1:
+            chosen = chosen & (self._columns["tenant"] == self._columns["tenant"][row])
+        return int(self._by_limit.among(chosen)[0])
+
+    def _of_first_accounts(self, rows: Rows, level: str, above: str, count: int) -> Rows:
+        """Return the rows of the so many accounts whose turns come first, in each one above."""
+        columns = self._columns
+        accounts, parents = columns[level][rows].astype(np.intp), columns[above][rows]
+        standings, ages = self._accounts.standings(accounts), [columns[a][rows] for a in _AGES]
+        order = _in_order([parents, -columns["priority"][rows], *standings, *ages])
+        leading = order[np.sort(np.unique(accounts[order], return_index=True)[1])]
+        is_chosen = np.zeros(accounts.max() + 1, dtype=np.bool_)
+        is_chosen[accounts[_heads(leading, parents[leading], count)]] = True
+        return rows[is_chosen[accounts]]
+
+
+class _SortedRows:
+    """Rows in the order of their keys."""
+
+    def __init__(self) -> None:
+        self._key_of: dict[int, tuple[object, ...]] = {}
+        self._keys: list[tuple[object, ...]] = []
+        self._rows = array("q")
+
+    def put(self, row: int, key: tuple[object, ...]) -> bool:
+        """Give the row this key, and return whether that is a change."""
+        key = *key, row
+        if self._key_of.get(row) == key:
+            return False
+        self.remove(row)
+        self._key_of[row], at = key, bisect_left(self._keys, key)
+        self._keys.insert(at, key)
+        self._rows.insert(at, row)
+        return True
+
+    def remove(self, row: int) -> None:
+        if key := self._key_of.pop(row, None):
+            at = bisect_left(self._keys, key)
+            del self._keys[at], self._rows[at]
+
+    def among(self, chosen: Mask) -> Rows:
+        """Return the chosen rows in order."""
+        rows = np.array(self._rows, dtype=np.intp)
+        return rows[chosen[rows]]
+
+
+class _Accounts:
     """Numbers the accounts of the parked classes, and gives their standings as columns."""
 
     def __init__(self, cluster: Cluster, ordering: Ordering) -> None:
@@ -51,43 +155,13 @@ class Accounts:
         return found[codes].T
 
 
-def least_of_each(rows: Rows, groups: Floats, terms: Sequence[Floats], count: int) -> Rows:
-    """Return rows among which are the least so many of each group, comparing term by term."""
-    group = groups[rows]
-    if group.min() != group.max():
-        rows = rows[in_order([group, *(term[rows] for term in terms)])]
-        return heads(rows, groups[rows], count)
-    chosen = []
-    for term in terms:
-        if len(rows) <= max(count, FEW_ROWS):
-            break
-        values = term[rows]
-        if values.min() == values.max():
-            continue
-        last = np.partition(values, count - 1)[count - 1]
-        chosen.append(rows[values < last])
-        rows, count = rows[values == last], count - len(chosen[-1])
-    return np.concatenate([*chosen, rows])
-
-
-def among_first(accounts: Rows, parents: Floats, terms: Sequence[Floats], count: int) -> Rows:
-    """Return the indices of the items of each parent's first so many accounts.
-
-    An account goes by the least of its items, comparing term by term.
-    """
-    order = in_order([parents, *terms])
-    leading = order[np.sort(np.unique(accounts[order], return_index=True)[1])]
-    is_chosen = np.zeros(accounts.max() + 1, dtype=np.bool_)
-    is_chosen[accounts[heads(leading, parents[leading], count)]] = True
-    return np.flatnonzero(is_chosen[accounts])
-
-
-def in_order(terms: Sequence[Floats]) -> Rows:
+def _in_order(terms: Sequence[Floats]) -> Rows:
     """Return the indices that sort by these terms. Most terms are level, and those are skipped."""
-    varying = [term for term in reversed(terms) if term.min() != term.max()]
-    return np.lexsort(varying) if varying else np.arange(len(terms[0]))
+    stacked = np.array(terms[::-1])
+    varying = stacked[(stacked != stacked[:, :1]).any(axis=1)]
+    return np.lexsort(varying) if len(varying) else np.arange(len(terms[0]))
 
 
-def heads(rows: Rows, groups: Floats, count: int) -> Rows:
+def _heads(rows: Rows, groups: Floats, count: int) -> Rows:
     """Return the first so many rows of each group. The rows must be sorted by group."""
     return np.concatenate([rows[:count], rows[count:][groups[count:] != groups[:-count]]])

@@ -67,6 +67,7 @@ class Unschedulable(Value, frozen=True):
     reason: str
     message: str
     requeue_on: tuple[Event, ...] = ()  # as in a Rejection
+    awaits_capacity: bool = True  # False if no pod's end and no change to a node could lift it
 
     @property
     def gist(self) -> tuple[str, str]:
@@ -111,4 +112,4 @@ def throttled(namespace: str) -> Unschedulable:
         f"Binds in namespace {namespace} hang or are refused, so its pods are tried a few at a "
         "time. Look at the admission webhooks and policies that apply to it."
     )
-    return Unschedulable(THROTTLED, message, (ThrottleLifted(namespace),))
+    return Unschedulable(THROTTLED, message, (ThrottleLifted(namespace),), awaits_capacity=False)
