@@ -5,6 +5,7 @@ import re
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _SECONDS["d"] = 86400
 _PART = re.compile(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h|d)")
+_PARTS = re.compile(f"(?:{_PART.pattern})+")
 # `12:30` is left out, since Slurm reads it as minutes and seconds and most people do not.
 _CLOCK = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])")
 
@@ -21,7 +22,7 @@ class Duration(float):
         if clock := _CLOCK.fullmatch(spelled):
             parts = zip(clock.groups("0"), "dhms", strict=True)
             return cls(sum(int(number) * _SECONDS[unit] for number, unit in parts))
-        if len(spelled) > 100 or not re.fullmatch(f"(?:{_PART.pattern})+", spelled):
+        if len(spelled) > 100 or not _PARTS.fullmatch(spelled):
             advice = "write one like 90s or 1h30m, 2d, 02:00:00 or 2-00:00:00"
             raise ValueError(f"{spelled[:40]!r} is not a duration; {advice}")
         return cls(sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(spelled)))

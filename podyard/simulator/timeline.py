@@ -106,9 +106,6 @@ class Timeline:
             # The decisions may have started timers, and this tick may requeue pods in its turn.
             next_due = scheduler.tick(now)
             due = math.inf if next_due is None else max(next_due, now)
-            for allocation in binding.allocations(scheduler):
-                self._bind(allocation)
-                due = now
         scheduler.requeue_all()  # for the reasons as they stand at the end
         self._decide()
         for uid in self._view.pending:
@@ -164,7 +161,8 @@ class Timeline:
 
     def _decide(self) -> None:
         self._sets.pass_time(self._now)
-        for _ in range(2):  # a pod may lose its planned node to one that goes before it
+        # A pod may lose its planned node to one that goes before it.
+        for _ in range(2 if self.scheduler.sets.all else 1):
             self._sets.plan()
             for allocation in binding.allocations(self.scheduler):
                 self._bind(allocation)

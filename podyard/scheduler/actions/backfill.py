@@ -26,7 +26,8 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 
 _SHARE_OF_TIME, _BURST_SECONDS = 0.05, 0.1  # of the CPU, in real time
 _LONGEST_HOLD = 0.05  # the seconds for which decisions wait for one plan
-_STEP_SECONDS, _STEPS_IN_A_TICK = 0.01, 100
+_MOST_DEBT = 0.5  # since a long plan takes rests of its own
+_STEP_SECONDS, _STEPS_IN_A_TICK, _REST_PER_STEP = 0.005, 100, 3
 _REST_SECONDS = 0.9  # between two plans that no decision waits for
 _MOST_RESTARTS = 3
 
@@ -42,12 +43,12 @@ class Backfill:
             self._cluster.index(AvailabilityProfile)
         self._moves = 0  # the changes to occupants that could move a slot
         self._state: tuple[object, ...] = ()  # of the cluster, when the latest plan was begun
-        self._revision = 0  # of the parked classes, likewise
+        self._revision = self._holders_revision = 0  # of the parked classes, likewise
         self._steps: Steps[Plan] | None = None
         self._restarts = 0
         self._nearer: dict[str, Cap] = {}  # by account: the caps under which work has just started
         self._set_aside: list[Hashable] | None = None  # None until the first decision
-        self._clock, self._began = 0.0, -NEVER  # on the clock of `tick`
+        self._clock, self._began, self._step_at = 0.0, -NEVER, -NEVER  # on the clock of `tick`
         self._took = self._debt = 0.0  # the CPU seconds of the latest plan, and of all lately
         self._cluster.subscribe(self._entry_changed)
 
@@ -63,12 +64,15 @@ class Backfill:
             return now + (self.planner.plan.wake_at - cluster.now)
         self._drop_lapsed()
         rested = max(self._began + _REST_SECONDS, now + self._debt / _SHARE_OF_TIME)
+        if self._steps and now < self._step_at:
+            return self._step_at
         if self._steps or (self._is_outdated() and now >= rested):
-            until = self._stopwatch() + _STEP_SECONDS
+            began = self._stopwatch()
             for _ in range(_STEPS_IN_A_TICK):  # a count too, as a virtual stopwatch stands still
-                if self._step() or self._stopwatch() >= until:
+                if self._step() or self._stopwatch() >= began + _STEP_SECONDS:
                     break
-            return now if self._steps else now + _REST_SECONDS
+            self._step_at = now + (1 + _REST_PER_STEP) * (self._stopwatch() - began)
+            return self._step_at if self._steps else now + _REST_SECONDS
         return rested if self._is_outdated() else now + (self.planner.plan.review_at - cluster.now)
 
     def catch_up(self) -> bool:
@@ -101,11 +105,12 @@ class Backfill:
     def _plan_for_a_decision(self) -> bool:
         if self._is_unused():
             return True
-        if self._steps or (self._is_outdated() and self._debt < _BURST_SECONDS):
-            if self._step():
-                return self.planner.plan.review_at > -math.inf
-            if self._took < _LONGEST_HOLD:
-                return False
+        if self._steps:
+            is_due = self._took < _LONGEST_HOLD  # `tick` goes on with a longer one
+        else:
+            is_due = self._debt < _BURST_SECONDS and self._is_outdated()
+        if is_due:
+            return self._step() and self.planner.plan.review_at > -math.inf
         self._drop_lapsed()
         return True
 
@@ -158,9 +163,14 @@ class Backfill:
         return cluster.table, cluster.share_tree, self._backlog.upheavals, self._moves, ends
 
     def _is_outdated(self) -> bool:
-        self._parked.follow_queue()
+        parked = self._parked
+        parked.follow_queue()
+        if self._holders_revision == parked.holders_revision and (
+            self._revision != parked.revision and self.planner.holds_whoever_waits()
+        ):
+            self._revision = parked.revision
         return (
-            self._revision != self._parked.revision
+            self._revision != parked.revision
             or self._cluster.now >= self.planner.plan.review_at
             or self._state != self._present_state()
         )
@@ -173,7 +183,9 @@ class Backfill:
         self._parked.follow_queue()
         steps, self._steps = self._steps, None  # one that raises is not resumed
         if steps is None or self._state[0] is not self._cluster.table:
-            self._restarts = self._restarts + 1 if steps else 0
+            # What a plan has done for the profile is not lost, and the rest of that may be long.
+            is_wasted = steps and not self._cluster.index(AvailabilityProfile).is_behind
+            self._restarts = self._restarts + 1 if is_wasted else 0
             steps = self._begin()
         try:
             next(steps)
@@ -184,12 +196,16 @@ class Backfill:
             self._adopt(end.value)
         if self._stopwatch:
             took = self._stopwatch() - began
-            self._took, self._debt = self._took + took, self._debt + took
+            self._took, self._debt = self._took + took, min(self._debt + took, _MOST_DEBT)
         return self._steps is None
 
     def _begin(self) -> Steps[Plan]:
         before, self._state, plan = self._state, self._present_state(), self.planner.plan
-        self._revision, self._began, self._took = self._parked.revision, self._clock, 0.0
+        self._revision, self._holders_revision = (
+            self._parked.revision,
+            self._parked.holders_revision,
+        )
+        self._began, self._took = self._clock, 0.0
         if before and before[:3] != self._state[:3]:
             self.planner.look_again()
         is_unchanged = before == self._state and self._cluster.now < plan.review_at

@@ -12,12 +12,12 @@ from podyard.scheduler.values.reservation import Forecast
 from podyard.scheduler.values.steps import Steps, to_the_end
 
 # In real time a forecast takes a quarter of the CPU while it runs, and a twentieth in all.
-_STEP_SECONDS, _REST_PER_STEP, _REST_PER_FORECAST = 0.01, 3, 16
+_STEP_SECONDS, _REST_PER_STEP, _REST_PER_FORECAST = 0.005, 3, 16
 _MOST_IN_A_STEP = 200  # a count too, as a virtual stopwatch stands still
 _LONGEST_PLAY, _FIRST_NEWS = 2.0, 0.25  # CPU seconds, once the copy is filled
 _MOST_STRETCH = 5  # how much longer than its CPU time a step is believed to have taken
 _LEAST_REST, _OLDEST = 2.0, 60.0
-_STEPS_FOR_AN_ANSWER = 30
+_STEPS_FOR_AN_ANSWER = 60
 _MOST_UNTRIED, _LONGEST_DELAY = 100, 10.0  # the copy would spend its time trying those classes
 
 

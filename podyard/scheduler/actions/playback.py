@@ -181,7 +181,7 @@ class Playback:
     def _expect_ends_on(self, node: str) -> None:
         cluster = self._cluster
         ends = cluster.index(AvailabilityProfile).ends_on(node)
-        for at, (pod, _) in zip(ends.times, ends.pods, strict=True):
+        for at, pod in zip(ends.times, ends.pods, strict=True):
             if at < FAR:
                 heapq.heappush(self._ends, (at, pod.uid))
         for uid in self._victims.intersection(cluster.occupants[node]):

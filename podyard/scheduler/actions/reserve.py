@@ -63,6 +63,7 @@ class Plan:
     reservations: Reservations = field(default_factory=Reservations)
     firsts: set[str] = field(default_factory=set)  # the holders that are first in their pools
     full: set[Pool] = field(default_factory=set)  # the pools that may have no more
+    settled: set[Pool] = field(default_factory=set)  # those that their first holders make full
     ready: list[Reservation] = field(default_factory=list)  # those whose holders fit now
     review_at: float = math.inf  # from when a decision needs a new plan, though nothing changes
     wake_at: float = math.inf  # when one is needed even if there is nothing to decide
@@ -106,6 +107,16 @@ class Planner:
                 earlier = (*memory.delayed_by, pod) if memory.delayed == each.key else ()
                 memory.delayed, memory.delayed_by = each.key, earlier[-FEW_NODES:]
 
+    def holds_whoever_waits(self) -> bool:
+        """Return whether the plan would be the same with any other units behind its holders."""
+        plan = self.plan
+        return (
+            len(plan.settled) == len(plan.reservations)
+            and plan.settled.issuperset(self._parked.pools.values())
+            and not plan.ready
+            and self._has_one_precedence()
+        )
+
     def make(self, *, is_unchanged: bool) -> Steps[Plan]:
         """Make a plan. If only the queue has changed, the slots that still hold are kept."""
         plan, old = Plan(), self.plan.reservations
@@ -147,6 +158,7 @@ class Planner:
             reserved[known.pool] += 1
             if reserved[known.pool] >= self._depth or self._has_no_other_node(known.pool, plan):
                 plan.full.add(known.pool)
+                plan.settled |= {known.pool} if reserved[known.pool] == 1 else set()
             if not last.awaits:  # past its start, a pod has overrun
                 plan.review_at = min(plan.review_at, math.nextafter(last.kept_from, math.inf))
             elif memory:
@@ -227,7 +239,8 @@ class Planner:
                 staying[unit.key] = unit
         ahead, seen, pools = list(staying.values()), set(staying), list(self._parked.pools.values())
         counts = [self._depth + _MOST_PASSED]
-        if self._has_one_precedence(ahead):  # then the line is read only as far as it is needed
+        if self._has_one_precedence() and not any(unit.pods[0].priority for unit in ahead):
+            # Then the line is read only as far as it is needed.
             yield from ahead
             ahead, counts = [], [self._depth, *counts]
         for count in counts:
@@ -248,13 +261,10 @@ class Planner:
             yield from ahead
             ahead, pools = [], longer
 
-    def _has_one_precedence(self, holders: list[Unit]) -> bool:
-        """Return whether all that wait have the default priority, and none a guarantee."""
-        return not (
-            self._cluster.share_tree.has_guarantees
-            or np.count_nonzero(self._parked.columns["priority"])
-            or any(unit.pods[0].priority for unit in holders)
-        )
+    def _has_one_precedence(self) -> bool:
+        """Return whether all parked classes have the default priority, and none a guarantee."""
+        priorities = self._parked.columns["priority"]
+        return not (self._cluster.share_tree.has_guarantees or np.count_nonzero(priorities))
 
     def _reserve(self, unit: Unit, known: ParkedClass, plan: Plan, is_first: bool) -> Steps[None]:
         """Add a reservation for the unit to the plan, or else remember what prevents one."""

@@ -45,7 +45,7 @@ def ending_at(cluster: Cluster, slot: Slot) -> tuple[str, ...]:
         found: list[str] = []
         for ends in map(profile.ends_on, nodes):
             last = ends.pods[bisect_left(ends.times, slot.at) : bisect_right(ends.times, slot.at)]
-            found += [pod.uid for pod, _ in last]
+            found += [pod.uid for pod in last]
         return tuple(found[:_NAMED])
 
     if found := on(slot.amounts):
@@ -60,7 +60,7 @@ def last_to_end(cluster: Cluster, reservation: Reservation) -> list[Pod]:
     for node, amounts in islice(reservation.amounts.items(), _NODES_SEARCHED):
         on_node = profile.ends_on(node)
         if reservation.awaits or not are_gone(cluster, Slot(0, {node: amounts})):
-            for at, (pod, _) in zip(on_node.times, on_node.pods, strict=True):
+            for at, pod in zip(on_node.times, on_node.pods, strict=True):
                 if pod.uid in reservation.awaits or at <= reservation.kept_from:
                     ends.append((at, pod.uid, pod))
     return [pod for _, _, pod in heapq.nlargest(_NAMED, ends)]
@@ -94,7 +94,8 @@ def behind_pods_with_no_limit(
         start = max(start, ends.times[timed - 1]) if timed else start
         short = {r: n - profile.left_at(node, r, FAR, earlier) for r, n in amounts.items()}
         kept[node] = amounts = dict(amounts)
-        for pod, requests in reversed(ends.pods[timed : bisect_right(ends.times, slot.at)]):
+        for pod in reversed(ends.pods[timed : bisect_right(ends.times, slot.at)]):
+            requests = dict(pod.shape.requests)
             if any(short[name] > 0 for name in short.keys() & requests.keys()):
                 awaited.add(pod.uid)
                 for name in short.keys() & requests.keys():

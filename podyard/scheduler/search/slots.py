@@ -74,9 +74,10 @@ def _with_members_staying(cluster: Cluster, demand: Demand, held: Reservations) 
     members = set(demand.members)
     for node in {place[1] for place in map(cluster.place_of, members) if place}:
         ends = profile.ends_on(node)
-        for at, (pod, requests) in zip(ends.times, ends.pods, strict=True):
+        for at, pod in zip(ends.times, ends.pods, strict=True):
             if pod.uid in members and not pod.terminating:
-                held.add(Reservation(pod.uid, frozenset(), (True, 0), {node: requests}, at, None))
+                amounts = {node: dict(pod.shape.requests)}
+                held.add(Reservation(pod.uid, frozenset(), (True, 0), amounts, at, None))
     return held
 
 
@@ -327,7 +328,7 @@ class _Search:
             scope = scope.with_planned(dict.fromkeys((pod.uid for pod in pods), confined))
         names, members = [self._table.nodes[row].name for row in rows], set(demand.members)
         ended = (profile.ends_on(n).pods[: ending[row]] for row, n in zip(rows, names, strict=True))
-        gone = [p.uid for each in ended for p, _ in each if p.terminating or p.uid not in members]
+        gone = [p.uid for each in ended for p in each if p.terminating or p.uid not in members]
         stand_ins = {
             name: _stand_in(pods[0], name, demand.resources, withheld[:, row])
             for row, name in zip(rows, names, strict=True)

@@ -1,6 +1,7 @@
 """When each node's pods end, and what they free: for one node as lists, and for all as arrays."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import accumulate, islice
 
@@ -16,9 +17,8 @@ from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.steps import Steps
 
 Floats = NDArray[np.float64]
-End = tuple[float, str, Pod, dict[str, int]]  # a time, and the pod's UID, the pod and its requests
 
-_PODS_PER_STEP = 1000  # that are put in the columns
+_PODS_PER_STEP = 250  # that are put in the columns
 _MOST_SIZES = 64  # of pods, for which it is remembered when each node frees room
 _NODES_PER_PATCH = 50  # a pass over so many costs about as much as a look at one
 
@@ -28,17 +28,28 @@ class Ends:
 
     __slots__ = ("_freed", "expires", "pods", "times")
 
-    def __init__(self, ends: list[End]) -> None:
-        self.times = [each[0] for each in ends]
-        self.pods = [(each[2], each[3]) for each in ends]  # each with its requests
-        self.expires = self.times[0] if ends else math.inf  # after this, a pod has overrun
-        self._freed: dict[str, list[int]] = {}
+    def __init__(self, ends: Iterable[tuple[float, str, Pod]]) -> None:
+        """Take each pod with its end and its UID."""
+        in_order = sorted(ends)
+        self.times, self.pods = [each[0] for each in in_order], [each[2] for each in in_order]
+        self.expires = self.times[0] if in_order else math.inf  # after this, a pod has overrun
+        self._freed: dict[str, list[int]] | None = None
 
     def freed(self, resource: str) -> list[int]:
         """Return how much of the resource is freed by the first 0, 1, 2... pods."""
-        if (freed := self._freed.get(resource)) is None:
-            amounts = [requests.get(resource, 0) for _, requests in self.pods]
-            freed = self._freed[resource] = list(accumulate(amounts, initial=0))
+        if self._freed is None:
+            self._freed = self.freed_by_resource()
+        return self._freed[resource]
+
+    def freed_by_resource(self) -> dict[str, list[int]]:
+        """Return `freed` for any resource, without keeping it."""
+        length = len(self.pods) + 1
+        freed: dict[str, list[int]] = defaultdict(lambda: [0] * length)
+        for count, pod in enumerate(self.pods, 1):
+            for resource, amount in pod.shape.requests:
+                freed[resource][count] = amount
+        for amounts in freed.values():
+            amounts[:] = accumulate(amounts)
         return freed
 
 
@@ -124,8 +135,9 @@ class EndColumns:
         if count >= self.times.shape[1]:
             self._grow(0, count + count // 4 + 1 - self.times.shape[1])
         self.times[row] = ends.times + [math.inf] * (self.times.shape[1] - count)
+        by_resource = ends.freed_by_resource()
         for resource, column in self.freed.items():
-            freed = ends.freed(resource)
+            freed = by_resource[resource]
             column[row, :count] = (
                 freed[:-1] if freed[-1] < MOST else list(map(as_float, freed[:-1]))
             )

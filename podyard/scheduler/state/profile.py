@@ -10,8 +10,7 @@ which hold any real node's amounts exactly and which no sum overflows.
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from podyard.model.job import Job
 from podyard.model.pod import Pod
 from podyard.model.requests import Amounts
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.end_columns import End, EndColumns, Ends, as_float
+from podyard.scheduler.state.end_columns import EndColumns, Ends, as_float
 from podyard.scheduler.state.end_columns import Floats as Floats
 from podyard.scheduler.state.reservations import FEW_NODES, Reservations
 from podyard.scheduler.state.time_limits import UNKNOWN, expected_end, may_end
@@ -27,9 +26,6 @@ from podyard.scheduler.values.reservation import Reservation
 from podyard.scheduler.values.steps import Steps, to_the_end
 
 FAR = 2.0**45
-
-
-_by_resource: Callable[[Amounts], dict[str, int]] = lru_cache(1024)(dict)  # shared, to save memory
 
 
 def started_at(end: float) -> float:
@@ -43,8 +39,8 @@ class AvailabilityProfile:
     def __init__(self, cluster: Cluster) -> None:
         self.revision = 0  # it rises when an end changes though no pod comes or goes
         self._cluster = cluster
-        self._of_pod: dict[str, End] = {}
         self._of_node: dict[str, Ends] = {}
+        self._outdated: dict[str, set[str]] = defaultdict(set)  # UIDs, by a node of `_of_node`
         self._of_job: dict[str, dict[str, str]] = defaultdict(dict)  # nodes, by the UIDs of both
         self._columns: EndColumns | None = None
         self._last: tuple[object, Floats] | None = None  # the last column of `spare_copies`
@@ -53,20 +49,23 @@ class AvailabilityProfile:
 
     def copy_from(self, other: "AvailabilityProfile") -> None:
         """Take over the ends of another cluster's occupants, whose Jobs must not change here."""
-        self._of_pod, self._of_node = other._of_pod.copy(), other._of_node.copy()
+        self._of_node = other._of_node.copy()
+        self._outdated.update((node, uids.copy()) for node, uids in other._outdated.items())
         self._columns = other._columns and other._columns.copy_for(self._cluster, self.ends_on)
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Follow an occupant that comes or goes."""
-        known = self._of_pod.pop(pod.uid, None) if sign < 0 else None
-        if known and (owner := known[2].controller) and (pods := self._of_job.get(owner.uid)):
+        if sign < 0 and pod.controller and (pods := self._of_job.get(pod.controller.uid)):
             pods.pop(pod.uid, None)
             if not pods:
-                del self._of_job[owner.uid]
-        self._forget(node)
+                del self._of_job[pod.controller.uid]
+        self._forget(pod.uid, node)
 
-    def _forget(self, node: str) -> None:
-        self._of_node.pop(node, None)
+    def _forget(self, uid: str, node: str) -> None:
+        if node in self._of_node:
+            self._outdated[node].add(uid)
+            if len(self._outdated[node]) > len(self._cluster.occupants.get(node, ())):
+                del self._of_node[node], self._outdated[node]  # nothing may ever ask for it again
         if self._columns:
             self._columns.stale.add(node)
         if self._last:
@@ -78,26 +77,27 @@ class AvailabilityProfile:
         self.revision += 1
         for job in filter(None, (old, new)):
             for uid, node in self._of_job.pop(job.uid, {}).items():
-                del self._of_pod[uid]
-                self._forget(node)
+                self._forget(uid, node)
 
     # One node
 
     def ends_on(self, node: str) -> Ends:
         """Return the ends of the node's pods."""
         now, ends = self._cluster.now, self._of_node.get(node)
-        if ends is None or ends.expires < now:
-            entries = []
-            for uid, pod in self._cluster.occupants.get(node, {}).items():
-                entry = self._of_pod.get(uid)
-                if entry is None or entry[0] < now:
-                    requests = _by_resource(pod.shape.requests)
-                    entry = self._of_pod[uid] = self._end_of(pod), uid, pod, requests
-                    if pod.controller:
-                        self._of_job[pod.controller.uid][uid] = node
-                if entry[0] < math.inf:
-                    entries.append(entry)
-            ends = self._of_node[node] = Ends(sorted(entries))
+        if ends and ends.expires >= now and node not in self._outdated:
+            return ends
+        known = dict(zip([pod.uid for pod in ends.pods], ends.times, strict=True)) if ends else {}
+        for uid in self._outdated.pop(node, ()):
+            known.pop(uid, None)
+        entries = []
+        for uid, pod in self._cluster.occupants.get(node, {}).items():
+            if (end := known.get(uid, -math.inf)) < now:
+                end = self._end_of(pod)
+                if pod.controller and pod.controller.kind == "Job":
+                    self._of_job[pod.controller.uid][uid] = node
+            if end < math.inf:
+                entries.append((end, uid, pod))
+        ends = self._of_node[node] = Ends(entries)
         return ends
 
     def _end_of(self, pod: Pod) -> float:
@@ -157,6 +157,11 @@ class AvailabilityProfile:
         return at
 
     # All nodes, in the order of the node table
+
+    @property
+    def is_behind(self) -> bool:
+        """Return whether `refresh` has more than a few steps left."""
+        return self._columns is not None and len(self._columns.stale) > FEW_NODES**2
 
     def refresh(self, resources: Iterable[str] = ()) -> Steps[None]:
         """Bring the columns up to date in steps, which a question would otherwise do in one."""
