@@ -86,23 +86,45 @@ class Case:
         return not Counter(self.role_minimums) - Counter(member.role for member, _ in places)
 
     def is_possible(self):
-        """Return whether any way exists, trying every member on every node, in every order."""
+        """Return whether any way exists, trying every member on every node.
+
+        Members with affinity or spread come last, in every order. For the rest, order is no matter.
+        """
         seen = set()
 
         def extend(places, left):
-            state = tuple(sorted((member.role, at[HOST]) for member, at in places))
-            if state in seen:
+            state = tuple(sorted((member.role, at[HOST]) for member, at in places)), len(left)
+            if state in seen or len(places) + len(left) < self.minimum:
                 return False
             seen.add(state)
             if len(places) == self.minimum:
                 return self.has_every_role(places)
+            if not self._has_capacity(places, left):
+                return False
+            is_free = not (left[0].near or left[0].spreads)
+            turns = [0] if is_free else {left.index(member) for member in left}
             return any(
                 extend([*places, (left[n], at)], left[:n] + left[n + 1 :])
-                for n, at in itertools.product(range(len(left)), self.nodes)
-                if self._allows(places, left[n], at)
-            )
+                for n, at in itertools.product(turns, self.nodes)
+                if self._is_in_reach(places, at) and self._allows(places, left[n], at)
+            ) or (is_free and extend(places, [member for member in left if member != left[0]]))
 
-        return extend([], self.members)
+        return extend(
+            [], sorted(self.members, key=lambda m: (bool(m.near or m.spreads), -m.cpu, m.role))
+        )
+
+    def _has_capacity(self, places, left):
+        """Return whether the nodes in reach have, in all, what the smallest members would take."""
+        nodes = [at for at in self.nodes if self._is_in_reach(places, at)]
+        return all(
+            sum(getattr(member, name) for member, _ in places)
+            + sum(sorted(getattr(member, name) for member in left)[: self.minimum - len(places)])
+            <= sum(at[name] for at in nodes)
+            for name in ("cpu", "memory")
+        )
+
+    def _is_in_reach(self, places, at):
+        return True
 
     def _allows(self, places, member, at):
         def beside(role, key):

@@ -12,7 +12,7 @@ _LEVELS = (RACK, BLOCK, None)  # the narrowest first; None is the whole cluster
 
 
 def _domain(at, level):
-    return {RACK: (at[BLOCK], at[RACK]), BLOCK: at[BLOCK], None: None}[level]
+    return level and (at[BLOCK], at[level])
 
 
 class RackCase(Case):
@@ -56,14 +56,17 @@ class RackCase(Case):
         finally:
             self._level, self._racks = self.required, None
 
-    def _allows(self, places, member, at):
+    def _is_in_reach(self, places, at):
         if self._racks is not None and _domain(at, RACK) not in self._racks:
             return False
-        for other, there in places:
-            own = self.role_levels[member.role] if other.role == member.role else None
-            if any(_domain(at, level) != _domain(there, level) for level in (self._level, own)):
-                return False
-        return super()._allows(places, member, at)
+        return not places or _domain(at, self._level) == _domain(places[0][1], self._level)
+
+    def _allows(self, places, member, at):
+        level = self.role_levels[member.role]
+        peers = (there for other, there in places if other.role == member.role)
+        if any(_domain(at, level) != _domain(there, level) for there in peers):
+            return False
+        return self._is_in_reach(places, at) and super()._allows(places, member, at)
 
     def _objects(self):
         roles = [

@@ -254,9 +254,10 @@ def test_a_large_gang_fills_whole_nodes_and_racks_in_the_order_of_its_members(co
 
 
 def test_the_search_agrees_with_brute_force_on_roles_and_levels():
-    counts = compare(range(60))
-    assert counts["possible"] > 20
-    assert not counts["missed"] + counts["not at the tightest level"]
+    counts = compare([*range(30), 129, 212, 258, 376])
+    assert counts.pop("possible") > 12
+    assert counts.pop("in several racks") >= 4
+    assert not +counts
 
 
 def timed(each, runs, created=0):

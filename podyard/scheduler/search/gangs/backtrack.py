@@ -28,14 +28,13 @@ def search(
     classes: Sequence[EquivalenceClass],
     need: int,
     domains: Sequence[Domains | None],
-    passes: int,
+    budget: WorkBudget,
     scope: Scope,
 ) -> Steps[bool | None]:
-    """Add `need` members to the plan, in one of the domains, within so many passes of the filters.
+    """Add `need` members to the plan, in one of the domains, within the budget.
 
     Return True on success, False if there is no way, and None if the search was cut short.
     """
-    budget = WorkBudget(passes * _pass_of(classes), part_of=plan.work)
     for domain in domains:
         attempt = _Backtrack(plan, classes, need, budget, scope.in_domain(classes[0][0], domain))
         if (found := (yield from attempt.run())) is not False:
@@ -51,8 +50,8 @@ def proves_no_fit(
     passes: int,
 ) -> bool:
     """Return whether so many passes suffice to try every arrangement, and none fits."""
-    plan = PartialPlan(cluster)
-    return plan.run(search(plan, classes, need, domains, passes, DEFAULT_SCOPE)) is False
+    plan, budget = PartialPlan(cluster), WorkBudget(passes * _pass_of(classes))
+    return plan.run(search(plan, classes, need, domains, budget, DEFAULT_SCOPE)) is False
 
 
 def _pass_of(classes: Sequence[EquivalenceClass]) -> int:

@@ -5,8 +5,10 @@ Nothing here changes state. A `DomainChoice` holds columns, so it must not outli
 
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from heapq import nlargest
+from itertools import combinations, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,7 @@ from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.levels import (
     Domains,
     Level,
+    Path,
     Request,
     domains_with,
     grouping,
@@ -29,6 +32,8 @@ from podyard.scheduler.state.victim_policy import policy_for
 
 # A level that is only preferred may multiply the members that need victims by this much.
 _WORTH_EVICTING = 2
+_CLASSES_ASKED = 8
+_DOMAINS_TRIED, _MORE_DOMAINS, _SETS_JUDGED = 3, 3, 24  # for `alternatives`
 
 
 class DomainChoice:
@@ -75,16 +80,54 @@ class DomainChoice:
         None means that there is nothing to choose.
         """
         table, found, levels = self._cluster.table, None, self._request.levels
-        nodes = within.domain.nodes(table) if within.domain else np.ones(len(table), np.bool_)
+        nodes = self._nodes_in(within)
         depth = len(within.domain.level) if within.domain else 0
         for level in () if self._placed_on else levels[depth:]:
-            liked = nodes & self._favoured
-            usable = liked if self._holds(liked, within.most) else nodes
+            usable = self._usable(nodes, within.most)
             chosen = self._fewest_at(level, usable, within.most, is_last=level == levels[-1])
             if not self._is_affordable(nodes := nodes & chosen.nodes(table)):
                 break
             found = chosen
         return found
+
+    def alternatives(self, domains: Sequence[TopologyDomain]) -> list[TopologyDomain]:
+        """Return sets of the narrowest domains that might hold the members, the smallest first.
+
+        Each lies within one of these wider domains. This is for members that differ or constrain
+        each other, as arithmetic cannot tell which of the sets will hold them.
+        """
+        found = [each for within in domains[:_DOMAINS_TRIED] for each in self._sets_in(within)]
+        found.sort(key=lambda each: _spread(each.paths))
+        table, holding = self._cluster.table, []
+        for each in found[:_SETS_JUDGED]:
+            if self._holds(each.nodes(table), self._need):
+                holding.append(TopologyDomain(each, self._need))
+        return holding
+
+    def _sets_in(self, within: TopologyDomain) -> Iterator[Domains]:
+        """Yield `fewest`, and then sets of about as many of the roomiest."""
+        if not (fewest := self.fewest(within._replace(most=self._need))):
+            return
+        yield fewest
+        table, level = self._cluster.table, fewest.level
+        found, usable = grouping(table, level), self._usable(self._nodes_in(within), self._need)
+        most = self._most(found.codes, [each * usable for each in self.capacities])
+        room = {path: int(most[code]) for path, code in found.code_of.items() if path}
+        size = len(fewest.paths)
+        roomiest = nlargest(size + _MORE_DOMAINS, filter(room.get, room), key=room.__getitem__)
+        for count in range(max(size - _MORE_DOMAINS, 1), size + _MORE_DOMAINS):
+            for paths in islice(combinations(roomiest, count), _SETS_JUDGED):
+                if sum(map(room.__getitem__, paths)) >= self._need and fewest.paths != set(paths):
+                    yield Domains(level, frozenset(paths))
+
+    def _nodes_in(self, within: TopologyDomain) -> Mask:
+        table = self._cluster.table
+        return within.domain.nodes(table) if within.domain else np.ones(len(table), np.bool_)
+
+    def _usable(self, nodes: Mask, members: int) -> Mask:
+        """Return those of the nodes that the members prefer, if they hold so many, or else all."""
+        liked = nodes & self._favoured
+        return liked if self._holds(liked, members) else nodes
 
     def _fewest_at(self, level: Level, nodes: Mask, members: int, *, is_last: bool) -> Domains:
         """Take the roomiest domains, and for what is then left the tightest that holds it."""
@@ -110,7 +153,7 @@ class DomainChoice:
     def _keys(self, level: Level, codes: Codes, most: Column) -> list[NDArray[np.number]]:
         """Return what to sort the domains by, in order. Less is better."""
         each = self.capacities[self._main]
-        liked = np.bincount(codes, each * self._favoured).clip(0, self._main_need)
+        liked = np.bincount(codes, each * self._favoured_by(self._main)).clip(0, self._main_need)
         room = np.bincount(codes, each)
         # Later members are not counted here, and so are likeliest to fit in the roomiest.
         is_growing = later_members.starting(self._cluster, self._classes[0][0])
@@ -147,8 +190,13 @@ class DomainChoice:
 
     @cached_property
     def _favoured(self) -> Mask:
-        allowed = self.capacities[self._main] > 0
-        pod = self._classes[self._main][0]
+        """Return the nodes that any of the largest classes prefers."""
+        classes = self._classes
+        largest = nlargest(_CLASSES_ASKED, range(len(classes)), key=lambda n: len(classes[n]))
+        return np.asarray(np.any([self._favoured_by(index) for index in largest], axis=0))
+
+    def _favoured_by(self, index: int) -> Mask:
+        allowed, pod = self.capacities[index] > 0, self._classes[index][0]
         return favoured(self._cluster, pod, allowed) if allowed.any() else allowed
 
     def _most(self, codes: Codes, capacities: Sequence[Column]) -> Column:
@@ -190,9 +238,8 @@ class EvictingChoice(DomainChoice):
             eligible &= self._worth_it(grouping(self._cluster.table, level).codes)
         return eligible
 
-    @cached_property
-    def _favoured(self) -> Mask:
-        return self.capacities[self._main] > 0
+    def _favoured_by(self, index: int) -> Mask:
+        return self.capacities[index] > 0
 
     def _is_affordable(self, nodes: Mask) -> bool:
         return bool(nodes.any() and self._worth_it(nodes.astype(np.intp))[1])
@@ -233,3 +280,8 @@ class EvictingChoice(DomainChoice):
             highest = highest if tier.terminating else max(highest, tier.priority)
             found[highest] = (room // asked).min(axis=0).clip(0, self.capacities[self._main])
         return list(found.items())
+
+
+def _spread(paths: Collection[Path | None]) -> tuple[int, int]:
+    """Return how many domains these are, and how many wider ones they lie in."""
+    return len(paths), len({path[:depth] for path in paths if path for depth in range(len(path))})

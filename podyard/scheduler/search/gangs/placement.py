@@ -24,7 +24,7 @@ from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import work
 from podyard.scheduler.search.copies import entangled
 from podyard.scheduler.search.gangs import backtrack, bounds, first_fit, later_members
-from podyard.scheduler.search.gangs.bounds import EquivalenceClass
+from podyard.scheduler.search.gangs.bounds import EquivalenceClass, TopologyDomain
 from podyard.scheduler.search.gangs.domains import DomainChoice
 from podyard.scheduler.search.gangs.steering import Steering
 from podyard.scheduler.search.partial_plan import PartialPlan, Places
@@ -214,6 +214,10 @@ def _in_level(
     attempts = ((domain, order, None) for domain, order in product(tried, orders))
     fewest = choice.fewest(viable[0]) if viable else None
     allowance = min(_WORK + _WORK_PER_MEMBER * need, _MOST_WORK)
+    if fewest and not (exact or starting) and need <= _WORTH_COUNTING:
+        sets = choice.alternatives([each for each in viable if each.most == viable[0].most])
+        if (yield from _in_first_of(plan, sets, orders[0], need, scope)):
+            return Found(plan.places(start))
     best, budget = Found([]), WorkBudget(allowance, part_of=plan.work)
     for domain, order, first in chain([(tried[0], orders[0], fewest)] if fewest else [], attempts):
         inside = scope.in_domain(pod, domain.domain)
@@ -234,16 +238,38 @@ def _in_level(
         inside = scope.in_domain(pod, tried[0].domain)
         if _place_after_later_members(plan, starting, pod, inside):
             return Found(plan.places(start))
-    passes = allowance // max(work.of_pass(each[0]) for each in classes)
-    domains = [each.domain for each in viable]
+    domains, budget = [each.domain for each in viable], WorkBudget(allowance, part_of=plan.work)
     if not best.is_for_later and (
-        yield from backtrack.search(plan, classes, need, domains, passes, scope)
+        yield from backtrack.search(plan, classes, need, domains, budget, scope)
     ):
         if not (why := later_members.lacking(cluster, starting, pod, scope)):
             return Found(plan.places(start))
         plan.rewind(start)
         return Found([], why, need, is_for_later=True)
     return best
+
+
+def _in_first_of(
+    plan: PartialPlan,
+    sets: list[TopologyDomain],
+    classes: list[EquivalenceClass],
+    need: int,
+    scope: Scope,
+) -> Steps[bool]:
+    """Add the members to the plan in the first of these sets of domains that holds them."""
+    start, budget = len(plan), WorkBudget(2 * _WORK, part_of=plan.work)
+    place = partial(place_alone, plan, budget)
+    for position, each in enumerate(sets):
+        if budget.is_spent:
+            break
+        steering = Steering(plan.cluster, classes, scope.in_domain(classes[0][0], each.domain))
+        if not (yield from first_fit.fill(plan, classes, need, steering, place)):
+            return True
+        plan.rewind(start)
+        share = WorkBudget(budget.left // min(len(sets) - position, 3), part_of=budget)
+        if (yield from backtrack.search(plan, classes, need, [each.domain], share, scope)):
+            return True
+    return False
 
 
 def _place_after_later_members(plan: PartialPlan, gang: Gang, driver: Pod, scope: Scope) -> bool:
