@@ -13,7 +13,7 @@ from podyard.logs import Log
 log = Log(__name__)
 T = TypeVar("T")
 
-_ITEMS_IN_A_STEP = 200
+SLICE_SECONDS = 0.005  # of background work
 
 
 async def in_thread(call: Callable[[], T]) -> T:
@@ -35,11 +35,16 @@ async def in_thread(call: Callable[[], T]) -> T:
 
 
 async def in_steps(items: Iterable[T]) -> AsyncIterator[T]:
-    """Yield the items, and let other tasks have a turn after every few."""
-    for count, item in enumerate(items, 1):
+    """Yield the items for background work, and rest between its slices.
+
+    A reply takes many rounds of the loop. Without the rests it would wait for a slice in each.
+    """
+    rest_at = time.monotonic() + SLICE_SECONDS
+    for item in items:
         yield item
-        if not count % _ITEMS_IN_A_STEP:
-            await asyncio.sleep(0)
+        if time.monotonic() > rest_at:
+            await asyncio.sleep(SLICE_SECONDS)
+            rest_at = time.monotonic() + SLICE_SECONDS
 
 
 async def wait_for_event(event: asyncio.Event, timeout: float | None = None) -> None:

@@ -7,10 +7,10 @@ from podyard.daemon.api.stepping import Stepper
 from podyard.daemon.core.context import DaemonContext
 from podyard.model.pod import Pod
 from podyard.scheduler.values.job_explanation import JobExplanation
-from podyard.tasks import Tasks
+from podyard.tasks import SLICE_SECONDS, Tasks
 
 _FEW_PODS = 2000  # with no more than this, every answer is worked out afresh
-_PATIENCE_SECONDS = 0.15
+_PATIENCE_SECONDS = 0.1
 _REST = 30  # after an explanation, none is renewed for so many times as long as it took
 _OLDEST_SECONDS = 120.0
 
@@ -41,7 +41,7 @@ class Explanations:
     async def _explain(self, key: tuple[str, str], pod: Pod) -> None:
         began = time.monotonic()
         try:
-            why = await self._stepper.run(self._view.explain_job(pod))
+            why = await self._stepper.run(self._view.explain_job(pod), SLICE_SECONDS)
         finally:
             del self._under_way[key]
         now = time.monotonic()

@@ -16,8 +16,8 @@ class Stepper:
     def __init__(self, context: DaemonContext) -> None:
         self._scheduler, self._turn = context.scheduler, asyncio.Lock()
 
-    async def run(self, steps: Steps[T]) -> T:
-        """Take all the steps, and return their result."""
+    async def run(self, steps: Steps[T], rest: float = 0.0) -> T:
+        """Take all the steps, with so many seconds' rest between them, and return their result."""
         while True:
             async with self._turn:
                 await asyncio.sleep(0)
@@ -27,3 +27,5 @@ class Stepper:
                 except StopIteration as end:
                     result: T = end.value
                     return result
+            if rest:
+                await asyncio.sleep(rest)

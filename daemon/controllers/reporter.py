@@ -16,7 +16,7 @@ from podyard.logs import Log
 from podyard.model.pod import Pod
 from podyard.rate import RateLimit
 from podyard.scheduler.values.unschedulable import GATED, Unschedulable
-from podyard.tasks import to_tick, wait_for_event
+from podyard.tasks import in_steps, to_tick, wait_for_event
 from podyard.workers.tasks.report import REPORT, Report, Unscheduled
 
 log = Log(__name__)
@@ -137,9 +137,11 @@ class Reporter(Component):
                     continue
                 await self._binder.until_keeping_up(_CONDITIONS_YIELD)
                 uids, self._to_review = list(self._to_review), {}
-                due = (
-                    _Due(pending[uid].namespace, uid) for uid in uids if self._reason_to_write(uid)
-                )
+                due = [
+                    _Due(pending[uid].namespace, uid)
+                    async for uid in in_steps(uids)
+                    if self._reason_to_write(uid)
+                ]
                 shared = itertools.filterfalse(self._conditions.divert, due)
                 while batch := list(itertools.islice(shared, self._size)):
                     await self._rate.take(len(batch))

@@ -11,15 +11,14 @@ from podyard.daemon.controllers.jobs.tracked import TrackedJob
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http.replies import NotYet
 from podyard.logs import Log
-from podyard.tasks import Tasks, wait_for_event
+from podyard.tasks import SLICE_SECONDS, Tasks, wait_for_event
 
 log = Log(__name__)
 
 _GATHER_SECONDS = 0.25
-_CHANGES_IN_A_STEP, _FEW_JOBS = 500, 1000
-_SLICE_SECONDS = 0.005
+_CHANGES_IN_A_STEP, _FEW_JOBS = 300, 1000
 # After the jobs are ordered, they are not ordered again for so many times as long as that took.
-_REST_WHEN_ASKED, _REST_UNASKED = 25, 100
+_REST_WHEN_ASKED, _REST_UNASKED = 40, 100
 _QUICK_SECONDS = 0.02  # an order that takes less is worth waiting for
 _LISTINGS_KEPT = 4  # for callers who are paging through one
 
@@ -128,8 +127,8 @@ class ReadModel(Component):
         listing, took, began = Listing(self._view, number, now), 0.0, time.thread_time()
         self._next, self._newcomers, self._changes_ordered = listing, [], self.index.changes
         for _ in listing.fill(list(self.index.live.values())):
-            if (spent := time.thread_time() - began) > _SLICE_SECONDS:
-                await asyncio.sleep(0)
+            if (spent := time.thread_time() - began) > SLICE_SECONDS:
+                await asyncio.sleep(SLICE_SECONDS)
                 took, began = took + spent, time.thread_time()
         for job in self._newcomers:
             listing.add(job)

@@ -28,7 +28,7 @@ from podyard.model import outcome as model
 from podyard.model.outcome import PodOutcome, has_ended
 from podyard.model.pod import Pod
 from podyard.model.trouble import Trouble
-from podyard.tasks import to_tick, until
+from podyard.tasks import in_steps, to_tick, until
 
 log = Log(__name__)
 
@@ -84,6 +84,10 @@ class Monitor(Component):
             if not self._waiters[uid]:
                 del self._waiters[uid]
 
+    def follows(self, pod: Pod) -> bool:
+        """Return whether the pod has yet to end, and is monitored or about to be."""
+        return pod.uid in self.watched or (self.is_ours(pod) and not has_ended(pod))
+
     def follow(self, pod: Pod) -> None:
         """Monitor the pod from now on.
 
@@ -135,13 +139,8 @@ class Monitor(Component):
         self._begin_term()
         self.leading = True
         # Which of the pods that have ended still need an outcome, the checkpoint will tell.
-        ended = []
-        for pod in filter(self.is_ours, self._context.pods.items.values()):
-            if has_ended(pod):
-                ended.append(pod)
-                self._ended.add(pod.uid)
-            else:
-                self.follow(pod)
+        ended = [p for p in self._context.pods.items.values() if has_ended(p) and self.is_ours(p)]
+        self._ended.update(pod.uid for pod in ended)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.recorder.run())
@@ -234,9 +233,12 @@ class Monitor(Component):
 
     async def _catch_up(self, ended: list[Pod]) -> None:
         pods = self._context.pods
+        async for uid in in_steps(list(pods.items)):
+            if pod := pods.items.get(uid):
+                self._pod_changed(pod)
         saved_until, stored = await self._read_checkpoint()
         self._stored_version = saved_until
-        for uid, entry in stored.items():
+        async for uid, entry in in_steps(stored.items()):
             if uid in self._ended_meanwhile:
                 continue
             known, pod = self.watched.get(uid), pods.items.get(uid)
@@ -261,7 +263,7 @@ class Monitor(Component):
 
         if saved_until and not await replay(self._context.api, saved_until, pods.version, replayed):
             log.warning("the API server no longer has the changes since the last checkpoint")
-        for pod in ended:
+        async for pod in in_steps(ended):
             if pod.version > saved_until or pod.uid in self.watched:
                 see(pod)
         self.caught_up = True

@@ -60,7 +60,7 @@ class ProblemNotifier(Component):
     def _pod_changed(self, pod: Pod) -> None:
         if not self._leading:
             return
-        if pod.uid in self._monitor.watched:
+        if self._monitor.follows(pod):
             if pod.node:
                 self._running.add(pod.uid)
                 self._reported.pop(pod.uid, None)

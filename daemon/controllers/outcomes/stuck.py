@@ -25,13 +25,12 @@ from podyard.logs import Log
 from podyard.model.outcome import STUCK, PodOutcome, has_ended, troubled
 from podyard.model.pod import Pod
 from podyard.model.trouble import CRASH_LOOP, NOT_SET_UP, Trouble
-from podyard.tasks import Tasks
+from podyard.tasks import Tasks, in_steps
 from podyard.workers.tasks.alive import DELETE_STUCK, READ_LOGS
 from podyard.workers.tasks.setup_events import READ_SETUP_EVENTS, SetupQuery
 
 log = Log(__name__)
 
-_SLICE_SECONDS = 0.01
 _TASKS_AT_ONCE = 8
 _LOG_TIMEOUT = 10.0
 _QUIET_SETUP = 60.0  # a healthy setup may take this long, and writes no event
@@ -106,13 +105,10 @@ class StuckPods(Component):
     async def _review_all(self) -> float:
         """Review every monitored pod, and return the time by which another pass is needed."""
         context, watched = self._context, self._monitor.watched
-        pause_at, due = 0.0, math.inf
+        due = math.inf
         not_set_up: dict[str, list[Pod]] = defaultdict(list)
         self._diagnosis.begin_pass()
-        for uid in list(watched):
-            if time.monotonic() > pause_at:
-                await asyncio.sleep(0)
-                pause_at = time.monotonic() + _SLICE_SECONDS
+        async for uid in in_steps(list(watched)):
             if context.pods.problem or context.nodes.problem:
                 return 0.0
             pod, entry = context.pods.items.get(uid), watched.get(uid)

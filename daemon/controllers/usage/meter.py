@@ -74,9 +74,7 @@ class Meter:
         self._held: defaultdict[Account, Counter[str]] = defaultdict(Counter)
         self._running: Counter[str] = Counter()  # pods, by their job's key
         self.idle: set[str] = set(started)  # the keys of jobs with no running pod, to be looked at
-        self._closed: list[
-            tuple[int, str]
-        ] = []  # a heap of the others, by when they may be dropped
+        self._closed: list[tuple[int, str]] = []  # a heap of the others, by when each may go
         # What is yet to be charged from the start of an earlier day up to `until`, by that start.
         self._backdated: defaultdict[Account, dict[int, Counter[str]]] = defaultdict(dict)
         self._users: defaultdict[str, set[str]] = defaultdict(set)  # of today, by namespace
