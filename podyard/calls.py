@@ -82,13 +82,20 @@ class Caller:
         self, what: str, filters: Mapping[str, str | None], most: int | None = None
     ) -> Iterator[Any]:
         """Yield up to `most` rows of /v1/jobs, /v1/nodes or the like, from page after page."""
+        for page in self.pages(what, filters, most):
+            yield from page[what]
+
+    def pages(
+        self, what: str, filters: Mapping[str, str | None], most: int | None = None
+    ) -> Iterator[Any]:
+        """Yield the pages that hold those rows."""
         query = {name: value for name, value in filters.items() if value}
         left = math.inf if most is None else most
         while left > 0:
             page = self.get(f"/v1/{what}", query | {"limit": str(min(left, _PAGE))})
             if not (isinstance(page, dict) and isinstance(page.get(what), list)):
                 raise self._connection.stranger()
-            yield from page[what]
+            yield page
             if not page.get("next"):
                 return
             left, query["after"] = left - len(page[what]), page["next"]

@@ -21,8 +21,8 @@ from benchmarks.sheet import Sheet
 from benchmarks.waiting import Failed, until_calm
 
 _PEOPLE = 50
-_WATCH_SECONDS = 2.0  # as in `podyard jobs --watch`
-_REFRESH = re.compile(rb'data-refresh="([0-9]+)"')
+_SETTLING_SECONDS = 4.0  # past the first call, which all make at once
+_REFRESH = re.compile(rb'(?:data-refresh="|"refreshSeconds":)([0-9]+)')
 _LISTS = (
     *("", "?state=waiting", "?namespace=lab-000", "?user=person-100", "?share=lab-000"),
     "?search=study-0000400",
@@ -60,12 +60,12 @@ class _Callers:
             path = paths[person % len(paths)]
             for turn in itertools.count():
                 refresh = _REFRESH.search((await self.get(path, bool(person % 5))).body)
-                seconds = float(refresh[1]) if refresh else _WATCH_SECONDS
+                seconds = float(refresh[1]) if refresh else 2.0
                 await asyncio.sleep(seconds * (1 if turn else (person + 1) / _PEOPLE))
 
         async with asyncio.TaskGroup() as group:
             people = [group.create_task(watch(person)) for person in range(_PEOPLE if paths else 0)]
-            await asyncio.sleep(2 * _WATCH_SECONDS)  # past the first call, which all make at once
+            await asyncio.sleep(_SETTLING_SECONDS)
             yield
             for person in people:
                 person.cancel()
@@ -114,6 +114,9 @@ async def on(cluster: Cluster, daemon: Daemon, plan: Plan, sheet: Sheet) -> None
     async with aiohttp.ClientSession(f"http://127.0.0.1:{daemon.port}") as session:
         callers, waits = _Callers(session, cluster, daemon.pids()["supervisor"]), list[_Reply]()
         async with callers.probing(waits):
+            # Kubernetes cannot list a user's namespaces, so this call has each one reviewed.
+            first = await callers.get("/v1/jobs", as_member=True)
+            sheet.figure("a member's first list of all namespaces", first.ms, "ms", at_most=100)
             await _time(callers, plan, sheet, lists, "a page of jobs", 100)
             await _time(callers, plan, sheet, [*pages, "/system"], "a console page", 300)
         _slowest(sheet, "a wait for the loop meanwhile", waits, 100)
@@ -135,7 +138,7 @@ async def on(cluster: Cluster, daemon: Daemon, plan: Plan, sheet: Sheet) -> None
 async def _time(
     callers: _Callers, plan: Plan, sheet: Sheet, paths: list[str], what: str, target: int
 ) -> None:
-    """Every call counts, the first too, which finds nothing cached and no template compiled."""
+    """Every call counts, the first too, which finds nothing cached."""
     everything: list[_Reply] = []
     for path in paths:
         who = (False,) if path == "/system" else (False, True)
@@ -158,13 +161,18 @@ def _slowest(sheet: Sheet, what: str, replies: list[_Reply], target: int) -> Non
 async def _cost(
     callers: _Callers, daemon: Daemon, plan: Plan, sheet: Sheet, audiences: dict[str, list[str]]
 ) -> None:
-    """The supervisor runs on one core, so it can lose no more speed than this part of its time."""
+    """The supervisor runs on one core, so it can lose no more speed than this part of its time.
+
+    It is paused, since a forecast that fell into one audience's turn would be put down to them.
+    """
     used = {}
+    await daemon.post("/v1/pause")
     for name, paths in audiences.items():
         async with callers.watching(paths):
             before = cpu_seconds(daemon.pids())
             await asyncio.sleep(plan.seconds)
             used[name] = 100 * cpu_seconds(daemon.pids(), before)["supervisor"] / plan.seconds
+    await daemon.post("/v1/resume")
     sheet.figure("supervisor's time with nobody watching", alone := used.pop("nobody"), "%")
     for name, percent in used.items():
         sheet.figure(f"supervisor's time for {name}", percent - alone, "%", at_most=10)

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from aiohttp import web
+from msgspec.structs import replace
 
+from podyard.daemon.api.refreshing import refresh_seconds
 from podyard.daemon.api.stepping import Stepper
 from podyard.daemon.controllers.jobs.archive import Archive
 from podyard.daemon.controllers.jobs.listing import SORTS, Listing, Owner
@@ -25,6 +27,7 @@ ENDED = "ended"
 _STATES = (*LIVE_STATES, *ENDED_STATES, ENDED)
 _USUAL_PAGE, _LARGEST_PAGE = 100, 1000
 _WORK_IN_A_STEP, _WORK_OF_A_ROW = 50_000, 400  # where counting a pod is one
+_WATCH_SECONDS, _ROWS_PER_SECOND = 2, 50
 _MOST_SEARCHED = 10_000  # ended jobs in one request; a page may be short for this
 
 
@@ -51,12 +54,17 @@ class JobQuery(NamedTuple):
         queries.matching("sort", given["sort"], f"(-?({'|'.join(SORTS)}))?", fields)
         return cls(limit=queries.limit(request, _USUAL_PAGE, _LARGEST_PAGE), **given)
 
+    async def visible_namespaces(self) -> Callable[[str], bool]:
+        """Return a test for those that the present request's caller may see of the ones wanted."""
+        return await principal().namespace_filter({self.namespace} if self.namespace else None)
+
 
 class JobPage(Wire, frozen=True):
     """Some jobs, and the value of `after` that gives the next ones, if there may be more."""
 
     jobs: list[JobStatus]
     next: str | None
+    refresh_seconds: int = 0  # how long a watcher should wait before it asks again
 
 
 class JobPages(Component):
@@ -72,7 +80,7 @@ class JobPages(Component):
 
     async def page(self, query: JobQuery) -> JobPage:
         """Return the page that the caller of the present request may see."""
-        may_see = await principal().namespace_filter()
+        may_see = await query.visible_namespaces()
         if query.state == ENDED or query.state in ENDED_STATES:
             if query.sort:
                 raise BadInput("sort: jobs that have ended are listed only by their end")
@@ -84,13 +92,16 @@ class JobPages(Component):
 
     async def counts(self, query: JobQuery) -> dict[str, int]:
         """Count by state the visible live jobs of the query's namespace, share and user."""
-        wanted = self._owners(query, await principal().namespace_filter())
+        wanted = self._owners(query, await query.visible_namespaces())
         return (await self._model.listing()).counts(wanted)
 
     @for_users
     async def _list(self, request: web.Request) -> web.Response:
         queries.only(request, *JobQuery._fields)
-        return as_json(await self.page(JobQuery.of(request)))
+        page = await self.page(JobQuery.of(request))
+        seconds = refresh_seconds(self._context.scheduler.view, _WATCH_SECONDS)
+        seconds += len(page.jobs) // _ROWS_PER_SECOND
+        return as_json(replace(page, refresh_seconds=seconds))
 
     def _live(
         self, listing: Listing, offset: int, query: JobQuery, may_see: Callable[[str], bool]

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
+from podyard.daemon.api.refreshing import refresh_seconds
 from podyard.daemon.console.formats import is_gpu
 from podyard.daemon.console.rendering import render
 from podyard.daemon.core.context import Component, DaemonContext
@@ -14,7 +15,7 @@ from podyard.daemon.http.replies import Deferred, NotYet
 from podyard.daemon.http.rights import principal
 from podyard.model.meta import Wire
 
-_REFRESH_SECONDS, _SLOWEST_REFRESH, _PODS_PER_SECOND = 5, 20, 10_000
+_REFRESH_SECONDS = 5
 _TRAIL = 20  # earlier pages that a link remembers
 _USUAL_RESOURCES = ("cpu", "memory")
 _MOST_RESOURCES = 12
@@ -101,9 +102,7 @@ class Page(Component):
         context, view, frame = self._context, self._view, Frame(request)
         frame.scheduler, frame.who = context.settings.scheduler_name, principal().name
         frame.is_operator, frame.state = await principal().is_operator(), _state(context)
-        # Pages cost more on a large cluster, and more people watch it.
-        slower = (len(view.bound) + len(view.pending)) // _PODS_PER_SECOND
-        frame.refresh = min(_REFRESH_SECONDS + slower, _SLOWEST_REFRESH)
+        frame.refresh = refresh_seconds(view, _REFRESH_SECONDS)
 
         async def rendered(shown: Any) -> web.Response:
             return await render(template, lambda: shown | arrange(shown) | public | {"page": frame})

@@ -1,5 +1,6 @@
 """Serves the first page: how busy the cluster is, and whether anything is wrong."""
 
+import asyncio
 import heapq
 import itertools
 import time
@@ -12,6 +13,7 @@ from podyard.daemon.api.jobs import JobPages, JobQuery
 from podyard.daemon.api.shares import SharePages
 from podyard.daemon.console.alerts import Alerts
 from podyard.daemon.console.frame import Page
+from podyard.daemon.console.rendering import compile_templates
 from podyard.daemon.console.shares import in_one_resource
 from podyard.daemon.console.survey import Surveyor
 from podyard.daemon.controllers.jobs.read_model import ReadModel
@@ -19,6 +21,7 @@ from podyard.daemon.core.context import DaemonContext
 from podyard.daemon.http.rights import for_users, principal
 
 _RESOURCES_SHOWN, _SHARES_SHOWN, _JOBS_SHOWN = 3, 12, 8
+_MANY_NODES, _SETTLING_SECONDS = 500, 20.0
 
 
 class OverviewPage(Page):
@@ -39,6 +42,13 @@ class OverviewPage(Page):
     def routes(self) -> Iterable[web.RouteDef]:
         """Return the page's route."""
         return [web.get("/", self._page)]
+
+    async def lead(self) -> None:
+        """In a large cluster, prepare for the first reader, who would otherwise wait a second."""
+        await asyncio.sleep(_SETTLING_SECONDS)
+        if len(self._view.nodes) >= _MANY_NODES:
+            await compile_templates()
+            await self._surveyor.of("cpu")  # which sorts the nodes into their racks
 
     @for_users
     async def _page(self, request: web.Request) -> web.Response:

@@ -1,7 +1,7 @@
 """Renders the console's pages from templates, so that users' text stays text."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from aiohttp import web
@@ -36,9 +36,16 @@ async def render(template: str, values: Callable[[], Mapping[str, object]]) -> w
     return web.Response(text=page, content_type="text/html", headers=HEADERS)
 
 
+async def compile_templates() -> None:
+    """Do the work ahead for which the first readers of each page would otherwise wait."""
+    environment = await in_thread(_environment)
+    for name in environment.list_templates():
+        await in_thread(partial(environment.get_template, name))
+
+
 @cache
 def _environment() -> "jinja2.Environment":
-    import jinja2  # a daemon whose pages nobody opens need not load it
+    import jinja2  # not at the start, which it would delay
 
     class JsonEnvironment(jinja2.Environment):
         def getattr(self, value: object, name: str) -> object:

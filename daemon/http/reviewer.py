@@ -33,7 +33,7 @@ ALL_REVIEWS = (200, 1000)
 BAD_TOKENS = (20, 200)
 BAD_TOKENS_OF_ONE_SOURCE = (2, 50)
 
-_BATCH = 50
+_BATCH = 10  # each review at once needs a connection, and a handshake costs several reviews
 _COMPLAINT_SECONDS = 60.0
 
 _T = TypeVar("_T")

@@ -23,7 +23,7 @@ def history(
 ) -> int:
     """List the jobs that have ended, newest first, even once their objects are gone."""
     caller = Caller(connection, patience=0)
-    found, more = job_lists.fetch(caller, filters | {"state": state or "ended"}, limit)
+    found, more, _ = job_lists.fetch(caller, filters | {"state": state or "ended"}, limit)
     if output != "text":
         click.echo(job_lists.for_programs(found, output))
     elif found:

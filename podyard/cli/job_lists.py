@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -18,6 +18,14 @@ _FIELDS = (
     *("timeLimit", "submitted", "started", "ended", "estimatedStart", "nodes"),
 )
 _COUNTS = ("waiting", "running", "succeeded", "failed")
+
+
+class JobList(NamedTuple):
+    """The first jobs of a list."""
+
+    jobs: list[Job]
+    more: bool
+    refresh_seconds: float  # how long a watcher should wait before it asks again
 
 
 def with_filters(command: options.Command) -> options.Command:
@@ -41,10 +49,12 @@ def with_filters(command: options.Command) -> options.Command:
     return filtered
 
 
-def fetch(caller: Caller, filters: dict[str, Any], limit: int) -> tuple[list[Job], bool]:
-    """Return up to `limit` jobs, or all if that is 0, and whether there are more."""
-    jobs = list(caller.listed("jobs", filters, limit + 1 if limit else None))
-    return jobs[: limit or None], 0 < limit < len(jobs)
+def fetch(caller: Caller, filters: dict[str, Any], limit: int) -> JobList:
+    """Return up to `limit` jobs, or all if that is 0."""
+    pages = list(caller.pages("jobs", filters, limit + 1 if limit else None))
+    jobs = [job for page in pages for job in page["jobs"]]
+    seconds = max(page["refreshSeconds"] for page in pages)
+    return JobList(jobs[: limit or None], 0 < limit < len(jobs), seconds)
 
 
 def for_programs(jobs: Sequence[Job], output: str) -> str:

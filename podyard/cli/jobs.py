@@ -1,5 +1,6 @@
 """`podyard jobs` shows what runs, and the line of what waits."""
 
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -16,19 +17,24 @@ from podyard.connection import Connection
 
 _STATES = ("waiting", "held", "running", "succeeded", "failed", "cancelled", "ended")
 _HEADINGS = ("POS", "JOB", "USER", "SHARE", "STATE", "PODS", "GPU", "LIMIT", "AGE", "START", "WHY")
-_WATCH_SECONDS = 2.0
+_USUAL_LIMIT = 1000
+_OTHER_LINES = 4  # the headings, a blank line, a remark and the cursor
 
 
 @click.command()
 @click.option("--state", type=click.Choice(_STATES), help="Default: all that have not ended.")
-@click.option("--limit", type=click.IntRange(0), default=1000, help="Default: 1000; 0 lists all.")
+@click.option(
+    "--limit",
+    type=click.IntRange(0),
+    help=f"0 lists all. Default: {_USUAL_LIMIT}, or with --watch as many as fit on the screen.",
+)
 @click.option("-w", "--watch", is_flag=True, help="Show the list again whenever it changes.")
 @job_lists.with_filters
 def jobs(
     connection: Connection,
     filters: dict[str, Any],
     state: str | None,
-    limit: int,
+    limit: int | None,
     watch: bool,
     output: str,
 ) -> int:
@@ -36,7 +42,9 @@ def jobs(
     caller = patient(connection) if watch else Caller(connection, patience=0)
     redraws, shown = watch and output == "text" and sys.stdout.isatty(), None
     while True:
-        found, more = job_lists.fetch(caller, filters | {"state": state}, limit)
+        usual = max(shutil.get_terminal_size().lines - _OTHER_LINES, 1) if redraws else _USUAL_LIMIT
+        most = usual if limit is None else limit
+        found, more, refresh_seconds = job_lists.fetch(caller, filters | {"state": state}, most)
         if redraws or found != shown:
             if redraws:
                 click.clear()
@@ -50,7 +58,7 @@ def jobs(
         if not watch:
             return 0
         shown = found
-        time.sleep(_WATCH_SECONDS)
+        time.sleep(refresh_seconds)
 
 
 def lines(found: Sequence[Job]) -> Iterator[str]:

@@ -3,9 +3,12 @@
 import re
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
+from podyard.cli import jobs
 from podyard.client import Client, NoSuchJob
 from podyard.text import timestamp
 from tests.builders import node_manifest, pod_manifest
@@ -15,6 +18,7 @@ from tests.cluster.steps import gang
 from tests.device_builders import claim, device_class, pod_with, resource_slice
 from tests.job_steps import GPU, end_job, end_pod, gpu_nodes, job_manifest, pod_of, submit, wait_job
 from tests.pure.yard import member_of
+from tests.waiting import wait_for
 
 
 @pytest.fixture
@@ -188,6 +192,37 @@ def test_pages_have_each_job_once_and_bad_parameters_are_named(kube, start):
     ):
         status, reply = daemon.request(f"/v1/jobs?{query}")
         assert (status, query.split("&")[-1].partition("=")[0] in reply["error"]) == (400, True)
+
+
+def test_the_order_by_gpus_follows_the_pods_that_are_left(kube, start):
+    daemon = start()
+    gpu_nodes(kube, 1)
+    submit(kube, "wide", 3)
+    submit(kube, "deep", 1, gpus=2)
+    wait_job(daemon, "deep", state="running")
+    assert listed(daemon, "sort=-gpus") == ["wide", "deep"]
+    end_pod(kube, "wide-0")
+    kube.delete(pod_path("wide-1"))
+    wait_for(lambda: listed(daemon, "sort=-gpus") == ["deep", "wide"], "the new order")
+
+
+def test_a_watch_fills_the_screen_and_asks_less_often_for_a_long_list(kube, start, monkeypatch):
+    daemon = start()
+    kube.create_many([pod_manifest(f"p{n}") for n in range(120)])
+    wait_job(daemon, "p119")
+    shown, pauses = [], []
+
+    def interrupt(seconds):
+        pauses.append(seconds)
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("LINES", "24")
+    monkeypatch.setattr(jobs, "sys", SimpleNamespace(stdout=SimpleNamespace(isatty=lambda: True)))
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(sleep=interrupt))
+    for flags in ([], ["--limit=0"]):
+        result = CliRunner().invoke(jobs.jobs, ["-A", "--watch", f"--server={daemon.url}", *flags])
+        shown.append(result.stdout.count("default/p"))
+    assert (shown, pauses) == ([20, 120], [2, 4])
 
 
 def test_what_ended_while_no_daemon_ran_is_in_the_history(kube, start):

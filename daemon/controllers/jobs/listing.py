@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from podyard.daemon.controllers.jobs import rows
 from podyard.daemon.controllers.jobs.tracked import TrackedJob
 from podyard.model.job_status import LIVE_STATES, JobStatus
-from podyard.model.resources import is_gpu
 from podyard.scheduler.values.steps import Steps
 from podyard.scheduler.view import SchedulerView
 
@@ -166,16 +165,7 @@ class Listing:
             "user": lambda job: owner(job).user,
             "share": lambda job: owner(job).share,
             "pods": attrgetter("live"),
-            "gpus": _gpus,
+            "gpus": attrgetter("gpus"),
             "age": lambda job: -job.submitted,
         }
         return keys[field]
-
-
-def _gpus(job: TrackedJob) -> int:
-    total = 0
-    for pod in job.live_pods():
-        for resource, amount in pod.shape.requests:
-            if is_gpu(resource):
-                total += amount
-    return total

@@ -5,6 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ from podyard.model.job_status import (
 )
 from podyard.model.outcome import FAILED, SUCCEEDED
 from podyard.model.pod import Pod
+from podyard.model.requests import Amounts
+from podyard.model.resources import is_gpu
 from podyard.model.shape import Shape
 from podyard.model.workload import Workload
 from podyard.scheduler.values.share_tree import Payer, ShareTree
@@ -52,21 +55,9 @@ class TrackedJob:
     """A job's pods by state, and what it must remember of those that have gone."""
 
     __slots__ = (
-        *(
-            "done",
-            "earlier",
-            "end",
-            "events",
-            "failed",
-            "failed_at",
-            "failure",
-            "gone",
-            "held",
-            "jobs",
-            "key",
-        ),
-        *("newest", "peak", "peak_requests", "revision", "running", "sample", "started"),
-        *("stopped_at", "submitted", "succeeded", "succeeded_at", "waiting", "workload"),
+        *("key", "workload", "submitted", "revision", "sample", "jobs", "events", "failure", "end"),
+        *("waiting", "held", "running", "done", "gone", "earlier", "succeeded", "failed", "gpus"),
+        *("peak", "peak_requests", "started", "newest", "succeeded_at", "failed_at", "stopped_at"),
     )
 
     def __init__(self, key: str, workload: Workload) -> None:
@@ -82,6 +73,7 @@ class TrackedJob:
         self.sample: Pod | None = None  # the latest live pod, whose share and limits are the job's
         self.jobs: tuple[Job, ...] = ()  # several, under an owner such as a JobSet
         self.succeeded = self.failed = self.peak = 0
+        self.gpus = 0  # that its live pods ask for
         self.peak_requests: tuple[tuple[str, int], ...] = ()
         self.started: float | None = None
         # When a pod was last created, and last succeeded, failed or ended in any way.
@@ -162,6 +154,7 @@ class TrackedJob:
         state, live = members.state_of(pod), self.live
         if state not in LIVE_STATES and live > self.peak * 1.05:
             self.peak, self.peak_requests = live, _total(self.live_pods())
+        self._count_gpus(self.live_pod(uid), -1)
         had_run = self.running.pop(uid, None) is not None
         if state != WAITING:  # otherwise it keeps its place
             self.waiting.pop(uid, None)
@@ -174,6 +167,7 @@ class TrackedJob:
         if state in LIVE_STATES:
             pods = self.running if pod.node else self.waiting if state == WAITING else self.held
             pods[uid] = self.sample = pod
+            self._count_gpus(pod, +1)
             if not self.jobs:
                 self._set_marks(pod.workload, now)
             if pod.trouble and pod.trouble.exit_code:  # it may restart in place until its Job fails
@@ -183,6 +177,7 @@ class TrackedJob:
 
     def remove_pod(self, uid: str, *, deleted: bool) -> None:
         """Drop a pod that has been deleted, or that turns out to be another job's."""
+        self._count_gpus(self.live_pod(uid), -1)
         for pods in (self.waiting, self.held, self.running, self.done):
             if (pod := pods.pop(uid, None)) and deleted:
                 self.gone = (pod, *self.gone[: MEMBERS_KEPT - 1])
@@ -252,6 +247,10 @@ class TrackedJob:
         self.events = (*record.events, *later)
         self.revision += 1
 
+    def _count_gpus(self, pod: Pod | None, sign: int) -> None:
+        if pod:
+            self.gpus += sign * _gpus_in(pod.shape.requests)
+
     def _set_marks(self, workload: Workload, now: float) -> None:
         was_held = self.workload.hold and self.revision > 1
         if workload.hold != was_held:
@@ -298,6 +297,11 @@ class TrackedJob:
 def seconds(time: str) -> float:
     """Return the seconds since 1970 of a time in a record."""
     return datetime.fromisoformat(time).timestamp()
+
+
+@lru_cache(maxsize=1024)
+def _gpus_in(requests: Amounts) -> int:
+    return sum(amount for resource, amount in requests if is_gpu(resource))
 
 
 def _total(pods: Iterable[Pod]) -> tuple[tuple[str, int], ...]:
