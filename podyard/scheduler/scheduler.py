@@ -94,8 +94,7 @@ class Scheduler:
 
     def _new_copy(self) -> Copy:
         copy = Scheduler(self._cluster.settings)
-        copy._defragment.is_on = False  # a forecast has no controllers to replace a moved pod
-        return Copy(copy._backlog, copy._backfill, copy.tick, copy.schedule_one)
+        return Copy(copy._backlog, copy._backfill, copy._defragment, copy.tick, copy.schedule_one)
 
     # The cluster's objects
 

@@ -10,6 +10,10 @@ from msgspec.structs import replace
 from podyard.model.budget import decode_budget
 from podyard.model.job import decode_job
 from podyard.model.maintenance import MAINTENANCE
+from podyard.scheduler.replica import SchedulerReplica
+from podyard.scheduler.state import journal
+from podyard.scheduler.values.move import Move
+from podyard.scheduler.values.question import Batch, Question
 from podyard.scheduler.values.steps import to_the_end
 from podyard.settings.placement import DefragmentationSettings, PreemptionSettings
 from podyard.settings.schema import Settings
@@ -463,3 +467,75 @@ def test_a_timeline_makes_the_moves_after_the_wait():
     pods = {each["name"]: each for each in report("--timeline", given=fragmented())["pods"]}
     assert (pods["big"]["node"], pods["small-next-1"]["node"]) == ("n0", "n1")
     assert pods["big"]["started"] == pods["small-next-1"]["started"] == 120
+
+
+def limited(each, seconds, **changes):
+    lifetime = replace(each.lifetime, ends=True, deadline=seconds)
+    workload = replace(each.workload, submitted=NOW)
+    return replace(each, lifetime=lifetime, workload=workload, created=NOW, **changes)
+
+
+def starts(scheduler):
+    to_the_end(scheduler.view.update_forecast())
+    found = scheduler.view.forecast.starts
+    return {uid: found[uid] - NOW for uid in scheduler.view.pending if uid in found}
+
+
+@pytest.mark.parametrize("moment", ["before", "as it leaves", "with its replacement"])
+def test_estimates_count_a_move_and_the_restart_of_the_moved_pod(moment):
+    small = limited(running("small", "n0"), 1000, started=NOW - 500)
+    fixed = limited(pod("fixed", nodeName="n1"), 700, started=NOW)
+    waiting = [limited(pod(name, "4"), 5000) for name in ("big", "last")]
+    scheduler = settled(nodes(2), [small, fixed, *waiting])
+    if moment != "before":
+        scheduler.tick(NOW + 120)
+        assert settle(scheduler) == {"big": "n0"}
+    if moment == "with its replacement":
+        scheduler.observe(replace(small, terminating=True))
+        scheduler.observe(replace(replacement(small), created=NOW + 120, started=None))
+    found = starts(scheduler)
+    assert (found["big"], found["last"]) == (120, 1120)
+
+
+def test_estimates_count_the_rate_limit_and_need_no_time_limits():
+    limit = DefragmentationSettings(moves_per_hour=1)
+    scheduler = split(big=limited(pod("big", "4"), 10), defragmentation=limit)
+    assert starts(scheduler) == {"big": 120}
+    earlier = Move("gone", "default", "gone", "of-gone", "n1", "other", NOW - 600, is_open=False)
+    scheduler.restore_moves([earlier], NOW + 1)
+    assert starts(scheduler) == {"big": 3000}
+
+
+@pytest.mark.parametrize("size", [1, 2], ids=["pod", "gang"])
+@pytest.mark.parametrize(("unless", "start"), [(None, 120), ("it may not delete pods", 900)])
+def test_a_check_gives_the_start_that_moves_would_bring(size, unless, start):
+    small = [limited(running(f"small{n}", f"n{n}"), 900, started=NOW) for n in range(3)]
+    scheduler = settled(nodes(3), small)
+    scheduler.allow_preemption(unless)
+    replica = SchedulerReplica(Settings())
+    for page in journal.snapshot(scheduler._cluster):
+        replica.replay(page)
+    big = pod("big", "4", metadata=member_of("g", size) if size > 1 else {})
+    found = replica.check(Question((Batch(big, size),)), NOW, lambda: None)
+    assert (found.verdict, found.start) == ("later", NOW + start)
+    assert (f"would move {size} movable pod" in found.reasons[-1]) == (not unless)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_estimates_with_moves_come_true(seed):
+    rng = random.Random(seed)
+    pods = [
+        limited(running(f"s{n}", f"n{n % 5}"), rng.randint(300, 3000), started=NOW)
+        for n in range(rng.randint(5, 9))
+    ]
+    for n in range(3):
+        size, limit = rng.randint(1, 2), rng.randint(300, 900)
+        metadata = member_of(f"g{n}", size) if size > 1 else {}
+        pods += [limited(pod(f"w{n}-{m}", "4", metadata=metadata), limit) for m in range(size)]
+    timeline = Timeline(Settings(), [*nodes(5), *pods], NOW, {}, {})
+    timeline.play(NOW)
+    expected = starts(timeline.scheduler)
+    timeline = Timeline(Settings(), [*nodes(5), *pods], NOW, {}, {})
+    timeline.play()
+    assert any(run.reason for run in timeline.runs.values())
+    assert expected == {p.uid: timeline.runs[p.uid].started - NOW for p in pods if not p.node}

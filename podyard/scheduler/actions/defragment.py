@@ -36,7 +36,6 @@ class Defragment:
     def __init__(
         self, backlog: Backlog, nominate: Nominate, stopwatch: Callable[[], float] | None
     ) -> None:
-        self.is_on = bool(backlog.cluster.settings.defragmentation.most_at_once)
         self.places = KeptPlaces(backlog)
         self._backlog, self._cluster = backlog, backlog.cluster
         self._moves = backlog.cluster.index(Moves)
@@ -107,7 +106,8 @@ class Defragment:
         return self._carry_out(unit, found) if isinstance(found, Rearrangement) else []
 
     def _is_in_use(self) -> bool:
-        is_allowed = self.is_on and not self._cluster.no_preemption
+        cluster = self._cluster
+        is_allowed = cluster.settings.defragmentation.most_at_once and not cluster.no_preemption
         return bool(self._moves.marked_on and self._backlog.queue.parked and is_allowed)
 
     def _is_due(self) -> bool:

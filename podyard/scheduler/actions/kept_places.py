@@ -70,6 +70,10 @@ class KeptPlaces:
         if not (is_known or pod.finished or pod.terminating):
             self._match(pod)
 
+    def awaits_replacement(self, uid: str) -> bool:
+        """Return whether this pod is being moved, and its replacement has yet to be made."""
+        return uid in self.open and not self.open[uid].replacement
+
     def hand_over(self) -> Decision:
         """Allocate their places to the replacements that can take them now."""
         backlog, cluster = self._backlog, self._cluster

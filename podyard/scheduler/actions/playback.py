@@ -1,7 +1,7 @@
 """Start times, found by playing a copy of the scheduler forward.
 
 In the copy every pod runs to its limit and nothing new arrives. The same code decides, so
-the queue's order, shares, caps, gangs, reservations and maintenance windows all count.
+the queue's order, shares, caps, gangs, reservations, moves and maintenance windows all count.
 """
 
 import dataclasses
@@ -18,14 +18,17 @@ from podyard.model.devices.claims import ResourceClaim
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.scheduler.actions.backfill import Backfill
+from podyard.scheduler.actions.defragment import Defragment
 from podyard.scheduler.actions.reserve import Plan
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.offers import freed_nodes
 from podyard.scheduler.queue.parked import ParkedClass
+from podyard.scheduler.search.moves.movable import stand_in_for
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.state.guarantees import precedence
 from podyard.scheduler.state.maintenance import calendar_of
+from podyard.scheduler.state.moves import Moves
 from podyard.scheduler.state.node_table import NodeTable
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.state.past_use import PastUse
@@ -33,6 +36,7 @@ from podyard.scheduler.state.profile import FAR, AvailabilityProfile
 from podyard.scheduler.state.time_limits import expected_end, job_deadline, may_end
 from podyard.scheduler.values.allocation import Allocation, AllocationKind, Decision
 from podyard.scheduler.values.devices import as_written
+from podyard.scheduler.values.move import Move
 from podyard.scheduler.values.past_use import PastUseRecord
 from podyard.scheduler.values.reservation import Forecast, Reservation
 from podyard.scheduler.values.steps import Steps
@@ -50,6 +54,7 @@ class Copy(NamedTuple):
 
     backlog: Backlog
     backfill: Backfill
+    defragment: Defragment
     tick: Callable[[float], float | None]
     schedule_one: Callable[[], Decision | None]
 
@@ -140,6 +145,7 @@ class Playback:
         yield from _in_steps(partial(self._park, state.table), state.parked)
         yield from _in_steps(self._expect_ends_on, list(cluster.occupants), _NODES_AT_ONCE)
         self._copy.backfill.resume(state.plan)
+        self._copy.defragment.restore(state.moves)
         cluster.events.clear()
         backlog.offers.offer(cluster.nodes if state.offered is None else state.offered)
         return True
@@ -150,6 +156,7 @@ class Playback:
         own.no_preemption, own.no_deadlines = source.no_preemption, source.no_deadlines
         own.extender_pods.update(source.extender_pods)
         own.planned_node_of.update(source.planned_node_of)
+        own.index(Moves).unreliable.update(source.index(Moves).unreliable)
         own.index(GangIndex).unreadable.update(source.index(GangIndex).unreadable)
 
     def _set_pods(self, state: "_State") -> Steps[None]:
@@ -221,11 +228,21 @@ class Playback:
         if pod and pod.gang and not (pod.terminating or uid in self._victims):
             self._backlog.set_pod(replace(pod, phase="Succeeded"))
         elif pod or uid in self._backlog.pending:
-            self._backlog.remove_pod(uid)
+            self._remove(uid)
+
+    def _remove(self, uid: str) -> None:
+        """Delete a pod. If it is being moved, make its replacement as its controller would."""
+        cluster, places = self._cluster, self._copy.defragment.places
+        pod = cluster.bound.get(uid)
+        self._backlog.remove_pod(uid)
+        if pod and places.awaits_replacement(uid):
+            pod = replace(stand_in_for(cluster, pod), uid=f"next/{uid}", name=pod.name)
+            places.notice(pod)
+            self._backlog.set_pod(pod)
 
     def _start(self, decision: Decision) -> Steps[None]:
         for victim in (victim for allocation in decision for victim in allocation.victims):
-            self._backlog.remove_pod(victim.uid)
+            self._remove(victim.uid)
         pods = [self._as_started(each) for each in decision if each.kind in _ON_THE_WAY]
         if not pods:
             return
@@ -262,6 +279,7 @@ class _State(NamedTuple):
     offered: list[str] | None  # the nodes on which a parked class may fit by now; None for any
     past_use: PastUseRecord
     plan: Plan
+    moves: list[Move]
 
     @classmethod
     def of(cls, backlog: Backlog, plan: Plan) -> Self:
@@ -283,6 +301,7 @@ class _State(NamedTuple):
             offered=[*freed, *backlog.offers.nodes] if is_plain else None,
             past_use=cluster.index(PastUse).snapshot(),
             plan=dataclasses.replace(plan, firsts=set(plan.firsts), ready=list(plan.ready)),
+            moves=list(cluster.index(Moves).recent.values()),
         )
 
 
@@ -292,6 +311,7 @@ def _may_change(cluster: Cluster) -> bool:
         cluster.allocations
         or cluster.pending_eviction
         or cluster.share_tree.has_guarantees
+        or cluster.index(Moves).marked_on
         or calendar_of(cluster)
         or (cluster.index(AvailabilityProfile).end_times() < FAR).any()
     )

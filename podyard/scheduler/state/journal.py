@@ -15,6 +15,7 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.model.shape import shared
 from podyard.scheduler.state.cluster import Cluster, Entry
+from podyard.scheduler.state.moves import Moves
 from podyard.scheduler.state.reservations import Reservations
 from podyard.scheduler.state.shares import Shares
 from podyard.scheduler.values.journal import STORED, JournalPage
@@ -35,7 +36,7 @@ class Journal:
         self._stored: dict[tuple[str, str, str], Any] = {}
         self._nodes: dict[str, Node] = {}  # this and the next two: as they were last written
         self._nominees: dict[str, Pod] = {}
-        self._plans: tuple[object, ...] = (None, None, None)
+        self._plans: dict[str, object] = {}
         self._settings: Settings | None = None
         if follows:
             cluster.subscribe(self._pod_moved)
@@ -59,7 +60,7 @@ class Journal:
     def begin(self) -> list[JournalPage]:
         """Return the whole state, for a copy that starts empty, and record changes from now on."""
         cluster = self._cluster
-        self._nodes, self._plans = {}, (None, None, None)
+        self._nodes, self._plans = {}, {}
         self._stored = {
             (name, *key): item
             for name, kind in STORED.items()
@@ -103,15 +104,20 @@ class Journal:
         ]
 
     def _plan_changes(self) -> dict[str, list[Any]]:
-        cluster, (reservations, forecast, no_deadlines) = self._cluster, self._plans
-        self._plans = cluster.reservations, cluster.forecast, cluster.no_deadlines
-        changes: dict[str, list[Any]] = {}
-        if cluster.reservations is not reservations:
+        cluster, before = self._cluster, self._plans
+        small = {
+            "no_deadlines": cluster.no_deadlines,
+            "no_preemption": cluster.no_preemption,
+            "moves": tuple(cluster.index(Moves).recent.values()),
+        }
+        self._plans = {**small, "reservations": cluster.reservations, "forecast": cluster.forecast}
+        changes: dict[str, list[Any]] = {
+            name: [value] for name, value in small.items() if not before or value != before[name]
+        }
+        if cluster.reservations is not before.get("reservations"):
             changes["reservations"] = [tuple(cluster.reservations)]
-        if cluster.forecast is not forecast:
+        if cluster.forecast is not before.get("forecast"):
             changes["forecast"] = [replace(cluster.forecast, starts={})]
-        if cluster.no_deadlines != no_deadlines:
-            changes["no_deadlines"] = [cluster.no_deadlines]
         return changes
 
     def _stored_changes(self) -> dict[str, list[Any]]:
@@ -160,6 +166,10 @@ def replay(copy: Cluster, page: JournalPage) -> None:
         copy.forecast = forecast
     for why in page.no_deadlines:
         copy.no_deadlines = why
+    for why in page.no_preemption:
+        copy.no_preemption = why
+    for moves in page.moves:
+        copy.index(Moves).recent = {move.pod: move for move in moves}
     copy.events.clear()  # nothing waits in a copy
 
 

@@ -10,6 +10,7 @@ from podyard.model.pod import Pod
 from podyard.model.priority_class import PriorityClass
 from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.devices import DevicesUnreadable, Lingering
+from podyard.scheduler.values.move import Move
 from podyard.scheduler.values.reservation import Forecast, Reservation
 
 # The type of each stored object that the journal copies, by the name of its kind.
@@ -40,3 +41,5 @@ class JournalPage(Value, frozen=True, omit_defaults=True):
     reservations: tuple[tuple[Reservation, ...], ...] = ()
     forecast: tuple[Forecast, ...] = ()  # without its starts
     no_deadlines: tuple[str | None, ...] = ()
+    no_preemption: tuple[str | None, ...] = ()
+    moves: tuple[tuple[Move, ...], ...] = ()

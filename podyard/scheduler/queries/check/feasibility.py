@@ -15,9 +15,10 @@ from podyard.model.job import Job
 from podyard.model.planning import SET_LABEL
 from podyard.scheduler.filters import caps, time_limit
 from podyard.scheduler.filters.registry import FILTERS
-from podyard.scheduler.queries.check.dry_run import GangBatches, joining_gangs, why_not_now
+from podyard.scheduler.queries.check.dry_run import GangBatches, Reasons, joining_gangs, why_not_now
 from podyard.scheduler.queries.check.effort import TooMuchWork
 from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView
+from podyard.scheduler.queries.check.moves import prospect
 from podyard.scheduler.queries.check.never import (
     never_alone,
     never_by_own_constraints,
@@ -85,7 +86,8 @@ def feasibility_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
         reasons += _may_reclaim(cluster, batches, gangs)
         start = None
         with suppress(TooMuchWork):
-            start = _start(cluster, batches, gangs)
+            start, moving = _start(cluster, batches, gangs)
+            reasons += moving
         return Feasibility("later", None, reasons, start, tuple(_incomplete(gangs.values())))
 
 
@@ -172,18 +174,29 @@ def _obstacles(
 
 def _start(
     cluster: Cluster, batches: Sequence[Batch], gangs: dict[str, GangBatches]
-) -> float | None:
-    """Estimate the start of one batch or one gang. For more, there is no one time."""
+) -> tuple[float | None, Reasons]:
+    """Estimate the start of one batch or one gang, and say if moves would bring it forward.
+
+    For more, there is no one time.
+    """
     first = batches[0]
-    pod = first.pod
+    pod, demand = first.pod, None
     if SET_LABEL in pod.labels or caps.excess(cluster, pod, first.copies):
-        return None
-    demand = None
+        return None, ()
+    unit = Unit(pod.uid, (pod,), None, 0)
     if not gangs and len(batches) == 1:
         demand = copies_of(cluster, pod, first.copies)
     elif pod.gang and len((members := gangs[pod.gang.key]).batches) == len(batches):
         need = members.need
         if isinstance(need, int) and need:
             pods = tuple(members.candidates(cluster, need))
-            demand = demand_of(cluster, Unit(pod.gang.key, pods, None, 0, pod.gang.key, need))
-    return to_the_end(estimates.start_of(cluster, demand)) if demand else None
+            unit = Unit(pod.gang.key, pods, None, 0, pod.gang.key, need)
+            demand = demand_of(cluster, unit)
+    if demand is None:
+        return None, ()
+    start = to_the_end(estimates.start_of(cluster, demand))
+    moves = prospect(cluster, unit)
+    if moves is None or (start is not None and start <= moves.earliest):
+        return start, ()
+    is_all = unit.gang or first.copies == 1  # or the moves are only for the first copy
+    return moves.earliest if is_all and moves.is_certain else None, (first.says(moves.reason),)

@@ -44,24 +44,37 @@ _NODES_IN_A_STEP = 50
 def plan(
     backlog: Backlog, unit: Unit, *, unmarked_too: bool = False
 ) -> Steps[Rearrangement | None]:
+    """Search for a unit in the queue, for as long as its pods wait."""
+    steps = search(backlog.cluster, unit, unmarked_too=unmarked_too)
+    while all(_still_waits(backlog, pod) for pod in unit.pods):
+        try:
+            next(steps)
+        except StopIteration as end:
+            found: Rearrangement | None = end.value
+            return found
+        yield
+    return None
+
+
+def search(
+    cluster: Cluster, unit: Unit, *, unmarked_too: bool = False
+) -> Steps[Rearrangement | None]:
     """Return the fewest moves that are found, which may be none if pods are terminating.
 
     The answer holds as the last step ends. Between steps the cluster is as it was found.
     """
-    cluster = backlog.cluster
-    search = _Search(cluster, unit, unmarked_too).run()
-    while all(_still_waits(backlog, pod) for pod in unit.pods):
+    steps = _Search(cluster, unit, unmarked_too).run()
+    while True:
         # The moves are made on the unit's behalf, so they respect the reservations that it does.
         in_force, cluster.reservations = cluster.reservations, honoured(cluster, unit.pods[0])
         try:
-            next(search)
+            next(steps)
         except StopIteration as end:
             found: Rearrangement | None = end.value
             return found
         finally:
             cluster.reservations = in_force
         yield
-    return None
 
 
 def is_enough_free(cluster: Cluster, unit: Unit) -> bool:
