@@ -1,10 +1,11 @@
 """podyard's backfill against EASY's, on one node that has all the processors of a log.
 
 python -m benchmarks.backfill [--log FILE.swf] [--jobs N] [--seeds N] [--depth N ...]
-                               [--node-cpus N]
+                               [--side-by-side N ...] [--node-cpus N] [--shape NAME ...]
 
 Without a log it plays made-up ones of several shapes. Ratios to EASY's are in brackets.
-Depth 0 is the default setting. With `--node-cpus` there are many nodes, and large jobs are gangs.
+With `--node-cpus` there are many nodes, and large jobs are gangs. `--depth` tries values of
+`backfill.depth`, and `--side-by-side` other numbers of reservations for when that is unset.
 """
 
 import argparse
@@ -12,10 +13,12 @@ import statistics
 import time
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks import easy
 from podyard.collector import collect_seldom
 from podyard.manifests import swf
+from podyard.scheduler.actions import reserve
 from podyard.settings.schema import Settings
 from podyard.settings.shares import BackfillSettings
 from podyard.simulator.timeline import Timeline
@@ -24,13 +27,14 @@ from tests.builders import node
 ORIGIN = 1_800_000_000
 
 
-def podyards_starts(jobs, processors, depth, node_cpus):
+def podyards_starts(jobs, processors, node_cpus, depth=None, side_by_side=reserve.SIDE_BY_SIDE):
     cpus = node_cpus or processors
     room = {"pods": str(cpus)}
     nodes = [node(f"node-{n}", str(cpus), allocatable=room) for n in range(processors // cpus)]
     pods = swf.Log("log", jobs).pods(ORIGIN, cpus, "podyard", "default")
-    settings = Settings(backfill=BackfillSettings(depth=depth or None))
-    timeline = Timeline(settings, [*nodes, *pods], ORIGIN, {}, {})
+    settings = Settings(backfill=BackfillSettings(depth=depth))
+    with patch.object(reserve, "SIDE_BY_SIDE", side_by_side):
+        timeline = Timeline(settings, [*nodes, *pods], ORIGIN, {}, {})
     timeline.play()
     firsts = (timeline.runs[f"Log/{index}/0"] for index in range(len(jobs)))
     return [run.started - ORIGIN + jobs[0].submitted for run in firsts]
@@ -51,13 +55,14 @@ def compare(name, logs, processors, options):
 
     base = mean_figures(easy.starts)
     print(f"| {name} | EASY | {base[0]:,.0f} s | {base[1]:.1f} | {base[2] / 3600:.1f} h | |")
-    for depth in options.depth:
+    policies = {f"{n} side by side": {"side_by_side": n} for n in options.side_by_side}
+    policies |= {f"depth {n}": {"depth": n} for n in options.depth}
+    for policy, chosen in (policies or {"default": {}}).items():
         began = time.process_time()
-        wait, slowdown, worst = mean_figures(
-            partial(podyards_starts, depth=depth, node_cpus=options.node_cpus)
-        )
+        play = partial(podyards_starts, node_cpus=options.node_cpus, **chosen)
+        wait, slowdown, worst = mean_figures(play)
         print(
-            f"| | depth {depth or 'unset'} | {wait:,.0f} s ({wait / base[0]:.2f}) "
+            f"| | {policy} | {wait:,.0f} s ({wait / base[0]:.2f}) "
             f"| {slowdown:.1f} ({slowdown / base[1]:.2f}) "
             f"| {worst / 3600:.1f} h ({worst / base[2]:.2f}) "
             f"| {time.process_time() - began:.1f} s |",
@@ -70,7 +75,9 @@ def main():
     parser.add_argument("--log", type=Path, help="a file in the Standard Workload Format")
     parser.add_argument("--jobs", type=int, help="all of a log, or 3000 of a made-up one")
     parser.add_argument("--seeds", type=int, default=3, help="of each made-up log")
-    parser.add_argument("--depth", type=int, nargs="+", default=[0])
+    parser.add_argument("--depth", type=int, nargs="+", default=[])
+    parser.add_argument("--side-by-side", type=int, nargs="+", default=[])
+    parser.add_argument("--shape", nargs="+", choices=easy.SHAPES, default=easy.SHAPES)
     parser.add_argument("--node-cpus", type=int, help="the processors of one node")
     options = parser.parse_args()
     collect_seldom()
@@ -82,7 +89,7 @@ def main():
         jobs = [job for job in jobs if job.limit > 0 and job.processors <= size][: options.jobs]
         compare(options.log.stem, [jobs], size, options)
         return
-    for shape in easy.SHAPES:
+    for shape in options.shape:
         logs = [easy.made_up(shape, options.jobs or 3000, seed) for seed in range(options.seeds)]
         compare(shape, logs, 128, options)
 

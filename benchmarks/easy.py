@@ -80,11 +80,17 @@ def _one_limit(rng):
     return rng.randint(1, 48), math.ceil(math.exp(rng.uniform(2, 10))), 8 * HOUR
 
 
+def _small(rng):
+    runs_for = math.ceil(min(rng.lognormvariate(7.5, 1.5), USUAL_LIMITS[-1]))
+    return rng.choice([1, 1, 1, 2, 4, 8]), runs_for, _usual_limit(rng, runs_for)
+
+
 SHAPES = {
     "powers of two": _powers_of_two,
     "mostly serial": _mostly_serial,
     "true limits": _true_limits,
     "one limit for all": _one_limit,
+    "small jobs": _small,
 }
 
 

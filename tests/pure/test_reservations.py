@@ -87,6 +87,14 @@ def test_unless_a_depth_is_set_reservations_lie_side_by_side(nodes, depth, count
     assert len(scheduler.view.reservations) == count
 
 
+@pytest.mark.parametrize(("older_limit", "first"), [(800, "brief"), (801, "older")])
+def test_brief_work_passes_older_work_unless_that_would_miss_the_gap(older_limit, first):
+    running = task("long", "2", on="a", limit=1000), task("ending", "2", on="a", limit=100)
+    line = task("older", "2", age=90, limit=older_limit), task("brief", "2", age=80, limit=100)
+    timeline = played(node("a"), *running, task("big", "4", age=100, limit=HOUR), *line)
+    assert (start(timeline, first), start(timeline, "big")) == (100, 1000)
+
+
 @pytest.mark.parametrize("runs_for", [60, 900])
 def test_behind_a_notebook_the_pool_stays_busy(runs_for):
     nodes, notebook = [node(name) for name in "abcd"], task("notebook", "100m", on="a")

@@ -4,7 +4,7 @@ import pytest
 
 from podyard.scheduler.actions import allocate
 from podyard.scheduler.plugin_runner import before_bind
-from podyard.scheduler.queue.offers import Offers
+from podyard.scheduler.queue.opening import Opening
 from podyard.scheduler.queue.ordering import Standings
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.proxy import Fault
@@ -60,7 +60,7 @@ def test_a_parked_pod_that_cannot_be_requeued_stops_no_other(kube, podyard, monk
     kube.create_many([pool("a"), running, pod_manifest("large", "9")])
     daemon = podyard.run()
     wait_told(kube, "large", "Insufficient")
-    break_for(monkeypatch, Offers, "_helped", lambda *_: True)
+    break_for(monkeypatch, Opening, "helps", lambda *_: True)
     kube.delete(running)
     kube.create(pod_manifest("next"))
     kube.wait_bound("next")

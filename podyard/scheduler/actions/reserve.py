@@ -36,7 +36,7 @@ from podyard.scheduler.values.reservation import Obstacle, ObstacleKind, Reserva
 from podyard.scheduler.values.steps import Steps
 
 _OURS = FilterChain(pool_filter.FILTER)
-_SIDE_BY_SIDE = 4  # the reservations in a pool, if `backfill.depth` is not set
+SIDE_BY_SIDE = 4  # the reservations in a pool, if `backfill.depth` is not set
 _MOST_PASSED = 8  # in one pool: the units behind pods with no limit that the next may go before
 # A unit that got no reservation is looked at again after twice as long each time, within these.
 _SOONEST_LOOK, _LATEST_LOOK = 30.0, 600.0
@@ -77,7 +77,7 @@ class Planner:
         self._backlog, self._cluster = backlog, backlog.cluster
         self._queue, self._parked = backlog.queue, backlog.parked
         self._settings = backlog.cluster.settings.backfill
-        self._depth = self._settings.depth or _SIDE_BY_SIDE
+        self._depth = self._settings.depth or SIDE_BY_SIDE
         self._memory: WeakKeyDictionary[ParkedClass, _Memory] = WeakKeyDictionary()
         self._deferring: WeakKeyDictionary[Pool, float] = WeakKeyDictionary()  # since when
 

@@ -19,6 +19,7 @@ from podyard.scheduler.queue.sifting import Rows, Sifter
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, GangIndex
+from podyard.scheduler.state.guarantees import total_of
 from podyard.scheduler.state.node_table import MOST, Mask, NodeTable
 from podyard.scheduler.state.profile import Floats
 from podyard.scheduler.state.shares import NOTHING, Shares
@@ -116,6 +117,8 @@ class ParkedClasses:
         columns["need"][row] = unit.need if known.lacks_nodes else 1  # or it may hold some room
         columns["lacks nodes"][row] = known.lacks_nodes and known.pool.size > 0
         columns["limit"][row] = min([stated_end(cluster, pod, now) for pod in unit.pods]) - now
+        asked = dict(total_of(unit.pods[: unit.need]) if gang else pods[0].shape.requests)
+        columns["size"][row] = Shares.part(asked, NOTHING, cluster.index(Shares).capacity()) or 1
         deadlines = [job_deadline(cluster, pod) or math.inf for pod in unit.pods]
         columns["deadline"][row] = min(deadlines)
         # A nominated pod has its victims already, so only capacity that is free can help it.
@@ -234,7 +237,7 @@ class ParkedClasses:
 
     def _set_first(self, known: ParkedClass, unit: Unit) -> None:
         known.first, self.columns["since"][known.row] = unit, waits_since(unit)
-        self.sifter.put(known.row, unit, self.columns["limit"].item(known.row))
+        self.sifter.put(known.row, unit)
 
     def _pool(self, nodes: Mask) -> Pool:
         table = self._cluster.table

@@ -4,8 +4,9 @@ Playing the tenants' turns gives the exact order, but costs too much for thousan
 """
 
 from array import array
-from bisect import bisect_left
+from bisect import bisect, bisect_left
 from collections.abc import Hashable, Mapping, Sequence
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +21,12 @@ from podyard.scheduler.state.shares import Shares
 from podyard.scheduler.values.share_tree import Tenant
 
 Rows = NDArray[np.intp]
+_Terms = tuple[float | str, ...]
+_Key = tuple[_Terms, _Terms, int]
 
 _FEW_ROWS = 24  # so many are put in order, without sifting them by account first
 _AGES = "submitted", "created", "first seen"  # the last terms of a rank
+_AGE_TERMS = len(_AGES)
 
 
 class Sifter:
@@ -33,34 +37,27 @@ class Sifter:
     ) -> None:
         """It writes the rows' tenants, accounts, priorities and ages in `columns`."""
         self._cluster, self._ordering, self._columns = cluster, ordering, columns
-        self._by_rank, self._by_limit = _SortedRows(), _SortedRows()
+        self._by_rank = _SortedRows()
         self._tenants: dict[Tenant, int] = {}
         self._leaves: dict[str, int] = {}  # the accounts that users take turns within
         self._accounts = _Accounts(cluster, ordering)
 
-    def put(self, row: int, unit: Unit, limit: float) -> None:
-        """Record a class's first unit and its time limit."""
-        columns, tenant, rank = (
-            self._columns,
-            self._ordering.tenant(unit),
-            self._ordering.rank(unit),
-        )
-        code = self._tenants.setdefault(tenant, len(self._tenants))
-        class_terms, ages = rank[: -len(_AGES)], rank[-len(_AGES) :]
-        self._by_limit.put(row, (code, *class_terms, limit, *ages, unit.key))
-        if not self._by_rank.put(row, (code, *rank, unit.key)):
+    def put(self, row: int, unit: Unit) -> None:
+        """Record a class's first unit."""
+        tenant, rank = self._ordering.tenant(unit), self._ordering.rank(unit)
+        code, columns = self._tenants.setdefault(tenant, len(self._tenants)), self._columns
+        if not self._by_rank.put(row, (code, *rank[:-_AGE_TERMS]), (*rank[-_AGE_TERMS:], unit.key)):
             return
         columns["tenant"][row], columns["priority"][row] = code, unit.pods[0].priority
         columns["share"][row] = self._accounts.code(tenant[0])  # at the top of the tree
         columns["leaf"][row] = self._leaves.setdefault(tenant[-2], len(self._leaves))
         columns["user"][row] = self._accounts.code(tenant[-1])
-        for name, value in zip(_AGES, ages, strict=True):
+        for name, value in zip(_AGES, rank[-_AGE_TERMS:], strict=True):
             columns[name][row] = value
 
     def remove(self, row: int) -> None:
         """Forget a row."""
         self._by_rank.remove(row)
-        self._by_limit.remove(row)
         self._columns["priority"][row] = 0
 
     def first_of(self, chosen: Mask, count: int) -> Rows:
@@ -75,11 +72,9 @@ class Sifter:
             rows = self._of_first_accounts(rows, "share", "cluster", count)
         return rows
 
-    def shortest_beside(self, row: int, chosen: Mask) -> int:
-        """Return the chosen row of this one's tenant that is first if limits count before age."""
-        if len(self._tenants) > 1:
-            chosen = chosen & (self._columns["tenant"] == self._columns["tenant"][row])
-        return int(self._by_limit.among(chosen)[0])
+    def peers_of(self, row: int, chosen: Mask) -> Rows:
+        """Return the chosen rows that only age sets apart from this one, the oldest first."""
+        return self._by_rank.among(chosen, beside=row)
 
     def _of_first_accounts(self, rows: Rows, level: str, above: str, count: int) -> Rows:
         """Return the rows of the so many accounts whose turns come first, in each one above."""
@@ -94,16 +89,16 @@ class Sifter:
 
 
 class _SortedRows:
-    """Rows in the order of their keys."""
+    """Rows in the order of their groups, and within each in the order of their ages."""
 
     def __init__(self) -> None:
-        self._key_of: dict[int, tuple[object, ...]] = {}
-        self._keys: list[tuple[object, ...]] = []
+        self._key_of: dict[int, _Key] = {}
+        self._keys: list[_Key] = []
         self._rows = array("q")
 
-    def put(self, row: int, key: tuple[object, ...]) -> bool:
-        """Give the row this key, and return whether that is a change."""
-        key = *key, row
+    def put(self, row: int, group: _Terms, age: _Terms) -> bool:
+        """Put the row in its place, and return whether that is a change."""
+        key = group, age, row
         if self._key_of.get(row) == key:
             return False
         self.remove(row)
@@ -117,9 +112,12 @@ class _SortedRows:
             at = bisect_left(self._keys, key)
             del self._keys[at], self._rows[at]
 
-    def among(self, chosen: Mask) -> Rows:
-        """Return the chosen rows in order."""
+    def among(self, chosen: Mask, beside: int | None = None) -> Rows:
+        """Return the chosen rows in order: all of them, or those in the group of one."""
         rows = np.array(self._rows, dtype=np.intp)
+        if beside is not None:
+            group, keys, group_of = self._key_of[beside][0], self._keys, itemgetter(0)
+            rows = rows[bisect_left(keys, group, key=group_of) : bisect(keys, group, key=group_of)]
         return rows[chosen[rows]]
 
 
