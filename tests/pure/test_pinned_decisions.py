@@ -6,6 +6,7 @@ again with `python -m tests.pure.test_pinned_decisions`, and check that the diff
 
 import json
 import random
+import re
 from pathlib import Path
 from zlib import crc32
 
@@ -96,6 +97,43 @@ def test_decisions_are_as_recorded(name):
     recorded = dict(line.split(" ", 1) for line in RECORD.read_text().splitlines())
     play, seed = SCENARIOS[name]
     assert play(seed).split() == recorded[name].split()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_recorded_timelines_keep_the_rules(seed):
+    """This shares no code with the scheduler, so a wrong timeline cannot simply be recorded."""
+    manifests = batch_work(seed, 25, timed=True)
+    given = {each["metadata"]["name"]: each for each in manifests}
+    runs = report("--timeline", given=manifests)["pods"]
+    runs = [run | given[run["name"]] for run in runs if run["started"] is not None]
+
+    def job(run):
+        return run["name"].split("-")[0]
+
+    def zone(run):
+        return given[run["node"]]["metadata"]["labels"]["zone"]
+
+    for run in runs:
+        spec, marks = run["spec"], run["metadata"]["annotations"]
+        present = [each for each in runs if each["started"] <= run["started"] < each["ended"]]
+        beside = [each for each in present if each["node"] == run["node"]]
+        asked = (each["spec"]["containers"][0]["resources"]["requests"] for each in beside)
+        assert sum(int(each["cpu"]) for each in asked) <= 4
+        assert run["started"] >= run["arrived"]
+        assert spec.get("nodeSelector", {}).get("zone", zone(run)) == zone(run)
+        if any(spec.get("affinity", {}).get("podAntiAffinity", {}).values()):
+            others = (each for each in beside if each is not run)
+            alike = (each for each in others if each["namespace"] == run["namespace"])
+            assert not any("app" in each["metadata"]["labels"] for each in alike)
+        if run["ended"] > run["started"]:
+            begun = [e for e in runs if job(e) == job(run) and e["started"] <= run["started"]]
+            assert len(begun) >= int(marks.get("podyard/min-members", 1))
+        if "podyard/same-topology" in marks:
+            assert len({zone(each) for each in present if job(each) == job(run)}) <= 1
+        if preemptor := re.search(r"preempted by \w+/(.*)\.", run["reason"] or ""):
+            assert given[preemptor[1]]["spec"]["priority"] > spec["priority"]
+        elif not run["reason"]:
+            assert f"{run['ended'] - run['started']:.0f}s" == marks["podyard/runs-for"]
 
 
 if __name__ == "__main__":
