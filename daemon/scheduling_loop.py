@@ -20,6 +20,7 @@ _SLICE_SECONDS = 0.02
 _LONGEST_SLEEP = 1.0
 
 ATTEMPTS = Counter("podyard_attempts", "Tries to place a unit.", ["result"])
+_PLACED, _WAITING = ATTEMPTS.labels("placed"), ATTEMPTS.labels("waiting")
 
 
 class SchedulingLoop(Component):
@@ -69,7 +70,7 @@ class SchedulingLoop(Component):
     def _run_one_slice(self) -> float:
         """Decide for one slice, and return how long the loop may sleep if nothing changes."""
         may_act = self._context.may_act
-        able = may_act and self._binder.wants_more
+        able = may_act and self._binder.room
         if able or self._context.leadership.paused:
             self._able_at = time.monotonic()
         self._scheduler.allow_binding(may_act)
@@ -77,11 +78,14 @@ class SchedulingLoop(Component):
         if not able:
             return max(seconds, _SLICE_SECONDS)
         deadline = time.monotonic() + _SLICE_SECONDS
-        while self._binder.wants_more and time.monotonic() < deadline:
-            decision = self._scheduler.schedule_one()
+        while (room := self._binder.room) and time.monotonic() < deadline:
+            decision = self._scheduler.schedule_one(room)
             if decision is None:
                 return self._tick()
-            ATTEMPTS.labels("placed" if decision else "waiting").inc()
+            if decision:
+                _PLACED.inc(1 if decision[0].pod.gang else len(decision))
+            else:
+                _WAITING.inc()
             for allocation in decision:
                 self._cycle.submit(Attempt(allocation))
         return 0.0

@@ -66,9 +66,9 @@ class Binder(Stage):
         self._context.arrivals.subscribe(self._pod_arrived)
 
     @property
-    def wants_more(self) -> bool:
-        """Return whether to decide further pods now. If not, they wait in the scheduling queue."""
-        return not (self._throttle.is_full or self._outbox.is_full)
+    def room(self) -> int:
+        """Return how many more pods to decide now. The rest wait in the scheduling queue."""
+        return min(self._throttle.room, self._outbox.room)
 
     def start(self, attempt: Attempt) -> None:
         """Send the Binding, unless a plug-in or the record of stuck binds forbids it."""

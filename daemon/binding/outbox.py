@@ -54,10 +54,10 @@ class Outbox:
         self._context.pods.on_recovery(self._watch_recovered)
 
     @property
-    def is_full(self) -> bool:
-        """Return whether the workers have enough to do, or a whole batch waits for them."""
+    def room(self) -> int:
+        """Return how many more make a whole batch, or 0 if the workers have enough to do."""
         backed_up = self._fresh_tasks >= self._workers * _TASKS_PER_WORKER
-        return backed_up or len(self._waiting) >= self._size
+        return 0 if backed_up else max(self._size - len(self._waiting), 0)
 
     def post(self, binding: InFlightBinding) -> None:
         """Send the Binding with all those of this turn of the loop, if a worker is idle."""
@@ -84,7 +84,7 @@ class Outbox:
             return  # another pod may have come to a node unseen
         if self._fresh_tasks >= self._workers and len(self._waiting) < self._size:
             return  # a task costs as much as several binds, so let this one fill
-        if self.is_full:  # otherwise nothing waits for room, and a wake would only delay the task
+        if not self.room:  # otherwise nothing waits for room, and a wake would only delay the task
             self._context.changed.set()
         for batch in self._take_batches(self._waiting):
             self._fresh_tasks += 1

@@ -60,10 +60,10 @@ class Throttle:
         self._answered_at = self._latency = 0.0  # of the last call to succeed, in any namespace
 
     @property
-    def is_full(self) -> bool:
-        """Return whether too few slots are left for another batch."""
+    def room(self) -> int:
+        """Return how many more calls may begin before too few slots are left for another batch."""
         batches = max(self._context.dispatcher.workers, 1) * _BATCHES_PER_WORKER
-        return self.slots_used > (batches - 1) * self._batch_size
+        return max((batches - 1) * self._batch_size + 1 - self.slots_used, 0)
 
     def is_over_limit(self, namespace: str) -> bool:
         """Return whether the namespace has too many troubled calls."""
@@ -172,7 +172,7 @@ class Throttle:
         self.slots_used = 0
 
     def _patience(self, calls: _Calls) -> float:
-        if self._answered_at > calls.answered_at or self.is_full:
+        if self._answered_at > calls.answered_at or not self.room:
             return min(max(2 * self._latency, _SHORTEST_PATIENCE), _LONGEST_PATIENCE)
         return _PATIENCE_ALONE
 

@@ -224,8 +224,12 @@ class Scheduler:
 
     # Deciding
 
-    def schedule_one(self) -> Decision | None:
-        """Try the next pod or gang and return its allocations, or None if nothing is to try."""
+    def schedule_one(self, most: int = 1) -> Decision | None:
+        """Try the next pod or gang and return its allocations, or None if nothing is to try.
+
+        A run of up to `most` lone pods may be placed at once. That is quicker, and changes
+        neither their order nor their nodes.
+        """
         if not self._backlog.follow_jobs():
             return []
         defragment = self._defragment
@@ -234,7 +238,7 @@ class Scheduler:
         stopwatch = self._stopwatch
         began = stopwatch() if stopwatch else 0.0
         try:
-            decision = self._cycle.schedule_one()
+            decision = self._cycle.schedule_one(most)
         except Exception:
             if self.on_error is None:
                 raise

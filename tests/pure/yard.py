@@ -9,6 +9,7 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 from podyard.settings.schema import Settings
 
 HOST = "kubernetes.io/hostname"
+BATCH = 64  # the daemon decides up to so many pods at once
 LASTING_FAILURE = Failure(Unschedulable("SchedulerError", "refused"), at_least=math.inf)
 
 
@@ -21,10 +22,10 @@ def scheduler_with(nodes, pods=(), **settings):
     return scheduler
 
 
-def settle(scheduler):
+def settle(scheduler, most=BATCH):
     """Schedule until nothing is left to try, and return {pod name: node} in the order placed."""
     placed = {}
-    while (allocations := scheduler.schedule_one()) is not None:
+    while (allocations := scheduler.schedule_one(most)) is not None:
         placed |= {allocation.pod.name: allocation.node for allocation in allocations}
     return placed
 

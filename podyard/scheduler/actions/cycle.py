@@ -7,6 +7,7 @@ from podyard.scheduler.actions import allocate, recovery, resume
 from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.devices import DeviceSearch
 from podyard.scheduler.actions.preempt import Preempt
+from podyard.scheduler.actions.runs import Runs
 from podyard.scheduler.filters import spread
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.offers import freed_nodes
@@ -26,13 +27,14 @@ class SchedulingCycle:
         self._backlog, self._backfill = backlog, backfill
         self._progress = Progress()
         self._devices = DeviceSearch(backlog)
+        self._runs = Runs(backlog)
         self.preempt = Preempt(backlog)
 
-    def schedule_one(self) -> Decision | None:
+    def schedule_one(self, most: int = 1) -> Decision | None:
         """Try the next unit and return its allocations, or None if there is nothing to try.
 
         An action returns allocations, or why the unit has to wait, or None if its search is long
-        and goes on at the next call.
+        and goes on at the next call. A run may place up to `most` lone pods at once.
         """
         backlog, progress = self._backlog, self._progress
         self._take_in_events()
@@ -41,6 +43,8 @@ class SchedulingCycle:
         unit = self._take_next_unit()
         if unit is None:
             return None
+        if most > 1 and (run := self._runs.attempt(unit, most)):
+            return run
 
         outcome: Decision | Unschedulable | None
         if nominated := resume.nominated_pods(backlog, unit):

@@ -12,6 +12,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.state.topology.limits import Limit
 from podyard.scheduler.values.allocation import Grant
 from podyard.scheduler.values.events import Event
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
@@ -48,6 +49,8 @@ class Filter:
     pre_filter: Callable[[Cluster, Pod, Scope], Unschedulable | None] | None = None
     # Return the nodes that cannot take the pod, by cause.
     rejections: Callable[[Cluster, Pod, Scope], Sequence[Rejection]] | None = None
+    # Return the same as limits on topology domains, which a run can follow from pod to pod.
+    limits: Callable[[Cluster, Pod], list[Limit]] | None = None
     # Return what it reads of the pod besides its namespace, shape, priority and gates.
     key: Callable[[Cluster, Pod, Scope], Hashable] | None = None
     # Return what the pod needs on this node besides capacity.
@@ -135,6 +138,16 @@ class FilterChain:
             for rejection in rejections(cluster, pod, scope):
                 rejected |= rejection.nodes
         return rejected
+
+    def limits(self, cluster: Cluster, pod: Pod) -> list[Limit] | None:
+        """Return the dynamic filters' limits, or None if one rejects nodes in another way."""
+        found = []
+        for each in self.dynamic:
+            if each.limits:
+                found += each.limits(cluster, pod)
+            elif each.rejections and each.rejections(cluster, pod, DEFAULT_SCOPE):
+                return None
+        return found
 
     def allows(self, cluster: Cluster, pod: Pod, node: str, scope: Scope = DEFAULT_SCOPE) -> bool:
         """Return whether the node exists and no filter rejects it. Pre-filters are not run."""

@@ -9,6 +9,7 @@ from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.domain_counts import DomainCounts
+from podyard.scheduler.state.topology.limits import Limit
 from podyard.scheduler.values.unschedulable import Rejection
 
 _CAUSE = "node(s) didn't have free ports for the requested pod ports"
@@ -42,9 +43,9 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
     for wanted in pod.shape.host_ports:
         for port, users in in_use.get(wanted.host_port, {}).items():
             if port.clashes_with(wanted):
-                totals = users.by_label(cluster.table, None)
-                nodes, excess = totals.occupied_nodes(), totals.excess(port)
-                found.append(Rejection(_CAUSE, nodes, (), partial(_uses, port), excess))
+                limit = Limit(users.by_label(cluster.table, None))
+                is_user, excess = partial(_uses, port), limit.excess(port)
+                found.append(Rejection(_CAUSE, limit.closed(), (), is_user, excess))
     return found
 
 

@@ -10,7 +10,8 @@ from podyard.scheduler.filters.spread_domains import eligible_domains, peers_of,
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.scope import Scope
 from podyard.scheduler.state.topology.domain_counts import Domains
-from podyard.scheduler.state.topology.selector_index import Selection, SelectorIndex
+from podyard.scheduler.state.topology.limits import Limit, SkewLimit
+from podyard.scheduler.state.topology.selector_index import Counted, Selection, SelectorIndex
 from podyard.scheduler.state.topology.terms import terms_of
 from podyard.scheduler.values.unschedulable import Rejection, Unschedulable
 
@@ -53,16 +54,25 @@ def barrier(cluster: Cluster, pod: Pod, unschedulable: Unschedulable) -> Hashabl
     return None
 
 
-def _too_full(cluster: Cluster, test: _Test, domains: Domains) -> Rejection:
-    selection, most, min_domains = test
-    peers = cluster.index(SelectorIndex).of(selection)
+def limits(cluster: Cluster, pod: Pod) -> list[Limit]:
+    """Return the limits that the pod's hard constraints set."""
+    found = []
+    for test, domains in _tests(cluster, pod):
+        if not domains.all_labelled:
+            found.append(Limit.outside(domains))
+        found.append(_limit(cluster, test, domains)[0])
+    return found
+
+
+def _limit(cluster: Cluster, test: _Test, domains: Domains) -> tuple[Limit, Counted]:
+    peers = cluster.index(SelectorIndex).of(test.peers)
     totals = peers.counts.totals(cluster.table, domains)
-    counts = totals.counts
-    if len(domains.in_use) >= max(min_domains, 1):
-        in_use = counts if len(domains.in_use) == domains.size else counts.take(domains.in_use)
-        most += in_use.item(in_use.argmin())
-    excess = totals.excess(selection, most)
-    return Rejection(_CAUSE, domains.nodes_in(counts > most), peers.events, peers.matches, excess)
+    return SkewLimit(totals, test.slack, test.min_domains), peers
+
+
+def _too_full(cluster: Cluster, test: _Test, domains: Domains) -> Rejection:
+    limit, peers = _limit(cluster, test, domains)
+    return Rejection(_CAUSE, limit.closed(), peers.events, peers.matches, limit.excess(test.peers))
 
 
 def _tests(cluster: Cluster, pod: Pod) -> list[tuple[_Test, Domains]]:
@@ -87,5 +97,6 @@ FILTER = Filter(
     "spread",
     Flags.LIFTED_BY_PEERS | Flags.CONFLICTS_WITH_PEERS | Flags.LEFT_TO_KUBE_SCHEDULER,
     rejections=rejections,
+    limits=limits,
     applies=lambda cluster, pod: pod.shape.spreads,
 )

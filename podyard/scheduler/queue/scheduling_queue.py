@@ -9,19 +9,19 @@ of them listens for events, and the next is requeued once the barrier no longer 
 
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from podyard.scheduler.queue.ordering import Ordering, Rank, Standings
-from podyard.scheduler.queue.turns import Head, Turns, replay_turns
+from podyard.model.pod import Pod
+from podyard.scheduler.queue.ordering import Ordering, Standings
+from podyard.scheduler.queue.turns import Entry, Head, Turns, replay_turns
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.values.events import Event
 from podyard.scheduler.values.share_tree import Tenant
 from podyard.scheduler.values.unschedulable import Unschedulable
 
-_Entry = tuple[Rank, str]  # with a unit's key
 # Outdated entries stay in a heap until it is twice as large as it need be, and this much more.
 _SLACK = 16
 
@@ -33,8 +33,8 @@ class _Class:
     key: Hashable
     tenant: Tenant
     units: dict[str, Unit] = field(default_factory=dict)
-    entries: dict[str, _Entry] = field(default_factory=dict)  # by key
-    heap: list[_Entry] = field(default_factory=list)  # may hold outdated entries, but not on top
+    entries: dict[str, Entry] = field(default_factory=dict)  # by key
+    heap: list[Entry] = field(default_factory=list)  # may hold outdated entries, but not on top
     why: Unschedulable | None = None  # it was last parked with this
     newcomers: set[str] = field(default_factory=set)  # the units that have joined since then
     events: tuple[Event, ...] = ()  # it listens for these while it is parked
@@ -42,7 +42,14 @@ class _Class:
 
     @property
     def first(self) -> Unit:
-        return self.units[self.heap[0][1]]
+        return self.units[self.heap[0][-1]]
+
+    def drop_outdated(self) -> None:
+        heap, entries = self.heap, self.entries
+        while heap and entries.get(heap[0][-1]) is not heap[0]:
+            heapq.heappop(heap)
+        if len(heap) > 2 * len(entries) + _SLACK:
+            heap[:] = sorted(entries.values())
 
 
 @dataclass(slots=True)
@@ -50,7 +57,7 @@ class _Barrier:
     """The classes that are parked behind one barrier."""
 
     first: _Class
-    rest: list[_Entry] = field(default_factory=list)  # a heap; some may be requeued or gone
+    rest: list[Entry] = field(default_factory=list)  # a heap; some may be requeued or gone
 
 
 class SchedulingQueue:
@@ -67,7 +74,7 @@ class SchedulingQueue:
         self._listening: dict[Event, set[Hashable]] = {}  # parked classes, by event
         self._barriers: dict[Hashable, _Barrier] = {}
         # By tenant: a heap of the first unit of each active class, and of outdated entries.
-        self._active: dict[Tenant, list[_Entry]] = {}
+        self._active: dict[Tenant, list[Entry]] = {}
         self._turns = Turns(self._head_of)
         self._standings: Standings | None = None
         self._stale_turns: set[Tenant] = set()
@@ -96,6 +103,20 @@ class SchedulingQueue:
         """Return whether any class is waiting to be tried."""
         return len(self._classes) > len(self.parked)
 
+    @property
+    def has_one_tenant(self) -> bool:
+        """Return whether the active units are all one tenant's, so that use changes no turn."""
+        return len(self._active) == 1
+
+    @property
+    def has_listeners(self) -> bool:
+        """Return whether any parked class waits for an event."""
+        return bool(self._listening)
+
+    def was_parked(self, key: str) -> bool:
+        """Return whether the unit's class has ever been parked."""
+        return self._class_of[key].why is not None
+
     def why_parked(self, key: str) -> Unschedulable | None:
         """Return why the unit was last parked, or None if it has not been."""
         class_ = self._class_of.get(key)
@@ -113,8 +134,8 @@ class SchedulingQueue:
         heap, frontier = class_.heap, [(class_.heap[0], 0)]
         while frontier:
             entry, at = heapq.heappop(frontier)
-            if class_.entries.get(entry[1]) is entry:
-                yield class_.units[entry[1]]
+            if class_.entries.get(entry[-1]) is entry:
+                yield class_.units[entry[-1]]
             for child in range(2 * at + 1, min(2 * at + 3, len(heap))):
                 heapq.heappush(frontier, (heap[child], child))
 
@@ -124,7 +145,7 @@ class SchedulingQueue:
         They are all that are queued now, unless some are given. It is safe to go on with this
         after the queue or the cluster has changed.
         """
-        waiting: dict[Tenant, list[_Entry]] = defaultdict(list)
+        waiting: dict[Tenant, list[Entry]] = defaultdict(list)
         by_key: dict[str, Unit] = {}
         if units is None:
             for class_ in self._classes.values():
@@ -135,7 +156,7 @@ class SchedulingQueue:
             if known := self._class_of.get(unit.key):
                 waiting[known.tenant].append(known.entries[unit.key])
             else:
-                waiting[self._ordering.tenant(unit)].append((self._ordering.rank(unit), unit.key))
+                waiting[self._ordering.tenant(unit)].append((*self._ordering.rank(unit), unit.key))
         return replay_turns(self._ordering, waiting, by_key)
 
     def first(self) -> Unit | None:
@@ -152,11 +173,11 @@ class SchedulingQueue:
     def add(self, unit: Unit) -> None:
         """Add the unit, in place of any that has its key."""
         key, equivalence_key = unit.key, unit.equivalence_key
-        entry = self._ordering.rank(unit), key
+        entry = *self._ordering.rank(unit), key
         if known := self._class_of.get(key):
             if known.key == equivalence_key and known.entries[key] == entry:
                 known.units[key] = unit
-                if known.heap[0][1] == key:
+                if known.heap[0][-1] == key:
                     self._stale_turns.add(known.tenant)
                     if known.why:
                         self.changed[known.key] = None
@@ -171,11 +192,11 @@ class SchedulingQueue:
         self._class_of[key] = class_
         class_.entries[key] = entry
         heapq.heappush(class_.heap, entry)
-        class_.newcomers.add(key)
         if class_.why:
+            class_.newcomers.add(key)
             self.changed[class_.key] = None
             self._unpark(equivalence_key)  # so that the newcomer's reasons are current
-        if class_.heap[0][1] == key or len(class_.newcomers) == 1:
+        if class_.heap[0] is entry or len(class_.newcomers) == 1:
             self._activate(class_)
 
     def remove(self, key: str) -> None:
@@ -183,26 +204,50 @@ class SchedulingQueue:
         class_ = self._class_of.pop(key, None)
         if class_ is None:
             return
-        heap, units, entries = class_.heap, class_.units, class_.entries
-        was_first = heap[0][1] == key
-        del units[key], entries[key]
-        while heap and entries.get(heap[0][1]) is not heap[0]:
-            heapq.heappop(heap)
+        was_first = class_.heap[0] is class_.entries.pop(key)
+        del class_.units[key]
+        class_.drop_outdated()
         self._stale_turns.add(class_.tenant)
         if class_.why:
             self.changed[class_.key] = None
-        class_.newcomers.discard(key)
-        self.news.discard(key)
-        if class_.barrier is not None:
-            self._leave_barrier(class_)
-        if not units:
+            class_.newcomers.discard(key)
+            self.news.discard(key)
+            if class_.barrier is not None:
+                self._leave_barrier(class_)
+        if not class_.units:
             del self._classes[class_.key]
             self._unpark(class_.key)
             return
-        if len(heap) > 2 * len(units) + _SLACK:
-            heap[:] = sorted(entries.values())
         if was_first and not (class_.why and class_.key in self.parked):
             self._activate(class_)
+
+    def take_alike(self, key: str, most: int, is_alike: Callable[[Pod], bool]) -> list[Pod]:
+        """Remove the first unit, and the lone pods of its class that follow it and pass the test.
+
+        The queue must have one active tenant, and the class must never have been parked.
+        """
+        class_ = self._class_of[key]
+        heap, units, entries = class_.heap, class_.units, class_.entries
+        pods: list[Pod] = []
+        active = self._active[class_.tenant]
+        while active and active[0] is heap[0]:
+            heapq.heappop(active)
+        rival = self._head_of(class_.tenant)
+        while heap and len(pods) < most and not (rival and rival[0] < heap[0]):
+            key = heap[0][-1]
+            if entries.get(key) is heap[0]:
+                if not is_alike(pod := units[key].pods[0]):
+                    break
+                pods.append(pod)
+                del units[key], entries[key], self._class_of[key]
+            heapq.heappop(heap)
+        class_.drop_outdated()
+        if units:
+            self._activate(class_)
+        else:
+            self._stale_turns.add(class_.tenant)
+            del self._classes[class_.key]
+        return pods
 
     def park(self, unit: Unit, why: Unschedulable, barrier: Hashable = None) -> None:
         """Park the unit's whole class until one of the events that `why` names."""
@@ -254,14 +299,14 @@ class SchedulingQueue:
         active = self._active.get(tenant)
         while active:
             entry = active[0]
-            class_ = self._class_of.get(entry[1])
+            class_ = self._class_of.get(entry[-1])
             # A key is slow to hash, and a class with no `why` has never been parked.
             if (
                 class_
                 and class_.heap[0] is entry
                 and not (class_.why and class_.key in self.parked)
             ):
-                return entry[0], class_.units[entry[1]]
+                return entry, class_.units[entry[-1]]
             heapq.heappop(active)
         self._active.pop(tenant, None)
         return None
@@ -295,7 +340,7 @@ class SchedulingQueue:
             return True
         heapq.heappush(behind.rest, own)
         if len(behind.rest) > 2 * len(self._classes) + _SLACK:
-            behind.rest = sorted({entry for entry in behind.rest if entry[1] in self._class_of})
+            behind.rest = sorted({entry for entry in behind.rest if entry[-1] in self._class_of})
         return False
 
     def _leave_barrier(self, class_: _Class) -> None:
@@ -307,7 +352,7 @@ class SchedulingQueue:
         if behind is None or behind.first is not class_:
             return
         while behind.rest:
-            following = self._class_of.get(heapq.heappop(behind.rest)[1])
+            following = self._class_of.get(heapq.heappop(behind.rest)[-1])
             if following and following.barrier == barrier:
                 behind.first = following
                 self.requeue_class(following.key)

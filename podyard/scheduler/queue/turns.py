@@ -7,12 +7,14 @@ import heapq
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from podyard.scheduler.queue.ordering import Ordering, Rank, Standings
+from podyard.scheduler.queue.ordering import Ordering, Standings
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.values.share_tree import CLUSTER, Tenant
 
-Head = tuple[Rank, Unit]  # a tenant's first unit
-_Winner = tuple[bool, Rank, Unit]  # with whether it stays within a guarantee, here or below
+# A unit's rank and then its key. A flat tuple takes half as long to compare as a nested one.
+Entry = tuple[Any, ...]
+Head = tuple[Entry, Unit]  # a tenant's first unit
+_Winner = tuple[bool, Entry, Unit]  # with whether it stays within a guarantee, here or below
 _Turn = tuple[Any, ...]  # it ends with the account's name
 
 _SLACK = 16
@@ -80,7 +82,7 @@ class Turns:
             child.winner = winner
             if len(children) > 1:
                 # A user's own `nice` says nothing about the others, so ties go by age alone.
-                turn = not is_guaranteed, rank[0], *standings.of(name), rank[3:], name
+                turn = not is_guaranteed, rank[0], *standings.of(name), *rank[3:-1], name
                 if heap and heap[0] is child.turn:
                     heapq.heapreplace(heap, turn)
                 else:
@@ -98,20 +100,20 @@ class Turns:
 
 
 def replay_turns(
-    ordering: Ordering, waiting: Mapping[Tenant, list[tuple[Rank, str]]], units: Mapping[str, Unit]
+    ordering: Ordering, waiting: Mapping[Tenant, list[Entry]], units: Mapping[str, Unit]
 ) -> Iterator[Unit]:
-    """Yield the units as their turns would come. `waiting` has ranks and keys, and is used up."""
+    """Yield the units as their turns would come. `waiting` is used up."""
     if len(waiting) <= 1:
-        yield from (units[key] for entries in waiting.values() for _, key in sorted(entries))
+        yield from (units[each[-1]] for entries in waiting.values() for each in sorted(entries))
         return
     tenant_of: dict[str, Tenant] = {}
 
     def head_of(tenant: Tenant) -> Head | None:
         if not (heap := waiting[tenant]):
             return None
-        rank, key = heap[0]
+        key = heap[0][-1]
         tenant_of[key] = tenant
-        return rank, units[key]
+        return heap[0], units[key]
 
     turns, standings = Turns(head_of), ordering.supposed()
     for tenant, heap in waiting.items():

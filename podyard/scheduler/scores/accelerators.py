@@ -58,7 +58,7 @@ def unwanted(cluster: Cluster, pod: Pod) -> Counts | None:
     return present(cluster)
 
 
-def starved(cluster: Cluster, pod: Pod, rows: Rows = slice(None)) -> Mask | None:
+def starved(cluster: Cluster, pod: Pod, rows: Rows = slice(None), copies: int = 1) -> Mask | None:
     """Return the nodes where the pod would leave accelerators with too little CPU or memory."""
     table, names = cluster.table, offered(cluster)
     if not names or cluster.settings.scoring.strategy != "pack":
@@ -66,7 +66,7 @@ def starved(cluster: Cluster, pod: Pod, rows: Rows = slice(None)) -> Mask | None
     asked = dict(pod.shape.requests)
 
     def share_left(resource: str) -> Scores:
-        left = table.free(resource)[rows] - float(min(asked.get(resource, 0), MOST))
+        left = table.free(resource)[rows] - float(min(copies * asked.get(resource, 0), MOST))
         return left / table.divisor(resource)[rows]
 
     idle = reduce(np.maximum, map(share_left, names))

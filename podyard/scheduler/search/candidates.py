@@ -8,6 +8,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from podyard.model.pod import Pod
+from podyard.model.requests import Amounts
 from podyard.scheduler.filters.registry import Applicable
 from podyard.scheduler.scores import accelerators, fullness, images, ranking
 from podyard.scheduler.state.by_kind import ByKind
@@ -24,6 +25,7 @@ class Candidates:
     # The last tier of the ranking, or minus infinity where the pod does not fit, or where it would
     # waste accelerators.
     scores: Scores
+    _seen: int  # the table's `touches` when these were brought up to date
 
     def __init__(self, cluster: Cluster, pod: Pod, suits: Mask) -> None:
         self._cluster, self._table, self._pod, self._suits = cluster, cluster.table, pod, suits
@@ -36,6 +38,8 @@ class Candidates:
 
     def catch_up(self) -> None:
         """Follow the pods that have come or gone."""
+        if self._seen == self._table.touches:
+            return
         rows, self._seen = self._table.touched_since(self._seen), self._table.touches
         if rows is None:
             self._work_out_all()
@@ -87,11 +91,17 @@ class CandidateCache:
         self._cluster = cluster
         self._suitable = cluster.index(_Suitable)
         self._table: NodeTable | None = None
+        self._sizes: dict[Amounts, str] = {}  # each with the UID of the first pod
         self._kept: dict[Hashable, Candidates] = {}
 
-    def of(self, pod: Pod) -> Candidates:
-        """Return the pod's candidates. Their columns change at the next call."""
-        cluster, shape, suitable = self._cluster, pod.shape, self._suitable.of(pod)
+    def of(self, pod: Pod) -> Candidates | None:
+        """Return the pod's candidates, or None if no pod of its size has been tried lately."""
+        cluster, shape = self._cluster, pod.shape
+        if self._sizes.setdefault(shape.requests, pod.uid) == pod.uid:
+            if len(self._sizes) > _MOST_KEPT:
+                del self._sizes[next(iter(self._sizes))]
+            return None  # the columns would cost more than they save if no other pod used them
+        suitable = self._suitable.of(pod)
         if self._table is not (table := cluster.table):
             self._table, self._kept = table, {}
         key = suitable, shape.requests, shape.images, cluster.images.revision

@@ -32,16 +32,18 @@ def select_node(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> str
     planned = scope.planned_nodes(cluster, pod)
     if isinstance(planned, str) and filters.allows(cluster, pod, planned, scope):
         return planned
-    candidates = cluster.index(CandidateCache).of(pod)
     # What is kept for another scheduler's nominee is not the same for all pods of one size.
-    rejections = (filters if cluster.nominees.pods else filters.dynamic).rejections
-    row = _best_of(cluster, pod, candidates, [no.nodes for no in rejections(cluster, pod, scope)])
+    if not cluster.nominees.pods and (candidates := cluster.index(CandidateCache).of(pod)):
+        rejected = [each.nodes for each in filters.dynamic.rejections(cluster, pod, scope)]
+        row = _best_candidate(cluster, pod, candidates, rejected)
+    else:
+        row = _best_of(cluster, pod, ~filters.rejected_nodes(cluster, pod, scope))
     if row is None:
         return why_no_node(cluster, pod, filters, scope)
     return cluster.table.nodes[row].name
 
 
-def _best_of(
+def _best_candidate(
     cluster: Cluster, pod: Pod, candidates: Candidates, rejected: list[Mask]
 ) -> int | None:
     """Return the row that `best_row` gives among the candidates that are in none of the masks."""
@@ -52,6 +54,10 @@ def _best_of(
         if scores[row := int(scores.argmax())] > -np.inf:
             return row
     allowed = candidates.fits & ~reduce(or_, rejected) if rejected else candidates.fits
+    return _best_of(cluster, pod, allowed)
+
+
+def _best_of(cluster: Cluster, pod: Pod, allowed: Mask) -> int | None:
     return best_row(cluster, pod, allowed) if np.count_nonzero(allowed) else None
 
 

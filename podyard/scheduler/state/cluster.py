@@ -5,7 +5,7 @@ be seen before its node, and a node may go and come back.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -32,6 +32,7 @@ from podyard.settings.schema import Settings
 PlannedNodes = tuple[str, ...] | str | Unschedulable
 # How a pod takes capacity: by an allocation, as a bound pod, or not at all.
 Entry = Allocation | Pod | None
+_Counter = Callable[[Pod, str, int], None]
 
 T = TypeVar("T")
 
@@ -85,11 +86,13 @@ class Cluster:
         self.emptied = False  # it stands for the cluster with all work ended, so no claim counts
         self.unbuilt = False  # an autoscaler could add its nodes, so no slice has their devices
         self.add_devices: Callable[[Node], Node] = lambda node: node  # to what a node offers
+        self.limits_revision = 0  # it rises when a pod's topology limits must be looked up again
         self.events = EventLog()
         self.store = ObjectStore(self.events)
         self._grants: dict[type, Counter[Any]] = defaultdict(Counter)
         self._indexes: dict[Callable[[Cluster], Any], Any] = {}
-        self._counters: list[Callable[[Pod, str, int], None]] = []
+        self._counters: list[_Counter] = []
+        self._bulk_counters: dict[_Counter, Callable[[Sequence[Pod], str], None]] = {}
         self._subscribers: list[Callable[[str, Entry], None]] = []
         self._table: NodeTable | None = None
         self._unpatched: set[str] = set()  # the nodes that have changed since it was last read
@@ -127,7 +130,7 @@ class Cluster:
 
         If it has a method `count(pod, node, sign)`, that is called with +1 for each occupant that
         comes and -1 for each that goes, in transactions too. It may read only those fields of the
-        pod that `counts_alike` compares.
+        pod that `counts_alike` compares. In `put_all`, a method `count_all` may stand in for it.
         """
         try:
             index: T = self._indexes[kind]
@@ -138,6 +141,8 @@ class Cluster:
                     for pod in pods.values():
                         count(pod, node, +1)
                 self._counters.append(count)
+                if count_all := getattr(index, "count_all", None):
+                    self._bulk_counters[count] = count_all
             self._indexes[kind] = index
         return index
 
@@ -285,6 +290,28 @@ class Cluster:
         """Make this its pod's allocation, and return it."""
         self._change(allocation.pod.uid, allocation)
         return allocation
+
+    def put_all(self, allocations: Sequence[Allocation]) -> None:
+        """Do as `put` does for new allocations of equivalent pods on one node, with no grants.
+
+        No transaction may be open.
+        """
+        pods, node = [each.pod for each in allocations], allocations[0].node
+        occupants, used, requests = self.occupants[node], self.used[node], pods[0].shape.requests
+        for pod, allocation in zip(pods, allocations, strict=True):
+            occupants[pod.uid], self.allocations[pod.uid] = pod, allocation
+        for resource, amount in requests:
+            used[resource] = used.get(resource, 0) + len(pods) * amount
+        self.table.use_changed(node, requests)
+        for count in self._counters:
+            if count_all := self._bulk_counters.get(count):
+                count_all(pods, node)
+            else:
+                for pod in pods:
+                    count(pod, node, +1)
+        for call in self._subscribers:
+            for pod in pods:
+                call(pod.uid, None)
 
     def remove(self, uid: str) -> None:
         """Free the capacity of the pod's allocation, or of the bound pod, if it takes any."""

@@ -214,11 +214,15 @@ class NodeTable:
 
     def touched_since(self, touches: int, most: int = _WORTH_PATCHING) -> set[int] | None:
         """Return the rows whose use has changed since then, or None if they are too many."""
-        count, known = self.touches - touches, len(self._touched)
-        if count > known or count > most * _TOUCHES_OF_A_ROW:
+        count = self.touches - touches
+        if count > len(self._touched) or count > most * _TOUCHES_OF_A_ROW:
             return None
-        rows = set(self._touched[known - count :])
+        rows = set(self.latest_touches(touches))
         return rows if len(rows) <= most else None
+
+    def latest_touches(self, since: int) -> list[int]:
+        """Return the row of each change since then. A few thousand are remembered."""
+        return self._touched[since - self.touches :] if since < self.touches else []
 
     def use_changed(self, node: str, requests: Amounts) -> None:
         """Bring a node's row up to date after a pod with these requests came or went."""

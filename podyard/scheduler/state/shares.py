@@ -1,7 +1,7 @@
 """How much each share and user holds, counting allocations as well as bound pods."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 
 import numpy as np
@@ -62,6 +62,14 @@ class Shares:
             self._moved.add(payer.tenant)
         if sign < 0:
             self._announce_fall(pod, payer)
+
+    def count_all(self, pods: Sequence[Pod], node: str) -> None:
+        """Count equivalent pods of ours that come together, and that may be reclaimed."""
+        payer = self._cluster.share_tree.payer(pods[0])
+        self.payers |= {pod.uid: payer for pod in pods}
+        charge(self.used, payer.accounts, pods[0].shape.requests, len(pods))
+        if self._moved is not None:
+            self._moved.add(payer.tenant)
 
     def _announce_fall(self, pod: Pod, payer: Payer) -> None:
         emit = self._cluster.events.emit
@@ -137,12 +145,12 @@ def copy_of(ledger: Ledger) -> Ledger:
 
 
 def charge(
-    ledger: Ledger, accounts: Iterable[str], requests: tuple[tuple[str, int], ...], sign: int = 1
+    ledger: Ledger, accounts: Iterable[str], requests: tuple[tuple[str, int], ...], copies: int = 1
 ) -> None:
-    """Add the requests to each account, or take them away. An empty account is dropped."""
+    """Add copies of the requests to each account, or take some away. An empty one is dropped."""
     for account in accounts:
         held = ledger.get(account) or ledger.setdefault(account, {})
         for resource, amount in requests:
-            held[resource] = held.get(resource, 0) + sign * amount
-        if sign < 0 and not held["pods"]:
+            held[resource] = held.get(resource, 0) + copies * amount
+        if copies < 0 and not held["pods"]:
             del ledger[account]

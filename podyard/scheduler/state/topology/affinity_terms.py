@@ -1,6 +1,7 @@
 """The affinity terms of the pods that are on nodes already, found by the pod that they select."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ class TermIndex:
     """Occupants' terms, each filed under labels that any pod which it selects must have."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._store = cluster.store
+        self._cluster, self._store = cluster, cluster.store
         self._by_anchor: dict[Anchor, dict[Term, DomainCounts]] = defaultdict(dict)
         self._holders: dict[Term, DomainCounts] = {}
 
@@ -34,11 +35,15 @@ class TermIndex:
             if term.pods.matches(pod, self._store)
         ]
 
+    def __contains__(self, term: Term) -> bool:
+        return term in self._holders
+
     def add(self, term: Term, node: str, sign: int) -> None:
         """Count an occupant with this term that comes or goes."""
         holders = self._holders.get(term)
         if holders is None:
             holders = self._holders[term] = DomainCounts()
+            self._cluster.limits_revision += 1
             for anchor in _anchors(term):
                 self._by_anchor[anchor][term] = holders
         holders.add(node, sign)
@@ -73,17 +78,22 @@ class AffinityTermIndex:
                 self.label_keys.add(key)
                 self.new_keys.add(key)
 
+    def count_all(self, pods: Sequence[Pod], node: str) -> None:
+        """Count the terms of pods of one shape that come together."""
+        for pod in pods if pods[0].shape.affinity.concerns_pods else ():
+            self.count(pod, node, +1)
+
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Count the terms of a pod that comes or goes."""
         if not pod.shape.affinity.concerns_pods:
             return
         terms = terms_of(pod.namespace, pod.shape)
         for term in set(terms.apart):  # once each, so that pods are what is counted
-            self.apart.add(term, node, sign)
             if sign < 0:
                 self._events.emit(AntiAffinityLeft(term))
-            else:
+            elif term not in self.apart:
                 self.note_keys(term)
+            self.apart.add(term, node, sign)
         for term in terms.near:
             self.preferred.add(replace(term, weight=_WEIGHT_OF_REQUIRED), node, sign)
         for term in terms.preferred:

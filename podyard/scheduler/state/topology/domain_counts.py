@@ -1,14 +1,12 @@
 """Counts of some set of pods by topology domain, kept up to date one pod at a time."""
 
 import weakref
-from collections.abc import Hashable
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from podyard.scheduler.state.node_table import Mask, NodeTable
-from podyard.scheduler.values.unschedulable import Excess
 
 Counts = NDArray[np.int32]
 T = TypeVar("T", bound=np.generic)
@@ -54,12 +52,11 @@ def domains_of(table: NodeTable, key: str | None) -> Domains:
 
 
 class Totals:
-    """How many of some set of pods are in each domain. The arrays change as pods come and go."""
+    """How many of some set of pods are in each domain. The counts change as pods come and go."""
 
     def __init__(self, domains: Domains) -> None:
         self.domains = domains
         self.counts: Counts = np.zeros(domains.size, dtype=np.int32)
-        self._occupied = np.zeros(domains.size, dtype=np.bool_)
 
     def add(self, node: str, amount: int) -> None:
         """Count pods that come to the node or leave it."""
@@ -67,16 +64,7 @@ class Totals:
         row = domains.row_of.get(node)
         if row is not None and domains.counted[row]:
             code = domains.codes.item(row)
-            self.counts[code] = count = self.counts.item(code) + amount
-            self._occupied[code] = count > 0
-
-    def occupied_nodes(self) -> Mask:
-        """Return the nodes whose domain now has any of the pods."""
-        return self.domains.nodes_in(self._occupied.copy())
-
-    def excess(self, key: Hashable, allowed: int = 0) -> Excess:
-        """Return by how many pods each node's domain has more than are allowed."""
-        return Excess(key, self.counts, self.domains.codes, allowed)
+            self.counts[code] = self.counts.item(code) + amount
 
 
 class DomainCounts:

@@ -97,9 +97,10 @@ class SelectorIndex:
 
     def _count_under(self, anchor: Anchor, pod: Pod, node: str, sign: int) -> None:
         self._cluster.events.emit(PodMoved(anchor))
-        for selection, counts in self._listeners.get(anchor, {}).items():
-            if selection.matches(pod, self._cluster.store):
-                counts.add(node, sign)
+        if listeners := self._listeners.get(anchor):
+            for selection, counts in listeners.items():
+                if selection.matches(pod, self._cluster.store):
+                    counts.add(node, sign)
 
     def _rarest_anchors(self, selection: Selection) -> tuple[Anchor, ...]:
         choices: list[Pairs] = []
@@ -133,6 +134,7 @@ class SelectorIndex:
             self._drop(selection)
 
     def _drop(self, selection: Selection) -> None:
+        self._cluster.limits_revision += 1
         for anchor in self._counted.pop(selection).anchors:
             del self._listeners[anchor][selection]
             if not self._listeners[anchor]:
