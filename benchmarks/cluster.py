@@ -1,6 +1,7 @@
 """Clusters to measure on. A workload is created once, and each run gets a copy of etcd's data."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from podyard.sandbox.scratch import scratch_folder
 PODS = "/api/v1/namespaces/default/pods"
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 
+_CONTINUE = re.compile(rb'"continue":"([^"]+)"')
 _CRDS = Path(__file__).parent.parent / "config/crds"
 _ETCD_FLAGS = [f"--quota-backend-bytes={8 * 2**30}"]  # 150,000 pods come close to the usual 2 GiB
 
@@ -45,6 +47,15 @@ class Cluster:
             page = await self.api.get(path, {"limit": 1000, "continue": next_page})
             items += page["items"]
         return items
+
+    async def list_without_reading(self) -> None:
+        """Fetch every node and pod, as any scheduler must before it starts, and decode none."""
+        for plural in ("nodes", "pods"):
+            query: dict[str, str | int] = {"limit": 1000}
+            while more := _CONTINUE.search(
+                await self.api.call("GET", f"/api/v1/{plural}", query=query), endpos=2000
+            ):
+                query["continue"] = more[1].decode()
 
     async def audited_pods(self, others: Sequence[Manifest] = ()) -> list[Manifest]:
         """The default namespace's pods, once found well placed beside the `others`."""

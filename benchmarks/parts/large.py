@@ -26,6 +26,9 @@ async def measure(plan: Plan, sheet: Sheet) -> None:
                 f"{plan.nodes:,} nodes run {count:,} pods of {size:,} bytes of JSON, "
                 f"in Jobs of {job_pods.PODS_PER_JOB} that all differ."
             )
+            began = time.monotonic()
+            await cluster.list_without_reading()
+            sheet.figure(f"the bare lists {name}", time.monotonic() - began, "s")
             launched = time.monotonic()
             daemon = await stack.enter_async_context(podyard(cluster))
             await daemon.until_ready()

@@ -12,7 +12,6 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -28,7 +27,7 @@ from podyard.model.decoding import decode
 from podyard.rate import RateLimit
 from podyard.settings.schema import ApiSettings, Settings
 from podyard.tasks import in_thread
-from podyard.text import is_loopback, without_secrets
+from podyard.text import without_secrets
 
 log = Log(__name__)
 
@@ -78,14 +77,11 @@ class Api:
             self._adopt(self._known)
         if time.monotonic() >= self._reload_at:
             await self._load_credentials()
-        local = is_loopback(urlsplit(self.credentials.server).hostname or "")
         self._session = aiohttp.ClientSession(
             connector=proxies.Connector(limit=0, keepalive_timeout=60),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={
-                "User-Agent": f"podyard/{__version__}",
-                "Accept-Encoding": "identity" if local else "gzip",
-            },
+            # Even on loopback it is quicker, since a plain list is sent in two chunks an item.
+            headers={"User-Agent": f"podyard/{__version__}", "Accept-Encoding": "gzip"},
             read_bufsize=2**20,
         )
         return self
