@@ -1,5 +1,6 @@
 """Tunes Python's cycle collector for a process that makes many objects and few cycles."""
 
+import ctypes
 import gc
 import math
 import sys
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 _SWEEP_SECONDS = 300
 _LARGE_HEAP = 1_000_000  # blocks; going over more would stop the process for a tenth of a second
 _GROWTH = 1.5
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)  # only glibc has or needs it
 
 
 def collect_seldom() -> None:
@@ -44,6 +46,8 @@ def collect_by_the_clock() -> None:
 
     In a large heap, whatever survives one collection is left out of the later ones, so that each
     is short. All of it is gone over again only when the heap has grown by half.
+
+    Free memory then goes back to the system. By itself, malloc gives back only the end of its heap.
     """
 
     def freeze_if_large(phase: str, _: object) -> None:
@@ -58,6 +62,7 @@ def collect_by_the_clock() -> None:
                 gc.unfreeze()
                 least = math.inf
             gc.collect()
+            _malloc_trim(0)
             least = min(least, sys.getallocatedblocks())
 
     gc.callbacks.append(freeze_if_large)

@@ -1,8 +1,8 @@
 """Whether memory stays flat while pods come, run, finish and are deleted.
 
-By default outcomes are kept for a day, so Redis would grow throughout, as it should. Here they are
-kept for a sixth of the run. Notices are dropped by count, and no run reaches it, so they are
-measured apart.
+By default outcomes and history are kept for days, so Redis would grow throughout, as it should.
+Here they are kept for a sixth of the run, and single jobs' usage up to the least size. Notices are
+dropped by count, and no run reaches it, so they are measured apart.
 """
 
 import asyncio
@@ -35,14 +35,15 @@ async def measure(plan: Plan, sheet: Sheet) -> None:
     count, ended = _RATE * plan.churn_seconds, Counter[str]()
     sheet.note(
         f"{nodes} nodes; {_RATE} pods a second for {plan.churn_seconds} s. Each runs for 1 to 7 s "
-        f"and is then deleted, and one in ten fails. monitor.keepFor is {keep_for}s, not 24h."
+        f"and is then deleted, and one in ten fails. Outcomes and history last {keep_for} s."
     )
+    keeping = {"keepFor": f"{keep_for}s"}
     samples = []
     async with (
         snapshot(workloads.plain(nodes)) as saved,
         restored(saved) as cluster,
         simulated_nodes(cluster.plane, []),
-        podyard(cluster, monitor={"keepFor": f"{keep_for}s"}) as daemon,
+        podyard(cluster, monitor=keeping, history=keeping, usage={"maxSize": "1Mi"}) as daemon,
     ):
         await daemon.until_ready()
         pids, began = daemon.pids(), time.monotonic()
