@@ -240,6 +240,9 @@ def test_with_no_review_the_answer_is_no(proxy, start, failing):
     refused = 503, {"error": "the API server could not review your credentials"}
     assert ask(daemon, token="olga's") == ask(daemon, "/v1/pause", "olga's", body=b"") == refused
     assert not daemon.logged("paused")
+    as_a_browser = {"Authorization": "Bearer olga's", "Accept": "text/html"}
+    status, page = daemon.request("/jobs", headers=as_a_browser)
+    assert (status, "Waiting for podyard" in page, 'data-refresh="2"' in page) == (503, True, True)
     assert SECRET not in ask(daemon, "/metrics", "olga's")[1]
     assert ask(daemon, token="api")[0] == 200
 
