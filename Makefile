@@ -6,13 +6,16 @@ INSTALLED := .venv/installed
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-pure test-virtual coverage sweep-churn sweep-reclaim lint bench install clean
-.PHONY: test-systemd test-image test-redis test-upgrade test-clients
+.PHONY: test-long test-systemd test-image test-redis test-upgrade test-clients
 
 demo: $(INSTALLED)  ## Run podyard on a throwaway local cluster
 	$(BIN)/podyard demo
 
-test: $(INSTALLED)  ## Run every test
-	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+test: $(INSTALLED)  ## Run all but the longest tests
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder -m "not long" $(ARGS)
+
+test-long: $(INSTALLED)  ## Run the longest: faults, the comparison with kube-scheduler, installing
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m long tests/cluster $(ARGS)
 
 test-pure: $(INSTALLED)  ## Run the tests that need no server
 	$(BIN)/pytest --numprocesses auto tests/pure $(ARGS)

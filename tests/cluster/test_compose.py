@@ -50,6 +50,7 @@ def test_the_alert_rules_pass_their_tests():
     subprocess.run(["promtool", "test", "rules", cases], check=True)
 
 
+@pytest.mark.long
 def test_the_whole_stack_runs_on_its_sandbox(tmp_path):
     (tmp_path / "credentials").mkdir()
     text = compose_config(tmp_path / "credentials")

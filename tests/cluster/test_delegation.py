@@ -51,6 +51,7 @@ def outcome(daemon, pod):
     return daemon.request(f"/v1/pods/default/{name}/outcome?uid={uid}&timeout=25&final=true")[1]
 
 
+@pytest.mark.long
 def test_each_job_runs_once_through_kills_and_dropped_replies(home, away):
     kills = [("intent", "worker"), ("starting", "worker"), ("suspending", "supervisor")]
     figures = run_overflow(home, away, jobs=20, room=4, kills=kills)

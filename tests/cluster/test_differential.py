@@ -1,5 +1,7 @@
 """Our feasible nodes are kube-scheduler's. benchmarks/differential.py runs the same for longer."""
 
+import pytest
+
 from podyard.scheduler.filters.registry import FILTERS
 from tests.cluster.oracle import Comparison
 
@@ -19,6 +21,7 @@ NOT_COMPARED = {
 }
 
 
+@pytest.mark.long
 def test_no_mismatch_in_500_random_pods(control_plane, kube):
     comparison = Comparison()
     for seed in range(4):

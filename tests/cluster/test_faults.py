@@ -8,6 +8,7 @@ FAULTS = "restart the API server|the worst case|demote Redis|Redis hangs|kube-sc
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.long
 def test_no_fault_of_a_real_server_loses_a_pod_or_over_commits_a_node():
     figures = run_faults(seed=1, count=9, only=FAULTS, lease=QUICK_LEASE)
     assert figures["broken promises"] == []

@@ -84,6 +84,7 @@ def install_from(origin, tmp_path):
     return home
 
 
+@pytest.mark.long
 def test_it_installs_from_a_git_url(git_url, tmp_path):
     program = install_from(git_url, tmp_path) / "bin/podyard"
     assert "version" in subprocess.check_output([program, "--version"], text=True)
