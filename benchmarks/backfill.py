@@ -2,6 +2,7 @@
 
 python -m benchmarks.backfill [--log FILE.swf] [--jobs N] [--seeds N] [--depth N ...]
                                [--side-by-side N ...] [--node-cpus N] [--shape NAME ...]
+                               [--load PART] [--processors N]
 
 Without a log it plays made-up ones of several shapes. Ratios to EASY's are in brackets.
 With `--node-cpus` there are many nodes, and large jobs are gangs. `--depth` tries values of
@@ -9,6 +10,7 @@ With `--node-cpus` there are many nodes, and large jobs are gangs. `--depth` tri
 """
 
 import argparse
+import math
 import statistics
 import time
 from functools import partial
@@ -41,11 +43,13 @@ def podyards_starts(jobs, processors, node_cpus, depth=None, side_by_side=reserv
 
 
 def figures(jobs, starts):
-    """Return the mean wait, the mean bounded slowdown and the worst wait."""
+    """Return the mean wait, the mean bounded slowdown, the worst wait, and wide jobs' mean wait."""
     waits = [start - job.submitted for job, start in zip(jobs, starts, strict=True)]
     runs = zip(waits, map(easy.run_time, jobs), strict=True)
     slowdowns = (max(1, (wait + run) / max(run, 10)) for wait, run in runs)
-    return statistics.fmean(waits), statistics.fmean(slowdowns), max(waits)
+    least = statistics.quantiles([job.processors for job in jobs], n=10)[-1]
+    wide = (wait for job, wait in zip(jobs, waits, strict=True) if job.processors >= least)
+    return statistics.fmean(waits), statistics.fmean(slowdowns), max(waits), statistics.fmean(wide)
 
 
 def compare(name, logs, processors, options):
@@ -53,21 +57,22 @@ def compare(name, logs, processors, options):
         each = [figures(jobs, play(jobs, processors)) for jobs in logs]
         return [statistics.fmean(column) for column in zip(*each, strict=True)]
 
-    base = mean_figures(easy.starts)
-    print(f"| {name} | EASY | {base[0]:,.0f} s | {base[1]:.1f} | {base[2] / 3600:.1f} h | |")
+    def row(policy, found, cpu=""):
+        wait, slowdown, worst, wide = found
+        shown = f"{wait:,.0f} s", f"{slowdown:.1f}", f"{worst / 3600:.1f} h", f"{wide:,.0f} s"
+        cells = (
+            f"{text} ({own / (of or math.nan):.2f})"
+            for text, own, of in zip(shown, found, base, strict=True)
+        )
+        print("|", " | ".join([name, policy, *cells, cpu]), "|", flush=True)
+
+    row("EASY", base := mean_figures(easy.starts))
     policies = {f"{n} side by side": {"side_by_side": n} for n in options.side_by_side}
     policies |= {f"depth {n}": {"depth": n} for n in options.depth}
     for policy, chosen in (policies or {"default": {}}).items():
         began = time.process_time()
         play = partial(podyards_starts, node_cpus=options.node_cpus, **chosen)
-        wait, slowdown, worst = mean_figures(play)
-        print(
-            f"| | {policy} | {wait:,.0f} s ({wait / base[0]:.2f}) "
-            f"| {slowdown:.1f} ({slowdown / base[1]:.2f}) "
-            f"| {worst / 3600:.1f} h ({worst / base[2]:.2f}) "
-            f"| {time.process_time() - began:.1f} s |",
-            flush=True,
-        )
+        row(policy, mean_figures(play), f"{time.process_time() - began:.1f} s")
 
 
 def main():
@@ -75,13 +80,16 @@ def main():
     parser.add_argument("--log", type=Path, help="a file in the Standard Workload Format")
     parser.add_argument("--jobs", type=int, help="all of a log, or 3000 of a made-up one")
     parser.add_argument("--seeds", type=int, default=3, help="of each made-up log")
+    parser.add_argument("--load", type=float, default=0.75, help="of each made-up log")
+    parser.add_argument("--processors", type=int, default=128, help="of each made-up log")
     parser.add_argument("--depth", type=int, nargs="+", default=[])
     parser.add_argument("--side-by-side", type=int, nargs="+", default=[])
     parser.add_argument("--shape", nargs="+", choices=easy.SHAPES, default=easy.SHAPES)
     parser.add_argument("--node-cpus", type=int, help="the processors of one node")
     options = parser.parse_args()
     collect_seldom()
-    print("| Log | Policy | Mean wait | Mean bounded slowdown | Worst wait | CPU |\n|" + "---|" * 6)
+    print("| Log | Policy | Mean wait | Bounded slowdown | Worst wait | Widest tenth | CPU |")
+    print("|" + "---|" * 7)
     if options.log:
         log = swf.read(options.log.name, options.log.read_text(), [])
         size = log.header.get("maxprocs") or log.header["maxnodes"]
@@ -89,9 +97,13 @@ def main():
         jobs = [job for job in jobs if job.limit > 0 and job.processors <= size][: options.jobs]
         compare(options.log.stem, [jobs], size, options)
         return
+    size = options.processors
     for shape in options.shape:
-        logs = [easy.made_up(shape, options.jobs or 3000, seed) for seed in range(options.seeds)]
-        compare(shape, logs, 128, options)
+        logs = [
+            easy.made_up(shape, options.jobs or 3000, seed, size, options.load)
+            for seed in range(options.seeds)
+        ]
+        compare(shape, logs, size, options)
 
 
 if __name__ == "__main__":
