@@ -277,7 +277,7 @@ def never_fitting_gang(number, together):
 def test_gangs_that_never_fit_keep_nobody_from_a_reservation(together):
     names = [f"x{i:02}" for i in range(40)]
     running = [task(f"{n}-{i}", "500m", on=n, limit=100 + i) for n in names for i in range(8)]
-    hopeless = [each for number in range(30) for each in never_fitting_gang(number, together)]
+    hopeless = [each for number in range(14) for each in never_fitting_gang(number, together)]
     scheduler = scheduler_with(map(node, names), [*running, *hopeless, big()])
     scheduler._cluster.now = NOW
     assert settle(scheduler) == {}

@@ -127,6 +127,39 @@ def test_what_prevents_a_reservation_is_named():
     assert scheduler.view.why_in_brief(waiting)[1].endswith("no end known for default/notebook")
 
 
+def test_a_job_behind_its_own_pods_is_told_so():
+    owned = {"ownerReferences": [{"kind": "Job", "name": "j", "uid": "j", "controller": True}]}
+    waiting = task("second", "4", age=100, metadata=owned)
+    scheduler = busy(task("first", on="a", limit=HOUR, metadata=owned), waiting)
+    assert scheduler.view.why_in_brief(waiting)[1] == "reserved; behind its own pods"
+    assert "a is reserved for it, behind its own pods" in explain(scheduler, waiting).facts
+
+
+@pytest.mark.parametrize(("cpu", "is_named"), [("4", True), ("5", False)])
+def test_a_reservation_is_named_only_to_work_that_its_nodes_could_suit(cpu, is_named):
+    running = task("old", on="a", limit=600), task("long", "8", on="b", limit=HOUR)
+    scheduler = scheduler_with([node("a"), node("b", "8")], [*running, big()])
+    at(scheduler, 0, late := task("late", cpu))
+    assert any("a is reserved" in fact for fact in explain(scheduler, late).facts) == is_named
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_reserved_start_slips_as_plans_are_remade(seed):
+    rng, pods = random.Random(seed), []
+    for job in range(12):
+        size, cpu = rng.choice([(4, "4"), (2, "4"), (2, "2"), (1, "1"), (1, "4")])
+        metadata = member_of(f"g{job}", size, rng.choice(["rack", None])) if size > 1 else {}
+        fields = {"limit": rng.randint(100, 900), "age": 100 - job, "metadata": metadata}
+        pods += [task(f"p{job}-{member}", cpu, **fields) for member in range(size)]
+    nodes = [node(f"n{number}", labels={"rack": str(number // 4)}) for number in range(8)]
+    timeline, promised = played(*nodes, *pods, until=0), []
+    while timeline.scheduler.view.pending:
+        promised += timeline.scheduler.view.reservations
+        timeline.play(min(each.start for each in timeline.scheduler.view.reservations))
+    assert promised
+    assert all(timeline.runs[uid].started <= each.start for each in promised for uid in each.pods)
+
+
 def test_a_reservation_begins_after_a_window_that_its_holder_would_run_into():
     pods = task("old", on="a", limit=600), task("big", "4", age=100, limit=HOUR)
     scheduler = scheduler_with([with_window("a", HOUR, 2 * HOUR)], pods)

@@ -61,17 +61,25 @@ def in_brief(backlog: Backlog, pod: Pod) -> tuple[str, str]:
     why = backlog.why_waiting(pod.uid)
     if reservation := cluster.reservations.of(pod.uid):
         behind = blockers.last_to_end(cluster, reservation)
-        words = f"reserved; behind {_job_names(behind)}" if behind else "reserved"
+        words = f"reserved; behind {job_names(behind, 2, pod)}" if behind else "reserved"
         return why.reason if why else UNSCHEDULABLE, words
     known = backlog.parked.of(backlog.gangs.key_of(pod.uid))
     in_the_way = known.obstacle.pods if known and known.obstacle else ()
     if why and (lasting := list(filter(None, map(cluster.bound.get, in_the_way)))):
-        return why.reason, f"{_shortened(why)}; no end known for {_job_names(lasting)}"
+        return why.reason, f"{_shortened(why)}; no end known for {job_names(lasting, 2, pod)}"
     return (why.reason, _shortened(why)) if why else ("InLine", "not tried yet")
 
 
-def _job_names(pods: Iterable[Pod]) -> str:
-    return some(list({f"{pod.namespace}/{pod.workload.name}": None for pod in pods}), 2)
+def job_names(pods: Iterable[Pod], most: int, asker: Pod | None = None) -> str:
+    """Name up to so many of these pods' jobs, as told to the owner of the pod `asker`."""
+    own = asker and (asker.namespace, asker.workload.uid)
+    names = (
+        "its own pods"
+        if (p.namespace, p.workload.uid) == own
+        else f"{p.namespace}/{p.workload.name}"
+        for p in pods
+    )
+    return some(list(dict.fromkeys(names)), most)
 
 
 def _is_shortage(cause: str) -> bool:

@@ -7,6 +7,8 @@ from podyard.model.duration import spell
 from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import reservations
+from podyard.scheduler.filters.usable_nodes import usable_nodes
+from podyard.scheduler.queries.line import job_names
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.search import blockers
 from podyard.scheduler.state.cluster import Cluster
@@ -23,7 +25,7 @@ def reservation_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
     if (text := pod.annotations.get(TIME_LIMIT)) is not None and (flaw := flaw_in(text)):
         yield f"its annotation {TIME_LIMIT} is ignored: {flaw}"
     if own := cluster.reservations.of(pod.uid):
-        yield f"{_reserved(own)} it{_behind(cluster, own)}"
+        yield f"{_reserved(own)} it{_behind(cluster, own, pod)}"
     elif known and known.obstacle:
         yield f"it has no reservation: {_prevented_by(cluster, known.obstacle)}"
     elif why := _not_yet(backlog, pod):
@@ -31,14 +33,15 @@ def reservation_facts(backlog: Backlog, pod: Pod) -> Iterator[str]:
     rejected = reservations.rejections(cluster, pod)
     if not (rejected and rejected[0].nodes.any()):
         return
-    names = {cluster.table.nodes[row].name for row in rejected[0].nodes.nonzero()[0]}
+    suitable = rejected[0].nodes & usable_nodes(cluster, [pod])
+    names = {cluster.table.nodes[row].name for row in suitable.nonzero()[0]}
     in_the_way = [each for each in reservations.honoured(cluster, pod) if each.nodes & names]
     for each in reservations.honoured(cluster, pod):
         if kept := sorted(each.leeway.keys() & names):
             yield f"room on {some(kept, _NAMED)} is kept for work that keeps delaying a reservation"
     for each in in_the_way[:_NAMED]:
         holder = backlog.queue.get(each.key)
-        reserved = f"{_reserved(each)} {_job(holder.pods[0]) if holder else 'earlier work'}"
+        reserved = f"{_reserved(each)} {_names(holder.pods[:1]) if holder else 'earlier work'}"
         if each.kept_from > cluster.now:
             window = spell(each.kept_from - cluster.now)
             yield f"{reserved}; only a time limit under {window} may backfill"
@@ -90,17 +93,17 @@ def _reserved(reservation: Reservation) -> str:
     return f"{some(names, _NAMED)} {'is' if len(names) == 1 else 'are'} reserved for"
 
 
-def _behind(cluster: Cluster, reservation: Reservation) -> str:
+def _behind(cluster: Cluster, reservation: Reservation, pod: Pod) -> str:
     if why := _delayed_by(cluster, reservation):
         return f"; {why}"
     last = blockers.last_to_end(cluster, reservation)
-    return f", behind {_names(last)}" if last else ""
+    return f", behind {job_names(last, _NAMED, pod)}" if last else ""
 
 
 def _not_yet(backlog: Backlog, pod: Pod) -> str | None:
     cluster, unit = backlog.cluster, backlog.unit_of(pod.uid)
     known, settings = unit and backlog.parked.of(unit.key), cluster.settings.backfill
-    if not (unit and known and known.lacks_nodes and known.pool.nodes.any() and settings.max_share):
+    if not (unit and known and known.lacks_nodes and known.pool.size and settings.max_share):
         return None
     holders = (backlog.parked.of(each.key) for each in cluster.reservations)
     count = sum(1 for each in holders if each and each.pool is known.pool)
@@ -109,9 +112,5 @@ def _not_yet(backlog: Backlog, pod: Pod) -> str | None:
     return f"earlier work holds {count} on its nodes" if count and not settings.depth else None
 
 
-def _job(pod: Pod) -> str:
-    return f"{pod.namespace}/{pod.workload.name}"
-
-
 def _names(pods: Iterable[Pod]) -> str:
-    return some(list(dict.fromkeys(map(_job, pods))), _NAMED) or "one that has just left"
+    return job_names(pods, _NAMED) or "one that has just left"
