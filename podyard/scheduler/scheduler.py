@@ -411,6 +411,8 @@ class Scheduler:
     def allow_binding(self, allowed: bool) -> None:
         """Say whether pods can be bound. While not, no gang's time runs and nothing is reserved."""
         self._may_bind = allowed
+        if not allowed:
+            self._cycle.interrupt()
 
     def allow_preemption(self, unless: str | None) -> None:
         """Switch preemption. While it is off, the pods that it might have helped say why."""
@@ -435,6 +437,7 @@ class Scheduler:
 
     def step_down(self) -> None:
         """Give up all that was decided but not seen done, as a leader does when its term ends."""
+        self._cycle.interrupt()
         self._pinned.clear()
         self._backlog.gangs.drop_placeholders()
         for uid in list(self._cluster.allocations):

@@ -190,7 +190,7 @@ def test_the_partner_of_a_nominated_pod_is_spared_by_its_equals(wanting, priorit
 def test_a_unit_that_was_denied_a_nomination_is_tried_again():
     nodes, pods = full("a")
     scheduler = scheduler_with(nodes, [*pods, urgent(cpu="2")])
-    while scheduler._cycle.preempt._may_nominate("urgent"):
+    while scheduler._cycle.preempt.may_nominate(scheduler._backlog.unit_of("urgent")):
         pass
     scheduler.tick(0.5)
     scheduler.schedule_one()

@@ -6,6 +6,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.actions import allocate, recovery, resume
 from podyard.scheduler.actions.backfill import Backfill
 from podyard.scheduler.actions.devices import DeviceSearch
+from podyard.scheduler.actions.long_turn import LongTurn, is_large
 from podyard.scheduler.actions.preempt import Preempt
 from podyard.scheduler.actions.runs import Runs
 from podyard.scheduler.filters import spread
@@ -13,10 +14,12 @@ from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.offers import freed_nodes
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.demand import lacks_nodes
+from podyard.scheduler.search.gangs.first_fit import OUTDATED
 from podyard.scheduler.search.partial_plan import Places
 from podyard.scheduler.search.progress import Progress
 from podyard.scheduler.values.allocation import AllocationKind, Decision
 from podyard.scheduler.values.events import GangTurnDue
+from podyard.scheduler.values.steps import to_the_end
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 
@@ -26,6 +29,7 @@ class SchedulingCycle:
     def __init__(self, backlog: Backlog, backfill: Backfill) -> None:
         self._backlog, self._backfill = backlog, backfill
         self._progress = Progress()
+        self._long_turn: LongTurn | None = None
         self._devices = DeviceSearch(backlog)
         self._runs = Runs(backlog)
         self.preempt = Preempt(backlog)
@@ -37,12 +41,23 @@ class SchedulingCycle:
         and goes on at the next call. A run may place up to `most` lone pods at once.
         """
         backlog, progress = self._backlog, self._progress
+        turn = self._long_turn
+        if turn and not turn.gives_way_to(backlog.next_unit()):
+            return self._go_on(turn)
+        if turn:
+            turn.is_overtaken = True
         self._take_in_events()
         if not self._backfill.catch_up():
             return []
         unit = self._take_next_unit()
+        if turn and not turn.gives_way_to(unit):
+            return self._go_on(turn)
         if unit is None:
             return None
+        if is_large(unit):
+            return self._begin_long_turn(unit)
+        if unit.gang:
+            to_the_end(recovery.lift_placeholders(backlog, unit))
         if most > 1 and (run := self._runs.attempt(unit, most)):
             return run
 
@@ -63,8 +78,12 @@ class SchedulingCycle:
             return outcome
         if outcome is None:
             recovery.restore_placeholders(backlog, unit)
-        else:
-            self._park(unit, outcome)
+            return []
+        if unit.gang:
+            if progress.end_turn(unit, backlog.cluster.now, outcome):
+                backlog.deferred.add(unit.equivalence_key)  # its search may have missed a change
+            to_the_end(recovery.keep_placeholders(backlog, unit, backlog.gangs.of(unit)))
+        self._park(unit, outcome)
         return []
 
     def nominate(self, unit: Unit, places: Places, victims: list[Pod]) -> Decision:
@@ -72,6 +91,44 @@ class SchedulingCycle:
         allocations = self.preempt.carry_out(unit, places, victims)
         self._commit(unit, allocations)
         return allocations
+
+    def interrupt(self) -> None:
+        """End a large gang's turn, if one is under way, since nothing can be bound for now."""
+        turn, self._long_turn = self._long_turn, None
+        if turn and not turn.error:
+            turn.abandon()
+
+    def _begin_long_turn(self, unit: Unit) -> Decision:
+        backlog = self._backlog
+        if why := self._progress.why_resting(unit, backlog.cluster.now):
+            backlog.deferred.add(unit.equivalence_key)
+        elif backlog.devices.active and not self._devices.is_done(unit):
+            why = self._devices.pause(unit)
+        else:
+            self._long_turn = LongTurn(backlog, self.preempt, unit)
+            return self._go_on(self._long_turn)
+        if why:
+            self._park(unit, why)
+        return []
+
+    def _go_on(self, turn: LongTurn) -> Decision:
+        backlog, unit = self._backlog, turn.unit
+        if turn.error:  # raised a second time, it is put down to the gang
+            self._long_turn = None
+            raise turn.error
+        if (outcome := turn.step()) is None:
+            return []
+        self._long_turn = None
+        if isinstance(outcome, list):
+            self._commit(unit, outcome)
+            return outcome
+        self._progress.rest(unit, turn.began, backlog.cluster.now, outcome)
+        latest = backlog.queue.get(unit.key)
+        if latest and latest.equivalence_key == unit.equivalence_key:
+            self._park(latest, outcome)
+        if turn.is_overtaken or outcome is OUTDATED:  # others may fit in what it has given back
+            backlog.requeue_all()
+        return []
 
     def _take_in_events(self) -> None:
         if events := self._backlog.requeue():
@@ -87,8 +144,6 @@ class SchedulingCycle:
         if unit is None:
             self.preempt.forget_attempts()
             self._progress.clear()
-        elif unit.gang:
-            recovery.lift_placeholders(backlog, unit)
         return unit
 
     def _commit(self, unit: Unit, allocations: Decision) -> None:
@@ -112,9 +167,6 @@ class SchedulingCycle:
         backlog, cluster = self._backlog, self._backlog.cluster
         barrier = None
         if unit.gang:
-            if self._progress.end_turn(unit, cluster.now, why):
-                backlog.deferred.add(unit.equivalence_key)  # its search may have missed a change
-            recovery.keep_placeholders(backlog, unit)
             why = replace(why, requeue_on=(*why.requeue_on, GangTurnDue(unit.key)))
         elif not cluster.nomination(unit.key):
             barrier = spread.barrier(cluster, unit.pods[0], why)

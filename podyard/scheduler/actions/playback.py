@@ -8,7 +8,7 @@ import dataclasses
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
@@ -39,7 +39,7 @@ from podyard.scheduler.values.devices import as_written
 from podyard.scheduler.values.move import Move
 from podyard.scheduler.values.past_use import PastUseRecord
 from podyard.scheduler.values.reservation import Forecast, Reservation
-from podyard.scheduler.values.steps import Steps
+from podyard.scheduler.values.steps import Steps, in_batches
 
 T = TypeVar("T")
 
@@ -168,7 +168,7 @@ class Playback:
         yield
         starting = [self._as_started(each) for each in state.starting]
         backlog.first_seen.update((pod.uid, state.first_seen[pod.uid]) for pod in state.waiting)
-        for pods in _in_batches([*over, *running, *starting, *state.waiting], _PODS_AT_ONCE):
+        for pods in in_batches([*over, *running, *starting, *state.waiting], _PODS_AT_ONCE):
             for pod in pods:
                 backlog.owners.keep_age(pod)
                 backlog.set_pod(pod)
@@ -322,14 +322,10 @@ def _is_plain(pod: Pod) -> bool:
     return not (pod.gang or pod.shape.devices)
 
 
-def _in_batches(items: list[T], size: int) -> Iterator[list[T]]:
-    return (items[at : at + size] for at in range(0, len(items), size))
-
-
 def _in_steps(
     call: Callable[[T], object], items: list[T], size: int = _PODS_AT_ONCE
 ) -> Steps[None]:
-    for batch in _in_batches(items, size):
+    for batch in in_batches(items, size):
         for item in batch:
             call(item)
         yield

@@ -32,10 +32,7 @@ class Preempt:
         plan = unit.impediment or preemption.plan(self._cluster, unit, why, progress)
         if plan is None or isinstance(plan, Unschedulable):
             return plan
-        if not self._may_nominate(unit.key):
-            self._backlog.deferred.add(unit.equivalence_key)
-            return why
-        return self.carry_out(unit, plan.places, plan.victims)
+        return self.carry_out(unit, *plan) if self.may_nominate(unit) else why
 
     def carry_out(self, unit: Unit, places: list[tuple[Pod, str]], victims: list[Pod]) -> Decision:
         """Nominate the pods, or allocate at once if the victims only have to lose allocations."""
@@ -87,14 +84,18 @@ class Preempt:
             self._backlog.requeue_all()
         self._overdue = overdue
 
-    def _may_nominate(self, key: str) -> bool:
+    def may_nominate(self, unit: Unit) -> bool:
         """Count a nomination, and guard against units that void each other's without end.
 
-        Each unit gets only a few in a row, and one more if it would have the only one.
+        Each unit gets only a few in a row, and one more if it would have the only one. After that
+        it is tried again in a moment.
         """
-        self._nominations[key] += 1
-        beyond = self._nominations[key] - _NOMINATIONS_IN_A_ROW
-        return beyond <= 0 or (beyond == 1 and not self._cluster.nominations())
+        self._nominations[unit.key] += 1
+        beyond = self._nominations[unit.key] - _NOMINATIONS_IN_A_ROW
+        if beyond <= 0 or (beyond == 1 and not self._cluster.nominations()):
+            return True
+        self._backlog.deferred.add(unit.equivalence_key)
+        return False
 
     def _still_waits(self, key: str) -> bool:
         gang = self._backlog.gangs.named(key)

@@ -1,46 +1,56 @@
-"""Placeholders keep capacity for the missing members of a degraded gang, and for later members."""
+"""Placeholders keep capacity for the missing members of a degraded gang, and for later members.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+These changes requeue no other unit, since a gang mostly takes the same capacity again. For a large
+gang they take several steps, between which no other unit may have a turn.
+"""
 
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import later_members, placeholders
-from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.search.work import BATCH
+from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.events import GangTurnDue
+from podyard.scheduler.values.steps import Steps, in_batches
 
 
-def lift_placeholders(backlog: Backlog, unit: Unit) -> None:
+def lift_placeholders(backlog: Backlog, unit: Unit) -> Steps[None]:
     """Lift the gang's placeholders for its turn, and those of younger gangs, whose turns follow."""
-    keys = _with_younger(backlog, unit)
-    with _without_events(backlog.cluster):
-        for key in keys:
-            for placeholder in backlog.gangs.placeholders.get(key, ()):
-                backlog.cluster.remove(placeholder.pod.uid)
+    cluster, keys = backlog.cluster, _with_younger(backlog, unit)
+    for batch in in_batches(_placeholders_of(backlog, keys), 4 * BATCH):
+        with cluster.events.muted():
+            for placeholder in batch:
+                cluster.remove(placeholder.pod.uid)
+        yield
     backlog.queue.requeue_for(map(GangTurnDue, keys))
 
 
 def restore_placeholders(backlog: Backlog, unit: Unit) -> None:
     """Put the lifted placeholders back between two steps of a gang's search."""
-    with _without_events(backlog.cluster):
-        for key in _with_younger(backlog, unit):
-            for placeholder in backlog.gangs.placeholders.get(key, ()):
-                backlog.cluster.put(placeholder)
+    with backlog.cluster.events.muted():
+        for placeholder in _placeholders_of(backlog, _with_younger(backlog, unit)):
+            backlog.cluster.put(placeholder)
 
 
-def keep_placeholders(backlog: Backlog, unit: Unit) -> None:
+def keep_placeholders(backlog: Backlog, unit: Unit, gang: Gang) -> Steps[None]:
     """Give placeholders to a gang that has to wait, unless nominations keep its capacity."""
-    cluster, gangs = backlog.cluster, backlog.gangs
-    gang, kept = gangs.of(unit), []
+    cluster, gangs, kept = backlog.cluster, backlog.gangs, list[Allocation]()
     if unit.key in gangs.recovering and not any(map(cluster.nomination, gang.waiting)):
-        with _without_events(cluster):
-            if gangs.has_recovery_priority(gang):
-                absent = gangs.absent(gang, gangs.candidates(gang), unit.need)
-                kept = placeholders.keep(cluster, gang, absent)
-            if gang.keeps_room and not kept:
+        if gangs.has_recovery_priority(gang):
+            absent = gangs.absent(gang, gangs.candidates(gang), unit.need)
+            for batch in placeholders.batches(absent):
+                yield
+                with cluster.events.muted():
+                    kept += placeholders.keep(cluster, gang, batch, kept)
+        if gang.keeps_room and not kept:
+            with cluster.events.muted():
                 kept, is_all = later_members.keep(cluster, gang, unit.pods[0])
-                (gangs.rooms.kept.add if is_all else gangs.rooms.kept.discard)(gang.key)
+            (gangs.rooms.kept.add if is_all else gangs.rooms.kept.discard)(gang.key)
     gangs.set_placeholders(unit.key, kept)
+
+
+def _placeholders_of(backlog: Backlog, keys: list[str]) -> list[Allocation]:
+    return [each for key in keys for each in backlog.gangs.placeholders.get(key, ())]
 
 
 def _with_younger(backlog: Backlog, unit: Unit) -> list[str]:
@@ -50,11 +60,3 @@ def _with_younger(backlog: Backlog, unit: Unit) -> list[str]:
     if not backlog.gangs.has_recovery_priority(backlog.gangs.of(unit)):
         return [unit.key]  # its later members have no right to the room of other gangs
     return recovering[recovering.index(unit.key) :]
-
-
-@contextmanager
-def _without_events(cluster: Cluster) -> Iterator[None]:
-    """Requeue no unit for these changes, since a gang mostly takes the same capacity again."""
-    before = len(cluster.events)
-    yield
-    cluster.events.truncate(before)

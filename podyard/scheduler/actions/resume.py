@@ -26,8 +26,7 @@ def attempt(backlog: Backlog, unit: Unit, nominated: list[Pod]) -> Decision | Un
     If it would not fit even once they have gone, end its nominations and return no allocations.
     """
     cluster = backlog.cluster
-    # A throttle must not make evictions that have already happened go to waste.
-    scope = Scope(throttling=not _has_evicted(cluster, nominated))
+    scope = scope_for(cluster, nominated)
     places = [] if unit.impediment else nominations.recheck(cluster, unit, nominated, scope)
     if isinstance(places, Unschedulable):
         return places
@@ -36,16 +35,21 @@ def attempt(backlog: Backlog, unit: Unit, nominated: list[Pod]) -> Decision | Un
             backlog.free(pod.uid)
         allocations = [registry.allocate(cluster, pod, node) for pod, node in places]
         tx.commit()
-    if allocations:
-        cluster.preemptions.evicted_for(nominated[0])
-    cluster.pending_eviction.difference_update(pod.uid for pod in nominated)
-    if unit.gang:
-        backlog.gangs.of(unit).nomination_order = {}
+    end_nominations(backlog, unit, nominated, is_placed=bool(allocations))
     return allocations
 
 
-def _has_evicted(cluster: Cluster, nominated: list[Pod]) -> bool:
-    """Return whether any victim of these pods has gone or is terminating."""
+def scope_for(cluster: Cluster, nominated: list[Pod]) -> Scope:
+    """Return the scope for a recheck. A throttle must not waste evictions that have happened."""
     victims = (victim for pod in nominated for victim in cluster.allocations[pod.uid].victims)
     places = (cluster.place_of(victim.uid) for victim in victims)
-    return any(place is None or place[0].terminating for place in places)
+    return Scope(throttling=not any(place is None or place[0].terminating for place in places))
+
+
+def end_nominations(backlog: Backlog, unit: Unit, nominated: list[Pod], *, is_placed: bool) -> None:
+    """Bring the records up to date once the unit's pods have lost their nominations."""
+    if is_placed:
+        backlog.cluster.preemptions.evicted_for(nominated[0])
+    backlog.cluster.pending_eviction.difference_update(pod.uid for pod in nominated)
+    if unit.gang:
+        backlog.gangs.of(unit).nomination_order = {}

@@ -7,7 +7,7 @@ members comes next, and places one of them in each turn.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from podyard.model.gang import PodGroup
 from podyard.model.job import Job
@@ -122,7 +122,7 @@ class GangQueue:
         ]
         return sorted(pods, key=lambda p: (-p.priority, p.created, self._first_seen[p.uid]))
 
-    def absent(self, gang: Gang, candidates: list[Pod], need: int) -> list[Pod]:
+    def absent(self, gang: Gang, candidates: Sequence[Pod], need: int) -> list[Pod]:
         """Return the members to keep placeholders for. A lost one stands for its replacement."""
         backed_off = [pod for uid, pod in gang.waiting.items() if uid in self._backed_off]
         short, chosen = gang.short_roles(), []

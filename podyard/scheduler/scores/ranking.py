@@ -92,14 +92,14 @@ def best_row(cluster: Cluster, pod: Pod, allowed: Mask) -> int:
     return _highest(last_scores(cluster, pod), favoured(cluster, pod, allowed))
 
 
-def favoured(cluster: Cluster, pod: Pod, allowed: Mask) -> Mask:
+def favoured(cluster: Cluster, pod: Pod, allowed: Mask, but_for: Penalty | None = None) -> Mask:
     """Return the allowed nodes that every tier but the last leaves level in first place."""
     if (times := avoided.times(cluster, pod)) is not None:
         allowed = _fewest(times, allowed)
     if (stated := stated_scores(cluster, pod, allowed)) is not None:
         allowed = allowed & (stated >= stated[allowed].max() - _LEVEL)
     for penalty in cluster.index(_Applicable).of(pod).penalties:
-        if (counts := penalty(cluster, pod)) is not None:
+        if penalty is not but_for and (counts := penalty(cluster, pod)) is not None:
             allowed = _fewest(counts, allowed)
     return allowed
 

@@ -16,10 +16,13 @@ from podyard.scheduler.search.gangs.bounds import classes_of
 from podyard.scheduler.search.partial_plan import PartialPlan, Places, first_rejected
 from podyard.scheduler.search.pod import select_node
 from podyard.scheduler.search.victims import terminating
+from podyard.scheduler.search.work import BATCH
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.moves import Moves
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
+from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.events import CapacityFreed, Event
+from podyard.scheduler.values.steps import Steps, in_batches
 from podyard.scheduler.values.unschedulable import Unschedulable
 
 WAITING_FOR_PREEMPTION = "WaitingForPreemption"
@@ -47,27 +50,63 @@ def recheck(
             return elsewhere
         # A rival may be the very pod that this one has to run beside, so it is also tried in place.
         awaited = dict.fromkeys(map(frozenset, terminating.awaited_by(cluster, nominations)))
-        first = nominated[0]
-        if limits := [*caps.events(cluster, first), *headroom.events(cluster, first)]:
+        if _limits(cluster, nominated[0]):
             # Other nominations count against those too, until their own victims have gone.
             awaited[frozenset(terminating.leaving(cluster))] = None
         for aside, gone in product([rivals, []] if rivals else [rivals], awaited):
             if _first_unready(cluster, places, scope, without=[*gone, *aside]) is None:
-                victims = (victim for each in nominations for victim in each.victims)
-                reclaims = any(victim.priority >= first.priority for victim in victims)
-                whom = "borrowing pods" if reclaims else "pods of lower priority"
-                if cluster.index(Moves).make_way_for(first):
-                    whom = "moved pods"
-                message = f"Waiting for {whom} to leave node {unready}."
-                if unit.gang:
-                    message = f"Its gang waits for {whom} to leave."
-                # A gang needs every node, so watching one spares it a recheck for each victim.
-                requeue_on = CapacityFreed(unready), *events, *limits
-                return Unschedulable(WAITING_FOR_PREEMPTION, message, requeue_on)
+                return waiting(cluster, unit, nominations, unready, events)
     evicted = (victim for each in nominations for victim in each.victims if not victim.terminating)
     if any(cluster.is_overdue(cluster.bound.get(victim.uid, victim)) for victim in evicted):
         cluster.preemptions.victims_stayed(nominated[0], cluster.now)
     return []
+
+
+def unready_nodes(
+    cluster: Cluster, nominations: Sequence[Allocation], scope: Scope
+) -> Steps[list[str] | None]:
+    """Recheck a large gang in batches, and return a node of each that still waits for a victim.
+
+    None means that a batch would not fit even once the pods that leave its nodes had gone.
+    """
+    unready = []
+    for batch in in_batches(nominations, BATCH):
+        yield
+        places = [(each.pod, each.node) for each in batch]
+        with cluster.begin() as tx:
+            tx.remove(*(pod.uid for pod, _ in places))
+            if node := first_rejected(cluster, places, scope):
+                there = (p for _, at in places for p in cluster.occupants.get(at, {}).values())
+                leaving = {pod.uid for pod in there if cluster.is_leaving(pod)}
+                if first_rejected(cluster, places, scope, without=leaving):
+                    return None
+                unready.append(node)
+    return unready
+
+
+def waiting(
+    cluster: Cluster,
+    unit: Unit,
+    nominations: Sequence[Allocation],
+    node: str,
+    events: Iterable[Event],
+) -> Unschedulable:
+    """Return why a unit waits whose victims have yet to leave this node, and perhaps others."""
+    first, victims = nominations[0].pod, (pod for each in nominations for pod in each.victims)
+    reclaims = any(victim.priority >= first.priority for victim in victims)
+    whom = "borrowing pods" if reclaims else "pods of lower priority"
+    if cluster.index(Moves).make_way_for(first):
+        whom = "moved pods"
+    message = f"Waiting for {whom} to leave node {node}."
+    if unit.gang:
+        message = f"Its gang waits for {whom} to leave."
+    # A gang needs every node, so watching one spares it a recheck for each victim.
+    requeue_on = CapacityFreed(node), *events, *_limits(cluster, first)
+    return Unschedulable(WAITING_FOR_PREEMPTION, message, requeue_on)
+
+
+def _limits(cluster: Cluster, pod: Pod) -> list[Event]:
+    return [*caps.events(cluster, pod), *headroom.events(cluster, pod)]
 
 
 def overdue(cluster: Cluster) -> set[str]:

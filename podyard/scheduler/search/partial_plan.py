@@ -23,7 +23,8 @@ from podyard.scheduler.values.steps import Steps, to_the_end
 Places = list[tuple[Pod, str]]  # pods and their nodes, in an order in which the filters allow each
 T = TypeVar("T")
 
-_WORK_PER_STEP = 12_000
+_WORK_PER_STEP = 2000
+_WORK_PER_REPLAY = 2  # for each place, so that replays never take most of a long search
 _WORTH_ROUNDS = 128  # places
 
 
@@ -109,7 +110,7 @@ class PartialPlan:
 
     def end_step(self) -> Steps[None]:
         """Pause, unless the search is run in one step."""
-        self.work.spend(_WORK_PER_STEP)
+        self.work.spend(_WORK_PER_STEP + _WORK_PER_REPLAY * len(self))
         yield from self.pause_if_due()
 
     def recheck(self, start: int, scope: Scope) -> Steps[list[Pod]]:
@@ -130,7 +131,7 @@ class PartialPlan:
     def _stepping(self, search: Steps[T], work_per_step: int) -> Steps[T]:
         while True:
             self.step += 1
-            self.work.left = work_per_step
+            self.work.left = work_per_step + _WORK_PER_REPLAY * len(self)
             with self.cluster.begin() as self._tx:
                 self._tx.remove(*self._absent)
                 try:

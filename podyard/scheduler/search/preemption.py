@@ -45,8 +45,28 @@ def plan(
 
     None means that the search needs another step.
     """
-    if why.reason == WAITING_FOR_GANG:  # It may yet fit in free capacity.
+    scope, why = _terms(cluster, unit, why)
+    if scope is None:
         return why
+    found = (_for_gang if unit.gang else _for_pod)(cluster, unit, why, progress, scope)
+    if isinstance(found, Preemption):
+        found = _checked(cluster, found, scope) or why
+    if isinstance(found, Unschedulable):
+        events = *why.requeue_on, *found.requeue_on, *_events(cluster, unit.pods)
+        return replace(found, requeue_on=events)
+    return found
+
+
+def scope_for_batches(cluster: Cluster, unit: Unit, why: Unschedulable) -> Scope | None:
+    """Return the scope in which a gang's victims may be chosen batch by batch, if they may."""
+    scope, _ = _terms(cluster, unit, why)
+    return None if scope is None or cluster_wide.apply_to(cluster, unit.pods[0], scope) else scope
+
+
+def _terms(cluster: Cluster, unit: Unit, why: Unschedulable) -> tuple[Scope | None, Unschedulable]:
+    """Return the scope of the search, or None if there is to be none, and why the unit may wait."""
+    if why.reason == WAITING_FOR_GANG:  # It may yet fit in free capacity.
+        return None, why
     pods, scope = unit.pods[: unit.need], _SCOPE
     if cluster.share_tree.has_guarantees:
         share = guarantor(cluster, pods)
@@ -56,18 +76,10 @@ def plan(
         )
     preemptor = next((pod for pod in unit.pods if may_try(cluster, pod, scope)), None)
     if preemptor is None:
-        return why
+        return None, why
     if reason := why_barred(cluster, preemptor):
-        return replace(why, message=f"{why.message} {reason}")
-    if scope.guarantor:
-        scope, why = _for_reclaim(cluster, preemptor, scope, why)
-    found = (_for_gang if unit.gang else _for_pod)(cluster, unit, why, progress, scope)
-    if isinstance(found, Preemption):
-        found = _checked(cluster, found, scope) or why
-    if isinstance(found, Unschedulable):
-        events = *why.requeue_on, *found.requeue_on, *_events(cluster, unit.pods)
-        return replace(found, requeue_on=events)
-    return found
+        return None, replace(why, message=f"{why.message} {reason}")
+    return _for_reclaim(cluster, preemptor, scope, why) if scope.guarantor else (scope, why)
 
 
 def may_try(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> bool:

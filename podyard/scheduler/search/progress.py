@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.partial_plan import PartialPlan
@@ -54,13 +54,19 @@ class _Turn:
     is_stale: bool = False  # a search that has ended may have missed a change
 
 
+class _Rest(NamedTuple):
+    until: float
+    need: int
+    why: Unschedulable
+
+
 class Progress:
     """The unfinished searches of one scheduler."""
 
     def __init__(self) -> None:
         self.seen: Seen = {}  # by the searches for lone pods' victims
         self._turns: dict[str, _Turn] = {}  # by unit, the latest to take a step last
-        self._rests: dict[str, tuple[float, Unschedulable]] = {}  # by unit: until when, and why
+        self._rests: dict[str, _Rest] = {}  # by unit
 
     def advance(
         self,
@@ -98,24 +104,31 @@ class Progress:
         return None
 
     def end_turn(self, unit: Unit, now: float, failure: Unschedulable | None) -> bool:
-        """Drop the gang's searches, and return whether they may have missed a change.
-
-        After a long search in vain the gang has to rest. In a busy cluster something requeues it
-        at once, and it would keep all later units waiting.
-        """
+        """Drop the gang's searches, and return whether they may have missed a change."""
         turn = self._turns.pop(unit.key, None)
         if turn is None:
             return False
-        if failure and turn.began < now:
-            self._rests = {key: rest for key, rest in self._rests.items() if rest[0] > now}
-            until = now + min(_REST_PER_SEARCH * (now - turn.began), _LONGEST_REST)
-            self._rests[unit.key] = until, failure
+        if failure:
+            self.rest(unit, turn.began, now, failure)
         return turn.is_stale or bool(turn.searches)
 
+    def rest(self, unit: Unit, began: float, now: float, why: Unschedulable) -> None:
+        """Have a gang rest after a long turn in vain.
+
+        In a busy cluster something requeues it at once, and it would keep all later units waiting.
+        """
+        if began < now:
+            self._rests = {key: rest for key, rest in self._rests.items() if rest.until > now}
+            until = now + min(_REST_PER_SEARCH * (now - began), _LONGEST_REST)
+            self._rests[unit.key] = _Rest(until, unit.need, why)
+
     def why_resting(self, unit: Unit, now: float) -> Unschedulable | None:
-        """Return why the gang's last search failed, if it is too soon for another."""
-        until, why = self._rests.get(unit.key, (now, None))
-        return why if now < until else None
+        """Return why the gang's last turn failed, if it is too soon for another.
+
+        One that has lost a member since does not rest, as it must keep that member's room.
+        """
+        rest = self._rests.get(unit.key)
+        return rest.why if rest and now < rest.until and unit.need <= rest.need else None
 
     def result_so_far(self, unit: Unit) -> Any:
         """Return what a long search for places found, while the search for victims goes on."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from podyard.model.pod import Pod
 
 PER_PASS = 10  # The units in one pass of the filters over the nodes, for a plain pod.
+BATCH = 256  # The members that one step places, of a gang that is too large for one.
 UNLIMITED = 2**62
 
 

@@ -1,5 +1,9 @@
 """The events that have been emitted since parked pods were last requeued."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+
 from podyard.scheduler.values.events import Event
 
 
@@ -14,3 +18,12 @@ class EventLog(dict[Event, None]):
         """Drop all but the first `length` events."""
         while len(self) > length:
             self.popitem()
+
+    @contextmanager
+    def muted(self, kept: "EventLog | None" = None) -> Iterator[None]:
+        """Have the events that are emitted meanwhile requeue nothing. Another log may keep them."""
+        before = len(self)
+        yield
+        if kept is not None:
+            kept.update(dict.fromkeys(islice(self, before, None)))
+        self.truncate(before)

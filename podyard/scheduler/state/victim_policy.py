@@ -19,6 +19,7 @@ from podyard.scheduler.state.evictable import Amounts, ByPriority, Tier, VictimP
 from podyard.scheduler.state.gangs import GangIndex
 from podyard.scheduler.state.guarantees import Requests, covers, guarantees, total_of
 from podyard.scheduler.state.holdings import Holdings, Slots, may_be_reclaimed
+from podyard.scheduler.state.promised import Promised
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.shares import NOTHING, Ledger, Shares, charge
 from podyard.scheduler.values.allocation import AllocationKind
@@ -175,12 +176,7 @@ class ByGuarantee(ByPriority):
 
     @cached_property
     def _promised(self) -> Ledger:
-        """Return what the victims of earlier preemptions hold that are not terminating yet."""
-        cluster, promised = self._cluster, Ledger()
-        for pod, _ in filter(None, map(cluster.place_of, cluster.pending_eviction)):
-            if not pod.terminating:
-                charge(promised, cluster.share_tree.payer(pod).tenant, pod.shape.requests)
-        return promised
+        return self._cluster.index(Promised).ledger()
 
     def _staying(self, share: str, resource: str) -> int:
         shares = self._cluster.index(Shares)

@@ -1,6 +1,6 @@
 """Work that pauses now and then, so that an event loop can serve others in between."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,3 +17,8 @@ def to_the_end(steps: Steps[T]) -> T:
     except StopIteration as end:
         result: T = end.value
         return result
+
+
+def in_batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    """Yield the items in order, so many at a time."""
+    return (items[at : at + size] for at in range(0, len(items), size))

@@ -9,7 +9,7 @@ import numpy as np
 
 from podyard.model.pod import Pod
 from podyard.scheduler.filters.registry import FILTERS
-from podyard.scheduler.scores import ranking, replicas
+from podyard.scheduler.scores import nearness, ranking, replicas
 from podyard.scheduler.search import work
 from podyard.scheduler.search.copies import entangled
 from podyard.scheduler.search.gangs import bounds
@@ -57,16 +57,20 @@ def suits(cluster: Cluster, members: list[Pod], scope: Scope) -> bool:
 def _fill_best_nodes(plan: PartialPlan, pods: list[Pod], scope: Scope) -> set[str]:
     """Place what the most favoured nodes hold of the pods, and return the UIDs of those."""
     cluster, pod, placed = plan.cluster, pods[0], set[str]()
-    best = _favoured(cluster, pod, scope)
+    room = bounds.capacity(cluster, pod, scope).clip(0, len(pods))
+    distances = nearness.distances(cluster, pod)
+    distances = np.zeros(len(room), np.int64) if distances is None else distances
+    near = distances <= np.bincount(distances, room).cumsum().searchsorted(len(pods))
+    best = _favoured(cluster, pod, scope, near)
+    racks = grouping(cluster.table, cluster.index(GangIndex).request_of(pod).labels).codes
     rows = best.nonzero()[0]
-    gangs = cluster.index(GangIndex)
-    racks = grouping(cluster.table, gangs.request_of(pod).labels).codes
-    rows = rows[np.lexsort((-ranking.last_scores(cluster, pod)[rows], racks[rows]))]
-    copies = bounds.capacity(cluster, pod, scope)[rows].clip(0, len(pods))
+    keys = -ranking.last_scores(cluster, pod), racks, distances
+    rows = rows[np.lexsort([key[rows] for key in keys])]
+    copies = room[rows]
     firsts = copies.cumsum() - copies
     copies = (len(pods) - firsts).clip(0, copies)
     for turn in range(int(copies.max(initial=0))):
-        taking = (copies > turn) & (_favoured(cluster, pod, scope) if turn else best)[rows]
+        taking = (copies > turn) & (_favoured(cluster, pod, scope, near) if turn else best)[rows]
         pairs = zip((firsts[taking] + turn).tolist(), rows[taking].tolist(), strict=True)
         places = [(pods[index], cluster.table.nodes[row].name) for index, row in pairs]
         if len(places) < _FEWEST_NODES or not plan.put_round(places, scope):
@@ -76,6 +80,7 @@ def _fill_best_nodes(plan: PartialPlan, pods: list[Pod], scope: Scope) -> set[st
     return placed
 
 
-def _favoured(cluster: Cluster, pod: Pod, scope: Scope) -> Mask:
-    allowed = ~FILTERS.rejected_nodes(cluster, pod, scope)
-    return ranking.favoured(cluster, pod, allowed) if allowed.any() else allowed
+def _favoured(cluster: Cluster, pod: Pod, scope: Scope, near: Mask) -> Mask:
+    """Return the best of the nodes that are near enough to the gang to be needed."""
+    allowed = near & ~FILTERS.rejected_nodes(cluster, pod, scope)
+    return ranking.favoured(cluster, pod, allowed, nearness.distances) if allowed.any() else allowed

@@ -6,7 +6,7 @@ freed there is kept.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -20,17 +20,28 @@ from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
 from podyard.scheduler.search.gangs import bounds, bulk
 from podyard.scheduler.search.partial_plan import PartialPlan
 from podyard.scheduler.search.pod import select_node
+from podyard.scheduler.search.work import BATCH
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang
 from podyard.scheduler.state.node_table import MOST, Scores
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
+from podyard.scheduler.values.steps import in_batches
 
 
-def keep(cluster: Cluster, gang: Gang, members: Sequence[Pod]) -> list[Allocation]:
-    """Allocate a placeholder for each member that any node could take, and return them."""
+def batches(members: Sequence[Pod]) -> Iterable[Sequence[Pod]]:
+    """Return the members in lists to `keep` room for, one after another."""
     if bounds.too_complex(members, len(members)):
-        return []
+        return ()
+    # A placeholder has no labels, so it would not bear on a later batch as its member would.
+    relate = any(pod.shape.affinity.concerns_pods or pod.shape.spreads for pod in members)
+    return [members] if relate else in_batches(members, BATCH)
+
+
+def keep(
+    cluster: Cluster, gang: Gang, members: Sequence[Pod], earlier: Sequence[Allocation]
+) -> list[Allocation]:
+    """Allocate a placeholder for each member that any node could take, and return them."""
     # A replacement keeps its capacity while its set is being planned.
     pods = [
         member
@@ -40,7 +51,7 @@ def keep(cluster: Cluster, gang: Gang, members: Sequence[Pod]) -> list[Allocatio
     ]
     plan = PartialPlan(cluster)
     with plan.transaction():
-        chooser = _NodeChooser(plan, gang)
+        chooser = _NodeChooser(plan, gang, earlier)
         for _, alike in groupby(pods, partial(FILTERS.equivalence_key, cluster)):
             chooser.place(list(alike))
         places = [(_placeholder_for(pod), node) for pod, node in plan.places()]
@@ -55,7 +66,7 @@ def kept_for(cluster: Cluster, gang: Gang) -> list[str]:
 
 
 class _NodeChooser:
-    def __init__(self, plan: PartialPlan, gang: Gang) -> None:
+    def __init__(self, plan: PartialPlan, gang: Gang, earlier: Sequence[Allocation]) -> None:
         cluster, table = plan.cluster, plan.cluster.table
         self._plan, self._cluster = plan, cluster
         self._home = table.names().among(pod.node for pod in gang.lost)  # may be terminating
@@ -63,6 +74,8 @@ class _NodeChooser:
         self._kept: dict[str, Scores] = defaultdict(lambda: np.zeros(len(table)))
         for pod in gang.running.values():
             self._add(self._kept, pod, pod.node)
+        for each in earlier:
+            self._add(self._kept, each.pod, each.node)
         # Beside a nomination, a placeholder gets only what is left once the victims have gone. With
         # more it would call for further victims; with less, those chosen would go in vain.
         nominated = {each.node for each in cluster.nominations()}
@@ -88,7 +101,8 @@ class _NodeChooser:
             nodes = [choice] if isinstance(choice, str) else self._nearest(left[-1])
             if not nodes:
                 return
-            for node in nodes[: len(left) if is_many and self._within_caps(left) else 1]:
+            at_once = is_many and len(nodes) > 1 and self._within_caps(left)
+            for node in nodes[: len(left) if at_once else 1]:
                 plan.put(left.pop(), node, DEFAULT_SCOPE)
 
     def _within_caps(self, alike: list[Pod]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import partial
 from itertools import chain, product
 from typing import NamedTuple
 
@@ -80,31 +81,32 @@ def _in_level(
     for domain, order, few in chain([(viable[0], orders[0], fewest)] if fewest else [], attempts):
         inside = scope.in_domain(first, domain.domain)
         steering = Steering(cluster, classes, inside, few, EvictingChoice)
-        if found := (yield from _Attempt(plan, first, need, steering, budget).run(order)):
+        if found := (yield from Attempt(first, need, steering, budget).run(plan, order, need)):
             return found
         if budget.is_spent:
             return GIVEN_UP if budget.left <= -_OVERDRAFT else ""
     return ""
 
 
-class _Attempt:
+class Attempt:
     """First fit in one domain and one order, with evictions wherever no capacity is free."""
 
-    def __init__(
-        self, plan: PartialPlan, first: Pod, need: int, steering: Steering, budget: WorkBudget
-    ) -> None:
-        self._plan, self._first, self._need = plan, first, need
+    def __init__(self, first: Pod, need: int, steering: Steering, budget: WorkBudget) -> None:
+        self._first, self._compare = first, max(_CANDIDATES_IN_ALL // need, 1)
         self._steering, self._scope, self._budget = steering, steering.scope, budget
         self._seen: dict[Hashable, Seen] = defaultdict(dict)
         self._search: tuple[int, Scope, VictimSearch] | None = None  # with its step and scope
 
-    def run(self, classes: Sequence[EquivalenceClass]) -> Steps[Preemption | None]:
-        plan, cluster, scope = self._plan, self._plan.cluster, self._scope
-        starting = later_members.starting(cluster, self._first)
-        obstacle = yield from first_fit.fill(plan, classes, self._need, self._steering, self._place)
+    def run(
+        self, plan: PartialPlan, classes: Sequence[EquivalenceClass], count: int
+    ) -> Steps[Preemption | None]:
+        """Return places and victims for so many members: all that are needed, or a batch."""
+        cluster, scope, self._search = plan.cluster, self._scope, None
+        starting, place = later_members.starting(cluster, self._first), partial(self._place, plan)
+        obstacle = yield from first_fit.fill(plan, classes, count, self._steering, place)
         places = plan.places()
         if starting and not obstacle:
-            obstacle = yield from self._make_room(starting)
+            obstacle = yield from self._make_room(plan, starting)
         victims = plan.victims()
         plan.rewind()
         if obstacle:
@@ -123,18 +125,17 @@ class _Attempt:
             return found
         return None
 
-    def _make_room(self, gang: Gang) -> Steps[Unschedulable | None]:
+    def _make_room(self, plan: PartialPlan, gang: Gang) -> Steps[Unschedulable | None]:
         """Add the victims that stand in the way of the gang's later members."""
-        room = later_members.find(self._plan.cluster, gang, self._first, self._scope, evicting=True)
+        room = later_members.find(plan.cluster, gang, self._first, self._scope, evicting=True)
         if isinstance(room, Unschedulable):
             return room
         for stand_in, _ in room:
-            if why := (yield from self._place(stand_in, self._scope)):
+            if why := (yield from self._place(plan, stand_in, self._scope)):
                 return why
         return None
 
-    def _place(self, pod: Pod, scope: Scope) -> Steps[Unschedulable | None]:
-        plan = self._plan
+    def _place(self, plan: PartialPlan, pod: Pod, scope: Scope) -> Steps[Unschedulable | None]:
         if self._budget.left <= -_OVERDRAFT:
             return Unschedulable(UNSCHEDULABLE, GIVEN_UP)
         why = yield from placement.place_alone(plan, self._budget, pod, scope)
@@ -143,8 +144,7 @@ class _Attempt:
         if pod.shape.spreads and not self._budget.is_spent:  # Others may have opened a node.
             for seen in self._seen.values():
                 seen.clear()
-        compare = max(_CANDIDATES_IN_ALL // self._need, 1)
-        while not (best := (search := self._victim_search(scope)).best(pod, compare)):
+        while not (best := (search := self._victim_search(plan, scope)).best(pod, self._compare)):
             if not search.is_unfinished:
                 return why
             yield from plan.pause_if_due()
@@ -152,8 +152,7 @@ class _Attempt:
         plan.put(pod, best.node, scope, best.victims)
         return None
 
-    def _victim_search(self, scope: Scope) -> VictimSearch:
-        plan = self._plan
+    def _victim_search(self, plan: PartialPlan, scope: Scope) -> VictimSearch:
         if not (self._search and self._search[0] == plan.step and self._search[1] is scope):
             seen, chosen = self._seen[scope.domains], plan.victims()
             search = VictimSearch(plan.cluster, self._first, scope, seen, self._budget, chosen)

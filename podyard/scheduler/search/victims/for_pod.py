@@ -5,8 +5,8 @@ A long search goes on in calls of bounded work. The cluster is left as it was fo
 """
 
 import heapq
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from podyard.scheduler.filters import pod_affinity
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
 from podyard.scheduler.scores import avoided
 from podyard.scheduler.search import work
+from podyard.scheduler.search.copies import entangled
 from podyard.scheduler.search.progress import Seen, SeenNodes
 from podyard.scheduler.search.victims import terminating
 from podyard.scheduler.search.victims.budgets import DisruptionBudgets
@@ -33,6 +34,7 @@ _CANDIDATES_TO_COMPARE = 24
 _TO_SPARE_A_GANG = 8  # times as many, while every candidate so far evicts a gang whole
 _WORK_PER_CALL = 10_000
 _NODES_ONCE_SPENT = 2  # so that a search gets on even with no work left
+_NODES_KEPT = 32
 _MOST_SIFTED = 4  # rejections, since each takes a look at every pod
 _ROUNDING = 1e-9
 
@@ -60,6 +62,7 @@ class VictimSearch:
         self.disruption_budgets = DisruptionBudgets(cluster)
         self.disruption_budgets.charge(chosen)
         self.chosen = list(chosen)
+        self.orders: dict[Hashable, list[str]] = {}  # the likeliest nodes, by equivalence key
         self.is_unfinished = False  # the last call of `best` has to be repeated
 
     def best(
@@ -70,7 +73,7 @@ class VictimSearch:
         Of equal ones, the node that the pod was nominated for before wins. A pod that is `alone` is
         the whole plan, so its own effect on standing nominations can be judged at once.
         """
-        call = _Call(self, pod, alone)
+        call = _Call(self, pod, compare, alone)
         best = call.run(min(compare, _CANDIDATES_TO_COMPARE))
         self.is_unfinished = best is None and call.is_cut_short and not self.budget.is_spent
         return best
@@ -83,7 +86,7 @@ class VictimSearch:
 
 
 class _Call:
-    def __init__(self, search: VictimSearch, pod: Pod, alone: bool) -> None:
+    def __init__(self, search: VictimSearch, pod: Pod, compare: int, alone: bool) -> None:
         cluster, scope = search.cluster, search.scope
         self.is_cut_short = False
         self._search, self._cluster, self._pod, self._alone = search, cluster, pod, alone
@@ -95,11 +98,12 @@ class _Call:
         self._leaving = terminating.counted_by(cluster, [pod]).keys()
         key = FILTERS.equivalence_key(cluster, pod, scope)
         self._seen = seen = search.seen.setdefault(key, SeenNodes())
-        policy, nodes = self._victims.policy, cluster.table.nodes
+        policy = self._victims.policy
         self._possible, self._blockers = _sift(cluster, pod, scope, policy, self._leaving)
-        rows = _likeliest_first(cluster, pod, policy, self._possible)
-        self._unseen = (nodes[row].name for row in rows if nodes[row].name not in seen.nodes)
-        self._work.spend(2 * self._pass + len(self._leaving) + len(seen.nodes) // 50)
+        # Where each member takes the first candidate, one order of the nodes serves for many.
+        earlier = search.orders.get(key, ()) if compare == 1 and not entangled(pod) else ()
+        self._unseen = (name for name in self._in_order(key, earlier) if name not in seen.nodes)
+        self._work.spend(2 * self._pass + len(self._leaving))
 
     def run(self, compare: int) -> Candidate | None:
         while ordinary := self._explore(compare):
@@ -111,6 +115,15 @@ class _Call:
         if self.is_cut_short and not self._search.budget.is_spent:
             return None
         return self._first_sound(self._last_resorts())
+
+    def _in_order(self, key: Hashable, earlier: Iterable[str]) -> Iterator[str]:
+        yield from earlier
+        cluster, seen = self._cluster, self._seen.nodes
+        self._work.spend(len(seen) // 50)
+        rows = _likeliest_first(cluster, self._pod, self._victims.policy, self._possible)
+        names = (name for row in rows if (name := cluster.table.nodes[row].name) not in seen)
+        likeliest = self._search.orders[key] = list(islice(names, _NODES_KEPT))
+        yield from chain(likeliest, names)
 
     def _explore(self, compare: int) -> list[Candidate]:
         """Look at further nodes, and return the ordinary candidates among them, cheapest first."""
