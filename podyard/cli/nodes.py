@@ -11,6 +11,7 @@ from podyard import hostlist
 from podyard.calls import Caller
 from podyard.cli import options, spelling, tables
 from podyard.connection import Connection
+from podyard.model.resources import is_gpu
 
 Node = dict[str, Any]
 
@@ -40,7 +41,8 @@ def lines(found: Sequence[Node], each: bool = False) -> Iterator[str]:
     """Yield the table. The amounts of a line are the sums over its nodes."""
     alike: dict[object, list[Node]] = defaultdict(list)
     for node in found:
-        size = spelling.gpus(node["allocatable"]), round(spelling.cpus(node["allocatable"]))
+        gpus = frozenset(item for item in node["allocatable"].items() if is_gpu(item[0]))
+        size = gpus, round(spelling.cpus(node["allocatable"]))
         key = node["state"], size, node["reservedFor"], _maintenance(node)
         alike[node["name"] if each else key].append(node)
     rows = [(*_HEADINGS, "MAINTENANCE"), *map(_row, alike.values())]
