@@ -20,7 +20,7 @@ from benchmarks.engine import app, plain, zoned_nodes
 from podyard.collector import collect_seldom
 from podyard.settings.shares import Share
 from tests.builders import node, pod
-from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle
+from tests.pure.yard import BATCH, HOST, affinity, member_of, scheduler_with, selecting, settle
 
 TAINT = {"key": "ailing", "effect": "NoSchedule"}
 GANG, HOUR = 4, 3600
@@ -118,44 +118,72 @@ def drain(pods):
     return time.process_time() - began
 
 
+def place_at_once(pods):
+    """Return the seconds that the pods take to be placed on nodes that have room for them all."""
+    scheduler, began = scheduler_with(zoned_nodes(len(pods) // 5)), time.process_time()
+    for each in pods:
+        scheduler.observe(each)
+    settle(scheduler)
+    return time.process_time() - began
+
+
+def pile_up(pods):
+    """Return the seconds that the pods take to be tried as they come, on five nodes."""
+    scheduler, began = scheduler_with(zoned_nodes(5)), time.process_time()
+    for each in pods:
+        scheduler.observe(each)
+        settle(scheduler)
+    return time.process_time() - began
+
+
 def growth(pod_count):
     """Drain a backlog, and then one five times as long."""
     print(f"| Backlog | {pod_count} pods | {5 * pod_count} pods | Ratio |\n|---|---|---|---|")
-    for name, make in BACKLOGS.items():
-        short, long = (drain(list(map(make, range(n)))) for n in (pod_count, 5 * pod_count))
+    shapes = [(name, make, drain) for name, make in BACKLOGS.items()]
+    shapes.append(("the same, placed at once", apart_by_own_key, place_at_once))
+    shapes.append(("the same, piling up", apart_by_own_key, pile_up))
+    for name, make, run in shapes:
+        short, long = (run(list(map(make, range(n)))) for n in (pod_count, 5 * pod_count))
         print(f"| {name} | {short:.2f} s | {long:.2f} s | {long / short:.1f} |", flush=True)
 
 
 def fill(node_count, pod_count):
-    """Take in all the pods, place them and see them bound. Return the rate and the longest step."""
+    """Take in all the pods, place them and see them bound.
+
+    Return the rate, the longest time to take in a hundred pods, and the longest step after that.
+    """
     like = [plain(i) for i in range(10)]
     nodes = [node(f"node-{i}", "32", allocatable={"memory": "64Gi"}) for i in range(node_count)]
     scheduler, longest = scheduler_with(nodes), 0
-    began = time.process_time()
+    began, intake = time.process_time(), []
     for i in range(pod_count):
+        if i % 100 == 0:
+            intake.append(time.process_time())
         # Decoding is not timed, so this copies a pod, with its own parts as a decoded one has.
         each, names = like[i % len(like)], {"uid": f"{i:036}", "name": f"pod-{i}"}
         own = {"labels": app(i), "workload": replace(each.workload, **names), "version": i}
         scheduler.observe(replace(each, **names, **own))
     while True:
         step = time.process_time()
-        if (decision := scheduler.schedule_one()) is None:
+        if (decision := scheduler.schedule_one(BATCH)) is None:
             break
         for allocation in decision:
             scheduler.observe(replace(allocation.pod, node=allocation.node))
         longest = max(longest, time.process_time() - step)
     if len(scheduler.view.bound) != pod_count:
         raise RuntimeError("not every pod was placed")
-    return pod_count / (time.process_time() - began), longest
+    slowest = max(after - before for before, after in pairwise(intake))
+    return pod_count / (time.process_time() - began), slowest, longest
 
 
 def large(node_count, pod_count):
     usual = statistics.median(fill(5000, 5000)[0] for _ in range(3))
-    rate, longest = fill(node_count, pod_count)
+    rate, intake, longest = fill(node_count, pod_count)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(
         f"{node_count:,} nodes and {pod_count:,} pods: {rate:,.0f} pods/s, {rate / usual:.0%} of "
         f"the rate with 5,000 of each; {peak:.2f} GiB; the longest step took {1e3 * longest:.0f} ms"
+        f", and the slowest hundred pods {1e3 * intake:.0f} ms to take in"
     )
 
 

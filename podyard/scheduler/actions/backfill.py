@@ -236,8 +236,7 @@ class Backfill:
                     for node in cluster.nodes if each.exclusive else (*each.nodes, *each.leeway):
                         cluster.events.emit(CapacityFreed(node))
             for pod in filter(None, (each.exclusive for each in new.exclusive)):
-                for term in terms_of(pod.namespace, pod.shape).apart:
-                    cluster.index(AffinityTermIndex).note_keys(term)
+                cluster.index(AffinityTermIndex).note_keys(terms_of(pod.namespace, pod.shape))
         self._parked.follow_reservations()
 
 

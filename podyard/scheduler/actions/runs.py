@@ -45,7 +45,7 @@ class Runs:
 
     def attempt(self, first: Unit, most: int) -> Decision:
         """Place up to so many pods, from the first in the queue on, and take them out of it."""
-        if not self._is_quiet():
+        if not (self._may_join(first) and self._is_quiet()):
             return []
         placed: Decision = []
         try:
@@ -106,14 +106,17 @@ class Runs:
             or self._terms.preferred.selecting(pod)
         )
 
+    def _may_join(self, unit: Unit) -> bool:
+        """Return whether the unit's class can be part of a run, and has pods enough to gain."""
+        cluster = self._cluster
+        return self._queue.is_fresh_with_peers(unit.key) and not (
+            unit.gang or _needs_more(cluster, unit.pods[0]) or not cluster.nodes
+        )
+
     def _judge(self, unit: Unit) -> _Class | None:
         """Put a class through the filters. Return None if its pods need a step each."""
         cluster, pod = self._cluster, unit.pods[0]
-        if self._queue.was_parked(unit.key) or unit.key in cluster.allocations:
-            return None
-        if _needs_more(cluster, pod) or not cluster.nodes:
-            return None
-        if not (candidates := cluster.index(CandidateCache).of(pod)):
+        if not (self._may_join(unit) and (candidates := cluster.index(CandidateCache).of(pod))):
             return None
         filters = cluster.index(Applicable).of(pod)
         if filters.pre_filter(cluster, pod) or ranking.penalties(cluster, pod) != []:

@@ -18,13 +18,12 @@ _NO_LABELS: Hashable = frozenset()
 
 def equivalence_key(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """Return the pod's labels that its own constraints or an occupant's anti-affinity read."""
-    by_others = cluster.index(AffinityTermIndex).label_keys
-    by_itself = terms_of(pod.namespace, pod.shape).label_keys
+    by_others, shape = cluster.index(AffinityTermIndex).label_keys, pod.shape
+    reads_own = shape.spreads or shape.affinity.pod_affinity.required
+    by_itself = terms_of(pod.namespace, shape).label_keys if reads_own else ()
     if not (by_others or by_itself):
         return _NO_LABELS
-    return frozenset(
-        label for label in pod.labels.items() if label[0] in by_others or label[0] in by_itself
-    )
+    return frozenset([(k, v) for k, v in pod.labels.items() if k in by_others or k in by_itself])
 
 
 FILTER = Filter("equivalence", key=equivalence_key)

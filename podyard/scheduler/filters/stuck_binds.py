@@ -58,9 +58,9 @@ class StuckBinds:
         self.unfenced = {pod.uid: _Unfenced(pod, nodes) for pod, nodes in places}
         self._repelling = {}
         for pod, _ in places:
-            for term in terms_of(pod.namespace, pod.shape).apart:
+            if (terms := terms_of(pod.namespace, pod.shape)).apart:
                 self._repelling[pod.uid] = self.unfenced[pod.uid]
-                self._cluster.index(AffinityTermIndex).note_keys(term)
+                self._cluster.index(AffinityTermIndex).note_keys(terms)
         resources = {resource for pod, _ in places for resource, _ in pod.shape.requests}
         self._free = {name: table.free(name).clip(0).astype(np.float64) for name in resources}
         self._asked = {name: np.zeros(len(table)) for name in resources}

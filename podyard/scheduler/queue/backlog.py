@@ -24,6 +24,7 @@ from podyard.scheduler.queue.timers import Timers
 from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.state.cluster import Cluster, counts_alike
 from podyard.scheduler.state.devices.amounts import DeviceAmounts
+from podyard.scheduler.state.label_keys import LabelKeys
 from podyard.scheduler.state.owners import Owners
 from podyard.scheduler.state.profile import AvailabilityProfile
 from podyard.scheduler.state.topology.affinity_terms import AffinityTermIndex
@@ -74,6 +75,7 @@ class Backlog:
         )
         self._failures: Counter[str] = Counter()
         self._newly_backed_off: set[str] = set()
+        self._label_keys = LabelKeys(self.pending.values)
         self._terms = cluster.index(AffinityTermIndex)
 
     # Questions
@@ -126,11 +128,12 @@ class Backlog:
     def enqueue(self, uid: str) -> None:
         """Put a pending pod where it now belongs: in its class, in its gang's unit, or nowhere."""
         cluster = self.cluster
-        if self.gangs.touch(uid) and self.gangs.key_of(uid) != uid:
+        if self.gangs.of_pod and self.gangs.touch(uid) and self.gangs.key_of(uid) != uid:
             self.queue.remove(uid)
             return
-        nominated = cluster.nomination(uid) is not None
-        if (nominated or uid not in cluster.allocations) and uid not in self.backed_off:
+        allocation = cluster.allocations.get(uid)
+        nominated = allocation is not None and allocation.kind is AllocationKind.NOMINATION
+        if (nominated or not allocation) and uid not in self.backed_off:
             pod = self.pending[uid]
             alone = nominated or waits_alone(cluster, pod)
             equivalence_key = FILTERS.equivalence_key(cluster, pod), uid if alone else None
@@ -166,13 +169,6 @@ class Backlog:
         for uid, pod in self.pending.items():
             if not keys.isdisjoint(pod.labels):
                 self.enqueue(uid)
-
-    def _note_keys(self, pod: Pod) -> None:
-        """Note the labels that a waiting pod repels, so one regrouping serves a whole burst."""
-        for term in terms_of(pod.namespace, pod.shape).apart:
-            self._terms.note_keys(term)
-        if not self.pending:
-            self._terms.new_keys.clear()
 
     def requeue_all(self) -> None:
         """Have every parked class tried again."""
@@ -263,8 +259,10 @@ class Backlog:
             self._count_as_bound(pod)
         elif pod.needs_node and cluster.looks_after(pod):
             if pod.shape.affinity.pod_anti_affinity.required:
-                self._note_keys(pod)
+                # Noted as it comes, so that one regrouping serves a whole burst.
+                self._terms.note_keys(terms_of(pod.namespace, pod.shape), self._label_keys)
             self.pending[pod.uid] = pod
+            self._label_keys.add(pod)
             self.first_seen.setdefault(pod.uid, pod.version)
             self.enqueue(pod.uid)
         else:

@@ -113,9 +113,10 @@ class SchedulingQueue:
         """Return whether any parked class waits for an event."""
         return bool(self._listening)
 
-    def was_parked(self, key: str) -> bool:
-        """Return whether the unit's class has ever been parked."""
-        return self._class_of[key].why is not None
+    def is_fresh_with_peers(self, key: str) -> bool:
+        """Return whether the unit's class has other units, and has never been parked."""
+        class_ = self._class_of[key]
+        return len(class_.units) > 1 and not class_.why
 
     def why_parked(self, key: str) -> Unschedulable | None:
         """Return why the unit was last parked, or None if it has not been."""

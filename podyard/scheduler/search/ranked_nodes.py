@@ -1,5 +1,8 @@
 """One class's ranking of the nodes, which follows the placements of a run."""
 
+from functools import reduce
+from operator import or_
+
 import numpy as np
 
 from podyard.scheduler.search.candidates import Candidates
@@ -16,30 +19,35 @@ class RankedNodes:
         self._table, self._candidates, self._limits = table, candidates, limits
         self._seen = table.touches
         self._struck: list[int] = []  # the rows that were closed last time, and may have opened
-        self._scores = candidates.scores.copy() if limits else candidates.scores
-        for limit in limits:
-            if limit.is_lasting:
-                np.putmask(self._scores, limit.closed(), -np.inf)
+        self._scores = candidates.scores
+        if closed := [limit.closed() for limit in limits if limit.is_lasting]:
+            self._scores = np.where(reduce(or_, closed), -np.inf, self._scores)
+        elif limits:
+            self._scores = self._scores.copy()
 
     def best_row(self) -> int | None:
         """Return the row of the best node, or None if each is closed or has a penalty."""
         self._candidates.catch_up()
         scores = self._own_scores() if self._limits else self._candidates.scores
+        row = int(scores.argmax())
         for _ in range(_MOST_STRUCK):
-            row = int(scores.argmax())
-            for limit in self._limits:
-                if limit.closes(row):
-                    scores[row] = -np.inf
-                    if not limit.is_lasting:
-                        self._struck.append(row)
-                    break
-            else:
+            if not self._strike_if_closed(row):
                 break
+            row = int(scores.argmax())
         else:
-            for limit in self._limits:
-                scores = np.where(limit.closed(), -np.inf, scores)
+            closed = reduce(or_, [limit.closed() for limit in self._limits])
+            scores = np.where(closed, -np.inf, scores)
             row = int(scores.argmax())
         return row if scores[row] > -np.inf else None
+
+    def _strike_if_closed(self, row: int) -> bool:
+        for limit in self._limits:
+            if limit.closes(row):
+                self._scores[row] = -np.inf
+                if not limit.is_lasting:
+                    self._struck.append(row)
+                return True
+        return False
 
     def _own_scores(self) -> Scores:
         """Return the candidates' present scores, less some rows that are closed for good."""

@@ -26,6 +26,7 @@ T = TypeVar("T")
 V = TypeVar("V", bound=Hashable)
 
 _NOTHING: Mapping[str, int] = {}
+_FEW_VALUES = 32
 _MAX_CACHED = 512
 _MAX_TOUCHES = 8192
 _WORTH_PATCHING = 6  # with more rows to patch than this, one pass over all is quicker
@@ -40,20 +41,29 @@ class Grouping(Generic[V]):
         codes = [self.code_of.setdefault(value, len(self.code_of)) for value in values]
         self.codes = np.array(codes, dtype=np.intp)
 
-    def patched(self, rows: slice, values: list[V]) -> "Grouping[V] | None":
-        """Return the grouping with other values for these rows, or None if its codes would change.
+    @classmethod
+    def of(cls, code_of: dict[V, int], codes: Codes) -> "Grouping[V]":
+        """Return the grouping with these codes, which must go by first appearance."""
+        grouping = cls(())
+        grouping.code_of, grouping.codes = code_of, codes
+        return grouping
 
-        Codes go by first appearance, which an earlier row with the same value has settled.
-        """
+    def patched(self, rows: slice, values: list[V]) -> "Grouping[V] | None":
+        """Return the grouping with other values for these rows, or None if that is no quicker."""
         old = self.codes[rows].tolist()
         new = [self.code_of.get(value, len(self.code_of)) for value in values]
         if old == new:
             return self
-        if max(old + new) > self.codes[: rows.start].max(initial=-1):
+        codes = _spliced(self.codes, rows, new)
+        if max(old + new) <= codes[: rows.start].max(initial=-1):  # each value has appeared before
+            return Grouping.of(self.code_of, codes)
+        if len(self.code_of) > _FEW_VALUES:
             return None
-        grouping: Grouping[V] = Grouping(())
-        grouping.code_of, grouping.codes = self.code_of, _spliced(self.codes, rows, new)
-        return grouping
+        known = [*self.code_of, *values]
+        order = sorted(np.flatnonzero(np.bincount(codes)), key=lambda c: (codes == c).argmax())
+        renumbered = np.zeros(len(known), dtype=np.intp)
+        renumbered[order] = range(len(order))
+        return Grouping.of({known[code]: n for n, code in enumerate(order)}, renumbered[codes])
 
     def where(self, test: Callable[[V], bool]) -> Mask:
         """Return the nodes whose value passes the test."""
@@ -71,7 +81,7 @@ class NodeTable:
 
     def __init__(self, nodes: Iterable[Node], used: Mapping[str, Mapping[str, int]]) -> None:
         self.nodes = sorted(nodes, key=attrgetter("name"))  # so ties always fall the same way
-        self.row_of = _rows_by_name(self.nodes)
+        self.row_of = _rows_by_name([node.name for node in self.nodes])
         self._used = used
         self._allocatable: dict[str, Column] = {}
         self._free: dict[str, Column] = {}
@@ -91,8 +101,11 @@ class NodeTable:
         table, used = NodeTable((), self._used), self._used.get(name, _NOTHING)
         table.nodes = self.nodes.copy()
         table.nodes[old] = new
-        is_in_place = len(table) == len(self)
-        table.row_of = self.row_of if is_in_place else _rows_by_name(table.nodes)
+        table.row_of = self.row_of
+        if len(table) != len(self):
+            names = list(self.row_of)
+            names[old] = [name] * len(new)
+            table.row_of = _rows_by_name(names)
         for resource, column in self._allocatable.items():
             amounts = [_clamped(each.allocatable.get(resource, 0)) for each in new]
             table._allocatable[resource] = _spliced(column, old, amounts)
@@ -109,20 +122,19 @@ class NodeTable:
         if resource not in self._allocatable:
             _evict_oldest_if_full(self._allocatable)
             amounts = [node.allocatable.get(resource, 0) for node in self.nodes]
-            if max(amounts, default=0) > MOST:
-                amounts = [min(amount, MOST) for amount in amounts]
-            self._allocatable[resource] = np.array(amounts, dtype=np.int64)
+            self._allocatable[resource] = _column(amounts)
         return self._allocatable[resource]
 
     def free(self, resource: str) -> Column:
         """Return what occupants leave of the resource. It is negative on an overfull node."""
         if resource not in self._free:
             _evict_oldest_if_full(self._free)
-            column = self._free[resource] = self.allocatable(resource).copy()
-            for name in self._used.keys() & self.row_of.keys():
-                row = self.row_of[name]
-                whole = self.nodes[row].allocatable.get(resource, 0)
-                column[row] = _clamped(whole - self._used[name].get(resource, 0))
+            used = self._used
+            left = [
+                node.allocatable.get(resource, 0) - used.get(node.name, _NOTHING).get(resource, 0)
+                for node in self.nodes
+            ]
+            self._free[resource] = _column(left)
         return self._free[resource]
 
     def remote(self, resource: str) -> list[tuple[int, Codes]]:
@@ -174,7 +186,8 @@ class NodeTable:
 
     def names(self) -> Grouping[str | None]:
         """Return the nodes grouped by name."""
-        return self.grouped("name", lambda node: node.name)
+        row_of: dict[Any, int] = self.row_of
+        return self.fixed("names", lambda: Grouping.of(row_of, np.arange(len(self))))
 
     def fixed(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Cache what depends on the nodes alone. Begin the key with a name for its kind."""
@@ -240,13 +253,20 @@ class NodeTable:
         self.touches += 1
 
 
-def _rows_by_name(nodes: list[Node]) -> dict[str, int]:
-    return {node.name: row for row, node in enumerate(nodes)}
+def _rows_by_name(names: list[str]) -> dict[str, int]:
+    return dict(zip(names, range(len(names)), strict=True))
 
 
 def _spliced(column: NDArray[Any], rows: slice, values: list[int]) -> NDArray[Any]:
     middle = np.array(values, dtype=column.dtype)
     return np.concatenate([column[: rows.start], middle, column[rows.stop :]])
+
+
+def _column(amounts: list[int]) -> Column:
+    try:
+        return np.array(amounts, dtype=np.int64).clip(-MOST, MOST)
+    except OverflowError:
+        return np.array(list(map(_clamped, amounts)), dtype=np.int64)
 
 
 def _clamped(amount: int) -> int:

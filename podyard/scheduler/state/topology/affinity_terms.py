@@ -1,7 +1,7 @@
 """The affinity terms of the pods that are on nodes already, found by the pod that they select."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.topology.domain_counts import DomainCounts
 from podyard.scheduler.state.topology.selector_index import Anchor
-from podyard.scheduler.state.topology.terms import Term, terms_of
+from podyard.scheduler.state.topology.terms import Term, Terms, terms_of
 from podyard.scheduler.values.events import AntiAffinityLeft
 
 # A required affinity also draws the pods that it selects, with kube-scheduler's default weight.
@@ -34,9 +34,6 @@ class TermIndex:
             for term, holders in self._by_anchor.get(anchor, {}).items()
             if term.pods.matches(pod, self._store)
         ]
-
-    def __contains__(self, term: Term) -> bool:
-        return term in self._holders
 
     def add(self, term: Term, node: str, sign: int) -> None:
         """Count an occupant with this term that comes or goes."""
@@ -71,11 +68,14 @@ class AffinityTermIndex:
         self.new_keys: set[str] = set()  # those by which the pending pods are yet to be regrouped
         self._events = cluster.events
 
-    def note_keys(self, term: Term) -> None:
-        """Make the labels that an anti-affinity term reads a part of every equivalence key."""
-        for key in term.pods.labels.keys if term.pods.labels else ():
-            if key not in self.label_keys:
-                self.label_keys.add(key)
+    def note_keys(self, terms: Terms, in_use: Container[str] | None = None) -> None:
+        """Make the labels that a pod's anti-affinity reads a part of every equivalence key.
+
+        If the keys that pending pods have are given, no other leads to a regrouping.
+        """
+        for key in terms.repelling_keys - self.label_keys:
+            self.label_keys.add(key)
+            if in_use is None or key in in_use:
                 self.new_keys.add(key)
 
     def count_all(self, pods: Sequence[Pod], node: str) -> None:
@@ -88,12 +88,11 @@ class AffinityTermIndex:
         if not pod.shape.affinity.concerns_pods:
             return
         terms = terms_of(pod.namespace, pod.shape)
-        for term in set(terms.apart):  # once each, so that pods are what is counted
+        self.note_keys(terms)
+        for term in terms.apart:
+            self.apart.add(term, node, sign)
             if sign < 0:
                 self._events.emit(AntiAffinityLeft(term))
-            elif term not in self.apart:
-                self.note_keys(term)
-            self.apart.add(term, node, sign)
         for term in terms.near:
             self.preferred.add(replace(term, weight=_WEIGHT_OF_REQUIRED), node, sign)
         for term in terms.preferred:

@@ -13,6 +13,7 @@ from podyard.model.meta import Pairs, Value
 from podyard.model.namespace import Namespace
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.label_keys import LabelKeys
 from podyard.scheduler.state.object_store import ObjectStore
 from podyard.scheduler.state.topology.domain_counts import DomainCounts
 from podyard.scheduler.state.topology.terms import PodFilter
@@ -21,6 +22,7 @@ from podyard.scheduler.values.events import Event, KindChanged, PodMoved
 # A label that pods may have, or None for any pod.
 Anchor = tuple[str, str] | None
 
+_ANY_POD_MOVED = PodMoved(None)
 _MAX_SELECTIONS = 20_000  # above what one pod or gang uses, or each pass would evict its own
 _MAX_PER_ANCHOR = 512  # each is tested whenever a pod with that label comes or goes
 
@@ -56,6 +58,7 @@ class SelectorIndex:
         self._holders: dict[str, dict[str, dict[str, str]]] = {}  # key, value, UID: node
         self._counted: OrderedDict[Selection, Counted] = OrderedDict()
         self._listeners: dict[Anchor, dict[Selection, DomainCounts]] = defaultdict(dict)
+        self._label_keys = LabelKeys(lambda: (pod for pod, _ in self._pods_with(None)))
         cluster.store.follow(Namespace, self._namespace_changed)
 
     def of(self, selection: Selection) -> Counted:
@@ -82,7 +85,11 @@ class SelectorIndex:
 
     def count(self, pod: Pod, node: str, sign: int) -> None:
         """Count a pod that comes or goes in each selection that it matches."""
-        self._count_under(None, pod, node, sign)
+        if sign > 0:
+            self._label_keys.add(pod)
+        self._cluster.events.emit(_ANY_POD_MOVED)
+        if None in self._listeners:
+            self._count_under(None, pod, node, sign)
         for key, value in pod.labels.items():
             holders = self._holders.get(key)
             if holders is None:
@@ -93,10 +100,10 @@ class SelectorIndex:
                 del holders[value][pod.uid]
                 if not holders[value]:
                     del holders[value]
+            self._cluster.events.emit(PodMoved((key, value)))
             self._count_under((key, value), pod, node, sign)
 
     def _count_under(self, anchor: Anchor, pod: Pod, node: str, sign: int) -> None:
-        self._cluster.events.emit(PodMoved(anchor))
         if listeners := self._listeners.get(anchor):
             for selection, counts in listeners.items():
                 if selection.matches(pod, self._cluster.store):
@@ -117,7 +124,7 @@ class SelectorIndex:
     def _holders_of(self, key: str) -> dict[str, dict[str, str]]:
         if key not in self._holders:
             holders = self._holders[key] = {}
-            for pod, node in self._pods_with(None):
+            for pod, node in self._pods_with(None) if key in self._label_keys else ():
                 if key in pod.labels:
                     holders.setdefault(pod.labels[key], {})[pod.uid] = node
         return self._holders[key]

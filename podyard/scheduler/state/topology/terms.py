@@ -45,9 +45,10 @@ class Terms(Value, frozen=True):
     """A pod's required affinity (`near`), required anti-affinity (`apart`) and preferences."""
 
     near: tuple[Term, ...]
-    apart: tuple[Term, ...]
+    apart: tuple[Term, ...]  # each once, so that counts of a term are counts of pods
     preferred: tuple[Term, ...]
     label_keys: tuple[str, ...]  # those of its own labels that its required constraints read
+    repelling_keys: frozenset[str]  # those of other pods' labels that `apart` reads
 
 
 @lru_cache(maxsize=512)
@@ -69,10 +70,13 @@ def terms_of(namespace: str, shape: Shape) -> Terms:
     keys.update(key for spread in spreads for key in spread.match_label_keys)
     return Terms(
         near=tuple(map(resolve, near.required)),
-        apart=tuple(map(resolve, apart.required)),
+        apart=tuple(dict.fromkeys(map(resolve, apart.required))),
         preferred=(
             *(resolve(p.pod_affinity_term, p.weight) for p in near.preferred),
             *(resolve(p.pod_affinity_term, -p.weight) for p in apart.preferred),
         ),
         label_keys=tuple(sorted(keys)),
+        repelling_keys=frozenset(
+            key for t in apart.required if t.label_selector for key in t.label_selector.keys
+        ),
     )
