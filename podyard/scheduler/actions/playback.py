@@ -134,10 +134,10 @@ class Playback:
         yield
         state = _State.of(self._original, self._planner.plan)
         self._copy_settings(source)
-        yield from cluster.copy_occupants(source, _is_plain)
+        running = yield from cluster.copy_occupants(source, _is_plain)
         yield from _in_steps(cluster.store.put, state.objects)
         yield from _in_steps(cluster.set_node, state.nodes)
-        yield from self._set_pods(state)
+        yield from self._set_pods(state, running)
         cluster.index(PastUse).restore(state.past_use, cluster.now)
         for resource in resources:
             cluster.table.free(resource)  # or the first decision would build all the columns
@@ -159,12 +159,10 @@ class Playback:
         own.index(Moves).unreliable.update(source.index(Moves).unreliable)
         own.index(GangIndex).unreadable.update(source.index(GangIndex).unreadable)
 
-    def _set_pods(self, state: "_State") -> Steps[None]:
+    def _set_pods(self, state: "_State", running: list[Pod]) -> Steps[None]:
         """Set the pods that were not copied in bulk, as the watch would."""
         backlog, cluster = self._backlog, self._cluster
         over = [p for gang, *_ in state.gangs for p in gang.members.values() if p.finished]
-        yield
-        running = [pod for pod in state.bound if not _is_plain(pod)]
         yield
         starting = [self._as_started(each) for each in state.starting]
         backlog.first_seen.update((pod.uid, state.first_seen[pod.uid]) for pod in state.waiting)
@@ -270,7 +268,6 @@ class _State(NamedTuple):
     table: NodeTable
     nodes: list[Node]
     objects: list[Stored]
-    bound: list[Pod]
     starting: list[Allocation]
     waiting: list[Pod]
     first_seen: dict[str, int]
@@ -292,7 +289,6 @@ class _State(NamedTuple):
             table=cluster.table,
             nodes=list(cluster.nodes.values()),
             objects=list(cluster.store),
-            bound=list(cluster.bound.values()),
             starting=starting,
             waiting=[pod for uid, pod in backlog.pending.items() if uid not in left_out],
             first_seen=backlog.first_seen.copy(),

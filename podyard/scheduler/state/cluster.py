@@ -146,13 +146,16 @@ class Cluster:
             self._indexes[kind] = index
         return index
 
-    def copy_occupants(self, other: "Cluster", is_wanted: Callable[[Pod], bool]) -> Steps[None]:
+    def copy_occupants(
+        self, other: "Cluster", is_wanted: Callable[[Pod], bool]
+    ) -> Steps[list[Pod]]:
         """Fill this empty cluster with the wanted ones of the pods that another has bound now.
 
         An index that has a method `copy_from(index)` is copied at once. The others count the pods
-        in the steps that are returned, before the last of which nothing else may be done.
+        in the steps that are returned, before the last of which nothing else may be done. The
+        steps return the bound pods that were not wanted.
         """
-        self.bound.update(other.bound)
+        allocated = set(other.allocations)
         occupants = {node: pods.copy() for node, pods in other.occupants.items()}
         counting = []
         for kind, theirs in list(other._indexes.items()):
@@ -164,17 +167,20 @@ class Cluster:
         self.used.update((node, used.copy()) for node, used in other.used.items())
         self._table, self._counters = None, [c for c in self._counters if c not in counting]
 
-        def count_pods() -> Steps[None]:
+        def count_pods() -> Steps[list[Pod]]:
+            unwanted = []
             for node, pods in occupants.items():
-                for pod in list(pods.values()):
-                    if pod.uid in self.bound and is_wanted(pod):
+                for uid, pod in list(pods.items()):
+                    if uid not in allocated and is_wanted(pod):
+                        self.bound[uid] = pod
                         for count in counting:
                             count(pod, node, +1)
                     else:
-                        self.bound.pop(pod.uid, None)
                         self._count(pod, node, -1)
+                        unwanted += [] if uid in allocated else [pod]
                 yield
             self._counters += counting
+            return unwanted
 
         return count_pods()
 
