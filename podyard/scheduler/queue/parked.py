@@ -68,6 +68,7 @@ class ParkedClasses:
         self._clear()
 
     def _clear(self) -> None:
+        self._size: int = _FIRST_SIZE
         self.columns: dict[Hashable, Floats] = defaultdict(lambda: np.zeros(self._size))
         self.resources: dict[str, int] = {}  # the index of each in `requests`
         self.requests: Floats = np.zeros((0, _FIRST_SIZE))  # by resource and row
@@ -77,7 +78,6 @@ class ParkedClasses:
         self.sifter = Sifter(self._cluster, self._ordering, self.columns)
         self._classes: dict[int, ParkedClass] = {}  # by row
         self._unused: list[int] = list(range(_FIRST_SIZE))
-        self._size = _FIRST_SIZE
         self._capped: dict[str, set[int]] = defaultdict(set)  # tenants' codes, by a cap's account
         self._pool_codes = itertools.count()
 
