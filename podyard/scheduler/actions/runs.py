@@ -1,14 +1,15 @@
 """The action that places a run of lone pods in one step, just where one step each would put them.
 
-While no room is kept for anyone and no parked unit can be woken, a placement changes only capacity
-and the counts in topology domains. So each class is put through the filters once, and after that
-only those two are followed. The first pod that needs more ends the run, and has a step of its own.
+While no room is kept for anyone and no parked unit can be woken, a placement changes only capacity,
+use under caps, and the counts in topology domains. So each class is put through the filters once,
+and then only those are followed. The first pod that needs more ends the run, and has its own step.
 """
 
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from podyard.model.pod import Pod
+from podyard.scheduler.filters import caps
 from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.filters.registry import Applicable
 from podyard.scheduler.filters.stuck_binds import StuckBinds
@@ -32,6 +33,7 @@ class _Class(NamedTuple):
     key: Hashable
     filters: FilterChain
     nodes: RankedNodes
+    is_capped: bool
     piles_up: bool  # a pod only raises its node's score, so the next goes there too if it fits
 
 
@@ -61,7 +63,11 @@ class Runs:
         classes: dict[int, _Class] = {}  # by the identity of the key, which is slow to hash
         revision = cluster.limits_revision
         while unit and not unit.gang and self._is_simple(pod := unit.pods[0]):
-            known = classes.get(id(unit.equivalence_key)) or self._judge(unit)
+            known = classes.get(id(unit.equivalence_key))
+            if known is None:
+                known = self._judge(unit)
+            elif known.is_capped and caps.pre_filter(cluster, pod):
+                return
             if known is None or cluster.limits_revision != revision:
                 return
             classes[id(known.key)] = known
@@ -84,7 +90,8 @@ class Runs:
         """Return whether no room is kept for anyone, and no parked unit could get a turn."""
         backlog, cluster = self._backlog, self._cluster
         return not (
-            cluster.reservations.all
+            not cluster.nodes
+            or cluster.reservations.all
             or cluster.nominees.pods
             or cluster.planned_node_of
             or cluster.share_tree.headroom
@@ -108,10 +115,11 @@ class Runs:
 
     def _may_join(self, unit: Unit) -> bool:
         """Return whether the unit's class can be part of a run, and has pods enough to gain."""
-        cluster = self._cluster
-        return self._queue.is_fresh_with_peers(unit.key) and not (
-            unit.gang or _needs_more(cluster, unit.pods[0]) or not cluster.nodes
-        )
+        cluster, pod = self._cluster, unit.pods[0]
+        if unit.gang or not self._queue.is_fresh_with_peers(unit.key) or _needs_more(pod):
+            return False
+        # A pod that starts under a cap may requeue a parked class that is under it too.
+        return not (self._backlog.parked.by_key and cluster.share_tree.payer(pod).caps)
 
     def _judge(self, unit: Unit) -> _Class | None:
         """Put a class through the filters. Return None if its pods need a step each."""
@@ -124,13 +132,14 @@ class Runs:
         limits = filters.limits(cluster, pod)
         if limits is None:
             return None
-        piles_up = cluster.settings.scoring.strategy == "pack" and not entangled(pod)
+        is_capped = bool(cluster.share_tree.payer(pod).caps)
+        piles_up = cluster.settings.scoring.strategy == "pack" and not (is_capped or entangled(pod))
         nodes = RankedNodes(cluster.table, candidates, limits)
-        return _Class(unit.equivalence_key, filters, nodes, piles_up)
+        return _Class(unit.equivalence_key, filters, nodes, is_capped, piles_up)
 
 
-def _needs_more(cluster: Cluster, pod: Pod) -> bool:
-    """Return whether another pod could stop this one by more than capacity and limits."""
+def _needs_more(pod: Pod) -> bool:
+    """Return whether another pod could stop this one by more than capacity, caps and limits."""
     shape = pod.shape
     return bool(
         shape.host_ports
@@ -138,7 +147,6 @@ def _needs_more(cluster: Cluster, pod: Pod) -> bool:
         or shape.devices
         or shape.affinity.pod_affinity.required
         or not pod.workload.preemptible
-        or cluster.share_tree.payer(pod).caps
     )
 
 
