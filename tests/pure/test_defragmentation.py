@@ -24,6 +24,7 @@ from podyard.text import timestamp
 from tests import device_builders as dra
 from tests import storage_builders as storage
 from tests.builders import node, node_manifest, pod, pod_manifest, stored
+from tests.pure.asking import check_copies
 from tests.pure.test_devices import add, cluster_of
 from tests.pure.test_devices import run as bind
 from tests.pure.yard import HOST, affinity, member_of, scheduler_with, selecting, settle, spread
@@ -539,3 +540,10 @@ def test_estimates_with_moves_come_true(seed):
     timeline.play()
     assert any(run.reason for run in timeline.runs.values())
     assert expected == {p.uid: timeline.runs[p.uid].started - NOW for p in pods if not p.node}
+
+
+def test_a_check_counts_the_moves_that_will_be_made_for_the_work_in_line():
+    small = [limited(running(f"small{n}", f"n{n}"), 3600, started=NOW) for n in range(2)]
+    scheduler = settled(nodes(2), [*small, limited(pod("big", "4"), 600)])
+    assert starts(scheduler) == {"big": 120}
+    assert check_copies(scheduler._cluster, pod("next", "4")).start == NOW + 720

@@ -46,6 +46,7 @@ T = TypeVar("T")
 # The reach of a forecast: the starts that it gives, and the moments that it plays.
 _MOST_STARTS, _MOST_MOMENTS, _MOST_SLOTS = 1000, 5000, 200
 _MOST_IDLE, _PODS_AT_ONCE, _NODES_AT_ONCE = 8, 100, 25
+_FIRST = True, 2**31  # a precedence that no work has
 _ON_THE_WAY = AllocationKind.BIND, AllocationKind.EXTENDER_OFFER
 
 
@@ -69,6 +70,7 @@ class Playback:
         self._ends: list[tuple[float, str]] = []  # a heap of times and UIDs
         self._starts: dict[str, float] = {}
         self._slots: list[Reservation] = []
+        self._moved: list[Reservation] = []
         self.is_under_way = False  # whether the copy is filled, and is being played
         self.is_cut_short = False
 
@@ -76,7 +78,7 @@ class Playback:
         """Return the starts that have been found."""
         slots = self._slots
         reach = slots[_MOST_SLOTS].kept_from if len(slots) > _MOST_SLOTS else self._cluster.now
-        return Forecast(dict(self._starts), tuple(slots[:_MOST_SLOTS]), reach)
+        return Forecast(dict(self._starts), tuple(slots[:_MOST_SLOTS]), reach, (*self._moved,))
 
     def run(self) -> Steps[Forecast]:
         """Play until all have started, or no more can, or the forecast's reach ends."""
@@ -120,7 +122,7 @@ class Playback:
             yield
         is_whole = len(self._slots) <= _MOST_SLOTS and (now == math.inf or not backlog.pending)
         reach = self._slots[_MOST_SLOTS].kept_from if len(self._slots) > _MOST_SLOTS else now
-        return Forecast(self._starts, tuple(self._slots[:_MOST_SLOTS]), None if is_whole else reach)
+        return replace(self.so_far(), reach=None if is_whole else reach)
 
     def _fill(self) -> Steps[bool]:
         """Copy the state. Return False, with little work done, if time would change nothing."""
@@ -234,6 +236,9 @@ class Playback:
         pod = cluster.bound.get(uid)
         self._backlog.remove_pod(uid)
         if pod and places.awaits_replacement(uid):
+            if uid not in self._starts:
+                held = {pod.node: dict(pod.shape.requests)}
+                self._moved.append(Reservation(uid, frozenset([uid]), _FIRST, held, 0, cluster.now))
             pod = replace(stand_in_for(cluster, pod), uid=f"next/{uid}", name=pod.name)
             places.notice(pod)
             self._backlog.set_pod(pod)

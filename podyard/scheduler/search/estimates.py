@@ -1,5 +1,8 @@
 """When work that is not in the queue could start, if it joined the end of the line."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.reservations import honoured
 from podyard.scheduler.search.demand import Demand
@@ -10,16 +13,25 @@ from podyard.scheduler.state.reservations import Reservations
 from podyard.scheduler.values.steps import Steps
 
 
+@contextmanager
+def behind_the_line(cluster: Cluster) -> Iterator[None]:
+    """Have the work in line hold reservations meanwhile, and moved pods leave when they will."""
+    in_force = cluster.reservations
+    with cluster.begin() as tx:
+        tx.remove(*(each.key for each in cluster.forecast.moved))
+        cluster.reservations = _ahead(cluster)
+        try:
+            yield
+        finally:
+            cluster.reservations = in_force
+
+
 def start_of(cluster: Cluster, demand: Demand) -> Steps[float | None]:
     """Return the first start that delays none of the work ahead, or None unless limits tell."""
     pod, forecast, table = demand.pods[0], cluster.forecast, cluster.table
     if FILTERS.pre_filter(cluster, pod):
         return None
-    ahead = [each for each in forecast.slots if not any(map(cluster.entry, each.pods))]
-    known = {uid for each in ahead for uid in each.pods}
-    ahead += [each for each in cluster.reservations if known.isdisjoint(each.pods)]
-    ahead.sort(key=lambda each: each.precedence, reverse=True)
-    steps = earliest(cluster, demand, honoured(cluster, pod, Reservations(ahead)))
+    steps = earliest(cluster, demand, honoured(cluster, pod, _ahead(cluster)))
     while cluster.table is table:
         try:
             next(steps)
@@ -28,3 +40,11 @@ def start_of(cluster: Cluster, demand: Demand) -> Steps[float | None]:
             return float(end.value.at) if end.value and end.value.at < reach else None
         yield
     return None
+
+
+def _ahead(cluster: Cluster) -> Reservations:
+    slots = *cluster.forecast.moved, *cluster.forecast.slots
+    ahead = [each for each in slots if not any(map(cluster.entry, each.pods))]
+    known = {uid for each in ahead for uid in each.pods}
+    ahead += [each for each in cluster.reservations if known.isdisjoint(each.pods)]
+    return Reservations(sorted(ahead, key=lambda each: each.precedence, reverse=True))

@@ -61,3 +61,4 @@ class Forecast(Value, frozen=True):
     starts: dict[str, float] = {}  # noqa: RUF012 - by UID; msgspec copies an empty default
     slots: tuple[Reservation, ...] = ()  # where and when the first units would run, in order
     reach: float | None = None  # when `slots` stops being complete, if it does
+    moved: tuple[Reservation, ...] = ()  # what each pod that would be moved holds until then

@@ -194,9 +194,9 @@ def _start(
             demand = demand_of(cluster, unit)
     if demand is None:
         return None, ()
-    start = to_the_end(estimates.start_of(cluster, demand))
-    moves = prospect(cluster, unit)
+    with estimates.behind_the_line(cluster):
+        start, moves = to_the_end(estimates.start_of(cluster, demand)), prospect(cluster, unit)
     if moves is None or (start is not None and start <= moves.earliest):
         return start, ()
     is_all = unit.gang or first.copies == 1  # or the moves are only for the first copy
-    return moves.earliest if is_all and moves.is_certain else None, (first.says(moves.reason),)
+    return moves.earliest if is_all else None, (first.says(moves.reason),)

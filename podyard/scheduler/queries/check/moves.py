@@ -17,12 +17,11 @@ class Prospect(NamedTuple):
 
     reason: str
     earliest: float  # when the settings allow the moves
-    is_certain: bool  # no work in line could take the room, or the moves, before then
 
 
 def prospect(cluster: Cluster, unit: Unit) -> Prospect | None:
     """Return None unless moves would start the unit."""
-    moves, after = cluster.index(Moves), cluster.settings.defragmentation.after
+    moves, settings = cluster.index(Moves), cluster.settings.defragmentation
     if not moves.marked_on or why_barred(cluster, unit):
         return None
     if not (lacks_nodes(cluster, unit) and is_enough_free(cluster, unit)):
@@ -31,6 +30,8 @@ def prospect(cluster: Cluster, unit: Unit) -> Prospect | None:
     if not (found and found.moves):
         return None
     pods = counted(len(found.moves), "movable pod")
-    reason = f"podyard would move {pods} to make room, once it had waited for {spell(after)}"
-    earliest = max(cluster.now + after, moves.allowed_at(len(found.moves)))
-    return Prospect(reason, earliest, not (cluster.forecast.slots or cluster.reservations.all))
+    reason = (
+        f"podyard would move {pods} to make room, once it had waited for {spell(settings.after)}"
+    )
+    count = min(len(found.moves) + len(cluster.forecast.moved), settings.moves_per_hour)
+    return Prospect(reason, max(cluster.now + settings.after, moves.allowed_at(count)))
