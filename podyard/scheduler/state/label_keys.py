@@ -15,7 +15,7 @@ class LabelKeys:
         self._keys: set[str] = set()
         self._most = _SLACK
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self._keys
 
     def add(self, pod: Pod) -> None:
