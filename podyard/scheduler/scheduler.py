@@ -313,12 +313,12 @@ class Scheduler:
 
     def make_revocable(self, uid: str) -> Allocation:
         """Let a preemptor take the allocation without an eviction until it is pinned. Return it."""
-        return self._cluster.put(replace(self._cluster.allocations[uid], awaits_gang=True))
+        return self._cluster.set_awaits_gang(uid, True)
 
     def pin(self, uid: str) -> None:
         """Forbid ending the pod's allocation while a Binding for its present version may land."""
-        if (allocation := self._cluster.allocations[uid]).awaits_gang:
-            self._cluster.put(replace(allocation, awaits_gang=False))
+        if self._cluster.allocations[uid].awaits_gang:
+            self._cluster.set_awaits_gang(uid, False)
         self._pinned[uid] = self._backlog.pending[uid].version
 
     def _is_pinned(self, uid: str) -> bool:

@@ -297,6 +297,11 @@ class Cluster:
         self._change(allocation.pod.uid, allocation)
         return allocation
 
+    def set_awaits_gang(self, uid: str, awaits: bool) -> Allocation:
+        """Mark an allocation that is to be bound. No index or copy reads that, so none hears."""
+        self.allocations[uid] = replace(self.allocations[uid], awaits_gang=awaits)
+        return self.allocations[uid]
+
     def put_all(self, allocations: Sequence[Allocation]) -> None:
         """Do as `put` does for new allocations of equivalent pods on one node, with no grants.
 
