@@ -15,7 +15,7 @@ def test_an_explanation_is_shared_until_the_reason_changes_or_the_rest_is_over(m
     view = SimpleNamespace(bound=range(5000), pending=(), why_in_brief=lambda _: (reason, ""))
     view.explain_job = lambda _: f"{reason} at {clock.now:g}"
 
-    async def in_one_second(answer):
+    async def in_one_second(answer, *_):
         for _ in range(5):
             await asyncio.sleep(0)
         clock.now += 1
