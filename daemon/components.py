@@ -94,7 +94,7 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     known_nodes = KnownNodes(context)
     jobs = ReadModel(context)
     archive = Archive(context, jobs, monitor)
-    accountant = Accountant(context, jobs)
+    accountant = Accountant(context, jobs, binder)
     usage = UsagePages(context, accountant)
     features = [
         cycle,

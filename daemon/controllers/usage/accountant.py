@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from prometheus_client import Metric
 
 from podyard.broker.connection import RedisDown
+from podyard.daemon.binding.binder import Binder
 from podyard.daemon.controllers.jobs.read_model import ReadModel
 from podyard.daemon.controllers.jobs.tracked import TrackedJob
 from podyard.daemon.controllers.outcomes.replay import replay
@@ -38,6 +39,7 @@ from podyard.tasks import in_steps, in_thread, to_tick, until
 log = Log(__name__)
 
 _SAVE_SECONDS, _QUIET_SAVE_SECONDS = 5.0, 30.0
+_YIELD_SECONDS = 15.0  # for which a save gives way to binds that are backed up
 _TIDY_SECONDS = 300.0
 _BEHIND_SECONDS = 60.0  # for which our watch may lag the last leader's
 
@@ -51,9 +53,9 @@ class _Write(NamedTuple):
 class Accountant(Component):
     """Charges every pod from its bind to its end."""
 
-    def __init__(self, context: DaemonContext, jobs: ReadModel) -> None:
+    def __init__(self, context: DaemonContext, jobs: ReadModel, binder: Binder) -> None:
         self.calendar = Calendar(context.settings.usage.time_zone)
-        self._context, self._jobs = context, jobs
+        self._context, self._jobs, self._binder = context, jobs, binder
         self._recent, self._counters = RecentChanges(context), Counters()
         self._saving = asyncio.Lock()
         self._meter: Meter | None = None
@@ -75,6 +77,7 @@ class Accountant(Component):
     async def lead(self) -> None:
         """Save every few seconds while pods change, and less often while none does."""
         while True:
+            await self._binder.until_keeping_up(_YIELD_SECONDS)
             news = not self._meter or self._checkpoint.newest < self._context.pods.newest
             if news or time.time() - self._saved_at >= _QUIET_SAVE_SECONDS:
                 with suppress(RedisDown, NotYet):
