@@ -18,7 +18,7 @@ from benchmarks.contenders import Daemon, podyard
 from benchmarks.plan import Plan
 from benchmarks.processes import cpu_seconds, peak_resident
 from benchmarks.sheet import Sheet
-from benchmarks.waiting import Failed, until_calm
+from benchmarks.waiting import PATIENCE_SECONDS, Failed, until_calm
 
 _PEOPLE = 50
 _SETTLING_SECONDS = 4.0  # past the first call, which all make at once
@@ -91,15 +91,30 @@ async def measure(plan: Plan, sheet: Sheet) -> None:
     sheet.note(f"{plan.nodes:,} nodes have {jobs * campus.PODS_PER_JOB:,} pods in {jobs:,} Jobs.")
     async with campus.campus(plan.nodes) as cluster, podyard(cluster) as daemon:
         await daemon.until_ready()
-        await _settle(cluster, daemon)
+        ready = time.monotonic()
+        await _until_usage_is_counted(daemon)
         sheet.figure("longest step of the start", await daemon.longest_step(), "ms")
+        await _settle(cluster, daemon)
+        sheet.figure(
+            "from ready until the work of the start is done", time.monotonic() - ready, "s"
+        )
         await on(cluster, daemon, plan, sheet)
         sheet.figure("supervisor's peak", peak_resident(daemon.pids()["supervisor"]), "MB")
 
 
+async def _until_usage_is_counted(daemon: Daemon) -> None:
+    """A first leader has every running pod to charge, which is the longest of its chores."""
+    async with asyncio.timeout(PATIENCE_SECONDS * 5):
+        while True:
+            async with aiohttp.request("GET", f"http://127.0.0.1:{daemon.port}/v1/usage") as reply:
+                if reply.status == 200:
+                    return
+            await asyncio.sleep(1)
+
+
 async def _settle(_: Cluster, daemon: Daemon) -> None:
     """With so long a line it never rests: forecasts and the pods' conditions go on for minutes."""
-    await until_calm({"supervisor": daemon.pids()["supervisor"]}, seconds=3, cores=0.5)
+    await until_calm({"supervisor": daemon.pids()["supervisor"]}, seconds=3, cores=0.25)
 
 
 async def on(cluster: Cluster, daemon: Daemon, plan: Plan, sheet: Sheet) -> None:
