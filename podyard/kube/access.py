@@ -4,15 +4,10 @@ import asyncio
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import msgspec
-
 from podyard.errors import Unreachable
 from podyard.kube.api import Api
-from podyard.kube.errors import ApiError
 from podyard.kube.lanes import Lanes
-from podyard.text import without_secrets
 
-REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _AT_ONCE = 12  # the watches then take over their connections
 
 
@@ -47,13 +42,7 @@ async def cluster_id(api: Api) -> str:
 
 async def allowed(api: Api, need: Permission) -> bool:
     """Return whether the API server grants us a permission."""
-    review = {"spec": {"resourceAttributes": need.attributes}}
-    reply = await api.call("POST", REVIEWS, review, tries=3)
-    try:
-        return bool(msgspec.json.decode(reply)["status"]["allowed"])
-    except (ValueError, LookupError, TypeError):
-        server = without_secrets(api.credentials.server)
-        raise ApiError(0, f"{server} does not answer as a Kubernetes API server") from None
+    return await api.allowed(need.attributes, tries=3)
 
 
 async def missing(api: Api, needs: Iterable[Permission]) -> list[Permission]:

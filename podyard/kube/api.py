@@ -35,6 +35,7 @@ Query = Mapping[str, str | int]
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 _REVIEWS = "/apis/authentication.k8s.io/", "/apis/authorization.k8s.io/"  # they store nothing
 _PLUGIN_SECONDS = 30.0
@@ -62,6 +63,7 @@ class Api:
         self.calls: Counter[tuple[str, int]] = Counter()  # by method and status
         self.outage_logged = False  # by one watch, so that the others need not; until an answer
         self._read_only = read_only
+        self._was_served = False
         self._kubeconfig, self._context, self._known = kubeconfig, context, known
         self._rate = RateLimit(self.settings.qps, self.settings.burst)
         self._reloading: asyncio.Task[None] | None = None
@@ -161,7 +163,11 @@ class Api:
                 if status == 401:
                     self._reload_soon()
                 if status >= 300:
-                    raise error_from(status, reply.headers, await reply.read())
+                    refusal = error_from(status, reply.headers, await reply.read())
+                    if path != ACCESS_REVIEWS and await self._is_passing_denial(refusal):
+                        raise ApiError(503, f"the API server may still be starting: {refusal}")
+                    raise refusal
+                self._was_served = True
                 yield reply
         except (aiohttp.ClientError, OSError) as error:
             if isinstance(error, aiohttp.ClientSSLError):  # the CA may have been rotated
@@ -170,6 +176,29 @@ class Api:
             raise ApiError(0, f"cannot reach the API server at {server}: {cause}") from None
         finally:
             self.calls[method, status] += 1
+
+    async def allowed(self, attributes: Mapping[str, str], tries: int = 1) -> bool:
+        """Return whether the API server grants us the permission with these attributes."""
+        review = {"spec": {"resourceAttributes": attributes}}
+        reply = await self.call("POST", ACCESS_REVIEWS, review, tries=tries)
+        try:
+            return bool(msgspec.json.decode(reply)["status"]["allowed"])
+        except (ValueError, LookupError, TypeError):
+            server = without_secrets(self.credentials.server)
+            raise ApiError(0, f"{server} does not answer as a Kubernetes API server") from None
+
+    async def _is_passing_denial(self, error: ApiError) -> bool:
+        """Return whether a call was denied for a lack of permission that no review confirms.
+
+        An API server that has just started denies every call until it has read the roles. To
+        believe it would mean, for one, to go on without Jobs, and so to ignore their holds.
+        """
+        if not (self._was_served and (attributes := error.denied)):
+            return False
+        try:
+            return await self.allowed(attributes)
+        except ApiError as unanswered:
+            return unanswered.transient or unanswered.status == 403
 
     async def fresh_credentials(self) -> Credentials:
         """Return the credentials, reloading them if they are due.

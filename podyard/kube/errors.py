@@ -12,6 +12,10 @@ _MAX_RETRY_AFTER = 300.0
 _TOO_LARGE = "etcdserver: request is too large", "rpc error: code = ResourceExhausted desc = trying"
 # A patch that names a UID and no version meets a later object of that name as an invalid change.
 _OTHER_UID = re.compile(r'is invalid: \[?metadata\.uid: Invalid value: "[^"]*": field is immutable')
+_DENIAL = re.compile(
+    r'cannot (?P<verb>\w+) resource "(?P<resource>[^"/]+)/?(?P<subresource>[^"]*)" '
+    r'in API group "(?P<group>[^"]*)"(?: in the namespace "(?P<namespace>[^"]+)")?'
+)
 
 
 class ApiError(Unreachable):
@@ -37,6 +41,12 @@ class ApiError(Unreachable):
     def is_about_us(self) -> bool:
         """Return whether the server refused our credentials or our rate, whatever the call was."""
         return self.status in (401, 429)
+
+    @property
+    def denied(self) -> dict[str, str] | None:
+        """Return the permission that the authorizer found lacking, as a review would name it."""
+        found = _DENIAL.search(str(self)) if self.status == 403 else None
+        return found.groupdict("") if found else None
 
     @property
     def too_large(self) -> bool:

@@ -38,6 +38,7 @@ class Fault(NamedTuple):
     gate: threading.Event | None = None  # likewise, once this is set
     drop: bool = False  # cut the connection, and do not pass it on
     lose_reply: bool = False  # pass it on, and then cut the connection
+    message: str = "injected"  # with `status`
 
 
 class Proxy:
@@ -113,7 +114,8 @@ class Proxy:
         fault = self.choose(call) or Fault()
         if fault.status:
             headers = {"Retry-After": str(fault.retry_after)} if fault.retry_after else {}
-            return web.json_response({"message": "injected"}, status=fault.status, headers=headers)
+            body = {"message": fault.message}
+            return web.json_response(body, status=fault.status, headers=headers)
         with suppress(aiohttp.ClientError, OSError):
             body = await request.read()
             await asyncio.sleep(fault.delay)
