@@ -18,6 +18,7 @@ from podyard.token_file import read_token
 DEFAULT_SERVER = "http://127.0.0.1:9470"
 ACCEPTS = "Podyard-Accepts"  # on a 401: the kinds of Kubernetes credentials that would do
 
+_OTHER_SERVER = "; if it runs elsewhere, give the commands its address in PODYARD_SERVER"
 _PORTS = {"http": 80, "https": 443}
 
 File = str | PathLike[str]
@@ -103,7 +104,8 @@ class Connection:
         except (OSError, http.client.HTTPException) as error:
             cause = one_line(getattr(error, "strerror", None) or error)
             kind = Denied if isinstance(error, ssl.SSLCertVerificationError) else Unreachable
-            raise kind(f"cannot reach podyard at {self.server}: {cause}") from None
+            hint = _OTHER_SERVER if self.server == DEFAULT_SERVER else ""
+            raise kind(f"cannot reach podyard at {self.server}: {cause}{hint}") from None
         except (json.JSONDecodeError, UnicodeDecodeError):
             raise self.stranger() from None
 

@@ -11,12 +11,26 @@ from podyard.errors import PodyardError
 from podyard.text import one_line, suggest
 
 # Each module of these names holds the command of the same name.
-COMMANDS = (
-    *("run", "worker", "planner", "webhook", "sandbox", "demo", "simulate", "doctor"),
-    *("submit", "logs", "hold", "release", "nice", "cancel", "completion"),
-    *("jobs", "nodes", "shares", "history", "usage"),
-    *("check", "wait", "explain", "notices", "queues", "pause", "resume", "maintenance"),
-)
+_SECTIONS = {
+    "Run jobs": ("submit", "check", "wait", "logs", "explain", "hold", "release", "nice", "cancel"),
+    "See the cluster": ("jobs", "nodes", "shares", "history", "usage", "notices"),
+    "Operate it": ("doctor", "maintenance", "pause", "resume", "queues"),
+    "Serve it": ("run", "worker", "planner", "webhook"),
+    "Try podyard": ("demo", "sandbox", "simulate"),
+    "Set up your shell": ("completion",),
+}
+COMMANDS = tuple(name for names in _SECTIONS.values() for name in names)
+# What people type out of habit. By spelling alone, `squeue` would lead to `queues`.
+_KNOWN_ELSEWHERE_AS = {
+    "jobs": ("squeue", "qstat", "queue", "status", "list", "ls", "ps"),
+    "submit": ("sbatch", "srun", "qsub"),
+    "cancel": ("scancel", "qdel", "delete", "kill"),
+    "nodes": ("sinfo",),
+    "shares": ("sshare",),
+    "history": ("sacct",),
+    "usage": ("sreport",),
+    "explain": ("describe",),
+}
 
 
 class _Commands(click.Group):
@@ -27,10 +41,17 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             if ctx.resilient_parsing:  # a shell asks what may follow a mistyped command
                 return click.Command(cmd_name)
-            ctx.fail(f"there is no command {cmd_name}{suggest(cmd_name, COMMANDS)}")
+            meant = (ours for ours, theirs in _KNOWN_ELSEWHERE_AS.items() if cmd_name in theirs)
+            ctx.fail(f"there is no command {cmd_name}{suggest(next(meant, cmd_name), COMMANDS)}")
         module = importlib.import_module(f"podyard.cli.{cmd_name}")
         command: click.Command = getattr(module, cmd_name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            summaries = (self.get_command(ctx, name).get_short_help_str(200) for name in names)
+            with formatter.section(title):
+                formatter.write_dl(list(zip(names, summaries, strict=True)))
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         # Click's own would import every command for its summary, which takes a second.

@@ -19,7 +19,7 @@ from podyard.cli.cluster import CallersCluster
 from podyard.cli.job_names import JobName
 from podyard.cli.submit_script import read_script
 from podyard.connection import Connection
-from podyard.errors import BadInput, PodyardError
+from podyard.errors import BadInput, PodyardError, Unreachable
 from podyard.model.names import check_namespace
 from podyard.model.submission import Manifest, Submission, job_of, service_of
 from podyard.text import one_line
@@ -135,8 +135,11 @@ def _new_name(program: str) -> str:
 def _check(connection: Connection, work: Submission) -> None:
     """Raise NeverFits if the daemon says so. It is sent none of the work's text."""
     job = job_of(replace(work, words=(), script=None, env={}, hold=False))
-    with connection.open("GET", "/healthz"):  # a daemon that is not there fails at once
-        pass
+    try:
+        with connection.open("GET", "/healthz"):  # a daemon that is not there fails at once
+            pass
+    except Unreachable as error:
+        raise Unreachable(f"not submitted: {error}; --no-check submits without it") from None
     answer = Caller(connection, _PATIENCE_SECONDS).check({"pod": job})
     for warning in answer["warnings"]:
         click.echo(f"warning: {one_line(warning)}", err=True)

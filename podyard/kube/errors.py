@@ -71,6 +71,8 @@ def error_from(status: int, headers: Mapping[str, str], body: bytes) -> ApiError
         message = body[:200].decode(errors="replace")
     if status == 401:
         message = "the API server did not accept our credentials"
+    if message.startswith("no preferred addresses found"):
+        message = "its node has no address at which a kubelet answers, as with a simulated node"
     if status == 422 and _OTHER_UID.search(message):
         status = 409
     wait = headers.get("Retry-After", "")
