@@ -24,6 +24,7 @@ from podyard.daemon.binding.extender_call import ExtenderCallStage
 from podyard.daemon.binding.extender_waker import ExtenderWaker
 from podyard.daemon.binding.gang_permit import GangPermitStage
 from podyard.daemon.binding.grants import GrantsStage
+from podyard.daemon.binding.preempt_queue import PreemptQueue
 from podyard.daemon.binding.requeues import UnfinishedEvictions
 from podyard.daemon.binding.stale_nominations import StaleNominations
 from podyard.daemon.binding.stuck_record import StuckRecordStage
@@ -76,7 +77,8 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     cycle = BindingCycle(context)
     binder = Binder(cycle)
     keeper = EvictionKeeper(context)
-    victims = VictimsStage(cycle, keeper)
+    preempt_queue = PreemptQueue(cycle)
+    victims = VictimsStage(cycle, keeper, preempt_queue)
     grants = GrantsStage(cycle)
     takeover = Takeover(context, cycle.throttle)
     devices = DevicesStage(cycle, takeover)
@@ -141,7 +143,7 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     entrance = Entrance(context.broker)
     features += [entrance, *console(context, features)]
     if not dry_run:
-        features += [StaleNominations(context, victims), UnfinishedEvictions(context)]
+        features += [StaleNominations(context, preempt_queue), UnfinishedEvictions(context)]
         features.append(OutOfTime(context))
     if context.settings.extender.enabled:
         waker = ExtenderWaker(context)

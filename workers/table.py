@@ -10,6 +10,7 @@ from podyard.workers.tasks.delegate.step import DELEGATE
 from podyard.workers.tasks.delegate.withdrawal import RELEASE
 from podyard.workers.tasks.devices import WRITE_CLAIMS
 from podyard.workers.tasks.dry_run_bind import DRY_RUN_BIND
+from podyard.workers.tasks.nominate import NOMINATE
 from podyard.workers.tasks.plan import ASK_PLANNERS, OPEN_TRIGGER, STORE_PLAN
 from podyard.workers.tasks.preempt import PREEMPT
 from podyard.workers.tasks.report import REPORT
@@ -26,6 +27,7 @@ _ALL: tuple[Task[Any, Any], ...] = (
     CHECK,
     STAGE,
     PREEMPT,
+    NOMINATE,
     REQUEST_VOLUMES,
     WRITE_CLAIMS,
     DELEGATE,

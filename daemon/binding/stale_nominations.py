@@ -4,15 +4,12 @@ Other schedulers and autoscalers keep capacity for a pod for as long as its stat
 """
 
 import asyncio
-from contextlib import suppress
+from collections import defaultdict
 
-from podyard.daemon.binding.victims import VictimsStage
+from podyard.daemon.binding.preempt_queue import PreemptQueue
 from podyard.daemon.core.context import Component, DaemonContext
-from podyard.daemon.core.dispatch import TaskFailed, Work, ref
-from podyard.kube.pods import Target
 from podyard.model.pod import Pod
 from podyard.tasks import to_tick
-from podyard.workers.tasks.preempt import PREEMPT, PreemptionRequest
 
 _REVIEW_SECONDS = 1.0
 
@@ -20,8 +17,8 @@ _REVIEW_SECONDS = 1.0
 class StaleNominations(Component):
     """Follows our pods whose status names a node, whichever leader wrote it."""
 
-    def __init__(self, context: DaemonContext, victims: VictimsStage) -> None:
-        self._context, self._view, self._victims = context, context.scheduler.view, victims
+    def __init__(self, context: DaemonContext, queue: PreemptQueue) -> None:
+        self._context, self._view, self._queue = context, context.scheduler.view, queue
         self._namespace_of: dict[str, str] = {}  # by UID
         context.pods.subscribe(self._pod_changed, self._pod_changed)
 
@@ -30,7 +27,7 @@ class StaleNominations(Component):
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
             if self._context.may_act:
-                await asyncio.gather(*(self._clear(*each) for each in self._namespace_of.items()))
+                await self._clear()
 
     def _pod_changed(self, pod: Pod) -> None:
         view = self._view
@@ -39,10 +36,15 @@ class StaleNominations(Component):
         else:
             self._namespace_of.pop(pod.uid, None)
 
-    async def _clear(self, uid: str, namespace: str) -> None:
-        async with self._victims.slot(namespace):
-            pod = self._view.pending.get(uid)
-            if pod and uid not in self._view.allocations and self._view.why_waiting(uid):
-                with suppress(TaskFailed):
-                    work = Work(PreemptionRequest(Target.of(pod), ""), [ref(pod)])
-                    await self._context.dispatcher.do(PREEMPT, work)
+    async def _clear(self) -> None:
+        by_namespace = defaultdict(list)
+        for uid, namespace in self._namespace_of.items():
+            if self._wanted(uid) is not None:
+                by_namespace[namespace].append(uid)
+        await asyncio.gather(
+            *(self._queue.nominate(*each, self._wanted) for each in by_namespace.items())
+        )
+
+    def _wanted(self, uid: str) -> str | None:
+        """Return the empty name that clears a nomination, or None if the pod is to keep its own."""
+        return "" if uid not in self._view.allocations and self._view.why_waiting(uid) else None

@@ -6,10 +6,8 @@ scheduler ends it, which it does with a new allocation once the victims have gon
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from weakref import WeakValueDictionary
 
 from prometheus_client import Counter
 
@@ -19,6 +17,7 @@ from podyard.daemon.binding.dry_run_binds import dry_run_bindings, dry_run_failu
 from podyard.daemon.binding.eviction_keeper import EvictionKeeper
 from podyard.daemon.binding.grants import write_for
 from podyard.daemon.binding.pre_bind_hooks import ask_hooks
+from podyard.daemon.binding.preempt_queue import NotNow, PreemptQueue
 from podyard.daemon.binding.requeues import IN_LINE, requeues_for
 from podyard.daemon.core import permissions
 from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
@@ -38,8 +37,6 @@ from podyard.workers.tasks.preempt import PREEMPT, PreemptionRequest, Preemption
 
 log = Log(__name__)
 
-_TASKS_AT_ONCE = 8  # the rest wait here, where they can still be called off
-_TASKS_PER_NAMESPACE = 2  # so that one whose calls hang leaves slots for the rest
 _STALLED_PER_NAMESPACE = 2  # nominations that keep their capacity while their dry runs hang
 _DRY_RUN_VALID = 2.0  # after this long, the worker repeats the dry run before it evicts
 _REVIEW_SECONDS = 0.25
@@ -55,18 +52,13 @@ RECLAIMED = Counter("podyard_reclaimed_pods", "Pods deleted to give a share its 
 MOVED = Counter("podyard_moved_pods", "Pods deleted to be made again on another node.")
 
 
-class _NotNow(Exception):
-    """The task must not be sent at the moment."""
-
-
 class VictimsStage(Stage):
     """Writes each nomination on its pod, and evicts its victims."""
 
-    def __init__(self, cycle: BindingCycle, keeper: EvictionKeeper) -> None:
+    def __init__(self, cycle: BindingCycle, keeper: EvictionKeeper, queue: PreemptQueue) -> None:
         super().__init__(cycle)
-        self._keeper = keeper
-        self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
-        self._namespace_slots = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._keeper, self._queue = keeper, queue
+        self._without_victims: dict[str, dict[str, Attempt]] = {}  # by namespace, and then by UID
         self._in_dry_run: dict[str, list[Attempt]] = {}  # by namespace, the oldest first
         self._dry_run_begun = asyncio.Event()
         self._permission_in_doubt = asyncio.Event()
@@ -82,8 +74,18 @@ class VictimsStage(Stage):
         return allocation.kind is AllocationKind.NOMINATION
 
     def start(self, attempt: Attempt) -> None:
-        """Begin the preemption."""
-        self._cycle.tasks.start(self._preempt(attempt))
+        """Begin the preemption, or gather a nomination that has no victims into a batch."""
+        if attempt.allocation.victims:
+            self._cycle.tasks.start(self._preempt(attempt))
+            return
+        namespace = attempt.pod.namespace
+        if namespace not in self._without_victims:
+            self._cycle.tasks.start(self._nominate_together(namespace))
+        self._without_victims.setdefault(namespace, {})[attempt.pod.uid] = attempt
+
+    def step_down(self) -> None:
+        """Drop the nominations that have not been sent."""
+        self._without_victims.clear()
 
     async def run(self) -> None:
         """Keep preemption off for as long as podyard may not delete pods."""
@@ -109,12 +111,18 @@ class VictimsStage(Stage):
                         self._call_off(attempt, {attempt.pod.uid: Failure(_STALLED)})
                         self._scheduler.spare(attempt.allocation.victims)
 
-    @asynccontextmanager
-    async def slot(self, namespace: str) -> AsyncIterator[None]:
-        """Wait for the namespace's turn to have a task on the `preempt` queue."""
-        own = self._namespace_slots.setdefault(namespace, asyncio.Semaphore(_TASKS_PER_NAMESPACE))
-        async with own, self._slots:
-            yield
+    async def _nominate_together(self, namespace: str) -> None:
+        """Write the nominations that have no victims, such as all but one of a gang's."""
+        attempts = self._without_victims.pop(namespace)
+
+        def node_of(uid: str) -> str | None:
+            return attempts[uid].node if attempts[uid].stage else None
+
+        with self._cycle.guarding(attempts.values()):
+            written = await self._queue.nominate(namespace, list(attempts), node_of)
+            for uid, attempt in attempts.items():
+                if attempt.stage and uid not in written:  # on its own it is retried, or told why
+                    self._cycle.tasks.start(self._preempt(attempt))
 
     async def _preempt(self, attempt: Attempt) -> None:
         victims = attempt.allocation.victims
@@ -125,7 +133,7 @@ class VictimsStage(Stage):
             if victims and attempt.stage and self._hooks_approve(attempt):
                 await self._dry_run(attempt)
             tried_at = time.monotonic()
-            async with self.slot(attempt.pod.namespace):
+            async with self._queue.slot(attempt.pod.namespace):
                 result = await self._evict(attempt, evicted, tried_at)
             missed = [victim.uid for victim in victims if victim.uid not in evicted]
             if result.error:
@@ -180,7 +188,7 @@ class VictimsStage(Stage):
     async def _send(self, attempt: Attempt, tried_at: float) -> PreemptionResult:
         def work(_: Loss | None = None) -> Work[PreemptionRequest]:
             if not (attempt.stage and self._context.may_act):
-                raise _NotNow
+                raise NotNow
             pod = self._view.pending[attempt.pod.uid]
             left = self._still_to_evict(victim.uid for victim in attempt.allocation.victims)
             stale = time.monotonic() - tried_at > _DRY_RUN_VALID
@@ -198,7 +206,7 @@ class VictimsStage(Stage):
             return await self._context.dispatcher.do(PREEMPT, work(), work)
         except TaskFailed as error:
             return PreemptionResult(error=str(error))
-        except _NotNow:
+        except NotNow:
             return PreemptionResult(outdated=True)
 
     def _requeues(self, pod: Pod, victims: list[Pod]) -> tuple[eviction.Requeue, ...]:

@@ -34,10 +34,10 @@ class Requeue(Value, frozen=True):
     record: RequeueRecord
 
 
-async def nominate(api: Api, pod: Target, node: str) -> None:
+async def nominate(api: Api, pod: Target, node: str, tries: int = 3) -> None:
     """Name the node in the pod's status, at this version only. An empty name clears it."""
     patch = {"metadata": pod.precondition, "status": {"nominatedNodeName": node}}
-    await api.call("PATCH", f"{pod.path}/status", patch, content_type=MERGE_PATCH, tries=3)
+    await api.call("PATCH", f"{pod.path}/status", patch, content_type=MERGE_PATCH, tries=tries)
 
 
 async def track_again(api: Api, pod: Target) -> None:

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from podyard.scheduler.actions import batches, long_turn, recovery
+from podyard.scheduler.queue.gangs import GangQueue
 from podyard.scheduler.search import nominations
 from podyard.scheduler.search.gangs import first_fit, placeholders
 from podyard.scheduler.values.allocation import AllocationKind
@@ -170,3 +171,22 @@ def test_an_error_in_a_later_batch_costs_only_the_gang(monkeypatch):
     monkeypatch.setattr(first_fit, "fill", None)
     assert list(settle(scheduler)) == ["other"]
     assert (len(blamed), list(scheduler.view.allocations)) == (6, ["other"])
+
+
+def test_the_status_that_podyard_writes_on_members_does_not_remake_their_unit(monkeypatch):
+    members = [pod(f"m{n}", priority=1, metadata=member_of("g", 6)) for n in range(6)]
+    scheduler = cluster_of([*low(), *members])
+    nominated = {each.pod.uid: each.node for each in decisions(scheduler)[0]}
+    remade, make = [], GangQueue._unit
+    monkeypatch.setattr(GangQueue, "_unit", lambda *given: remade.append(1) or make(*given))
+
+    for each in members:
+        later = replace(each, version=each.version + 1, nominated_node=nominated[each.uid])
+        scheduler.observe(later)
+        assert decisions(scheduler) == []
+        assert scheduler.view.pending[each.uid].version == later.version
+    assert remade == []
+
+    scheduler.observe(replace(later, version=later.version + 1, gates=("wait",)))
+    decisions(scheduler)
+    assert remade

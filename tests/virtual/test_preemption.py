@@ -148,3 +148,17 @@ def test_a_gang_that_only_waits_for_a_volume_gives_way_and_is_not_deleted(kube, 
     assert kube.wait_bound("urgent") == "node"
     for name in ("disk-0", "disk-1"):
         wait_told(kube, name, "Its gang needs 2")
+
+
+def test_a_large_gangs_nominations_are_written_and_cleared_in_batches(kube, podyard):
+    size = 100
+    kube.create_many([HIGH, node_manifest(cpu=str(size))])
+    kube.create(pod_manifest("low", str(size), nodeName="node"))
+    members = kube.create_many(gang("big", size, priorityClassName="high"))
+    names = [each["metadata"]["name"] for each in members]
+    daemon = podyard.run()
+
+    wait_for(lambda: terminating(kube) and all(nomination(kube, n) for n in names), "nominations")
+    kube.patch(node_manifest(), {"spec": {"unschedulable": True}})
+    wait_for(lambda: not any(nomination(kube, n) for n in names), "their withdrawal")
+    assert daemon.metric("podyard_jobs_total", queue="preempt", result="done") < 10

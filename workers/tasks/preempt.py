@@ -20,7 +20,7 @@ class PreemptionRequest(Value, frozen=True):
     """A nomination to write, and the pods to evict for it."""
 
     pod: Target
-    node: str  # empty to end a nomination
+    node: str
     victims: tuple[Target, ...] = ()
     bindings: tuple[Binding, ...] = ()  # that the victims make way for: the pod's, or its gang's
     volume_writes: tuple[storage.Request, ...] = ()  # that those pods will need first

@@ -96,7 +96,7 @@ class Backfill:
         """
         queue, keys = self._backlog.queue, []
         for unit in queue.firsts():
-            said = unit.pods[0].scheduled
+            said = self._backlog.pending.get(unit.pods[0].uid, unit.pods[0]).scheduled
             if said and RESERVED in said.message and queue.is_active(unit.equivalence_key):
                 queue.park(unit, Unschedulable(said.reason, said.message))
                 keys.append(unit.equivalence_key)

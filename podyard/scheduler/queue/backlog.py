@@ -253,6 +253,10 @@ class Backlog:
         cluster, known = self.cluster, None if pod.node else self.pending.get(pod.uid)
         if not known or replace(known, version=pod.version, scheduled=pod.scheduled) != pod:
             self.pod_changes += 1
+        if pod.gang and known and self._is_our_own_write(known, pod):
+            self.pending[pod.uid] = pod
+            self.gangs.refresh_member(pod)
+            return
         if pod.gang or pod.uid in self.gangs.of_pod:
             self.gangs.set_member(pod.uid, pod)
         if pod.occupies_node:
@@ -269,6 +273,18 @@ class Backlog:
             self._drop(pod.uid)
         if pod.nominated_node or cluster.nominees.pods:
             self._follow_nominee(pod)
+
+    def _is_our_own_write(self, known: Pod, pod: Pod) -> bool:
+        """Return whether a gang's waiting member is new only in the status that podyard writes.
+
+        Its unit need not be made again then, which would take a pass over all members for each.
+        """
+        if pod.version == known.version or self.gangs.key_of(pod.uid) == pod.uid:
+            return False
+        status = {name: getattr(pod, name) for name in ("version", "scheduled", "nominated_node")}
+        return pod.scheduler == self.cluster.settings.scheduler_name and (
+            replace(known, **status) == pod
+        )
 
     def remove_pod(self, uid: str) -> None:
         """Forget a pod that has been deleted."""

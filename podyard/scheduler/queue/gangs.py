@@ -166,6 +166,11 @@ class GangQueue:
             gang.update(gang.members.get(uid), pod)
             self.of_pod[uid] = self.stale[gang.key] = gang
 
+    def refresh_member(self, pod: Pod) -> None:
+        """Take in a later state of a member that leaves its gang's unit as it is."""
+        gang = self.of_pod[pod.uid]
+        gang.update(gang.members[pod.uid], pod)
+
     def set_unreadable(self, dialect: str, why: str | None) -> bool:
         """Record why a dialect's PodGroups cannot be read. Return whether that is a change."""
         index = self._cluster.index(GangIndex)

@@ -12,7 +12,7 @@ class Unit(Value, frozen=True):
     """Pods that are placed together or not at all, the best ranked first."""
 
     key: str  # the pod's UID, or the gang's key
-    pods: tuple[Pod, ...]
+    pods: tuple[Pod, ...]  # those of a gang may lack the status that podyard has written since
     # Units with equal keys fit the same nodes, so one rejection answers for them all.
     equivalence_key: Hashable
     # The version at which we first saw it. Creation times are whole seconds; this breaks ties.
