@@ -78,7 +78,8 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     binder = Binder(cycle)
     keeper = EvictionKeeper(context)
     preempt_queue = PreemptQueue(cycle)
-    victims = VictimsStage(cycle, keeper, preempt_queue)
+    unfinished = UnfinishedEvictions(context)
+    victims = VictimsStage(cycle, keeper, preempt_queue, unfinished)
     grants = GrantsStage(cycle)
     takeover = Takeover(context, cycle.throttle)
     devices = DevicesStage(cycle, takeover)
@@ -143,7 +144,7 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
     entrance = Entrance(context.broker)
     features += [entrance, *console(context, features)]
     if not dry_run:
-        features += [StaleNominations(context, preempt_queue), UnfinishedEvictions(context)]
+        features += [StaleNominations(context, preempt_queue), unfinished]
         features.append(OutOfTime(context))
     if context.settings.extender.enabled:
         waker = ExtenderWaker(context)

@@ -132,8 +132,7 @@ class _Supervisor:
 
     async def _lead_when_elected(self) -> None:
         context = self._context
-        for informer in context.informers.values():
-            await informer.synced.wait()
+        await context.until_synced()
         while not context.stopping:
             await context.leadership.acquire()
             log.info("leading", clean_handover=context.leadership.handover.clean)

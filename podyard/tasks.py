@@ -5,8 +5,9 @@ import concurrent.futures
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from podyard.logs import Log
 
@@ -106,3 +107,20 @@ class Tasks:
                 task.result()
             except Exception:
                 log.exception("a background task failed")
+
+
+class FairSlots:
+    """A limit on concurrent work, of which no namespace may take more than a part."""
+
+    def __init__(self, in_all: int, per_namespace: int) -> None:
+        self._all, self._per_namespace = asyncio.Semaphore(in_all), per_namespace
+        self._own = WeakValueDictionary[str, asyncio.Semaphore]()
+
+    @asynccontextmanager
+    async def one(self, namespace: str) -> AsyncIterator[None]:
+        """Wait for the namespace's turn."""
+        async with (
+            self._own.setdefault(namespace, asyncio.Semaphore(self._per_namespace)),
+            self._all,
+        ):
+            yield

@@ -1,13 +1,11 @@
 """Sharing the `preempt` queue among namespaces, and writing nominations through it in batches."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Sequence
 
 from podyard.daemon.binding.cycle import BindingCycle
 from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
 from podyard.kube.pods import Target
+from podyard.tasks import FairSlots
 from podyard.workers.tasks.nominate import NOMINATE, Nomination
 
 _TASKS_AT_ONCE = 8  # the rest wait here, where they can still be called off
@@ -23,15 +21,7 @@ class PreemptQueue:
 
     def __init__(self, cycle: BindingCycle) -> None:
         self._context, self._size = cycle.context, cycle.batch_size
-        self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
-        self._namespace_slots = WeakValueDictionary[str, asyncio.Semaphore]()
-
-    @asynccontextmanager
-    async def slot(self, namespace: str) -> AsyncIterator[None]:
-        """Wait for the namespace's turn to have a task on the queue."""
-        own = self._namespace_slots.setdefault(namespace, asyncio.Semaphore(_TASKS_PER_NAMESPACE))
-        async with own, self._slots:
-            yield
+        self.slots = FairSlots(_TASKS_AT_ONCE, _TASKS_PER_NAMESPACE)
 
     async def nominate(
         self, namespace: str, uids: Sequence[str], node_of: Callable[[str], str | None]
@@ -40,9 +30,10 @@ class PreemptQueue:
 
         `node_of` is asked just before a write is sent, and returns None if none is wanted any more.
         """
-        batches = (uids[at : at + self._size] for at in range(0, len(uids), self._size))
-        done = await asyncio.gather(*(self._send(namespace, each, node_of) for each in batches))
-        return set[str]().union(*done)
+        done: set[str] = set()
+        for at in range(0, len(uids), self._size):  # in turn, which leaves a slot for the eviction
+            done |= await self._send(namespace, uids[at : at + self._size], node_of)
+        return done
 
     async def _send(
         self, namespace: str, uids: Sequence[str], node_of: Callable[[str], str | None]
@@ -58,7 +49,7 @@ class PreemptQueue:
             return Work(nominations, [ref(pod) for pod, _ in wanted])
 
         try:
-            async with self.slot(namespace):
+            async with self.slots.one(namespace):
                 return await context.dispatcher.do(NOMINATE, work(), work)
         except (NotNow, TaskFailed):
             return set()

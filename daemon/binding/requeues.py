@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from podyard.daemon.core.context import Component, DaemonContext
@@ -84,8 +84,13 @@ class UnfinishedEvictions(Component):
     def __init__(self, context: DaemonContext) -> None:
         self._context, self._view = context, context.scheduler.view
         self._due: dict[str, float] = {}  # by UID; infinite while calls are under way
+        self._called_off: set[str] = set()  # of those, the ones in whose place others are evicted
         self._found = asyncio.Event()
         context.pods.subscribe(self._pod_changed, self._pod_gone)
+
+    def call_off(self, uids: Iterable[str]) -> None:
+        """Have those of these victims that are marked counted by their Jobs again, and stay."""
+        self._called_off |= self._due.keys() & set(uids)
 
     def _pod_changed(self, pod: Pod) -> None:
         if REQUEUED not in pod.annotations or not self._is_unfinished(pod):
@@ -96,6 +101,7 @@ class UnfinishedEvictions(Component):
 
     def _pod_gone(self, pod: Pod) -> None:
         self._due.pop(pod.uid, None)
+        self._called_off.discard(pod.uid)
 
     def _is_unfinished(self, pod: Pod) -> bool:
         settings = self._context.settings
@@ -121,24 +127,32 @@ class UnfinishedEvictions(Component):
             tasks.cancel()
 
     async def _finish(self, marked: list[Pod]) -> None:
-        context = self._context
-        victims, requeues = self._recorded(marked)
         try:
-            targets, name = [Target.of(pod) for pod in victims], context.settings.scheduler_name
-            message = f"{name}: evicted, and its Job is requeued"
-            evict = eviction.Eviction(context.api, name, message, requeues=requeues)
-            errors = await evict.dry_run(targets)
-            if not eviction.refusals(targets, errors):
-                errors = await evict.carry_out(targets)
-            refusal = next((e for e in errors if e and not e.outdated), None)
-            log.info("took up an unfinished eviction", pod=marked[0].full_name, error=refusal)
-            for pod in marked if refusal and not refusal.transient else ():
+            # One that has been chosen again is left to that eviction.
+            idle = [pod for pod in marked if pod.uid not in self._view.pending_eviction]
+            staying = [pod for pod in idle if pod.uid in self._called_off]
+            going = [pod for pod in marked if pod.uid not in self._called_off]
+            if going and (refusal := await self._evict(going)) and not refusal.transient:
+                staying += going
+            for pod in staying:
                 with suppress(ApiError):  # it is tried again with the rest
-                    await eviction.track_again(context.api, Target.of(pod))
+                    await eviction.track_again(self._context.api, Target.of(pod))
         finally:
             for pod in marked:
                 if pod.uid in self._due:
                     self._due[pod.uid] = time.monotonic() + _PATIENCE
+
+    async def _evict(self, marked: list[Pod]) -> ApiError | None:
+        victims, requeues = self._recorded(marked)
+        targets, name = [Target.of(pod) for pod in victims], self._context.settings.scheduler_name
+        message = f"{name}: evicted, and its Job is requeued"
+        evict = eviction.Eviction(self._context.api, name, message, requeues=requeues)
+        errors = await evict.dry_run(targets)
+        if not eviction.refusals(targets, errors):
+            errors = await evict.carry_out(targets)
+        refusal = next((e for e in errors if e and not e.outdated), None)
+        log.info("took up an unfinished eviction", pod=marked[0].full_name, error=refusal)
+        return refusal
 
     def _recorded(self, marked: list[Pod]) -> tuple[list[Pod], tuple[Requeue, ...]]:
         """Return these pods and the rest of the gangs that were to go whole, with their Jobs."""

@@ -18,7 +18,7 @@ from podyard.daemon.binding.eviction_keeper import EvictionKeeper
 from podyard.daemon.binding.grants import write_for
 from podyard.daemon.binding.pre_bind_hooks import ask_hooks
 from podyard.daemon.binding.preempt_queue import NotNow, PreemptQueue
-from podyard.daemon.binding.requeues import IN_LINE, requeues_for
+from podyard.daemon.binding.requeues import IN_LINE, UnfinishedEvictions, requeues_for
 from podyard.daemon.core import permissions
 from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
 from podyard.kube import eviction, storage
@@ -42,6 +42,7 @@ _DRY_RUN_VALID = 2.0  # after this long, the worker repeats the dry run before i
 _REVIEW_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
 _WATCH_PATIENCE = 10.0
+_FINISHING_PATIENCE = 60.0  # for errors to pass, once victims may have been marked
 _NO_PERMISSION = "podyard may not delete pods; config/rbac-preemption.yaml grants that"
 _STALLED = Unschedulable(
     SCHEDULER_ERROR, "Trials of binds in its namespace get no answer, so nobody is evicted yet."
@@ -55,9 +56,15 @@ MOVED = Counter("podyard_moved_pods", "Pods deleted to be made again on another 
 class VictimsStage(Stage):
     """Writes each nomination on its pod, and evicts its victims."""
 
-    def __init__(self, cycle: BindingCycle, keeper: EvictionKeeper, queue: PreemptQueue) -> None:
+    def __init__(
+        self,
+        cycle: BindingCycle,
+        keeper: EvictionKeeper,
+        queue: PreemptQueue,
+        unfinished: UnfinishedEvictions,
+    ) -> None:
         super().__init__(cycle)
-        self._keeper, self._queue = keeper, queue
+        self._keeper, self._queue, self._unfinished = keeper, queue, unfinished
         self._without_victims: dict[str, dict[str, Attempt]] = {}  # by namespace, and then by UID
         self._in_dry_run: dict[str, list[Attempt]] = {}  # by namespace, the oldest first
         self._dry_run_begun = asyncio.Event()
@@ -88,17 +95,31 @@ class VictimsStage(Stage):
         self._without_victims.clear()
 
     async def run(self) -> None:
-        """Keep preemption off for as long as podyard may not delete pods."""
+        """Keep preemption off while podyard may not delete pods, or cannot judge the victims."""
         if not self._enabled:
             log.info("preemption is off", why=self._view.no_preemption)
             return
         api = self._context.api
         async for allowed in permissions.follow(api, eviction.NEED, self._permission_in_doubt):
-            why = None if allowed else _NO_PERMISSION
-            if why != self._view.no_preemption:
-                self._scheduler.allow_preemption(unless=why)
-                if why:
-                    log.warning("preemption is off", why=why)
+            await self._context.until_synced()
+            while allowed and (why := self._unread_pod_groups()):
+                self._allow(unless=why)
+                await asyncio.sleep(_RETRY_SECONDS)
+            self._allow(unless=None if allowed else _NO_PERMISSION)
+
+    def _unread_pod_groups(self) -> str | None:
+        """Return a reason if running gangs may have a priority or a minimum that we do not know."""
+        for dialect in self._view.dialects_in_use(waiting=False):
+            informer = self._context.pod_groups.get(dialect)
+            if informer and informer.is_behind and not informer.has_listed:
+                return f"the PodGroups of running gangs cannot be read ({informer.problem})"
+        return None
+
+    def _allow(self, unless: str | None) -> None:
+        if unless != self._view.no_preemption:
+            self._scheduler.allow_preemption(unless)
+            if unless:
+                log.warning("preemption is off", why=unless)
 
     async def lead(self) -> None:
         """Call off most nominations of a namespace whose dry runs hang, to free their nodes."""
@@ -133,7 +154,7 @@ class VictimsStage(Stage):
             if victims and attempt.stage and self._hooks_approve(attempt):
                 await self._dry_run(attempt)
             tried_at = time.monotonic()
-            async with self._queue.slot(attempt.pod.namespace):
+            async with self._queue.slots.one(attempt.pod.namespace):
                 result = await self._evict(attempt, evicted, tried_at)
             missed = [victim.uid for victim in victims if victim.uid not in evicted]
             if result.error:
@@ -169,16 +190,20 @@ class VictimsStage(Stage):
         self, attempt: Attempt, evicted: set[str], tried_at: float
     ) -> PreemptionResult:
         """Send the task until it has a result, which is `outdated` if the attempt ended first."""
-        tries = 0
+        tries, finish_by = 0, 0.0
         while attempt.stage and self._hooks_approve(attempt):
             result = await self._send(attempt, tried_at)
             evicted.update(result.evicted)
             if result.evicted:  # its bind may fall to the next leader
                 self._scheduler.evicted_for(attempt.pod)
             self._report(attempt, result.evicted)
+            if result.half_done:  # to choose other victims now would cost those and these
+                finish_by = finish_by or time.monotonic() + _FINISHING_PATIENCE
             if result.unbindable:
                 self._dry_runs_failed(attempt, {uid: f.error for uid, f in result.unbindable})
-            elif not result.outdated:
+            elif not (result.outdated or (result.passing and time.monotonic() < finish_by)):
+                if finish_by and result.error and not evicted:
+                    self._unfinished.call_off(each.uid for each in attempt.allocation.victims)
                 return result
             if attempt.stage:
                 tries += 1
@@ -193,7 +218,8 @@ class VictimsStage(Stage):
             left = self._still_to_evict(victim.uid for victim in attempt.allocation.victims)
             stale = time.monotonic() - tried_at > _DRY_RUN_VALID
             served = self._served_by(attempt) if left else []
-            bindings = tuple(Binding(Target.of(e.pod), e.node) for e in served if stale)
+            again = served[: self._cycle.batch_size] if stale else []  # a large gang's are alike
+            bindings = tuple(Binding(Target.of(each.pod), each.node) for each in again)
             writes = tuple(write for each in served for write in self._volume_writes(each))
             victims = tuple(map(Target.of, left))
             requeues, moving = self._requeues(pod, left), self._are_moved(left, pod)

@@ -36,6 +36,7 @@ class PodGroups(Component):
             name: VersionedInformer(context.api, kinds)
             for name, kinds in POD_GROUP_VERSIONS.items()
         }
+        context.pod_groups |= self._informers
         context.informers |= {each.kind.path: each for each in self._informers.values()}
         self._unfinished: dict[str, PodGroup] = {}  # Volcano's that we are to advance, by UID
         self._admitted: set[str] = set()  # of those, the ones that the watch has yet to show so
@@ -50,7 +51,7 @@ class PodGroups(Component):
         """Keep telling the scheduler which kinds of PodGroup cannot be read, while gangs wait."""
         while True:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
-            for dialect in self._view.dialects_waiting() & self._informers.keys():
+            for dialect in self._view.dialects_in_use(waiting=True) & self._informers.keys():
                 informer = self._informers[dialect]
                 informer.expect()
                 self._context.scheduler.allow_pod_groups(dialect, unless=informer.missing)

@@ -78,8 +78,10 @@ class QuotaDeadlocks(Component):
 
     async def _review(self) -> None:
         quotas: dict[str, list[ResourceQuota]] = defaultdict(list)
-        for quota in self._quotas.items.values():
-            quotas[quota.namespace].append(quota)
+        # Nobody gives way for a quota that may have changed, or that may not count their pods.
+        for quota in () if self._quotas.problem else self._quotas.items.values():
+            if not quota.is_scoped:
+                quotas[quota.namespace].append(quota)
         found: dict[str, list[_Incomplete]] = defaultdict(list)
         for gang in set(self._view.gang_of.values()):
             if gang.namespace in quotas and (incomplete := _incomplete(gang)):

@@ -69,20 +69,28 @@ class DaemonContext:
         leadership.on_change(self.changed.set)
         self.jobs = self.watch_optional(JOBS)
         self.jobs.subscribe(self.scheduler.observe, self.scheduler.forget)
+        self.jobs.on_recovery(self.changed.set)
+        self.pod_groups: dict[str, OptionalInformer[Any]] = {}  # by dialect
         self.pods.best_after = [self.nodes, self.jobs]
         self.devices = DeviceWatches(api, self.scheduler)
         self.informers |= {informer.kind.path: informer for informer in self.devices.all}
         self.pods.subscribe(self.devices.see, lambda _: None)
 
     def watch_optional(self, kind: Kind[T]) -> OptionalInformer[T]:
-        """Add an informer, as a component is built. No trouble with its kind stops other work."""
+        """Add an informer, as a component is built, of a kind that may be missing or forbidden."""
         informer = self.informers[kind.path] = OptionalInformer(self.api, kind)
         return informer
+
+    async def until_synced(self) -> None:
+        """Wait until the cluster has been read once."""
+        for informer in self.informers.values():
+            await informer.synced.wait()
 
     @property
     def problems(self) -> list[str]:
         """Return what keeps us from being ready."""
-        found = [f"{i.kind.plural}: {i.problem}" for i in self._required if i.problem]
+        needed = [*self._required, self.jobs] if self.jobs.is_behind else self._required
+        found = [f"{i.kind.plural}: {i.problem}" for i in needed if i.problem]
         if self.dispatcher.problem:
             found.append(f"redis: {self.dispatcher.problem}")
         return ["stopping"] if self.stopping else found

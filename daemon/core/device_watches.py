@@ -18,6 +18,8 @@ from podyard.model.pod import Pod
 from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.values.devices import DevicesUnreadable
 
+_POLL_SECONDS = 0.02
+
 
 class _Informer(OptionalInformer[T]):
     """An informer that reports a missing API or permission, and may wait until it is wanted."""
@@ -34,6 +36,9 @@ class _Informer(OptionalInformer[T]):
             if not wanted.is_set():
                 self.synced.set()
                 await wanted.wait()
+        # Until the rules are known, a tainted device would pass for a good one.
+        while self.kind is RESOURCE_SLICES and self._watches.rules_are_behind:  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)
         await super().run()
 
     async def _waited_out(self, error: Any) -> bool:
@@ -42,7 +47,7 @@ class _Informer(OptionalInformer[T]):
 
 
 class DeviceWatches:
-    """The informers of devices, which feed the scheduler. No trouble of theirs stops other pods."""
+    """The informers of devices, which feed the scheduler. Once listed, they stop no other pod."""
 
     def __init__(self, api: Api, scheduler: Scheduler) -> None:
         self.wanted = asyncio.Event()
@@ -54,19 +59,21 @@ class DeviceWatches:
             self.claims,
             _Informer(api, RESOURCE_SLICES, self),
         ]
-        others: list[Kind[Any]] = [CLAIM_TEMPLATES, *TAINT_RULES]
-        self.all = [
-            *self._needed,
-            *(_Informer(api, k, self) for k in others),
-        ]
+        self._rules = [_Informer(api, kind, self) for kind in TAINT_RULES]
+        self.all = [*self._needed, _Informer(api, CLAIM_TEMPLATES, self), *self._rules]
         for informer in self.all:
             informer.subscribe(scheduler.observe, scheduler.forget)
         self.classes.subscribe(lambda _: self.wanted.set(), lambda _: None)
 
     @property
     def current(self) -> bool:
-        """Return whether classes, claims and slices are all being followed."""
-        return not any(informer.problem for informer in self._needed)
+        """Return whether classes, claims, slices and any taint rules are all being followed."""
+        return not (any(informer.problem for informer in self._needed) or self.rules_are_behind)
+
+    @property
+    def rules_are_behind(self) -> bool:
+        """Return whether there may be a DeviceTaintRule that has not been seen."""
+        return any(informer.is_behind for informer in self._rules)
 
     def see(self, pod: Pod) -> None:
         """Begin to watch once a pod has claims, even if there is no class."""

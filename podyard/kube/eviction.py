@@ -12,6 +12,7 @@ from podyard.kube import events
 from podyard.kube.access import Permission
 from podyard.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api
 from podyard.kube.errors import ApiError
+from podyard.kube.lanes import Lanes
 from podyard.kube.pods import Target
 from podyard.model.meta import Value
 from podyard.model.pod import decode_pod
@@ -21,6 +22,7 @@ from podyard.text import timestamp
 NEED = Permission("delete", "pods")
 
 _AT_ONCE = 64
+_VICTIM_SECONDS = 12.0  # so that a webhook that hangs counts against the victim, and not the task
 _EVENT_SECONDS = 2.0  # no eviction waits longer for its events
 
 Errors = list[ApiError | None]  # one for each victim
@@ -71,7 +73,7 @@ class Eviction:
         self._api, self._component, self._message, self._reason = api, component, message, reason
         self._requeues = requeues
         self._records = {uid: each.record for each in requeues for uid in each.pods}
-        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._lanes = Lanes(_AT_ONCE)
 
     async def dry_run(self, victims: Sequence[Target]) -> Errors:
         """Return the errors that the writes would meet, and change nothing."""
@@ -98,10 +100,17 @@ class Eviction:
     async def _each(
         self, write: Callable[[Target], Awaitable[None]], victims: Sequence[Target]
     ) -> Errors:
+        async def write_in_time(victim: Target) -> None:
+            try:
+                async with asyncio.timeout(_VICTIM_SECONDS):
+                    await write(victim)
+            except TimeoutError:
+                raise ApiError(0, f"there was no answer within {_VICTIM_SECONDS:g} s") from None
+
         async def error_of(victim: Target) -> ApiError | None:
             try:
-                async with self._slots:
-                    await write(victim)
+                async with self._lanes.one(victim.namespace):
+                    await write_in_time(victim)
             except ApiError as error:
                 return error
             return None

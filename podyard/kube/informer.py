@@ -197,15 +197,23 @@ class Informer(Generic[T]):
 class OptionalInformer(Informer[T]):
     """An informer of a kind that we can do without, whose API and permission may come and go.
 
-    It is `synced` after its first try, however that ends, so nothing else waits for it.
+    It is `synced` once it is listed or known to be missing, since a list that fails does not show
+    that there are no objects. A custom resource can fail for good while the cluster is well, as
+    when its conversion webhook is gone. So that is `synced` after its first try, however that ends.
     """
 
     def __init__(self, api: Api, kind: Kind[T], only: Query | None = None) -> None:
         super().__init__(api, kind, only)
         self.missing: str | None = None  # why it cannot be read, in words for a pod's owner
+        self.has_listed = False
         self._said = ""
         self._looks = 0
         self._hurry = asyncio.Event()
+
+    @property
+    def is_behind(self) -> bool:
+        """Return whether there may be objects or changes that it should have and has not."""
+        return self.problem is not None and self.missing is None
 
     def expect(self) -> None:
         """Look again soon if the kind is missing, since something refers to it.
@@ -217,7 +225,8 @@ class OptionalInformer(Informer[T]):
             self._hurry.set()
 
     async def _waited_out(self, error: ApiError) -> bool:
-        self.synced.set()
+        if self.kind.is_custom or error.status in (403, 404):
+            self.synced.set()
         name = f"{self.kind.plural}.{self.kind.api_version}"
         if error.status == 404:
             why = f"{name} is not installed"
@@ -236,5 +245,5 @@ class OptionalInformer(Informer[T]):
         return True
 
     def _recover(self) -> None:
-        self.missing = None
+        self.missing, self.has_listed = None, True
         super()._recover()

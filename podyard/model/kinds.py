@@ -41,6 +41,12 @@ class Kind(Generic[T]):
     api_version: str = "v1"
 
     @property
+    def is_custom(self) -> bool:
+        """Return whether the kind comes from a CRD, and not from Kubernetes itself."""
+        group = self.api_version.rpartition("/")[0]
+        return "." in group and not group.endswith(".k8s.io")
+
+    @property
     def path(self) -> str:
         """Return the API path of the collection."""
         root = "api" if self.api_version == "v1" else "apis"

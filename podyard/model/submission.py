@@ -16,10 +16,8 @@ SCRIPT = "submit.podyard/script"
 _SCRIPT_FOLDER = "/podyard"
 _PEER_PORT = 29500  # PyTorch's usual one
 _INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
-_KILLED = [
-    137,
-    143,
-]  # by SIGKILL or SIGTERM, as for its memory, or at the limit while no daemon ran
+# By SIGKILL or SIGTERM, as for its memory, or at the limit while no daemon ran.
+_KILLED = [137, 143]
 
 
 class Script(NamedTuple):

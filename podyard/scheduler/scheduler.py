@@ -25,6 +25,7 @@ from podyard.scheduler.actions.reclaim import ReclaimRetries
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.filters.stuck_binds import StuckBinds
 from podyard.scheduler.planned_sets import PodSets
+from podyard.scheduler.queries.check.empty_cluster import EmptyClusterView
 from podyard.scheduler.queries.extender import FILTERS as EXTENDER_FILTERS
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.gang_expiry import GangExpiry
@@ -81,8 +82,9 @@ class Scheduler:
         self._window_ends = WindowEnds(self._backlog)
         self._reclaim = ReclaimRetries(self._backlog, in_real_time=stopwatch is not None)
         self._past_use = self._cluster.index(PastUse)
-        if stopwatch:  # on first use in a full cluster, building it would hold up the loop
+        if stopwatch:  # on first use in a full cluster, building these would hold up the loop
             self._cluster.index(Evictable)
+            self._cluster.index(EmptyClusterView)
         self._stopwatch = stopwatch
         self._may_bind = True
         self._upkeep_at = 0.0

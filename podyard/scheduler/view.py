@@ -195,9 +195,9 @@ class SchedulerView:
         """Return the gang with this key, if it has a member."""
         return self._backlog.gangs.named(key)
 
-    def dialects_waiting(self) -> set[str]:
-        """Return the names of the dialects in which a gang has a pending member."""
-        return self._backlog.gangs.dialects_waiting()
+    def dialects_in_use(self, *, waiting: bool) -> set[str]:
+        """Return the names of the dialects in which a gang has a pending or a running member."""
+        return self._backlog.gangs.dialects_in_use(waiting=waiting)
 
     def waiting_gang(self, uid: str) -> GangStatus | None:
         """Return the pod's gang, unless the pod waits alone, as it does beyond the minimum."""

@@ -12,6 +12,7 @@ from tests.cluster.outcomes import (
 from tests.cluster.proxy import Fault
 from tests.pure.yard import member_of
 from tests.storage_builders import mounts
+from tests.waiting import wait_for
 
 SUCCEEDED = ("succeeded", None, 0)
 DELETED = ("deleted", "Deleted", None)
@@ -63,7 +64,8 @@ def test_gangs_and_claims_that_never_come_reach_the_waiter(kube, podyard):
     for name in ("large-0", "large-1", "large-2"):
         reply = ask(daemon, name, 20, final="true")[1]
         assert (reply["reason"], reply["message"][:9]) == ("DeletedWhileStuck", "NeverFits")
-    assert kube.placements().keys() == {"few-0", "few-1", "claimless"}
+    left = {"few-0", "few-1", "claimless"}
+    wait_for(lambda: kube.placements().keys() == left, "only the large gang to have gone")
 
     create(kube, bound("shut-down"))
     stopped = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}

@@ -7,6 +7,8 @@ deleted, harms nobody.
 import asyncio
 from collections.abc import Awaitable, Iterable
 
+from msgspec.structs import replace
+
 from podyard.kube import eviction, storage
 from podyard.kube.errors import ApiError
 from podyard.kube.pods import Target
@@ -36,6 +38,8 @@ class PreemptionResult(Value, frozen=True):
     error: str | None = None
     undeletable: tuple[str, ...] = ()  # the UIDs of the victims that caused the error
     unbindable: tuple[tuple[str, ApiFailure], ...] = ()  # by UID
+    passing: bool = False  # each of those errors may pass
+    half_done: bool = False  # they came after the dry runs, so some victims may be marked
 
 
 async def preempt(context: WorkerContext, request: PreemptionRequest) -> PreemptionResult:
@@ -63,13 +67,15 @@ async def preempt(context: WorkerContext, request: PreemptionRequest) -> Preempt
         return PreemptionResult(error=str(error))
     victims = _without_errors(victims, errors)
     errors = await evict.carry_out(victims)
-    return _result(_without_errors(victims, errors), eviction.refusals(victims, errors))
+    result = _result(_without_errors(victims, errors), eviction.refusals(victims, errors))
+    return replace(result, half_done=bool(result.error))
 
 
 def _result(evicted: tuple[Target, ...], refusals: dict[str, ApiError]) -> PreemptionResult:
     error = next(map(str, refusals.values()), None)
     uids = tuple(victim.uid for victim in evicted)
-    return PreemptionResult(uids, error=error, undeletable=tuple(refusals))
+    passing = bool(refusals) and all(each.transient for each in refusals.values())
+    return PreemptionResult(uids, error=error, undeletable=tuple(refusals), passing=passing)
 
 
 async def _errors(calls: Iterable[Awaitable[object]]) -> list[ApiError | None]:
@@ -87,6 +93,7 @@ def _without_errors(pods: tuple[Target, ...], errors: list[ApiError | None]) -> 
     return tuple(pod for pod, error in zip(pods, errors, strict=True) if error is None)
 
 
+# The deadline is for thousands of victims on a slow server. Each call has a short limit of its own.
 PREEMPT = Task(
-    "preempt", "preempt", preempt, PreemptionRequest, PreemptionResult, stopped_by_pause=True
+    "preempt", "preempt", preempt, PreemptionRequest, PreemptionResult, 300.0, stopped_by_pause=True
 )

@@ -47,8 +47,7 @@ class ReadModel(Component):
 
     async def run(self) -> None:
         """Apply the watches' changes in batches."""
-        for informer in self._context.informers.values():
-            await informer.synced.wait()
+        await self._context.until_synced()
         while True:
             await self.catch_up()
             if not self.index.is_busy:

@@ -25,13 +25,14 @@ from podyard.logs import Log
 from podyard.model.outcome import STUCK, PodOutcome, has_ended, troubled
 from podyard.model.pod import Pod
 from podyard.model.trouble import CRASH_LOOP, NOT_SET_UP, Trouble
-from podyard.tasks import Tasks, in_steps
+from podyard.tasks import FairSlots, Tasks, in_steps
 from podyard.workers.tasks.alive import DELETE_STUCK, READ_LOGS
 from podyard.workers.tasks.setup_events import READ_SETUP_EVENTS, SetupQuery
 
 log = Log(__name__)
 
 _TASKS_AT_ONCE = 8
+_TASKS_PER_NAMESPACE = 4  # so that one whose calls hang leaves slots for the rest
 _LOG_TIMEOUT = 10.0
 _QUIET_SETUP = 60.0  # a healthy setup may take this long, and writes no event
 _EVENT_LIFETIME = 3600.0  # the API server's default
@@ -62,7 +63,8 @@ class StuckPods(Component):
         self._diagnosis = Diagnosis(context.scheduler.view)
         self._busy: set[str] = set()  # pods with a task under way
         self._reading: set[str] = set()  # namespaces whose events are being read
-        self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
+        self._log_slots = FairSlots(_TASKS_AT_ONCE, _TASKS_PER_NAMESPACE)
+        self._deletion_slots = FairSlots(_TASKS_AT_ONCE // 2, _TASKS_PER_NAMESPACE // 2)
         # Apart from those, which must stay free to tell waiters while the workers are away.
         self._event_slots = asyncio.Semaphore(_TASKS_AT_ONCE)
         self._tasks = Tasks()
@@ -217,7 +219,7 @@ class StuckPods(Component):
 
     async def _with_logs(self, pod: Pod, stuck: PodOutcome) -> PodOutcome:
         dispatcher = self._context.dispatcher
-        async with self._slots:
+        async with self._log_slots.one(pod.namespace):
             if dispatcher.workers and not dispatcher.problem:
                 with suppress(TimeoutError, TaskFailed):
                     async with asyncio.timeout(_LOG_TIMEOUT):
@@ -246,7 +248,7 @@ class StuckPods(Component):
             return work
 
         try:
-            async with self._slots:
+            async with self._deletion_slots.one(pod.namespace):
                 error = await self._context.dispatcher.do(DELETE_STUCK, recheck(None), recheck)
         except TaskFailed:
             return

@@ -91,8 +91,8 @@ class Meter:
         run = self.runs[pod.uid] if pod.uid in self.runs else self._begin(pod, seen)
         if run and (pod.finished or deleted):
             self._end(pod.uid, run, sighting)
-        elif run and pod.shape.requests != run.sizes[-1][1]:
-            self._resize(pod.uid, run, pod.shape.requests, after, seen)
+        elif run and (size := _size_of(pod, run.sizes[-1][1])) != run.sizes[-1][1]:
+            self._resize(pod.uid, run, size, after, seen)
         if deleted:
             self._forget(pod.uid)
 
@@ -343,3 +343,11 @@ def _lost(totals: Totals) -> Seconds:
 
 def _uncertain(totals: Totals) -> Seconds:
     return totals.uncertain
+
+
+def _size_of(pod: Pod, before: Amounts) -> Amounts:
+    """Return what a running pod holds. It keeps its devices while their driver restarts."""
+    if not (pod.shape.devices and pod.shape.devices.partial):
+        return pod.shape.requests
+    devices = Counter({resource: amount for resource, amount in before if "/" in resource})
+    return tuple(sorted((Counter(dict(pod.shape.requests)) | devices).items()))

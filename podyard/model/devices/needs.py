@@ -59,6 +59,7 @@ class DeviceNeeds(Value, frozen=True, cache_hash=True):
     claims: tuple[ClaimNeed, ...] = ()
     backed: tuple[Backed, ...] = ()
     problem: tuple[str, str] | None = None  # the reason and message, if it can have no devices
+    partial: bool = False  # it is bound, and may hold devices that no slice or claim now shows
 
 
 def devices_of(pod: PodManifest, requests: Amounts) -> PodDevices | None:

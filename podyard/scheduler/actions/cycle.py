@@ -28,7 +28,7 @@ class SchedulingCycle:
 
     def __init__(self, backlog: Backlog, backfill: Backfill) -> None:
         self._backlog, self._backfill = backlog, backfill
-        self._progress = Progress()
+        self._progress = Progress(backlog.pending)
         self._long_turn: LongTurn | None = None
         self._devices = DeviceSearch(backlog)
         self._runs = Runs(backlog)

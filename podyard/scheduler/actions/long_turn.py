@@ -38,7 +38,7 @@ class LongTurn:
         self.is_overtaken = False  # then it has missed the events that the other turns took in
         self.error: Exception | None = None  # that has ended it
         self._backlog, self._preempt = backlog, preempt
-        self._batches, self._progress = Batches(backlog, unit), Progress()
+        self._batches, self._progress = Batches(backlog, unit), Progress(backlog.pending)
         self._gives_way = self._is_abandoned = False
         self._steps = self._run()
 

@@ -85,9 +85,9 @@ class GangQueue:
         """Return the gang that the unit stands for."""
         return self._cluster.index(GangIndex).gangs[unit.gang]
 
-    def dialects_waiting(self) -> set[str]:
-        """Return the names of the dialects in which some gang has pending members."""
-        return {gang.dialect.name for gang in self._all() if gang.waiting}
+    def dialects_in_use(self, *, waiting: bool) -> set[str]:
+        """Return the names of the dialects in which some gang has pending or running members."""
+        return {g.dialect.name for g in self._all() if (g.waiting if waiting else g.running)}
 
     def is_extra(self, uid: str) -> bool:
         """Return whether a pod that waits alone would add to a gang whose minimum is running."""

@@ -1,10 +1,11 @@
 """What long searches remember from one step to the next. The cluster may change in between."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
+from podyard.model.pod import Pod
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.partial_plan import PartialPlan
 from podyard.scheduler.state.cluster import Cluster, counts_alike
@@ -63,7 +64,8 @@ class _Rest(NamedTuple):
 class Progress:
     """The unfinished searches of one scheduler."""
 
-    def __init__(self) -> None:
+    def __init__(self, pending: Mapping[str, Pod]) -> None:
+        self._pending = pending  # the latest state of each pod, by UID
         self.seen: Seen = {}  # by the searches for lone pods' victims
         self._turns: dict[str, _Turn] = {}  # by unit, the latest to take a step last
         self._rests: dict[str, _Rest] = {}  # by unit
@@ -89,7 +91,7 @@ class Progress:
         if search is None:
             plan = PartialPlan(cluster)
             search = _GangSearch(unit, plan, plan.run_in_steps(start(plan)))
-        elif not _catch_up(search, unit):
+        elif not _catch_up(search, unit, self._pending):
             turn.is_stale = True
             return if_outdated
         try:
@@ -151,9 +153,9 @@ class Progress:
         self._turns.clear()
 
 
-def _catch_up(search: _GangSearch, unit: Unit) -> bool:
+def _catch_up(search: _GangSearch, unit: Unit, pending: Mapping[str, Pod]) -> bool:
     """Give the search the members as they are now, and return whether it can go on with them."""
-    search.plan.latest = latest = {pod.uid: pod for pod in unit.pods}
+    search.plan.latest = latest = {pod.uid: pending.get(pod.uid, pod) for pod in unit.pods}
     before = search.unit
     search.plan.classes_hold &= unit.equivalence_key == before.equivalence_key
     search.saw_change |= len(latest) != len(before.pods)

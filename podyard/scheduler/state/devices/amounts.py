@@ -114,7 +114,13 @@ class DeviceAmounts:
         backed = tuple(backed_by(self._extended[r], r, stated.get(r, 0), said) for r in resources)
         for each in backed:
             self._count_backed(pod, said, each, amounts)
-        return DeviceNeeds(shape.requests, tuple(claims), backed, problem), amounts
+        partial = bool(pod.node) and not all(map(self._shows_its_devices, _keys_of(pod)))
+        return DeviceNeeds(shape.requests, tuple(claims), backed, problem, partial), amounts
+
+    def _shows_its_devices(self, key: ClaimKey) -> bool:
+        claim, known = self._store.get(ResourceClaim, key[1], key[0]), self._inventory.devices
+        allocation = claim.allocation if claim else None
+        return allocation is not None and all(use.device in known for use in allocation.uses)
 
     def _need(self, pod: Pod, entry: PodClaim, claim: ResourceClaim | None) -> ClaimNeed | None:
         if claim is None:

@@ -1,0 +1,100 @@
+"""Evictions that meet errors, calls that hang, and a slow API server."""
+
+import time
+
+from podyard.model.requeue import TRACKING
+from tests.builders import node_manifest, pod_manifest
+from tests.cluster.proxy import Fault
+from tests.cluster.steps import HIGH, gang, terminating, urgent
+from tests.waiting import wait_for
+
+HANG = Fault(delay=11, drop=True)
+
+
+def two_victims(kube):
+    kube.create_many([HIGH, node_manifest("a", "1"), node_manifest("b", "1")])
+    for node in "ab":
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": node, "uid": node}
+        metadata = {"ownerReferences": [owner | {"controller": True}], "finalizers": [TRACKING]}
+        kube.create(pod_manifest(f"low-{node}", nodeName=node, metadata=metadata))
+
+
+def spoil_first_victim(proxy, fault, passed=0, seconds=10**6):
+    """Spoil the deletions of the pod that is tried first, but for so many, and for so long."""
+    tried = []
+
+    def choose(call):
+        if call.method == "DELETE":
+            tried.append(call)
+            is_due = len(tried) > passed and call.at < tried[0].at + seconds
+            return is_due and call.path == tried[0].path and fault
+        return None
+
+    proxy.choose = choose
+    return lambda: tried[0].path.rpartition("/")[2]
+
+
+def test_a_brief_error_after_the_dry_run_costs_no_second_victim(kube, podyard, proxy):
+    two_victims(kube)
+    first = spoil_first_victim(proxy, Fault(503), passed=1, seconds=10)
+    podyard.run()
+    kube.create(urgent("urgent", "1"))
+    time.sleep(60)
+    assert terminating(kube) == {first()}
+
+
+def test_a_marked_victim_stays_once_another_has_gone_in_its_place(kube, podyard, proxy):
+    two_victims(kube)
+    first = spoil_first_victim(proxy, Fault(503), passed=1, seconds=90)
+    podyard.run()
+    kube.create(urgent("urgent", "1"))
+    time.sleep(120)
+    assert terminating(kube) == {"low-a", "low-b"} - {first()}
+    assert kube.pod(first())["metadata"]["finalizers"] == [TRACKING]
+
+
+def test_another_victim_is_chosen_if_a_deletion_hangs(kube, podyard, proxy):
+    two_victims(kube)
+    first = spoil_first_victim(proxy, HANG)
+    podyard.run()
+    kube.create(urgent("urgent", "1"))
+    assert wait_for(lambda: terminating(kube), "an eviction", 30) == {"low-a", "low-b"} - {first()}
+
+
+def test_victims_whose_deletions_hang_do_not_stop_other_preemptions(kube, podyard, proxy):
+    kube.create_many([HIGH, node_manifest("well", "1", labels={"pool": "well"})])
+    kube.create(pod_manifest("low", nodeName="well"))
+    for name in ("sick", "t0", "t1", "t2", "t3"):
+        kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    proxy.choose = lambda call: call.method == "DELETE" and "/sick/" in call.path and HANG
+    for n in range(8):
+        kube.create(node_manifest(f"n{n}", "1", labels={"pool": "sick"}))
+        kube.create(pod_manifest(f"low-{n}", nodeName=f"n{n}", metadata={"namespace": "sick"}))
+        place = {"nodeSelector": {"pool": "sick"}, "metadata": {"namespace": f"t{n // 2}"}}
+        kube.create(urgent(f"u{n}", "1", **place))
+    podyard.run()
+    time.sleep(5)
+    kube.create(urgent("bystander", "1", nodeSelector={"pool": "well"}))
+    wait_for(lambda: "low" in terminating(kube), "the bystander's victim", 30)
+
+
+def test_a_large_gang_preempts_on_a_slow_server_and_tries_each_bind_once(kube, podyard, proxy):
+    size = 200
+    kube.create_many([HIGH, node_manifest(cpu=str(size), allocatable={"pods": "1000"})])
+    kube.create(pod_manifest("low", str(size), nodeName="node"))
+    kube.create_many(gang("big", size, priorityClassName="high"))
+    proxy.choose = lambda call: "/pods/" in call.path and call.method != "GET" and Fault(delay=0.9)
+    podyard.run()
+    wait_for(lambda: "deletionTimestamp" in kube.pod("low")["metadata"], "the eviction", 60)
+    assert sum(call.is_bind for call in proxy.calls) < 1.5 * size
+
+
+def test_stuck_pods_whose_deletions_hang_do_not_keep_others_from_going(kube, podyard, proxy):
+    kube.create(node_manifest(cpu="1"))
+    kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "sick"}})
+    kube.create_many(pod_manifest(f"p{n}", "9", metadata={"namespace": "sick"}) for n in range(40))
+    proxy.choose = lambda call: call.method == "DELETE" and "/sick/" in call.path and HANG
+    podyard.run(monitor={"stuckAfter": "1s", "deleteStuck": True})
+    wait_for(lambda: any(call.method == "DELETE" for call in proxy.calls), "the first deletion")
+    huge = kube.create(pod_manifest("huge", "9"))
+    wait_for(lambda: kube.get(huge) is None, "the other namespace's pod to be deleted", 20)
