@@ -24,7 +24,7 @@ from podyard.daemon.controllers.jobs.tracked import TrackedJob
 from podyard.daemon.controllers.outcomes.monitor import Monitor
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http import queries
-from podyard.daemon.http.replies import Refused, as_json
+from podyard.daemon.http.replies import NotYet, Refused, as_json
 from podyard.daemon.http.rights import for_users
 from podyard.history import jobs, outcomes
 from podyard.kube.errors import ApiError
@@ -152,11 +152,15 @@ class JobDetails(Component):
     async def _find(self, name: JobName) -> TrackedJob | None:
         """Return the job if it is in memory. A Job that has only just been created is looked up."""
         model, watch, names = self._model, self._context.jobs, (name.namespace, name.name)
-        if job := self._tracked(name, model.index.named(*names)):
+        job = self._tracked(name, model.index.named(*names))
+        if job and (name.uid or not job.end):
             return job
-        if not watch.problem and name.kind in ("", "job"):
-            with suppress(ApiError):
+        if not watch.missing and name.kind in ("", "job"):
+            try:  # or a Job that has just taken an ended one's name would be given its result
                 await watch.look_up(name.name, name.namespace)
+            except ApiError as error:
+                if error.transient:
+                    raise NotYet(f"cannot look for a newer Job of this name: {error}") from None
             await model.catch_up()
         return self._tracked(name, (*model.index.named(*names), *self._archive.unsaved(*names)))
 

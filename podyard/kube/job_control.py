@@ -5,6 +5,7 @@ It asks the API server alone, so it works while no daemon does.
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -41,15 +42,26 @@ class Parts(NamedTuple):
     @property
     def ended(self) -> bool:
         """Return whether nothing of it runs or is yet to run."""
-        return all(job.end for job in self.jobs) if self.jobs else not self.pods
+        jobs = {job.uid for job in self.jobs}
+        beside = any(not (pod.controller and pod.controller.uid in jobs) for pod in self.pods)
+        return all(job.end for job in self.jobs) and not beside
 
 
 async def find(api: Api, namespace: str, name: str, kind: str) -> Parts:
     """Return what has this name. `kind` is "job", "gang", "pod" or empty. Raises NotFound."""
-    if kind in ("", "job") and (job := await _read(api, JOBS, namespace, name)):
-        own = {"labelSelector": f"batch.kubernetes.io/controller-uid={job.uid}", **_NOT_ENDED}
-        whole = workload_of_job(job)
-        return Parts(whole, [job], await _listed(api, PODS, namespace, own), whole.uid == job.uid)
+    if kind not in ("", "job") or not (job := await _read(api, JOBS, namespace, name)):
+        return await _search(api, namespace, name, kind)
+    if job.end:  # work of another kind may have its name, and be running
+        with suppress(NotFound):
+            if not (other := await _search(api, namespace, name, kind)).ended:
+                return other
+    own = {"labelSelector": f"batch.kubernetes.io/controller-uid={job.uid}", **_NOT_ENDED}
+    whole = workload_of_job(job)
+    return Parts(whole, [job], await _listed(api, PODS, namespace, own), whole.uid == job.uid)
+
+
+async def _search(api: Api, namespace: str, name: str, kind: str) -> Parts:
+    """Sort all of the namespace's Jobs and pods into jobs, and return the one with this name."""
     jobs = {job.uid: job for job in await _listed(api, JOBS, namespace, {})}
 
     def whole_of(pod: Pod) -> Workload:

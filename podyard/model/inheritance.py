@@ -9,6 +9,8 @@ from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod
 from podyard.model.workload import workload_of
 
+_RUNS_APART = 5.0  # seconds; a member that comes sooner after the others have ended is of their run
+
 
 def with_job(pod: Pod, job: Job | None, oldest: float | None = None) -> Pod:
     """Return the pod as the scheduler holds it. It may be given a pod that it has returned.
@@ -36,3 +38,9 @@ def with_job(pod: Pod, job: Job | None, oldest: float | None = None) -> Pod:
         job,
     )
     return pod if workload == pod.workload else replace(pod, workload=workload)
+
+
+def is_of_earlier_run(pod: Pod, began: float) -> bool:
+    """Return whether a pod with no owner had ended before a run of its gang's name began."""
+    is_over = pod.finished and pod.ended is not None and pod.ended + _RUNS_APART < began
+    return is_over and pod.controller is None

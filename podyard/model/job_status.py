@@ -89,3 +89,4 @@ class JobRecord(Wire, frozen=True):
     events: tuple[JobEvent, ...] = ()
     members: tuple[Member, ...] = ()
     first_failure: FirstFailure | None = None
+    completions: int | None = None  # how many pods must succeed, if it is a plain Job

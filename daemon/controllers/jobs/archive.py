@@ -173,8 +173,11 @@ def _ended(record: JobRecord, known: dict[str, PodOutcome], now: float) -> JobRe
     results = [each.outcome if each else None for each in last]
     failed, succeeded = results.count(FAILED), results.count(SUCCEEDED)
     counts = PodCounts(0, 0, counts.succeeded + succeeded, counts.failed + failed)
-    whole = succeeded == len(results) and counts.succeeded > 0
-    state = FAILED if failed else SUCCEEDED if whole else CANCELLED
+    if record.completions:
+        whole = counts.succeeded >= record.completions
+    else:
+        whole = succeeded == len(results) and counts.succeeded > 0 and not counts.failed
+    state = SUCCEEDED if whole else FAILED if counts.failed else CANCELLED
     ends = {"reason": END_NOT_SEEN, "why": "its end was not seen", "ended": timestamp(now)}
     job = replace(record.job, state=state, pods=counts, expected_end=None, **ends)
     members = tuple(
@@ -183,5 +186,7 @@ def _ended(record: JobRecord, known: dict[str, PodOutcome], now: float) -> JobRe
         else m
         for m in record.members
     )
-    message = "It was deleted while podyard was not running, so its state is that of its last pods."
+    message = (
+        "It was deleted while podyard was not running, so its state is inferred from its pods."
+    )
     return replace(record, job=job, members=members, message=message)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from podyard.daemon.controllers.jobs.tracked import End, TrackedJob
 from podyard.model.devices.claims import ResourceClaim
+from podyard.model.inheritance import is_of_earlier_run
 from podyard.model.job import Job
 from podyard.model.job_status import CANCELLED
 from podyard.model.meta import shared
@@ -123,6 +124,8 @@ class JobIndex:
                 if known and before
                 else self._view.with_job(pod)
             )
+            if not known and is_of_earlier_run(pod, pod.workload.submitted):
+                return
         job = known if known and known.workload.uid == pod.workload.uid else None
         if job is None:
             job = self._job_for(pod.workload, is_live=not (pod.finished or pod.terminating))
@@ -191,6 +194,7 @@ class JobIndex:
         if job and job.end and is_live:
             was_stated = job.jobs or job.end.state == CANCELLED
             if "/" in workload.uid:  # only the name is the same, so this is another run
+                self._unname(job)
                 job = None
             elif workload.kind != "Job" or not was_stated:
                 # The end was only implied by its pods, and its owner has more to do after all.
@@ -220,7 +224,9 @@ class JobIndex:
         elif kind == "Job" and (end := self._end_by_jobs(job, now)):
             self._conclude(job, end)
         else:
-            if not job.live and (not job.jobs or self._end_by_jobs(job, now)):
+            # An owner that uses the same names cannot replace evicted pods until they have gone.
+            is_idle = not (job.live or (job.leaving and job.has_owner))
+            if is_idle and (not job.jobs or self._end_by_jobs(job, now)):
                 self._settling[job] = now + SETTLE_SECONDS
             self.on_change(job)
 
@@ -260,6 +266,10 @@ class JobIndex:
             return
         if self._jobs.get(job.key) is job:
             del self._jobs[job.key]
+        self._unname(job)
+
+    def _unname(self, job: TrackedJob) -> None:
+        name = job.workload.namespace, job.workload.name
         self._named[name] = tuple(each for each in self._named[name] if each is not job)
         if not self._named[name]:
             del self._named[name]

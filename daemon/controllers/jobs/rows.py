@@ -59,7 +59,9 @@ def record(view: SchedulerView, job: TrackedJob) -> JobRecord:
         uids = {each.uid for each in members}
         members = (*members, *(m for m in job.earlier if m.uid not in uids))[:MEMBERS_KEPT]
     message = job.end.message if job.end else None
-    return JobRecord(row(view, job), message, job.events, members, job.failure)
+    is_plain = job.workload.kind == "Job" and job.jobs
+    completions = (job.jobs[0].completions or 1) if is_plain else None
+    return JobRecord(row(view, job), message, job.events, members, job.failure, completions)
 
 
 def _first_pending(view: SchedulerView, job: TrackedJob) -> Pod | None:

@@ -31,7 +31,7 @@ from podyard.model.pod import Pod
 from podyard.model.requests import Amounts
 from podyard.model.resources import is_gpu
 from podyard.model.shape import Shape
-from podyard.model.workload import Workload
+from podyard.model.workload import GANG, POD, Workload
 from podyard.scheduler.values.share_tree import Payer, ShareTree
 from podyard.text import timestamp
 
@@ -39,6 +39,7 @@ MEMBERS_KEPT = 64  # of those that have been deleted, and in a stored record
 
 _EVENTS_KEPT = 50
 _ONE_EVENT_SECONDS = 60.0
+_CLEAN_UP_SECONDS = 30.0  # within which an operator deletes the helpers of a job that has succeeded
 _STARTED = "started"
 
 
@@ -58,6 +59,7 @@ class TrackedJob:
         *("key", "workload", "submitted", "revision", "sample", "jobs", "events", "failure", "end"),
         *("waiting", "held", "running", "done", "gone", "earlier", "succeeded", "failed", "gpus"),
         *("peak", "peak_requests", "started", "newest", "succeeded_at", "failed_at", "stopped_at"),
+        *("deleted_at", "evicted_at", "leaving"),
     )
 
     def __init__(self, key: str, workload: Workload) -> None:
@@ -78,6 +80,9 @@ class TrackedJob:
         self.started: float | None = None
         # When a pod was last created, and last succeeded, failed or ended in any way.
         self.newest = self.succeeded_at = self.failed_at = self.stopped_at = 0.0
+        # When a pod was first deleted after the last success, and when one was last evicted.
+        self.deleted_at = self.evicted_at = 0.0
+        self.leaving = 0  # evicted pods that still exist
         self.failure: FirstFailure | None = None
         self.events: tuple[JobEvent, ...] = ()
         self.end: End | None = None
@@ -102,6 +107,11 @@ class TrackedJob:
         if self.held or self.workload.hold or self.suspended:
             return HELD
         return RUNNING if self.started else WAITING  # between two pods, or about to end
+
+    @property
+    def has_owner(self) -> bool:
+        """Return whether a controller may replace or delete its pods."""
+        return self.workload.kind not in (GANG, POD)
 
     @property
     def suspended(self) -> bool:
@@ -154,7 +164,7 @@ class TrackedJob:
         state, live = members.state_of(pod), self.live
         if state not in LIVE_STATES and live > self.peak * 1.05:
             self.peak, self.peak_requests = live, _total(self.live_pods())
-        self._count_gpus(self.live_pod(uid), -1)
+        self._count_gpus(before := self.live_pod(uid), -1)
         had_run = self.running.pop(uid, None) is not None
         if state != WAITING:  # otherwise it keeps its place
             self.waiting.pop(uid, None)
@@ -173,11 +183,13 @@ class TrackedJob:
             if pod.trouble and pod.trouble.exit_code:  # it may restart in place until its Job fails
                 self._note_failure(pod, now)
         else:
-            self._finish(pod, state, pod.ended or now)
+            self._finish(pod, state, pod.ended or (now if before else _deleted_at(pod, now)))
 
     def remove_pod(self, uid: str, *, deleted: bool) -> None:
         """Drop a pod that has been deleted, or that turns out to be another job's."""
         self._count_gpus(self.live_pod(uid), -1)
+        if uid in self.done and members.state_of(self.done[uid]) == EVICTED:
+            self.leaving -= 1
         for pods in (self.waiting, self.held, self.running, self.done):
             if (pod := pods.pop(uid, None)) and deleted:
                 self.gone = (pod, *self.gone[: MEMBERS_KEPT - 1])
@@ -210,13 +222,18 @@ class TrackedJob:
         at, last = self.stopped_at, next(self.pods(), None)
         if self.failure and self.failed_at >= self.newest:
             return End(FAILED, at, self.failure.reason, self.failure.message)
-        if self.succeeded and self.succeeded_at >= self.newest:
+        if self.succeeded and self.succeeded_at >= self.newest and not self._was_cut_short():
             return End(SUCCEEDED, at)
         if last and last.withdrawn:
             return End(CANCELLED, at, "Delegated", "It was handed to another cluster.")
         if self.events and (event := self.events[-1]).type == EVICTED:
             return End(FAILED, at, event.reason, event.message)
         return End(CANCELLED, at, "Deleted", "It was deleted before it finished.")
+
+    def _was_cut_short(self) -> bool:
+        """Return whether pods that outlived the last success were stopped before they finished."""
+        clean_up = _CLEAN_UP_SECONDS if self.has_owner else 0.0
+        return max(self.evicted_at, self.deleted_at - clean_up) > self.succeeded_at
 
     def end_before_deletion(self) -> End | None:
         """Return the end that its one Job was about to be given when it was deleted, if any."""
@@ -267,7 +284,11 @@ class TrackedJob:
             self._note_failure(pod, at)
             self._add(at, FAILED, 1, pod.trouble.reason if pod.trouble else None)
         elif state == EVICTED and pod.trouble:
+            self.leaving += 1
+            self.evicted_at = max(self.evicted_at, at)
             self._add(at, EVICTED, 1, pod.trouble.reason, pod.trouble.message)
+        elif self.deleted_at <= self.succeeded_at:
+            self.deleted_at = at
 
     def _note_start(self, at: float) -> None:
         """Record a start, unless the pod only follows one that has done its part of the work."""
@@ -297,6 +318,11 @@ class TrackedJob:
 def seconds(time: str) -> float:
     """Return the seconds since 1970 of a time in a record."""
     return datetime.fromisoformat(time).timestamp()
+
+
+def _deleted_at(pod: Pod, seen: float) -> float:
+    """Return about when a pod was deleted that was already terminating when it was first seen."""
+    return min(pod.deletion_due - pod.grace_period, seen) if pod.deletion_due else seen
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from podyard.model.dialects.registry import DIALECT_NAMED, NATIVE
 from podyard.model.gang import Membership
-from podyard.model.inheritance import with_job
+from podyard.model.inheritance import is_of_earlier_run, with_job
 from podyard.model.job import Job
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
@@ -55,10 +55,7 @@ class Owners:
             is_current = own.uid == pod.uid and own.submitted == pod.created
             return pod if is_current and not pod.annotations else with_job(pod, None)
         if family is None:
-            family = self._families.get(key) or _Family(
-                key, self._stored_job(pod), self._ages.pop(key, pod.created)
-            )
-            self._family_of[pod.uid] = self._families[key] = family
+            family = self._family_of[pod.uid] = self._family_for(pod, key)
         family.pods[pod.uid] = pod
         if pod.created < family.oldest:
             family.oldest = pod.created
@@ -69,6 +66,17 @@ class Owners:
             self.unseen[key] = pod.namespace, pod.controller.name
         return derived
 
+    def _family_for(self, pod: Pod, key: str) -> _Family:
+        """Return a new pod's family. The ended pods of a gang give no age to its next run."""
+        family = self._families.get(key)
+        if family and is_of_earlier_run(pod, family.oldest):
+            return _Family(key, None, pod.created)
+        others = reversed(family.pods.values()) if family else ()
+        if not family or all(is_of_earlier_run(each, pod.created) for each in others):
+            age = self._ages.pop(key, pod.created)
+            family = self._families[key] = _Family(key, self._stored_job(pod), age)
+        return family
+
     def keep_age(self, pod: Pod) -> None:
         """Have a pod that another scheduler has derived keep its job's age when it is set."""
         if (key := _family_key(pod)) and key not in self._families:
@@ -78,7 +86,7 @@ class Owners:
         """Forget a pod."""
         if family := self._family_of.pop(uid, None):
             pod = family.pods.pop(uid)
-            if not family.pods:
+            if not family.pods and self._families.get(family.key) is family:
                 del self._families[family.key]
                 self.unseen.pop(family.key, None)
                 if pod.controller and not family.job:
