@@ -8,6 +8,7 @@ from podyard.model.pod import Pod
 from podyard.model.quantity import show_amount
 from podyard.scheduler.filters.filter import Filter, Flags
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.maintenance import calendar_of
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.shares import Shares
@@ -48,14 +49,17 @@ def free(cluster: Cluster, resource: str) -> int:
 
 
 def in_service(cluster: Cluster) -> Mask:
-    """Return the nodes of the pool that are ready and not cordoned."""
+    """Return the nodes of the pool that are ready, not cordoned and not in maintenance."""
     table, pool = cluster.table, cluster.settings.node_selector.items()
 
     def compute() -> Mask:
         usable = (n.ready and not n.cordoned and pool <= n.labels.items() for n in table.nodes)
         return np.fromiter(usable, np.bool_)
 
-    return table.fixed("in service", compute)
+    usable = table.fixed("in service", compute)
+    if calendar := calendar_of(cluster):
+        usable = usable & (calendar.next_starts(cluster.now) > cluster.now) & ~calendar.unreadable
+    return usable
 
 
 def excess(cluster: Cluster, pod: Pod, copies: int = 1) -> Unschedulable | None:

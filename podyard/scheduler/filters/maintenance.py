@@ -56,6 +56,15 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
     return [each for each in found if np.count_nonzero(each.nodes)]
 
 
+def is_too_late(cluster: Cluster, pod: Pod, node: str, begins: float) -> bool:
+    """Return whether the pod would run into the node's next window if it began only then."""
+    calendar = calendar_of(cluster)
+    if calendar is None or is_exempt(pod):
+        return False
+    end = (enforced_end if cluster.no_deadlines else stated_end)(cluster, pod, begins)
+    return bool(_overlaps(cluster, calendar, end)[cluster.table.row_of[node]])
+
+
 def assume(
     cluster: Cluster, pod: Pod, node: str, scope: Scope = DEFAULT_SCOPE
 ) -> tuple[Deadline, ...]:

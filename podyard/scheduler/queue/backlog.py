@@ -281,6 +281,8 @@ class Backlog:
         """
         if pod.version == known.version or self.gangs.key_of(pod.uid) == pod.uid:
             return False
+        if pod.nominated_node != known.nominated_node and pod.uid not in self.cluster.allocations:
+            return False  # it is another leader's, and tells a search for victims where to look
         status = {name: getattr(pod, name) for name in ("version", "scheduled", "nominated_node")}
         return pod.scheduler == self.cluster.settings.scheduler_name and (
             replace(known, **status) == pod

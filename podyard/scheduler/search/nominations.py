@@ -7,6 +7,8 @@ unit stays in the scheduling queue, and goes to any nodes that have capacity for
 from collections.abc import Iterable, Sequence
 from itertools import product
 
+from msgspec.structs import replace
+
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import caps, headroom
 from podyard.scheduler.filters.registry import FILTERS
@@ -42,7 +44,10 @@ def recheck(
     with cluster.begin() as tx:
         tx.remove(*(pod.uid for pod in nominated))
         rivals = [] if unit.gang else _rivals(cluster, *places[0])
-        unready = _first_unready(cluster, places, scope, without=rivals)
+        # Its victims were chosen to make up for its part of the headroom, whoever takes that now.
+        paid = replace(scope, headroom=False)
+        has_paid = not any(cluster.entry(v.uid) for each in nominations for v in each.victims)
+        unready = _first_unready(cluster, places, paid if has_paid else scope, without=rivals)
         if unready is None:
             return places
         elsewhere, events = _elsewhere(cluster, unit, scope)
@@ -54,7 +59,7 @@ def recheck(
             # Other nominations count against those too, until their own victims have gone.
             awaited[frozenset(terminating.leaving(cluster))] = None
         for aside, gone in product([rivals, []] if rivals else [rivals], awaited):
-            if _first_unready(cluster, places, scope, without=[*gone, *aside]) is None:
+            if _first_unready(cluster, places, paid, without=[*gone, *aside]) is None:
                 return waiting(cluster, unit, nominations, unready, events)
     evicted = (victim for each in nominations for victim in each.victims if not victim.terminating)
     if any(cluster.is_overdue(cluster.bound.get(victim.uid, victim)) for victim in evicted):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from podyard.model.duration import spell
 from podyard.model.pod import Pod
+from podyard.scheduler.filters import maintenance
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.pod import select_node
@@ -133,8 +134,13 @@ def _checked(cluster: Cluster, found: Preemption, scope: Scope) -> Preemption | 
     if scope.guarantor and not (share and any(each.name == scope.guarantor for each in share.path)):
         return None
     if cluster_wide.apply_to(cluster, pods[0], scope):
-        return cluster_wide.complete(cluster, found, scope)
-    return found
+        if (whole := cluster_wide.complete(cluster, found, scope)) is None:
+            return None
+        found = whole
+    graces = (v.grace_period for v in found.victims if v.node and not v.terminating)
+    begins = cluster.now + max(graces, default=0)
+    is_late = any(maintenance.is_too_late(cluster, *place, begins) for place in found.places)
+    return None if is_late else found
 
 
 def why_barred(cluster: Cluster, pod: Pod) -> str | None:

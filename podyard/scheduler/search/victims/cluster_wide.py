@@ -1,7 +1,8 @@
 """Find further victims for the limits that belong to no one node: shared caps, and headroom.
 
 The search by node disregards both. Work within its guarantee may find a parent's cap filled by
-borrowers on any nodes, and a preemptor has to leave the headroom free like any other work.
+borrowers on any nodes. A preemptor has to leave as much of the headroom free as it found, but
+nobody is evicted to refill what other work has taken.
 """
 
 from collections import Counter
@@ -38,33 +39,49 @@ def apply_to(cluster: Cluster, pod: Pod, scope: Scope) -> bool:
 def complete(cluster: Cluster, found: Preemption, scope: Scope) -> Preemption | None:
     """Return the preemption with the victims that those limits need too, or None if none do."""
     pods, leaving = [pod for pod, _ in found.places], terminating.leaving(cluster)
+    to_keep = _headroom_to_keep(cluster, found, leaving)
     with cluster.begin() as tx:
         tx.remove(*(victim.uid for victim in found.victims))
         for pod, node in found.places:
             tx.allocate(pod, node)
-        if not (short := _shortfall(cluster, pods, scope)):
+        if not (short := _shortfall(cluster, pods, to_keep, scope)):
             return found
         # A nomination needs a victim to wait for, even if all that must go are leaving anyway.
         places = filter(None, map(cluster.place_of, sorted(leaving)))
         helping = (pod for pod, _ in places if _relief(cluster, [pod], short))
         awaited = [] if found.victims else list(islice(helping, 1))
         tx.remove(*leaving)
-        more = _choose(cluster, pods[0], found.victims, _shortfall(cluster, pods, scope), scope)
+        more = _choose(
+            cluster, pods[0], found.victims, _shortfall(cluster, pods, to_keep, scope), scope
+        )
     if more is None:
         return None
     found = Preemption(found.places, [*found.victims, *(more or awaited)])
     gone = leaving.union(victim.uid for victim in found.victims)
-    if first_rejected(cluster, found.places, replace(scope, guarantor=None, headroom=True), gone):
+    if first_rejected(cluster, found.places, replace(scope, guarantor=None), gone):
         return None
     return None if StandingNominations(cluster, pods[0], scope).undone_by(*found) else found
 
 
-def _shortfall(cluster: Cluster, placed: Sequence[Pod], scope: Scope) -> Counter[_Limit]:
-    short: Counter[_Limit] = Counter()
+def _headroom_to_keep(cluster: Cluster, found: Preemption, leaving: Iterable[str]) -> Counter[str]:
+    """Return how much of the headroom would be free without this preemption, by resource."""
+    kept = Counter[str]()
+    for pod in {(pod.shape, pod.priority): pod for pod, _ in found.places}.values():
+        kept |= Counter(headroom.kept_from(cluster, pod))
+    with cluster.begin() as tx:
+        tx.remove(*leaving)
+        for pod, node in found.places:
+            if pod.nominated_node == node:  # an earlier leader's evictions freed its room
+                tx.allocate(pod, node)
+        return kept & Counter({resource: headroom.free(cluster, resource) for resource in kept})
+
+
+def _shortfall(
+    cluster: Cluster, placed: Sequence[Pod], to_keep: Counter[str], scope: Scope
+) -> Counter[_Limit]:
+    short = Counter[_Limit]({(None, r): n - headroom.free(cluster, r) for r, n in to_keep.items()})
     used = cluster.index(Shares).used
     for pod in {(pod.shape, pod.priority): pod for pod in placed}.values():
-        for resource, kept in headroom.kept_from(cluster, pod).items():
-            short |= Counter({(None, resource): kept - headroom.free(cluster, resource)})
         for cap in cluster.share_tree.payer(pod).caps:
             for resource, _ in pod.shape.requests if caps.is_shared(cap, scope.guarantor) else ():
                 held = used.get(cap.account, NOTHING).get(resource, 0)
