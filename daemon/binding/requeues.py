@@ -128,10 +128,10 @@ class UnfinishedEvictions(Component):
 
     async def _finish(self, marked: list[Pod]) -> None:
         try:
-            # One that has been chosen again is left to that eviction.
+            # A preemption that still wants a pod gone will delete it, or call that off.
             idle = [pod for pod in marked if pod.uid not in self._view.pending_eviction]
             staying = [pod for pod in idle if pod.uid in self._called_off]
-            going = [pod for pod in marked if pod.uid not in self._called_off]
+            going = [pod for pod in idle if pod.uid not in self._called_off]
             if going and (refusal := await self._evict(going)) and not refusal.transient:
                 staying += going
             for pod in staying:

@@ -153,9 +153,7 @@ class VictimsStage(Stage):
                 await self._keeper.save()  # so that the next leader keeps their places
             if victims and attempt.stage and self._hooks_approve(attempt):
                 await self._dry_run(attempt)
-            tried_at = time.monotonic()
-            async with self._queue.slots.one(attempt.pod.namespace):
-                result = await self._evict(attempt, evicted, tried_at)
+            result = await self._evict(attempt, evicted, tried_at=time.monotonic())
             missed = [victim.uid for victim in victims if victim.uid not in evicted]
             if result.error:
                 self._evictions_failed(attempt, result.error, result.undeletable, evicted)
@@ -191,8 +189,11 @@ class VictimsStage(Stage):
     ) -> PreemptionResult:
         """Send the task until it has a result, which is `outdated` if the attempt ended first."""
         tries, finish_by = 0, 0.0
-        while attempt.stage and self._hooks_approve(attempt):
-            result = await self._send(attempt, tried_at)
+        while attempt.stage:
+            async with self._queue.slots.one(attempt.pod.namespace):
+                if not (attempt.stage and self._hooks_approve(attempt)):
+                    break
+                result = await self._send(attempt, tried_at)
             evicted.update(result.evicted)
             if result.evicted:  # its bind may fall to the next leader
                 self._scheduler.evicted_for(attempt.pod)

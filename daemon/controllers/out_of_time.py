@@ -10,6 +10,7 @@ import time
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.kube.api import STRATEGIC_PATCH
 from podyard.kube.errors import ApiError
+from podyard.kube.lanes import Lanes
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.job import OUT_OF_TIME
@@ -30,7 +31,7 @@ class OutOfTime(Component):
         self._context, self._view = context, context.scheduler.view
         self._due: dict[str, float] = {}  # by UID
         self._timers: list[tuple[float, str]] = []  # a heap, with some that no longer apply
-        self._sooner, self._slots = asyncio.Event(), asyncio.Semaphore(_AT_ONCE)
+        self._sooner, self._lanes = asyncio.Event(), Lanes(_AT_ONCE)
         context.pods.subscribe(self._pod_changed, self._pod_gone)
 
     def _pod_changed(self, pod: Pod) -> None:
@@ -72,7 +73,7 @@ class OutOfTime(Component):
         path = f"{Target.of(pod).path}/status"
         patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [_CONDITION]}}
         try:
-            async with self._slots:
+            async with self._lanes.one(pod.namespace):
                 await self._context.api.call(
                     "PATCH", path, patch, content_type=STRATEGIC_PATCH, tries=3
                 )

@@ -16,7 +16,7 @@ from podyard.daemon.binding.requeues import requeues_for
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.kube import eviction, gangs
 from podyard.kube.errors import ApiError
-from podyard.kube.informer import Informer
+from podyard.kube.informer import OptionalInformer
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.gang import GAVE_WAY
@@ -51,7 +51,7 @@ class _Incomplete(NamedTuple):
 class QuotaDeadlocks(Component):
     """Makes gangs give way to one of their namespace, and resumes their Jobs afterwards."""
 
-    def __init__(self, context: DaemonContext, quotas: Informer[ResourceQuota]) -> None:
+    def __init__(self, context: DaemonContext, quotas: OptionalInformer[ResourceQuota]) -> None:
         self._context, self._view, self._quotas = context, context.scheduler.view, quotas
         self._suspended: dict[str, Job] = {}  # by UID: the Jobs that have given way
         self._since: dict[str, float] = {}  # by key: when each gang was first seen incomplete
@@ -73,13 +73,14 @@ class QuotaDeadlocks(Component):
         self._since, self._chosen_at = {}, {}
         while not self._context.settings.dry_run:
             await asyncio.sleep(to_tick(_REVIEW_SECONDS))
-            if (self._quotas.items or self._suspended) and self._context.may_act:
+            is_current = self._context.may_act and not self._quotas.is_behind
+            if is_current and (self._quotas.items or self._suspended):
                 await self._review()
 
     async def _review(self) -> None:
         quotas: dict[str, list[ResourceQuota]] = defaultdict(list)
         # Nobody gives way for a quota that may have changed, or that may not count their pods.
-        for quota in () if self._quotas.problem else self._quotas.items.values():
+        for quota in () if self._quotas.missing else self._quotas.items.values():
             if not quota.is_scoped:
                 quotas[quota.namespace].append(quota)
         found: dict[str, list[_Incomplete]] = defaultdict(list)

@@ -8,7 +8,7 @@ from podyard.daemon.core.dispatch import TaskFailed, Work, ref
 from podyard.kube.pods import Target
 from podyard.logs import Log
 from podyard.model.pod import Pod
-from podyard.tasks import Tasks
+from podyard.tasks import FairSlots, Tasks
 from podyard.workers.tasks.stage import DONE, STAGE, STATE, CopyResult, files_for
 
 log = Log(__name__)
@@ -23,7 +23,7 @@ class StagingController(Component):
     def __init__(self, context: DaemonContext, monitor: Monitor) -> None:
         self._context, self._monitor = context, monitor
         self._tasks: Tasks | None = None  # while we lead
-        self._slots = asyncio.Semaphore(_TASKS_AT_ONCE)
+        self._slots = FairSlots(_TASKS_AT_ONCE, _TASKS_AT_ONCE // 4)
         self._handled: set[str] = set()  # UIDs: under way, or given up
         if context.settings.staging and not context.settings.dry_run:
             context.pods.subscribe(self._consider, lambda pod: self._handled.discard(pod.uid))
@@ -70,7 +70,7 @@ class StagingController(Component):
         self._handled.discard(uid)
 
     async def _send_task(self, pod: Pod) -> CopyResult:
-        async with self._slots:
+        async with self._slots.one(pod.namespace):
             try:
                 return await self._context.dispatcher.do(STAGE, Work(Target.of(pod), [ref(pod)]))
             except TaskFailed as error:

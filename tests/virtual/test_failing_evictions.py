@@ -2,10 +2,14 @@
 
 import time
 
+from podyard.model.job import OUT_OF_TIME
 from podyard.model.requeue import TRACKING
+from podyard.model.submission import Submission, job_of
+from podyard.text import timestamp
 from tests.builders import node_manifest, pod_manifest
 from tests.cluster.proxy import Fault
 from tests.cluster.steps import HIGH, gang, terminating, urgent
+from tests.job_steps import pod_of
 from tests.waiting import wait_for
 
 HANG = Fault(delay=11, drop=True)
@@ -98,3 +102,42 @@ def test_stuck_pods_whose_deletions_hang_do_not_keep_others_from_going(kube, pod
     wait_for(lambda: any(call.method == "DELETE" for call in proxy.calls), "the first deletion")
     huge = kube.create(pod_manifest("huge", "9"))
     wait_for(lambda: kube.get(huge) is None, "the other namespace's pod to be deleted", 20)
+
+
+def test_evictions_that_are_being_retried_leave_their_slots_to_others(kube, podyard, proxy):
+    kube.create_many(
+        [HIGH, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "sick"}}]
+    )
+    for pool, namespace in ("s0", "sick"), ("s1", "sick"), ("well", "default"):
+        kube.create(node_manifest(pool, "1", labels={"pool": pool}))
+        kube.create(pod_manifest(f"on-{pool}", nodeName=pool, metadata={"namespace": namespace}))
+    marked = set()
+
+    def fail_after_the_mark(call):
+        if call.method == "PATCH":
+            path = call.path.removesuffix("/status")
+            (marked.discard if "dryRun" in call.query else marked.add)(path)
+        return (
+            call.method == "DELETE" and "/sick/" in call.path and call.path in marked and Fault(500)
+        )
+
+    proxy.choose = fail_after_the_mark
+    podyard.run().wait_scheduling()
+    kube.create_many(urgent(pool, "1", nodeSelector={"pool": pool}) for pool in ("s0", "s1"))
+    time.sleep(3)
+    kube.create(urgent("bystander", "1", nodeSelector={"pool": "well"}))
+    wait_for(lambda: "on-well" in terminating(kube), "the bystander's victim", 10)
+
+
+def test_marks_that_hang_do_not_delay_another_namespaces_mark_of_its_limit(kube, podyard, proxy):
+    kube.create(node_manifest(cpu="100"))
+    kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "sick"}})
+    podyard.run().wait_scheduling()
+    started = {"status": {"phase": "Running", "startTime": timestamp()}}
+    for namespace, count, limit in ("sick", 64, 20), ("default", 1, 25):
+        job = kube.create(job_of(Submission(name="j", namespace=namespace, image="i", retries=2)))
+        spec = pod_manifest(nodeName="node", activeDeadlineSeconds=limit)["spec"]
+        for rank in range(count):
+            kube.patch(kube.create(pod_of(job, rank) | {"spec": spec}), started, "status")
+    proxy.choose = lambda call: call.method == "PATCH" and "/sick/" in call.path and HANG
+    wait_for(lambda: kube.condition("j-0", kind=OUT_OF_TIME), "the mark", 25)

@@ -8,8 +8,8 @@ from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import pod_path
 from tests.cluster.proxy import Fault
 from tests.cluster.steps import HIGH, terminating, urgent, wait_told
-from tests.device_builders import DRIVER, claim, device_class, pod_with, resource_slice
-from tests.job_steps import GPU, end_job, end_pod, gpu_nodes, job_manifest, submit
+from tests.device_builders import DRIVER, GPUS, claim, device_class, pod_with, resource_slice
+from tests.job_steps import GPU, end_job, end_pod, gpu_nodes, job_manifest, pod_of, submit
 from tests.virtual.test_gangs import JOINS, VOLCANO, definition, member_of, pod_group, quota
 from tests.virtual.test_usage import report
 from tests.waiting import wait_for
@@ -160,3 +160,44 @@ def test_no_gang_gives_way_for_a_quota_that_may_not_be_the_cause(kube, podyard, 
         kube.create_many(pod_manifest(f"{name}-{n}", metadata=metadata) for n in range(2))
     time.sleep(20)
     assert len(kube.placements()) == 4
+
+
+def test_a_job_that_gave_way_stays_suspended_while_quotas_are_unread(kube, podyard, proxy):
+    kube.create_many([node_manifest(), quota("4")])
+    for name in "old", "young":
+        job = kube.create(job_manifest(name, 3, gang="true"))
+        spec = pod_manifest()["spec"]
+        kube.create_many(pod_of(job, rank) | {"spec": spec} for rank in range(2))
+        time.sleep(1)
+    podyard.run(gang={"completeWithin": "60s"})
+    wait_for(lambda: kube.get(job)["spec"].get("suspend"), "the younger Job to give way", 100)
+    fail(proxy, "/resourcequotas")
+    proxy.expire_watches()
+    time.sleep(5)
+    proxy.choose = lambda call: None
+    time.sleep(5)
+    assert kube.get(job)["spec"]["suspend"]
+
+
+def test_readyz_names_the_list_that_keeps_it_from_leading(podyard, proxy):
+    fail(proxy, "/resourcequotas", 500)
+    daemon = podyard.run()
+    time.sleep(10)
+    assert daemon.request("/readyz") == (503, "resourcequotas: injected (HTTP 500)\n")
+
+
+def test_a_cap_holds_while_a_driver_restarts(kube, podyard):
+    kube.create_many([node_manifest("a"), node_manifest("b"), device_class()])
+    devices = kube.create(resource_slice("a", 2))
+    settings = {"shares": {"default": {"caps": {GPUS: 2}}}}
+    daemon = podyard.run(**settings)
+    for n in range(4):
+        kube.create_many([claim(f"c{n}"), pod_with(f"p{n}", f"c{n}")])
+    time.sleep(10)
+    kube.create(resource_slice("b", 2))
+    kube.delete(devices)
+    time.sleep(20)
+    daemon.stop()
+    podyard.run(**settings).wait_scheduling()
+    time.sleep(20)
+    assert sorted(filter(None, kube.placements().values())) == ["a", "a"]

@@ -32,5 +32,5 @@ async def nominate_all(context: WorkerContext, nominations: list[Nomination]) ->
 
 
 NOMINATE = Task(
-    "nominate", "preempt", nominate_all, list[Nomination], set[str], stopped_by_pause=True
+    "nominate", "preempt", nominate_all, list[Nomination], set[str], 120.0, stopped_by_pause=True
 )

@@ -347,7 +347,7 @@ def _uncertain(totals: Totals) -> Seconds:
 
 def _size_of(pod: Pod, before: Amounts) -> Amounts:
     """Return what a running pod holds. It keeps its devices while their driver restarts."""
-    if not (pod.shape.devices and pod.shape.devices.partial):
+    devices = [each for each in before if "/" in each[0]]
+    if not (devices and pod.shape.devices and pod.shape.devices.partial):
         return pod.shape.requests
-    devices = Counter({resource: amount for resource, amount in before if "/" in resource})
-    return tuple(sorted((Counter(dict(pod.shape.requests)) | devices).items()))
+    return tuple(sorted([*devices, *(each for each in pod.shape.requests if "/" not in each[0])]))

@@ -140,9 +140,19 @@ class DeviceAmounts:
     def _amounts(self, pod: Pod, need: ClaimNeed, claim: ResourceClaim | None) -> Counter[str]:
         allocation = claim and claim.allocation
         if allocation and (pod.node or need.shared):
-            return self._inventory.amounts(allocation.uses)
+            return self._inventory.amounts(allocation.uses) or self._while_absent(
+                pod, self._least_for(need.spec)
+            )
         # The claim of a pod that has ended no longer says what it had.
         return Counter() if pod.occupies_node else self._least_for(need.spec)
+
+    def _while_absent(self, pod: Pod, asked: Counter[str]) -> Counter[str]:
+        """Return what a running pod holds of the devices of which its node now shows none.
+
+        Otherwise its share could pass a cap on other nodes whenever a driver restarts.
+        """
+        node = self._cluster.nodes.get(pod.node)
+        return Counter({k: n for k, n in asked.items() if node and k not in node.allocatable})
 
     def _least_for(self, spec: ClaimSpec) -> Counter[str]:
         def least_for(request: Request) -> Counter[str]:
@@ -166,6 +176,7 @@ class DeviceAmounts:
             claim = self._store.get(ResourceClaim, said.extended_claim, pod.namespace)
             uses = [use for use in (claim.written if claim else ()) if use.request in names]
             counted = self._inventory.amounts(uses) if uses else stated
+            counted = counted or self._while_absent(pod, stated)
         else:
             counted = self._least_for(ClaimSpec(tuple((each,) for each in backed.requests)))
             if counted != stated and reporting(self._cluster.table, resource).any():
