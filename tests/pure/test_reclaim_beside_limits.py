@@ -65,3 +65,12 @@ def test_nobody_is_evicted_who_would_leave_too_late_for_a_window(grace, evicted)
     close(site, "n0", HOUR + 240)
     site.run("a", size=8, activeDeadlineSeconds=int(HOUR))
     assert len(site.evicted) == evicted
+
+
+@pytest.mark.parametrize("closing", ["n0", "n1"])
+def test_a_node_whose_victims_would_leave_too_late_gives_way_to_another(closing):
+    site = Institute(2, shares={"a": owed(8)})
+    site.run("b", 2, size=8, terminationGracePeriodSeconds=600)
+    close(site, closing, HOUR + 240)
+    site.run("a", size=8, activeDeadlineSeconds=int(HOUR))
+    assert {victim.node for victim in site.evicted} == {"n0", "n1"} - {closing}

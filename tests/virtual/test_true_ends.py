@@ -122,6 +122,8 @@ def test_each_run_of_a_gangs_name_is_a_job_of_its_own(kube, start, run, restart,
         assert wait_job(daemon, "team", state="running")["uid"] == second["uid"]
     assert run("cancel", "gang/team").returncode == 0
     time.sleep(10)
+    kube.patch(pod_path(f"{names[0]}1"), {"metadata": {"labels": {"seen": "again"}}})
+    time.sleep(10)
     assert run("wait", "gang/team", daemon).returncode == 1
     ended = daemon.request("/v1/jobs?state=ended")[1]["jobs"]
     results = [(job["state"], job["pods"]["succeeded"]) for job in ended]
@@ -155,3 +157,45 @@ def test_an_ended_job_does_not_keep_running_work_from_being_cancelled(kube, run,
     kube.create(pod_manifest("worker", metadata=owned))
     assert run("cancel", "job/mpi").stderr == ""
     assert kube.get(owner) is None
+
+
+@pytest.mark.parametrize(("driver_ends", "state"), [(True, "succeeded"), (False, "cancelled")])
+def test_a_driver_decides_the_end_of_its_job(kube, start, driver_ends, state):
+    daemon = start()
+    uid = kube.create(pod_manifest("driver"))["metadata"]["uid"]
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "driver", "uid": uid, "controller": True}
+    kube.create_many(pod_manifest(n, metadata={"ownerReferences": [owner]}) for n in "ab")
+    kube.wait_all_bound()
+    time.sleep(5)
+    end_pod(kube, "driver" if driver_ends else "a")
+    time.sleep(2)
+    for name in "driver", "a", "b":
+        kube.delete(pod_path(name))
+    wait_job(daemon, "driver", state=state)
+
+
+def test_an_evicted_pod_that_never_goes_does_not_keep_a_success_from_ending(kube, start):
+    daemon = start()
+    two_pods_of_an_operator(kube)
+    kube.patch(pod_path("t-1"), {"status": {"conditions": [EVICTED]}}, "status")
+    kube.delete(pod_path("t-1"), grace=30)
+    time.sleep(60)
+    end_pod(kube, "t-0")
+    wait_job(daemon, "t", state="succeeded")
+
+
+@pytest.mark.parametrize(("retried", "state"), [(True, "succeeded"), (False, "failed")])
+def test_a_failure_counts_in_an_unseen_end_unless_it_was_retried(kube, start, retried, state):
+    daemon = start()
+    two_pods_of_an_operator(kube)
+    end_pod(kube, "t-0", 1)
+    time.sleep(2)
+    if retried:
+        kube.create(pod_manifest("again", metadata=owned_by("TFJob", "t")))
+    time.sleep(5)
+    daemon.stop()
+    for name in kube.placements():
+        if name != "t-0":
+            end_pod(kube, name)
+        kube.delete(pod_path(name))
+    wait_job(start(), "t", state=state, reason="EndNotSeen")

@@ -176,7 +176,9 @@ def _ended(record: JobRecord, known: dict[str, PodOutcome], now: float) -> JobRe
     if record.completions:
         whole = counts.succeeded >= record.completions
     else:
-        whole = succeeded == len(results) and counts.succeeded > 0 and not counts.failed
+        tries = [event.type for event in record.events if event.type in ("started", FAILED)]
+        unreplaced = tries[-1:] == [FAILED]
+        whole = succeeded == len(results) and counts.succeeded > 0 and not unreplaced
     state = SUCCEEDED if whole else FAILED if counts.failed else CANCELLED
     ends = {"reason": END_NOT_SEEN, "why": "its end was not seen", "ended": timestamp(now)}
     job = replace(record.job, state=state, pods=counts, expected_end=None, **ends)

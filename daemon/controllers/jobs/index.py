@@ -41,6 +41,7 @@ class JobIndex:
         self._named: dict[tuple[str, str], tuple[TrackedJob, ...]] = {}
         self._holder: dict[str, TrackedJob] = {}  # by the UID of a pod or a Job
         self._settling: dict[TrackedJob, float] = {}  # until when, the soonest first
+        self._of_earlier_runs: set[str] = set()  # the UIDs of ended pods that are of no job now
 
     def get(self, key: str) -> TrackedJob | None:
         """Return the job with this key."""
@@ -124,7 +125,9 @@ class JobIndex:
                 if known and before
                 else self._view.with_job(pod)
             )
-            if not known and is_of_earlier_run(pod, pod.workload.submitted):
+            is_old = pod.uid in self._of_earlier_runs
+            if is_old or (not known and is_of_earlier_run(pod, pod.workload.submitted)):
+                self._of_earlier_runs.add(pod.uid)
                 return
         job = known if known and known.workload.uid == pod.workload.uid else None
         if job is None:
@@ -143,6 +146,7 @@ class JobIndex:
                 self._set_pod(self._view.with_job(pod), now)
 
     def _remove_pod(self, pod: Pod, now: float) -> None:
+        self._of_earlier_runs.discard(pod.uid)
         if pod.uid not in self._holder:
             return
         if not (pod.finished or pod.terminating):  # it went at once, with no grace period
@@ -224,8 +228,7 @@ class JobIndex:
         elif kind == "Job" and (end := self._end_by_jobs(job, now)):
             self._conclude(job, end)
         else:
-            # An owner that uses the same names cannot replace evicted pods until they have gone.
-            is_idle = not (job.live or (job.leaving and job.has_owner))
+            is_idle = not (job.live or job.awaits_replacements)
             if is_idle and (not job.jobs or self._end_by_jobs(job, now)):
                 self._settling[job] = now + SETTLE_SECONDS
             self.on_change(job)

@@ -40,6 +40,7 @@ MEMBERS_KEPT = 64  # of those that have been deleted, and in a stored record
 _EVENTS_KEPT = 50
 _ONE_EVENT_SECONDS = 60.0
 _CLEAN_UP_SECONDS = 30.0  # within which an operator deletes the helpers of a job that has succeeded
+_ROUNDING = 1.0  # a container's end is recorded in whole seconds
 _STARTED = "started"
 
 
@@ -59,7 +60,7 @@ class TrackedJob:
         *("key", "workload", "submitted", "revision", "sample", "jobs", "events", "failure", "end"),
         *("waiting", "held", "running", "done", "gone", "earlier", "succeeded", "failed", "gpus"),
         *("peak", "peak_requests", "started", "newest", "succeeded_at", "failed_at", "stopped_at"),
-        *("deleted_at", "evicted_at", "leaving"),
+        *("deleted_at", "evicted_at", "leaving", "head_stopped"),
     )
 
     def __init__(self, key: str, workload: Workload) -> None:
@@ -83,6 +84,7 @@ class TrackedJob:
         # When a pod was first deleted after the last success, and when one was last evicted.
         self.deleted_at = self.evicted_at = 0.0
         self.leaving = 0  # evicted pods that still exist
+        self.head_stopped = False  # the pod that it is named after, such as a driver, was cut short
         self.failure: FirstFailure | None = None
         self.events: tuple[JobEvent, ...] = ()
         self.end: End | None = None
@@ -109,9 +111,10 @@ class TrackedJob:
         return RUNNING if self.started else WAITING  # between two pods, or about to end
 
     @property
-    def has_owner(self) -> bool:
-        """Return whether a controller may replace or delete its pods."""
-        return self.workload.kind not in (GANG, POD)
+    def awaits_replacements(self) -> bool:
+        """Return whether its owner may be waiting for evicted pods to go, to use their names."""
+        has_operator = not self.jobs and self.workload.kind not in (GANG, POD)
+        return has_operator and bool(self.leaving) and self.evicted_at > self.succeeded_at
 
     @property
     def suspended(self) -> bool:
@@ -232,7 +235,9 @@ class TrackedJob:
 
     def _was_cut_short(self) -> bool:
         """Return whether pods that outlived the last success were stopped before they finished."""
-        clean_up = _CLEAN_UP_SECONDS if self.has_owner else 0.0
+        if self.workload.kind == POD:
+            return self.head_stopped
+        clean_up = _ROUNDING if self.workload.kind == GANG else _CLEAN_UP_SECONDS
         return max(self.evicted_at, self.deleted_at - clean_up) > self.succeeded_at
 
     def end_before_deletion(self) -> End | None:
@@ -277,6 +282,7 @@ class TrackedJob:
     def _finish(self, pod: Pod, state: str, at: float) -> None:
         self.done[pod.uid], self.sample = pod, self.sample or pod
         self.stopped_at = max(self.stopped_at, at)
+        self.head_stopped |= pod.uid == self.workload.uid and state != SUCCEEDED
         if state == SUCCEEDED:
             self.succeeded, self.succeeded_at = self.succeeded + 1, max(self.succeeded_at, at)
         elif state == FAILED:

@@ -5,6 +5,7 @@ reads of a pod's limits is in the key of the filter `time_limit`.
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -56,11 +57,13 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list
     return [each for each in found if np.count_nonzero(each.nodes)]
 
 
-def is_too_late(cluster: Cluster, pod: Pod, node: str, begins: float) -> bool:
-    """Return whether the pod would run into the node's next window if it began only then."""
+def is_too_late(cluster: Cluster, pod: Pod, node: str, victims: Iterable[Pod]) -> bool:
+    """Return whether the pod would run into the node's next window once the victims had left."""
     calendar = calendar_of(cluster)
     if calendar is None or is_exempt(pod):
         return False
+    graces = (each.grace_period for each in victims if each.node and not each.terminating)
+    begins = cluster.now + max(graces, default=0)
     end = (enforced_end if cluster.no_deadlines else stated_end)(cluster, pod, begins)
     return bool(_overlaps(cluster, calendar, end)[cluster.table.row_of[node]])
 

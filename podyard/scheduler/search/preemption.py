@@ -1,5 +1,6 @@
 """Plan the evictions that would let a pod or a gang run. The cluster is left as it was found."""
 
+import heapq
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -137,9 +138,9 @@ def _checked(cluster: Cluster, found: Preemption, scope: Scope) -> Preemption | 
         if (whole := cluster_wide.complete(cluster, found, scope)) is None:
             return None
         found = whole
-    graces = (v.grace_period for v in found.victims if v.node and not v.terminating)
-    begins = cluster.now + max(graces, default=0)
-    is_late = any(maintenance.is_too_late(cluster, *place, begins) for place in found.places)
+    # The search has asked this of each node's victims, but a gang waits for the slowest of all.
+    slowest = heapq.nlargest(1, found.victims, key=lambda v: v.grace_period * (not v.terminating))
+    is_late = any(maintenance.is_too_late(cluster, *place, slowest) for place in found.places)
     return None if is_late else found
 
 

@@ -11,7 +11,7 @@ from itertools import chain, islice
 import numpy as np
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import pod_affinity
+from podyard.scheduler.filters import maintenance, pod_affinity
 from podyard.scheduler.filters.registry import EXCEPT_RESOURCES, FILTERS
 from podyard.scheduler.scores import avoided
 from podyard.scheduler.search import work
@@ -181,8 +181,10 @@ class _Call:
         return candidate
 
     def _is_sound(self, candidate: Candidate) -> bool:
-        """Return False if a victim is a pod that this one, or a nominated one, must run beside."""
+        """Return False if a victim would leave too late, or this pod or a nominee needs it near."""
         node, victims = candidate.node, candidate.victims
+        if maintenance.is_too_late(self._cluster, self._pod, node, victims):
+            return False
         uids = frozenset(victim.uid for victim in victims)
         all_gone = uids.union(self._leaving, terminating.withdrawn_with(self._cluster, victims))
         self._work.spend(self._pass + len(all_gone))
