@@ -9,6 +9,7 @@ from contextlib import closing
 import click
 import msgspec
 
+from benchmarks import processes
 from podyard.sandbox.control_plane import ControlPlane
 from podyard.sandbox.scratch import scratch_folder
 from tests.builders import node_manifest
@@ -74,11 +75,16 @@ def main(nodes, calls, pods):
         made = kube.create_many(extender_pod(f"real-{n}") for n in range(pods))
         uids = {pod["metadata"]["uid"] for pod in made}
         configuration = certificates.scheduler_configuration(port)
-        with Auditor(kube) as auditor, plane.kube_scheduler(configuration):
+        with Auditor(kube) as auditor, plane.kube_scheduler(configuration) as stock:
             wait_for(lambda: uids & auditor.seen_bound, "the first bind", 120)
-            began = time.monotonic()
+            pids = plane.pids | processes.of_daemon(daemon.process.pid)
+            pids["kube-scheduler"] = stock.child.pid
+            began, before = time.monotonic(), processes.cpu_seconds(pids)
             wait_for(lambda: uids <= auditor.seen_bound, "the last bind", 600)
             click.echo(f"through kube-scheduler: {pods / (time.monotonic() - began):.0f} pods/s")
+            used = processes.cpu_seconds(pids, before)
+            each = ", ".join(f"{name} {1000 * cpu / pods:.1f}" for name, cpu in used.items())
+            click.echo(f"  CPU ms for each pod: {each}")
         if auditor.violations:
             raise click.ClickException(auditor.violations[0])
 
