@@ -169,16 +169,27 @@ class World:
             self.scheduler.requeue_all()
         self.settle()
         placeholders = self.placeholders()
+        reserved = self.cluster.reservations.all
+        assert all(each.nodes <= self.cluster.nodes.keys() for each in reserved), "a lost node"
         self.scheduler.requeue_all()
-        assert not self.settle() or placeholders != self.placeholders(), (
-            "it was left parked though it could go"
-        )
+        if not self.plans_otherwise(reserved):
+            assert not self.settle() or placeholders != self.placeholders(), (
+                "it was left parked though it could go"
+            )
+        self.settle()
         named = {victim.uid for allocation in self.preemptions for victim in allocation.victims}
         assert all(self.pods[uid].terminating for uid in self.cluster.pending_eviction - named), (
             "in limbo"
         )
 
     # What must hold
+
+    def plans_otherwise(self, before):
+        """A fresh plan may give the same holders other nodes or starts, which frees other room."""
+        self.scheduler._backlog.requeue()
+        self.scheduler._backfill.review()
+        after = self.cluster.reservations.all
+        return after != before and [each.key for each in after] == [each.key for each in before]
 
     def placeholders(self):
         return {
@@ -227,7 +238,7 @@ class World:
             assert not left or len(left) + gang.succeeded >= gang.minimum, "a broken gang"
 
 
-@pytest.mark.parametrize("seed", [1, 3, 28, 131, 204, 425])
+@pytest.mark.parametrize("seed", [1, 3, 9, 28, 95, 131, 204, 300, 365, 425])
 def test_the_scheduler_keeps_its_promises_under_churn(seed):
     world = World(seed)
     for _ in range(60):

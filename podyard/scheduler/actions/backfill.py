@@ -58,6 +58,8 @@ class Backfill:
         self._clock, cluster = now, self._cluster
         if self._is_unused():
             return NEVER
+        if self._awaits_placeholders():
+            return now + _REST_SECONDS
         if self._stopwatch is None:
             if cluster.now >= self.planner.plan.wake_at:
                 self.review()
@@ -103,7 +105,7 @@ class Backfill:
         return keys
 
     def _plan_for_a_decision(self) -> bool:
-        if self._is_unused():
+        if self._is_unused() or self._awaits_placeholders():
             return True
         if self._steps:
             is_due = self._took < _LONGEST_HOLD  # `tick` goes on with a longer one
@@ -130,6 +132,11 @@ class Backfill:
             (self._parked.by_key or cluster.reservations.all)
             and cluster.settings.backfill.max_share
         )
+
+    def _awaits_placeholders(self) -> bool:
+        """Return whether a recovering gang is due its turn, until which its room may look free."""
+        gangs = self._backlog.gangs
+        return bool(gangs.recovering and gangs.first())
 
     def _entry_changed(self, uid: str, before: Entry) -> None:
         """Count a change, unless it is the start of work that was known to delay no reservation."""

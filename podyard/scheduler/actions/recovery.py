@@ -4,11 +4,16 @@ These changes requeue no other unit, since a gang mostly takes the same capacity
 gang they take several steps, between which no other unit may have a turn.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import later_members, placeholders
 from podyard.scheduler.search.work import BATCH
+from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang
+from podyard.scheduler.state.reservations import Reservations
 from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.events import GangTurnDue
 from podyard.scheduler.values.steps import Steps, in_batches
@@ -40,13 +45,28 @@ def keep_placeholders(backlog: Backlog, unit: Unit, gang: Gang) -> Steps[None]:
             absent = gangs.absent(gang, gangs.candidates(gang), unit.need)
             for batch in placeholders.batches(absent):
                 yield
-                with cluster.events.muted():
+                with _quietly(cluster):
                     kept += placeholders.keep(cluster, gang, batch, kept)
         if gang.keeps_room and not kept:
-            with cluster.events.muted():
+            with _quietly(cluster):
                 kept, is_all = later_members.keep(cluster, gang, unit.pods[0])
             (gangs.rooms.kept.add if is_all else gangs.rooms.kept.discard)(gang.key)
     gangs.set_placeholders(unit.key, kept)
+
+
+@contextmanager
+def _quietly(cluster: Cluster) -> Iterator[None]:
+    """Emit no event, and hide the reservations, which placeholders need not honour.
+
+    Reservations are planned around placeholders. If these also gave way to them where they could,
+    each could move the other for ever.
+    """
+    held, cluster.reservations = cluster.reservations, Reservations()
+    try:
+        with cluster.events.muted():
+            yield
+    finally:
+        cluster.reservations = held
 
 
 def _placeholders_of(backlog: Backlog, keys: list[str]) -> list[Allocation]:

@@ -65,6 +65,7 @@ class Plan:
     full: set[Pool] = field(default_factory=set)  # the pools that may have no more
     settled: set[Pool] = field(default_factory=set)  # those that their first holders make full
     ready: list[Reservation] = field(default_factory=list)  # those whose holders fit now
+    carried: set[str] = field(default_factory=set)  # the holders that kept an older plan's slot
     review_at: float = math.inf  # from when a decision needs a new plan, though nothing changes
     wake_at: float = math.inf  # when one is needed even if there is nothing to decide
 
@@ -132,6 +133,7 @@ class Planner:
                 # It has changed and is about to be tried, so it keeps what it has until then.
                 if (kept := old.of(unit.pods[0].uid)) and self._queue.get(unit.key):
                     plan.reservations.add(kept)
+                    plan.carried.add(kept.key)
                     plan.firsts |= self.plan.firsts & {unit.key}
                 continue
             if known.pool in plan.full or passed[known.pool] >= _MOST_PASSED:
@@ -176,7 +178,8 @@ class Planner:
     def _still_holds(self, reservation: Reservation, unit: Unit, known: ParkedClass) -> bool:
         """Return whether the reservation was made for this unit as it is, and is still to come."""
         is_same = reservation.key == unit.key and len(reservation.pods) == len(unit.pods)
-        return is_same and known in self._memory and reservation not in self.plan.ready
+        is_current = reservation.key not in self.plan.carried and reservation not in self.plan.ready
+        return is_same and is_current and known in self._memory
 
     def _contenders(self, pool: Pool, plan: Plan, count: int) -> list[Unit]:
         """Return the first so many units of a pool that have waited long enough."""

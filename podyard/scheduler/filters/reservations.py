@@ -16,7 +16,7 @@ from podyard.model.shape import Shape
 from podyard.scheduler.filters import devices
 from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.gangs import GangIndex
+from podyard.scheduler.state.gangs import Gang, GangIndex
 from podyard.scheduler.state.guarantees import precedence
 from podyard.scheduler.state.node_table import Mask
 from podyard.scheduler.state.profile import AvailabilityProfile, Floats
@@ -55,7 +55,7 @@ def honoured(cluster: Cluster, pod: Pod, held: Reservations | None = None) -> Re
     """Return the reservations that the pod may not delay, of these or of those in force."""
     held = cluster.reservations if held is None else held
     gang = cluster.index(GangIndex).of(pod) if pod.gang else None
-    if gang and (gang.keeps_room or (gang.degraded and not gang.expired)):
+    if gang and (gang.keeps_room or _lacks_members(gang)):
         return held.first(0)  # what runs of it is of no use without the rest
     count = held.held_by(pod)
     if count is None:
@@ -75,6 +75,13 @@ def honoured(cluster: Cluster, pod: Pod, held: Reservations | None = None) -> Re
         or (has_headroom and pod.priority > each.precedence[1])  # even within a guarantee
     )
     return held.first(count, frozenset(lifted))
+
+
+def _lacks_members(gang: Gang) -> bool:
+    """Return whether the gang has recovery priority, and is not merely half bound."""
+    minimum = gang.minimum
+    is_degraded = gang.degraded and not gang.expired
+    return is_degraded and isinstance(minimum, int) and gang.missing(minimum) > 0
 
 
 def _precedence(cluster: Cluster, pod: Pod) -> tuple[bool, int]:
