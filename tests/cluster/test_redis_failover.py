@@ -99,6 +99,7 @@ def test_the_documented_acl_is_enough(kube, podyard, redis_server):
     kube.set_phase("pod", "Succeeded")
     wait_for(lambda: admin.hlen("podyard:podyard:outcomes"), "the outcome")
     wait_for(lambda: daemon.request("/v1/notices")[1]["notices"], "a notice")
+    daemon.wait_workers(1)  # it may work for a moment before the supervisor counts it
     assert daemon.request("/v1/check", {"cores": 1})[0] == 200
     store = Broker(url, "podyard", "")
     order = TaskMessage(
