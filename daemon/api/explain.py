@@ -27,7 +27,7 @@ class Explainer(Component):
     @for_users
     async def _explain(self, request: web.Request) -> web.Response:
         context = self._context
-        if not all(informer.synced.is_set() for informer in context.informers.values()):
+        if not context.is_synced:
             raise NotYet("the cluster has not been read yet")
         namespace, name = request.match_info["namespace"], request.match_info["name"]
         return as_json(await self._stepper.run(self._explaining(namespace, name)))

@@ -45,7 +45,7 @@ class NodePages(Component):
 
     async def page(self, limit: int = _USUAL_PAGE, after: str = "") -> NodePage:
         """Return the nodes whose names come after this one."""
-        if not all(informer.synced.is_set() for informer in self._context.informers.values()):
+        if not self._context.is_synced:
             raise NotYet("the cluster has not been read yet")
         return await self._stepper.run(self._page(limit, after))
 

@@ -73,7 +73,7 @@ class SharePages(Component):
 
     async def tree(self) -> ShareList:
         """Return every share. What goes to a user must still be redacted."""
-        if not all(informer.synced.is_set() for informer in self._context.informers.values()):
+        if not self._context.is_synced:
             raise NotYet("the cluster has not been read yet")
         async with self._one_at_a_time:
             if time.monotonic() >= self._last_until:

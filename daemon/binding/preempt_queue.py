@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from podyard.daemon.binding.cycle import BindingCycle
 from podyard.daemon.core.dispatch import Loss, TaskFailed, Work, ref
 from podyard.kube.pods import Target
+from podyard.scheduler.values.steps import in_batches
 from podyard.tasks import FairSlots
 from podyard.workers.tasks.nominate import NOMINATE, Nomination
 
@@ -31,8 +32,8 @@ class PreemptQueue:
         `node_of` is asked just before a write is sent, and returns None if none is wanted any more.
         """
         done: set[str] = set()
-        for at in range(0, len(uids), self._size):  # in turn, which leaves a slot for the eviction
-            done |= await self._send(namespace, uids[at : at + self._size], node_of)
+        for batch in in_batches(uids, self._size):  # in turn, which leaves a slot for the eviction
+            done |= await self._send(namespace, batch, node_of)
         return done
 
     async def _send(

@@ -72,7 +72,7 @@ class Page(Component):
         self._context, self._view = context, context.scheduler.view
 
     def _require_synced(self) -> None:
-        if not all(informer.synced.is_set() for informer in self._context.informers.values()):
+        if not self._context.is_synced:
             raise NotYet("the cluster has not been read yet")
         self._context.scheduler.set_time(time.time())
 

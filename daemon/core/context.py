@@ -47,7 +47,7 @@ class DaemonContext:
         self.unwritable: set[str] = set()  # the UIDs of pods whose status could not be written
         self.unresettable: dict[str, str] = {}  # by UID: what to say of a pod whose reset fails
         self.on_unresettable: list[Callable[[Pod, str], None]] = []  # given what to say of the pod
-        self._last_error, self._has_synced = "", False
+        self._last_error = ""
         self.scheduler.on_change, self.scheduler.on_error = self.changed.set, self.log_error
 
         self.informers: dict[str, Informer[Any]] = {
@@ -85,13 +85,17 @@ class DaemonContext:
         """Wait until the cluster has been read once."""
         for informer in self.informers.values():
             await informer.synced.wait()
-        self._has_synced = True
+
+    @property
+    def is_synced(self) -> bool:
+        """Return whether the cluster has been read once."""
+        return all(informer.synced.is_set() for informer in self.informers.values())
 
     @property
     def problems(self) -> list[str]:
         """Return what keeps us from being ready."""
         needed = [*self._required, self.jobs] if self.jobs.is_behind else self._required
-        if not self._has_synced:
+        if not self.is_synced:
             unread = (each for each in self.informers.values() if not each.synced.is_set())
             needed = list(dict.fromkeys([*needed, *unread]))
         found = [f"{i.kind.plural}: {i.problem}" for i in needed if i.problem]

@@ -69,7 +69,7 @@ class ReadModel(Component):
 
     async def catch_up(self) -> None:
         """Return once the index has all that the watches had shown. Raises NotYet."""
-        if not all(informer.synced.is_set() for informer in self._context.informers.values()):
+        if not self._context.is_synced:
             raise NotYet("the cluster has not been read yet")
         self._context.scheduler.set_time(time.time())
         async with self._catching_up:  # one step in a round of the loop, however many wait
