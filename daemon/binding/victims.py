@@ -29,6 +29,7 @@ from podyard.model.pod import Pod
 from podyard.model.requeue import RequeueRecord
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.failure import Failure
+from podyard.scheduler.values.steps import in_batches
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 from podyard.scheduler.values.volumes import VolumeStage
 from podyard.tasks import wait_for_event
@@ -66,6 +67,7 @@ class VictimsStage(Stage):
         super().__init__(cycle)
         self._keeper, self._queue, self._unfinished = keeper, queue, unfinished
         self._without_victims: dict[str, dict[str, Attempt]] = {}  # by namespace, and then by UID
+        self._unwritten: dict[Attempt, asyncio.Event] = {}  # the nominations without victims
         self._in_dry_run: dict[str, list[Attempt]] = {}  # by namespace, the oldest first
         self._dry_run_begun = asyncio.Event()
         self._permission_in_doubt = asyncio.Event()
@@ -89,6 +91,11 @@ class VictimsStage(Stage):
         if namespace not in self._without_victims:
             self._cycle.tasks.start(self._nominate_together(namespace))
         self._without_victims.setdefault(namespace, {})[attempt.pod.uid] = attempt
+        self._unwritten[attempt] = asyncio.Event()
+
+    def forget(self, attempt: Attempt) -> None:
+        """Stop waiting for the attempt's nomination to be written."""
+        self._no_longer_unwritten(attempt)
 
     def step_down(self) -> None:
         """Drop the nominations that have not been sent."""
@@ -140,20 +147,41 @@ class VictimsStage(Stage):
             return attempts[uid].node if attempts[uid].stage else None
 
         with self._cycle.guarding(attempts.values()):
-            written = await self._queue.nominate(namespace, list(attempts), node_of)
-            for uid, attempt in attempts.items():
-                if attempt.stage and uid not in written:  # on its own it is retried, or told why
-                    self._cycle.tasks.start(self._preempt(attempt))
+            for batch in in_batches(list(attempts), self._cycle.batch_size):
+                written = await self._queue.nominate(namespace, batch, node_of)
+                for attempt in (attempts[uid] for uid in batch):
+                    if attempt.pod.uid in written:
+                        self._no_longer_unwritten(attempt)
+                    elif attempt.stage:  # on its own it is retried, or told why
+                        self._cycle.tasks.start(self._preempt(attempt))
+
+    def _no_longer_unwritten(self, attempt: Attempt) -> None:
+        if event := self._unwritten.pop(attempt, None):
+            event.set()
+
+    async def _until_nominated(self, attempt: Attempt, members: list[Attempt]) -> None:
+        """Wait until the rest of the gang's nominations are written, and call it off if one ends.
+
+        To other schedulers, room that a victim leaves is free unless a nomination names its node.
+        """
+        for member in members:
+            if attempt.stage and (event := self._unwritten.get(member)):
+                await event.wait()
+        if attempt.stage and not all(member.stage for member in members):
+            self._call_off(attempt, {})
 
     async def _preempt(self, attempt: Attempt) -> None:
         victims = attempt.allocation.victims
         evicted: set[str] = set()
         with self._cycle.guarding([attempt]):
+            members = self._served_by(attempt) if victims else []
             if self._are_moved(victims, attempt.pod):
                 await self._keeper.save()  # so that the next leader keeps their places
             if victims and attempt.stage and self._hooks_approve(attempt):
                 await self._dry_run(attempt)
-            result = await self._evict(attempt, evicted, tried_at=time.monotonic())
+            tried_at = time.monotonic()
+            await self._until_nominated(attempt, members)
+            result = await self._evict(attempt, evicted, tried_at)
             missed = [victim.uid for victim in victims if victim.uid not in evicted]
             if result.error:
                 self._evictions_failed(attempt, result.error, result.undeletable, evicted)
@@ -163,6 +191,7 @@ class VictimsStage(Stage):
                 if staying := [pod.uid for pod in self._still_to_evict(missed)]:
                     error = "a victim is still there after its deletion"
                     self._evictions_failed(attempt, error, staying, evicted)
+        self._no_longer_unwritten(attempt)
         if not attempt.stage:
             self._scheduler.spare(victim for victim in victims if victim.uid not in evicted)
             for uid in {victim.uid for victim in victims} - evicted:

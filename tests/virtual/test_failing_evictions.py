@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from podyard.model.job import OUT_OF_TIME
 from podyard.model.requeue import TRACKING
 from podyard.model.submission import Submission, job_of
@@ -141,3 +143,30 @@ def test_marks_that_hang_do_not_delay_another_namespaces_mark_of_its_limit(kube,
             kube.patch(kube.create(pod_of(job, rank) | {"spec": spec}), started, "status")
     proxy.choose = lambda call: call.method == "PATCH" and "/sick/" in call.path and HANG
     wait_for(lambda: kube.condition("j-0", kind=OUT_OF_TIME), "the mark", 25)
+
+
+def gang_for_both_victims(kube, proxy, fault, seconds=10**6):
+    """Create a gang of two, and spoil the status writes of the member that names no victims."""
+    two_victims(kube)
+    members = kube.create_many(gang("g", 2, priorityClassName="high"))
+    names = [each["metadata"]["name"] for each in members]
+    ends = time.monotonic() + seconds
+    proxy.choose = lambda call: (
+        call.path.endswith(f"/{names[1]}/status") and time.monotonic() < ends and fault
+    )
+    return names
+
+
+@pytest.mark.parametrize("fault", [Fault(delay=5), Fault(503), HANG])
+def test_no_victim_goes_before_each_member_is_nominated(kube, podyard, proxy, fault):
+    names = gang_for_both_victims(kube, proxy, fault, seconds=40)
+    podyard.run()
+    wait_for(lambda: terminating(kube) == {"low-a", "low-b"}, "the evictions", 120)
+    assert {kube.pod(name)["status"].get("nominatedNodeName") for name in names} == {"a", "b"}
+
+
+def test_nobody_is_evicted_for_a_gang_with_a_member_that_cannot_be_nominated(kube, podyard, proxy):
+    gang_for_both_victims(kube, proxy, Fault(403))
+    podyard.run()
+    time.sleep(120)
+    assert not terminating(kube)
