@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from podyard.model.job import OUT_OF_TIME
+from podyard.model.job import ON_SIGNALS, OUT_OF_TIME
 from podyard.model.workload import HOLD, NICE, SHARE, USER
 
 Manifest = dict[str, Any]
@@ -16,8 +16,6 @@ SCRIPT = "submit.podyard/script"
 _SCRIPT_FOLDER = "/podyard"
 _PEER_PORT = 29500  # PyTorch's usual one
 _INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
-# By SIGKILL or SIGTERM, as for its memory, or at the limit while no daemon ran.
-_KILLED = [137, 143]
 
 
 class Script(NamedTuple):
@@ -135,7 +133,9 @@ def _counts(work: Submission) -> Manifest:
         action = "FailIndex" if work.array else "FailJob"
         out_of_time = {"type": OUT_OF_TIME, "status": "True"}
         rules.append({"action": action, "onPodConditions": [out_of_time]})
-        rules.append({"action": action, "onExitCodes": {"operator": "In", "values": _KILLED}})
+        # It was killed for its memory, or at the limit while no daemon ran.
+        killed = {"operator": "In", "values": sorted(ON_SIGNALS)}
+        rules.append({"action": action, "onExitCodes": killed})
     return spec | {"podFailurePolicy": {"rules": rules}}
 
 
