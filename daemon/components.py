@@ -57,6 +57,7 @@ from podyard.daemon.controllers.usage.accountant import Accountant
 from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.core.reconciler import Reconciler
 from podyard.daemon.core.reloading import Reloader
+from podyard.daemon.core.step_down import StepDown
 from podyard.daemon.scheduling_loop import SchedulingLoop
 from podyard.model.quota import RESOURCE_QUOTAS
 from podyard.settings.sources import Sources
@@ -106,6 +107,7 @@ def build(context: DaemonContext, pool: Pool, sources: Sources) -> Components:
         PastUseKeeper(context),
         keeper,
         takeover,
+        StepDown(context),
         SchedulingLoop(context, cycle, binder, keeper),
         Reporter(context, binder),
         PauseController(context, binder),

@@ -92,13 +92,18 @@ class DaemonContext:
         return all(informer.synced.is_set() for informer in self.informers.values())
 
     @property
-    def problems(self) -> list[str]:
-        """Return what keeps us from being ready."""
+    def watch_problems(self) -> list[str]:
+        """Return why what we know of the cluster may be too old to decide by."""
         needed = [*self._required, self.jobs] if self.jobs.is_behind else self._required
         if not self.is_synced:
             unread = (each for each in self.informers.values() if not each.synced.is_set())
             needed = list(dict.fromkeys([*needed, *unread]))
-        found = [f"{i.kind.plural}: {i.problem}" for i in needed if i.problem]
+        return [f"{i.kind.plural}: {i.problem}" for i in needed if i.problem]
+
+    @property
+    def problems(self) -> list[str]:
+        """Return what keeps us from being ready."""
+        found = self.watch_problems
         if self.dispatcher.problem:
             found.append(f"redis: {self.dispatcher.problem}")
         return ["stopping"] if self.stopping else found

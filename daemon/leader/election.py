@@ -87,17 +87,21 @@ class Election(Leadership):
                 log.info("standing by", leader=self._lease.spec.holder_identity)
             while not self.leading:
                 wait = self._wait_left()
-                if wait <= 0 and not await self._take():
+                if wait <= 0 and (self.gives_way or not await self._take()):
                     wait = self._timing.renew_every / 2
                 await wait_for_event(self._changed, max(wait, 0))
         finally:
             watching.cancel()
 
     async def hold(self) -> None:
-        """Keep renewing the Lease, until another supervisor has taken it."""
+        """Keep renewing the Lease, until another supervisor has taken it or is to."""
         wait: float = self._timing.renew_every
         while self.leading:
             await asyncio.sleep(wait)
+            if self.gives_way:
+                log.warning("our watches keep failing, so a standby is to lead")
+                await self.release(LeaseHandover(clean=False))
+                return
             try:
                 await self._renew({})
                 wait = self._timing.renew_every

@@ -41,6 +41,7 @@ class Leadership(ABC):
     def __init__(self) -> None:
         self.leading = False
         self.paused = False
+        self.gives_way = False  # our watches fail, and those of a standby work
         self.handover = LeaseHandover(clean=False)  # how this term began
         self.inherited = StuckRecord()  # from the term before
         self.leader_alive = False  # another supervisor has been seen to renew the Lease
@@ -66,7 +67,7 @@ class Leadership(ABC):
 
     @abstractmethod
     async def hold(self) -> None:
-        """Keep leading, and return when another supervisor has taken over."""
+        """Keep leading, and return when another supervisor has taken over or is to."""
 
     @abstractmethod
     async def release(self, handover: LeaseHandover) -> None:

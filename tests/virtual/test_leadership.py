@@ -203,3 +203,42 @@ def test_a_lease_deleted_after_a_crash_is_not_taken_for_a_first_start(kube, pody
     first.kill()
     kube.delete(LEASE)
     assert not podyard.run(**shared).wait_logged("leading")[0]["clean_handover"]
+
+
+def break_watch_of_pods(server):
+    server.choose = lambda call: call.method == "GET" and call.path.endswith("/pods") and Fault(500)
+    server.expire_watches()
+
+
+def test_a_leader_whose_watch_fails_leads_until_a_sound_standby_comes(
+    kube, podyard, new_api_server, redis_server
+):
+    kube.create(node_manifest())
+    server = new_api_server()
+    blind = podyard.run(redis=redis_server.url, kubeconfig=server.kubeconfig).wait_scheduling()
+    break_watch_of_pods(server)
+    kube.create(pod_manifest())
+    time.sleep(120)
+    assert (blind.metric("podyard_leader"), len(blind.logged("leading"))) == (1, 1)
+
+    sound = podyard.run(redis=redis_server.url)
+    assert kube.wait_bound("pod") == "node"
+    server.choose = lambda call: None
+    wait_for(lambda: blind.request("/readyz")[0] == 200, "the old leader to stand by")
+    sound.stop()
+    kube.create(pod_manifest("later"))
+    assert kube.wait_bound("later") == "node"
+
+
+def test_a_standby_whose_watch_fails_leaves_the_lease_to_a_sound_one(
+    kube, podyard, new_api_server, redis_server
+):
+    leader, server = podyard.run(redis=redis_server.url).wait_scheduling(), new_api_server()
+    blind = podyard.run(redis=redis_server.url, kubeconfig=server.kubeconfig)
+    blind.wait_logged("standing by")
+    sound = podyard.run(redis=redis_server.url)
+    break_watch_of_pods(server)
+    time.sleep(60)
+    leader.stop()
+    sound.wait_scheduling()
+    assert not blind.logged("leading")
