@@ -4,6 +4,7 @@ It remembers nothing between calls, so any number of copies can stand behind one
 """
 
 import asyncio
+import time
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -11,6 +12,7 @@ import grpc
 
 from podyard import local_users
 from podyard.daemon.core import permissions, startup
+from podyard.daemon.core.device_watches import DeviceWatches
 from podyard.errors import BadInput, Unreachable
 from podyard.kube.api import Api
 from podyard.kube.errors import ApiError
@@ -43,6 +45,10 @@ class Planner:
         self.local_addresses: list[local_users.Address] = []  # if any, callers' users are checked
         for informer in self.informers.values():
             informer.subscribe(self._scheduler.observe, self._scheduler.forget)
+        self._required = list(self.informers.values())
+        devices = DeviceWatches(api, self._scheduler)
+        self.informers[PODS.name].subscribe(devices.see, lambda _: None)
+        self.informers |= {informer.kind.path: informer for informer in devices.all}
 
     async def build(self, request: Any, call: "grpc.aio.ServicerContext[Any, Any]") -> Any:
         """Answer one call with a node for each member of the set that has or can get one."""
@@ -82,7 +88,7 @@ class Planner:
         listed, _ = await list_all(self._api, PODS, only)
         pods, newest = self.informers[PODS.name], max((e.version for e in listed), default=0)
         await until(lambda: pods.version >= newest, _WATCH_PATIENCE)
-        for informer in self.informers.values():
+        for informer in self._required:
             if informer.problem:
                 raise ApiError(0, f"cannot watch {informer.kind.plural}: {informer.problem}")
         return [pods.items[event.uid] for event in listed if event.uid in pods.items]
@@ -91,7 +97,8 @@ class Planner:
         self, members: list[Pod], scheduled: str, eligible: tuple[str, ...]
     ) -> dict[str, str]:
         """Return nodes by pod name, for bound members too, since Pallet stores the answer whole."""
-        waiting = [pod for pod in members if pod.needs_node]
+        self._scheduler.set_time(time.time())
+        waiting = [self._scheduler.view.with_job(pod) for pod in members if pod.needs_node]
         waiting.sort(key=lambda pod: (pod.name != scheduled, -pod.priority, pod.created, pod.name))
         confined = {pod.uid: eligible for pod in waiting if pod.name == scheduled}
         nodes = self._scheduler.view.what_if.plan(waiting, confined)

@@ -82,6 +82,7 @@ class RemoteCapacity:
 
     def _build(self, items: Iterable[Pod]) -> Scheduler:
         scheduler, waiting = Scheduler(Settings()), []
+        scheduler.set_time(time.time())
         for item in items:
             if isinstance(item, Pod) and item.controller:
                 self._sent.pop(item.controller.name, None)
