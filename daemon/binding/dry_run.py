@@ -1,5 +1,7 @@
 """The stage that takes the place of all that write, when the daemon runs with `dryRun`."""
 
+import asyncio
+
 from podyard.daemon.binding.cycle import Attempt, Stage
 from podyard.daemon.binding.pre_bind_hooks import run_hooks
 from podyard.logs import Log
@@ -25,3 +27,8 @@ class DryRunStage(Stage):
             log.info("would bind", pod=pod, node=node, after=claims)
         elif run_hooks(self._cycle, attempt):
             log.info("would bind", pod=pod, node=node)
+
+    def forget(self, attempt: Attempt) -> None:
+        """Stop counting on the victims of a nomination that has ended."""
+        if victims := attempt.allocation.victims:
+            asyncio.get_running_loop().call_soon(self._scheduler.spare, victims)

@@ -1,5 +1,6 @@
 """Evicting pods of lower priority."""
 
+import time
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import pairwise
@@ -162,3 +163,21 @@ def test_a_large_gangs_nominations_are_written_and_cleared_in_batches(kube, pody
     kube.patch(node_manifest(), {"spec": {"unschedulable": True}})
     wait_for(lambda: not any(nomination(kube, n) for n in names), "their withdrawal")
     assert daemon.metric("podyard_jobs_total", queue="preempt", result="done") < 10
+
+
+def test_a_dry_run_stops_counting_on_the_victims_of_a_pod_that_has_gone(kube, podyard):
+    middle = HIGH | {"metadata": {"name": "middle"}, "value": 50}
+    kube.create_many([HIGH, middle, node_manifest("a", "1"), node_manifest("b", "1")])
+    kube.create(pod_manifest("middle", nodeName="a", priorityClassName="middle"))
+    kube.create(pod_manifest("low", nodeName="b"))
+    first = kube.create(urgent("first", "1", nodeSelector={"kubernetes.io/hostname": "a"}))
+    daemon = podyard.run("--dry-run")
+    daemon.wait_logged("would preempt")
+    kube.delete(first)
+    time.sleep(1)
+    kube.create(urgent("second", "1"))
+    wait_for(lambda: len(daemon.logged("would preempt")) == 2, "the second preemption")
+    assert [each["victims"] for each in daemon.logged("would preempt")] == [
+        "default/middle",
+        "default/low",
+    ]
