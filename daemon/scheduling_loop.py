@@ -76,6 +76,7 @@ class SchedulingLoop(Component):
         self._scheduler.allow_binding(may_act)
         seconds = self._tick()
         if not able:
+            self._scheduler.update_queue()  # so that what is shown follows Jobs and reloads
             return max(seconds, _SLICE_SECONDS)
         deadline = time.monotonic() + _SLICE_SECONDS
         while (room := self._binder.room) and time.monotonic() < deadline:

@@ -29,6 +29,7 @@ from podyard.model.pod import Pod
 from podyard.model.requeue import RequeueRecord
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.failure import Failure
+from podyard.scheduler.values.share_tree import ShareTree
 from podyard.scheduler.values.steps import in_batches
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 from podyard.scheduler.values.volumes import VolumeStage
@@ -43,6 +44,7 @@ _DRY_RUN_VALID = 2.0  # after this long, the worker repeats the dry run before i
 _REVIEW_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
 _WATCH_PATIENCE = 10.0
+_MOST_CONFLICTS = 60  # about a minute's tries to write a nomination on a pod that has changed
 _FINISHING_PATIENCE = 60.0  # for errors to pass, once victims may have been marked
 _NO_PERMISSION = "podyard may not delete pods; config/rbac-preemption.yaml grants that"
 _STALLED = Unschedulable(
@@ -174,14 +176,14 @@ class VictimsStage(Stage):
         victims = attempt.allocation.victims
         evicted: set[str] = set()
         with self._cycle.guarding([attempt]):
-            members = self._served_by(attempt) if victims else []
+            members, tree = self._served_by(attempt) if victims else [], self._view.share_tree
             if self._are_moved(victims, attempt.pod):
                 await self._keeper.save()  # so that the next leader keeps their places
             if victims and attempt.stage and self._hooks_approve(attempt):
                 await self._dry_run(attempt)
             tried_at = time.monotonic()
             await self._until_nominated(attempt, members)
-            result = await self._evict(attempt, evicted, tried_at)
+            result = await self._evict(attempt, evicted, tried_at, tree)
             missed = [victim.uid for victim in victims if victim.uid not in evicted]
             if result.error:
                 self._evictions_failed(attempt, result.error, result.undeletable, evicted)
@@ -214,15 +216,24 @@ class VictimsStage(Stage):
                 del self._in_dry_run[namespace]
 
     async def _evict(
-        self, attempt: Attempt, evicted: set[str], tried_at: float
+        self, attempt: Attempt, evicted: set[str], tried_at: float, tree: ShareTree
     ) -> PreemptionResult:
-        """Send the task until it has a result, which is `outdated` if the attempt ended first."""
-        tries, finish_by = 0, 0.0
+        """Send the task until it has a result, which is `outdated` if the attempt ended first.
+
+        `tree` is the one under which the victims were chosen.
+        """
+        tries, conflicts, finish_by = 0, 0, 0.0
         while attempt.stage:
             async with self._queue.slots.one(attempt.pod.namespace):
+                is_reloaded = attempt.allocation.victims and self._view.share_tree is not tree
+                if attempt.stage and is_reloaded and not (evicted or finish_by):
+                    self._call_off(attempt, {})  # the new settings may protect its victims
                 if not (attempt.stage and self._hooks_approve(attempt)):
                     break
                 result = await self._send(attempt, tried_at)
+            conflicts += result.outdated and self._context.may_act
+            if conflicts == _MOST_CONFLICTS:
+                result = PreemptionResult(error="every write of its nomination met a conflict")
             evicted.update(result.evicted)
             if result.evicted:  # its bind may fall to the next leader
                 self._scheduler.evicted_for(attempt.pod)

@@ -170,3 +170,15 @@ def test_nobody_is_evicted_for_a_gang_with_a_member_that_cannot_be_nominated(kub
     podyard.run()
     time.sleep(120)
     assert not terminating(kube)
+
+
+@pytest.mark.parametrize("member", ["g-0", "g-1"])
+def test_a_gang_whose_nomination_always_conflicts_gives_its_room_back(kube, podyard, proxy, member):
+    kube.create_many([HIGH, node_manifest("a", "1"), node_manifest("b", "1")])
+    kube.create_many([pod_manifest("low", nodeName="a"), *gang("g", 2, priorityClassName="high")])
+    proxy.choose = lambda call: call.path.endswith(f"/{member}/status") and Fault(409)
+    podyard.run()
+    wait_for(lambda: any(call.is_bind for call in proxy.calls), "the dry run")
+    kube.create(pod_manifest("other"))
+    assert wait_for(lambda: kube.node_of("other"), "the idle node to be used", 120) == "b"
+    assert not terminating(kube)

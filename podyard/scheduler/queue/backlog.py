@@ -59,7 +59,7 @@ class Backlog:
         self.owners = Owners(cluster)
         self.devices = cluster.index(DeviceAmounts)
         self.ordering = Ordering(cluster)
-        self.sharing = Sharing(cluster, self.pending, self.set_pod)
+        self.sharing = Sharing(cluster, self.pending, self.owners, self.set_pod)
         self.queue = SchedulingQueue(self.ordering)
         self.parked = ParkedClasses(cluster, self.queue, self.ordering)
         self.offers = Offers(cluster, self.queue, self.parked)

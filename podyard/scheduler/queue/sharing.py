@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.owners import Owners
 from podyard.scheduler.state.past_use import PastUse
 from podyard.scheduler.state.shares import Shares
 from podyard.settings.schema import Settings
@@ -17,11 +18,16 @@ class Sharing:
     """Bounds priorities as pods arrive, and takes the pods through a reload a few at a time."""
 
     def __init__(
-        self, cluster: Cluster, pending: Mapping[str, Pod], set_pod: Callable[[Pod], None]
+        self,
+        cluster: Cluster,
+        pending: Mapping[str, Pod],
+        owners: Owners,
+        set_pod: Callable[[Pod], None],
     ) -> None:
         self.asked_priority: dict[str, int] = {}  # by UID, where `maxPriority` has lowered it
         self.stale: list[str] = []  # the UIDs of the pods that a reload has yet to reach
         self._cluster, self._pending, self._set_pod = cluster, pending, set_pod
+        self._owners = owners
 
     def admit(self, pod: Pod) -> Pod:
         """Return the pod with the priority that its share allows."""
@@ -49,5 +55,5 @@ class Sharing:
                     pod = replace(pod, priority=asked)
                 elif pod.node and cluster.with_bounded_priority(pod) is pod:
                     continue
-                self._set_pod(pod)
+                self._set_pod(self._owners.observed(uid) or pod)
                 work += _WORK_TO_SET

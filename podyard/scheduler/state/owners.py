@@ -94,6 +94,11 @@ class Owners:
                     if len(self._ages) > _AGES_KEPT:
                         self._ages.popitem(last=False)
 
+    def observed(self, uid: str) -> Pod | None:
+        """Return the pod as it was set, without what it inherits, if it has an owner or a gang."""
+        family = self._family_of.get(uid)
+        return family.pods[uid] if family else None
+
     def derive(self, pod: Pod) -> Pod:
         """Return any pod with what it inherits, and record nothing."""
         key = _family_key(pod)
@@ -120,9 +125,8 @@ class Owners:
             pods = self.aged.popitem()[1].pods
             self.stale.update((uid, None) for uid, pod in pods.items() if pod.needs_node)
         for _ in range(min(most, len(self.stale))):
-            uid = self.stale.popitem()[0]
-            if family := self._family_of.get(uid):
-                yield family.pods[uid]
+            if pod := self.observed(self.stale.popitem()[0]):
+                yield pod
 
     def _as_member(self, pod: Pod, gang: Membership) -> Pod:
         is_ours = pod.scheduler == self._cluster.settings.scheduler_name
