@@ -125,8 +125,11 @@ def _as_one_word(name: str) -> str:
 
 
 def _marks_in(labels: Labels, annotations: Labels) -> dict[str, str]:
-    """Return the marks. People mix up labels and annotations, so either will do for any."""
+    """Return the marks. People mix up labels and annotations, so either will do for any.
+
+    Where both are given the proper one counts, since admission vouches only for the annotation.
+    """
     if MARKS.isdisjoint(labels) and MARKS.isdisjoint(annotations):
         return {}
-    both = {**annotations, **labels}
+    both = {**labels, **annotations} | ({SHARE: labels[SHARE]} if SHARE in labels else {})
     return {key: both[key].strip()[:_LONGEST_NAME] for key in MARKS.intersection(both)}

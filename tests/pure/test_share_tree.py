@@ -89,3 +89,10 @@ def test_limits_are_inherited_and_guarantees_add_up(load):
 def test_a_bad_tree_is_refused_with_its_line(load, entries, message):
     with pytest.raises(BadInput, match=message):
         load("\n  ".join(["shares:", *entries]))
+
+
+def test_a_label_cannot_overrule_the_user_that_admission_wrote():
+    labels = {"podyard/user": "bob", "podyard/share": "asked"}
+    annotations = {"podyard/user": "ada", "podyard/share": "misplaced"}
+    marks = pod("p", metadata={"labels": labels, "annotations": annotations}).workload
+    assert (marks.user, marks.share) == ("ada", "asked")
