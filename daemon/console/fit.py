@@ -17,6 +17,7 @@ from podyard.errors import BadInput
 from podyard.manifests import files
 from podyard.manifests.manifest import manifests_of, passed_over
 from podyard.model.kinds import NAMESPACES
+from podyard.model.submission import GPU
 from podyard.tasks import in_thread
 from podyard.text import some
 
@@ -41,7 +42,7 @@ class FitPage(Page):
         pasted = request.method == "POST"
         given: Mapping[str, str] = await bodies.form(request) if pasted else request.query
         typed = {name: given.get(name, "").replace("\r\n", "\n") for name in _FIELDS}
-        gpu = next(filter(is_gpu, self._resources(request)[1]), "nvidia.com/gpu")
+        gpu = next(filter(is_gpu, self._resources(request)[1]), GPU)
         may_see = await principal().namespace_filter()
         known = self._context.informers[NAMESPACES.name].items.values()
         namespaces = sorted(each.name for each in known if may_see(each.name))
@@ -59,7 +60,7 @@ class FitPage(Page):
             problem = str(error)
         offered = namespaces[:_NAMESPACES_OFFERED]
         values = {"answer": answer, "problem": problem, "offered": {"namespaces": offered}}
-        own = {"typed": typed, "pasted": pasted, "warnings": warnings}
+        own = {"typed": typed, "pasted": pasted, "warnings": warnings, "gpu": gpu}
         return await self._show(request, "fit.html", values, lambda _: own)
 
     async def _ask(self, question: dict[str, Any]) -> object:

@@ -1,7 +1,7 @@
 """What all pages have in common: their header, their links and their choice of a resource."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -14,6 +14,7 @@ from podyard.daemon.core.context import Component, DaemonContext
 from podyard.daemon.http.replies import Deferred, NotYet
 from podyard.daemon.http.rights import principal
 from podyard.model.meta import Wire
+from podyard.model.submission import GPU
 
 _REFRESH_SECONDS = 5
 _TRAIL = 20  # earlier pages that a link remembers
@@ -76,14 +77,17 @@ class Page(Component):
             raise NotYet("the cluster has not been read yet")
         self._context.scheduler.set_time(time.time())
 
-    def _resources(self, request: web.Request) -> tuple[str, Sequence[str]]:
-        """Return the resource that the page is about, and those to choose from, GPUs first."""
+    def _resources(
+        self, request: web.Request, also: Iterable[str] = ()
+    ) -> tuple[str, Sequence[str]]:
+        """Return the resource that the page is about, and those to choose from, GPUs first.
+
+        They are those that the nodes offer now, and any that are given.
+        """
         self._require_synced()
         capacity = self._view.capacity
-        offered = [name for name in capacity.resources() if capacity.allocatable(name).any()]
-        offered.sort(
-            key=lambda name: (not is_gpu(name), name not in _USUAL_RESOURCES, name == "pods")
-        )
+        present = (name for name in capacity.resources() if capacity.allocatable(name).any())
+        offered = sorted({*present, *also}, key=_importance)
         asked = request.query.get("resource", "")
         return asked if asked in offered else [*offered, "cpu"][0], offered[:_MOST_RESOURCES]
 
@@ -108,6 +112,10 @@ class Page(Component):
             return await render(template, lambda: shown | arrange(shown) | public | {"page": frame})
 
         return Deferred(values, rendered)
+
+
+def _importance(name: str) -> tuple[object, ...]:
+    return name != GPU, not is_gpu(name), name not in _USUAL_RESOURCES, name == "pods", name
 
 
 def _state(context: DaemonContext) -> str:

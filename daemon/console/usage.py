@@ -40,10 +40,12 @@ class UsagePage(Page):
 
     @for_users
     async def _page(self, request: web.Request) -> web.Response:
-        resource, resources = self._resources(request)
+        self._require_synced()
         query, today = self._query(request), self._usage.today()
         group = query.by[0]
         report = await self._usage.report(query)
+        used = (name for name, hours in report["total"]["hours"].items() if hours)
+        resource, resources = self._resources(request, also=used)  # its nodes may have gone
         days = (date.fromisoformat(query.last) - date.fromisoformat(query.first)).days
         period = "day" if days < _MOST_DAYS else "month"
         by_time = await self._usage.report(query._replace(by=(period, group)))

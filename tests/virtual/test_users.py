@@ -324,3 +324,13 @@ def test_lists_review_denied_namespaces_less_often_in_a_large_cluster(kube, prox
         costs.append(reviews(proxy)["subjectaccessreviews"] - before)
     assert costs[0] > 150 > 5 > costs[1]
     assert costs[2] > 100
+
+
+def test_a_member_is_told_that_a_shares_users_may_be_left_out(kube, podyard, binding, tmp_path):
+    elsewhere = pod_of(THEIRS, "zz-visit")
+    elsewhere["metadata"]["annotations"]["podyard/user"] = "ada"
+    kube.create(elsewhere)
+    (tmp_path / "token").write_text("api")
+    shares = {"lab": {"namespaces": [OURS, THEIRS]}}
+    daemon = podyard.run(tokenFile=tmp_path / "token", shares=shares).wait_scheduling()
+    assert "that you may not read are left out" in ask(daemon, "/shares?share=lab")[1]

@@ -9,7 +9,7 @@ from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.state.cluster import Cluster
-from podyard.scheduler.state.node_table import Column
+from podyard.scheduler.state.node_table import Column, Mask
 from podyard.scheduler.state.shares import Shares
 from podyard.scheduler.state.topology import levels
 
@@ -75,6 +75,12 @@ class NodeQueries:
             total.update(node.allocatable)
         every = np.ones(len(table), dtype=np.bool_)
         return total - Counter({name: table.counted_again(name, every) for name in total})
+
+    def in_pool(self) -> Mask:
+        """Return which nodes podyard may use, whether or not they take work now."""
+        table, pool = self._cluster.table, self._cluster.settings.node_selector.items()
+        inside = (pool <= node.labels.items() for node in table.nodes)
+        return table.fixed("nodes of the pool", lambda: np.fromiter(inside, np.bool_))
 
     def of_pool(self) -> Mapping[str, int]:
         """Return the total allocatable amounts of the nodes that podyard may use."""
