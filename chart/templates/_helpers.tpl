@@ -51,8 +51,17 @@ capabilities: {drop: [ALL]}
 {{ .Values.existingSecret | default .Release.Name }}
 {{- end }}
 
+{{/* The value `settings`, without the keys that have only comments under them. */}}
+{{- define "podyard.givenSettings" -}}
+{{- $given := dict }}
+{{- range $key, $value := .Values.settings }}
+  {{- if not (kindIs "invalid" $value) }}{{ $_ := set $given $key $value }}{{ end }}
+{{- end }}
+{{- toYaml $given }}
+{{- end }}
+
 {{- define "podyard.schedulerName" -}}
-{{ .Values.settings.schedulerName | default "podyard" }}
+{{ (include "podyard.givenSettings" $ | fromYaml).schedulerName | default "podyard" }}
 {{- end }}
 
 {{/* The settings file, with what follows from `powers`. */}}
@@ -66,15 +75,15 @@ capabilities: {drop: [ALL]}
     {{- $_ := set $implied "gang" (dict "evictPartial" false) }}
   {{- end }}
 {{- end }}
-{{- mergeOverwrite $implied (deepCopy .Values.settings) | toYaml }}
+{{- mergeOverwrite $implied (include "podyard.givenSettings" $ | fromYaml) | toYaml }}
 {{- end }}
 
 {{/* The settings that the policy and the webhook apply, by the names of the policy's variables. */}}
 {{- define "podyard.admissionSettings" -}}
 schedulerName: {{ include "podyard.schedulerName" . | quote }}
-nodeSelector: {{ dig "nodeSelector" dict .Values.settings | toJson }}
-tolerate: {{ dig "admission" "tolerate" dict .Values.settings | toJson }}
-trustedUsers: {{ dig "admission" "trustedUsers" list .Values.settings | toJson }}
+nodeSelector: {{ dig "nodeSelector" dict (include "podyard.givenSettings" $ | fromYaml) | toJson }}
+tolerate: {{ dig "admission" "tolerate" dict (include "podyard.givenSettings" $ | fromYaml) | toJson }}
+trustedUsers: {{ dig "admission" "trustedUsers" list (include "podyard.givenSettings" $ | fromYaml) | toJson }}
 {{- end }}
 
 {{/* "v1" or "v1beta1" for the policy in that version, or else "webhook" or "none". */}}

@@ -11,6 +11,12 @@ kind: Deployment
 metadata: {{- include "podyard.metadata" $it | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if not (dig "lease" "enabled" true (fromYaml $settings)) }}
+    {{- if gt (int .Values.replicas) 1 }}
+      {{- fail "settings.lease.enabled is false, so every replica would decide at once; set replicas to 1" }}
+    {{- end }}
+  strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "podyard.selector" $it | nindent 6 }}
   template:
@@ -51,7 +57,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 9470}
-          {{- $scheme := dig "tls" "certFile" "" .Values.settings | empty | ternary "HTTP" "HTTPS" }}
+          {{- $scheme := dig "tls" "certFile" "" (fromYaml $settings) | empty | ternary "HTTP" "HTTPS" }}
           readinessProbe:
             httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 5

@@ -15,7 +15,7 @@ spec:
   endpoints:
     - port: http
       authorization: {credentials: {name: {{ .Release.Name }}-metrics, key: token}}
-      {{- if dig "tls" "certFile" "" .Values.settings }}
+      {{- if dig "tls" "certFile" "" (include "podyard.givenSettings" $ | fromYaml) }}
       scheme: https
       tlsConfig: {insecureSkipVerify: true}  # no certificate names a pod's address
       {{- end }}

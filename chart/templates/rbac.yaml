@@ -15,7 +15,7 @@ config/kustomization.yaml lists it, or if `powers` turns it on under its name.
 {{- if eq $object.kind "ServiceAccount" }}
   {{- $namespaces = list $.Release.Namespace }}
 {{- else if eq $object.metadata.name "podyard-lease" }}
-  {{- $namespaces = list (dig "lease" "namespace" "kube-system" $.Values.settings) }}
+  {{- $namespaces = list (dig "lease" "namespace" "kube-system" (include "podyard.givenSettings" $ | fromYaml)) }}
   {{- range $object.rules }}
     {{- if .resourceNames }}{{ $_ := set . "resourceNames" (list (include "podyard.schedulerName" $)) }}{{ end }}
   {{- end }}

@@ -126,3 +126,19 @@ def test_only_settings_that_need_a_restart_roll_the_pods(tmp_path):
 def test_a_misspelt_value_is_refused(tmp_path):
     with pytest.raises(AssertionError, match="preemtion"):
         helm(tmp_path, "template", "podyard", "./chart", "--set=powers.preemtion=true")
+
+
+def test_without_the_lease_there_are_never_two_supervisors(tmp_path):
+    settings = {"lease": {"enabled": False}}
+    with pytest.raises(AssertionError, match="set replicas to 1"):
+        rendered(tmp_path, settings=settings)
+    objects = rendered(tmp_path, settings=settings, replicas=1)
+    assert objects["Deployment", "default", "podyard"]["spec"]["strategy"] == {"type": "Recreate"}
+
+
+@pytest.mark.parametrize("settings", [None, dict.fromkeys(["tls", "lease", "admission"])])
+def test_a_key_with_nothing_under_it_is_as_if_left_out(tmp_path, settings):
+    secret = {"existingSecret": "given"}  # or each rendering would make another
+    given, plain = rendered(tmp_path, settings=settings, **secret), rendered(tmp_path, **secret)
+    for key in ("Deployment", "default", "podyard"), ("ConfigMap", "default", "podyard-settings"):
+        assert given[key] == plain[key]
