@@ -30,6 +30,8 @@ from podyard.manifests.manifest import (
 from podyard.manifests.pods import without_ephemeral_volumes
 from podyard.manifests.workloads import owners_of
 from podyard.model.constraints import NodeAffinity, Toleration
+from podyard.model.inheritance import with_job
+from podyard.model.job import Job
 from podyard.model.kinds import NAMESPACES, NODES, Kind
 from podyard.model.namespace import Namespace
 from podyard.model.node import Node
@@ -113,6 +115,8 @@ def question_about(
         if several:
             raise BadInput("count can be given only with one Pod or workload")
         pod = _for_copying(batches[0].pod, warnings)
+        for job in (each for each in applied.objects.values() if isinstance(each, Job)):
+            pod = with_job(pod, replace(job, parallelism=count, completions=count))  # its gang too
         batches = [replace(batches[0], pod=pod, copies=count, together=True)]
     stored = [(_NAME_OF[type(i)], i) for i in applied.objects.values() if type(i) in _NAME_OF]
     return Question(tuple(batches), tuple(stored), tuple(dict.fromkeys(warnings))[:_MAX_WARNINGS])

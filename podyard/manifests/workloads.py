@@ -84,14 +84,15 @@ class Workload:
 
     def as_job(self) -> Job:
         """Return it as a Job of the model. One that is to be run afresh has no start time yet."""
-        metadata = self.manifest.metadata | {"name": self.name, "uid": self.uid}
+        given = self.manifest.metadata
+        metadata = given | {"name": self.name, "uid": self.uid}
         if self.role:
             owner = {key: self.manifest.metadata[key] for key in ("name", "uid")}
             owner |= {"kind": self.manifest.body["kind"], "controller": True}
-            metadata["ownerReferences"] = [owner]
+            metadata["ownerReferences"], given = [owner], self.role.metadata
         elif self.kind == "CronJob":
             given = dig(self.manifest.spec, "jobTemplate", "metadata") or {}
-            metadata |= {key: given.get(key, {}) for key in ("labels", "annotations")}
+        metadata |= {key: given.get(key, {}) for key in ("labels", "annotations")}
         spec = self.spec | {"suspend": False}
         body = {"metadata": metadata, "spec": spec, "status": self._status}
         job = decode_job(msgspec.json.encode(body))

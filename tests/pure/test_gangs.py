@@ -179,7 +179,7 @@ def test_gated_and_held_members_make_no_quorum():
         observe(scheduler, replace(c, shape=replace(c.shape, unknown_fields=("spec.placement",))))
         == {}
     )
-    assert "some members are held" in reason_of(scheduler, "g0")
+    assert "some members must wait" in reason_of(scheduler, "g0")
     assert scheduler.view.why_waiting("g0").reason != "Unschedulable"
     assert len(observe(scheduler, c)) == 3
 

@@ -55,6 +55,7 @@ def roles(jobset: Json, _: Environment) -> Iterator[Role]:
                 },
                 {f"{_PREFIX}/job-key": key},
                 controller="Job",
+                metadata=job.get("metadata", {}),
                 caveat=_STAGES if waits_for_completion(entry) else "",
             )
 

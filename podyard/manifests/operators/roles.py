@@ -34,6 +34,7 @@ class Role:
     index_label: str = ""
     gang: GangRequest | None = None
     controller: str = ""  # the built-in kind that it makes them through, if any
+    metadata: Json = field(default_factory=dict)  # the template of that controller's
     # How many of its pods must run at the same time as those of the other roles. None leaves it to
     # the pods: those that end may run in waves, and the rest may not.
     at_once: int | None = None

@@ -250,6 +250,9 @@ class Playback:
         if not pods:
             return
         cluster, end, amounts = self._cluster, 0.0, dict[str, Counter[str]]()
+        with cluster.begin() as tx:  # or they would count twice against their guarantee
+            tx.remove(*(pod.uid for pod in pods if cluster.share_tree.has_guarantees))
+            claim = precedence(cluster, pods)
         for count, pod in enumerate(pods, 1):
             self._backlog.set_pod(pod)
             self._starts[pod.uid], end = cluster.now, max(end, self._expect_end(pod))
@@ -259,7 +262,7 @@ class Playback:
         slot = Reservation(
             key=pods[0].gang.key if pods[0].gang and len(pods) > 1 else pods[0].uid,
             pods=frozenset(pod.uid for pod in pods),
-            precedence=precedence(cluster, pods),
+            precedence=claim,
             amounts={node: dict(each) for node, each in amounts.items()},
             kept_from=cluster.now,
             end=None if end == math.inf else end,

@@ -301,6 +301,8 @@ class Planner:
             return self._give_up(
                 known, plan, Obstacle(ObstacleKind.NEVER_ENDS, lasting) if lasting else None
             )
+        if demand.is_over_by(cluster, slot.at):  # it would keep nothing, and yet take a place
+            return self._give_up(known, plan)
         if self._takes_too_much(unit, slot.amounts.keys() | held.on_node.keys()):
             if self._takes_too_much(unit, set(slot.amounts)):
                 self._give_up(known, plan, Obstacle(ObstacleKind.MAX_SHARE))

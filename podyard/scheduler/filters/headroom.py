@@ -48,8 +48,8 @@ def free(cluster: Cluster, resource: str) -> int:
     return int(cluster.table.free(resource).clip(0).sum(where=in_service(cluster), dtype=float))
 
 
-def in_service(cluster: Cluster) -> Mask:
-    """Return the nodes of the pool that are ready, not cordoned and not in maintenance."""
+def in_service(cluster: Cluster, at: float | None = None) -> Mask:
+    """Return the pool's nodes that are ready, not cordoned, and not in maintenance now or then."""
     table, pool = cluster.table, cluster.settings.node_selector.items()
 
     def compute() -> Mask:
@@ -58,7 +58,8 @@ def in_service(cluster: Cluster) -> Mask:
 
     usable = table.fixed("in service", compute)
     if calendar := calendar_of(cluster):
-        usable = usable & (calendar.next_starts(cluster.now) > cluster.now) & ~calendar.unreadable
+        at = cluster.now if at is None else at
+        usable = usable & (calendar.next_starts(at) > at) & ~calendar.unreadable
     return usable
 
 

@@ -8,7 +8,7 @@ from podyard.model.duration import spell
 from podyard.model.lifetime import TIME_LIMIT, flaw_in
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import maintenance
-from podyard.scheduler.filters.registry import NODE_SELECTION
+from podyard.scheduler.filters.usable_nodes import usable_nodes
 from podyard.scheduler.state import time_limits
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.maintenance import calendar_of
@@ -37,7 +37,7 @@ def maintenance_facts(cluster: Cluster, pod: Pod) -> Iterator[str]:
     calendar, now = calendar_of(cluster), cluster.now
     for rejection in maintenance.rejections(cluster, pod):
         assert calendar
-        rows = np.flatnonzero(rejection.nodes & ~NODE_SELECTION.rejected_nodes(cluster, pod))
+        rows = np.flatnonzero(rejection.nodes & usable_nodes(cluster, [pod]))
         nodes = [cluster.table.nodes[row] for row in rows.tolist()]
         names = some([node.name for node in nodes], _NODES_NAMED)
         if not nodes:

@@ -13,6 +13,7 @@ from podyard.model.gang import PodGroup
 from podyard.model.job import Job
 from podyard.model.pod import Pod
 from podyard.model.priority_class import PriorityClass
+from podyard.model.workload import workload_of_job
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.gang_rooms import GangRooms
 from podyard.scheduler.queue.scheduling_queue import SchedulingQueue
@@ -21,6 +22,7 @@ from podyard.scheduler.queue.unit import Unit, waits_alone
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import WAITING_FOR_GANG, Gang, GangIndex, role_of
 from podyard.scheduler.state.pod_groups import passed_on
+from podyard.scheduler.state.time_limits import job_of
 from podyard.scheduler.values.allocation import Allocation
 from podyard.scheduler.values.events import AnythingChanged, CapacityFreed, GangVictimsChanged
 from podyard.scheduler.values.unschedulable import Unschedulable
@@ -127,13 +129,19 @@ class GangQueue:
         backed_off = [pod for uid, pod in gang.waiting.items() if uid in self._backed_off]
         short, chosen = gang.short_roles(), []
         for_any_role = need - short.total()
-        for pod in (*candidates, *backed_off, *reversed(gang.lost)):
+        lost = (pod for pod in reversed(gang.lost) if not self._is_job_held(pod))
+        for pod in (*candidates, *backed_off, *lost):
             if short[role_of(pod)]:
                 short[role_of(pod)] -= 1
             elif (for_any_role := for_any_role - 1) < 0:
                 continue
             chosen.append(pod)
         return chosen if len(chosen) >= need else []  # a part of what it lacks is of no use to it
+
+    def _is_job_held(self, lost: Pod) -> bool:
+        """Return whether a lost member's Job is held now, which its last state cannot show."""
+        job = job_of(self._cluster, lost)
+        return job is not None and workload_of_job(job).hold
 
     def impediment(self, gang: Gang, candidates: list[Pod]) -> Unschedulable | None:
         """Return why no node could help the gang: it is invalid, or has too few members."""

@@ -15,6 +15,7 @@ from podyard.scheduler.search.gangs import bounds
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import GangIndex, role_of
 from podyard.scheduler.state.node_table import Mask
+from podyard.scheduler.state.profile import FAR
 from podyard.scheduler.state.time_limits import stated_end
 from podyard.scheduler.state.topology.levels import NOTHING_ASKED, Level, Request
 from podyard.scheduler.values.unschedulable import Unschedulable
@@ -51,6 +52,10 @@ class Demand(NamedTuple):
     def end(self, cluster: Cluster, start: float) -> float:
         """Return when the last of the pods would end, if they began at `start`."""
         return max([stated_end(cluster, part.pod, start) for part in self.parts])
+
+    def is_over_by(self, cluster: Cluster, start: float) -> bool:
+        """Return whether its Job's deadline will have passed at this start, if that is known."""
+        return start < FAR and self.end(cluster, start) <= start
 
 
 def lacks_nodes(cluster: Cluster, unit: Unit) -> bool:

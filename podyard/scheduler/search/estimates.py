@@ -37,7 +37,8 @@ def start_of(cluster: Cluster, demand: Demand) -> Steps[float | None]:
             next(steps)
         except StopIteration as end:
             reach = FAR if forecast.reach is None else forecast.reach
-            return float(end.value.at) if end.value and end.value.at < reach else None
+            at = float(end.value.at) if end.value else FAR
+            return at if at < reach and not demand.is_over_by(cluster, at) else None
         yield
     return None
 

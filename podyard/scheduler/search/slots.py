@@ -184,6 +184,8 @@ class _Search:
         notice = runs if runs < math.inf else self._drain_ahead + 1
         last_starts = [each.kept_from - runs for each in self._held]
         last_starts += [start - notice for start, _ in self._windows]
+        if self.headroom:  # which a node stops counting for as its window opens
+            last_starts += [math.nextafter(start, 0) for start, _ in self._windows]
         ends = sorted({*(times.searchsorted(last_starts, "right") - 1).tolist()} - {-1})
         return [*ends[:: len(ends) // _MOST_PERIODS + 1], len(times) - 1]
 
@@ -192,14 +194,14 @@ class _Search:
             yield
         return self._pack(at)
 
-    def _room(self, at: float) -> Floats:
+    def _room(self, at: float, *, through_windows: bool = False) -> Floats:
         """Return what each node has of each resource, for all the time that the demand runs."""
         cluster, profile, resources = self._cluster, self._profile, self._demand.resources
         end = self._demand.end(cluster, at)
         room = profile.left(resources, at, self._held)
         if self._held:
             np.minimum(room, profile.spare(resources, at, end, self._held), out=room)
-        if self._calendar:
+        if self._calendar and not through_windows:
             room[:, self._calendar.closed(at, end, self._drain_ahead)] = 0
         return room
 
@@ -214,9 +216,9 @@ class _Search:
 
     def _pack(self, at: float) -> _Packed | None:
         """Return places by arithmetic alone, at the narrowest level that the demand asks for."""
-        room = self._room(at)
-        if self.headroom and not self._leaves_headroom(room):
+        if self.headroom and not self._leaves_headroom(at):
             return None
+        room = self._room(at)
         tries = (self._pack_in(level, room) for level in self._demand.topology.widening())
         return next(filter(None, tries), None)
 
@@ -277,8 +279,9 @@ class _Search:
 
     # Headroom
 
-    def _leaves_headroom(self, room: Floats) -> bool:
-        demand, in_service = self._demand, headroom.in_service(self._cluster)
+    def _leaves_headroom(self, at: float) -> bool:
+        demand, in_service = self._demand, headroom.in_service(self._cluster, at)
+        room = self._room(at, through_windows=True)
         for name, kept in self.headroom.items():
             asked = [dict(part.pod.shape.requests).get(name, 0) for part in demand.parts]
             sizes = np.repeat(np.array(asked, float), [part.copies for part in demand.parts])
@@ -291,8 +294,9 @@ class _Search:
         """Keep the headroom too, or later work could leave the demand nothing else to start in."""
         room, table = self._room(slot.at), self._table
         amounts = {node: dict(each) for node, each in slot.amounts.items()}
+        in_service = headroom.in_service(self._cluster, slot.at)
         for name, left in self.headroom.items():
-            spare = room[self._demand.resources.index(name)] * headroom.in_service(self._cluster)
+            spare = room[self._demand.resources.index(name)] * in_service
             for node, each in slot.amounts.items():
                 spare[table.row_of[node]] -= each.get(name, 0)
             for row in np.argsort(-spare, kind="stable").tolist():

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from podyard.model.gang import PodGroup
 from podyard.model.job import Job
 from podyard.model.planning import SET_LABEL
+from podyard.model.pod import Pod
 from podyard.scheduler.filters import caps, time_limit
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queries.check.dry_run import GangBatches, Reasons, joining_gangs, why_not_now
@@ -46,24 +47,35 @@ _MAX_WARNINGS = 20
 def answer(cluster: Cluster, question: Question) -> Feasibility:
     """Judge the question's pods beside its other objects. Raises TooMuchWork.
 
-    Of the objects that the cluster has already, only PodGroups and Jobs are replaced for the time.
+    Of the objects that the cluster has already, only PodGroups are replaced for the time. A Job
+    stands beside its namesake, whose pods still end by that one's deadline.
     """
-    store, changed = cluster.store, []
+    store, changed, batches = cluster.store, [], list(question.batches)
     with cluster.begin():  # which takes back the store's events, though not its changes
         try:
             for kind, fields in question.stored:
                 item: Stored = msgspec.convert(fields, STORED[kind])
                 known = store.get(type(item), item.name, getattr(item, "namespace", ""))
-                if known is None or isinstance(item, PodGroup | Job):
+                if known and isinstance(item, Job):
+                    item, known = replace(item, name=f"{item.name}/checked"), None
+                    batches = [replace(b, pod=_with_owner(b.pod, item)) for b in batches]
+                if known is None or isinstance(item, PodGroup):
                     changed.append((item, known))
                     store.put(item)
-            batches = [replace(b, pod=with_group(store, b.pod)) for b in question.batches]
+            batches = [replace(b, pod=with_group(store, b.pod)) for b in batches]
             batches = [replace(b, pod=cluster.index(DeviceAmounts).derive(b.pod)) for b in batches]
             found = feasibility_of(cluster, batches)
             return _with_time_facts(cluster, batches, found)
         finally:
             for item, known in reversed(changed):
                 store.put(known) if known else store.remove(item)
+
+
+def _with_owner(pod: Pod, job: Job) -> Pod:
+    """Return the pod with the name that its Job now has, if this is its Job."""
+    if pod.controller and pod.controller.uid == job.uid:
+        return replace(pod, controller=replace(pod.controller, name=job.name))
+    return pod
 
 
 def feasibility_of(cluster: Cluster, batches: Sequence[Batch]) -> Feasibility:
@@ -113,6 +125,8 @@ def _may_reclaim(
     """Say so if the first pod or gang stays within a guarantee, and so need not wait its turn."""
     first = batches[0].pod
     if not (cluster.share_tree.has_guarantees and first.may_preempt) or cluster.no_preemption:
+        return ()
+    if FILTERS.pre_filter(cluster, first):
         return ()
     pods = [first]
     if first.gang and isinstance(need := (members := gangs[first.gang.key]).need, int):
@@ -177,15 +191,16 @@ def _start(
 ) -> tuple[float | None, Reasons]:
     """Estimate the start of one batch or one gang, and say if moves would bring it forward.
 
-    For more, there is no one time.
+    For more, there is no one time. Of pods that may run in waves, it is the start of the first.
     """
     first = batches[0]
     pod, demand = first.pod, None
-    if SET_LABEL in pod.labels or caps.excess(cluster, pod, first.copies):
+    copies = first.copies if first.together and not pod.gang else 1
+    if SET_LABEL in pod.labels or caps.excess(cluster, pod, copies):
         return None, ()
     unit = Unit(pod.uid, (pod,), None, 0)
     if not gangs and len(batches) == 1:
-        demand = copies_of(cluster, pod, first.copies)
+        demand = copies_of(cluster, pod, copies)
     elif pod.gang and len((members := gangs[pod.gang.key]).batches) == len(batches):
         need = members.need
         if isinstance(need, int) and need:
@@ -196,7 +211,9 @@ def _start(
         return None, ()
     with estimates.behind_the_line(cluster):
         start, moves = to_the_end(estimates.start_of(cluster, demand)), prospect(cluster, unit)
+    if not unit.gang and copies < first.copies and start is not None and start <= cluster.now:
+        return None, ()  # some would start at once
     if moves is None or (start is not None and start <= moves.earliest):
         return start, ()
-    is_all = unit.gang or first.copies == 1  # or the moves are only for the first copy
+    is_all = unit.gang or copies == 1  # or the moves are only for the first copy
     return moves.earliest if is_all else None, (first.says(moves.reason),)

@@ -70,7 +70,7 @@ class Found(NamedTuple):
         if self.is_for_later or not gang.missing(minimum):
             return obstacle
         if self.fitting is None:
-            message = f"Its gang needs {minimum}, and some members are held. {obstacle.message}"
+            message = f"Its gang needs {minimum}, and some members must wait. {obstacle.message}"
             return replace(obstacle, message=message)
         fitting = f"{'at most ' if self.at_most else ''}{minimum - need + self.fitting} would fit"
         if gang.topology:
