@@ -10,6 +10,7 @@ from podyard.cli.options import Command
 from podyard.errors import PodyardError
 from podyard.kube import job_control
 from podyard.kube.api import Api
+from podyard.kube.job_control import ONLY_JOB
 from podyard.text import one_line
 
 # It is given the job's parts and its name, and returns what it did, as in "is held".
@@ -31,6 +32,15 @@ def on_jobs(command: Command) -> Command:
     )(command)
 
 
+async def require_lasting(api: Api, parts: job_control.Parts, key: str) -> None:
+    """Raise NotDone if a Job's later pods will undo the change to this mark."""
+    if job := await job_control.marked_template(api, parts, key):
+        raise NotDone(
+            f"only the present pods of Job {job.name} are changed, since its pod template has "
+            f"{key}; in the next manifest, put that on the Job itself"
+        )
+
+
 def apply(
     action: Action, names: Sequence[str], namespace: str | None, cluster: CallersCluster
 ) -> int:
@@ -39,9 +49,10 @@ def apply(
 
     async def act(api: Api) -> int:
         status = 0
-        for job in jobs:
+        for text, job in zip(names, jobs, strict=True):
+            kind = ONLY_JOB if text.startswith(f"{ONLY_JOB}/") else job.kind
             try:
-                parts = await job_control.find(api, *job)
+                parts = await job_control.find(api, job.namespace, job.name, kind)
                 if parts.ended:
                     raise NotDone(f"{job.namespace}/{job.name} has already ended")
                 done = await action(api, parts, job.name)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from podyard.cli.cluster import CallersCluster
 
 # `kubectl -o name` prints job.batch/NAME.
-_KINDS = {"job": "job", "jobs": "job", "job.batch": "job", "gang": "gang", "pod": "pod"}
+_KINDS = {"job": "job", "job.batch": "job", "gang": "gang", "pod": "pod"}
 
 
 class JobName(NamedTuple):
@@ -41,7 +41,7 @@ def parse(text: str, namespace: str | None, connection: "Connection | CallersClu
     """Read `[KIND/][NAMESPACE/]NAME`, with the value of `--namespace`. Raises BadInput."""
     kind = kind_in(text)
     given, _, name = (text.partition("/")[2] if kind else text).rpartition("/")
-    if not name or "/" in given or not name.strip("."):
+    if "/" in given or not name.strip(".") or text.startswith("-"):
         raise BadInput(f"{text[:320]!r} is not a job; write job/NAME, gang/NAME or pod/NAME")
     if given and namespace not in (None, given):
         raise BadInput(f"{text} is not in --namespace {namespace}")

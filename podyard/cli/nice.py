@@ -21,6 +21,7 @@ def nice(value: int, **given: Any) -> int:
 
     async def renice(api: Api, parts: Parts, _: str) -> str:
         await mark(api, parts, NICE, str(value))
+        await job_actions.require_lasting(api, parts, NICE)
         return f"has nice {value}."
 
     return job_actions.apply(renice, **given)

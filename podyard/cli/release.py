@@ -25,6 +25,7 @@ async def _release(api: Api, parts: Parts, name: str) -> str:
             f"{name} has no hold now, but Job {suspended[0]} is suspended; "
             "set its spec.suspend to false"
         )
+    await job_actions.require_lasting(api, parts, HOLD)
     if not parts.is_whole and not parts.jobs:
         return f"is released, unless {name_of(parts.whole)} is held."
     return "is released."

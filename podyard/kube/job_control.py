@@ -20,6 +20,8 @@ from podyard.model.pod import Pod
 from podyard.model.workload import DASK_CLUSTER, DASK_JOB, GANG, POD, Workload, workload_of_job
 from podyard.text import suggest
 
+ONLY_JOB = "job.batch"
+
 _AT_ONCE = 16
 _TRIES = 3
 _NOT_ENDED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
@@ -46,14 +48,26 @@ class Parts(NamedTuple):
         beside = any(not (pod.controller and pod.controller.uid in jobs) for pod in self.pods)
         return all(job.end for job in self.jobs) and not beside
 
+    @property
+    def schedulers(self) -> set[str]:
+        """Return the names of the schedulers that its Jobs and pods ask for."""
+        return {job.scheduler for job in self.jobs} | {pod.scheduler for pod in self.pods}
+
 
 async def find(api: Api, namespace: str, name: str, kind: str) -> Parts:
-    """Return what has this name. `kind` is "job", "gang", "pod" or empty. Raises NotFound."""
-    if kind not in ("", "job") or not (job := await _read(api, JOBS, namespace, name)):
+    """Return what has this name. Raises NotFound.
+
+    `kind` is "job" for any owner, "job.batch" for a Job alone, "gang", "pod" or empty.
+    """
+    job = None if kind in ("gang", "pod") else await _read(api, JOBS, namespace, name)
+    if job is None and kind == ONLY_JOB:
+        raise NotFound(f"there is no Job {name} in namespace {namespace}")
+    if job is None:
         return await _search(api, namespace, name, kind)
-    if job.end:  # work of another kind may have its name, and be running
+    if job.end and kind != ONLY_JOB:  # work of another kind may have its name, and be running
         with suppress(NotFound):
-            if not (other := await _search(api, namespace, name, kind)).ended:
+            other = await _search(api, namespace, name, kind)
+            if not other.ended and other.schedulers == {job.scheduler}:
                 return other
     own = {"labelSelector": f"batch.kubernetes.io/controller-uid={job.uid}", **_NOT_ENDED}
     whole = workload_of_job(job)
@@ -71,7 +85,7 @@ async def _search(api: Api, namespace: str, name: str, kind: str) -> Parts:
     for job in jobs.values():
         whole = workload_of_job(job)
         found.setdefault(whole.uid, Parts(whole, [], [])).jobs.append(job)
-    for pod in await _listed(api, PODS, namespace, _NOT_ENDED) if kind != "pod" else ():
+    for pod in await _listed(api, PODS, namespace, _NOT_ENDED):
         whole = whole_of(pod)
         found.setdefault(whole.uid, Parts(whole, [], [])).pods.append(pod)
     fitting = [
@@ -105,12 +119,21 @@ async def mark(api: Api, parts: Parts, key: str, value: str | None) -> None:
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def write(target: Job | Pod) -> None:
-        # A label counts as a mark too, and would go first.
+        # A label counts as a mark too.
         metadata = {"uid": target.uid, "annotations": {key: value}, "labels": {key: None}}
         async with slots:
             await _change(api, "PATCH", _path(target), {"metadata": metadata}, MERGE_PATCH)
 
     await asyncio.gather(*map(write, parts.jobs), *map(write, pods))
+
+
+async def marked_template(api: Api, parts: Parts, key: str) -> Job | None:
+    """Return a Job whose template gives the mark to its later pods. That cannot be changed."""
+    for job in parts.jobs:
+        metadata = (await api.get(_path(job)))["spec"]["template"].get("metadata", {})
+        if key in metadata.get("annotations", {}) or key in metadata.get("labels", {}):
+            return job
+    return None
 
 
 async def delete(api: Api, parts: Parts) -> None:
