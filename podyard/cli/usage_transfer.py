@@ -37,11 +37,25 @@ def export(connection: Connection, file: Path) -> int:
             with tempfile.TemporaryDirectory(dir=file.resolve().parent) as folder:
                 with (draft := Path(folder, "export")).open("w", encoding="utf-8") as stream:
                     stream.writelines(chunks)
+                _require_no_loss(file, draft)
                 draft.chmod(file.stat().st_mode if file.exists() else 0o600)
                 draft.replace(file.resolve())
     except OSError as error:
         raise BadInput(f"cannot write {file}: {error.strerror}") from None
     return 0
+
+
+def _require_no_loss(file: Path, draft: Path) -> None:
+    """Raise BadInput if the file has totals that the daemon lacks, as after a loss of Redis."""
+    try:
+        earlier = {entry.ledger for entry in read_export(file).entries}
+    except BadInput:  # there is none, or it is no export
+        return
+    if earlier - {ledger.id for ledger in read_export(draft).ledgers}:
+        raise BadInput(
+            f"{file} has totals that the daemon lacks, so it is left as it is; "
+            "import it first, or give another name"
+        )
 
 
 @click.command("import")

@@ -12,7 +12,8 @@ from tests.builders import node_manifest, pod_manifest
 from tests.cluster.kube import PODS, pod_path
 from tests.cluster.outcomes import main_container
 from tests.cluster.proxy import Fault
-from tests.job_steps import GPU, gpu_nodes, submit
+from tests.job_steps import GPU, end_pod, gpu_nodes, submit
+from tests.virtual.test_reloading import reload
 from tests.waiting import wait_for
 
 EVER = "from=2000-01-01"
@@ -253,3 +254,44 @@ def test_days_are_cut_in_the_set_zone_and_come_in_pages(kube, start, ask):
     }.items():
         refused = ask(daemon, *words)
         assert (refused.returncode, cause in refused.stderr) == (2, True), words
+
+
+def test_an_import_after_a_change_of_shares_counts_once(kube, start, redis_server, ask, tmp_path):
+    daemon, file = start().wait_scheduling(), tmp_path / "usage.json"
+    began = run_pod(kube, "long")
+    time.sleep(120)
+    reload(daemon, {"lab": {"namespaces": ["default"]}})
+    assert ask(daemon, "export", file).returncode == 0
+    redis_server.client().flushall()
+    time.sleep(1)
+    report(daemon)
+    assert ask(daemon, "import", file).returncode == 0
+    assert cpu_seconds(daemon) == pytest.approx(time.time() - began, abs=3)
+
+
+def test_an_export_does_not_replace_the_only_copy(kube, start, redis_server, ask, tmp_path):
+    daemon, file = start().wait_scheduling(), tmp_path / "usage.json"
+    run_pod(kube, "done")
+    time.sleep(30)
+    finish(kube, "done", delete=True)
+    time.sleep(10)
+    assert [ask(daemon, "export", file).returncode for _ in range(2)] == [0, 0]
+    daemon.kill()
+    redis_server.client().flushall()
+    daemon, saved = start().wait_scheduling(), file.read_text()
+    assert "import it first" in ask(daemon, "export", file).stderr
+    assert file.read_text() == saved
+    assert [ask(daemon, verb, file).returncode for verb in ("import", "export")] == [0, 0]
+
+
+def test_a_driver_and_the_pods_that_it_owns_are_one_job(kube, start):
+    daemon = start().wait_scheduling()
+    uid = kube.create(pod_manifest("driver"))["metadata"]["uid"]
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "driver", "uid": uid, "controller": True}
+    kube.create_many(pod_manifest(name, metadata={"ownerReferences": [owner]}) for name in "ab")
+    kube.wait_all_bound()
+    for name, code in ("a", 1), ("b", 0), ("driver", 0):
+        end_pod(kube, name, code)
+    time.sleep(30)
+    total = report(daemon)["total"]
+    assert (total["jobs"], total["failed"]) == (1, 0)

@@ -89,17 +89,21 @@ def counted_once(
     yield from ((entry.account, entry.totals) for entry in entries if not entry.early)
     if not early:
         return
-    counted: defaultdict[tuple[str, Account], Totals] = defaultdict(Totals)
+    # The share is left out, since a new ledger goes by the settings of its own time.
+    counted: defaultdict[tuple[str, str, str], Totals] = defaultdict(Totals)
+    unmatched: dict[object, Totals] = {}  # what is left of those for each ledger
 
     def ledger_of(entry: Entry) -> Ledger:
         return ledgers.get(entry.ledger) or Ledger(entry.ledger, "", 0, 0)
 
     for entry in sorted(entries, key=lambda entry: (ledger_of(entry).since, not entry.early)):
-        so_far, totals = counted[ledger_of(entry).origin, entry.account], entry.totals
+        key = ledger_of(entry).origin, entry.account.namespace, entry.account.user
+        totals = entry.totals
         if entry.early:
-            totals = totals.beyond(so_far)
+            known = unmatched.get((entry.ledger, key), counted[key])
+            totals, unmatched[entry.ledger, key] = totals.beyond(known), known.beyond(totals)
             yield entry.account, totals
-        so_far.add(totals)
+        counted[key].add(totals)
 
 
 def gaps_in(checkpoint: Checkpoint, start: int, end: int, kept_since: int) -> list[Span]:

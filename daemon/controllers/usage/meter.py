@@ -149,10 +149,10 @@ class Meter:
         else:
             account = shared(self._limited(self._account_of(pod)))
             job = shared(JobRef(account, workload.kind, workload.name))
-        if not known:
+        if not (known or _is_owned_by_a_pod(pod)):
             wait = rounded_wait(start - int(workload.submitted))
             self._count(job, start, Totals(jobs=1, waits={wait: 1}))
-        elif known.closed and known.failed:  # that was not its end after all
+        elif known and known.closed and known.failed:  # that was not its end after all
             self._count(known.job, known.last_end, Totals(failed=-1))
         if key:
             self._running[key] += 1
@@ -193,7 +193,9 @@ class Meter:
         if state == EVICTED or (pod.trouble and pod.trouble.reason in _EVICTIONS):
             for amounts, start, stop in spans(run, end):
                 self._charge_both(run.job, _lost, amounts, start, stop)
-        self._close(uid, run, end, failed=state in (FAILED, EVICTED))
+        self._close(
+            uid, run, end, failed=state in (FAILED, EVICTED) and not _is_owned_by_a_pod(pod)
+        )
 
     def _close(self, uid: str, run: Run, end: int, *, failed: bool) -> None:
         self._hold(run.job.account, run.sizes[-1][1], end, -1)
@@ -331,6 +333,11 @@ def _bounded(sizes: tuple[tuple[int, Amounts], ...]) -> tuple[tuple[int, Amounts
     total.update({resource: amount * (end - middle) for resource, amount in second})
     average = tuple((resource, n // max(end - start, 1)) for resource, n in total.items())
     return (start, average), *sizes[2:]
+
+
+def _is_owned_by_a_pod(pod: Pod) -> bool:
+    """Return whether another pod, such as a driver, stands for the job and its result."""
+    return pod.workload.kind == POD and pod.workload.uid != pod.uid
 
 
 def _used(totals: Totals) -> Seconds:
