@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from podyard.model.job import ON_SIGNALS, OUT_OF_TIME
+from podyard.model.resources import is_gpu
 from podyard.model.workload import HOLD, NICE, SHARE, USER
 
 Manifest = dict[str, Any]
@@ -198,10 +199,11 @@ def _environment(work: Submission) -> list[Manifest]:
     if work.nodes:
         rank = {"valueFrom": {"fieldRef": {"fieldPath": _INDEX}}}
         size = {"value": str(work.nodes)}
+        others = (n for name, n in work.resources.items() if is_gpu(name) and n != "0")
         shared: dict[str, Manifest] = {
             "NODE_RANK": rank,
             "NNODES": size,
-            "NPROC_PER_NODE": {"value": str(work.gpus or 1)},
+            "NPROC_PER_NODE": {"value": str(work.gpus or next(others, 1))},
             "MASTER_ADDR": {"value": f"{work.name}-0.{work.name}" if work.is_gang else "localhost"},
             "MASTER_PORT": {"value": str(_PEER_PORT)},
         }

@@ -145,3 +145,8 @@ def test_commands_that_only_ask_the_daemon_import_nothing_heavy():
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"aiohttp", "numpy", "redis", "kubernetes", "rich", "jinja2"} & set(loaded)
+
+
+def test_torchrun_gets_a_process_for_each_gpu_of_another_maker():
+    _, _, container, _ = made("--image", "x", "--nodes", 2, "--resource", "amd.com/gpu=8")
+    assert variables(container)["PET_NPROC_PER_NODE"] == "8"
