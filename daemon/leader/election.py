@@ -30,6 +30,8 @@ PAUSED = "podyard/paused"
 RELEASED_CLEAN = "podyard/released-clean"  # its value is LeaseHandover.seen
 STUCK_BINDS = "podyard/stuck-binds"  # a StuckRecord, as JSON
 
+_BETWEEN_STEP_DOWNS = 300.0  # seconds, in case the standby cannot take the Lease
+
 
 def _now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)  # it counts a suspended machine's time too
@@ -68,6 +70,7 @@ class Election(Leadership):
         self._lease: Lease | None = None
         self._deleted = False
         self._changed_at, self._valid_until = _now(), 0.0
+        self._stepped_down_at = -math.inf
         self._changed = asyncio.Event()
         self._writing = asyncio.Lock()
 
@@ -87,7 +90,8 @@ class Election(Leadership):
                 log.info("standing by", leader=self._lease.spec.holder_identity)
             while not self.leading:
                 wait = self._wait_left()
-                if wait <= 0 and (self.gives_way or not await self._take()):
+                defers = self.gives_way and _now() < self._changed_at + 2 * self._timing.duration
+                if wait <= 0 and (defers or not await self._take()):
                     wait = self._timing.renew_every / 2
                 await wait_for_event(self._changed, max(wait, 0))
         finally:
@@ -98,7 +102,8 @@ class Election(Leadership):
         wait: float = self._timing.renew_every
         while self.leading:
             await asyncio.sleep(wait)
-            if self.gives_way:
+            if self.gives_way and _now() > self._stepped_down_at + _BETWEEN_STEP_DOWNS:
+                self._stepped_down_at = _now()
                 log.warning("our watches keep failing, so a standby is to lead")
                 await self.release(LeaseHandover(clean=False))
                 return

@@ -242,3 +242,15 @@ def test_a_standby_whose_watch_fails_leaves_the_lease_to_a_sound_one(
     leader.stop()
     sound.wait_scheduling()
     assert not blind.logged("leading")
+
+
+def test_a_standby_that_cannot_take_the_lease_costs_only_a_moment(
+    kube, podyard, new_api_server, redis_server
+):
+    first, second = new_api_server(), new_api_server()
+    blind = podyard.run(redis=redis_server.url, kubeconfig=first.kubeconfig).wait_scheduling()
+    podyard.run(redis=redis_server.url, kubeconfig=second.kubeconfig).wait_logged("standing by")
+    second.choose = lambda call: call.method == "PUT" and "/leases" in call.path and Fault(500)
+    break_watch_of_pods(first)
+    time.sleep(240)
+    assert (blind.metric("podyard_leader"), len(blind.logged("leading"))) == (1, 2)
