@@ -87,6 +87,8 @@ def workload_of(
     marks = _marks_in(labels, annotations)
     if job:
         marks = _marks_in(job.labels, job.annotations) | marks
+        if USER in job.annotations and USER not in annotations:  # no label overrules it
+            marks |= _marks_in({}, {USER: job.annotations[USER]})
     if not marks:
         plain = Workload(namespace, kind, name, uid, submitted)
         return shared(plain) if controller or gang else plain

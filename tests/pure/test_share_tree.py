@@ -3,6 +3,8 @@
 import pytest
 
 from podyard.errors import BadInput
+from podyard.model.inheritance import with_job
+from podyard.model.job import Job
 from podyard.scheduler.values.share_tree import ShareTree
 from podyard.settings import sources
 from tests.builders import pod
@@ -96,3 +98,5 @@ def test_a_label_cannot_overrule_the_user_that_admission_wrote():
     annotations = {"podyard/user": "ada", "podyard/share": "misplaced"}
     marks = pod("p", metadata={"labels": labels, "annotations": annotations}).workload
     assert (marks.user, marks.share) == ("ada", "asked")
+    job = Job("uid", "default", "j", 1, annotations={"podyard/user": "ada"})
+    assert with_job(pod("p", labels=labels), job).workload.user == "ada"

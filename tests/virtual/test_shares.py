@@ -10,6 +10,8 @@ import pytest
 from tests.builders import node_manifest
 from tests.cluster.kube import pod_path
 from tests.groups import pod_of
+from tests.job_steps import GPU, end_pod, gpu_nodes, submit
+from tests.job_steps import pod_of as job_pod
 from tests.waiting import wait_for
 
 SHARES = {
@@ -127,3 +129,30 @@ def test_doctor_names_shares_with_no_namespace_and_guarantees_too_large(cluster,
     report = command("doctor", "--config", str(daemon.config)).stdout
     assert "no existing namespace is covered by visoin;" in report
     assert "scaled down: science from 12 to 8 cpu;" in report
+
+
+def test_relabelling_a_running_job_frees_no_room_under_a_cap(kube, podyard):
+    gpu_nodes(kube, 1)
+    main = {"namespaces": ["default"], "default": True, "caps": {GPU: 2}}
+    daemon = podyard.run(shares={"main": main, "side": {"namespaces": ["default"]}})
+    job = submit(kube, "first", 1, gpus=2)
+    kube.wait_bound("first-0")
+    kube.patch(job, {"metadata": {"labels": {"podyard/share": "side"}}})
+    submit(kube, "second", 1, gpus=2)
+    time.sleep(20)
+    assert (kube.node_of("second-0"), share(daemon, "main")["used"][GPU]) == (None, "2")
+
+
+def test_a_gang_that_only_asks_for_more_does_not_pass_the_line(kube, podyard):
+    gpu_nodes(kube, 1)
+    job = submit(kube, "gang", 2, gpus=2, gang="true")
+    submit(kube, "other", 1, gpus=4)
+    podyard.run()
+    kube.wait_all_bound()
+    submit(kube, "earlier", 1, gpus=4, nice="-1")
+    kube.patch(job, {"spec": {"parallelism": 3, "completions": 3}})
+    kube.create(job_pod(job, 2))
+    time.sleep(10)
+    end_pod(kube, "other-0")
+    time.sleep(10)
+    assert (bool(kube.node_of("earlier-0")), kube.node_of("gang-2")) == (True, None)

@@ -293,7 +293,7 @@ class Backlog:
         self.pod_changes += 1
         self.owners.remove_pod(uid)
         self.devices.remove_pod(uid)
-        self.sharing.asked_priority.pop(uid, None)
+        self.sharing.forget(uid)
         if uid in self.gangs.of_pod:
             self.gangs.set_member(uid, None)
         self._drop(uid)

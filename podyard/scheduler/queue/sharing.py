@@ -8,7 +8,9 @@ from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.owners import Owners
 from podyard.scheduler.state.past_use import PastUse
+from podyard.scheduler.state.pod_groups import lacks_group
 from podyard.scheduler.state.shares import Shares
+from podyard.scheduler.state.time_limits import job_of
 from podyard.settings.schema import Settings
 
 _WORK_AT_ONCE, _WORK_TO_SET = 4000, 8  # a pod that only has to be recounted costs 1
@@ -28,13 +30,36 @@ class Sharing:
         self.stale: list[str] = []  # the UIDs of the pods that a reload has yet to reach
         self._cluster, self._pending, self._set_pod = cluster, pending, set_pod
         self._owners = owners
+        self._unsettled: set[str] = set()  # the UIDs of pods found bound before their Job or group
 
     def admit(self, pod: Pod) -> Pod:
-        """Return the pod with the priority that its share allows."""
+        """Return the pod with the share that it is charged to, and the priority that allows."""
+        if pod.node and len(self._cluster.share_tree.covering(pod.namespace)) > 1:
+            pod = self._with_first_share(pod)
         bounded = self._cluster.with_bounded_priority(pod)
         if bounded is not pod:
             self.asked_priority[pod.uid] = pod.priority
         return bounded
+
+    def _with_first_share(self, pod: Pod) -> Pod:
+        """Keep a bound pod's choice of share, or relabelling it would free room under a cap."""
+        cluster, place = self._cluster, self._cluster.place_of(pod.uid)
+        if place and pod.uid not in self._unsettled:
+            share, queue = place[0].workload.share, place[0].workload.queue
+            is_same = (share, queue) == (pod.workload.share, pod.workload.queue)
+            workload = replace(pod.workload, share=share, queue=queue)
+            return pod if is_same else replace(pod, workload=workload)
+        lacks_job = pod.controller and pod.controller.kind == "Job" and not job_of(cluster, pod)
+        if lacks_job or lacks_group(cluster.store, pod):
+            self._unsettled.add(pod.uid)
+        else:
+            self._unsettled.discard(pod.uid)
+        return pod
+
+    def forget(self, uid: str) -> None:
+        """Forget a pod that has been deleted."""
+        self.asked_priority.pop(uid, None)
+        self._unsettled.discard(uid)
 
     def reload(self, settings: Settings) -> None:
         """Go by new settings from now on."""

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
+from podyard.model.dialects.registry import DIALECT_NAMED
 from podyard.model.gang import PodGroup
 from podyard.model.gang_spec import GangSpec
 from podyard.model.pod import Pod
@@ -27,6 +28,13 @@ def with_group(store: ObjectStore, pod: Pod) -> Pod:
         workload = replace(own, queue=own.queue or spec.queue, preemptible=preemptible)
         pod = replace(pod, workload=workload)
     return pod
+
+
+def lacks_group(store: ObjectStore, pod: Pod) -> bool:
+    """Return whether the pod's gang may have a PodGroup that has yet to be seen."""
+    if not ((gang := pod.gang) and DIALECT_NAMED[gang.dialect].api_versions):
+        return False
+    return store.get(PodGroup, f"{gang.dialect}/{gang.name}", pod.namespace) is None
 
 
 def passed_on(store: ObjectStore, group: PodGroup | None) -> Hashable:
