@@ -131,6 +131,9 @@ class GangPermitStage(Stage):
         unchanged &= member.nodes_revision == self._view.nodes_revision and not member.crowded
         if pod.shape.affinity.concerns_pods:  # a pod on another node of its zone may matter too
             unchanged &= member.arrivals == self._arrivals
+        if unchanged:  # time alone may have brought its end past a window or a reserved start
+            node = self._view.nodes.get(member.attempt.node)
+            unchanged = not (member.attempt.allocation.backfills or (node and node.maintenance))
         return unchanged or self._scheduler.still_allowed(pod.uid)
 
     def _release(self, attempts: list[Attempt]) -> None:

@@ -124,6 +124,8 @@ class GrantsStage(Stage):
     def _review(self, attempt: Attempt) -> list[tuple[VolumeRequest, Request]]:
         """End the wait if it is over. Otherwise return the writes that are to be sent for it."""
         wait = self._waits[attempt.pod.uid]
+        if self._view.pending[attempt.pod.uid].workload.hold and not self._recheck(attempt):
+            return []
         unbound, due = [], []
         for request in wait.requests:
             progress = self._view.volume_progress(request.grant)

@@ -29,7 +29,6 @@ from podyard.model.pod import Pod
 from podyard.model.requeue import RequeueRecord
 from podyard.scheduler.values.allocation import Allocation, AllocationKind
 from podyard.scheduler.values.failure import Failure
-from podyard.scheduler.values.share_tree import ShareTree
 from podyard.scheduler.values.steps import in_batches
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 from podyard.scheduler.values.volumes import VolumeStage
@@ -45,6 +44,7 @@ _REVIEW_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
 _WATCH_PATIENCE = 10.0
 _MOST_CONFLICTS = 60  # about a minute's tries to write a nomination on a pod that has changed
+_LONG_STOP = 10.0  # after a pause or an outage of so many seconds, victims are chosen again
 _FINISHING_PATIENCE = 60.0  # for errors to pass, once victims may have been marked
 _NO_PERMISSION = "podyard may not delete pods; config/rbac-preemption.yaml grants that"
 _STALLED = Unschedulable(
@@ -76,6 +76,7 @@ class VictimsStage(Stage):
         # Two nominations may share a victim, which is still only one eviction. Both are by UID.
         self._records: dict[str, RequeueRecord] = {}
         self._reported: set[str] = set()
+        self._long_stops = 0  # it rises all through one
         self._enabled = not self._view.no_preemption
         if self._enabled:
             self._scheduler.allow_preemption(unless="the permission for it is not confirmed yet")
@@ -131,9 +132,12 @@ class VictimsStage(Stage):
                 log.warning("preemption is off", why=unless)
 
     async def lead(self) -> None:
-        """Call off most nominations of a namespace whose dry runs hang, to free their nodes."""
+        """Note long stops, and call off most nominations of a namespace whose dry runs hang."""
+        able_at = time.monotonic()
         while True:
-            await wait_for_event(self._dry_run_begun, _REVIEW_SECONDS if self._in_dry_run else None)
+            await wait_for_event(self._dry_run_begun, _REVIEW_SECONDS if self.attempts else None)
+            able_at = time.monotonic() if self._context.may_act else able_at
+            self._long_stops += time.monotonic() > able_at + _LONG_STOP
             for namespace, attempts in self._in_dry_run.items():
                 if self._cycle.throttle.is_stalled(namespace):
                     standing = [attempt for attempt in attempts if attempt.stage]
@@ -176,14 +180,14 @@ class VictimsStage(Stage):
         victims = attempt.allocation.victims
         evicted: set[str] = set()
         with self._cycle.guarding([attempt]):
-            members, tree = self._served_by(attempt) if victims else [], self._view.share_tree
+            members, terms = self._served_by(attempt) if victims else [], self._terms()
             if self._are_moved(victims, attempt.pod):
                 await self._keeper.save()  # so that the next leader keeps their places
             if victims and attempt.stage and self._hooks_approve(attempt):
                 await self._dry_run(attempt)
             tried_at = time.monotonic()
             await self._until_nominated(attempt, members)
-            result = await self._evict(attempt, evicted, tried_at, tree)
+            result = await self._evict(attempt, evicted, tried_at, terms)
             missed = [victim.uid for victim in victims if victim.uid not in evicted]
             if result.error:
                 self._evictions_failed(attempt, result.error, result.undeletable, evicted)
@@ -198,6 +202,10 @@ class VictimsStage(Stage):
             self._scheduler.spare(victim for victim in victims if victim.uid not in evicted)
             for uid in {victim.uid for victim in victims} - evicted:
                 self._records.pop(uid, None)
+
+    def _terms(self) -> object:
+        """Return something that changes with a reload of the shares, and with a long stop."""
+        return self._view.share_tree, self._long_stops
 
     async def _dry_run(self, attempt: Attempt) -> None:
         """Call the nomination off if the API server would refuse one of its binds."""
@@ -216,18 +224,18 @@ class VictimsStage(Stage):
                 del self._in_dry_run[namespace]
 
     async def _evict(
-        self, attempt: Attempt, evicted: set[str], tried_at: float, tree: ShareTree
+        self, attempt: Attempt, evicted: set[str], tried_at: float, terms: object
     ) -> PreemptionResult:
         """Send the task until it has a result, which is `outdated` if the attempt ended first.
 
-        `tree` is the one under which the victims were chosen.
+        `terms` are those under which the victims were chosen.
         """
         tries, conflicts, finish_by = 0, 0, 0.0
         while attempt.stage:
             async with self._queue.slots.one(attempt.pod.namespace):
-                is_reloaded = attempt.allocation.victims and self._view.share_tree is not tree
-                if attempt.stage and is_reloaded and not (evicted or finish_by):
-                    self._call_off(attempt, {})  # the new settings may protect its victims
+                is_stale = attempt.allocation.victims and self._terms() != terms
+                if attempt.stage and is_stale and not (evicted or finish_by):
+                    self._call_off(attempt, {})  # its victims may be protected by now
                 if not (attempt.stage and self._hooks_approve(attempt)):
                     break
                 result = await self._send(attempt, tried_at)
@@ -291,7 +299,7 @@ class VictimsStage(Stage):
         return any(self._view.move_of(victim, pod) for victim in victims)
 
     def _volume_writes(self, nomination: Attempt) -> Iterator[storage.Request]:
-        for grant in self._view.volume_grants(nomination.allocation):
+        for grant in nomination.allocation.volume_grants:
             progress = self._view.volume_progress(grant)
             if progress.stage is VolumeStage.UNASKED and progress.subject:
                 yield write_for(grant, progress.subject)

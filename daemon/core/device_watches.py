@@ -1,6 +1,7 @@
 """Watches the objects of dynamic resource allocation, once the cluster has a DeviceClass."""
 
 import asyncio
+import time
 from typing import Any
 
 from podyard.kube.api import Api
@@ -19,6 +20,7 @@ from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.values.devices import DevicesUnreadable
 
 _POLL_SECONDS = 0.02
+_PATIENCE = 5.0  # for a watch to recover, before every pod with a claim is told
 
 
 class _Informer(OptionalInformer[T]):
@@ -52,6 +54,7 @@ class DeviceWatches:
     def __init__(self, api: Api, scheduler: Scheduler) -> None:
         self.wanted = asyncio.Event()
         self._scheduler = scheduler
+        self._failing_since: float | None = None
         self.classes = _Informer(api, DEVICE_CLASSES, self)
         self.claims = _Informer(api, RESOURCE_CLAIMS, self)
         self._needed: list[_Informer[Any]] = [
@@ -82,7 +85,15 @@ class DeviceWatches:
 
     def review(self) -> None:
         """Tell the scheduler whether a kind is out of reach, so that waiting pods can say so."""
-        if why := next((each.missing for each in self._needed if each.missing), None):
+        why = next((each.missing for each in self._needed if each.missing), None)
+        failing = [each for each in (*self._needed, *self._rules) if each.is_behind]
+        if not (failing and self.wanted.is_set()):
+            self._failing_since = None
+        elif self._failing_since is None:
+            self._failing_since = time.monotonic()
+        elif time.monotonic() > self._failing_since + _PATIENCE:  # no claim can be written
+            why = why or f"podyard's watch of {failing[0].kind.plural} is out of date"
+        if why:
             self._scheduler.observe(DevicesUnreadable(why))
         else:
             self._scheduler.forget(DevicesUnreadable())

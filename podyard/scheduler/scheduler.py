@@ -37,6 +37,7 @@ from podyard.scheduler.state.cluster import Cluster, Entry
 from podyard.scheduler.state.evictable import Evictable
 from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.state.past_use import PastUse
+from podyard.scheduler.state.volumes.provisioning import Provisioning
 from podyard.scheduler.takeover import TakeoverFence
 from podyard.scheduler.values.allocation import Allocation, AllocationKind, Decision, VolumeGrant
 from podyard.scheduler.values.avoidance import AvoidedFor
@@ -91,6 +92,7 @@ class Scheduler:
         self._pinned: dict[str, int] = {}  # by UID: the version that a Binding names
         self._cluster.subscribe(self._entry_changed)
         self.sets = PodSets(self._backlog, lambda: self.on_change())
+        self.provisioning = self._cluster.index(Provisioning)  # for a driver with no controllers
         self.takeover = TakeoverFence(self._backlog)
         self.view = SchedulerView(self._backlog, self._forecaster)
 

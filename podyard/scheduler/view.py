@@ -13,8 +13,6 @@ from podyard.model.meta import Pairs
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.scheduler.actions.forecast import Forecaster
-from podyard.scheduler.filters import reservations, volume_claims
-from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.queries import line, shares
 from podyard.scheduler.queries.check.shortages import Shortages
@@ -271,10 +269,6 @@ class SchedulerView:
         """Return whether the pod has outstayed its grace period, and may never leave."""
         return self._cluster.is_overdue(pod)
 
-    def is_backfill(self, allocation: Allocation) -> bool:
-        """Return whether the allocation uses a node that is reserved for earlier work."""
-        return reservations.backfills(self._cluster, allocation.pod, allocation.node)
-
     # On the way to a bind
 
     def before_bind(self, pod: Pod, node: str) -> Pairs | Unschedulable:
@@ -284,15 +278,6 @@ class SchedulerView:
     def before_bind_key(self, pod: Pod) -> Hashable:
         """Return a value that stays the same while `before_bind` sees nothing new in the pod."""
         return before_bind.key_of(self._cluster, pod)
-
-    def volume_grants(self, nomination: Allocation) -> list[VolumeGrant]:
-        """Return the volume grants that the pod would get on the node that it is nominated for."""
-        cluster, pod, node = self._cluster, nomination.pod, nomination.node
-        if node not in cluster.nodes or volume_claims.pre_filter(cluster, pod):
-            return []
-        return [
-            each for each in FILTERS.assume(cluster, pod, node) if isinstance(each, VolumeGrant)
-        ]
 
     def volume_progress(self, grant: VolumeGrant) -> VolumeProgress:
         """Return how far the grant's claim has come towards being bound."""

@@ -21,7 +21,6 @@ from podyard.scheduler.values.expired_gang import ExpiredGang
 from podyard.settings.schema import Settings
 from podyard.simulator import binding, devices
 from podyard.simulator.sets import SimulatedSets
-from podyard.simulator.volumes import Volumes
 
 ARRIVES_AFTER, RUNS_FOR = "podyard/arrives-after", "podyard/runs-for"
 DEFAULT_RETRIES = 6  # a Job's backoffLimit
@@ -64,7 +63,7 @@ class Timeline:
         self._view, self._settings = self.scheduler.view, settings
         self._sets = SimulatedSets(self.scheduler)
         self.scheduler.on_gang_expired = self._gang_expired
-        self._volumes = Volumes(self.scheduler)
+        self._volumes = self.scheduler.provisioning
         self.runs: dict[str, Run] = {}
         self.origin = self._now = origin
         self.scheduler.set_time(origin)
@@ -181,7 +180,7 @@ class Timeline:
             self._volumes.bind(grant)
         for claimed in allocation.device_grants:
             pod = devices.allocate(self.scheduler, pod, claimed)
-        self.runs[pod.uid].backfilled = self._view.is_backfill(allocation)
+        self.runs[pod.uid].backfilled = allocation.backfills
         self._start(replace(pod, node=allocation.node, started=self._now, phase="Running"))
 
     def _start(self, pod: Pod) -> None:

@@ -182,3 +182,18 @@ def test_a_job_sets_jobs_have_the_marks_of_their_template_and_not_its_own(schedu
     too_long = {"podyard/time-limit": "5h"}
     assert check(scheduler, job_set(job("j", 4), annotations=too_long)).verdict == "now"
     assert not any(placements(given=[node(), job_set(gang("g", 4, 2))]).values())
+
+
+def test_a_reservation_keeps_its_headroom_on_a_node_with_a_later_window(scheduler_of):
+    settings = {"headroom": [{"resources": {"cpu": 2}, "minPriority": 1000}]}
+    running = job("running", 2, "1h")
+    running["spec"]["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": "n0"}
+    nodes = node("n0", 4), node("n1", 2, (4 * HOUR, 5 * HOUR))
+    scheduler = scheduler_of(*nodes, running, job("big", 4, "10h"), **settings)
+    for seconds in 120, 121:
+        scheduler.tick(NOW + seconds)
+        settle(scheduler)
+    later = scheduler_of(job("small", 2, "3h"), **settings)
+    for each in (*later.view.objects(Job).values(), *later.view.pending.values()):
+        scheduler.observe(each)
+    assert settle(scheduler) == {}

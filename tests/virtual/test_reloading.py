@@ -84,3 +84,20 @@ def test_running_pods_move_to_their_new_share_during_a_pause(kube, podyard, comm
         return {row["name"]: row["used"].get("cpu") for row in rows}
 
     wait_for(lambda: used() == {"lab": "4"}, "the new share to be charged")
+
+
+def test_victims_are_chosen_again_after_a_long_pause(kube, podyard, proxy, command):
+    kube.create_many([namespace("vision"), HIGH, node_manifest("a", "1"), node_manifest("b", "1")])
+    kube.create_many([pod_manifest("low", nodeName="a"), pod_manifest("other", nodeName="b")])
+    on_a = {"kubernetes.io/hostname": "a"}
+    kube.create(pod_of("vision", "urgent", priorityClassName="high", nodeSelector=on_a))
+    proxy.choose = lambda call: call.is_bind and Fault(delay=3)
+    daemon = podyard.run(shares={"default": {"guarantee": {"cpu": 1}}})
+    wait_for(lambda: any(call.is_bind for call in proxy.calls), "the dry run")
+    command("pause", "--server", daemon.url)
+    proxy.choose = lambda call: None
+    kube.set_phase("other", "Succeeded")  # which brings the victim within its guarantee
+    time.sleep(60)
+    command("resume", "--server", daemon.url)
+    time.sleep(30)
+    assert not terminating(kube)

@@ -60,8 +60,9 @@ def still_allowed(cluster: Cluster, pod: Pod, filters: FilterChain) -> bool:
         return False  # a class has come to back one of its resources
     here = filter(None, map(cluster.allocations.get, cluster.occupants[allocation.node]))
     waiting = [other.pod.uid for other in here if other.kind in _WAITING_KINDS]
+    scope = replace(_ALREADY_ALLOCATED, reservations=allocation.backfills)
     with cluster.begin() as tx:
         tx.remove(pod.uid, *waiting)
-        if filters.pre_filter(cluster, pod, _ALREADY_ALLOCATED):
+        if filters.pre_filter(cluster, pod, scope):
             return False
-        return filters.allows(cluster, pod, allocation.node, _ALREADY_ALLOCATED)
+        return filters.allows(cluster, pod, allocation.node, scope)

@@ -30,7 +30,7 @@ from podyard.scheduler.search.victims.for_pod import WORK_FOR_MANY
 from podyard.scheduler.search.work import BATCH, WorkBudget
 from podyard.scheduler.state.cluster import counts_alike
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
-from podyard.scheduler.values.allocation import Allocation, AllocationKind, Decision
+from podyard.scheduler.values.allocation import Allocation, Decision
 from podyard.scheduler.values.steps import Steps, in_batches
 from podyard.scheduler.values.unschedulable import Unschedulable
 
@@ -157,7 +157,7 @@ class Batches:
         cluster = self._cluster
         preempt.mark_for_eviction(self._backlog, found.victims)
         self._victims.update((pod.uid, pod) for pod in found.victims)
-        self._note([cluster.allocate(*at, AllocationKind.NOMINATION) for at in found.places])
+        self._note([preempt.nominate(cluster, *at) for at in found.places])
 
     def _name_victims(self) -> None:
         """Take the allocations of the victims that have only those to lose, and name the rest."""

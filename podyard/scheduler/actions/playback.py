@@ -34,6 +34,7 @@ from podyard.scheduler.state.object_store import Stored
 from podyard.scheduler.state.past_use import PastUse
 from podyard.scheduler.state.profile import FAR, AvailabilityProfile
 from podyard.scheduler.state.time_limits import expected_end, job_deadline, may_end
+from podyard.scheduler.state.volumes.provisioning import Provisioning
 from podyard.scheduler.values.allocation import Allocation, AllocationKind, Decision
 from podyard.scheduler.values.devices import as_written
 from podyard.scheduler.values.move import Move
@@ -213,6 +214,8 @@ class Playback:
         for grant in allocation.device_grants:
             claim, pod = as_written(store.all(ResourceClaim).get(grant.key), pod, grant)
             store.put(claim)
+        for volume in allocation.volume_grants if allocation.node in self._cluster.nodes else ():
+            self._cluster.index(Provisioning).bind(volume)
         if deadline := allocation.deadline:
             pod = replace(pod, lifetime=replace(pod.lifetime, ends=True, deadline=deadline.seconds))
         return replace(pod, node=allocation.node, started=self._cluster.now, phase="Running")
@@ -224,7 +227,8 @@ class Playback:
         return end
 
     def _end(self, uid: str) -> None:
-        pod = self._cluster.bound.get(uid)
+        if pod := self._cluster.bound.get(uid):
+            self._cluster.index(Provisioning).release(pod)
         if pod and pod.gang and not (pod.terminating or uid in self._victims):
             self._backlog.set_pod(replace(pod, phase="Succeeded"))
         elif pod or uid in self._backlog.pending:

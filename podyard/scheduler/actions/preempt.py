@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry
+from podyard.scheduler.filters import registry, volume_binding
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search import nominations, preemption
 from podyard.scheduler.search.progress import Progress
-from podyard.scheduler.values.allocation import AllocationKind, Decision
+from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.scope import DEFAULT_SCOPE
+from podyard.scheduler.values.allocation import Allocation, AllocationKind, Decision
 from podyard.scheduler.values.events import CapacityFreed
 from podyard.scheduler.values.preemptor import Preemptor
 from podyard.scheduler.values.unschedulable import Unschedulable
@@ -44,7 +46,7 @@ class Preempt:
                 backlog.free(uid)
             if evicted:  # the first nomination names them all, so that they go all or none
                 allocations = [
-                    tx.allocate(pod, node, AllocationKind.NOMINATION, victims=() if n else evicted)
+                    nominate(cluster, pod, node, () if n else evicted)
                     for n, (pod, node) in enumerate(places)
                 ]
             else:
@@ -100,6 +102,12 @@ class Preempt:
     def _still_waits(self, key: str) -> bool:
         gang = self._backlog.gangs.named(key)
         return bool(gang.waiting) if gang else key in self._backlog.pending
+
+
+def nominate(cluster: Cluster, pod: Pod, node: str, victims: tuple[Pod, ...] = ()) -> Allocation:
+    """Give the pod a nomination, with the volumes that it will need on the node."""
+    grants = volume_binding.assume(cluster, pod, node, DEFAULT_SCOPE)
+    return cluster.allocate(pod, node, AllocationKind.NOMINATION, grants, victims)
 
 
 def mark_for_eviction(backlog: Backlog, victims: Iterable[Pod]) -> None:

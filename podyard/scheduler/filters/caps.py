@@ -81,6 +81,9 @@ def _beyond_guarantee(
             stated[resource] -= amount
             now[resource] -= guaranteed.scaled[child.name][resource]
     requests = [(resource, copies * amount) for resource, amount in pod.shape.requests]
+    claims = pod.shape.devices.claims if pod.shape.devices else ()
+    if not (all(each.counted for each in claims) or any(name in stated for name, _ in requests)):
+        return  # of those that share a claim, the one that gets its devices is judged with them
     used = cluster.index(Shares).unpreemptible.get(share.name, NOTHING)
     never = not covers(stated, NOTHING, requests)
     if never or not (alone or covers(now, used, requests)):

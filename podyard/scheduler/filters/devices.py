@@ -10,6 +10,7 @@ from podyard.model.devices.claims import MAX_CONSUMERS, DeviceAllocation, Resour
 from podyard.model.devices.needs import ClaimNeed, DeviceNeeds
 from podyard.model.devices.requests import ClaimSpec, Criteria
 from podyard.model.pod import Pod
+from podyard.scheduler.filters import caps, remote_devices
 from podyard.scheduler.filters.filter import Filter, FilterChain, Flags
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.devices import verdicts
@@ -25,6 +26,7 @@ from podyard.scheduler.values.allocation import Allocation, DeviceGrant, Grant
 from podyard.scheduler.values.events import (
     Event,
     GrantsChanged,
+    NominationEnded,
     ObjectChanged,
     RemoteDeviceFreed,
 )
@@ -36,6 +38,9 @@ from podyard.scheduler.values.unschedulable import (
 )
 
 _OUT_OF_REACH = "node(s) could not reach the devices that its claim has already"
+_TOO_MANY = "node(s) would give it more devices than it may have"
+_KEPT = "node(s) had their devices kept for a pod that is preempting"
+_CAPS = FilterChain(caps.FILTER)
 _UNSEEN = Unschedulable(WAITING_FOR_CLAIM, "podyard has yet to look up its claims.")
 _FREED = (RemoteDeviceFreed(),)
 
@@ -93,7 +98,29 @@ def rejections(others: FilterChain, cluster: Cluster, pod: Pod, scope: Scope) ->
         if requests != Counter(dict(pod.shape.requests)):
             placed = replace(pod, shape=with_amounts(pod.shape, requests))
             found += _as_placed(others, cluster, placed, nodes, scope)
+    nominated = cluster.index(Holdings).nominated.items()
+    stronger = (
+        (p, at) for at, pods in nominated for p in pods.values() if p.priority > pod.priority
+    )
+    if (kept := remote_devices.contested(cluster, pod, stronger)) is not None:
+        found.append(Rejection(_KEPT, kept, (NominationEnded(), *_FREED), _may_hold_devices))
     return found
+
+
+def over_caps(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
+    """Reject the nodes on which the devices that the pod would get are more than it may have."""
+    found = rejections(_CAPS, cluster, pod, scope) if _has_device_caps(cluster, pod) else []
+    return [each for each in found if each.cause.startswith(_TOO_MANY)]
+
+
+def uncounted(cluster: Cluster, pod: Pod, scope: Scope) -> Unschedulable | None:
+    """Keep the pod waiting if its devices are capped, and what it would get cannot be known."""
+    return pre_filter(cluster, pod, scope) if _has_device_caps(cluster, pod) else None
+
+
+def _has_device_caps(cluster: Cluster, pod: Pod) -> bool:
+    payers_caps = cluster.share_tree.payer(pod).caps if pod.devices else ()
+    return any("/" in resource for cap in payers_caps for resource in cap.amounts)
 
 
 def assume(cluster: Cluster, pod: Pod, node: str, scope: Scope) -> tuple[Grant, ...]:
@@ -156,7 +183,9 @@ def contested(cluster: Cluster, holder: Pod, pod: Pod, nodes: Iterable[str]) -> 
             suited = {c.offered for c in inventory.matches(criteria, groups).candidates}
             resources = {each.resource for each in suited}
             alike = sum(each.resource in resources for group in groups for each in group.devices)
-            if suited & takes and (constrained or len(suited) < alike):
+            siblings = {other for each in suited for _, by in each.counters for other in by}
+            overlaps = any(each.id in siblings for each in takes)  # as a GPU and its partitions do
+            if overlaps or (suited & takes and (constrained or len(suited) < alike)):
                 found.append(node.name)
                 break
     return found
@@ -195,7 +224,7 @@ def _as_placed(
     others: FilterChain, cluster: Cluster, pod: Pod, nodes: Mask, scope: Scope
 ) -> Iterator[Rejection]:
     if why := others.pre_filter(cluster, pod, scope):
-        cause = f"node(s) would give it more devices than it may have ({why.message.rstrip('.')})"
+        cause = f"{_TOO_MANY} ({why.message.rstrip('.')})"
         yield Rejection(cause, nodes, why.requeue_on)
     else:
         for each in others.rejections(cluster, pod, scope):

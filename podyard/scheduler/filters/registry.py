@@ -118,4 +118,5 @@ def allocate(cluster: Cluster, pod: Pod, node: str, scope: Scope = DEFAULT_SCOPE
     grants = cluster.index(Applicable).of(pod).assume(cluster, pod, node, scope)
     if pod.shape.devices:
         pod = devices.as_granted(cluster, pod, node, grants)
-    return cluster.allocate(pod, node, kind, grants)
+    backfills = scope.reservations and reservations.backfills(cluster, pod, node)
+    return cluster.allocate(pod, node, kind, grants, backfills=backfills)

@@ -6,6 +6,7 @@ It must end before the reserved start, or fit in what the holders leave spare.
 import math
 from bisect import bisect_left
 from collections.abc import Hashable
+from itertools import cycle, islice, product
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from podyard.model.lifetime import LONGEST
 from podyard.model.pod import Pod
 from podyard.model.shape import Shape
-from podyard.scheduler.filters import devices
+from podyard.scheduler.filters import devices, remote_devices
 from podyard.scheduler.filters.filter import Filter
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import Gang, GangIndex
@@ -105,7 +106,10 @@ def _clashing_nodes(cluster: Cluster, pod: Pod, reservation: Reservation) -> Mas
     ports = any(a.clashes_with(b) for a in pod.shape.host_ports for b in holder.shape.host_ports)
     if not (keys or ports):
         contested = devices.contested(cluster, holder, pod, reservation.nodes)
-        return table.names().among(contested) if contested else None
+        here = table.names().among(contested) if contested else None
+        places = islice(cycle(product([holder], reservation.nodes)), len(reservation.pods))
+        anywhere = remote_devices.contested(cluster, pod, places) if pod.shape.devices else None
+        return here if anywhere is None else anywhere if here is None else here | anywhere
     nodes = table.names().among(reservation.nodes)
     labels = [cluster.nodes[name].labels for name in reservation.nodes & cluster.nodes.keys()]
     for key in keys:

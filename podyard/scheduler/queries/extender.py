@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from podyard.model.planning import SET_LABEL
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import registry, resources
-from podyard.scheduler.filters.filter import Flags
+from podyard.scheduler.filters import devices, registry, resources
+from podyard.scheduler.filters.filter import Filter, FilterChain, Flags
 from podyard.scheduler.plugin_runner import before_bind
 from podyard.scheduler.queue.backlog import Backlog
 from podyard.scheduler.scores import ranking
@@ -50,8 +50,11 @@ def _resource_rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejec
 
 
 # The filters that apply to an extender pod.
-FILTERS = registry.FILTERS.lacking(Flags.LEFT_TO_KUBE_SCHEDULER).replacing(
-    resources.FILTER, dataclasses.replace(resources.FILTER, rejections=_resource_rejections)
+FILTERS = FilterChain(
+    *registry.FILTERS.lacking(Flags.LEFT_TO_KUBE_SCHEDULER).replacing(
+        resources.FILTER, dataclasses.replace(resources.FILTER, rejections=_resource_rejections)
+    ),
+    Filter("device_caps", pre_filter=devices.uncounted, rejections=devices.over_caps),
 )
 
 

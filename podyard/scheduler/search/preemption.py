@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from podyard.model.duration import spell
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import maintenance
+from podyard.scheduler.filters import maintenance, registry
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.pod import select_node
@@ -23,7 +23,7 @@ from podyard.scheduler.search.victims.standing import StandingNominations
 from podyard.scheduler.search.work import UNLIMITED, WorkBudget
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.gangs import WAITING_FOR_GANG
-from podyard.scheduler.state.guarantees import covers, guarantees, guarantor, total_of
+from podyard.scheduler.state.guarantees import asked_by, covers, guarantees, guarantor
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
 from podyard.scheduler.state.victim_policy import ByGuarantee, policy_for
 from podyard.scheduler.values.events import (
@@ -102,7 +102,7 @@ def _guarantees_in_reach(
     for share in takewhile(
         lambda each: each is not within, cluster.share_tree.share_of(pods[0]).path
     ):
-        if share.guarantee and covers(limits[share.name], {}, total_of(pods)):
+        if share.guarantee and covers(limits[share.name], {}, asked_by(cluster, pods)):
             yield BelowGuarantee(share.name)
 
 
@@ -130,6 +130,11 @@ def _for_reclaim(
 def _checked(cluster: Cluster, found: Preemption, scope: Scope) -> Preemption | None:
     """Return the preemption with all the victims that it needs, or None if it is not allowed."""
     pods = [pod for pod, _ in found.places]
+    if scope.guarantor and any(pod.shape.devices for pod in pods):
+        with cluster.begin() as tx:  # a claim may come to more than the least that it counts as
+            tx.remove(*(victim.uid for victim in found.victims))
+            pods = [registry.allocate(cluster, *place, scope).pod for place in found.places]
+        pods = [replace(pod, shape=replace(pod.shape, devices=None)) for pod in pods]
     # A gang may have placed larger members than its first, or its share may have grown meanwhile.
     share = guarantor(cluster, pods) if scope.guarantor else None
     if scope.guarantor and not (share and any(each.name == scope.guarantor for each in share.path)):

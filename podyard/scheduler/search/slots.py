@@ -292,7 +292,7 @@ class _Search:
 
     def with_headroom(self, slot: Slot) -> Slot:
         """Keep the headroom too, or later work could leave the demand nothing else to start in."""
-        room, table = self._room(slot.at), self._table
+        room, table = self._room(slot.at, through_windows=True), self._table
         amounts = {node: dict(each) for node, each in slot.amounts.items()}
         in_service = headroom.in_service(self._cluster, slot.at)
         for name, left in self.headroom.items():

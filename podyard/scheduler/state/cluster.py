@@ -284,11 +284,12 @@ class Cluster:
         kind: AllocationKind = AllocationKind.BIND,
         grants: tuple[Grant, ...] = (),
         victims: tuple[Pod, ...] = (),
+        backfills: bool = False,
     ) -> Allocation:
         """Give the pod capacity on the node, in place of any that it has. No filter is asked."""
         # kube-scheduler binds an extender pod's volumes itself, before it asks us to bind the pod.
         volumes_bound = pod.uid in self.extender_pods
-        allocation = Allocation(pod, node, kind, grants, victims, volumes_bound)
+        allocation = Allocation(pod, node, kind, grants, victims, volumes_bound, False, backfills)
         self._change(pod.uid, allocation)
         return allocation
 

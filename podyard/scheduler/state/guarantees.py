@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.devices.amounts import DeviceAmounts
 from podyard.scheduler.state.gangs import GangIndex, role_of
 from podyard.scheduler.state.shares import NOTHING, Shares
 from podyard.scheduler.values.share_tree import Amounts, ShareNode
@@ -83,12 +84,20 @@ def total_of(pods: Sequence[Pod]) -> tuple[tuple[str, int], ...]:
     return tuple(total.items())
 
 
+def asked_by(cluster: Cluster, pods: Sequence[Pod]) -> tuple[tuple[str, int], ...]:
+    """Return what the pods request, with the devices that their shared claims have yet to get."""
+    total, devices = total_of(pods), cluster.index(DeviceAmounts)
+    more = devices.unrequested(pods) if devices.active else None
+    return tuple((Counter(dict(total)) + more).items()) if more else total
+
+
 def demand_of(cluster: Cluster, pods: Sequence[Pod]) -> tuple[tuple[str, int], ...]:
     """Return what the pods would take, with the room for a starting gang's later members."""
     gang = cluster.index(GangIndex).of(pods[0]) if pods[0].gang else None
+    total = asked_by(cluster, pods)
     if not (gang and gang.spec.has_later_members) or gang.has_begun:
-        return total_of(pods)
-    whole, have = Counter(dict(total_of(pods))), Counter(map(role_of, pods))
+        return total
+    whole, have = Counter(dict(total)), Counter(map(role_of, pods))
     for role in gang.spec.roles:
         if role.shape and (later := role.expected - have[role.name]) > 0:
             whole.update({resource: later * amount for resource, amount in role.shape.requests})

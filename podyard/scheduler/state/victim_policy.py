@@ -17,7 +17,7 @@ from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.evictable import Amounts, ByPriority, Tier, VictimPolicy
 from podyard.scheduler.state.gangs import GangIndex
-from podyard.scheduler.state.guarantees import Requests, covers, guarantees, total_of
+from podyard.scheduler.state.guarantees import Requests, asked_by, covers, guarantees, total_of
 from podyard.scheduler.state.holdings import Holdings, Slots, may_be_reclaimed
 from podyard.scheduler.state.promised import Promised
 from podyard.scheduler.state.scope import DEFAULT_SCOPE, Scope
@@ -225,7 +225,7 @@ class ByGuarantee(ByPriority):
         wanted = np.zeros(np.count_nonzero(young), np.bool_)
         if self._scope.guarantor:
             for resource, _, _ in self._deciding(
-                self._scope.guarantor, self._preemptor.shape.requests
+                self._scope.guarantor, asked_by(self._cluster, [self._preemptor])
             ):
                 wanted |= holdings.amounts(slots[young], resource) > 0
         return self._by_tier(slots[possible]), float(of_age[young][wanted].min(initial=math.inf))

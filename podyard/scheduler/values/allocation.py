@@ -67,6 +67,7 @@ class Allocation(Value, frozen=True):
     victims: tuple[Pod, ...] = ()  # of a nomination; some may be terminating already
     volumes_bound: bool = False  # no VolumeGrant is left for us to carry out
     awaits_gang: bool = False  # its Binding waits for the rest of its gang, or for its devices
+    backfills: bool = False  # it was let in ahead of a reservation, which a long wait could delay
 
     @property
     def volume_grants(self) -> list[VolumeGrant]:

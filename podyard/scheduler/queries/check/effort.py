@@ -65,10 +65,11 @@ class MeteredCluster(Cluster):
         kind: AllocationKind = AllocationKind.BIND,
         grants: tuple[Grant, ...] = (),
         victims: tuple[Pod, ...] = (),
+        backfills: bool = False,
     ) -> Allocation:
         """Spend the pod's steps, and then allocate as usual."""
         self.spend(steps_for(pod))
-        return super().allocate(pod, node, kind, grants, victims)
+        return super().allocate(pod, node, kind, grants, victims, backfills)
 
 
 def spend(cluster: Cluster, steps: int) -> None:

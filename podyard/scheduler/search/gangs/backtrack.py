@@ -1,6 +1,7 @@
 """A depth-first search for a gang that first fit cannot place. Given the work, it misses none."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -76,6 +77,9 @@ class _Backtrack:
         shapes = [members[0].shape for members in classes]
         self._resources = sorted({name for shape in shapes for name, _ in shape.requests})
         self._order_matters = any(s.spreads or s.affinity.pod_affinity.required for s in shapes)
+        # The first on a node may take a device for which a later one could use no other.
+        self._claims_differ = len({s.devices.claims for s in shapes if s.devices}) > 1
+        self._order_matters |= self._claims_differ
         nominees = bool(self._cluster.nominees.pods)
         gang = self._cluster.index(GangIndex).of(classes[0][0])
         by_role = gang and any(gang.request(role.name).required for role in gang.spec.roles)
@@ -151,7 +155,8 @@ class _Backtrack:
 
     def _try_move(self, index: int, row: int) -> bool:
         """Note the move and return True, unless its state was reached before, in any order."""
-        state = tuple(sorted([*self._moves, (index, row)]))
+        key = itemgetter(1) if self._claims_differ else None  # which keeps each node's order
+        state = tuple(sorted([*self._moves, (index, row)], key=key))
         if state in self._seen:
             return False
         self._seen.add(state)

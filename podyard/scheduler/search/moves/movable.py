@@ -50,6 +50,8 @@ class Movable:
             and not (pod.gang or SET_LABEL in pod.labels)  # their places depend on their mates'
             and not (pod.terminating or pod.exit or pod.uid in cluster.pending_eviction)
             and is_made_again(cluster, pod)
+            # Its replacement would come before it has gone, and join the claim where it is.
+            and not (pod.shape.devices and any(each.shared for each in pod.shape.devices.claims))
             and pod.uid not in cluster.index(Owned).by_owner
             and pod.uid not in cluster.preemptions.refused_deletions
             and not is_slow(cluster, pod)

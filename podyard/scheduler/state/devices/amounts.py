@@ -90,6 +90,20 @@ class DeviceAmounts:
             shape = with_amounts(replace(shape, devices=needs), amounts)
         return pod if shape == pod.shape else replace(pod, shape=shape)
 
+    def unrequested(self, pods: Iterable[Pod]) -> Counter[str]:
+        """Return the least that their shared claims come to, of those that have no devices yet.
+
+        The first pod to be placed pays for such a claim, so it is among no pod's requests.
+        """
+        specs = {
+            (pod.namespace, need.shared): need.spec
+            for pod in pods
+            for need in (pod.shape.devices.claims if pod.shape.devices else ())
+            if not need.counted
+        }
+        waiting = (s for key, s in specs.items() if not self._holdings.allocation_of(key))
+        return sum(map(self._least_for, waiting), Counter())
+
     def _needs_devices(self, pod: Pod) -> bool:
         said = pod.devices or PodDevices()
         backed = self._extended and any(each.resource in self._extended for each in said.extended)

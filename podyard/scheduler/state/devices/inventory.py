@@ -114,7 +114,7 @@ class Inventory:
         self._slices: dict[_Pool, dict[str, ResourceSlice]] = defaultdict(dict)
         self._groups: dict[_Pool, list[Group]] = {}
         self._local: dict[str, list[Group]] = defaultdict(list)  # by node
-        self._remote: list[Group] = []
+        self.remote: list[Group] = []  # those that are not one node's alone
         self._reached: dict[str, tuple[Labels, list[Group]]] = {}  # remote ones, by node
         self._matches: dict[Criteria, dict[Group, Matches]] = {}
         self._classes, self._rules = store.all(DeviceClass), store.all(DeviceTaintRule)
@@ -125,13 +125,13 @@ class Inventory:
     def groups_for(self, node: Node) -> list[Group]:
         """Return the devices that the node reaches, its own first."""
         local = self._local.get(node.name, [])
-        if not self._remote:
+        if not self.remote:
             return local
         known = self._reached.get(node.name)
         if known is None or known[0] is not node.labels:
             known = self._reached[node.name] = (
                 node.labels,
-                [g for g in self._remote if g.reaches(node)],
+                [g for g in self.remote if g.reaches(node)],
             )
         return local + known[1]
 
@@ -199,12 +199,12 @@ class Inventory:
         old = self._groups.get(pool, [])
         new = self._groups[pool] = self._read(pool) if self._slices[pool] else []
         for group in old:
-            (self._local[group.node] if group.node else self._remote).remove(group)
+            (self._local[group.node] if group.node else self.remote).remove(group)
             self._count(group, -1)
             for known in self._matches.values():
                 known.pop(group, None)
         for group in new:
-            (self._local[group.node] if group.node else self._remote).append(group)
+            (self._local[group.node] if group.node else self.remote).append(group)
             self._count(group, +1)
         if not all(group.node for group in old + new):
             self._reached.clear()
