@@ -5,6 +5,7 @@ scheduler ends it, which it does with a new allocation once the victims have gon
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -32,7 +33,7 @@ from podyard.scheduler.values.failure import Failure
 from podyard.scheduler.values.steps import in_batches
 from podyard.scheduler.values.unschedulable import SCHEDULER_ERROR, Unschedulable
 from podyard.scheduler.values.volumes import VolumeStage
-from podyard.tasks import wait_for_event
+from podyard.tasks import until, wait_for_event
 from podyard.workers.tasks.bind import Binding
 from podyard.workers.tasks.preempt import PREEMPT, PreemptionRequest, PreemptionResult
 
@@ -176,6 +177,11 @@ class VictimsStage(Stage):
         if attempt.stage and not all(member.stage for member in members):
             self._call_off(attempt, {})
 
+    async def _until_claims_are_watched(self, attempt: Attempt, members: list[Attempt]) -> None:
+        """Wait while the members' claims could not be written. A long failure ends the attempt."""
+        if any(each.pod.devices and each.pod.devices.claims for each in members):
+            await until(lambda: self._context.devices.current or not attempt.stage, math.inf)
+
     async def _preempt(self, attempt: Attempt) -> None:
         victims = attempt.allocation.victims
         evicted: set[str] = set()
@@ -187,6 +193,7 @@ class VictimsStage(Stage):
                 await self._dry_run(attempt)
             tried_at = time.monotonic()
             await self._until_nominated(attempt, members)
+            await self._until_claims_are_watched(attempt, members)
             result = await self._evict(attempt, evicted, tried_at, terms)
             missed = [victim.uid for victim in victims if victim.uid not in evicted]
             if result.error:

@@ -20,7 +20,7 @@ from podyard.scheduler.scheduler import Scheduler
 from podyard.scheduler.values.devices import DevicesUnreadable
 
 _POLL_SECONDS = 0.02
-_PATIENCE = 5.0  # for a watch to recover, before every pod with a claim is told
+_PATIENCE = 60.0  # for a watch to recover, before pods with claims give up their nominations
 
 
 class _Informer(OptionalInformer[T]):

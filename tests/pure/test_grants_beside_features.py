@@ -13,6 +13,7 @@ from tests.device_builders import (
     asking,
     at_least,
     claim,
+    decoded,
     device,
     device_class,
     having,
@@ -184,3 +185,52 @@ def test_estimates_follow_the_volumes_that_earlier_pods_will_bind(case):
     to_the_end(scheduler.view.update_forecast())
     assert {uid: at - NOW for uid, at in scheduler.view.forecast.starts.items()} == expected
     assert {name: at for name, at in starts(*manifests).items() if at} == expected
+
+
+def test_two_preemptors_on_one_fabric_evict_one_pod_each():
+    scheduler = cluster_of(resource_slice(None, 4, "fabric", allNodes=True), *FABRIC)
+
+    def on(node, name, **spec):
+        return pod_with(name, templates=["one"], cpu="2", nodeSelector={HOST: node}, **spec)
+
+    start_all(scheduler, *(on(node, node + n) for node in "ab" for n in "12"))
+    for node, priority in ("a", 100), ("b", 50):
+        add(scheduler, on(node, f"for-{node}", priority=priority))
+        settle(scheduler)
+    assert len(scheduler.view.pending_eviction) == 2
+
+
+def test_a_reservation_keeps_a_claim_that_its_members_share_only_once():
+    scheduler = cluster_of(resource_slice(None, 2, "fabric", allNodes=True), *FABRIC, claim("c"))
+    start_all(scheduler, mounting("old", "4"), mounting("older", "4"))
+    add(scheduler, *(pod_with(name, "c", cpu="4", metadata=member_of("g", 2)) for name in "xy"))
+    for seconds in 1, 120, 121:
+        scheduler.tick(NOW + seconds)
+        run(scheduler)
+    assert scheduler.view.reservations
+    add(scheduler, *(pod_with(name, templates=["one"], cpu="0") for name in ("first", "second")))
+    assert list(run(scheduler)) == ["first"]
+
+
+def test_a_higher_priority_takes_a_nominees_volume():
+    scheduler = scheduler_with([])
+    start_all(scheduler, *one_local_volume(), mounting("low", "4"))
+    for name, volume, priority in ("middle", "c1", 10), ("top", "c2", 1000):
+        add(scheduler, mounting(name, "4", volume, priority=priority))
+        settle(scheduler)
+    end(scheduler, "low")
+    assert settle(scheduler) == {"top": "a"}
+
+
+def test_a_nominee_whose_volume_has_gone_does_not_count_on_its_rivals():
+    scheduler, second = scheduler_with([]), storage.volume("w", on="a")
+    start_all(scheduler, *one_local_volume(), second, mounting("l1", "2"), mounting("l2", "2"))
+    for n in "12":
+        add(scheduler, mounting(f"p{n}", "2", f"c{n}", priority=10))
+        settle(scheduler)
+    scheduler.forget(decoded(storage.volume("v", on="a")))
+    end(scheduler, "l1")
+    end(scheduler, "l2")
+    settle(scheduler)
+    grants = [each.volume_grants for each in scheduler.view.allocations.values()]
+    assert [[grant.volume for grant in each] for each in grants] == [["w"]]

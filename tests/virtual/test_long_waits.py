@@ -77,6 +77,7 @@ def test_nobody_is_evicted_for_a_claim_until_it_can_be_written(kube, podyard, pr
     proxy.expire_watches()
     time.sleep(15)
     kube.create(dra.pod_with("high", "c", cpu="4", priorityClassName="high"))
+    time.sleep(60)
     wait_told(kube, "high", "is out of date")
     assert not terminating(kube)
     proxy.choose = lambda call: None
@@ -97,3 +98,42 @@ def test_the_extender_holds_a_claim_to_its_cap(kube, podyard, proxy, claimed):
         kube.create(dra.pod_with("q", "c", **STOCK))
     time.sleep(2)
     assert ask_to_filter(daemon, pod, "a")["NodeNames"] == (["a"] if claimed == "two" else [])
+
+
+def test_a_gang_with_the_same_limit_as_the_pod_beside_it_still_backfills(kube, podyard):
+    kube.create(timed("old", "4", 200, nodeName="a"))
+    kube.set_phase("old", "Running", startTime=timestamp(time.time()))
+    members = [timed(name, "1", 3600, metadata=member_of("g", 2)) for name in ("g0", "g1")]
+    for pod in timed("first", "2", 3600), timed("big", "4", 100), *members:
+        kube.create(pod)
+        time.sleep(2)
+    podyard.run()
+    time.sleep(100)
+    kube.set_phase("old", "Succeeded")
+    assert [kube.wait_bound(name) for name in ("first", "g0", "g1")] == ["a"] * 3
+
+
+def test_a_preemptor_keeps_its_room_through_a_short_failure_of_a_watch(kube, podyard, proxy):
+    kube.create(dra.claim("c"))
+    kube.create(pod_manifest("low", "4", nodeName="a"))
+    kube.create(dra.pod_with("high", "c", cpu="4", priorityClassName="high"))
+    podyard.run()
+    wait_for(lambda: terminating(kube), "the eviction")
+    kube.create(pod_manifest("filler", "4"))
+    fail(proxy, "/resourceslices", 500)
+    proxy.expire_watches()
+    time.sleep(20)
+    kube.set_phase("low", "Failed")
+    time.sleep(3)
+    proxy.choose = lambda call: None
+    assert (kube.wait_bound("high"), kube.node_of("filler")) == ("a", None)
+
+
+def test_a_cap_on_another_resource_does_not_stop_an_extender_pod(kube, podyard, proxy):
+    fail(proxy, "/resourceslices", 403)
+    daemon = podyard.run(extender=ON, shares={"default": {"caps": {"example.com/fpga": 2}}})
+    daemon.wait_scheduling().wait_workers(1)
+    kube.create(dra.claim("c"))
+    pod = kube.create(dra.pod_with("p", "c", **STOCK))
+    time.sleep(2)
+    assert ask_to_filter(daemon, pod, "a")["NodeNames"] == ["a"]

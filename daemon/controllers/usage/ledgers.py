@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, product
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from podyard.model.usage import Account, Checkpoint, Entry, Ledger, Totals
 from podyard.text import timestamp
 
 Span = tuple[int, int]
+_ByShare = dict[Account, Totals]
 
 _MOST_GAPS = 200
 _MOST_IMPORTED = 1000
@@ -89,21 +91,31 @@ def counted_once(
     yield from ((entry.account, entry.totals) for entry in entries if not entry.early)
     if not early:
         return
-    # The share is left out, since a new ledger goes by the settings of its own time.
-    counted: defaultdict[tuple[str, str, str], Totals] = defaultdict(Totals)
-    unmatched: dict[object, Totals] = {}  # what is left of those for each ledger
+    counted: defaultdict[tuple[str, str, str], _ByShare] = defaultdict(lambda: defaultdict(Totals))
 
-    def ledger_of(entry: Entry) -> Ledger:
-        return ledgers.get(entry.ledger) or Ledger(entry.ledger, "", 0, 0)
+    def order(entry: Entry) -> tuple[int, str, bool, tuple[str, str, str]]:
+        ledger, account = ledgers.get(entry.ledger) or Ledger("", "", 0, 0), entry.account
+        whose = ledger.origin, account.namespace, account.user
+        return ledger.since, entry.ledger, not entry.early, whose
 
-    for entry in sorted(entries, key=lambda entry: (ledger_of(entry).since, not entry.early)):
-        key = ledger_of(entry).origin, entry.account.namespace, entry.account.user
-        totals = entry.totals
-        if entry.early:
-            known = unmatched.get((entry.ledger, key), counted[key])
-            totals, unmatched[entry.ledger, key] = totals.beyond(known), known.beyond(totals)
-            yield entry.account, totals
-        counted[key].add(totals)
+    for (*_, is_late, whose), group in groupby(sorted(entries, key=order), order):
+        found = {entry.account: entry.totals for entry in group}
+        if not is_late:
+            found = _beyond(found, counted[whose])
+            yield from found.items()
+        for account, totals in found.items():
+            counted[whose][account].add(totals)
+
+
+def _beyond(early: _ByShare, counted: _ByShare) -> _ByShare:
+    """Return what one user's early use has beyond what is counted, in its own share first.
+
+    The rest is set against other shares, since a new ledger goes by the settings of its own time.
+    """
+    early, left = dict(early), dict(counted)
+    for own, other in sorted(product(early, left), key=lambda pair: pair[0] != pair[1]):
+        early[own], left[other] = early[own].beyond(left[other]), left[other].beyond(early[own])
+    return early
 
 
 def gaps_in(checkpoint: Checkpoint, start: int, end: int, kept_since: int) -> list[Span]:

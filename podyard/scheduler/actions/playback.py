@@ -172,6 +172,7 @@ class Playback:
         for pods in in_batches([*over, *running, *starting, *state.waiting], _PODS_AT_ONCE):
             for pod in pods:
                 backlog.owners.keep_age(pod)
+                backlog.sharing.keep_share(pod)
                 backlog.set_pod(pod)
                 if not pod.node and (deadline := job_deadline(cluster, pod)) is not None:
                     heapq.heappush(self._ends, (deadline, pod.uid))  # its Job gives it up then

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from podyard.model.devices.claims import MAX_CONSUMERS, DeviceAllocation, ResourceClaim
+from podyard.model.devices.classes import IMPLICIT_PREFIX, DeviceClass
 from podyard.model.devices.needs import ClaimNeed, DeviceNeeds
 from podyard.model.devices.requests import ClaimSpec, Criteria
 from podyard.model.pod import Pod
@@ -17,7 +18,7 @@ from podyard.scheduler.state.devices import verdicts
 from podyard.scheduler.state.devices.allocator import GAVE_UP, SELECTOR_FAILED, allocation_of
 from podyard.scheduler.state.devices.amounts import with_amounts
 from podyard.scheduler.state.devices.holdings import Holdings
-from podyard.scheduler.state.devices.inventory import Inventory
+from podyard.scheduler.state.devices.inventory import SHARED_SUFFIX, Inventory
 from podyard.scheduler.state.devices.verdicts import Problem, VerdictCache, Verdicts
 from podyard.scheduler.state.node_matching import selected
 from podyard.scheduler.state.node_table import Mask
@@ -98,11 +99,9 @@ def rejections(others: FilterChain, cluster: Cluster, pod: Pod, scope: Scope) ->
         if requests != Counter(dict(pod.shape.requests)):
             placed = replace(pod, shape=with_amounts(pod.shape, requests))
             found += _as_placed(others, cluster, placed, nodes, scope)
-    nominated = cluster.index(Holdings).nominated.items()
-    stronger = (
-        (p, at) for at, pods in nominated for p in pods.values() if p.priority > pod.priority
-    )
-    if (kept := remote_devices.contested(cluster, pod, stronger)) is not None:
+    if (
+        kept := remote_devices.contested(cluster, pod, _stronger_nominees(cluster, pod))
+    ) is not None:
         found.append(Rejection(_KEPT, kept, (NominationEnded(), *_FREED), _may_hold_devices))
     return found
 
@@ -118,9 +117,18 @@ def uncounted(cluster: Cluster, pod: Pod, scope: Scope) -> Unschedulable | None:
     return pre_filter(cluster, pod, scope) if _has_device_caps(cluster, pod) else None
 
 
+def _stronger_nominees(cluster: Cluster, pod: Pod) -> Iterator[remote_devices.Holder]:
+    for node, pods in cluster.index(Holdings).nominated.items():
+        for nominee in (each for each in pods.values() if each.priority > pod.priority):
+            victims = cluster.allocations[nominee.uid].victims
+            yield remote_devices.Holder(nominee, [node], victims=victims)
+
+
 def _has_device_caps(cluster: Cluster, pod: Pod) -> bool:
     payers_caps = cluster.share_tree.payer(pod).caps if pod.devices else ()
-    return any("/" in resource for cap in payers_caps for resource in cap.amounts)
+    capped = {name.removesuffix(SHARED_SUFFIX) for cap in payers_caps for name in cap.amounts}
+    backed = (each.resource for each in cluster.store.all(DeviceClass).values())
+    return any(name.startswith(IMPLICIT_PREFIX) for name in capped) or not capped.isdisjoint(backed)
 
 
 def assume(cluster: Cluster, pod: Pod, node: str, scope: Scope) -> tuple[Grant, ...]:

@@ -2,10 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from podyard.model.devices.claims import DeviceId, ResourceClaim
 from podyard.model.devices.requests import Criteria, Request
 from podyard.model.pod import Pod
 from podyard.scheduler.state.cluster import Cluster
@@ -15,42 +17,60 @@ from podyard.scheduler.state.devices.inventory import Group, Inventory
 from podyard.scheduler.state.node_table import Mask
 
 
-def contested(cluster: Cluster, pod: Pod, holders: Iterable[tuple[Pod, str]]) -> Mask | None:
-    """Return the nodes on which the pod could leave too few such devices for these placed pods.
+class Holder(NamedTuple):
+    """Equivalent pods for which room is kept on some nodes."""
 
-    Only the devices that are free now are counted, which errs on the holders' side.
+    pod: Pod
+    nodes: Collection[str]
+    copies: int = 1
+    victims: Collection[Pod] = ()
+
+
+def contested(cluster: Cluster, pod: Pod, holders: Iterable[Holder]) -> Mask | None:
+    """Return the nodes on which the pod could leave too few such devices for the holders.
+
+    It counts only those that are free or that victims will free, which errs on the holders' side.
     """
     inventory = cluster.store.index(Inventory)
-    if not inventory.remote:
-        return None
     takes, asked = set[object](), 0.0
-    for request in _requests(cluster, pod):
+    for _, request in _requests(cluster, pod) if inventory.remote else ():
         if found := inventory.matches(request.criteria, inventory.remote).candidates:
             takes.update(each.offered for each in found)
             asked += request.count or math.inf
     wanted, reached = defaultdict[Criteria, float](float), defaultdict[Criteria, set[Group]](set)
-    for holder, name in holders if takes else ():
-        groups = inventory.groups_for(cluster.nodes[name]) if name in cluster.nodes else []
-        for request in _requests(cluster, holder):
-            wanted[request.criteria] += request.count or math.inf
-            reached[request.criteria].update(group for group in groups if not group.node)
+    freed, counted = set[DeviceId](), set[object]()
+    for holder in holders if takes else ():
+        freed.update(_held_by(cluster, holder.victims))
+        nodes = filter(None, map(cluster.nodes.get, holder.nodes))
+        groups = {group for node in nodes for group in inventory.groups_for(node) if not group.node}
+        for shared, request in _requests(cluster, holder.pod):
+            key = holder.pod.namespace, shared, request.name
+            copies = key not in counted if shared else holder.copies
+            counted.add(key)
+            wanted[request.criteria] += copies * (request.count or len(inventory.devices))
+            reached[request.criteria] |= groups
     usage, scarce = cluster.index(Holdings).usage, set[Group]()
     for criteria, count in wanted.items():
         suited = inventory.matches(criteria, reached[criteria]).candidates
-        if sum(usage.admits(*each) for each in suited) - asked < count:
+        if sum(each.offered.id in freed or usage.admits(*each) for each in suited) - asked < count:
             scarce.update(each.offered.group for each in suited if each.offered in takes)
     return np.any([_reaching(cluster, group) for group in scarce], axis=0) if scarce else None
 
 
-def _requests(cluster: Cluster, pod: Pod) -> list[Request]:
-    """Return the requests for which the pod has yet to be given devices."""
+def _requests(cluster: Cluster, pod: Pod) -> list[tuple[str, Request]]:
+    """Return the requests that have no devices yet, each with the name of its shared claim."""
     if (needs := pod.shape.devices) is None:
         return []
-    requests = [
-        r for need in verdicts.split(cluster, pod, needs)[0] for r in need.spec.alternatives
-    ]
-    requests += [request for each in needs.backed for request in each.requests]
-    return [request for request in requests if not request.criteria.admin_access]
+    unallocated, _ = verdicts.split(cluster, pod, needs)
+    found = [(need.shared, request) for need in unallocated for request in need.spec.alternatives]
+    found += [("", request) for each in needs.backed for request in each.requests]
+    return [each for each in found if not each[1].criteria.admin_access]
+
+
+def _held_by(cluster: Cluster, pods: Iterable[Pod]) -> Iterator[DeviceId]:
+    reserved, claims = cluster.index(Holdings).reserved, cluster.store.all(ResourceClaim)
+    keys = (key for pod in pods for key in reserved.get(pod.uid, ()))
+    return (use.device for key in keys for use in claims[key].written)
 
 
 def _reaching(cluster: Cluster, group: Group) -> Mask:

@@ -6,7 +6,6 @@ It must end before the reserved start, or fit in what the holders leave spare.
 import math
 from bisect import bisect_left
 from collections.abc import Hashable
-from itertools import cycle, islice, product
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,6 +30,8 @@ from podyard.scheduler.values.unschedulable import Rejection
 
 RESERVED = "node(s) were reserved for earlier work"
 
+_TOLERANCE = 30.0  # seconds by which backfill may have come to overrun on its way to a bind
+
 
 def rejections(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> list[Rejection]:
     """Reject the nodes on which the pod would delay a reservation."""
@@ -43,6 +44,7 @@ def spare_copies(cluster: Cluster, pod: Pod, scope: Scope = DEFAULT_SCOPE) -> Fl
     if not (cluster.reservations.all and scope.reservations and (held := honoured(cluster, pod))):
         return None
     end = promised_end(cluster, pod, cluster.now) if scope.backfill else math.inf
+    end -= _TOLERANCE if scope.rechecking else 0
     if not held.has_leeway and all(end <= each.kept_from > cluster.now for each in held.all):
         return None
     copies = cluster.index(AvailabilityProfile).spare_copies(pod.shape.requests, end, held)
@@ -107,8 +109,8 @@ def _clashing_nodes(cluster: Cluster, pod: Pod, reservation: Reservation) -> Mas
     if not (keys or ports):
         contested = devices.contested(cluster, holder, pod, reservation.nodes)
         here = table.names().among(contested) if contested else None
-        places = islice(cycle(product([holder], reservation.nodes)), len(reservation.pods))
-        anywhere = remote_devices.contested(cluster, pod, places) if pod.shape.devices else None
+        whole = [remote_devices.Holder(holder, reservation.nodes, len(reservation.pods))]
+        anywhere = remote_devices.contested(cluster, pod, whole) if pod.shape.devices else None
         return here if anywhere is None else anywhere if here is None else here | anywhere
     nodes = table.names().among(reservation.nodes)
     labels = [cluster.nodes[name].labels for name in reservation.nodes & cluster.nodes.keys()]

@@ -1,6 +1,7 @@
 """On its node, each claim that waits for a consumer must have a volume or be able to get one."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -54,8 +55,10 @@ def rejections(cluster: Cluster, pod: Pod, scope: Scope) -> list[Rejection]:
             largest = _largest_volume(cluster, storage_class.name)
             no_space |= needs_new & (largest < min(option.claim.size, MOST + 1))
     requeue_on = *claim_events(pod), *_VOLUME_EVENTS
+    may_be_nominees = cluster.pending_eviction and cluster.grants(VolumeGrant)
+    blocker = partial(_is_nominated_with_volumes, cluster) if may_be_nominees else None
     return [
-        Rejection(_NO_VOLUME, no_volume, requeue_on),
+        Rejection(_NO_VOLUME, no_volume, requeue_on, blocker),
         Rejection(_NO_SPACE, no_space & ~no_volume, (*requeue_on, *_CAPACITY_EVENTS)),
         Rejection(
             _DECLINED, declined & ~(no_volume | no_space), (*requeue_on, KindChanged(Declined))
@@ -74,6 +77,11 @@ def assume(cluster: Cluster, pod: Pod, node: str, scope: Scope) -> tuple[VolumeG
             VolumeGrant(claim.namespace, claim.name, claim.uid, node, volume.name if volume else "")
         )
     return tuple(grants)
+
+
+def _is_nominated_with_volumes(cluster: Cluster, pod: Pod) -> bool:
+    nomination = cluster.nomination(pod.uid)
+    return nomination is not None and bool(nomination.volume_grants)
 
 
 def _named(table: NodeTable, names: Iterable[str]) -> Mask:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
+from podyard.model.workload import Workload
 from podyard.scheduler.state.cluster import Cluster
 from podyard.scheduler.state.owners import Owners
 from podyard.scheduler.state.past_use import PastUse
@@ -30,6 +31,7 @@ class Sharing:
         self.stale: list[str] = []  # the UIDs of the pods that a reload has yet to reach
         self._cluster, self._pending, self._set_pod = cluster, pending, set_pod
         self._owners = owners
+        self._copied: dict[str, Workload] = {}  # by UID
         self._unsettled: set[str] = set()  # the UIDs of pods found bound before their Job or group
 
     def admit(self, pod: Pod) -> Pod:
@@ -44,8 +46,9 @@ class Sharing:
     def _with_first_share(self, pod: Pod) -> Pod:
         """Keep a bound pod's choice of share, or relabelling it would free room under a cap."""
         cluster, place = self._cluster, self._cluster.place_of(pod.uid)
-        if place and pod.uid not in self._unsettled:
-            share, queue = place[0].workload.share, place[0].workload.queue
+        first = place[0].workload if place else self._copied.pop(pod.uid, None)
+        if first and pod.uid not in self._unsettled:
+            share, queue = first.share, first.queue
             is_same = (share, queue) == (pod.workload.share, pod.workload.queue)
             workload = replace(pod.workload, share=share, queue=queue)
             return pod if is_same else replace(pod, workload=workload)
@@ -55,6 +58,11 @@ class Sharing:
         else:
             self._unsettled.discard(pod.uid)
         return pod
+
+    def keep_share(self, pod: Pod) -> None:
+        """Have a bound pod that another scheduler has derived keep its share when it is set."""
+        if pod.node:
+            self._copied[pod.uid] = pod.workload
 
     def forget(self, uid: str) -> None:
         """Forget a pod that has been deleted."""

@@ -10,7 +10,8 @@ from itertools import product
 from msgspec.structs import replace
 
 from podyard.model.pod import Pod
-from podyard.scheduler.filters import caps, headroom
+from podyard.scheduler.filters import caps, headroom, volume_binding
+from podyard.scheduler.filters.filter import FilterChain
 from podyard.scheduler.filters.registry import FILTERS
 from podyard.scheduler.queue.unit import Unit
 from podyard.scheduler.search.gangs import later_members, placement
@@ -29,6 +30,8 @@ from podyard.scheduler.values.unschedulable import Unschedulable
 
 WAITING_FOR_PREEMPTION = "WaitingForPreemption"
 
+_VOLUMES = FilterChain(volume_binding.FILTER)
+
 
 def recheck(
     cluster: Cluster, unit: Unit, nominated: Sequence[Pod], scope: Scope = DEFAULT_SCOPE
@@ -44,6 +47,8 @@ def recheck(
     with cluster.begin() as tx:
         tx.remove(*(pod.uid for pod in nominated))
         rivals = [] if unit.gang else _rivals(cluster, *places[0])
+        if rivals and not _VOLUMES.allows(cluster, *places[0], scope):
+            return []  # it may overtake a rival, but not take its volume
         # Its victims were chosen to make up for its part of the headroom, whoever takes that now.
         paid = replace(scope, headroom=False)
         has_paid = not any(cluster.entry(v.uid) for each in nominations for v in each.victims)

@@ -46,6 +46,7 @@ class Gang(GangTerms):
         self.room_ended = False  # they have all come, or it has waited for them for too long
         self.nomination_order: dict[str, int] = {}  # by UID, while it waits for its victims
         self.role_nodes: dict[str, Counter[str]] = defaultdict(Counter)  # `nodes`, by role
+        self._has_grown = False  # it has all that it had, and a higher minimum
         self._minimum_met = 0  # its minimum when it was last whole
         self._ended_started: dict[str, Pod] = {}  # marked as started, and no longer running
         self._rights: set[tuple[int, str]] = set()  # priorities and schedulers; it only grows
@@ -244,9 +245,11 @@ class Gang(GangTerms):
             self.expired = False
             self.lost.clear()
             self._minimum_met = minimum if whole and isinstance(minimum, int) else 0
-        elif isinstance(minimum, int) and 0 < self._minimum_met <= count and not self.lost:
-            # It has only asked for more, which is no ground to pass the line.
-            self.expired |= minimum > self._minimum_met
+        # To have only asked for more is no ground to pass the line.
+        met = self._minimum_met
+        has_grown = isinstance(minimum, int) and 0 < met <= count and met < minimum
+        if has_grown != self._has_grown:
+            self.expired = self._has_grown = has_grown
 
     def _started_with_ended_members(self) -> bool:
         """Return whether a mark on a member that has ended is of this run, not an earlier one.
