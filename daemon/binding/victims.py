@@ -10,9 +10,8 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
-from prometheus_client import Counter
-
 from podyard.backoff import backoff
+from podyard.daemon.binding import victim_reports
 from podyard.daemon.binding.cycle import Attempt, BindingCycle, Stage
 from podyard.daemon.binding.dry_run_binds import dry_run_bindings, dry_run_failure
 from podyard.daemon.binding.eviction_keeper import EvictionKeeper
@@ -51,10 +50,6 @@ _NO_PERMISSION = "podyard may not delete pods; config/rbac-preemption.yaml grant
 _STALLED = Unschedulable(
     SCHEDULER_ERROR, "Trials of binds in its namespace get no answer, so nobody is evicted yet."
 )
-
-PREEMPTED = Counter("podyard_preempted_pods", "Pods deleted to make room for a higher priority.")
-RECLAIMED = Counter("podyard_reclaimed_pods", "Pods deleted to give a share its guarantee.")
-MOVED = Counter("podyard_moved_pods", "Pods deleted to be made again on another node.")
 
 
 class VictimsStage(Stage):
@@ -295,9 +290,10 @@ class VictimsStage(Stage):
         records = self._records = {
             each.uid: self._records[each.uid] for each in self._still_to_evict(self._records)
         }
-        cause, outcome = partial(_cause, pod, victims), IN_LINE
+        cause, outcome = partial(victim_reports.cause, pod, victims), IN_LINE
         if self._are_moved(victims, pod):
-            cause, outcome = partial(_cause_of_move, pod), "will start again on another node"
+            cause = partial(victim_reports.cause_of_move, pod)
+            outcome = "will start again on another node"
         requeues = requeues_for(self._view, victims, cause, outcome=outcome, earlier=records)
         records.update((uid, each.record) for each in requeues for uid in each.pods)
         return requeues
@@ -326,23 +322,8 @@ class VictimsStage(Stage):
         for victim in attempt.allocation.victims:
             if victim.uid in evicted and victim.uid not in self._reported:
                 self._reported.add(victim.uid)
-                self._report_one(victim, attempt.pod, attempt.node)
+                victim_reports.report(self._context, victim, attempt.pod, attempt.node)
         self._reported &= self._view.pending_eviction
-
-    def _report_one(self, victim: Pod, pod: Pod, node: str) -> None:
-        # The events name the pod by UID: the victim's owner may have no right to its name.
-        if move := self._view.move_of(victim, pod):
-            MOVED.inc()
-            log.info("moved", pod=victim.full_name, by=pod.full_name, node=victim.node, to=move.to)
-            message = f"Moved off {victim.node} for pod {pod.uid}. Room is kept on {move.to}."
-            self._context.record_event(victim, "Normal", "Moved", message)
-            return
-        reclaimed = _is_reclaimed(victim, pod)
-        (RECLAIMED if reclaimed else PREEMPTED).inc()
-        log.info("preempted", pod=victim.full_name, by=pod.full_name, node=node)
-        message = f"Preempted by pod {pod.uid} on node {victim.node or node}"
-        message += ", to reclaim borrowed room" if reclaimed else ""
-        self._context.record_event(victim, "Normal", "Preempted", message)
 
     # Failures
 
@@ -380,27 +361,3 @@ class VictimsStage(Stage):
                 failure = Failure(why, longest=0, at_least=_RETRY_SECONDS)
             self._cycle.fail(attempt, failure)
             self._permission_in_doubt.set()
-
-
-def _is_reclaimed(victim: Pod, preemptor: Pod) -> bool:
-    """Return whether it takes a guarantee, and not just a priority, to evict the pod."""
-    return victim.priority >= preemptor.priority
-
-
-def _cause(preemptor: Pod, victims: Iterable[Pod], namespace: str) -> str:
-    """Say to a victim's owner who took the room."""
-    who = _as_known_in(namespace, preemptor)
-    if any(each.namespace == namespace and _is_reclaimed(each, preemptor) for each in victims):
-        return f"Reclaimed by {who}, which stays within its guarantee. This room was borrowed."
-    return f"Preempted by {who}, which has the higher priority {preemptor.priority}."
-
-
-def _cause_of_move(waiting: Pod, namespace: str) -> str:
-    return f"Moved to make room for {_as_known_in(namespace, waiting)}."
-
-
-def _as_known_in(namespace: str, pod: Pod) -> str:
-    """Name the pod's job, unless it is in another namespace, whose names are not theirs."""
-    if pod.namespace != namespace:
-        return f"pod {pod.uid} of another namespace"
-    return f"{pod.workload.kind} {pod.workload.name}"
