@@ -107,7 +107,7 @@ def real_node(plane, network=None, archives=(), snapshotter="native"):
         for archive in (_HOME / "busybox.tar", *archives):
             load = [*ctr, "images", "import", f"--snapshotter={snapshotter}", archive]
             subprocess.run(load, check=True)
-        yield start(
+        kubelet = start(
             plane.bin / "kubelet",
             f"--config={_HOME}/kubelet.json",
             f"--kubeconfig={plane.kubeconfig}",
@@ -115,6 +115,10 @@ def real_node(plane, network=None, archives=(), snapshotter="native"):
             f"--root-dir={_HOME}/kubelet",
             f"--cert-dir={_HOME}/certificates",
         )
+        try:
+            yield kubelet
+        finally:  # pytest shows this only after a failure, and the log goes with the confinement
+            print((_HOME / "kubelet.log").read_text(errors="replace")[-20_000:])
 
 
 def _write_files(programs, plugin, snapshotter):
