@@ -39,7 +39,9 @@ class RecentChanges:
 
     def current_at(self) -> int:
         """Return the last time at which the watch was up to date, which is usually now."""
-        now = time.time()
+        return self._current_as_of(time.time())
+
+    def _current_as_of(self, now: float) -> int:
         if not (self._doubt or self._pods.problem or now - self._beat_at > _STALLED_SECONDS):
             self._current_at = now
         return int(self._current_at)
@@ -92,6 +94,6 @@ class RecentChanges:
             self._note(pod, deleted=True)
 
     def _note(self, pod: Pod, *, deleted: bool) -> None:
-        after = self.current_at()
-        seen = after if self._current_at > time.time() - BEAT_SECONDS else int(time.time())
-        self._sightings.append(Sighting(self.completed(pod), deleted, after, seen))
+        now = time.time()
+        after = self._current_as_of(now)
+        self._sightings.append(Sighting(self.completed(pod), deleted, after, int(now)))
