@@ -547,3 +547,21 @@ def test_a_check_counts_the_moves_that_will_be_made_for_the_work_in_line():
     scheduler = settled(nodes(2), [*small, limited(pod("big", "4"), 600)])
     assert starts(scheduler) == {"big": 120}
     assert check_copies(scheduler._cluster, pod("next", "4")).start == NOW + 720
+
+
+@pytest.mark.parametrize("has_arrived", [True, False])
+def test_a_new_leader_holds_no_move_that_was_finished_against_its_controller(has_arrived):
+    small = running("small", "n0")
+    arrived = [replace(replacement(small), node="n1")] if has_arrived else []
+    scheduler = scheduler_with(nodes(2), arrived)
+    scheduler.restore_moves(split(small).view.moves, NOW + 5)
+    assert [move.is_open for move in scheduler.view.moves] == [not has_arrived]
+    for each in arrived:
+        scheduler.forget(each)
+    scheduler.tick(NOW + 200)
+    sibling = running("sibling", "n0", metadata=owned("small"))
+    for each in sibling, pod("fixed", nodeName="n1"), pod("next", "4"):
+        scheduler.observe(each)
+    scheduler.tick(NOW + 400)
+    settle(scheduler)
+    assert moves(scheduler).get("sibling") == "n1"

@@ -30,6 +30,7 @@ class _Place:
     move: Move
     until: float
     replacement: str = ""  # its UID, once it has been made
+    is_inherited: bool = False  # from an earlier leader, which may have seen the replacement
 
 
 class KeptPlaces:
@@ -54,8 +55,10 @@ class KeptPlaces:
         self._moves.recent = {move.pod: replace(move, is_open=False) for move in moves}
         for move in moves:
             pod = cluster.bound.get(move.pod)
-            if move.is_open and (pod or cluster.now < move.at + HOUR):
+            is_recent = pod or cluster.now < move.at + HOUR
+            if move.is_open and is_recent and not self._has_arrived(move, moves):
                 self.keep(move, self._placeholder(pod, move.to) if pod else None)
+                self.open[move.pod].is_inherited = True
         if self.open:
             since = min(place.move.at for place in self.open.values()) - _CLOCK_SKEW
             made = (pod for pod in self._backlog.pending.values() if pod.created >= since)
@@ -63,6 +66,16 @@ class KeptPlaces:
                 self._match(pod)
             for uid in self._backlog.pending.keys() & {p.replacement for p in self.open.values()}:
                 self._backlog.enqueue(uid)  # it has left its equivalence class
+
+    def _has_arrived(self, move: Move, moves: Sequence[Move]) -> bool:
+        """Return whether its controller has a new pod on that node for each open move to there."""
+        alike = [
+            m for m in moves if m.is_open and (m.controller, m.to) == (move.controller, move.to)
+        ]
+        since = min(each.at for each in alike) - _CLOCK_SKEW
+        there = self._cluster.occupants.get(move.to, {}).values()
+        owners = (pod.controller for pod in there if pod.node and pod.created >= since)
+        return sum(each.uid == move.controller for each in owners if each) >= len(alike)
 
     def notice(self, pod: Pod) -> None:
         """Look at a pod from the watch before the backlog does, in case it is a replacement."""
@@ -106,7 +119,7 @@ class KeptPlaces:
             if pod and not pod.terminating:  # it was not moved, so the rate limit need not count it
                 del self._moves.recent[pod.uid]
             else:
-                self._distrust(place.move)
+                self._distrust(place)
         return now + min((each.until for each in self.open.values()), default=NEVER) - cluster.now
 
     def prolong(self) -> None:
@@ -123,14 +136,16 @@ class KeptPlaces:
     def _match(self, pod: Pod) -> None:
         if (owner := pod.controller) is None:
             return
-        for place in self.open.values():
-            move = place.move
-            if place.replacement or (move.namespace, move.controller) != (pod.namespace, owner.uid):
+        whose = pod.namespace, owner.uid
+        places = (p for p in self.open.values() if (p.move.namespace, p.move.controller) == whose)
+        for place in sorted(places, key=lambda each: each.is_inherited):
+            if place.replacement:
                 continue
+            move = place.move
             if owner.kind != "StatefulSet" or pod.name == move.name:
                 place.replacement, self._tried = pod.uid, ()
                 if pod.node:  # its template names the node
-                    self._distrust(move)
+                    self._distrust(place)
                 else:
                     why = f"room is kept for it on {move.to}"
                     self._cluster.preemptions.barred[pod.uid] = NEVER, why
@@ -173,5 +188,6 @@ class KeptPlaces:
         if self._cluster.preemptions.barred.pop(uid, None) and uid in self._backlog.pending:
             self._backlog.enqueue(uid)
 
-    def _distrust(self, move: Move) -> None:
-        self._moves.unreliable[move.controller] = self._cluster.now + HOUR
+    def _distrust(self, place: _Place) -> None:
+        if not place.is_inherited:
+            self._moves.unreliable[place.move.controller] = self._cluster.now + HOUR
