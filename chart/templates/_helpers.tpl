@@ -80,10 +80,11 @@ capabilities: {drop: [ALL]}
 
 {{/* The settings that the policy and the webhook apply, by the names of the policy's variables. */}}
 {{- define "podyard.admissionSettings" -}}
+{{- $given := include "podyard.givenSettings" . | fromYaml -}}
 schedulerName: {{ include "podyard.schedulerName" . | quote }}
-nodeSelector: {{ dig "nodeSelector" dict (include "podyard.givenSettings" $ | fromYaml) | toJson }}
-tolerate: {{ dig "admission" "tolerate" dict (include "podyard.givenSettings" $ | fromYaml) | toJson }}
-trustedUsers: {{ dig "admission" "trustedUsers" list (include "podyard.givenSettings" $ | fromYaml) | toJson }}
+nodeSelector: {{ dig "nodeSelector" dict $given | toJson }}
+tolerate: {{ dig "admission" "tolerate" dict $given | toJson }}
+trustedUsers: {{ dig "admission" "trustedUsers" list $given | toJson }}
 {{- end }}
 
 {{/* "v1" or "v1beta1" for the policy in that version, or else "webhook" or "none". */}}

@@ -24,21 +24,20 @@ class PreemptQueue:
         self._context, self._size = cycle.context, cycle.batch_size
         self.slots = FairSlots(_TASKS_AT_ONCE, _TASKS_PER_NAMESPACE)
 
+    async def nominate_all(
+        self, namespace: str, uids: Sequence[str], node_of: Callable[[str], str | None]
+    ) -> None:
+        """Send any number of pods in batches, one at a time, which leaves a slot for evictions."""
+        for batch in in_batches(uids, self._size):
+            await self.nominate(namespace, batch, node_of)
+
     async def nominate(
         self, namespace: str, uids: Sequence[str], node_of: Callable[[str], str | None]
     ) -> set[str]:
-        """Try once to name a node on each of these pending pods. Return the UIDs of those done.
+        """Try once to name a node on each pod of a batch. Return the UIDs of those done.
 
         `node_of` is asked just before a write is sent, and returns None if none is wanted any more.
         """
-        done: set[str] = set()
-        for batch in in_batches(uids, self._size):  # in turn, which leaves a slot for the eviction
-            done |= await self._send(namespace, batch, node_of)
-        return done
-
-    async def _send(
-        self, namespace: str, uids: Sequence[str], node_of: Callable[[str], str | None]
-    ) -> set[str]:
         context = self._context
 
         def work(_: Loss | None = None) -> Work[list[Nomination]]:

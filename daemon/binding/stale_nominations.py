@@ -42,7 +42,7 @@ class StaleNominations(Component):
             if self._wanted(uid) is not None:
                 by_namespace[namespace].append(uid)
         await asyncio.gather(
-            *(self._queue.nominate(*each, self._wanted) for each in by_namespace.items())
+            *(self._queue.nominate_all(*each, self._wanted) for each in by_namespace.items())
         )
 
     def _wanted(self, uid: str) -> str | None:

@@ -53,14 +53,15 @@ class OverviewPage(Page):
     @for_users
     async def _page(self, request: web.Request) -> web.Response:
         resource, resources = self._resources(request)
-        use = [each for each in map(self._use, resources) if each["size"]]
+        use = (each for each in map(self._use, resources) if each["size"])
+        tiles = list(itertools.islice(use, _RESOURCES_SHOWN))
         may_see, listing = await principal().namespace_filter(), await self._model.listing()
         line = (j for j in listing.line if may_see(j.workload.namespace) and listing.position(j))
         head = [listing.row(job, time.time()) for job in itertools.islice(line, _JOBS_SHOWN)]
         values = {
             "resource": resource,
             "resources": resources,
-            "use": use[:_RESOURCES_SHOWN],
+            "use": tiles,
             "nodes": int(self._view.capacity.in_pool().sum()),
             "counts": await self._jobs.counts(JobQuery()),
             "line": head,
@@ -71,8 +72,9 @@ class OverviewPage(Page):
 
     def _use(self, resource: str) -> dict[str, object]:
         capacity = self._view.capacity
-        size = sum(capacity.allocatable(resource)[capacity.in_pool()].tolist())
-        used = size - sum(capacity.free(resource)[capacity.in_pool()].tolist())
+        pool = capacity.in_pool()
+        size = sum(capacity.allocatable(resource)[pool].tolist())
+        used = size - sum(capacity.free(resource)[pool].tolist())
         return {"resource": resource, "size": size, "used": used}
 
 

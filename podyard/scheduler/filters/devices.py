@@ -99,9 +99,8 @@ def rejections(others: FilterChain, cluster: Cluster, pod: Pod, scope: Scope) ->
         if requests != Counter(dict(pod.shape.requests)):
             placed = replace(pod, shape=with_amounts(pod.shape, requests))
             found += _as_placed(others, cluster, placed, nodes, scope)
-    if (
-        kept := remote_devices.contested(cluster, pod, _stronger_nominees(cluster, pod))
-    ) is not None:
+    kept = remote_devices.contested(cluster, pod, _stronger_nominees(cluster, pod))
+    if kept is not None:
         found.append(Rejection(_KEPT, kept, (NominationEnded(), *_FREED), _may_hold_devices))
     return found
 

@@ -107,11 +107,14 @@ def _clashing_nodes(cluster: Cluster, pod: Pod, reservation: Reservation) -> Mas
     }
     ports = any(a.clashes_with(b) for a in pod.shape.host_ports for b in holder.shape.host_ports)
     if not (keys or ports):
-        contested = devices.contested(cluster, holder, pod, reservation.nodes)
-        here = table.names().among(contested) if contested else None
-        whole = [remote_devices.Holder(holder, reservation.nodes, len(reservation.pods))]
-        anywhere = remote_devices.contested(cluster, pod, whole) if pod.shape.devices else None
-        return here if anywhere is None else anywhere if here is None else here | anywhere
+        if not pod.shape.devices:
+            return None
+        whole = remote_devices.Holder(holder, reservation.nodes, len(reservation.pods))
+        anywhere = remote_devices.contested(cluster, pod, [whole])
+        if not (contested := devices.contested(cluster, holder, pod, reservation.nodes)):
+            return anywhere
+        here = table.names().among(contested)
+        return here if anywhere is None else here | anywhere
     nodes = table.names().among(reservation.nodes)
     labels = [cluster.nodes[name].labels for name in reservation.nodes & cluster.nodes.keys()]
     for key in keys:

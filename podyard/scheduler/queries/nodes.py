@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from podyard.model.meta import pairs
 from podyard.model.node import Node
 from podyard.model.pod import Pod
 from podyard.scheduler.filters import registry
 from podyard.scheduler.state.cluster import Cluster
+from podyard.scheduler.state.node_matching import with_labels
 from podyard.scheduler.state.node_table import Column, Mask
 from podyard.scheduler.state.shares import Shares
 from podyard.scheduler.state.topology import levels
@@ -78,9 +80,8 @@ class NodeQueries:
 
     def in_pool(self) -> Mask:
         """Return which nodes podyard may use, whether or not they take work now."""
-        table, pool = self._cluster.table, self._cluster.settings.node_selector.items()
-        inside = (pool <= node.labels.items() for node in table.nodes)
-        return table.fixed("nodes of the pool", lambda: np.fromiter(inside, np.bool_))
+        table, pool = self._cluster.table, self._cluster.settings.node_selector
+        return with_labels(table, pairs(pool))
 
     def of_pool(self) -> Mapping[str, int]:
         """Return the total allocatable amounts of the nodes that podyard may use."""

@@ -49,9 +49,9 @@ class Sharing:
         first = place[0].workload if place else self._copied.pop(pod.uid, None)
         if first and pod.uid not in self._unsettled:
             share, queue = first.share, first.queue
-            is_same = (share, queue) == (pod.workload.share, pod.workload.queue)
-            workload = replace(pod.workload, share=share, queue=queue)
-            return pod if is_same else replace(pod, workload=workload)
+            if (share, queue) == (pod.workload.share, pod.workload.queue):
+                return pod
+            return replace(pod, workload=replace(pod.workload, share=share, queue=queue))
         lacks_job = pod.controller and pod.controller.kind == "Job" and not job_of(cluster, pod)
         if lacks_job or lacks_group(cluster.store, pod):
             self._unsettled.add(pod.uid)
